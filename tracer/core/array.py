@@ -1,0 +1,192 @@
+"""`Array`, the immutable value that users hold, and its concrete kind."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tracer.core.dtypes import DType
+from tracer.core.errors import DonatedError
+from tracer.core.graph import NumpyArray, Shape, Type
+
+if TYPE_CHECKING:
+    _Binary = Callable[["Array", Any], "Array"]
+    _Unary = Callable[["Array"], "Array"]
+
+
+class Array:
+    """An immutable n-dimensional array, whether concrete or being traced.
+
+    Operators and NumPy-style methods are installed by `tracer.numpy`.
+    """
+
+    __slots__ = ("weak",)
+
+    weak: bool
+    """Whether the array takes on the dtype of what it meets, as a Python scalar does."""
+
+    if TYPE_CHECKING:
+        __add__: ClassVar[_Binary]
+        __radd__: ClassVar[_Binary]
+        __sub__: ClassVar[_Binary]
+        __rsub__: ClassVar[_Binary]
+        __mul__: ClassVar[_Binary]
+        __rmul__: ClassVar[_Binary]
+        __truediv__: ClassVar[_Binary]
+        __rtruediv__: ClassVar[_Binary]
+        __floordiv__: ClassVar[_Binary]
+        __mod__: ClassVar[_Binary]
+        __pow__: ClassVar[_Binary]
+        __matmul__: ClassVar[_Binary]
+        __and__: ClassVar[_Binary]
+        __or__: ClassVar[_Binary]
+        __xor__: ClassVar[_Binary]
+        __lshift__: ClassVar[_Binary]
+        __rshift__: ClassVar[_Binary]
+        __lt__: ClassVar[_Binary]
+        __le__: ClassVar[_Binary]
+        __gt__: ClassVar[_Binary]
+        __ge__: ClassVar[_Binary]
+        __getitem__: ClassVar[_Binary]
+        __neg__: ClassVar[_Unary]
+        __invert__: ClassVar[_Unary]
+
+    @property
+    def type(self) -> Type:
+        raise NotImplementedError
+
+    def with_weak(self, weak: bool) -> Array:
+        """The same values, promoting weakly or not."""
+        raise NotImplementedError
+
+    def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
+        """The values, for Python code that needs them now; `use` names that code in errors.
+
+        A branch or a shape `keeps_gradient`. A use that does not, such as `float(x)`, is refused
+        for a value that is being differentiated.
+        """
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.type.nbytes
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def block_until_ready(self) -> Array:
+        return self
+
+    def item(self) -> Any:
+        return self.known_value("`.item()`").item()
+
+    def tolist(self) -> Any:
+        return self.known_value("`.tolist()`").tolist()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"len() needs an array with at least one axis, got {self.type}.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.known_value("a Python `if`, `while` or `bool()`", keeps_gradient=True))
+
+    def __int__(self) -> int:
+        return int(self.known_value("`int()`", keeps_gradient=True))
+
+    def __index__(self) -> int:
+        return operator.index(self.known_value("a size, axis or list index", keeps_gradient=True))
+
+    def __float__(self) -> float:
+        return float(self.known_value("`float()`"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
+        values = self.known_value("conversion to a NumPy array")
+        # A view of a read-only buffer, unlike a view with its flag cleared, cannot be unlocked.
+        view = np.asarray(memoryview(values).toreadonly())
+        return np.array(view, dtype=dtype, copy=copy)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        # PyTorch writes through the read-only flag, so memory is shared only on request.
+        values = self.known_value("DLPack export")
+        return (values if copy is False else values.copy()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.known_value("DLPack export").__dlpack_device__()
+
+
+class Concrete(Array):
+    """An array whose values are in memory. Nobody else may write to that memory.
+
+    The native dispatcher reads and fills both slots; donation sets `_value` to None.
+    """
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: NumpyArray, weak: bool = False) -> None:
+        self._value: NumpyArray | None = value
+        self.weak = weak
+
+    @property
+    def value(self) -> NumpyArray:
+        if self._value is None:
+            raise DonatedError(
+                "This array was donated to a jitted call, which may have reused its memory.\n"
+                "Use the call's result instead, or leave the argument out of `donate_argnums`."
+            )
+        return self._value
+
+    @property
+    def type(self) -> Type:
+        value = self.value
+        return Type(value.shape, value.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def with_weak(self, weak: bool) -> Array:
+        return self if weak == self.weak else Concrete(self.value, weak)
+
+    def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
+        return self.value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Concrete, (self.value, self.weak)
+
+    def __repr__(self) -> str:
+        if self._value is None:
+            return "Array(<donated>)"
+        values = np.array2string(self._value, separator=", ", prefix="Array(")
+        return f"Array({values}, dtype={self.dtype}{', weak=True' if self.weak else ''})"
+
+    def __str__(self) -> str:
+        return repr(self) if self._value is None else str(self._value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)

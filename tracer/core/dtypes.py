@@ -1,0 +1,85 @@
+"""The supported dtypes, and how they promote.
+
+Promotion keeps a float32 model in float32: integers never widen a float, and a *weak* value (a
+Python scalar, or a function of such scalars and of integers) takes the dtype of what it meets.
+"""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tracer.core.errors import DTypeError
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+INTEGERS: tuple[DType, ...] = tuple(
+    np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)
+)
+SUPPORTED: tuple[DType, ...] = (BOOL, *INTEGERS, FLOAT32, FLOAT64)
+
+# Equal dtypes need not be identical (`long` and `long long`), so look up the one that we use.
+_CANONICAL = {dtype: dtype for dtype in SUPPORTED}
+
+
+def _read_default_float() -> DType:
+    name = os.environ.get("TRACER_DEFAULT_FLOAT") or "float64"
+    if name not in ("float32", "float64"):
+        raise ValueError(f"TRACER_DEFAULT_FLOAT must be float32 or float64, got {name!r}.")
+    return np.dtype(name)
+
+
+DEFAULT_FLOAT: DType = _read_default_float()
+
+
+def canonical(dtype: Any) -> DType:
+    """The supported, native-order dtype that `dtype` names."""
+    if dtype is float:
+        return DEFAULT_FLOAT
+    given = np.dtype(dtype)
+    found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
+    if found is None:
+        advice = {
+            "c": "Keep the real and imaginary parts in two arrays.",
+            "f": "Convert it with `.astype(np.float32)`.",
+        }.get(given.kind, "Convert the data to numbers first.")
+        raise DTypeError(
+            f"tracer supports bool, integers, float32 and float64, got {given}.\n{advice}"
+        )
+    return found
+
+
+def short_name(dtype: DType) -> str:
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
+
+
+def promote(operands: Iterable[tuple[DType, bool]]) -> tuple[DType, bool]:
+    """The dtype in which `(dtype, weak)` operands meet, and whether the result is weak."""
+    return _promote(frozenset(operands))
+
+
+@functools.cache
+def _promote(operands: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
+    for kinds in ("f", "iu"):
+        highest = [(dtype, weak) for dtype, weak in operands if dtype.kind in kinds]
+        if strong := [dtype for dtype, weak in highest if not weak]:
+            dtype = np.result_type(*strong)
+            # No integer holds both int64 and uint64: they meet in a float, which is weak.
+            return dtype, dtype.kind not in kinds
+        if highest:
+            return np.result_type(*(dtype for dtype, _ in highest)), True
+    return BOOL, False
+
+
+def to_float(dtype: DType, weak: bool) -> tuple[DType, bool]:
+    """The type in which `sqrt`, `/` and their like compute. A float made of integers is weak."""
+    return (dtype, weak) if dtype.kind == "f" else (DEFAULT_FLOAT, True)

@@ -1,0 +1,46 @@
+"""The errors that tracer raises, and where in the user's program they arose."""
+
+import os
+import sys
+from types import FrameType
+
+_PACKAGE_PREFIX = "tracer."
+
+
+class ShapeError(TypeError, ValueError):
+    """Shapes do not fit an operation. JAX raises the first base class, and NumPy the second."""
+
+
+class DTypeError(TypeError):
+    """A dtype is not supported, or does not fit an operation."""
+
+
+class ConcretizationError(TypeError):
+    """Python needed the value of an array that is not known while tracing."""
+
+
+class EscapedTracerError(RuntimeError):
+    """A traced value was used after, or outside, the transform that made it."""
+
+
+class DonatedError(RuntimeError):
+    """An array was used after it was donated to a jitted call."""
+
+
+class InvalidIRError(AssertionError):
+    """A pass broke a rule of the graph or of the kernel IR. This is a bug in tracer."""
+
+
+Location = tuple[str, int]
+
+
+def user_location() -> Location:
+    """The file and line of the innermost frame that is not part of tracer."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PACKAGE_PREFIX):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def describe_location(location: Location) -> str:
+    return f"{os.path.basename(location[0])}:{location[1]}"

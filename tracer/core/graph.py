@@ -1,0 +1,183 @@
+"""The graph IR: typed variables, and nodes that apply primitives to them, in program order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from tracer.core.dtypes import DType, short_name
+from tracer.core.errors import InvalidIRError, Location
+
+if TYPE_CHECKING:
+    from tracer.core.primitive import Primitive
+
+Shape: TypeAlias = tuple[int, ...]
+NumpyArray: TypeAlias = np.ndarray[Any, Any]
+Result = TypeVar("Result")
+
+
+class Type(NamedTuple):
+    """The static shape and dtype of a value."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    """A value that is assigned once. Inputs are named after the user's arguments."""
+
+    type: Type
+    name: str | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One application of a primitive. A parameter may be a graph, or a tuple of graphs."""
+
+    primitive: Primitive
+    inputs: tuple[Var, ...]
+    outputs: tuple[Var, ...]
+    params: dict[str, Any]
+    location: Location
+
+    @property
+    def output(self) -> Var:
+        (only,) = self.outputs
+        return only
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [graph for value in self.params.values() for graph in _graphs_in(value)]
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether the node must run, and in program order, even if nothing uses its results."""
+        return self.primitive.has_effects or any(graph.has_effects for graph in self.subgraphs)
+
+
+@dataclass(eq=False)
+class Graph:
+    """A closed function. It is never changed once built, so what is derived from it is kept."""
+
+    inputs: Sequence[Var]
+    nodes: Sequence[Node]
+    outputs: Sequence[Var]
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def derive(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """`compute()`, remembered under `key` for as long as this graph lives."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        result: Result = self._derived[key]
+        return result
+
+    @property
+    def input_types(self) -> list[Type]:
+        return [var.type for var in self.inputs]
+
+    @property
+    def output_types(self) -> list[Type]:
+        return [var.type for var in self.outputs]
+
+    @property
+    def has_effects(self) -> bool:
+        return self.derive("effects", lambda: any(node.has_effects for node in self.nodes))
+
+    def __repr__(self) -> str:
+        return "\n".join(_format_graph(self, {}))
+
+
+def _graphs_in(value: Any) -> list[Graph]:
+    items = value if isinstance(value, tuple) else (value,)
+    return [item for item in items if isinstance(item, Graph)]
+
+
+def live_nodes(nodes: Sequence[Node], outputs: Iterable[Var]) -> list[Node]:
+    """The nodes that `outputs` need or that have effects, in their order."""
+    needed = set(outputs)
+    kept = []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs) or node.has_effects:
+            needed.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def prune(graph: Graph) -> Graph:
+    """The graph without its dead nodes."""
+    return Graph(graph.inputs, live_nodes(graph.nodes, graph.outputs), graph.outputs)
+
+
+def check(graph: Graph) -> None:
+    """Raise unless every variable is defined once, before its use, with its primitive's type."""
+    defined: set[Var] = set()
+
+    def require(condition: bool, fault: str) -> None:
+        if not condition:
+            raise InvalidIRError(f"{fault}, in\n{graph}")
+
+    def define(variables: Sequence[Var]) -> None:
+        for var in variables:
+            require(var not in defined, f"a {var.type} is defined twice")
+            defined.add(var)
+
+    define(graph.inputs)
+    for node in graph.nodes:
+        name = node.primitive.name
+        require(defined.issuperset(node.inputs), f"{name} uses an undefined variable")
+        expected = node.primitive.result_types([var.type for var in node.inputs], node.params)
+        found = [var.type for var in node.outputs]
+        require(list(expected) == found, f"{name} gives {expected}, not {found}")
+        for subgraph in node.subgraphs:
+            check(subgraph)
+        define(node.outputs)
+    require(defined.issuperset(graph.outputs), "an output is undefined")
+
+
+def _format_graph(graph: Graph, names: dict[Var, str]) -> list[str]:
+    def declare(variables: Sequence[Var]) -> str:
+        for var in variables:
+            names.setdefault(var, var.name or f"%{len(names)}")
+        return ", ".join(f"{names[var]}: {var.type}" for var in variables)
+
+    def use(variables: Sequence[Var]) -> list[str]:
+        return [names.get(var, "<undefined>") for var in variables]
+
+    lines = [f"graph({declare(graph.inputs)}):"]
+    for node in graph.nodes:
+        params = [
+            f"{key}={_format_param(value)}"
+            for key, value in node.params.items()
+            if not _graphs_in(value)
+        ]
+        call = f"{node.primitive.name}({', '.join(use(node.inputs) + params)})"
+        lines.append(f"  {declare(node.outputs)} = {call}" if node.outputs else f"  {call}")
+        for subgraph in node.subgraphs:
+            lines += [f"    {line}" for line in _format_graph(subgraph, names)]
+    return [*lines, f"  return {', '.join(use(graph.outputs))}"]
+
+
+def _format_param(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return str(value.tolist()) if value.size <= 8 else "..."
+    return short_name(value) if isinstance(value, np.dtype) else str(value)

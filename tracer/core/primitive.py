@@ -1,0 +1,45 @@
+"""`Primitive`: an operation of the graph, together with all of its rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracer.core.graph import Type
+
+Rule = Callable[..., Any]
+
+REGISTRY: dict[str, Primitive] = {}
+
+
+@dataclass(eq=False, repr=False)
+class Primitive:
+    """An operation. Every rule takes the node's parameters as keyword arguments.
+
+    With `multiple_results`, rules give a sequence wherever they would give one result.
+    """
+
+    name: str
+    infer: Rule
+    """`(*types) -> Type`, which raises if the operands do not fit."""
+    evaluate: Rule
+    """`(*NumPy arrays) -> NumPy array`, which never writes to its operands."""
+    jvp: Rule | None = None
+    """`(primals, tangents) -> (result, tangent)`, where a tangent of None is zero."""
+    batch: Rule | None = None
+    """`(operands, batched) -> result`, where the batch axis of a batched value is its first."""
+    transpose: Rule | None = None
+    """`(cotangent, operands) -> cotangents`, for a primitive that is linear in some operands."""
+    multiple_results: bool = False
+    has_effects: bool = False
+
+    def __post_init__(self) -> None:
+        REGISTRY[self.name] = self
+
+    def result_types(self, operands: Sequence[Type], params: dict[str, Any]) -> Sequence[Type]:
+        result = self.infer(*operands, **params)
+        return tuple(result) if self.multiple_results else (result,)
+
+    def __repr__(self) -> str:
+        return self.name

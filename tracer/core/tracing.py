@@ -1,0 +1,288 @@
+"""Recording operations into a graph, and replaying a graph.
+
+There is one kind of traced value. While a trace is open on a thread, every operation on that
+thread is recorded in it; otherwise operations run at once, with NumPy.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.core import dtypes
+from tracer.core.array import Array, Concrete
+from tracer.core.errors import (
+    ConcretizationError,
+    DTypeError,
+    EscapedTracerError,
+    Location,
+    describe_location,
+    user_location,
+)
+from tracer.core.graph import Graph, Node, NumpyArray, Type, Var, live_nodes
+from tracer.core.primitive import Primitive
+
+constant = Primitive(
+    "constant",
+    infer=lambda value: Type(value.shape, value.dtype),
+    evaluate=lambda value: value,
+)
+
+
+class _ThreadState(threading.local):
+    trace: Trace | None = None
+
+
+_state = _ThreadState()
+
+OPEN_TRACES: list[Trace] = []
+"""The open traces of all threads. While it is empty, the native dispatcher need not ask Python."""
+
+
+def current_trace() -> Trace | None:
+    return _state.trace
+
+
+class Tracer(Array):
+    """The stand-in for a variable of an open trace."""
+
+    __slots__ = ("trace", "var")
+
+    def __init__(self, trace: Trace, var: Var, weak: bool = False) -> None:
+        self.trace = trace
+        self.var = var
+        self.weak = weak
+
+    @property
+    def type(self) -> Type:
+        return self.var.type
+
+    def with_weak(self, weak: bool) -> Array:
+        return self if weak == self.weak else Tracer(self.trace, self.var, weak)
+
+    def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
+        if self.trace not in OPEN_TRACES:
+            raise self.escaped()
+        return self.trace.evaluate(self.var, use, keeps_gradient)
+
+    def escaped(self) -> EscapedTracerError:
+        node = self.trace.producers.get(self.var)
+        origin = describe_location(node.location if node else self.trace.location)
+        return EscapedTracerError(
+            f"A traced {self.type}, made at {origin} under `{self.trace.transform}`, was used "
+            "outside that transform or on another thread.\n"
+            "Return it from the function instead of storing it in a global, list or attribute."
+        )
+
+    def __repr__(self) -> str:
+        return f"Traced<{self.type}>"
+
+
+class Trace:
+    """A graph under construction: `with Trace("jit") as trace:` opens it on this thread.
+
+    Values of enclosing traces that it uses become further inputs, listed in `captures`.
+    """
+
+    def __init__(self, transform: str) -> None:
+        self.transform = transform
+        self.location = user_location()
+        self.parent = _state.trace
+        self.inputs: list[Var] = []
+        self.nodes: list[Node] = []
+        self.producers: dict[Var, Node] = {}
+        self.captures: dict[Var, Tracer] = {}
+        self._captured: dict[Var, Var] = {}
+        self._constants: dict[Any, Var] = {}
+        self._snapshots: dict[int, NumpyArray] = {}
+
+    def __enter__(self) -> Trace:
+        OPEN_TRACES.append(self)
+        _state.trace = self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _state.trace = self.parent
+        OPEN_TRACES.remove(self)
+
+    def new_input(self, type: Type, name: str | None = None, weak: bool = False) -> Tracer:
+        self.inputs.append(Var(type, name))
+        return Tracer(self, self.inputs[-1], weak)
+
+    def finish(self, outputs: Sequence[Array]) -> Graph:
+        """The graph, whose inputs are the declared ones and then the captures."""
+        variables = [self.variable_of(output) for output in outputs]
+        return Graph([*self.inputs, *self.captures], live_nodes(self.nodes, variables), variables)
+
+    def record(
+        self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
+    ) -> tuple[Var, ...]:
+        types = primitive.result_types([var.type for var in inputs], params)
+        node = Node(primitive, inputs, tuple(map(Var, types)), params, _location())
+        self.nodes.append(node)
+        for var in node.outputs:
+            self.producers[var] = node
+        return node.outputs
+
+    def variable_of(self, array: Array) -> Var:
+        if isinstance(array, Tracer):
+            return array.var if array.trace is self else self._capture(array)
+        value = array.known_value("a constant")
+        # Bytes keep 0.0 and -0.0 apart. The node keeps a larger array, and so its id, alive.
+        key = (value.dtype, value.tobytes()) if value.ndim == 0 else id(value)
+        if key not in self._constants:
+            (self._constants[key],) = self.record(constant, (), {"value": value})
+        return self._constants[key]
+
+    def _capture(self, outer: Tracer) -> Var:
+        if outer.var not in self._captured:
+            ancestor = self.parent
+            while ancestor is not outer.trace:
+                if ancestor is None:
+                    raise outer.escaped()
+                ancestor = ancestor.parent
+            self._captured[outer.var] = var = Var(outer.type)
+            self.captures[var] = outer
+        return self._captured[outer.var]
+
+    def snapshot(self, value: NumpyArray, dtype: dtypes.DType) -> NumpyArray:
+        """A private copy of a NumPy array, shared between its uses while it stays the same."""
+        earlier = self._snapshots.get(id(value))
+        if earlier is None or not _same_bits(earlier, value):
+            earlier = self._snapshots[id(value)] = np.array(value, dtype=dtype, order="C")
+        return earlier
+
+    def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
+        """The value of `var`, if it can be known. Traces of the user's code override this."""
+        raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
+
+
+def _same_bits(a: NumpyArray, b: NumpyArray) -> bool:
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
+
+
+class _ReplayState(threading.local):
+    location: Location | None = None
+
+
+_replaying = _ReplayState()
+
+
+def _location() -> Location:
+    """Nodes that a transform derives from a node point at the line that the user wrote."""
+    return _replaying.location or user_location()
+
+
+def apply(primitive: Primitive, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
+    """Record `primitive` in the open trace, or evaluate it if there is none."""
+    trace = _state.trace
+    if trace is not None:
+        inputs = tuple([trace.variable_of(operand) for operand in operands])
+        return [Tracer(trace, var) for var in trace.record(primitive, inputs, params)]
+    values = [concrete_value(operand) for operand in operands]
+    primitive.infer(*[Type(value.shape, value.dtype) for value in values], **params)
+    result = primitive.evaluate(*values, **params)
+    results = result if primitive.multiple_results else (result,)
+    return [Concrete(np.asarray(value)) for value in results]
+
+
+def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
+    """`apply` for a primitive with one result, which is weak if all operands of its dtype are."""
+    (result,) = apply(primitive, operands, params)
+    dtype = result.dtype
+    weak = [operand.weak for operand in operands if operand.dtype == dtype]
+    result.weak = bool(weak) and all(weak)
+    return result
+
+
+def concrete_value(array: Array) -> NumpyArray:
+    """The values of an array that is used outside any trace."""
+    if isinstance(array, Tracer):
+        raise array.escaped()
+    return array.known_value("an operation")
+
+
+def apply_node(node: Node, operands: list[Any]) -> Sequence[Any]:
+    return apply(node.primitive, operands, node.params)
+
+
+def replay(
+    graph: Graph,
+    inputs: Sequence[Any],
+    step: Callable[[Node, list[Any]], Sequence[Any]] = apply_node,
+) -> list[Any]:
+    """Run `graph` on `inputs`, into the open trace or with NumPy.
+
+    A transform passes its own `step`, and with it whatever values it carries for a variable.
+    """
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    dying = graph.derive("last uses", lambda: _last_uses(graph))
+    outer_location = _replaying.location
+    try:
+        # Branches that `where` discards are computed too, so warnings would be noise.
+        with np.errstate(all="ignore"):
+            for node in graph.nodes:
+                _replaying.location = node.location
+                results = step(node, [values[var] for var in node.inputs])
+                values.update(zip(node.outputs, results, strict=True))
+                for var in dying.get(node, ()):
+                    del values[var]
+    finally:
+        _replaying.location = outer_location
+    return [values[var] for var in graph.outputs]
+
+
+def _last_uses(graph: Graph) -> dict[Node, list[Var]]:
+    last = {var: node for node in graph.nodes for var in node.inputs}
+    outputs = set(graph.outputs)
+    dying: dict[Node, list[Var]] = {}
+    for var, node in last.items():
+        if var not in outputs:
+            dying.setdefault(node, []).append(var)
+    return dying
+
+
+def build_graph(function: Callable[..., Sequence[Array]], types: Sequence[Type]) -> Graph:
+    """The graph of one of our own functions from arrays to arrays, which captures nothing."""
+    with Trace(function.__name__) as trace:
+        graph = trace.finish(function(*[trace.new_input(type) for type in types]))
+    assert not trace.captures
+    return graph
+
+
+def to_array(value: Any, *, borrow: bool = False) -> Array:
+    """An `Array` from an array or scalar of Python's, NumPy's or ours.
+
+    A NumPy array is copied. With `borrow` it is not, outside a trace: the caller then promises
+    that no result aliases it.
+    """
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, np.ndarray):
+        if isinstance(value, np.ma.MaskedArray):
+            raise DTypeError(
+                "Expected a plain array, got a masked one, whose mask would be lost.\n"
+                "Pass `.filled(...)`, and the mask as an array of its own."
+            )
+        dtype = dtypes.canonical(value.dtype)
+        trace = _state.trace
+        if trace is not None:
+            return Concrete(trace.snapshot(np.asarray(value), dtype))
+        return Concrete(np.array(value, dtype=dtype, copy=None if borrow else True))
+    if isinstance(value, float):  # which includes np.float64
+        return Concrete(np.array(value, dtypes.FLOAT64), weak=True)
+    if isinstance(value, bool | np.number | np.bool_):
+        return Concrete(np.array(value, dtypes.canonical(type(value))))
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise OverflowError(
+                f"Expected an integer that fits 64 bits, got {value}.\nWrite it as a float."
+            )
+        return Concrete(np.array(value, dtypes.INT64 if value < 2**63 else dtypes.UINT64), True)
+    if isinstance(value, complex):
+        dtypes.canonical(complex)
+    raise TypeError(f"Expected an array or a number, got {type(value).__name__}: {value!r:.60}.")
