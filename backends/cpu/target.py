@@ -1,0 +1,54 @@
+"""The processor that we compile for."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+# The architecture levels that `TRACER_CPU` may name, with the features that we ask about.
+_SSE = ("sse4.2",)
+_AVX2 = (*_SSE, "avx", "avx2", "fma")
+_LEVELS = {
+    "x86-64-v2": _SSE,
+    "x86-64-v3": _AVX2,
+    "x86-64-v4": (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    features: str
+    """LLVM's list, such as `+avx2,-avx512f`."""
+    vector_bytes: int
+    registers: int
+    has_fma: bool
+    has_masks: bool
+    """Whether a masked load or store costs about as much as a plain one."""
+
+
+def current_target() -> Target:
+    """The host, or the level of x86-64 that `TRACER_CPU` names."""
+    return _target(os.environ.get("TRACER_CPU", ""))
+
+
+@functools.cache
+def _target(level: str) -> Target:
+    host = llvm.get_host_cpu_features()
+    name, features = llvm.get_host_cpu_name(), host.flatten()
+    available = {feature for feature, present in host.items() if present}
+    if level:
+        runnable = [known for known, needs in _LEVELS.items() if available.issuperset(needs)]
+        if level not in runnable:
+            raise ValueError(
+                f"TRACER_CPU must name a level that this machine runs ({runnable}), "
+                f"got {level!r}.\nUnset it to compile for this machine."
+            )
+        name, features, available = level, "", set(_LEVELS[level])
+    if not llvm.get_process_triple().startswith("x86_64"):
+        return Target(name, features, 16, 32, has_fma=True, has_masks=False)
+    if available.issuperset(_LEVELS["x86-64-v4"]):
+        return Target(name, features, 64, 32, has_fma=True, has_masks=True)
+    vector_bytes = 32 if "avx2" in available else 16
+    return Target(name, features, vector_bytes, 16, "fma" in available, has_masks=False)

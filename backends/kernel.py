@@ -1,0 +1,220 @@
+"""The kernel IR: functions of structured loops over typed scalar and vector values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from tracer.core.dtypes import DType, short_name
+from tracer.core.errors import InvalidIRError
+from tracer.core.graph import NumpyArray
+
+POINTER: DType = np.dtype(object)
+VOID: DType = np.dtype("V1")
+
+ARITHMETIC = frozenset(
+    {"add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "neg", "abs"}
+    | {"fma", "sqrt", "floor", "ceil", "round", "trunc", "copysign", "leading_zeros"}
+)
+"""Operations whose operands and result all have one type. Each is the machine's own: integers
+wrap, `div` and `rem` truncate and must not overflow or meet zero, shifts stay below the width."""
+
+COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
+
+
+class Recorder(Protocol):
+    def operate(self, op: str, *operands: Any) -> Value: ...
+
+
+class Value:
+    """An instruction, and the value that it gives: `lanes` elements of `dtype`.
+
+    Operators record further instructions, and take Python numbers as constants.
+    """
+
+    __slots__ = ("attribute", "blocks", "depth", "dtype", "kernel", "lanes", "op", "operands")
+
+    def __init__(
+        self,
+        kernel: Recorder,
+        op: str,
+        operands: Sequence[Value],
+        dtype: DType,
+        lanes: int,
+        attribute: Any = None,
+    ) -> None:
+        self.kernel = kernel
+        self.op = op
+        self.operands = operands
+        self.dtype = dtype
+        self.lanes = lanes
+        self.attribute = attribute
+        self.blocks: Sequence[list[Value]] = ()
+        self.depth = 0
+        """How many blocks enclose the value's definition."""
+
+    def __add__(self, other: Operand) -> Value:
+        return self.kernel.operate("add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.kernel.operate("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self.kernel.operate("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.kernel.operate("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.kernel.operate("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self.kernel.operate("div", other, self)
+
+    def __mod__(self, other: Operand) -> Value:
+        return self.kernel.operate("rem", self, other)
+
+    def __and__(self, other: Operand) -> Value:
+        return self.kernel.operate("and", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.kernel.operate("or", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self.kernel.operate("xor", self, other)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self.kernel.operate("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self.kernel.operate("shr", self, other)
+
+    def __neg__(self) -> Value:
+        return self.kernel.operate("neg", self)
+
+    def __abs__(self) -> Value:
+        return self.kernel.operate("abs", self)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.kernel.operate("lt", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self.kernel.operate("le", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.kernel.operate("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.kernel.operate("le", other, self)
+
+    def equals(self, other: Operand) -> Value:
+        return self.kernel.operate("eq", self, other)
+
+    def differs(self, other: Operand) -> Value:
+        """Unlike the other comparisons, true if either side is NaN."""
+        return self.kernel.operate("ne", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __bool__(self) -> bool:
+        raise TypeError("A kernel value is not known yet: use `when` or `select`.")
+
+
+Operand = Value | int | float
+
+FLOATING = frozenset({"constant", "parameter", "symbol"})
+"""Values that stand in no block, and are in scope everywhere."""
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    parameters: list[Value]
+    result: tuple[DType, int] = (VOID, 1)
+    exported: bool = False
+    body: list[Value] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        names: dict[Value, str] = {}
+        parameters = ", ".join(_declare(value, names) for value in self.parameters)
+        return "\n".join([f"kernel {self.name}({parameters}):", *_format(self.body, names, "  ")])
+
+
+@dataclass(eq=False)
+class Module:
+    """What is compiled together. A symbol that it does not define is found when it is loaded."""
+
+    functions: dict[str, Function] = field(default_factory=dict)
+    tables: dict[str, NumpyArray] = field(default_factory=dict)
+    """Read-only data."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.functions.values()))
+
+
+def instructions(block: Sequence[Value]) -> Iterator[Value]:
+    """Every instruction of a block, nested ones included."""
+    for value in block:
+        yield value
+        for inner in value.blocks:
+            yield from instructions(inner)
+
+
+def check(module: Module) -> None:
+    """Raise unless every operand is in scope and every operation's types agree."""
+    for function in module.functions.values():
+        _check_block(function, function.body, set())
+
+
+def _check_block(function: Function, block: Sequence[Value], outer: set[Value]) -> None:
+    visible = set(outer)
+    for value in block:
+        fault = _type_fault(value)
+        if any(x.op not in FLOATING and x not in visible for x in value.operands):
+            fault = "uses a value that is out of scope"
+        if fault:
+            raise InvalidIRError(f"{value.op} {fault}, in\n{function}")
+        for inner in value.blocks:
+            _check_block(function, inner, visible | {value})
+        if not value.blocks:
+            visible.add(value)
+
+
+def _type_fault(value: Value) -> str | None:
+    operands = value.operands[1:] if value.op == "select" else value.operands
+    types = {(x.dtype, x.lanes) for x in operands}
+    if value.op in ARITHMETIC or value.op == "select":
+        types.add((value.dtype, value.lanes))
+    elif value.op not in COMPARISONS:
+        return None
+    return "mixes types" if len(types) > 1 else None
+
+
+def _type_name(value: Value) -> str:
+    name = "pointer" if value.dtype == POINTER else short_name(value.dtype)
+    return name if value.lanes == 1 else f"{name}x{value.lanes}"
+
+
+def _declare(value: Value, names: dict[Value, str]) -> str:
+    names[value] = f"v{len(names)}"
+    return f"{names[value]}: {_type_name(value)}"
+
+
+def _format(block: Sequence[Value], names: dict[Value, str], indent: str) -> Iterator[str]:
+    for value in block:
+        arguments = [names.get(x) or str(x.attribute) for x in value.operands]
+        if value.attribute is not None:
+            arguments.append(str(value.attribute))
+        target = "" if value.dtype == VOID else f"{_declare(value, names)} = "
+        yield f"{indent}{target}{value.op}({', '.join(arguments)}){':' if value.blocks else ''}"
+        for position, inner in enumerate(value.blocks):
+            if position:
+                yield f"{indent}otherwise:"
+            yield from _format(inner, names, indent + "  ")

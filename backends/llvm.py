@@ -1,0 +1,347 @@
+"""Spells the kernel IR as LLVM IR. Writing text is many times quicker than `IRBuilder`."""
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT32, DType
+
+from .kernel import ARITHMETIC, COMPARISONS, POINTER, VOID, Function, Module, Value
+
+# Each row gives the instruction for floats, signed integers, and everything else.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+}
+# `fmuladd` is `fma` where the target has it; `fma` itself would call the C library elsewhere.
+_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "round": "roundeven", "leading_zeros": "ctlz"}
+_BYTE: DType = np.dtype(np.uint8)
+
+
+def emit(module: Module) -> str:
+    """The module's text. Functions that are the same but for their names are written once."""
+    declarations: dict[str, str] = {}
+    first_with_text: dict[str, str] = {}
+    aliases: dict[str, str] = {}
+    parts = []
+    # A function is added before those that it calls, so its text can name their first copies.
+    for function in reversed(module.functions.values()):
+        text = _FunctionWriter(function, declarations, aliases).write()
+        shared = not function.exported and f"@{function.name}" not in declarations
+        if shared and first_with_text.setdefault(text, function.name) != function.name:
+            aliases[function.name] = first_with_text[text]
+            continue
+        linkage = "" if function.exported else "internal "
+        parts.append(f"define {linkage}{_type(*function.result)} @{function.name}{text}")
+    for name, table in module.tables.items():
+        escaped = "".join(f"\\{byte:02x}" for byte in table.tobytes())
+        parts.append(f'@{name} = internal constant [{table.nbytes} x i8] c"{escaped}", align 64')
+    for name in (*module.functions, *module.tables):
+        declarations.pop(f"@{name}", None)
+    return "\n".join([*parts, *declarations.values()])
+
+
+@functools.cache
+def _type(dtype: DType, lanes: int = 1) -> str:
+    names = {POINTER: "ptr", VOID: "void", BOOL: "i1", FLOAT32: "float"}
+    scalar = names.get(dtype, "double" if dtype.kind == "f" else f"i{dtype.itemsize * 8}")
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def _suffix(dtype: DType, lanes: int) -> str:
+    scalar = f"f{dtype.itemsize * 8}" if dtype.kind == "f" else _type(dtype)
+    return scalar if lanes == 1 else f"v{lanes}{scalar}"
+
+
+def _number(number: Any, dtype: DType) -> str:
+    if dtype == BOOL:
+        return "true" if number else "false"
+    if dtype == POINTER:
+        return "null"
+    if dtype.kind == "f":
+        # LLVM spells both widths as the bits of a double, which must be exact in the type.
+        with np.errstate(over="ignore"):
+            return "0x" + struct.pack(">d", dtype.type(number)).hex()
+    half = 1 << (dtype.itemsize * 8 - 1)
+    return str((int(number) + half) % (2 * half) - half)
+
+
+def _constant(number: Any, dtype: DType, lanes: int) -> str:
+    scalar = _type(dtype)
+    if isinstance(number, tuple):
+        return "<" + ", ".join(f"{scalar} {_number(x, dtype)}" for x in number) + ">"
+    return _number(number, dtype) if lanes == 1 else f"splat ({scalar} {_number(number, dtype)})"
+
+
+class _FunctionWriter:
+    """Has a method `_op` for each operation, which writes it and gives its value's name."""
+
+    def __init__(
+        self, function: Function, declarations: dict[str, str], aliases: dict[str, str]
+    ) -> None:
+        self.function = function
+        self.declarations = declarations
+        self.aliases = aliases
+        self.names = {value: f"%p{value.attribute}" for value in function.parameters}
+        self.stack_slots: list[str] = []
+        self.lines: list[str] = []
+        self.label = "entry"
+        self.exits: list[str] = []
+        self.count = 0
+
+    def write(self) -> str:
+        self.write_block(self.function.body)
+        self.lines.append("ret void" if self.function.result[0] == VOID else "unreachable")
+        parameters = ", ".join(map(self.typed, self.function.parameters))
+        head = f"({parameters}) nounwind {{\nentry:"
+        return "\n".join([head, *self.stack_slots, *self.lines, "}"])
+
+    def write_block(self, block: Sequence[Value]) -> None:
+        for value in block:
+            if value.op in ARITHMETIC or value.op in COMPARISONS:
+                self.names[value] = self.arithmetic(value)
+            else:
+                self.names[value] = getattr(self, f"_{value.op}")(value, *value.operands)
+
+    def name(self, value: Value) -> str:
+        name = self.names.get(value)
+        if name is None:
+            if value.op == "symbol":
+                name = "@" + self.aliases.get(value.attribute, value.attribute)
+                self.declarations.setdefault(name, f"{name} = external global i8")
+            else:
+                assert value.op == "constant", f"{value.op} is used before it is defined"
+                name = _constant(value.attribute, value.dtype, value.lanes)
+            self.names[value] = name
+        return name
+
+    def typed(self, value: Value) -> str:
+        return f"{_type(value.dtype, value.lanes)} {self.name(value)}"
+
+    def fresh(self, prefix: str) -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def assign(self, text: str) -> str:
+        name = self.fresh("%v")
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def do(self, text: str) -> str:
+        self.lines.append(text)
+        return ""
+
+    def jump(self, branch: str, label: str) -> str:
+        """End the current basic block with `branch`, and start the block `label`."""
+        self.label = label
+        return self.do(f"{branch}\n{label}:")
+
+    def invoke(self, result: str, callee: str, arguments: Sequence[str]) -> str:
+        """Call a function. Each argument is a type and a name."""
+        if callee[0] == "@" and not self.declarations.get(callee, "").startswith("declare"):
+            types = [x[: x.index(">") + 1] if x[0] == "<" else x.split()[0] for x in arguments]
+            self.declarations[callee] = f"declare {result} {callee}({', '.join(types)})"
+        text = f"call {result} {callee}({', '.join(arguments)})"
+        return self.do(text) if result == "void" else self.assign(text)
+
+    # Arithmetic
+
+    def arithmetic(self, value: Value) -> str:
+        op, first = value.op, value.operands[0]
+        kind, type = first.dtype.kind, _type(first.dtype, first.lanes)
+        if op in _INSTRUCTIONS:
+            instruction = _INSTRUCTIONS[op][0 if kind == "f" else 1 if kind == "i" else 2]
+            a, b = value.operands
+            return self.assign(f"{instruction} {type} {self.name(a)}, {self.name(b)}")
+        if op == "neg":
+            spelling = f"fneg {type}" if kind == "f" else f"sub {type} zeroinitializer,"
+            return self.assign(f"{spelling} {self.name(first)}")
+        intrinsic = _INTRINSICS.get(op, op)
+        arguments = [self.typed(x) for x in value.operands]
+        if kind != "f":
+            intrinsic = intrinsic.removeprefix("f")
+            arguments.append("i1 false")  # defined for zero and for the least integer too
+        callee = f"@llvm.{intrinsic}.{_suffix(first.dtype, first.lanes)}"
+        return self.invoke(type, callee, arguments)
+
+    def _select(self, value: Value, *operands: Value) -> str:
+        return self.assign(f"select {', '.join(map(self.typed, operands))}")
+
+    def _convert(self, value: Value, x: Value) -> str:
+        return self.convert(self.name(x), x.dtype, value.dtype, value.lanes)
+
+    def convert(self, name: str, source: DType, target: DType, lanes: int) -> str:
+        def cast(instruction: str, to: DType = target) -> str:
+            return self.assign(f"{instruction} {_type(source, lanes)} {name} to {_type(to, lanes)}")
+
+        wider = target.itemsize > source.itemsize or source == BOOL
+        if target.kind == "f":
+            if source.kind == "f":
+                return cast("fpext" if wider else "fptrunc")
+            return cast("sitofp" if source.kind == "i" else "uitofp")
+        if source.kind == "f":
+            # As C compilers do for NumPy, go through a signed type where one holds the target.
+            through = INT32 if target.itemsize < 4 else INT64 if target == UINT32 else target
+            converted = cast("fptosi" if through.kind == "i" else "fptoui", through)
+            frozen = self.assign(f"freeze {_type(through, lanes)} {converted}")
+            return self.convert(frozen, through, target, lanes)
+        if wider:
+            return cast("sext" if source.kind == "i" else "zext")
+        return cast("trunc") if target.itemsize < source.itemsize else name
+
+    def _bitcast(self, value: Value, x: Value) -> str:
+        cast = "inttoptr" if value.dtype == POINTER else "bitcast"
+        cast = "ptrtoint" if x.dtype == POINTER else cast
+        return self.assign(f"{cast} {self.typed(x)} to {_type(value.dtype, value.lanes)}")
+
+    # Lanes
+
+    def _splat(self, value: Value, x: Value) -> str:
+        type = _type(value.dtype, value.lanes)
+        first = self.assign(f"insertelement {type} poison, {self.typed(x)}, i32 0")
+        order = f"{_type(INT32, value.lanes)} zeroinitializer"
+        return self.assign(f"shufflevector {type} {first}, {type} poison, {order}")
+
+    def _shuffle(self, value: Value, a: Value, b: Value) -> str:
+        order = f"{_type(INT32, value.lanes)} {_constant(value.attribute, INT32, value.lanes)}"
+        return self.assign(f"shufflevector {self.typed(a)}, {self.typed(b)}, {order}")
+
+    def _extract(self, value: Value, x: Value) -> str:
+        return self.assign(f"extractelement {self.typed(x)}, i32 {value.attribute}")
+
+    def _insert(self, value: Value, x: Value, item: Value) -> str:
+        operands = f"{self.typed(x)}, {self.typed(item)}"
+        return self.assign(f"insertelement {operands}, i32 {value.attribute}")
+
+    def _any(self, value: Value, x: Value) -> str:
+        bits = self.assign(f"bitcast {self.typed(x)} to i{x.lanes}")
+        return self.assign(f"icmp ne i{x.lanes} {bits}, 0")
+
+    # Memory, in which a bool is a byte
+
+    def _offset(self, value: Value, pointer: Value, count: Value) -> str:
+        operands = f"{self.typed(pointer)}, {self.typed(count)}"
+        return self.assign(f"getelementptr [{value.attribute} x i8], {operands}")
+
+    def masked(self, action: str, dtype: DType, lanes: int, pointer: Value) -> str:
+        if pointer.lanes == 1:
+            return f"@llvm.masked.{action}.{_suffix(dtype, lanes)}.p0"
+        action = "gather" if action == "load" else "scatter"
+        return f"@llvm.masked.{action}.{_suffix(dtype, lanes)}.v{lanes}p0"
+
+    def mask(self, mask: Value | None, lanes: int) -> str:
+        return f"<{lanes} x i1> splat (i1 true)" if mask is None else self.typed(mask)
+
+    def _load(self, value: Value, pointer: Value, mask: Value | None = None) -> str:
+        dtype, lanes = _BYTE if value.dtype == BOOL else value.dtype, value.lanes
+        type = _type(dtype, lanes)
+        if mask is None and pointer.lanes == 1:
+            name = self.assign(f"load {type}, {self.typed(pointer)}, align {dtype.itemsize}")
+        else:
+            arguments = [self.typed(pointer), f"i32 {dtype.itemsize}", self.mask(mask, lanes)]
+            callee = self.masked("load", dtype, lanes, pointer)
+            name = self.invoke(type, callee, [*arguments, f"{type} zeroinitializer"])
+        if value.dtype == BOOL:
+            return self.assign(f"icmp ne {type} {name}, zeroinitializer")
+        return name
+
+    def _store(self, value: Value, pointer: Value, x: Value, mask: Value | None = None) -> str:
+        dtype, name = x.dtype, self.name(x)
+        if dtype == BOOL:
+            dtype, name = _BYTE, self.convert(name, BOOL, _BYTE, x.lanes)
+        arguments = [f"{_type(dtype, x.lanes)} {name}", self.typed(pointer)]
+        if mask is None and pointer.lanes == 1:
+            return self.do(f"store {', '.join(arguments)}, align {dtype.itemsize}")
+        arguments += [f"i32 {dtype.itemsize}", self.mask(mask, x.lanes)]
+        return self.invoke("void", self.masked("store", dtype, x.lanes, pointer), arguments)
+
+    def stack_slot(self, type: str) -> str:
+        name = self.fresh("%s")
+        self.stack_slots.append(f"{name} = alloca {type}")
+        return name
+
+    def _allocate(self, value: Value) -> str:
+        return self.stack_slot(f"[{value.attribute} x i8], align 64")
+
+    def _variable(self, value: Value) -> str:
+        return self.stack_slot(_type(*value.attribute))
+
+    def _get(self, value: Value, slot: Value) -> str:
+        return self.assign(f"load {_type(value.dtype, value.lanes)}, {self.typed(slot)}")
+
+    def _set(self, value: Value, slot: Value, x: Value) -> str:
+        return self.do(f"store {self.typed(x)}, {self.typed(slot)}")
+
+    def _atomic(self, value: Value, pointer: Value, *operands: Value) -> str:
+        action, place = value.attribute, self.typed(pointer)
+        values = ", ".join(map(self.typed, operands))
+        if action == "load":
+            return self.assign(f"load atomic i64, {place} acquire, align 8")
+        if action == "store":
+            return self.do(f"store atomic {values}, {place} release, align 8")
+        if action == "compare_exchange":
+            pair = self.assign(f"cmpxchg {place}, {values} acq_rel acquire")
+            return self.assign(f"extractvalue {{i64, i1}} {pair}, 0")
+        update = "xchg" if action == "exchange" else action
+        return self.assign(f"atomicrmw {update} {place}, {values} acq_rel")
+
+    # Control
+
+    def _call(self, value: Value, callee: Value, *arguments: Value) -> str:
+        result = _type(value.dtype, value.lanes)
+        return self.invoke(result, self.name(callee), [self.typed(x) for x in arguments])
+
+    def _loop(self, value: Value, count: Value) -> str:
+        body, latch, end = self.fresh("loop"), self.fresh("next"), self.fresh("end")
+        counter, following, before = f"%{body}.i", f"%{body}.j", self.label
+        self.names[value] = counter
+        runs = self.assign(f"icmp sgt {self.typed(count)}, 0")
+        self.jump(f"br i1 {runs}, label %{body}, label %{end}", body)
+        self.do(f"{counter} = phi i64 [0, %{before}], [{following}, %{latch}]")
+        self.write_loop_body(value, end)
+        self.jump(f"br label %{latch}", latch)
+        self.do(f"{following} = add nuw nsw i64 {counter}, 1")
+        again = self.assign(f"icmp ne i64 {following}, {self.name(count)}")
+        return self.jump(f"br i1 {again}, label %{body}, label %{end}", end)
+
+    def _forever(self, value: Value) -> str:
+        body, end = self.fresh("loop"), self.fresh("end")
+        self.jump(f"br label %{body}", body)
+        self.write_loop_body(value, end)
+        return self.jump(f"br label %{body}", end)
+
+    def write_loop_body(self, loop: Value, end: str) -> None:
+        self.exits.append(end)
+        self.write_block(loop.blocks[0])
+        self.exits.pop()
+
+    def _leave(self, value: Value) -> str:
+        return self.jump(f"br label %{self.exits[-1]}", self.fresh("dead"))
+
+    def _return(self, value: Value, result: Value | None = None) -> str:
+        returned = "void" if result is None else self.typed(result)
+        return self.jump(f"ret {returned}", self.fresh("dead"))
+
+    def _when(self, value: Value, condition: Value) -> str:
+        then, otherwise, end = self.fresh("then"), self.fresh("else"), self.fresh("end")
+        self.jump(f"br {self.typed(condition)}, label %{then}, label %{otherwise}", then)
+        self.write_block(value.blocks[0])
+        self.jump(f"br label %{end}", otherwise)
+        for block in value.blocks[1:]:
+            self.write_block(block)
+        return self.jump(f"br label %{end}", end)
