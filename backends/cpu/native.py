@@ -1,7 +1,11 @@
 """Turns a kernel module into machine code in this process."""
 
+import ctypes
 import functools
+import itertools
 import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -13,16 +17,15 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 _lock = threading.Lock()
+_library_numbers = itertools.count()
 
 
-def _new_machine(target: Target, effort: int) -> llvm.TargetMachine:
+@functools.cache
+def _machine(target: Target, effort: int) -> llvm.TargetMachine:
     # The small code model addresses constants directly, where the default spends a register.
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         target.name, target.features, opt=effort, reloc="pic", codemodel="small"
     )
-
-
-_machine = functools.cache(_new_machine)
 
 
 def _optimised(module: Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
@@ -50,17 +53,32 @@ def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
         return bytes(machine.emit_object(_optimised(module, machine)))
 
 
+@functools.cache
+def _linker() -> Any:
+    # JITLink keeps a library's code and data in one block, as the small code model needs.
+    # MCJIT's memory managers either scatter them or abort on a call into the process.
+    linker = llvm.create_lljit_compiler(use_jit_link=True)
+    # Libraries are unloaded through it up to the end of the process, so it is never freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
+    return linker
+
+
 class Library:
-    """Loaded object code, which is freed with this object."""
+    """Loaded object code, which is freed with this object.
 
-    def __init__(self, code: bytes, target: Target) -> None:
+    A symbol that the code does not define comes from `imports`, or else from the process.
+    """
+
+    def __init__(
+        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
         with _lock:
-            # llvmlite's memory manager keeps code and data close, as the small code model needs.
-            self._engine = llvm.create_mcjit_compiler(
-                llvm.parse_assembly(""), _new_machine(target, 0), use_lmm=True
-            )
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
+            self._tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
 
-    def address(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
+    def address(self, export: str) -> int:
+        return int(self._tracker[export])
