@@ -154,6 +154,8 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     tables: dict[str, NumpyArray] = field(default_factory=dict)
     """Read-only data."""
+    has_fma: bool = True
+    """Whether the target rounds `fma` once."""
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self.functions.values()))

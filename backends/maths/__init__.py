@@ -1,0 +1,78 @@
+"""Every elementwise primitive in the kernel IR, for any dtype, lanes and target.
+
+Nothing here calls a maths library, and a lane's result depends on that lane alone.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tracer.core.dtypes import FLOAT64, DType
+
+from ..builder import Kernel
+from ..kernel import Value
+from . import exponential, logarithm, power, simple
+
+__all__ = ["apply", "cost"]
+
+
+class _Operation(NamedTuple):
+    build: Callable[..., Value]
+    cost: int = 1
+    float64_cost: int | None = None
+
+
+def _instruction(op: str) -> Callable[..., Value]:
+    return lambda k, *operands: k.operate(op, *operands)
+
+
+_OPERATIONS = {
+    "add": _Operation(_instruction("add")),
+    "sub": _Operation(_instruction("sub")),
+    "mul": _Operation(_instruction("mul")),
+    "div": _Operation(_instruction("div"), 8, 12),
+    "neg": _Operation(_instruction("neg")),
+    "sqrt": _Operation(_instruction("sqrt"), 10, 18),
+    "copysign": _Operation(_instruction("copysign")),
+    "bitwise_and": _Operation(_instruction("and")),
+    "bitwise_or": _Operation(_instruction("or")),
+    "bitwise_xor": _Operation(_instruction("xor")),
+    "bitwise_not": _Operation(lambda k, x: ~x),
+    "equal": _Operation(_instruction("eq")),
+    "not_equal": _Operation(_instruction("ne")),
+    "less": _Operation(_instruction("lt")),
+    "less_equal": _Operation(_instruction("le")),
+    "select": _Operation(Kernel.select),
+    "convert": _Operation(Kernel.convert),
+    "bitcast": _Operation(Kernel.bitcast, 0),
+    "stop_gradient": _Operation(lambda k, x: x, 0),
+    "floor": _Operation(partial(simple.to_whole, "floor")),
+    "ceil": _Operation(partial(simple.to_whole, "ceil")),
+    "round": _Operation(partial(simple.to_whole, "round")),
+    "trunc": _Operation(partial(simple.to_whole, "trunc")),
+    "abs": _Operation(simple.absolute),
+    "sign": _Operation(simple.sign, 3),
+    "maximum": _Operation(simple.maximum, 2),
+    "minimum": _Operation(simple.minimum, 2),
+    "shift_left": _Operation(simple.shift_left, 2),
+    "shift_right": _Operation(simple.shift_right, 2),
+    "integer_pow": _Operation(power.integer_pow, 2),
+    "exp": _Operation(exponential.exp, 14, 20),
+    "sigmoid": _Operation(exponential.sigmoid, 18, 24),
+    "tanh": _Operation(exponential.tanh, 18, 24),
+    "log": _Operation(logarithm.log, 20, 26),
+    "log1p": _Operation(logarithm.log1p, 22, 28),
+    "logaddexp": _Operation(logarithm.logaddexp, 26, 40),
+}
+
+
+def apply(k: Kernel, name: str, operands: Sequence[Value], **params: Any) -> Value:
+    """The primitive `name` of `operands`. Scalars among them are widened to meet the vectors."""
+    lanes = max(x.lanes for x in operands)
+    return _OPERATIONS[name].build(k, *[k.splat(x, lanes) for x in operands], **params)
+
+
+def cost(name: str, dtype: DType) -> int:
+    """Roughly the time that a vector takes, where an addition takes 1."""
+    operation = _OPERATIONS[name]
+    return (dtype == FLOAT64 and operation.float64_cost) or operation.cost

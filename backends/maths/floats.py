@@ -1,0 +1,69 @@
+"""What the elementary functions share: the layout of floats, and small building blocks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer.core.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
+
+from ..builder import Kernel
+from ..kernel import Value
+
+LN2 = math.log(2)
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: DType
+    unsigned: DType
+    fraction_bits: int
+    bias: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds a small number to an integer, which the sum's low bits then hold."""
+        return 1.5 * 2.0**self.fraction_bits
+
+    def bits_of(self, number: float) -> int:
+        return int(np.array(number, self.dtype).view(self.unsigned))
+
+
+LAYOUTS = {FLOAT32: Layout(FLOAT32, UINT32, 23, 127), FLOAT64: Layout(FLOAT64, UINT64, 52, 1023)}
+
+
+def known(x: Value) -> Any:
+    """The number in every lane of a constant, or None."""
+    if x.op != "constant" or isinstance(x.attribute, tuple):
+        return None
+    if x.dtype.kind in "iu":
+        return np.array(int(x.attribute) % 2**64, UINT64).astype(x.dtype).item()
+    with np.errstate(over="ignore"):
+        return x.dtype.type(x.attribute).item()
+
+
+def bits(k: Kernel, x: Value) -> Value:
+    return k.bitcast(x, LAYOUTS[x.dtype].unsigned)
+
+
+def at_most(k: Kernel, x: Value, limit: float | Value) -> Value:
+    """One instruction on x86. A NaN in `x` stays."""
+    return k.select(x > limit, limit, x)
+
+
+def at_least(k: Kernel, x: Value, limit: float | Value) -> Value:
+    return k.select(x < limit, limit, x)
+
+
+def copysign(k: Kernel, magnitude: Value | float, sign: Value) -> Value:
+    return k.operate("copysign", magnitude, sign)
+
+
+def polynomial(k: Kernel, x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule, which takes the fewest instructions. The lowest power comes first."""
+    total = k.cast(coefficients[-1], x.dtype, x.lanes)
+    for coefficient in reversed(coefficients[:-1]):
+        total = k.fma(total, x, coefficient)
+    return total
