@@ -1,0 +1,62 @@
+"""Writing the runtime's own native functions, which work on records of 64-bit words."""
+
+import ctypes
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from tracer.core.dtypes import INT32, INT64
+from tracer.core.graph import NumpyArray
+
+from ...builder import Kernel
+from ...kernel import POINTER, Module, Operand, Value
+from ..native import Library, object_code
+from ..target import current_target
+
+WORD = 8
+CACHE_LINE = 64
+
+Kept = TypeVar("Kept")
+
+
+class Routine(Kernel):
+    """A kernel that reads and writes records. A field is the number of a word in its record."""
+
+    def field(self, record: Value, field: Operand) -> Value:
+        return self.offset(record, field, WORD)
+
+    def word(self, record: Value, field: Operand = 0) -> Value:
+        return self.load(self.field(record, field), INT64)
+
+    def pointer(self, record: Value, field: Operand = 0) -> Value:
+        return self.load(self.field(record, field), POINTER)
+
+    def put(self, record: Value, field: Operand, value: Operand) -> None:
+        self.store(self.field(record, field), self.cast(value))
+
+    def c_int(self, number: int) -> Value:
+        return self.constant(number, INT32)
+
+    def finish_if(self, condition: Value, result: Operand | None = None) -> None:
+        with self.when(condition):
+            self.finish(result)
+
+
+def immortal(value: Kept) -> Kept:
+    """`value`, never to be freed: workers and destructors run until the process is gone."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+def static_words(count: int, alignment: int = CACHE_LINE) -> NumpyArray:
+    """Zeroed words that native code may use for ever."""
+    words = immortal(np.zeros(count + alignment // WORD, INT64))
+    start = -words.ctypes.data % alignment // WORD
+    return words[start : start + count]
+
+
+def load_for_ever(module: Module, imports: Mapping[str, int]) -> Library:
+    exports = [name for name, function in module.functions.items() if function.exported]
+    # This code mostly calls and waits, and its compilation delays the process's first result.
+    return immortal(Library(object_code(module, current_target(), effort=0), exports, imports))
