@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -72,7 +73,9 @@ class Node:
     @property
     def has_effects(self) -> bool:
         """Whether the node must run, and in program order, even if nothing uses its results."""
-        return self.primitive.has_effects or any(graph.has_effects for graph in self.subgraphs)
+        if self.primitive.has_effects or not self.primitive.multiple_results:
+            return self.primitive.has_effects
+        return any(graph.has_effects for graph in self.subgraphs)
 
 
 @dataclass(eq=False)
@@ -118,6 +121,12 @@ def live_nodes(nodes: Sequence[Node], outputs: Iterable[Var]) -> list[Node]:
     kept = []
     for node in reversed(nodes):
         if not needed.isdisjoint(node.outputs) or node.has_effects:
+            if node.primitive.prune and not needed.issuperset(node.outputs):
+                used = tuple(var in needed for var in node.outputs)
+                params, used_inputs = node.primitive.prune(used, **node.params)
+                inputs = tuple(compress(node.inputs, used_inputs))
+                results = tuple(compress(node.outputs, used))
+                node = Node(node.primitive, inputs, results, params, node.location)
             needed.update(node.inputs)
             kept.append(node)
     return kept[::-1]

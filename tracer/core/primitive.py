@@ -17,7 +17,8 @@ REGISTRY: dict[str, Primitive] = {}
 class Primitive:
     """An operation. Every rule takes the node's parameters as keyword arguments.
 
-    With `multiple_results`, rules give a sequence wherever they would give one result.
+    With `multiple_results`, rules give a sequence wherever they would give one result. Only such
+    a primitive may hold graphs. Parameters are hashable.
     """
 
     name: str
@@ -28,9 +29,17 @@ class Primitive:
     jvp: Rule | None = None
     """`(primals, tangents) -> (result, tangent)`, where a tangent of None is zero."""
     batch: Rule | None = None
-    """`(operands, batched) -> result`, where the batch axis of a batched value is its first."""
+    """`(operands, batched) -> result`, where the batch axis of a batched value is its first.
+
+    With `multiple_results` it gives the results and which of them are batched.
+    """
     transpose: Rule | None = None
-    """`(cotangent, operands) -> cotangents`, for a primitive that is linear in some operands."""
+    """`(cotangent, operands) -> cotangents`, for a primitive that is linear in some operands.
+
+    Those operands are given as their `Type`, and the others get a cotangent of None.
+    """
+    prune: Rule | None = None
+    """`(used results) -> (parameters, used operands)`, to compute only some of the results."""
     multiple_results: bool = False
     has_effects: bool = False
 

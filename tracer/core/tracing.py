@@ -7,8 +7,8 @@ thread is recorded in it; otherwise operations run at once, with NumPy.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from tracer.core.errors import (
     describe_location,
     user_location,
 )
-from tracer.core.graph import Graph, Node, NumpyArray, Type, Var, live_nodes
+from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, live_nodes
 from tracer.core.primitive import Primitive
 
 constant = Primitive(
@@ -60,6 +60,14 @@ class Tracer(Array):
     def type(self) -> Type:
         return self.var.type
 
+    @property
+    def shape(self) -> Shape:
+        return self.var.type.shape
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        return self.var.type.dtype
+
     def with_weak(self, weak: bool) -> Array:
         return self if weak == self.weak else Tracer(self.trace, self.var, weak)
 
@@ -70,9 +78,9 @@ class Tracer(Array):
 
     def escaped(self) -> EscapedTracerError:
         node = self.trace.producers.get(self.var)
-        origin = describe_location(node.location if node else self.trace.location)
+        place = describe_location(node.location if node else self.trace.location)
         return EscapedTracerError(
-            f"A traced {self.type}, made at {origin} under `{self.trace.transform}`, was used "
+            f"A traced {self.type}, made at {place} under `{self.trace.transform}`, was used "
             "outside that transform or on another thread.\n"
             "Return it from the function instead of storing it in a global, list or attribute."
         )
@@ -84,7 +92,8 @@ class Tracer(Array):
 class Trace:
     """A graph under construction: `with Trace("jit") as trace:` opens it on this thread.
 
-    Values of enclosing traces that it uses become further inputs, listed in `captures`.
+    Values of enclosing traces that it uses become further inputs, listed in `captures`. An
+    operation that repeats an earlier one is not recorded again, so equal values share a variable.
     """
 
     def __init__(self, transform: str) -> None:
@@ -96,10 +105,10 @@ class Trace:
         self.producers: dict[Var, Node] = {}
         self.captures: dict[Var, Tracer] = {}
         self._captured: dict[Var, Var] = {}
-        self._constants: dict[Any, Var] = {}
+        self._recorded: dict[Hashable, tuple[Var, ...]] = {}
         self._snapshots: dict[int, NumpyArray] = {}
 
-    def __enter__(self) -> Trace:
+    def __enter__(self) -> Self:
         OPEN_TRACES.append(self)
         _state.trace = self
         return self
@@ -113,29 +122,37 @@ class Trace:
         return Tracer(self, self.inputs[-1], weak)
 
     def finish(self, outputs: Sequence[Array]) -> Graph:
-        """The graph, whose inputs are the declared ones and then the captures."""
+        """The graph, whose inputs are the declared ones and then the captures that it uses."""
         variables = [self.variable_of(output) for output in outputs]
-        return Graph([*self.inputs, *self.captures], live_nodes(self.nodes, variables), variables)
+        nodes = live_nodes(self.nodes, variables)
+        if self.captures:
+            used = {var for node in nodes for var in node.inputs}.union(variables)
+            self.captures = {var: outer for var, outer in self.captures.items() if var in used}
+        return Graph([*self.inputs, *self.captures], nodes, variables)
 
     def record(
         self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
     ) -> tuple[Var, ...]:
+        if primitive is constant:
+            key = _constant_key(params["value"])
+        else:
+            key = (primitive, inputs, *params.items())
+        earlier = self._recorded.get(key)
+        if earlier is not None:
+            return earlier
         types = primitive.result_types([var.type for var in inputs], params)
         node = Node(primitive, inputs, tuple(map(Var, types)), params, _location())
         self.nodes.append(node)
         for var in node.outputs:
             self.producers[var] = node
+        if not node.has_effects:
+            self._recorded[key] = node.outputs
         return node.outputs
 
     def variable_of(self, array: Array) -> Var:
         if isinstance(array, Tracer):
             return array.var if array.trace is self else self._capture(array)
-        value = array.known_value("a constant")
-        # Bytes keep 0.0 and -0.0 apart. The node keeps a larger array, and so its id, alive.
-        key = (value.dtype, value.tobytes()) if value.ndim == 0 else id(value)
-        if key not in self._constants:
-            (self._constants[key],) = self.record(constant, (), {"value": value})
-        return self._constants[key]
+        return self.record(constant, (), {"value": array.known_value("a constant")})[0]
 
     def _capture(self, outer: Tracer) -> Var:
         if outer.var not in self._captured:
@@ -158,6 +175,32 @@ class Trace:
     def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
         """The value of `var`, if it can be known. Traces of the user's code override this."""
         raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
+
+
+def _constant_key(value: NumpyArray) -> Hashable:
+    # Bytes keep 0.0 and -0.0 apart. The node keeps a larger array, and so its id, alive.
+    return (value.dtype, value.shape, value.tobytes()) if value.size <= 4096 else id(value)
+
+
+def origin(array: Array) -> Array:
+    """The array as the trace that made it knows it, before any other captured it."""
+    while isinstance(array, Tracer) and array.var in array.trace.captures:
+        array = array.trace.captures[array.var]
+    return array
+
+
+def producer(array: Array) -> tuple[Node, list[Array]] | None:
+    """The node that made a traced array, and its operands. Inputs have none."""
+    array = origin(array)
+    if not isinstance(array, Tracer) or (node := array.trace.producers.get(array.var)) is None:
+        return None
+    return node, [Tracer(array.trace, var) for var in node.inputs]
+
+
+def same(a: Array, b: Array) -> bool:
+    """Whether two handles are known to stand for one value."""
+    a, b = origin(a), origin(b)
+    return a.var is b.var if isinstance(a, Tracer) and isinstance(b, Tracer) else a is b
 
 
 def _same_bits(a: NumpyArray, b: NumpyArray) -> bool:
@@ -194,8 +237,11 @@ def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
     """`apply` for a primitive with one result, which is weak if all operands of its dtype are."""
     (result,) = apply(primitive, operands, params)
     dtype = result.dtype
-    weak = [operand.weak for operand in operands if operand.dtype == dtype]
-    result.weak = bool(weak) and all(weak)
+    for operand in operands:
+        if operand.dtype == dtype:
+            result.weak = operand.weak
+            if not operand.weak:
+                break
     return result
 
 

@@ -1,0 +1,128 @@
+"""Powers, exponentials, logarithms and trigonometry."""
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.core.array import Array
+from tracer.core.errors import DTypeError
+from tracer.core.graph import NumpyArray
+from tracer.core.primitive import Rule
+from tracer.primitives.checks import FLOATS, NUMBERS
+from tracer.primitives.elementwise import Elementwise, add, div, mul, neg, select, sub
+from tracer.primitives.literals import is_finite, literal
+from tracer.primitives.logic import bitwise_and, equal
+from tracer.primitives.piecewise import abs
+
+Slope = Callable[[Array, Array], Array]
+
+
+def smooth(name: str, evaluate: Rule, derivative: Slope) -> Elementwise:
+    """A function of one float, whose derivative is given in terms of `x` and the result `y`."""
+    return Elementwise(name, evaluate, FLOATS, lambda t, x, y: mul(t, derivative(x, y)))
+
+
+def inverse(name: str, evaluate: Rule, reciprocal: Slope) -> Elementwise:
+    """Like `smooth`, given the reciprocal of the derivative, which saves a multiplication."""
+    return Elementwise(name, evaluate, FLOATS, lambda t, x, y: div(t, reciprocal(x, y)))
+
+
+def _one_minus_square(x: Array) -> Array:
+    return mul(sub(1, x), add(1, x))
+
+
+def _erf_values(x: NumpyArray) -> Any:
+    # SciPy takes longer to import than all of tracer.
+    return importlib.import_module("scipy.special").erf(x)
+
+
+def _sigmoid_values(x: NumpyArray) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) * (1 / (1 + small))
+
+
+sqrt = inverse("sqrt", np.sqrt, lambda x, y: add(y, y))
+exp = smooth("exp", np.exp, lambda x, y: y)
+expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x))  # y + 1 would be 0 for very negative x
+log = inverse("log", np.log, lambda x, y: x)
+log1p = inverse("log1p", np.log1p, lambda x, y: add(1, x))
+sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x))
+cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)))
+tan = smooth("tan", np.tan, lambda x, y: add(1, mul(y, y)))
+asin = inverse("asin", np.arcsin, lambda x, y: sqrt(_one_minus_square(x)))
+acos = inverse("acos", np.arccos, lambda x, y: neg(sqrt(_one_minus_square(x))))
+atan = inverse("atan", np.arctan, lambda x, y: add(1, mul(x, x)))
+sinh: Elementwise = smooth("sinh", np.sinh, lambda x, y: cosh(x))
+cosh: Elementwise = smooth("cosh", np.cosh, lambda x, y: sinh(x))
+tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)))
+asinh = inverse("asinh", np.arcsinh, lambda x, y: sqrt(add(1, mul(x, x))))
+acosh = inverse("acosh", np.arccosh, lambda x, y: mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
+atanh = inverse("atanh", np.arctanh, lambda x, y: _one_minus_square(x))
+erf = smooth("erf", _erf_values, lambda x, y: mul(2 / math.sqrt(math.pi), exp(neg(mul(x, x)))))
+# 1 - y would be 0 for large x. Compiled, the two sigmoids share their exponential and division.
+sigmoid: Elementwise = smooth("sigmoid", _sigmoid_values, lambda x, y: mul(y, sigmoid(neg(x))))
+
+atan2 = Elementwise(
+    "atan2",
+    np.arctan2,
+    FLOATS,
+    lambda t, a, b, y: div(mul(t, b), add(mul(a, a), mul(b, b))),
+    lambda t, a, b, y: div(mul(t, neg(a)), add(mul(a, a), mul(b, b))),
+)
+
+
+def lead(a: Array, b: Array) -> Array:
+    """`a - b`, but 0 where they are the same infinity."""
+    if literal(b) == 0:
+        return a
+    if literal(a) == 0:
+        return neg(b)
+    if is_finite(a) or is_finite(b):
+        return sub(a, b)
+    return select(bitwise_and(equal(a, b), equal(abs(add(a, b)), math.inf)), 0, sub(a, b))
+
+
+logaddexp = Elementwise(
+    "logaddexp",
+    np.logaddexp,
+    FLOATS,
+    lambda t, a, b, y: mul(t, sigmoid(lead(a, b))),
+    lambda t, a, b, y: mul(t, sigmoid(neg(lead(a, b)))),
+)
+
+
+def _pow_base_tangent(tangent: Array, base: Array, exponent: Array, result: Array) -> Array:
+    lowered = sub(exponent, 1)
+    if not literal(exponent):
+        # x**0 is flat at 0 too, where the usual formula gives 0 * inf.
+        lowered = select(bitwise_and(equal(exponent, 0), equal(base, 0)), 0, lowered)
+    return mul(tangent, mul(exponent, pow(base, lowered)))
+
+
+def _pow_exponent_tangent(tangent: Array, base: Array, exponent: Array, result: Array) -> Array:
+    return mul(tangent, mul(result, log(select(equal(base, 0), 1, base))))
+
+
+pow: Elementwise = Elementwise("pow", np.power, NUMBERS, _pow_base_tangent, _pow_exponent_tangent)
+
+
+def integer_pow(x: Array, exponent: int) -> Array:
+    if exponent < 0 and x.dtype.kind != "f":
+        raise DTypeError(
+            f"An integer's power must be 0 or more, got {x.type} ** {exponent}.\n"
+            "Convert the base to a float first."
+        )
+    return x if exponent == 1 else _integer_pow(x, exponent=exponent)
+
+
+_integer_pow = Elementwise(
+    "integer_pow",
+    lambda x, exponent: x**exponent,
+    NUMBERS,
+    lambda t, x, y, exponent: (
+        mul(t, mul(exponent, integer_pow(x, exponent - 1))) if exponent else None
+    ),
+)

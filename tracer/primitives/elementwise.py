@@ -1,0 +1,247 @@
+"""What elementwise primitives share, and the linear ones in which derivatives are written."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tracer.core.array import Array, Concrete
+from tracer.core.dtypes import BOOL, DType, canonical
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Shape, Type
+from tracer.core.primitive import Primitive, Rule
+from tracer.core.tracing import OPEN_TRACES, bind, concrete_value, current_trace, to_array
+from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe
+from tracer.primitives.literals import is_finite, literal
+from tracer.primitives.views import broadcast_to, with_batch_axis
+
+if TYPE_CHECKING:
+    from tracer.primitives.cotangent import Cotangent
+
+Operand: TypeAlias = Array | float
+
+
+class Elementwise(Primitive):
+    """A primitive whose operands and result have one shape. Calling it broadcasts them.
+
+    `tangents` holds, for each operand, a function `(tangent, *operands, result)` that gives its
+    share of the result's tangent. Without them the derivative is zero.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        evaluate: Rule,
+        kinds: str,
+        *tangents: Rule,
+        transpose: Rule | None = None,
+        compares: bool = False,
+    ) -> None:
+        super().__init__(name, self._infer, evaluate, self._jvp, self._batch, transpose)
+        self.kinds = kinds
+        self.tangents = tangents
+        self.compares = compares
+
+    def __call__(self, *operands: Operand, **params: Any) -> Array:
+        if not (OPEN_TRACES and current_trace()):
+            result = self._evaluate_now(operands, params)
+            if result is not None:
+                return result
+        return bind(self, *_broadcast_operands(self.name, _as_arrays(operands)), **params)
+
+    def _evaluate_now(self, operands: Sequence[Any], params: dict[str, Any]) -> Array | None:
+        """The result of plain, well-typed operands. All else, errors too, takes the long way."""
+        values, dtype, weak = [], None, not self.compares
+        for operand in operands:
+            if type(operand) is not Concrete or (value := operand._value) is None:
+                return None
+            if dtype is None:
+                dtype = value.dtype
+            elif value.dtype is not dtype:
+                return None
+            weak = weak and operand.weak
+            values.append(value)
+        if dtype is None or dtype.kind not in self.kinds:
+            return None
+        try:
+            return Concrete(np.asarray(self.evaluate(*values, **params)), weak)
+        except ValueError:
+            return None
+
+    def _infer(self, *operands: Type, **params: Any) -> Type:
+        dtype = common_dtype(self.name, operands, self.kinds)
+        return Type(_common_shape(self.name, operands), BOOL if self.compares else dtype)
+
+    def _jvp(
+        self, primals: Sequence[Array], tangents: Sequence[Array | None], **params: Any
+    ) -> tuple[Array, Array | None]:
+        result = bind(self, *primals, **params)
+        shares = [
+            rule(tangent, *primals, result, **params)
+            for rule, tangent in zip(self.tangents, tangents, strict=False)
+            if tangent is not None
+        ]
+        return result, sum_tangents(shares)
+
+    def _batch(self, operands: Sequence[Array], batched: Sequence[bool], **params: Any) -> Array:
+        return bind(self, *with_batch_axis(operands, batched), **params)
+
+
+def sum_tangents(shares: Sequence[Array | None]) -> Array | None:
+    nonzero = [share for share in shares if share is not None]
+    return functools.reduce(add, nonzero) if nonzero else None
+
+
+def _as_arrays(operands: Sequence[Operand]) -> list[Array]:
+    """Python numbers take the dtype of the array beside them."""
+    for like in operands:
+        if isinstance(like, Array):
+            break
+    else:
+        return [to_array(x) for x in operands]
+    return [
+        x if isinstance(x, Array) else Concrete(np.array(x, like.dtype), like.weak)
+        for x in operands
+    ]
+
+
+def _broadcast_operands(name: str, operands: list[Array]) -> list[Array]:
+    shapes = {x.shape for x in operands if x.shape}
+    try:
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    except ValueError:
+        raise ShapeError(
+            f"{name} needs shapes that broadcast: counted from the last axis, sizes must match or "
+            f"be 1. Got {describe([x.type for x in operands])}.\n"
+            "Add axes of size 1 to line them up, as in `x[:, None]`."
+        ) from None
+    return [x if x.shape == shape else broadcast_to(x, shape) for x in operands]
+
+
+def _common_shape(name: str, operands: Sequence[Type]) -> Shape:
+    shape = operands[0].shape
+    for operand in operands:
+        if operand.shape != shape:
+            raise ShapeError(f"{name} needs operands of one shape, got {describe(operands)}.")
+    return shape
+
+
+def _unchanged(tangent: Array, *_: Array) -> Array:
+    return tangent
+
+
+def _transpose_mul(cotangent: Cotangent, operands: Sequence[Any]) -> list[Cotangent | None]:
+    linear_first = isinstance(operands[0], Type)
+    factor = operands[1] if linear_first else operands[0]
+    product = cotangent.scaled(lambda y: mul(y, factor), keeps_zeros=is_finite(factor))
+    return [product, None] if linear_first else [None, product]
+
+
+def _transpose_div(cotangent: Cotangent, operands: Sequence[Any]) -> list[Cotangent | None]:
+    divisor = operands[1]
+    keeps_zeros = abs(literal(divisor) or 0) > 0
+    return [cotangent.scaled(lambda y: div(y, divisor), keeps_zeros=keeps_zeros), None]
+
+
+add: Elementwise = Elementwise(
+    "add",
+    np.add,
+    NUMBERS,
+    _unchanged,
+    _unchanged,
+    transpose=lambda cotangent, operands: [cotangent, cotangent],
+)
+neg: Elementwise = Elementwise(
+    "neg",
+    np.negative,
+    NUMBERS,
+    lambda t, x, y: neg(t),
+    transpose=lambda cotangent, operands: [cotangent.scaled(neg, keeps_zeros=True)],
+)
+sub: Elementwise = Elementwise("sub", np.subtract, NUMBERS, _unchanged, lambda t, a, b, y: neg(t))
+mul: Elementwise = Elementwise(
+    "mul",
+    np.multiply,
+    NUMBERS,
+    lambda t, a, b, y: mul(t, b),
+    lambda t, a, b, y: mul(t, a),
+    transpose=_transpose_mul,
+)
+div: Elementwise = Elementwise(
+    "div",
+    np.divide,
+    FLOATS,
+    lambda t, a, b, y: div(t, b),
+    # In this order the transpose divides first, and so reuses the other share's quotient.
+    lambda t, a, b, y: div(mul(t, neg(y)), b),
+    transpose=_transpose_div,
+)
+stop_gradient = Elementwise("stop_gradient", lambda x: x, ANY)
+bitwise_not = Elementwise("bitwise_not", np.invert, BITS)
+
+
+class _Select(Elementwise):
+    def __call__(self, *operands: Operand, **params: Any) -> Array:
+        arrays = [to_array(operands[0]), *_as_arrays(operands[1:])]
+        if current_trace() is None and all(isinstance(x, Concrete) for x in arrays):
+            self.infer(*[Type((), x.dtype) for x in arrays])
+            with contextlib.suppress(ValueError):
+                values = np.where(*[concrete_value(x) for x in arrays])
+                return Concrete(values, arrays[1].weak and arrays[2].weak)
+        return bind(self, *_broadcast_operands(self.name, arrays))
+
+    def _infer(self, *operands: Type, **params: Any) -> Type:
+        if operands[0].dtype != BOOL:
+            raise DTypeError(
+                f"select needs a boolean condition, got {operands[0].dtype}.\n"
+                "Compare it, as in `x != 0`."
+            )
+        return Type(_common_shape(self.name, operands), common_dtype(self.name, operands[1:], ANY))
+
+    def _jvp(
+        self, primals: Sequence[Array], tangents: Sequence[Array | None], **params: Any
+    ) -> tuple[Array, Array | None]:
+        branches = [0 if tangent is None else tangent for tangent in tangents[1:]]
+        return self(*primals), self(primals[0], *branches)
+
+
+def _transpose_select(cotangent: Cotangent, operands: Sequence[Any]) -> list[Cotangent | None]:
+    condition, on_true, on_false = operands
+    return [
+        None,
+        cotangent.where(condition) if isinstance(on_true, Type) else None,
+        cotangent.where(bitwise_not(condition)) if isinstance(on_false, Type) else None,
+    ]
+
+
+select = _Select("select", np.where, ANY, transpose=_transpose_select)
+
+
+class _Cast(Elementwise):
+    def __call__(self, x: Any, dtype: Any) -> Array:  # type: ignore[override]
+        dtype = canonical(dtype)
+        result: Array = x if x.dtype == dtype else bind(self, x, dtype=dtype)
+        return result.with_weak(False)
+
+    def _infer(self, *operands: Type, **params: Any) -> Type:
+        ((shape, source),) = operands
+        target: DType = params["dtype"]
+        if self is bitcast and (source.itemsize != target.itemsize or BOOL in (source, target)):
+            raise DTypeError(f"bitcast needs numbers of one width, got {source} and {target}.")
+        return Type(shape, target)
+
+
+convert: _Cast = _Cast(
+    "convert",
+    lambda x, dtype: x.astype(dtype),
+    ANY,
+    lambda t, x, y, dtype: convert(t, dtype) if dtype.kind == "f" else None,
+    transpose=lambda cotangent, operands, dtype: [
+        cotangent.scaled(lambda y: convert(y, operands[0].dtype), keeps_zeros=True)
+    ],
+)
+bitcast: _Cast = _Cast("bitcast", lambda x, dtype: x.view(dtype), NUMBERS)
