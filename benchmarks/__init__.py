@@ -1,0 +1,1 @@
+"""Times tracer beside JAX, PyTorch and PyTensor. See `python -m benchmarks --help`."""

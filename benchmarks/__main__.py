@@ -1,0 +1,95 @@
+"""Time tracer beside its peers.
+
+Each workload gets a fresh process with empty caches for each framework. That times its first call,
+from handing over the function to the result. The processes then take turns, the others stopped,
+and the figure is the median of the rounds. Results are checked against each other.
+The exit status is 1 if any framework failed or gave a wrong result.
+"""
+
+import argparse
+import sys
+
+from . import report
+from .frameworks import ADAPTORS
+from .measure import measure
+from .trial import Trial
+from .worker import Worker
+from .workloads import GROUPS, WORKLOADS
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = (
+        f"{name}: {' '.join(workload.__name__ for workload in group)}"
+        for name, group in GROUPS.items()
+    )
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(listing),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", help="workloads or groups, listed below (default: all)")
+    parser.add_argument(
+        "--frameworks",
+        nargs="+",
+        choices=ADAPTORS,
+        metavar="NAME",
+        help=f"any of {' '.join(ADAPTORS)} (default: all)",
+    )
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each (default: 7)")
+    parser.add_argument("--seconds", type=float, default=0.2, help="a turn's length (default: 0.2)")
+    parser.add_argument(
+        "--in-process",
+        action="store_true",
+        help="for tuning and profiling: run one framework (default: tracer) in this process, "
+        "with its caches as they are and full tracebacks",
+    )
+    options = parser.parse_args()
+
+    default = ["tracer"] if options.in_process else ADAPTORS
+    options.frameworks = list(dict.fromkeys(options.frameworks or default))
+    if unknown := set(options.names) - {*GROUPS, *WORKLOADS}:
+        parser.error(f"no workload or group is called {min(unknown)}; --help lists them")
+    if options.in_process and len(options.frameworks) > 1:
+        parser.error("--in-process takes one framework, since their threads would compete")
+    if options.rounds < 1 or not options.seconds > 0:
+        parser.error("--rounds and --seconds must be positive")
+    return options
+
+
+def select(names: list[str]) -> dict[str, list[str]]:
+    """The workloads that are named, or whose group is, by group."""
+    wanted = set(names or GROUPS)
+    groups = {
+        name: [workload.__name__ for workload in group if {name, workload.__name__} & wanted]
+        for name, group in GROUPS.items()
+    }
+    return {name: workloads for name, workloads in groups.items() if workloads}
+
+
+def main() -> int:
+    options = parse_arguments()
+    groups = select(options.names)
+    runner = Trial if options.in_process else Worker
+    rows: report.Group = {}
+
+    for table in report.call_table(options.frameworks), report.first_call_table(options.frameworks):
+        print(table.heading(), flush=True)
+        for group, names in groups.items():
+            for name in names:
+                # The first table measures as it goes, so that a long run shows its progress.
+                if name not in rows:
+                    rows[name] = measure(
+                        name, options.frameworks, runner, options.rounds, options.seconds
+                    )
+                print(table.row(name, rows[name]), flush=True)
+            print(table.summary(group, {name: rows[name] for name in names}))
+
+    for note in report.notes(rows):
+        print(note)
+    statuses = {result.status for row in rows.values() for result in row.values()}
+    return 1 if statuses & {"failed", "wrong"} else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""What a workload may ask of a framework."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..programs import Function, Training
+
+# Makes so many calls, waits for them, and gives the last result. Training's is [loss, *parameters].
+Run = Callable[[int], list[Any]]
+
+LAYER_NORM_EPSILON = 1e-5
+
+
+class UnsupportedError(Exception):
+    """The framework is not installed, or has no reasonable way to express the workload."""
+
+
+class Framework(ABC):
+    """The layers here are the plain formulas. A framework with a tuned kernel overrides them.
+
+    Besides these, an adaptor has JAX's `grad`, `vmap`, `scan` (of one array) and `fori_loop`,
+    `set_element(x, i, value)`, `relu`, `sigmoid`, and `softmax` and `log_softmax` of the last axis.
+    """
+
+    np: Any  # The framework's module of NumPy-like functions.
+    supports_loops = True
+
+    @abstractmethod
+    def array(self, value: Any) -> Any:
+        """A copy of a NumPy array, in the form that the framework takes fastest."""
+
+    @abstractmethod
+    def compile_function(self, program: Function, arguments: list) -> Run: ...
+
+    @abstractmethod
+    def compile_training(
+        self, program: Training, parameters: list, velocities: list, data: list
+    ) -> Run: ...
+
+    def to_numpy(self, value: Any) -> Any:
+        return np.array(value)
+
+    def affine(self, x, w, b):
+        return x @ w + b
+
+    def lookup(self, table, rows):
+        return table[rows]
+
+    def gelu(self, x):
+        return 0.5 * x * (1 + self.np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+    def layer_norm(self, x, gain, bias):
+        centred = x - x.mean(axis=-1, keepdims=True)
+        variance = (centred**2).mean(axis=-1, keepdims=True)
+        return centred / self.np.sqrt(variance + LAYER_NORM_EPSILON) * gain + bias
+
+    def attention(self, query, key, value, scale):
+        return self.softmax(query @ key.swapaxes(-1, -2) * scale) @ value
+
+
+def repeated(call: Callable[..., Any], arguments: list) -> Run:
+    """The run of a function that returns only when its result is ready."""
+
+    def run(calls):
+        for _ in range(calls):
+            result = call(*arguments)
+        return [result]
+
+    return run

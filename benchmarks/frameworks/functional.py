@@ -1,0 +1,64 @@
+"""tracer and JAX, which share an API and so an adaptor: `jit`, with the state donated."""
+
+from importlib import import_module
+
+from .base import Framework, repeated
+
+
+class Functional(Framework):
+    def __init__(self, package):
+        self.api = import_module(package)
+        self.np = import_module(f"{package}.numpy")
+        self.grad, self.vmap = self.api.grad, self.api.vmap
+        self.supports_loops = hasattr(getattr(self.api, "lax", None), "scan")
+
+        nn = import_module(f"{package}.nn")
+        self.relu, self.sigmoid = nn.relu, nn.sigmoid
+        self.softmax, self.log_softmax = nn.softmax, nn.log_softmax
+
+    def array(self, value):
+        return self.np.asarray(value.copy())
+
+    def scan(self, body, carry, inputs):
+        return self.api.lax.scan(body, carry, inputs)
+
+    def fori_loop(self, start, stop, body, carry):
+        return self.api.lax.fori_loop(start, stop, body, carry)
+
+    def set_element(self, x, index, value):
+        return x.at[index].set(value)
+
+    def compile_function(self, program, arguments):
+        function = self.api.jit(program.function)
+        # Waiting for each call keeps independent ones from overlapping.
+        return repeated(lambda: self.api.block_until_ready(function(*arguments)), [])
+
+    def compile_training(self, program, parameters, velocities, data):
+        value_and_grad = self.api.value_and_grad(program.loss)
+
+        def step(parameters, velocities, *data):
+            loss, gradients = value_and_grad(parameters, *data)
+            return loss, *program.descend(parameters, velocities, gradients)
+
+        compiled = self.api.jit(step, donate_argnums=(0, 1))
+
+        def run(calls):
+            nonlocal parameters, velocities
+            for _ in range(calls):
+                loss, parameters, velocities = compiled(parameters, velocities, *data)
+            return self.api.block_until_ready([loss, *parameters])
+
+        return run
+
+
+class Tracer(Functional):
+    def __init__(self):
+        super().__init__("tracer")
+        import_module("tracer.backends.cpu")  # No framework's first call includes its imports.
+
+
+class Jax(Functional):
+    def __init__(self):
+        super().__init__("jax")
+        self.api.config.update("jax_enable_x64", True)
+        self.api.config.update("jax_platforms", "cpu")

@@ -1,0 +1,77 @@
+"""Array programs beyond the tutorials, each of which leans on another part of a compiler."""
+
+from functools import partial
+
+from ..programs import Function, Training
+from .layers import digits, glorot, mlp_loss, mlp_parameters, normal, zeros
+
+
+def elementwise(ops, generator):
+    def function(x, y):
+        return ops.gelu(x) + ops.np.log(1 + ops.np.exp(-y * y))
+
+    return Function(function, [normal(generator, 2**20), normal(generator, 2**20)])
+
+
+def layernorm_grad(ops, generator):
+    def loss(x, gain, bias):
+        return (ops.softmax(ops.layer_norm(x, gain, bias)) ** 2).sum()
+
+    gain, bias = 1 + normal(generator, 512, scale=0.1), normal(generator, 512, scale=0.1)
+    return Function(ops.grad(loss), [normal(generator, 2048, 512), gain, bias])
+
+
+def matmul(ops, generator):
+    def function(a, b):
+        return a @ b
+
+    return Function(function, [normal(generator, 1024, 1024), normal(generator, 1024, 1024)])
+
+
+def per_example_grads(ops, generator):
+    def norms(x, targets, *parameters):
+        gradient = ops.grad(partial(mlp_loss, ops))
+        gradients = ops.vmap(gradient, in_axes=(None, 0, 0))(list(parameters), x, targets)
+        return ops.np.sqrt(sum((g**2).sum(axis=tuple(range(1, g.ndim))) for g in gradients))
+
+    return Function(norms, [*digits(generator, 128), *mlp_parameters(generator)])
+
+
+def nbody_grad(ops, generator):
+    def energy(positions):
+        offsets = positions[:, None, :] - positions[None, :, :]
+        return -0.5 * (1 / ops.np.sqrt((offsets**2).sum(axis=-1) + 0.01)).sum()
+
+    return Function(ops.grad(energy), [generator.standard_normal((1024, 3))])
+
+
+def transformer(ops, generator):
+    batch, length, width, heads = 8, 128, 128, 4
+
+    def attend(x, gain, bias, w_query, w_key, w_value, w_out):
+        x = ops.layer_norm(x, gain, bias)
+        query, key, value = (
+            (x @ w).reshape((batch, length, heads, width // heads)).swapaxes(1, 2)
+            for w in (w_query, w_key, w_value)
+        )
+        mixed = ops.attention(query, key, value, scale=(width // heads) ** -0.5)
+        return mixed.swapaxes(1, 2).reshape((batch, length, width)) @ w_out
+
+    def feed_forward(x, gain, bias, w_up, b_up, w_down, b_down):
+        hidden = ops.gelu(ops.affine(ops.layer_norm(x, gain, bias), w_up, b_up))
+        return ops.affine(hidden, w_down, b_down)
+
+    def loss(parameters, x, y):
+        x = x + attend(x, *parameters[:6])
+        x = x + feed_forward(x, *parameters[6:])
+        return ((x - y) ** 2).mean()
+
+    parameters = [
+        *(1 + zeros(width), zeros(width)),
+        *(glorot(generator, width, width) for _ in range(4)),
+        *(1 + zeros(width), zeros(width)),
+        *(glorot(generator, width, 4 * width), zeros(4 * width)),
+        *(glorot(generator, 4 * width, width), zeros(width)),
+    ]
+    data = [normal(generator, batch, length, width) for _ in range(2)]
+    return Training(loss, parameters, data, rate=0.01)
