@@ -28,7 +28,7 @@ def static_key(value: Any) -> Hashable:
     Unlike `==`, it separates 1, 1.0 and True, and 0.0 and -0.0, and NaN matches itself. Builtin
     containers and dataclasses count by their present contents; anything else by its own `==`.
     """
-    kind: Hashable = type(value)
+    kind: Any = type(value)
     if kind is str or kind is int:
         return kind, value
     if isinstance(value, tuple | list):

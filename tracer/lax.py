@@ -1,0 +1,27 @@
+"""Operations that lie close to the primitives: they neither broadcast nor widen their operands."""
+
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.numpy.promotion import ArrayLike, operand, promote
+
+__all__ = ["select", "stop_gradient"]
+
+
+def stop_gradient(x: Any) -> Any:
+    """The tree `x`, whose leaves every derivative treats as constants."""
+    return tree.map(lambda leaf: prim.stop_gradient(operand(leaf)), x)
+
+
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
+    """`on_true` where `pred` holds and `on_false` elsewhere. `pred` may be a scalar."""
+    condition, x, y = (operand(value, borrow=True) for value in (pred, on_true, on_false))
+    got = f"got {condition.type}, {x.type} and {y.type}.\nUse `numpy.where`, which"
+    if condition.dtype.kind != "b" or not (x.dtype == y.dtype or x.weak or y.weak):
+        raise DTypeError(f"select needs a bool and two cases of one dtype, {got} promotes.")
+    if x.shape != y.shape or condition.shape not in ((), x.shape):
+        raise ShapeError(f"select needs operands of one shape, {got} broadcasts.")
+    return prim.select(condition, *promote(on_true, on_false))

@@ -1,0 +1,36 @@
+"""NumPy's vocabulary over immutable arrays, eager or traced, composed from the primitives."""
+
+# ruff: noqa: F403
+
+from numpy import broadcast_shapes as broadcast_shapes
+from numpy import dtype as dtype
+from numpy import e as e
+from numpy import euler_gamma as euler_gamma
+from numpy import finfo as finfo
+from numpy import floating as floating
+from numpy import iinfo as iinfo
+from numpy import inf as inf
+from numpy import integer as integer
+from numpy import issubdtype as issubdtype
+from numpy import nan as nan
+from numpy import newaxis as newaxis
+from numpy import number as number
+from numpy import pi as pi
+
+from tracer.core.array import Array
+from tracer.numpy import linalg as linalg
+from tracer.numpy import methods, protocols
+from tracer.numpy.comparison import *
+from tracer.numpy.creation import *
+from tracer.numpy.datatypes import *
+from tracer.numpy.elementwise import *
+from tracer.numpy.joining import *
+from tracer.numpy.matrices import *
+from tracer.numpy.products import *
+from tracer.numpy.reductions import *
+from tracer.numpy.shapes import *
+
+ndarray = Array
+
+methods.install()
+protocols.install()

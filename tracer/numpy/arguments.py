@@ -1,0 +1,58 @@
+"""Checking the arguments that are not arrays: axes, shapes and NumPy's options."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.core.graph import Shape
+
+Axes: TypeAlias = int | Sequence[int] | None
+ShapeLike: TypeAlias = int | Sequence[int]
+
+
+def integers(value: Any) -> tuple[int, ...]:
+    """An integer or a sequence of them, as a tuple of Python's."""
+    several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    return tuple(map(operator.index, value)) if several else (operator.index(value),)
+
+
+def checked_shape(name: str, shape: ShapeLike) -> Shape:
+    sizes = integers(shape)
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"{name} needs sizes of zero or more, got {sizes}.")
+    return sizes
+
+
+def checked_axis(name: str, axis: int, ndim: int) -> int:
+    """`axis` counted from the front."""
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        allowed = f"an axis from {-ndim} to {ndim - 1}" if ndim else "no axis for a scalar"
+        raise np.exceptions.AxisError(f"{name} takes {allowed}, got {axis}.")
+    return axis % ndim
+
+
+def checked_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes counted from the front, in the order given. None stands for all."""
+    if axes is None:
+        return tuple(range(ndim))
+    found = tuple([checked_axis(name, axis, ndim) for axis in integers(axes)])
+    if len(set(found)) < len(found):
+        raise ValueError(f"{name} takes each axis once, got {axes} of {ndim} axes.")
+    return found
+
+
+def require_axes(name: str, x: Array, least: int) -> None:
+    if x.ndim < least:
+        raise ShapeError(f"{name} needs an array with {least} or more axes, got {x.type}.")
+
+
+def refuse_out(name: str, out: Any) -> None:
+    if out is not None:
+        raise TypeError(
+            f"{name} cannot write into `out`, since arrays are immutable.\nUse its result instead."
+        )

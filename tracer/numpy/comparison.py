@@ -1,0 +1,181 @@
+"""Comparisons, logic, tests of floats, and choosing by a condition."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core import dtypes
+from tracer.core.array import Array
+from tracer.numpy.elementwise import Binary, absolute, add, multiply, named, subtract
+from tracer.numpy.promotion import (
+    ArrayLike,
+    as_bool,
+    as_float,
+    cast,
+    operand,
+    promote,
+    promote_pair,
+)
+
+__all__ = [
+    "allclose", "array_equal", "equal", "greater", "greater_equal", "isclose", "isfinite", "isinf",
+    "isnan", "isneginf", "isposinf", "less", "less_equal", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "nan_to_num", "not_equal", "signbit", "where",
+]  # fmt: skip
+
+Relation = Callable[[Any, Any], bool]
+
+
+def _comparison(name: str, primitive: Binary, relation: Relation) -> Binary:
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        x, y = (side if isinstance(side, int) else operand(side, borrow=True) for side in (x1, x2))
+        if _is_integer(x) and _is_integer(y):
+            return _compare_integers(primitive, relation, x, y)
+        return primitive(*promote_pair(x, y))
+
+    return named(name, function)
+
+
+def _is_integer(x: Array | int) -> bool:
+    return isinstance(x, int) or x.dtype.kind != "f"
+
+
+def _compare_integers(primitive: Binary, relation: Relation, x: Any, y: Any) -> Array:
+    """Integers compare by their true values, even where no one dtype holds both."""
+    if isinstance(x, int) and isinstance(y, int):
+        return prim.full((), relation(x, y), dtypes.BOOL)
+    if isinstance(x, int):
+        return _compare_integers(lambda a, b: primitive(b, a), lambda a, b: relation(b, a), y, x)
+    if isinstance(y, int):
+        limits = np.iinfo(dtypes.INT64 if x.dtype.kind == "b" else x.dtype)
+        if limits.min <= y <= limits.max:
+            return primitive(*promote(x.with_weak(False), y))
+        return prim.full(x.shape, relation(0, y), dtypes.BOOL)
+
+    if np.result_type(x.dtype, y.dtype).kind != "f":
+        return primitive(*promote_pair(x.with_weak(False), y.with_weak(False)))
+    signed, if_negative = (x, relation(-1, 0)) if x.dtype.kind == "i" else (y, relation(0, -1))
+    as_unsigned = primitive(cast(x, dtypes.UINT64), cast(y, dtypes.UINT64))
+    return prim.select(prim.less(signed, 0), if_negative, as_unsigned)
+
+
+equal = _comparison("equal", prim.equal, operator.eq)
+not_equal = _comparison("not_equal", prim.not_equal, operator.ne)
+less = _comparison("less", prim.less, operator.lt)
+less_equal = _comparison("less_equal", prim.less_equal, operator.le)
+greater = _comparison("greater", lambda x, y: prim.less(y, x), operator.gt)
+greater_equal = _comparison("greater_equal", lambda x, y: prim.less_equal(y, x), operator.ge)
+
+
+def _logical(name: str, primitive: Binary) -> Binary:
+    return named(name, lambda x1, x2: primitive(as_bool(x1), as_bool(x2)))
+
+
+logical_and = _logical("logical_and", prim.bitwise_and)
+logical_or = _logical("logical_or", prim.bitwise_or)
+logical_xor = _logical("logical_xor", prim.bitwise_xor)
+
+
+def logical_not(x: ArrayLike, /) -> Array:
+    """True where `x` is zero."""
+    return prim.bitwise_not(as_bool(x))
+
+
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
+    """`x` where `condition` holds and `y` elsewhere. The side not taken gets no gradient."""
+    return prim.select(as_bool(condition), *promote_pair(x, y))
+
+
+def isnan(x: ArrayLike, /) -> Array:
+    """True where `x` is NaN."""
+    values = operand(x, borrow=True)
+    return prim.not_equal(values, values)
+
+
+def isinf(x: ArrayLike, /) -> Array:
+    """True where `x` is infinite, of either sign."""
+    return prim.equal(prim.abs(as_float(x)), math.inf)
+
+
+def isposinf(x: ArrayLike, /) -> Array:
+    """True where `x` is +inf."""
+    return prim.equal(as_float(x), math.inf)
+
+
+def isneginf(x: ArrayLike, /) -> Array:
+    """True where `x` is -inf."""
+    return prim.equal(as_float(x), -math.inf)
+
+
+def isfinite(x: ArrayLike, /) -> Array:
+    """True where `x` is neither infinite nor NaN."""
+    return prim.less(prim.abs(as_float(x)), math.inf)
+
+
+def signbit(x: ArrayLike, /) -> Array:
+    """True where the sign bit is set, as it is in -0.0."""
+    return prim.less(prim.copysign(1.0, as_float(x)), 0.0)
+
+
+def nan_to_num(
+    x: ArrayLike,
+    *,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike = None,
+    neginf: ArrayLike = None,
+) -> Array:
+    """`x` with NaN replaced by `nan`, and infinities by default by the extreme finite values."""
+    values = result = operand(x)
+    if values.dtype.kind != "f":
+        return values
+    largest = float(np.finfo(values.dtype).max)
+    for test, replacement in (
+        (isnan, nan),
+        (isposinf, largest if posinf is None else posinf),
+        (isneginf, -largest if neginf is None else neginf),
+    ):
+        result = where(test(values), cast(operand(replacement), values.dtype, True), result)
+    return result
+
+
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
+) -> Array:
+    """True where `abs(a - b) <= atol + rtol * abs(b)`, or where both are the same infinity."""
+    x, y = promote(a, b, floating=True)
+    with np.errstate(invalid="ignore", over="ignore"):
+        near = less_equal(absolute(subtract(x, y)), add(atol, multiply(rtol, absolute(y))))
+    close = logical_or(logical_and(near, isfinite(y)), equal(x, y))
+    return logical_or(close, logical_and(isnan(x), isnan(y))) if equal_nan else close
+
+
+def _everywhere(condition: Array) -> Array:
+    return prim.reduce_min(condition, tuple(range(condition.ndim)))
+
+
+def allclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
+) -> Array:
+    """Whether `isclose` holds everywhere."""
+    return _everywhere(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
+    """Whether two arrays have the same shape and values."""
+    x, y = operand(a1, borrow=True), operand(a2, borrow=True)
+    if x.shape != y.shape:
+        return prim.full((), False, dtypes.BOOL)
+    same = equal(x, y)
+    return _everywhere(logical_or(same, logical_and(isnan(x), isnan(y))) if equal_nan else same)

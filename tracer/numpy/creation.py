@@ -1,0 +1,193 @@
+"""Making arrays. Regular ones are a broadcast or an `iota`, so compiled code never stores them."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core import dtypes
+from tracer.core.array import Array, Concrete
+from tracer.core.dtypes import DType
+from tracer.core.graph import Shape
+from tracer.core.tracing import to_array
+from tracer.numpy.arguments import ShapeLike, checked_shape
+from tracer.numpy.comparison import where
+from tracer.numpy.elementwise import add, divide, floor, multiply, subtract
+from tracer.numpy.promotion import SEQUENCES, ArrayLike, cast, from_nested, operand, owned, promote
+from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
+
+__all__ = [
+    "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "full", "full_like",
+    "identity", "linspace", "meshgrid", "ones", "ones_like", "tri", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+def array(object: Any, dtype: Any = None, copy: bool | None = True, *, ndmin: int = 0) -> Array:
+    """An array from numbers, arrays, or nested lists of them, traced or not."""
+    if copy is False and not isinstance(object, Array):
+        raise ValueError(
+            f"An immutable array cannot share the memory of a {type(object).__name__}.\n"
+            "Leave out `copy=False`."
+        )
+    return with_axes(_to_array(object, None if dtype is None else dtypes.canonical(dtype)), ndmin)
+
+
+def _to_array(value: Any, dtype: DType | None) -> Array:
+    if isinstance(value, SEQUENCES):
+        x = from_nested(value, dtype)
+        return cast(x, dtypes.DEFAULT_FLOAT if x.weak and x.dtype.kind == "f" else x.dtype)
+    if type(value) is float and dtype is None:
+        return Concrete(np.array(value, dtypes.DEFAULT_FLOAT), weak=True)
+    if isinstance(value, int | float) and dtype is not None:
+        return Concrete(np.array(value, dtype))
+    if not isinstance(value, Array | np.ndarray | np.generic) and hasattr(value, "__array__"):
+        value = np.asarray(value)
+    if type(value) is np.ndarray and dtype is not None and value.dtype.kind in "biuf":
+        value = value.astype(dtype, copy=False)  # which also admits float16
+    return to_array(value) if dtype is None else cast(to_array(value), dtype)
+
+
+def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
+    """The same as `array`: what is already an `Array` is never copied, and all else always is."""
+    return array(a, dtype, copy)
+
+
+def copy(a: ArrayLike) -> Array:
+    """The values of `a` under a handle of their own, which outlives the donation of `a`."""
+    return owned(array(a))
+
+
+def _float_by_default(dtype: Any) -> DType:
+    return dtypes.DEFAULT_FLOAT if dtype is None else dtypes.canonical(dtype)
+
+
+def full(shape: ShapeLike, fill_value: ArrayLike, dtype: Any = None) -> Array:
+    """An array of `shape` filled with `fill_value`, which is broadcast."""
+    return prim.broadcast_to(array(fill_value, dtype), checked_shape("full", shape))
+
+
+def zeros(shape: ShapeLike, dtype: Any = None) -> Array:
+    """An array of zeros."""
+    return prim.full(checked_shape("zeros", shape), 0, _float_by_default(dtype))
+
+
+def ones(shape: ShapeLike, dtype: Any = None) -> Array:
+    """An array of ones."""
+    return prim.full(checked_shape("ones", shape), 1, _float_by_default(dtype))
+
+
+def full_like(
+    a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None
+) -> Array:
+    """`full`, with the shape and dtype of `a` unless they are given."""
+    x = operand(a, borrow=True)
+    filled = full(
+        x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype
+    )
+    return filled.with_weak(x.weak and dtype is None)
+
+
+def zeros_like(a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None) -> Array:
+    """Zeros with the shape and dtype of `a`."""
+    return full_like(a, 0, dtype, shape=shape)
+
+
+def ones_like(a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None) -> Array:
+    """Ones with the shape and dtype of `a`."""
+    return full_like(a, 1, dtype, shape=shape)
+
+
+# An array that cannot be written to gains nothing from being left unset.
+empty, empty_like = zeros, zeros_like
+
+
+def positions(shape: Shape, axis: int) -> Array:
+    """Each element's index along `axis`."""
+    return prim.broadcast(prim.iota(shape[axis], dtypes.INT64), shape, (axis,))
+
+
+def _diagonal_grid(name: str, rows: int, columns: int | None, k: int) -> tuple[Array, Array]:
+    """Each element's column, and the column where diagonal `k` crosses its row."""
+    shape = checked_shape(name, (rows, rows if columns is None else columns))
+    row = positions(shape, 0)
+    return positions(shape, 1), prim.add(row, operator.index(k)) if k else row
+
+
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+    """An `N` by `M` matrix with ones on diagonal `k`."""
+    return cast(prim.equal(*_diagonal_grid("eye", N, M, k)), _float_by_default(dtype))
+
+
+def identity(n: int, dtype: Any = None) -> Array:
+    """The identity matrix."""
+    return eye(n, dtype=dtype)
+
+
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+    """An `N` by `M` matrix with ones on and below diagonal `k`."""
+    return cast(prim.less_equal(*_diagonal_grid("tri", N, M, k)), _float_by_default(dtype))
+
+
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+    """Values from `start` up to but without `stop`, `step` apart. These fix a shape."""
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = bounds = [
+        operand(bound).known_value("a bound of `arange`").item()
+        for bound in (start, stop, 1 if step is None else step)
+    ]
+    if step == 0 or not all(map(math.isfinite, bounds)):
+        raise ValueError(f"arange needs finite bounds and a step other than 0, got {bounds}.")
+    integral = all(isinstance(bound, int) for bound in bounds)
+    size = len(range(*bounds)) if integral else max(0, math.ceil((stop - start) / step))
+    target = dtypes.INT64 if integral and dtype is None else _float_by_default(dtype)
+
+    # As in NumPy, the spacing is that of the first two values once they have the dtype.
+    working = target if target.kind == "f" else dtypes.INT64
+    first, second = np.array([start, start + step if size > 1 else start + 1], working)
+    values = prim.iota(size, working)
+    if second - first != 1:
+        values = prim.mul(values, (second - first).item())
+    return cast(prim.add(values, first.item()) if first else values, target)
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
+    (num,) = checked_shape("linspace", num)
+    first, last = broadcast_arrays(*promote(start, stop, floating=True))
+    intervals = num - 1 if endpoint else num
+    step = divide(subtract(last, first), max(intervals, 1))
+    index = positions((num, *first.shape), 0)
+    values = add(multiply(index, step), first)
+    if endpoint and num > 1:
+        values = where(prim.equal(index, intervals), last, values)
+
+    target = first.dtype if dtype is None and not first.weak else _float_by_default(dtype)
+    values = moveaxis(cast(floor(values) if target.kind in "iu" else values, target), 0, axis)
+    if retstep:
+        return values, step if intervals > 0 else full_like(step, math.nan)
+    return values
+
+
+def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    """Coordinate arrays from coordinate vectors; "xy" indexing swaps the first two axes."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid takes indexing='xy' or 'ij', got {indexing!r}.")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    grids = [
+        prim.reshape(x, tuple(x.size if other == axis else 1 for other in range(len(xi))))
+        for x, axis in zip(map(operand, xi), axes, strict=True)
+    ]
+    return tuple(grids) if sparse else broadcast_arrays(*grids)

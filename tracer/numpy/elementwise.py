@@ -1,0 +1,289 @@
+"""Arithmetic, bit operations and the elementary functions."""
+
+import builtins
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core import dtypes
+from tracer.core.array import Array
+from tracer.core.errors import DTypeError
+from tracer.numpy.arguments import refuse_out
+from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, owned, promote, promote_pair
+
+__all__ = [
+    "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctan2", "arctanh", "around", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "ceil", "clip", "copysign", "cos", "cosh",
+    "deg2rad", "degrees", "divide", "divmod", "exp", "exp2", "expm1", "fabs", "floor",
+    "floor_divide", "hypot", "invert", "left_shift", "log", "log1p", "log2", "log10", "logaddexp",
+    "maximum", "minimum", "mod", "multiply", "negative", "positive", "pow", "power", "rad2deg",
+    "radians", "reciprocal", "remainder", "right_shift", "rint", "round", "sign", "sin", "sinh",
+    "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
+]  # fmt: skip
+
+Unary = Callable[[ArrayLike], Array]
+Binary = Callable[[ArrayLike, ArrayLike], Array]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_INT8 = np.dtype(np.int8)
+# Repeated squaring loses about one unit in the last place for each factor.
+_LARGEST_MULTIPLIED_POWER = 64
+
+
+def named(name: str, function: Function) -> Function:
+    """Give a generated function the name and the description that `help` shows."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"Elementwise `{name}`, as `numpy.{name}`."
+    return function
+
+
+def _of_float(name: str, primitive: Unary) -> Unary:
+    return named(name, lambda x: primitive(as_float(x)))
+
+
+def _of_floats(name: str, primitive: Binary) -> Binary:
+    return named(name, lambda x1, x2: primitive(*promote_pair(x1, x2, floating=True)))
+
+
+def _arithmetic(name: str, primitive: Binary, on_bools: Binary | None = None) -> Binary:
+    """A function of two numbers. Unless `on_bools` is given, two bools count as int8."""
+
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        x, y = promote_pair(x1, x2)
+        if isinstance(x, Array) and x.dtype.kind == "b":
+            return on_bools(x, y) if on_bools else primitive(cast(x, _INT8), cast(y, _INT8))
+        return primitive(x, y)
+
+    return named(name, function)
+
+
+def _bitwise(name: str, primitive: Binary, on_bools: Binary | None = None) -> Binary:
+    def on_numbers(x: Array, y: Array) -> Array:
+        _refuse_float(name, x if isinstance(x, Array) else y)
+        return primitive(x, y)
+
+    return _arithmetic(name, on_numbers, on_bools)
+
+
+def _rounding(name: str, primitive: Unary) -> Unary:
+    def function(x: ArrayLike, /) -> Array:
+        values = operand(x)
+        return primitive(values) if values.dtype.kind == "f" else values
+
+    return named(name, function)
+
+
+def _refuse_float(name: str, x: Array) -> None:
+    if x.dtype.kind == "f":
+        raise DTypeError(
+            f"{name} needs integers or bools, got operands that meet in {x.dtype}.\n"
+            "Put comparisons in parentheses, as in `(x > 0) & (x < 1)`, or convert with `astype`."
+        )
+
+
+def _number(name: str, value: ArrayLike, *, borrow: bool = True) -> Array:
+    x = operand(value, borrow=borrow)
+    if x.dtype.kind == "b":
+        raise DTypeError(
+            f"{name} needs numbers, got {x.type}.\n"
+            "Use `~` and `^` for logic, or convert with `.astype(int)`."
+        )
+    return x
+
+
+add = _arithmetic("add", prim.add, on_bools=prim.bitwise_or)
+subtract = _arithmetic("subtract", prim.sub, on_bools=lambda x, y: _number("subtract", x))
+multiply = _arithmetic("multiply", prim.mul, on_bools=prim.bitwise_and)
+divide = true_divide = _of_floats("divide", prim.div)
+floor_divide = _arithmetic("floor_divide", prim.floor_divide)
+remainder = mod = _arithmetic("remainder", prim.remainder)
+maximum = _arithmetic("maximum", prim.maximum, on_bools=prim.maximum)
+minimum = _arithmetic("minimum", prim.minimum, on_bools=prim.minimum)
+copysign = _of_floats("copysign", prim.copysign)
+
+bitwise_and = _bitwise("bitwise_and", prim.bitwise_and, on_bools=prim.bitwise_and)
+bitwise_or = _bitwise("bitwise_or", prim.bitwise_or, on_bools=prim.bitwise_or)
+bitwise_xor = _bitwise("bitwise_xor", prim.bitwise_xor, on_bools=prim.bitwise_xor)
+left_shift = _bitwise("left_shift", prim.shift_left)
+right_shift = _bitwise("right_shift", prim.shift_right)
+
+fabs = _of_float("fabs", prim.abs)
+sqrt = _of_float("sqrt", prim.sqrt)
+exp = _of_float("exp", prim.exp)
+exp2 = _of_float("exp2", lambda x: prim.pow(2.0, x))
+expm1 = _of_float("expm1", prim.expm1)
+log = _of_float("log", prim.log)
+log1p = _of_float("log1p", prim.log1p)
+logaddexp = _of_floats("logaddexp", prim.logaddexp)
+sin = _of_float("sin", prim.sin)
+cos = _of_float("cos", prim.cos)
+tan = _of_float("tan", prim.tan)
+arcsin = asin = _of_float("arcsin", prim.asin)
+arccos = acos = _of_float("arccos", prim.acos)
+arctan = atan = _of_float("arctan", prim.atan)
+arctan2 = atan2 = _of_floats("arctan2", prim.atan2)
+sinh = _of_float("sinh", prim.sinh)
+cosh = _of_float("cosh", prim.cosh)
+tanh = _of_float("tanh", prim.tanh)
+arcsinh = asinh = _of_float("arcsinh", prim.asinh)
+arccosh = acosh = _of_float("arccosh", prim.acosh)
+arctanh = atanh = _of_float("arctanh", prim.atanh)
+deg2rad = radians = _of_float("deg2rad", lambda x: prim.mul(x, math.pi / 180))
+rad2deg = degrees = _of_float("rad2deg", lambda x: prim.mul(x, 180 / math.pi))
+reciprocal = _of_float("reciprocal", lambda x: prim.div(1.0, x))
+
+floor = _rounding("floor", prim.floor)
+ceil = _rounding("ceil", prim.ceil)
+trunc = _rounding("trunc", prim.trunc)
+rint = _of_float("rint", prim.round)
+
+
+def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
+    """The floored quotient and the remainder."""
+    return floor_divide(x1, x2), remainder(x1, x2)
+
+
+def negative(x: ArrayLike, /) -> Array:
+    """`-x`."""
+    return prim.neg(_number("negative", x))
+
+
+def positive(x: ArrayLike, /) -> Array:
+    """`+x`."""
+    return _number("positive", x, borrow=False)
+
+
+def sign(x: ArrayLike, /) -> Array:
+    """-1, 0 or 1, and NaN for NaN."""
+    return prim.sign(_number("sign", x))
+
+
+def absolute(x: ArrayLike, /) -> Array:
+    """`abs(x)`."""
+    values = operand(x, borrow=True)
+    return operand(x) if values.dtype.kind == "b" else prim.abs(values)
+
+
+def invert(x: ArrayLike, /) -> Array:
+    """`~x`: each bit flipped, which for bools is `not`."""
+    values = operand(x, borrow=True)
+    _refuse_float("invert", values)
+    return prim.bitwise_not(values)
+
+
+def square(x: ArrayLike, /) -> Array:
+    """`x * x`."""
+    values = operand(x, borrow=True)
+    return prim.integer_pow(cast(values, _INT8) if values.dtype.kind == "b" else values, 2)
+
+
+_general_power = _arithmetic("power", prim.pow)
+
+
+def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 ** x2`. A whole exponent that is a plain number multiplies, and 0.5 takes the root."""
+    if isinstance(x2, bool) or not isinstance(x2, int | float | np.number):
+        return _general_power(x1, x2)
+    base, exponent = promote_pair(x1, x2)
+    base = base.with_weak(base.weak and getattr(exponent, "weak", True))
+    if x2 == 1:
+        return owned(base)
+    if base.dtype.kind != "f":
+        if x2 < 0:
+            raise ValueError(
+                f"An integer has no negative integer power, got {base.type} ** {x2}.\n"
+                f"Write the exponent as a float, {float(x2)}."
+            )
+        return prim.integer_pow(base, int(x2))
+    if x2 == 0.5:
+        return prim.sqrt(base)
+    if builtins.abs(float(x2)) <= _LARGEST_MULTIPLIED_POWER and x2 == int(x2):
+        return prim.integer_pow(base, int(x2))
+    return prim.pow(base, exponent)
+
+
+def clip(
+    a: ArrayLike,
+    a_min: ArrayLike = None,
+    a_max: ArrayLike = None,
+    out: None = None,
+    *,
+    min: ArrayLike = None,
+    max: ArrayLike = None,
+) -> Array:
+    """`a` limited to a range, either end of which may be None."""
+    refuse_out("clip", out)
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise TypeError("clip takes each bound once, got it by position and by keyword.")
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    x = operand(a, borrow=True)
+    if x.dtype.kind in "iu":
+        # A bound beyond the dtype's range limits nothing, and must not overflow.
+        limits = np.iinfo(x.dtype)
+        low = None if type(low) is int and low < limits.min else low
+        high = None if type(high) is int and high > limits.max else high
+    if low is None and high is None:
+        return operand(a)
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
+    """`a` rounded to `decimals` places, with halves going to the even neighbour."""
+    refuse_out("round", out)
+    x, decimals = operand(a), operator.index(decimals)
+    if x.dtype.kind != "f":
+        if decimals >= 0:
+            return x
+        return cast(round(cast(x, dtypes.FLOAT64), decimals), x.dtype, x.weak)
+    if decimals == 0:
+        return prim.round(x)
+    scale = 10.0 ** builtins.abs(decimals)
+    if decimals > 0:
+        return prim.div(prim.round(prim.mul(x, scale)), scale)
+    return prim.mul(prim.round(prim.div(x, scale)), scale)
+
+
+def _logarithm(x: Array, base: float) -> Array:
+    """A quotient of logarithms, nudged to be whole at powers of `base`, where people floor it."""
+    quotient = prim.div(prim.log(x), math.log(base))
+    estimate = prim.stop_gradient(quotient)
+    whole = prim.round(estimate)
+    with np.errstate(all="ignore"):
+        nudge = prim.sub(whole, estimate)
+        # The second test leaves out infinities, and denormals too coarse to be true powers.
+        is_power = prim.bitwise_and(
+            prim.equal(prim.pow(base, whole), x), prim.less(prim.abs(nudge), 1e-4)
+        )
+    return prim.add(quotient, prim.select(is_power, nudge, 0.0))
+
+
+log2 = _of_float("log2", lambda x: _logarithm(x, 2.0))
+log10 = _of_float("log10", lambda x: _logarithm(x, 10.0))
+
+
+def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`sqrt(x1**2 + x2**2)`, without overflow or underflow in the squares."""
+    x, y = promote(x1, x2, floating=True)
+    width, height = prim.abs(x), prim.abs(y)
+    longer = prim.maximum(width, height)
+
+    # Scaling by a power of two is exact. These bring every finite value's square into range.
+    exponent_range = np.finfo(x.dtype).maxexp
+    threshold, factor = 2.0 ** int(0.4 * exponent_range), 2.0 ** int(0.7 * exponent_range)
+    scale = prim.select(prim.less(longer, 1 / threshold), factor, prim.full((), 1, x.dtype))
+    scale = prim.select(prim.less(threshold, longer), 1 / factor, scale).with_weak(True)
+    with np.errstate(all="ignore"):
+        squares = prim.add(square(prim.mul(x, scale)), square(prim.mul(y, scale)))
+    length = prim.div(prim.sqrt(squares), scale)
+
+    infinite = prim.bitwise_or(prim.equal(width, math.inf), prim.equal(height, math.inf))
+    return prim.select(infinite, math.inf, length)
+
+
+abs, around, bitwise_not, pow = absolute, round, invert, power

@@ -1,0 +1,134 @@
+"""The operators and methods of `Array`, which the core cannot define without the vocabulary."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tracer.core.array import Array
+from tracer.numpy import (
+    comparison,
+    creation,
+    datatypes,
+    elementwise,
+    indexing,
+    matrices,
+    products,
+    reductions,
+    shapes,
+)
+from tracer.numpy.promotion import SEQUENCES
+
+_OPERAND_TYPES = (Array, float, int, np.ndarray, np.generic, complex, *SEQUENCES)
+
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "add": elementwise.add,
+    "sub": elementwise.subtract,
+    "mul": elementwise.multiply,
+    "truediv": elementwise.divide,
+    "floordiv": elementwise.floor_divide,
+    "mod": elementwise.remainder,
+    "divmod": elementwise.divmod,
+    "pow": elementwise.power,
+    "matmul": products.matmul,
+    "and": elementwise.bitwise_and,
+    "or": elementwise.bitwise_or,
+    "xor": elementwise.bitwise_xor,
+    "lshift": elementwise.left_shift,
+    "rshift": elementwise.right_shift,
+}
+_COMPARISONS = {
+    "eq": comparison.equal,
+    "ne": comparison.not_equal,
+    "lt": comparison.less,
+    "le": comparison.less_equal,
+    "gt": comparison.greater,
+    "ge": comparison.greater_equal,
+}
+_SAME_AS_FUNCTIONS = {
+    creation: ("copy",),
+    datatypes: ("astype", "view"),
+    elementwise: ("clip", "round"),
+    matrices: ("diagonal", "trace"),
+    products: ("dot",),
+    reductions: (
+        "all",
+        "any",
+        "argmax",
+        "argmin",
+        "max",
+        "mean",
+        "min",
+        "prod",
+        "std",
+        "sum",
+        "var",
+    ),
+    shapes: ("ravel", "repeat", "squeeze", "swapaxes"),
+}
+
+
+def _operator(function: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        return function(self, other) if isinstance(other, _OPERAND_TYPES) else NotImplemented
+
+    return method
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        return function(other, self) if isinstance(other, _OPERAND_TYPES) else NotImplemented
+
+    return method
+
+
+def _reshape(self: Array, *shape: Any, order: str = "C") -> Array:
+    """The array with a new shape, given as a tuple or as separate sizes."""
+    return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+
+def _transpose(self: Array, *axes: Any) -> Array:
+    """The array with its axes reordered, given as a tuple or separately; by default reversed."""
+    return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _iterate(self: Array) -> Iterator[Array]:
+    if self.ndim == 0:
+        raise TypeError(f"Iteration needs an array with at least one axis, got {self.type}.")
+    return map(functools.partial(indexing.getitem, self), range(len(self)))
+
+
+def _round(self: Array, ndigits: int | None = None) -> Array:
+    rounded = elementwise.round(self, ndigits or 0)
+    return datatypes.astype(rounded, int) if ndigits is None else rounded
+
+
+def install() -> None:
+    """Give `Array` its operators and methods."""
+    members: dict[str, Any] = {
+        "__neg__": elementwise.negative,
+        "__pos__": elementwise.positive,
+        "__abs__": elementwise.absolute,
+        "__invert__": elementwise.invert,
+        "__round__": _round,
+        "__getitem__": indexing.getitem,
+        "__setitem__": indexing.setitem,
+        "__iter__": _iterate,
+        "__contains__": lambda self, value: bool(reductions.any(self == value)),
+        "__hash__": None,  # since `==` is elementwise
+        "T": property(shapes.transpose),
+        "mT": property(shapes.matrix_transpose),
+        "itemsize": property(lambda self: self.dtype.itemsize),
+        "reshape": _reshape,
+        "transpose": _transpose,
+        "flatten": shapes.ravel,
+    }
+    for name, function in (_ARITHMETIC | _COMPARISONS).items():
+        members[f"__{name}__"] = _operator(function)
+    for name, function in _ARITHMETIC.items():
+        members[f"__r{name}__"] = _reflected(function)
+    for module, names in _SAME_AS_FUNCTIONS.items():
+        members |= {name: getattr(module, name) for name in names}
+    for name, member in members.items():
+        setattr(Array, name, member)

@@ -1,0 +1,133 @@
+"""Products of vectors, matrices and tensors, each of which is one `dot` node."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core import dtypes
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.numpy.arguments import checked_axes
+from tracer.numpy.elementwise import multiply
+from tracer.numpy.promotion import ArrayLike, cast, promote
+
+__all__ = ["dot", "inner", "matmul", "outer", "tensordot", "vdot"]
+
+# The axes of a matrix product. Its batch axes are labelled from 3, counting from the last.
+_ROW, _DEPTH, _COLUMN, _FIRST_BATCH = range(4)
+
+
+def _operands(a: ArrayLike, b: ArrayLike) -> list[Array]:
+    if isinstance(a, Array) and isinstance(b, Array) and a.dtype is b.dtype:
+        return [a, b]
+    return promote(a, b)
+
+
+def _contract(a: Array, b: Array, *labels: Iterable[int]) -> Array:
+    labelled = tuple(map(tuple, labels))
+    if a.dtype.kind == "b":
+        counts = prim.dot(cast(a, dtypes.INT64), cast(b, dtypes.INT64), labelled)
+        return prim.not_equal(counts, 0)
+    return prim.dot(a, b, labelled)
+
+
+def _require_same_depth(name: str, a: Array, b: Array) -> None:
+    if a.shape[-1] == b.shape[-2 if b.ndim > 1 else 0]:
+        return
+    axis = "first" if b.ndim <= 2 else "second to last"
+    message = (
+        f"{name} needs the last axis of `a` to match the {axis} of `b`, got {a.type} @ {b.type}."
+    )
+    if b.ndim > 1 and a.shape[-1] == b.shape[-1]:
+        message += f"\nDid you mean `b.{'T' if b.ndim == 2 else 'mT'}`?"
+    elif a.ndim > 1 and a.shape[-2] == b.shape[-2 if b.ndim > 1 else 0]:
+        message += f"\nDid you mean `a.{'T' if a.ndim == 2 else 'mT'}`?"
+    raise ShapeError(message)
+
+
+def matmul(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """`a @ b`: products of matrices in the last two axes, broadcast over the others."""
+    x, y = _operands(a, b)
+    if x.ndim == 0 or y.ndim == 0:
+        raise ShapeError(
+            f"matmul needs arrays with at least one axis, got {x.type} @ {y.type}.\n"
+            "Use `*` to multiply by a scalar."
+        )
+    _require_same_depth("matmul", x, y)
+    rows, columns = [_ROW] * (x.ndim > 1), [_COLUMN] * (y.ndim > 1)
+    if x.ndim <= 2 and y.ndim <= 2:
+        return _contract(x, y, [*rows, _DEPTH], [_DEPTH, *columns], rows + columns)
+
+    left, right = _batch_sizes(x), _batch_sizes(y)
+    batch = sorted(left | right, reverse=True)
+    for label in left.keys() & right.keys():
+        if left[label] != right[label]:
+            if 1 not in (left[label], right[label]):
+                raise ShapeError(
+                    "matmul needs the axes before the last two to be equal or 1, "
+                    f"got {x.type} @ {y.type}."
+                )
+            # An axis that would be broadcast is dropped, which leaves it free on the other side.
+            del (left if left[label] == 1 else right)[label]
+    x = prim.reshape(x, (*left.values(), *x.shape[-2:]))
+    y = prim.reshape(y, (*right.values(), *y.shape[-2:]))
+    return _contract(
+        x, y, [*left, *rows, _DEPTH], [*right, _DEPTH, *columns], batch + rows + columns
+    )
+
+
+def _batch_sizes(x: Array) -> dict[int, int]:
+    sizes = x.shape[:-2]
+    return {_FIRST_BATCH + len(sizes) - 1 - axis: size for axis, size in enumerate(sizes)}
+
+
+def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any) -> Array:
+    """Contract these axes in pairs. The result has the other axes of `x`, then those of `y`."""
+    left, right = checked_axes(name, x_axes, x.ndim), checked_axes(name, y_axes, y.ndim)
+    if [x.shape[axis] for axis in left] != [y.shape[axis] for axis in right]:
+        raise ShapeError(
+            f"{name} needs axes {left} of `a` to match axes {right} of `b`, "
+            f"got {x.type} and {y.type}."
+        )
+    shared = dict(zip(right, left, strict=True))
+    y_labels = [shared.get(axis, x.ndim + axis) for axis in range(y.ndim)]
+    free = [label for label in (*range(x.ndim), *y_labels) if label not in left]
+    return _contract(x, y, range(x.ndim), y_labels, free)
+
+
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
+    """The sum of products over the last axis of `a` and the second to last (or only) of `b`."""
+    x, y = _operands(a, b)
+    if x.ndim == 0 or y.ndim == 0:
+        return multiply(x, y)
+    _require_same_depth("dot", x, y)
+    return matmul(x, y) if y.ndim <= 2 else _sum_over("dot", x, y, -1, -2)
+
+
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """The sum of products over the last axis of each."""
+    x, y = _operands(a, b)
+    return _sum_over("inner", x, y, -1, -1) if x.ndim and y.ndim else multiply(x, y)
+
+
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """The dot product of the flattened arrays."""
+    x, y = _operands(a, b)
+    return _sum_over("vdot", prim.reshape(x, (x.size,)), prim.reshape(y, (y.size,)), 0, 0)
+
+
+def outer(a: ArrayLike, b: ArrayLike) -> Array:
+    """The matrix of products of each element of `a` with each of `b`."""
+    x, y = _operands(a, b)
+    return multiply(prim.reshape(x, (x.size, 1)), prim.reshape(y, (y.size,)))
+
+
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+    """The sum of products over `axes`: a pair of lists, or a count of last and first axes."""
+    x, y = _operands(a, b)
+    if isinstance(axes, tuple | list):
+        x_axes, y_axes = axes
+        return _sum_over("tensordot", x, y, x_axes, y_axes)
+    if not 0 <= axes <= min(x.ndim, y.ndim):
+        raise ShapeError(f"tensordot cannot sum over {axes} axes of {x.type} and {y.type}.")
+    return _sum_over("tensordot", x, y, range(-axes, 0), range(axes))

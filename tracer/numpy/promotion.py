@@ -1,0 +1,140 @@
+"""Turning what users pass into arrays, and bringing operands to one dtype."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core import dtypes
+from tracer.core.array import Array, Concrete
+from tracer.core.dtypes import DType
+from tracer.core.errors import ShapeError
+from tracer.core.tracing import Tracer, to_array
+
+ArrayLike: TypeAlias = Any
+"""An array of ours or NumPy's, a number, or nested lists of those."""
+
+SEQUENCES = (list, tuple, range)
+_MAX_AXES = 64  # NumPy's limit, which also stops the walk of a list that contains itself
+_SCALAR_TYPES: dict[type, tuple[DType, bool]] = {
+    bool: (dtypes.BOOL, False),
+    int: (dtypes.INT64, True),
+    float: (dtypes.FLOAT64, True),
+    np.float64: (dtypes.FLOAT64, True),
+}
+
+
+def operand(value: ArrayLike, *, borrow: bool = False) -> Array:
+    """`value` as an array. Only a caller whose result cannot alias `value` may `borrow` it."""
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, SEQUENCES):
+        return from_nested(value)
+    return to_array(value, borrow=borrow)
+
+
+def owned(x: Array) -> Array:
+    """`x` in memory of its own, for a borrowed operand that turns out to be the result."""
+    return Concrete(x.value.copy(), x.weak) if isinstance(x, Concrete) else x
+
+
+def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """`x` with this dtype and weakness, adding no node if it has the dtype already."""
+    return (x if x.dtype == dtype else prim.convert(x, dtype)).with_weak(weak)
+
+
+def promote(*values: ArrayLike, floating: bool = False, borrow: bool = True) -> list[Array]:
+    """The values as arrays of the dtype in which they meet, which is a float if `floating`."""
+    items = [_scalar_or_array(value, borrow) for value in values]
+    dtype, weak = dtypes.promote(map(_type_of, items))
+    if floating:
+        dtype, weak = dtypes.to_float(dtype, weak)
+    return [_convert(item, dtype, weak) for item in items]
+
+
+def promote_pair(x: ArrayLike, y: ArrayLike, floating: bool = False) -> Sequence[Any]:
+    """`promote`, but quick for the usual operands, where a Python scalar may stay one."""
+    if isinstance(x, Array):
+        dtype = x.dtype
+        if isinstance(y, Array):
+            if dtype is y.dtype and (not floating or dtype.kind == "f"):
+                return x, y
+        elif type(y) in (float, int) and dtype.kind == "f" and not x.weak:
+            return x, y
+    elif type(x) in (float, int) and isinstance(y, Array) and y.dtype.kind == "f" and not y.weak:
+        return x, y
+    return promote(x, y, floating=floating)
+
+
+def as_float(value: ArrayLike) -> Array:
+    """A borrowed operand for a function of floats."""
+    if isinstance(value, Array) and value.dtype.kind == "f":
+        return value
+    return promote(value, floating=True)[0]
+
+
+def as_bool(value: ArrayLike) -> Array:
+    """A borrowed operand for logic: true where it is not zero."""
+    x = operand(value, borrow=True)
+    return x if x.dtype.kind == "b" else prim.not_equal(x, 0)
+
+
+def from_nested(nested: Sequence[Any], dtype: DType | None = None) -> Array:
+    """One array from nested lists, which may hold traced values."""
+    items = _distinct_items(nested, 1)
+    weak = False
+    if dtype is None:
+        dtype, weak = dtypes.promote(map(_type_of, items)) if items else (dtypes.FLOAT64, True)
+    if any(isinstance(item, Tracer) for item in items):
+        return _stack_nested(nested, dtype).with_weak(weak)
+    return Concrete(np.array(nested, dtype), weak)
+
+
+def _distinct_items(nested: Sequence[Any], depth: int) -> list[Any]:
+    """The arrays in nested lists, and a sample of each type of Python scalar in each list."""
+    if depth > _MAX_AXES:
+        raise ShapeError(f"An array has at most {_MAX_AXES} axes, got lists nested more deeply.")
+    kinds = set(map(type, nested))
+    if kinds <= _SCALAR_TYPES.keys():
+        return [kind() for kind in kinds]
+    items: list[Any] = []
+    for item in nested:
+        if isinstance(item, SEQUENCES):
+            items += _distinct_items(item, depth + 1)
+        else:
+            items.append(_scalar_or_array(item, borrow=True))
+    return items
+
+
+def _stack_nested(nested: Any, dtype: DType) -> Array:
+    if not isinstance(nested, SEQUENCES):
+        return _convert(_scalar_or_array(nested, borrow=False), dtype, weak=False)
+    rows = [_stack_nested(item, dtype) for item in nested]
+    if not rows:
+        return prim.full((0,), 0, dtype)
+    if any(row.shape != rows[0].shape for row in rows):
+        raise ShapeError(
+            f"An array needs items of one shape, got {[row.type for row in rows]}.\n"
+            "Pad them to one shape, or join them with `concatenate`."
+        )
+    return prim.concatenate([prim.reshape(row, (1, *row.shape)) for row in rows], 0)
+
+
+def _scalar_or_array(value: ArrayLike, borrow: bool) -> Any:
+    return value if type(value) in _SCALAR_TYPES else operand(value, borrow=borrow)
+
+
+def _type_of(item: Any) -> tuple[DType, bool]:
+    if isinstance(item, Array):
+        return item.dtype, item.weak
+    if type(item) is int and item >= 2**63:
+        return dtypes.UINT64, True
+    return _SCALAR_TYPES[type(item)]
+
+
+def _convert(item: Any, dtype: DType, weak: bool) -> Array:
+    if isinstance(item, Array):
+        return cast(item, dtype, weak)
+    # NumPy raises OverflowError here for a Python integer that the dtype cannot hold.
+    return Concrete(np.array(item, dtype), weak)

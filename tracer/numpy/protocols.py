@@ -1,0 +1,128 @@
+"""Making plain `numpy.*` calls work on our arrays, through NumPy's two override protocols.
+
+A call runs our function of the same name. Where we have none, or ours does not take the
+arguments, NumPy's own runs if every array is concrete, and gives NumPy arrays.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.core.tracing import Tracer
+from tracer.numpy import (
+    comparison,
+    creation,
+    datatypes,
+    elementwise,
+    joining,
+    linalg,
+    matrices,
+    products,
+    reductions,
+    shapes,
+)
+
+_MODULES = {
+    np: (
+        comparison,
+        creation,
+        datatypes,
+        elementwise,
+        joining,
+        matrices,
+        products,
+        reductions,
+        shapes,
+    ),
+    np.linalg: (linalg,),
+}
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    getattr(namespace, name): getattr(module, name)
+    for namespace, modules in _MODULES.items()
+    for module in modules
+    for name in module.__all__
+    if hasattr(namespace, name)
+}
+
+_REDUCTIONS: dict[np.ufunc, Callable[..., Array]] = {
+    np.add: reductions.sum,
+    np.multiply: reductions.prod,
+    np.maximum: reductions.max,
+    np.minimum: reductions.min,
+    np.logical_or: reductions.any,
+    np.logical_and: reductions.all,
+}
+
+
+def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    if "out" in kwargs and _holds_tracer(args):
+        raise TypeError(
+            f"numpy.{ufunc.__name__} cannot write a traced value into a NumPy array, as `+=` "
+            "and `out=` do.\nWrite `a = a + x` for `a += x`, or make `a` with `tracer.numpy`."
+        )
+    if method == "__call__":
+        return _dispatch(ufunc, _FUNCTIONS.get(ufunc), args, kwargs)
+    ours = None
+    if method == "reduce" and ufunc in _REDUCTIONS:
+        ours = functools.partial(_REDUCTIONS[ufunc], axis=0)
+    elif method == "outer" and ufunc in _FUNCTIONS:
+        ours = functools.partial(_outer, _FUNCTIONS[ufunc])
+    return _dispatch(getattr(ufunc, method), ours, args, kwargs)
+
+
+def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:
+    return function(shapes.reshape(a, shapes.shape(a) + (1,) * shapes.ndim(b)), b)
+
+
+def _array_function(
+    self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    return _dispatch(function, _FUNCTIONS.get(function), args, kwargs)
+
+
+def _dispatch(
+    theirs: Any, ours: Callable[..., Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if ours is not None:
+        try:
+            return ours(*args, **kwargs)
+        except (TypeError, NotImplementedError) as error:
+            if isinstance(error, ShapeError) or _holds_tracer((args, kwargs)):
+                raise
+    elif _holds_tracer((args, kwargs)):
+        raise NotImplementedError(
+            f"{_name(theirs)} cannot take a traced value, since tracer.numpy lacks it.\n"
+            "Compose it from the functions there, or call it outside the transform."
+        )
+    args, kwargs = tree.map(_to_numpy, (args, kwargs))
+    # Skipping NumPy's dispatch keeps an array in some other container from coming back here.
+    return getattr(theirs, "_implementation", theirs)(*args, **kwargs)
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_name(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None)
+    return f"{module}.{function.__name__}" if module else str(function.__name__)
+
+
+def _holds_tracer(arguments: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in tree.leaves(arguments))
+
+
+def _to_numpy(value: Any) -> Any:
+    if not isinstance(value, Array):
+        return value
+    return value.item() if value.weak and value.ndim == 0 else np.asarray(value)
+
+
+def install() -> None:
+    """Have NumPy hand its calls on an `Array` to this module."""
+    for name, member in ("__array_ufunc__", _array_ufunc), ("__array_function__", _array_function):
+        setattr(Array, name, member)

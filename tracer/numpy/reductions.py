@@ -1,0 +1,255 @@
+"""Sums, extremes and statistics over axes."""
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core import dtypes
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out
+from tracer.numpy.comparison import isnan
+from tracer.numpy.creation import array, positions
+from tracer.numpy.elementwise import add, divide, maximum, minimum, multiply, sqrt, square, subtract
+from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, operand, owned
+from tracer.primitives.reductions import extremes
+
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod",
+    "std", "sum", "var",
+]  # fmt: skip
+
+Reducer = Callable[[Array, tuple[int, ...]], Array]
+
+
+def _axes(name: str, x: Array, axis: Axes) -> tuple[int, ...]:
+    return tuple(sorted(checked_axes(name, axis, x.ndim)))
+
+
+def _mask(x: Array, where: ArrayLike) -> Array:
+    return prim.broadcast_to(as_bool(where), x.shape)
+
+
+def _reduce(
+    reducer: Reducer,
+    x: Array,
+    axes: tuple[int, ...],
+    keepdims: bool,
+    where: ArrayLike = None,
+    identity: ArrayLike = None,
+) -> Array:
+    if where is not None:
+        x = prim.select(_mask(x, where), x, array(identity, x.dtype).with_weak(x.weak))
+    result = reducer(x, axes) if axes else owned(x)
+    if keepdims:
+        return prim.reshape(result, tuple([1 if i in axes else n for i, n in enumerate(x.shape)]))
+    return result
+
+
+def _accumulator(a: ArrayLike, dtype: Any) -> Array:
+    """`a` in the dtype of its sum: small integers and bools widen, so that counts do not wrap."""
+    x = operand(a, borrow=True)
+    if dtype is not None:
+        return cast(x, dtypes.canonical(dtype))
+    if x.dtype.kind == "f":
+        return x
+    return cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64, x.weak)
+
+
+def sum(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
+) -> Array:
+    """The sum over `axis`, by default over all axes."""
+    refuse_out("sum", out)
+    x = _accumulator(a, dtype)
+    reducer = prim.reduce_max if x.dtype.kind == "b" else prim.reduce_sum
+    total = _reduce(reducer, x, _axes("sum", x, axis), keepdims, where, 0)
+    return total if initial is None else add(total, array(initial, x.dtype))
+
+
+def prod(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
+) -> Array:
+    """The product over `axis`, by default over all axes."""
+    refuse_out("prod", out)
+    x = _accumulator(a, dtype)
+    reducer = prim.reduce_min if x.dtype.kind == "b" else prim.reduce_prod
+    total = _reduce(reducer, x, _axes("prod", x, axis), keepdims, where, 1)
+    return total if initial is None else multiply(total, array(initial, x.dtype))
+
+
+def _require_elements(name: str, x: Array, axes: tuple[int, ...], advice: str = "") -> None:
+    if builtins.any(x.shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"{name} needs at least one element, got axes {axes} of {x.type}.{advice}")
+
+
+def _extreme(
+    name: str, reducer: Reducer, combine: Callable[[Array, Array], Array]
+) -> Callable[..., Array]:
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = None,
+        where: ArrayLike = None,
+    ) -> Array:
+        refuse_out(name, out)
+        x = operand(a, borrow=True)
+        axes = _axes(name, x, axis)
+        if initial is not None:
+            start = array(initial, x.dtype).with_weak(x.weak)
+            least, greatest = extremes(x.dtype)
+            identity = least if name == "max" else greatest
+            return combine(_reduce(reducer, x, axes, keepdims, where, identity), start)
+        if where is not None:
+            raise ValueError(f"{name} needs `initial` beside `where`, in case nothing is chosen.")
+        _require_elements(name, x, axes, "\nPass `initial`, the result for no elements.")
+        return _reduce(reducer, x, axes, keepdims)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The {name}imum over `axis`, which is NaN if any element is."
+    return function
+
+
+max = amax = _extreme("max", prim.reduce_max, maximum)
+min = amin = _extreme("min", prim.reduce_min, minimum)
+
+
+def any(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Array:
+    """Whether some element along `axis` is not zero."""
+    refuse_out("any", out)
+    x = as_bool(a)
+    return _reduce(prim.reduce_max, x, _axes("any", x, axis), keepdims, where, False)
+
+
+def all(
+    a: ArrayLike,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Array:
+    """Whether no element along `axis` is zero."""
+    refuse_out("all", out)
+    x = as_bool(a)
+    return _reduce(prim.reduce_min, x, _axes("all", x, axis), keepdims, where, True)
+
+
+def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The number of elements along `axis` that are not zero."""
+    return sum(as_bool(a), axis, keepdims=keepdims)
+
+
+def _first_extreme(
+    name: str, reducer: Reducer, a: ArrayLike, axis: int | None, keepdims: bool
+) -> Array:
+    x = operand(a, borrow=True)
+    if axis is None:
+        index = _first_extreme(name, reducer, prim.reshape(x, (x.size,)), 0, False)
+        return prim.reshape(index, (1,) * x.ndim) if keepdims else index
+    axis = checked_axis(name, axis, x.ndim)
+    _require_elements(name, x, (axis,))
+    found = prim.equal(x, _reduce(reducer, x, (axis,), keepdims=True))
+    if x.dtype.kind == "f":
+        found = prim.bitwise_or(found, isnan(x))
+    candidates = prim.select(found, positions(x.shape, axis), x.shape[axis])
+    return _reduce(prim.reduce_min, candidates, (axis,), keepdims)
+
+
+def argmax(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
+) -> Array:
+    """The index of the first maximum, or of the first NaN, along `axis` or in the flattened `a`."""
+    refuse_out("argmax", out)
+    return _first_extreme("argmax", prim.reduce_max, a, axis, keepdims)
+
+
+def argmin(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
+) -> Array:
+    """The index of the first minimum, or of the first NaN, along `axis` or in the flattened `a`."""
+    refuse_out("argmin", out)
+    return _first_extreme("argmin", prim.reduce_min, a, axis, keepdims)
+
+
+def _count(x: Array, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) -> Any:
+    if where is None:
+        return math.prod([x.shape[axis] for axis in axes])
+    return sum(_mask(x, where), axes, keepdims=keepdims)
+
+
+def mean(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Array:
+    """The average over `axis`, by default over all axes."""
+    refuse_out("mean", out)
+    x = as_float(a) if dtype is None else _accumulator(a, dtype)
+    axes = _axes("mean", x, axis)
+    total = sum(x, axes, dtype, keepdims=keepdims, where=where)
+    return cast(divide(total, _count(x, axes, keepdims, where)), x.dtype, x.weak)
+
+
+def var(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Array:
+    """The sum of squared distances from the mean, divided by their number less `ddof`."""
+    refuse_out("var", out)
+    x = as_float(a) if dtype is None else _accumulator(a, dtype)
+    if x.dtype.kind != "f":
+        raise TypeError(f"var and std compute in a float dtype, got dtype={x.dtype}.")
+    axes = _axes("var", x, axis)
+    squares = square(subtract(x, mean(x, axes, keepdims=True, where=where)))
+    freedom = _count(x, axes, keepdims, where) - ddof
+    freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
+    return divide(sum(squares, axes, keepdims=keepdims, where=where), freedom)
+
+
+def std(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Array:
+    """The square root of `var`."""
+    refuse_out("std", out)
+    return sqrt(var(a, axis, dtype, None, ddof, keepdims, where=where))

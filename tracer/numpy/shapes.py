@@ -1,0 +1,203 @@
+"""Views: the same values under another shape or order of axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.core.graph import Shape
+from tracer.numpy.arguments import (
+    Axes,
+    ShapeLike,
+    checked_axes,
+    checked_axis,
+    checked_shape,
+    integers,
+    require_axes,
+)
+from tracer.numpy.indexing import getitem
+from tracer.numpy.promotion import ArrayLike, operand
+
+__all__ = [
+    "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "expand_dims", "flip", "fliplr",
+    "flipud", "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel", "repeat", "reshape",
+    "shape", "size", "squeeze", "swapaxes", "tile", "transpose",
+]  # fmt: skip
+
+
+def shape(a: ArrayLike) -> Shape:
+    """The size of each axis."""
+    return operand(a, borrow=True).shape
+
+
+def ndim(a: ArrayLike) -> int:
+    """The number of axes."""
+    return len(shape(a))
+
+
+def size(a: ArrayLike, axis: Axes = None) -> int:
+    """The number of elements, in all or along `axis`."""
+    sizes = shape(a)
+    return math.prod(sizes[i] for i in checked_axes("size", axis, len(sizes)))
+
+
+def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
+    """`a` with a new shape, in which one size may be -1 for "whatever fits"."""
+    x, wanted = operand(a), integers(shape)
+    if order == "F":
+        return transpose(reshape(transpose(x), wanted[::-1]))
+    if order != "C":
+        raise TypeError(f"reshape takes order='C' or 'F', got {order!r}.")
+    sizes, known = wanted, -math.prod(wanted)
+    if wanted.count(-1) == 1 and known > 0:
+        sizes = tuple([x.size // known if n == -1 else n for n in wanted])
+    if math.prod(sizes) != x.size or any(n < 0 for n in sizes):
+        raise ShapeError(
+            f"reshape needs a shape that holds the {x.size} elements of {x.type}, got {wanted}.\n"
+            "One size may be -1, to be worked out from the others."
+        )
+    return prim.reshape(x, sizes)
+
+
+def ravel(a: ArrayLike, order: str = "C") -> Array:
+    """The elements of `a` along one axis."""
+    return reshape(a, -1, order)
+
+
+def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
+    """`a` without the given axes of size 1, or without all such axes."""
+    x = operand(a)
+    axes = checked_axes("squeeze", axis, x.ndim)
+    if axis is not None and any(x.shape[i] != 1 for i in axes):
+        raise ShapeError(f"squeeze removes only axes of size 1, got axis {axis} of {x.type}.")
+    return prim.reshape(x, tuple(n for i, n in enumerate(x.shape) if n != 1 or i not in axes))
+
+
+def expand_dims(a: ArrayLike, axis: ShapeLike) -> Array:
+    """`a` with axes of size 1 at the given positions of the result."""
+    x, new = operand(a), integers(axis)
+    sizes = list(x.shape)
+    for position in sorted(checked_axes("expand_dims", new, x.ndim + len(new))):
+        sizes.insert(position, 1)
+    return prim.reshape(x, tuple(sizes))
+
+
+def with_axes(a: ArrayLike, least: int) -> Array:
+    """`a` with leading axes of size 1 until it has `least` axes."""
+    x = operand(a)
+    return prim.reshape(x, (1,) * (least - x.ndim) + x.shape)
+
+
+def atleast_1d(*arys: ArrayLike) -> Any:
+    """Each argument with at least one axis: an array for one argument, else a tuple."""
+    results = tuple(with_axes(a, 1) for a in arys)
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_2d(*arys: ArrayLike) -> Any:
+    """Each argument with at least two axes: an array for one argument, else a tuple."""
+    results = tuple(with_axes(a, 2) for a in arys)
+    return results[0] if len(results) == 1 else results
+
+
+def transpose(a: ArrayLike, axes: Axes = None) -> Array:
+    """`a` with its axes in the given order, by default reversed."""
+    x = operand(a)
+    order = checked_axes("transpose", axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ShapeError(f"transpose needs an order of all the axes of {x.type}, got {axes}.")
+    return prim.transpose(x, order[::-1] if axes is None else order)
+
+
+permute_dims = transpose
+
+
+def matrix_transpose(x: ArrayLike, /) -> Array:
+    """`x` with its last two axes swapped."""
+    matrices = operand(x)
+    require_axes("matrix_transpose", matrices, 2)
+    return swapaxes(matrices, -1, -2)
+
+
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
+    """`a` with two axes swapped."""
+    x = operand(a)
+    first, second = (checked_axis("swapaxes", axis, x.ndim) for axis in (axis1, axis2))
+    order = list(range(x.ndim))
+    order[first], order[second] = second, first
+    return prim.transpose(x, tuple(order))
+
+
+def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
+    """`a` with axes moved to new positions, the others keeping their order."""
+    x = operand(a)
+    sources, targets = (checked_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
+    if len(sources) != len(targets):
+        raise ValueError(
+            f"moveaxis needs a destination for each source, got {source} and {destination}."
+        )
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for target, axis in sorted(zip(targets, sources, strict=True)):
+        order.insert(target, axis)
+    return prim.transpose(x, tuple(order))
+
+
+def flip(m: ArrayLike, axis: Axes = None) -> Array:
+    """`m` reversed along the given axes, by default all."""
+    x = operand(m)
+    axes = checked_axes("flip", axis, x.ndim)
+    return getitem(x, tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim)))
+
+
+def flipud(m: ArrayLike) -> Array:
+    """`m` reversed along its first axis."""
+    return flip(m, 0)
+
+
+def fliplr(m: ArrayLike) -> Array:
+    """`m` reversed along its second axis."""
+    return flip(m, 1)
+
+
+def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
+    """`array` repeated along new leading axes and along its axes of size 1."""
+    return prim.broadcast_to(operand(array), checked_shape("broadcast_to", shape))
+
+
+def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
+    """The arguments, broadcast to one shape."""
+    arrays = [operand(a) for a in args]
+    try:
+        common = np.broadcast_shapes(*[x.shape for x in arrays])
+    except ValueError:
+        raise ShapeError(
+            "Broadcasting needs sizes that are equal or 1, counting from the last axis, got "
+            f"{[x.type for x in arrays]}."
+        ) from None
+    return tuple(prim.broadcast_to(x, common) for x in arrays)
+
+
+def tile(A: ArrayLike, reps: ShapeLike) -> Array:
+    """Copies of `A` laid side by side, `reps` of them along each axis."""
+    counts = checked_shape("tile", reps)
+    x = with_axes(A, len(counts))
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    interleaved = tuple(n for pair in pairs for n in pair)
+    copies = prim.broadcast(x, interleaved, tuple(range(1, 2 * x.ndim, 2)))
+    return prim.reshape(copies, tuple(map(math.prod, pairs)))
+
+
+def repeat(a: ArrayLike, repeats: int, axis: int | None = None) -> Array:
+    """Each element of `a`, `repeats` times over along `axis`."""
+    counts = checked_shape("repeat", repeats)
+    if len(counts) != 1:
+        raise NotImplementedError(f"repeat takes one count for all elements, got {counts}.")
+    x = ravel(a) if axis is None else with_axes(a, 1)
+    axis = checked_axis("repeat", axis or 0, x.ndim)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    kept = tuple(i for i in range(x.ndim + 1) if i != axis + 1)
+    copies = prim.broadcast(x, (*before, length, *counts, *after), kept)
+    return prim.reshape(copies, (*before, length * counts[0], *after))
