@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .frameworks.base import UnsupportedError
 from .trial import Trial
 from .worker import Worker, WorkerError
 
@@ -91,8 +90,8 @@ def _calls_that_fill(trial: Trial | Worker, seconds: float) -> int:
 def _noting_failure(result: Measurement) -> Iterator[None]:
     try:
         yield
-    except UnsupportedError as error:
-        result.status, result.reason = "n/a", str(error)
+    except NotImplementedError as error:
+        result.status, result.reason = "n/a", str(error).partition("\n")[0]
     except WorkerError as error:
         result.status, result.reason = "failed", str(error).partition("\n")[0]
     except Exception:

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from . import frameworks
-from .frameworks.base import UnsupportedError
 from .programs import Training
 from .workloads import WORKLOADS
 
@@ -24,7 +23,7 @@ class Trial:
         self.framework = ops = frameworks.load(self.framework_name)
         program = WORKLOADS[self.workload](ops, np.random.default_rng(0))
         if program.has_loop and not ops.supports_loops:
-            raise UnsupportedError("it cannot compile a loop")
+            raise NotImplementedError("it cannot compile a loop")
 
         if isinstance(program, Training):
             build = ops.compile_training

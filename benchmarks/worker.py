@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from .frameworks.base import UnsupportedError
 from .trial import Trial
 
 TIMEOUT_SECONDS = 600
@@ -98,8 +97,8 @@ def serve() -> None:
             method, arguments = connection.recv()
             try:
                 reply = getattr(trial, method)(*arguments)
-            except UnsupportedError as error:
-                reply = error
+            except NotImplementedError as error:
+                reply = NotImplementedError(str(error))
             except Exception as error:
                 # As text, since unpickling a framework's own exception would import the framework.
                 reply = WorkerError(f"{type(error).__name__}: {error}")

@@ -2,7 +2,7 @@
 
 from pkgutil import resolve_name
 
-from .base import Framework, UnsupportedError
+from .base import Framework
 
 ADAPTORS = {
     "tracer": "functional:Tracer",
@@ -19,4 +19,4 @@ def load(name: str) -> Framework:
     except ModuleNotFoundError as error:
         if name == "tracer":
             raise
-        raise UnsupportedError(f'{error}; pip install ".[bench]" brings the peers') from error
+        raise NotImplementedError(f'{error}; pip install ".[bench]" brings the peers') from error

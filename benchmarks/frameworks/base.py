@@ -15,10 +15,6 @@ Run = Callable[[int], list[Any]]
 LAYER_NORM_EPSILON = 1e-5
 
 
-class UnsupportedError(Exception):
-    """The framework is not installed, or has no reasonable way to express the workload."""
-
-
 class Framework(ABC):
     """The layers here are the plain formulas. A framework with a tuned kernel overrides them.
 

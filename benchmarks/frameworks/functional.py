@@ -54,7 +54,7 @@ class Functional(Framework):
 class Tracer(Functional):
     def __init__(self):
         super().__init__("tracer")
-        import_module("tracer.backends.cpu")  # No framework's first call includes its imports.
+        import_module("tracer.backends.cpu.backend")  # No first call includes its imports.
 
 
 class Jax(Functional):
