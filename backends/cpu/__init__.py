@@ -1,0 +1,1 @@
+"""The CPU target: schedules for vectors, caches and threads, and the runtime."""

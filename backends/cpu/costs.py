@@ -1,0 +1,89 @@
+"""The cost model behind every choice of layout, tile and unrolling.
+
+The unit is the time of one vector addition, about 0.3 ns. The figures were measured on Zen 4;
+only their rough proportions matter.
+"""
+
+from collections.abc import Iterable
+
+from .. import maths
+from ..expressions import Expr
+from ..stages import Stage
+from .target import Target
+
+# For each vector or scalar
+MEMORY_ACCESS = 1.0
+SUM_ACROSS_LANES = 4.0
+LATENCY = 8.0
+"""How many independent accumulators keep the arithmetic units busy."""
+
+# For each element
+GATHER = 2.5
+SCATTER = 4.0
+TRANSPOSE = 0.5
+
+# For each byte
+FROM_L2 = 0.012
+FROM_L3 = 0.05
+
+# For each time that it happens
+CALL = 25.0
+NEW_STREAM = 16.0
+FORK = 6000.0
+
+CODE = 4.0
+"""The run time that one more instruction must save to be worth compiling."""
+
+# What a core can count on keeping in each cache, in bytes
+L1_BYTES = 24 * 1024
+L2_BYTES = 400 * 1024
+
+_LEAVES = frozenset({"constant", "argument", "load"})
+
+
+def operation(expr: Expr) -> float:
+    if expr.op in _LEAVES:
+        return 0
+    if expr.op in ("position", "reduce"):
+        return 1
+    return maths.cost(expr.op, expr.operands[-1].dtype)
+
+
+def arithmetic(exprs: Iterable[Expr]) -> float:
+    return sum(map(operation, exprs))
+
+
+def lanes_of(stage: Stage, target: Target) -> int:
+    """Enough to fill a register with the stage's narrowest float, or else its widest integer."""
+    dtypes = {expr.dtype for expr in stage.exprs if expr.axes or expr is stage.stores[0].value}
+    floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
+    return target.vector_bytes // min(floats or [max(dtype.itemsize for dtype in dtypes)])
+
+
+def vectors(count: int, lanes: int) -> float:
+    """How many vectors' time `count` elements take. A short tail uses a narrower vector."""
+    whole, rest = divmod(count, lanes)
+    return whole + (0 if not rest else 0.75 if 2 * rest <= lanes else 1)
+
+
+def work(stage: Stage, axis: int | None, run: int, lanes: int) -> float:
+    """The time of a stage with vectors along `axis`, if `run` elements are contiguous there."""
+    density = vectors(run, lanes) / run
+    epilogue = arithmetic(stage.epilogue) + MEMORY_ACCESS * bool(stage.reduced)
+    if axis in stage.reduced:
+        epilogue = epilogue / 4 + SUM_ACROSS_LANES * len(stage.reductions)
+    else:
+        epilogue *= density
+    if stage.factors:
+        # Operands are reused from registers, the less so the narrower the tile.
+        body = 1.06 if axis in stage.reduced else 1 + 0.12 / min(4, vectors(run, lanes))
+    else:
+        traffic = MEMORY_ACCESS * (len(stage.accesses) - len(stage.reductions))
+        body = arithmetic(stage.body) + len(stage.reductions) + traffic
+    return stage.volume * density * body + stage.totals * epilogue
+
+
+def stage_work(stage: Stage, target: Target) -> float:
+    axis = stage.vector_axis
+    run = 1 if axis is None else stage.extents[axis]
+    return work(stage, axis, run, lanes_of(stage, target))

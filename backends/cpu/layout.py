@@ -1,0 +1,152 @@
+"""Chooses each stage's vector axis and each temporary's layout, and copies an operand into
+another layout where that is cheaper than reaching into the one that it has."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..expressions import Access, Buffer, Index
+from ..flatten import continues
+from ..stages import Stage, copy_stage, rewrite
+from . import costs
+from .target import Target
+
+# Rows this far apart defeat the prefetchers, and often compete for the same few cache sets.
+_DISTANT_BYTES = 1024
+# A copy that brings such rows together pays if each element is then used this often.
+_REUSE_WORTH_PACKING = 96
+
+
+def choose_layouts(stages: Iterable[Stage], target: Target) -> list[Stage]:
+    """Decide stage by stage: each adapts to what it reads, and lays out what it writes."""
+    planner = _Planner(target)
+    for stage in stages:
+        planner.add(stage)
+    return planner.stages
+
+
+def _dimension_along(access: Access, axis: int) -> int | None:
+    """The dimension that, if it were innermost, would make the access contiguous along `axis`."""
+    steps = [(d, x.coefficient(axis)) for d, x in enumerate(access.indices) if x.coefficient(axis)]
+    return steps[0][0] if len(steps) == 1 and abs(steps[0][1]) == 1 else None
+
+
+def _order_ending_in(buffer: Buffer, innermost: int) -> tuple[int, ...]:
+    return (*(d for d in buffer.order or range(len(buffer.shape)) if d != innermost), innermost)
+
+
+def _flat_if_vectorised(access: Access, axis: int) -> Index:
+    dimension = _dimension_along(access, axis)
+    if access.buffer.order is None and dimension is not None:
+        order = _order_ending_in(access.buffer, dimension)
+        access = access._replace(buffer=replace(access.buffer, order=order))
+    return access.flat()
+
+
+class _Planner:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.stages: list[Stage] = []
+        self.copies: dict[Buffer, dict[int, Buffer]] = {}
+        """For a buffer, its up-to-date copies by their innermost dimension."""
+
+    def add(self, stage: Stage) -> None:
+        if not stage.extents:
+            return self.append(stage)
+        # Of equals, the last axis wins, which keeps buffers in row-major order.
+        plans = {axis: self.plan(stage, axis) for axis in reversed(range(len(stage.extents)))}
+        axis = min(plans, key=lambda axis: plans[axis][0])
+        stage.vector_axis = axis
+        moved: dict[Access, Buffer] = {}
+        copies_back = []
+        for access in stage.accesses:
+            buffer, dimension = access.buffer, _dimension_along(access, axis)
+            if dimension is None:
+                pass
+            elif access not in plans[axis][1]:
+                buffer.order = buffer.order or _order_ending_in(buffer, dimension)
+            elif buffer in stage.writes:
+                moved[access] = self.like(buffer, dimension)
+                copies_back.append((moved[access], buffer))
+            else:
+                copies = self.copies.setdefault(buffer, {})
+                if dimension not in copies:
+                    copies[dimension] = self.packed(buffer, dimension)
+                moved[access] = copies[dimension]
+        for factor in stage.factors:
+            if factor.op == "load" and factor.attribute not in moved:
+                moved.update(self.bring_together(stage, factor.attribute, axis))
+        if moved:
+            stores = rewrite(stage, on_access=lambda x: x._replace(buffer=moved.get(x, x.buffer)))
+            stage = replace(stage, stores=stores)
+        self.append(stage)
+        for source, destination in copies_back:
+            self.copy(source, destination)
+
+    def append(self, stage: Stage) -> None:
+        self.stages.append(stage)
+        for buffer in stage.writes:
+            self.copies.pop(buffer, None)
+
+    def plan(self, stage: Stage, axis: int) -> tuple[float, list[Access]]:
+        """The cost of vectors along `axis`, and the accesses that should then go to a copy."""
+        cost = 0.0
+        copied = []
+        indices = [expr.attribute for expr in stage.exprs if expr.op == "position"]
+        for access in stage.accesses:
+            buffer, flat = access.buffer, _flat_if_vectorised(access, axis)
+            size, dimension = buffer.nbytes // buffer.dtype.itemsize, _dimension_along(access, axis)
+            if abs(flat.coefficient(axis)) <= 1:
+                indices.append(flat)
+                if buffer.order is None and flat.coefficient(axis) != access.flat().coefficient(
+                    axis
+                ):
+                    cost += size * costs.TRANSPOSE / 8  # A later stage may have to turn it back.
+                continue
+            if buffer in stage.writes:
+                direct = stage.points(access.axes) * costs.SCATTER
+                can_copy = stage.points(access.axes) == size
+            else:
+                direct = stage.volume * costs.GATHER / (4 if stage.factors else 1)
+                can_copy = True
+            copy = 0 if dimension in self.copies.get(buffer, ()) else size * costs.TRANSPOSE
+            if dimension is not None and can_copy and copy + costs.CALL < direct:
+                copied.append(access)
+                direct = copy + costs.CALL
+            cost += direct
+        run = stage.extents[axis]
+        for outer in reversed(range(axis)):
+            if not copied and continues(stage, indices, outer, axis, run):
+                run *= stage.extents[outer]
+        return cost + costs.work(stage, axis, run, costs.lanes_of(stage, self.target)), copied
+
+    def bring_together(self, stage: Stage, access: Access, axis: int) -> dict[Access, Buffer]:
+        """Pack a product's large operand if each step along the depth lands far from the last.
+
+        Tiling then makes a vector operand's copy one narrow panel that stays in cache.
+        """
+        buffer, depth = access.buffer, max(stage.reduced, key=stage.extents.__getitem__)
+        used = stage.points(access.axes)
+        dimension = _dimension_along(access, axis if access.axes >> axis & 1 else depth)
+        if (
+            dimension is None
+            or not costs.L2_BYTES < buffer.nbytes <= 2 * used * buffer.dtype.itemsize
+            or stage.volume < _REUSE_WORTH_PACKING * used
+            or abs(access.flat().coefficient(depth)) * buffer.dtype.itemsize < _DISTANT_BYTES
+        ):
+            return {}
+        return {access: self.packed(buffer, dimension)}
+
+    def like(self, buffer: Buffer, innermost: int) -> Buffer:
+        return Buffer(buffer.shape, buffer.dtype, order=_order_ending_in(buffer, innermost))
+
+    def packed(self, buffer: Buffer, innermost: int) -> Buffer:
+        buffer.order = buffer.order or tuple(range(len(buffer.shape)))
+        copy = self.like(buffer, innermost)
+        self.copy(buffer, copy)
+        return copy
+
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        stage = copy_stage(source, destination)
+        flat = stage.stores[0].access.flat()
+        stage.vector_axis = min(range(len(stage.extents)), key=flat.coefficient, default=None)
+        self.append(stage)

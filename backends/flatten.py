@@ -1,0 +1,34 @@
+"""Turns a stage's indices into positions in memory, and joins loops that then run on as one."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from .expressions import Access, Index
+from .stages import Stage, rewrite
+
+
+def flatten(
+    stage: Stage, axes: Mapping[int, Index], locate: Callable[[Access], Index] = Access.flat
+) -> Stage:
+    """The stage with `axes` substituted, and one index in every access."""
+    stores = rewrite(stage, axes, lambda access: access._replace(indices=(locate(access),)))
+    stage = replace(stage, stores=stores)
+    indices = [access.indices[0] for access in stage.accesses]
+    indices += [expr.attribute for expr in stage.exprs if expr.op == "position"]
+    extents, vector_axis = list(stage.extents), stage.vector_axis
+    for _, inner, outer in itertools.product(range(len(extents)), repeat=3):
+        joinable = inner != outer != vector_axis and extents[inner] > 1 < extents[outer]
+        if joinable and continues(stage, indices, outer, inner, extents[inner]):
+            extents[inner], extents[outer] = extents[inner] * extents[outer], 1
+    joined = {axis: Index() for axis, extent in enumerate(extents) if extent == 1}
+    if not joined:
+        return stage
+    return replace(stage, extents=tuple(extents), stores=rewrite(stage, joined))
+
+
+def continues(stage: Stage, indices: Iterable[Index], outer: int, inner: int, run: int) -> bool:
+    """Whether a step along `outer` is the same as `run` steps along `inner`, for every index."""
+    return (outer in stage.reduced) == (inner in stage.reduced) and all(
+        index.coefficient(outer) == index.coefficient(inner) * run for index in indices
+    )

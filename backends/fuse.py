@@ -1,0 +1,91 @@
+"""Merges a stage into the loops of one that it reads, so that values pass in registers."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from .clusters import Item, Step, clusters_of, in_order
+from .expressions import Access, Buffer, Index, Role
+from .stages import Stage, rewrite
+
+AxisMap = Mapping[int, int]
+Judge = Callable[[Stage, Stage, AxisMap, Stage], bool]
+"""Whether a target wants a producer and a consumer, whose axes map so, to become this stage."""
+
+# Longer loop bodies run out of registers, and take more than linear time to compile.
+_LONGEST_BODY = 160
+
+
+def fuse(
+    steps: Sequence[Stage | Item], wanted: Judge, readers: Counter[Buffer]
+) -> list[Stage | Item]:
+    """`readers` counts the stages of the whole program that read each buffer, and is kept true."""
+    clusters = clusters_of(steps)
+    for cluster in clusters:
+        for other in sorted(cluster.before, key=lambda other: -other.rank):
+            cluster, other = cluster.current(), other.current()
+            producer, consumer = other.item, cluster.item
+            are_stages = isinstance(producer, Stage) and isinstance(consumer, Stage)
+            if not are_stages or other not in cluster.before:
+                continue
+            axes = _match_axes(producer, consumer)
+            merged = None if axes is None else _merge(producer, consumer, axes, readers)
+            if axes is None or merged is None or not wanted(producer, consumer, axes, merged):
+                continue
+            if other.merge(cluster, merged):
+                readers.subtract([*producer.reads, *consumer.reads])
+                readers.update(merged.reads)
+    return in_order(clusters)
+
+
+def count_readers(steps: Sequence[Step]) -> Counter[Buffer]:
+    return Counter(buffer for step in steps for buffer in step.reads)
+
+
+def _match_axes(producer: Stage, consumer: Stage) -> AxisMap | None:
+    """The producer's axis for each of the consumer's, if their loops can be the same."""
+    if len(producer.exprs) + len(consumer.exprs) > _LONGEST_BODY:
+        return None
+    stores = {store.access.buffer: store for store in producer.stores}
+    loads = [access for access in consumer.loads if access.buffer in stores]
+    if len({stores[access.buffer].is_late for access in loads}) != 1:
+        return None
+    store = stores[loads[0].buffer]
+    pairs = zip(loads[0].indices, store.access.indices, strict=True)
+    axes = {a.axis: b.axis for a, b in pairs if a.axis is not None and b.axis is not None}
+    covered = producer.parallel if store.is_late else range(len(producer.extents))
+    if len(axes) != len(consumer.extents) or sorted(axes.values()) != list(covered):
+        return None
+    if any(consumer.extents[a] != producer.extents[b] for a, b in axes.items()):
+        return None
+    reduced = {axes[axis] for axis in consumer.reduced}
+    return None if reduced and producer.reduced and reduced != producer.reduced else axes
+
+
+def _merge(
+    producer: Stage, consumer: Stage, axes: AxisMap, readers: Counter[Buffer]
+) -> Stage | None:
+    values = {store.access: store.value for store in producer.stores if not store.combine}
+    renaming = {axis: Index.of(new) for axis, new in axes.items()}
+    moved = replace(consumer, stores=rewrite(consumer, renaming, known=values))
+    if not set(moved.reads).isdisjoint(producer.writes):
+        return None
+    if len(axes) < len(producer.extents) and not all(store.is_late for store in moved.stores):
+        return None
+    # Memory that the consumer overwrites may be read only at the point that overwrites it.
+    written = {store.access.buffer.storage: store.access for store in moved.stores}
+    for access in producer.accesses:
+        if not _same_element(access, written.get(access.buffer.storage, access)):
+            return None
+    kept = [
+        store
+        for store in producer.stores
+        if (buffer := store.access.buffer).role is not Role.TEMPORARY
+        or readers[buffer] > (buffer in consumer.reads)
+    ]
+    reduced = producer.reduced | {axes[axis] for axis in consumer.reduced}
+    return replace(producer, stores=[*kept, *moved.stores], reduced=reduced)
+
+
+def _same_element(a: Access, b: Access) -> bool:
+    return a.buffer.shape == b.buffer.shape and a.indices == b.indices

@@ -1,0 +1,83 @@
+"""Decides which elementwise values are stored. The others are computed wherever they are used."""
+
+import math
+from collections import Counter
+
+from tracer.core.graph import Graph, Node, Var
+
+from . import maths
+from .views import merges_dimensions
+
+VIEWS = frozenset({"broadcast", "transpose", "slice", "pad", "reshape"})
+REDUCTIONS = {
+    "reduce_sum": "add",
+    "reduce_prod": "mul",
+    "reduce_max": "maximum",
+    "reduce_min": "minimum",
+}
+_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "concatenate"})
+
+# Storing a vector and loading it again costs about this many cycles.
+_WORTH_RECOMPUTING = 4
+# Expressions are built recursively, so their depth must stay well inside Python's limit.
+_DEEPEST = 64
+
+
+def is_view(node: Node) -> bool:
+    return node.primitive.name in VIEWS and not merges_dimensions(node)
+
+
+def stored_values(graph: Graph) -> set[Var]:
+    """The results of elementwise operations and of views that get a buffer."""
+    uses, repeated = _count_uses(graph)
+    stored = set()
+    costs: dict[Var, int] = {}
+    depths: dict[Var, int] = {}
+    for node in graph.nodes:
+        name = node.primitive.name
+        if name in _NEVER_INLINED or not node.inputs or merges_dimensions(node):
+            continue
+        var, operands = node.output, set(node.inputs)
+        depth = 1 + max(depths.get(x, 0) for x in operands)
+        cost = sum(costs.get(x, 1) for x in operands)
+        if name in VIEWS:
+            cost = 0 if _expands(node) else cost + (name == "pad")
+            too_dear = name == "pad" and var in repeated
+        else:
+            cost += maths.cost(name, node.inputs[-1].type.dtype)
+            too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)
+        if too_dear or depth > _DEEPEST:
+            stored.add(var)
+        else:
+            costs[var], depths[var] = cost, depth
+    return stored
+
+
+def _count_uses(graph: Graph) -> tuple[Counter[Var], set[Var]]:
+    """How many operations use each value, through views, and which values one uses repeatedly."""
+    uses = Counter(graph.outputs)
+    repeated = set()
+    for node in reversed(graph.nodes):
+        if is_view(node):
+            uses[node.inputs[0]] += uses[node.output]
+            if _expands(node) or (node.output in repeated and node.primitive.name != "pad"):
+                repeated.add(node.inputs[0])
+            continue
+        uses.update(set(node.inputs))
+        if node.primitive.name == "dot":
+            volume = math.prod(dot_sizes(node).values())
+            repeated.update(var for var in node.inputs if var.type.size < volume)
+    return uses, repeated
+
+
+def _expands(node: Node) -> bool:
+    return node.primitive.name == "broadcast" and node.output.type.size > node.inputs[0].type.size
+
+
+def dot_sizes(node: Node) -> dict[int, int]:
+    """The size of each label of a product."""
+    return {
+        label: size
+        for var, labels in zip(node.inputs, node.params["labels"], strict=False)
+        for label, size in zip(labels, var.type.shape, strict=True)
+    }

@@ -1,0 +1,193 @@
+"""A stage is one loop nest, not yet scheduled: axes, and what to store at each of their points."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tracer.core.graph import Shape, Type
+
+from .expressions import AFTER_REDUCTION, Access, Buffer, Expr, Index, load, position, walk
+
+
+class Store(NamedTuple):
+    """A store of a reduction's total runs once for each total, any other at every point."""
+
+    access: Access
+    value: Expr
+    combine: str | None = None
+    """The primitive that merges the value with what is in memory, if that is not replaced."""
+
+    @property
+    def operands(self) -> list[Expr]:
+        return [*self.access.operands, self.value]
+
+    @property
+    def is_late(self) -> bool:
+        return self.value.axes == AFTER_REDUCTION
+
+
+@dataclass(eq=False)
+class Stage:
+    """At each point, everything is loaded before anything is stored."""
+
+    extents: Shape
+    stores: Sequence[Store]
+    reduced: frozenset[int] = frozenset()
+    vector_axis: int | None = None
+    tile_axis: int | None = None
+
+    @cached_property
+    def exprs(self) -> list[Expr]:
+        return list(walk(operand for store in self.stores for operand in store.operands))
+
+    @cached_property
+    def body(self) -> list[Expr]:
+        """What is computed at every point."""
+        early = [x for store in self.stores if not store.is_late for x in store.operands]
+        return list(walk([*(total.operands[0] for total in self.reductions), *early]))
+
+    @cached_property
+    def epilogue(self) -> list[Expr]:
+        """What is computed once for each total."""
+        late = [x for store in self.stores if store.is_late for x in store.operands]
+        return list(walk(late, without=self.reductions))
+
+    @cached_property
+    def loads(self) -> list[Access]:
+        return list(dict.fromkeys(expr.attribute for expr in self.exprs if expr.op == "load"))
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return [*self.loads, *(store.access for store in self.stores)]
+
+    @cached_property
+    def reductions(self) -> list[Expr]:
+        return [expr for expr in self.exprs if expr.op == "reduce"]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in self.loads))
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(store.access.buffer for store in self.stores))
+
+    @property
+    def parallel(self) -> list[int]:
+        return [axis for axis in range(len(self.extents)) if axis not in self.reduced]
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def totals(self) -> int:
+        return self.points(AFTER_REDUCTION)
+
+    def points(self, axes: int) -> int:
+        """How many different values an expression with these axes takes."""
+        counted = self.parallel if axes == AFTER_REDUCTION else range(len(self.extents))
+        return math.prod([self.extents[axis] for axis in counted if axes >> axis & 1])
+
+    @cached_property
+    def factors(self) -> tuple[Expr, ...]:
+        """If this is a matrix product, the two values that it multiplies, each used repeatedly."""
+        if len(self.reductions) == 1 and (term := self.reductions[0].operands[0]).op == "mul":
+            a, b = term.operands
+            reduced = sum(1 << axis for axis in self.reduced)
+            if a.axes & ~b.axes & ~reduced and b.axes & ~a.axes & ~reduced:
+                return a, b
+        return ()
+
+    def __repr__(self) -> str:
+        return _format(self)
+
+
+def own_indices(shape: Shape, first: int = 0) -> tuple[tuple[Index, ...], Shape]:
+    """Indices that cover `shape` and their extents, with an axis for each size that is not 1."""
+    extents = tuple(size for size in shape if size != 1)
+    axes = iter(range(first, first + len(extents)))
+    return tuple(Index() if size == 1 else Index.of(next(axes)) for size in shape), extents
+
+
+def map_stage(target: Buffer, element: Callable[[tuple[Index, ...]], Expr]) -> Stage:
+    indices, extents = own_indices(target.shape)
+    return Stage(extents, [Store(Access(target, indices), element(indices))])
+
+
+def copy_stage(source: Buffer, target: Buffer) -> Stage:
+    return map_stage(target, lambda indices: load(Access(source, indices)))
+
+
+def rewrite(
+    stage: Stage,
+    axes: Mapping[int, Index] | None = None,
+    on_access: Callable[[Access], Access] = lambda access: access,
+    known: Mapping[Access, Expr] | None = None,
+) -> list[Store]:
+    """The stage's stores, with `axes` substituted and then each access passed through
+    `on_access`. A load that is then `known` is replaced by that value."""
+    new: dict[Expr, Expr] = {}
+    loaded = dict(known or {})
+
+    def term_of(term: int | Expr) -> Index:
+        if isinstance(term, Expr):
+            return Index.of(new[term])
+        return axes[term] if axes and term in axes else Index.of(term)
+
+    def index_of(index: Index) -> Index:
+        return Index.sum([(term_of(term), scale) for term, scale in index.terms], index.offset)
+
+    def access_of(access: Access) -> Access:
+        indices = tuple(map(index_of, access.indices))
+        return on_access(Access(access.buffer, indices, access.mask and new[access.mask]))
+
+    for expr in stage.exprs:
+        if expr.op == "load":
+            access = access_of(expr.attribute)
+            new[expr] = loaded.setdefault(access, load(access))
+        elif expr.op == "position":
+            new[expr] = position(index_of(expr.attribute), expr.dtype)
+        elif expr.operands:
+            new[expr] = Expr(expr.op, [new[x] for x in expr.operands], expr.dtype, expr.attribute)
+        else:
+            new[expr] = expr
+    return [Store(access_of(access), new[value], how) for access, value, how in stage.stores]
+
+
+def _format(stage: Stage) -> str:
+    names = {expr: f"e{number}" for number, expr in enumerate(stage.exprs)}
+
+    def show_index(index: Index) -> str:
+        terms = [
+            ("" if scale == 1 else f"{scale}*") + (f"i{x}" if isinstance(x, int) else names[x])
+            for x, scale in index.terms
+        ]
+        return " + ".join(terms + [str(index.offset)] * bool(index.offset or not terms))
+
+    def show_access(access: Access) -> str:
+        buffer = access.buffer
+        number = buffer.position if buffer.role.value != "temporary" else id(buffer) // 16 % 4096
+        place = f"{buffer.role.value}{number}:{Type(buffer.shape, buffer.dtype)}"
+        mask = f" if {names[access.mask]}" if access.mask else ""
+        return f"{place}[{', '.join(map(show_index, access.indices))}]{mask}"
+
+    def show(expr: Expr) -> str:
+        if expr.op in ("load", "position"):
+            return (show_access if expr.op == "load" else show_index)(expr.attribute)
+        arguments: Iterable[str] = [names[x] for x in expr.operands]
+        details = [] if expr.attribute == {} else [str(expr.attribute)]
+        return f"{expr.op}({', '.join([*arguments, *details])})"
+
+    loops = [
+        f"{'reduce ' * (axis in stage.reduced)}{'vector ' * (axis == stage.vector_axis)}"
+        f"i{axis} < {extent}"
+        for axis, extent in enumerate(stage.extents)
+    ]
+    lines = [f"{names[expr]} = {show(expr)}" for expr in stage.exprs]
+    lines += [f"{show_access(a)} {how or ''}= {names[value]}" for a, value, how in stage.stores]
+    return "\n  ".join([f"for {', '.join(loops)}:", *lines])

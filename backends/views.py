@@ -1,0 +1,80 @@
+"""Index arithmetic: which element of its operand an element of a view is."""
+
+import math
+from collections.abc import Sequence
+
+from tracer.core.graph import Node, Shape
+
+from .expressions import Index
+
+Indices = tuple[Index, ...]
+Group = tuple[range, range]
+
+
+def operand_indices(node: Node, indices: Indices) -> Indices:
+    """For a broadcast, transpose, slice or pad, or a reshape that only splits dimensions."""
+    shape, params = node.inputs[0].type.shape, node.params
+    match node.primitive.name:
+        case "broadcast":
+            pairs = zip(params["axes"], shape, strict=True)
+            return tuple(Index() if size == 1 else indices[axis] for axis, size in pairs)
+        case "transpose":
+            return tuple(indices[params["permutation"].index(axis)] for axis in range(len(shape)))
+        case "slice":
+            parts = zip(indices, params["starts"], params["steps"], strict=True)
+            return tuple(Index.sum([(index, step)], start) for index, start, step in parts)
+        case "pad":
+            return shifted(indices, [-low for low in params["low"]])
+    result = [Index()] * len(shape)
+    for old, new in reshape_groups(shape, node.output.type.shape):
+        result[old.start] = merged(indices, node.output.type.shape, new)
+    return tuple(result)
+
+
+def shifted(indices: Indices, offsets: Sequence[int]) -> Indices:
+    return tuple(Index(x.terms, x.offset + by) for x, by in zip(indices, offsets, strict=True))
+
+
+def merged(indices: Indices, shape: Shape, group: range) -> Index:
+    """The row-major position within a group of neighbouring dimensions."""
+    return Index.sum((indices[axis], math.prod(shape[axis + 1 : group.stop])) for axis in group)
+
+
+def reshape_groups(old: Shape, new: Shape) -> list[Group]:
+    """The shortest runs of dimensions that hold the same elements before and after a reshape.
+
+    No run starts or ends with a size of 1.
+    """
+    groups = []
+    i = j = 0
+    while True:
+        while i < len(old) and old[i] == 1:
+            i += 1
+        while j < len(new) and new[j] == 1:
+            j += 1
+        if i == len(old):
+            return groups
+        first_old, first_new = i, j
+        i, j = i + 1, j + 1
+        while (before := math.prod(old[first_old:i])) != (after := math.prod(new[first_new:j])):
+            i, j = (i + 1, j) if before < after else (i, j + 1)
+        groups.append((range(first_old, i), range(first_new, j)))
+
+
+def merges_dimensions(node: Node) -> bool:
+    """Whether this is a reshape whose operand's indices would need a division."""
+    if node.primitive.name != "reshape" or not node.output.type.size:
+        return False
+    groups = reshape_groups(node.inputs[0].type.shape, node.output.type.shape)
+    return any(len(old) > 1 for old, _ in groups)
+
+
+def bounds(index: Index, extents: Sequence[int]) -> tuple[float, float]:
+    """The least and greatest value of an index."""
+    low = high = index.offset
+    for term, coefficient in index.terms:
+        if not isinstance(term, int):
+            return -math.inf, math.inf
+        reach = coefficient * (extents[term] - 1)
+        low, high = low + min(reach, 0), high + max(reach, 0)
+    return low, high
