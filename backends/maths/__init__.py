@@ -11,7 +11,7 @@ from tracer.core.dtypes import FLOAT64, DType
 
 from ..builder import Kernel
 from ..kernel import Value
-from . import exponential, logarithm, power, simple
+from . import division, exponential, inverse_trigonometric, logarithm, power, simple, trigonometric
 
 __all__ = ["apply", "cost"]
 
@@ -63,6 +63,23 @@ _OPERATIONS = {
     "log": _Operation(logarithm.log, 20, 26),
     "log1p": _Operation(logarithm.log1p, 22, 28),
     "logaddexp": _Operation(logarithm.logaddexp, 26, 40),
+    "expm1": _Operation(exponential.expm1, 18, 24),
+    "sinh": _Operation(exponential.sinh, 22, 28),
+    "cosh": _Operation(exponential.cosh, 18, 24),
+    "erf": _Operation(exponential.erf, 24, 42),
+    "asinh": _Operation(logarithm.asinh, 36, 50),
+    "acosh": _Operation(logarithm.acosh, 34, 44),
+    "atanh": _Operation(logarithm.atanh, 30, 38),
+    "sin": _Operation(trigonometric.sin, 20, 26),
+    "cos": _Operation(trigonometric.cos, 20, 26),
+    "tan": _Operation(trigonometric.tan, 22, 30),
+    "asin": _Operation(inverse_trigonometric.asin, 16, 24),
+    "acos": _Operation(inverse_trigonometric.acos, 16, 24),
+    "atan": _Operation(inverse_trigonometric.atan, 16, 30),
+    "atan2": _Operation(inverse_trigonometric.atan2, 22, 36),
+    "pow": _Operation(power.power, 80, 90),
+    "floor_divide": _Operation(division.floor_divide, 30, 36),
+    "remainder": _Operation(division.remainder, 20, 24),
 }
 
 

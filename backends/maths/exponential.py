@@ -4,8 +4,8 @@ from tracer.core.dtypes import FLOAT32, FLOAT64
 
 from ..builder import Kernel
 from ..kernel import Value
-from .coefficients import EXP, EXPM1
-from .floats import LAYOUTS, LN2, at_least, at_most, bits, copysign, polynomial
+from .coefficients import ERF, EXP, EXPM1
+from .floats import LAYOUTS, LN2, at_least, at_most, bits, copysign, polynomial, two_sum
 
 # The first part of log(2) is short enough that its product with any n is exact, fused or not.
 LN2_PARTS = {
@@ -14,13 +14,18 @@ LN2_PARTS = {
 }
 
 
-def _reduce(k: Kernel, x: Value, offset: int) -> tuple[Value, Value]:
-    """An integer whose low bits hold n + offset, and r."""
+def _nearest_multiple(k: Kernel, x: Value, offset: int) -> tuple[Value, Value]:
+    """An integer whose low bits hold n + offset, and n as a float."""
     rounder = LAYOUTS[x.dtype].rounder + offset
     rounded = k.fma(x, 1 / LN2, rounder)
-    n = rounded - rounder
+    return bits(k, rounded), rounded - rounder
+
+
+def _reduce(k: Kernel, x: Value, offset: int) -> tuple[Value, Value]:
+    """An integer whose low bits hold n + offset, and r."""
+    biased, n = _nearest_multiple(k, x, offset)
     high, low = LN2_PARTS[x.dtype]
-    return bits(k, rounded), k.fma(n, -low, k.fma(n, -high, x))
+    return biased, k.fma(n, -low, k.fma(n, -high, x))
 
 
 def _with_exponent(k: Kernel, biased: Value, like: Value) -> Value:
@@ -28,14 +33,34 @@ def _with_exponent(k: Kernel, biased: Value, like: Value) -> Value:
     return k.bitcast(biased << LAYOUTS[like.dtype].fraction_bits, like.dtype)
 
 
-def exp(k: Kernel, x: Value) -> Value:
-    bias = LAYOUTS[x.dtype].bias
-    limit = 2 * bias * LN2
-    biased, r = _reduce(k, at_most(k, at_least(k, x, -limit), limit), 2 * bias)
-    # 2^n comes as two factors, so that the last product alone overflows or rounds to a denormal.
+def _clamp(k: Kernel, x: Value) -> Value:
+    """Keeps n within what `_scale` takes, far past where exp overflows or vanishes."""
+    limit = 2 * LAYOUTS[x.dtype].bias * LN2
+    return at_most(k, at_least(k, x, -limit), limit)
+
+
+def _scale(k: Kernel, x: Value, biased: Value) -> Value:
+    """x 2^n, given n plus twice the bias. Of two products, only the last can leave the range."""
     half = biased >> 1
-    series = polynomial(k, r, (1, *EXP[x.dtype]))
-    return series * _with_exponent(k, half, x) * _with_exponent(k, biased - half, x)
+    return x * _with_exponent(k, half, x) * _with_exponent(k, biased - half, x)
+
+
+def exp(k: Kernel, x: Value, doublings: int = 0) -> Value:
+    """exp(x) 2^doublings."""
+    biased, r = _reduce(k, _clamp(k, x), 2 * LAYOUTS[x.dtype].bias)
+    return _scale(k, polynomial(k, r, [c * 2.0**doublings for c in (1, *EXP[x.dtype])]), biased)
+
+
+def exp_of_sum(k: Kernel, x: Value, correction: Value) -> Value:
+    """exp(x + correction), so closely that a result which the dtype can hold is exact."""
+    clamped = _clamp(k, x)
+    biased, n = _nearest_multiple(k, clamped, 2 * LAYOUTS[x.dtype].bias)
+    high, low = LN2_PARTS[x.dtype]
+    correction = k.select(clamped.equals(x), correction, 0)
+    r, r_low = two_sum(k.fma(n, -high, clamped), k.fma(n, -low, correction))
+    head, tail = two_sum(1, r)
+    tail = k.fma(polynomial(k, r, EXPM1[x.dtype]) * r, r, k.fma(r_low, head, tail))
+    return _scale(k, head + tail, biased)
 
 
 def exp_of_negative(k: Kernel, x: Value, *, nan_gives_zero: bool = False) -> Value:
@@ -66,3 +91,44 @@ def tanh(k: Kernel, x: Value) -> Value:
     scale = _with_exponent(k, bits(k, rounded), x)
     half = k.fma(scale, k.fma(series * r, r, r), k.fma(scale, 0.5, -0.5))
     return copysign(k, half / (half + 1), x)
+
+
+def _scaled_expm1(k: Kernel, x: Value, doublings: int) -> Value:
+    """expm1(x) 2^doublings, where 2^(n + doublings) is normal."""
+    biased, r = _reduce(k, x, LAYOUTS[x.dtype].bias + doublings)
+    scale = _with_exponent(k, biased, x)
+    series = k.fma(polynomial(k, r, EXPM1[x.dtype]) * r, r, r)
+    return k.fma(scale, series, scale - 2.0**doublings)
+
+
+def _quarter_expm1(k: Kernel, x: Value) -> Value:
+    """Stays finite until both expm1 and sinh have overflowed."""
+    return _scaled_expm1(k, at_most(k, x, (LAYOUTS[x.dtype].bias + 2.25) * LN2), -2)
+
+
+def _unless_tiny(k: Kernel, x: Value, result: Value) -> Value:
+    """A tiny `x` is its own result, and scaling would lose its last bits or its sign."""
+    return k.select(abs(x) < 2.0 ** -LAYOUTS[x.dtype].digits, x, result)
+
+
+def expm1(k: Kernel, x: Value) -> Value:
+    saturated = -(LAYOUTS[x.dtype].digits + 4) * LN2
+    return _unless_tiny(k, x, _quarter_expm1(k, at_least(k, x, saturated)) * 4)
+
+
+def sinh(k: Kernel, x: Value) -> Value:
+    quarter = _quarter_expm1(k, abs(x))
+    size = k.fma(quarter, 2, quarter / k.fma(quarter, 2, 0.5))
+    return _unless_tiny(k, x, copysign(k, size, x))
+
+
+def cosh(k: Kernel, x: Value) -> Value:
+    half = exp(k, abs(x), -1)
+    return half + 0.25 / half
+
+
+def erf(k: Kernel, x: Value) -> Value:
+    """-log(1 - erf(x)) is so smooth that one polynomial spans the range."""
+    size = at_most(k, abs(x), 4 if x.dtype == FLOAT32 else 6)
+    exponent = k.fma(polynomial(k, size, [-c for c in ERF[x.dtype]]), size, -size)
+    return copysign(k, _scaled_expm1(k, exponent, 0), x)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ class Layout:
     unsigned: DType
     fraction_bits: int
     bias: int
+
+    @property
+    def digits(self) -> int:
+        return self.fraction_bits + 1
 
     @property
     def rounder(self) -> float:
@@ -67,3 +72,48 @@ def polynomial(k: Kernel, x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[:-1]):
         total = k.fma(total, x, coefficient)
     return total
+
+
+def flip_sign(k: Kernel, x: Value, flips: Value) -> Value:
+    """Negate `x` where the top bit of the integer `flips` is set."""
+    return k.bitcast(bits(k, x) ^ (flips & LAYOUTS[x.dtype].bits_of(-0.0)), x.dtype)
+
+
+def odd_series(k: Kernel, x: Value, square: Value, coefficients: Sequence[float]) -> Value:
+    """x + x^3 P(x^2)."""
+    return k.fma(polynomial(k, square, coefficients) * square, x, x)
+
+
+def parts(number: Fraction, *widths: int) -> list[float]:
+    """Floats with these numbers of significant bits, whose sum comes closest to `number`."""
+    found = []
+    for width in widths:
+        unit = Fraction(2) ** (math.frexp(number)[1] - width)
+        found.append(float(round(number / unit) * unit))
+        number -= Fraction(found[-1])
+    return found
+
+
+def halves(k: Kernel, x: Value) -> tuple[Value, Value]:
+    """The leading half of the digits of `x`, and the rest."""
+    high = k.bitcast(bits(k, x) & -(1 << (LAYOUTS[x.dtype].digits + 1) // 2), x.dtype)
+    return high, x - high
+
+
+def residual(k: Kernel, a: Value, b: Value, near: Value) -> Value:
+    """`a * b - near` to full precision, where `near` is close to the product."""
+    if k.module.has_fma:
+        return k.fma(a, b, -near)
+    (a_high, a_low), (b_high, b_low) = halves(k, a), halves(k, b)
+    return a_high * b_high - near + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def two_product(k: Kernel, a: Value, b: Value | float) -> tuple[Value, Value]:
+    """The rounded product, and what rounding lost."""
+    return a * b, residual(k, a, k.cast(b, a.dtype, a.lanes), a * b)
+
+
+def two_sum(larger: Value | float, smaller: Value) -> tuple[Value, Value]:
+    """The rounded sum, and what rounding lost. `larger` may also be zero."""
+    total = smaller + larger
+    return total, (larger - total) + smaller

@@ -1,14 +1,26 @@
 """The logarithm and its kin. All write x as 2^e (1 + f), and log(x) as e log(2) + log1p(f)."""
 
 import math
+from fractions import Fraction
 
 from tracer.core.dtypes import FLOAT32
 
 from ..builder import Kernel
 from ..kernel import Value
-from .coefficients import LOG1P_NEAR_ZERO, LOG1P_TO_ONE, Coefficients
-from .exponential import exp_of_negative
-from .floats import LAYOUTS, LN2, bits, polynomial
+from .coefficients import LOG1P_NEAR_ZERO, LOG1P_TO_ONE, LOG_TAIL, Coefficients
+from .exponential import LN2_PARTS, exp_of_negative
+from .floats import (
+    LAYOUTS,
+    LN2,
+    bits,
+    copysign,
+    known,
+    parts,
+    polynomial,
+    residual,
+    two_product,
+    two_sum,
+)
 from .simple import maximum
 
 
@@ -37,14 +49,41 @@ def _at_the_ends(k: Kernel, x: Value, result: Value) -> Value:
     return k.select(x > 0, k.select(x < math.inf, result, x), outside)
 
 
-def log(k: Kernel, x: Value) -> Value:
+def _reduce(k: Kernel, x: Value) -> tuple[Value, Value]:
+    """-e and f, for any finite x > 0."""
     layout = LAYOUTS[x.dtype]
     denormal = x < 2.0 ** (1 - layout.bias)
     normal = k.select(denormal, x * 2.0**layout.fraction_bits, x)
     negated, field = _exponent(k, normal)
     negated = k.select(denormal, negated + layout.fraction_bits, negated)
-    f = k.bitcast(bits(k, normal) - field, x.dtype) - 1
+    return negated, k.bitcast(bits(k, normal) - field, x.dtype) - 1
+
+
+def log(k: Kernel, x: Value) -> Value:
+    negated, f = _reduce(k, x)
     return _at_the_ends(k, x, k.fma(negated, -LN2, _log1p_series(k, f, LOG1P_NEAR_ZERO)))
+
+
+def log_as_sum(k: Kernel, x: Value) -> tuple[Value, Value]:
+    """log(x) and a correction. They hold the dozen further bits that exp would magnify in pow."""
+    negated, f = _reduce(k, x)
+    reciprocal = 1 / (f + 2)
+    s = f * reciprocal
+    s_excess = residual(k, s, f, k.fma(s, -2, f)) * reciprocal
+    square, square_low = two_product(k, s, s)
+    cube, cube_low = two_product(k, square, s)
+    digits = LAYOUTS[x.dtype].digits
+    two_thirds, two_thirds_low = parts(Fraction(2, 3), digits, digits)
+    term, low = two_product(k, cube, two_thirds)
+    low = k.fma(k.fma(square_low, s, cube_low), two_thirds, low)
+    low = k.fma(s_excess, polynomial(k, square, (-2, -2, -2)), low)  # the series' derivative
+    low = k.fma(cube, polynomial(k, square, (two_thirds_low, *LOG_TAIL[x.dtype])), low)
+
+    ln2_high, ln2_low = LN2_PARTS[x.dtype]
+    total, first_error = two_sum(negated * -ln2_high, s + s)
+    total, second_error = two_sum(total, term)
+    total, low = two_sum(total, k.fma(negated, -ln2_low, first_error + second_error + low))
+    return _at_the_ends(k, x, total), low
 
 
 def log1p(k: Kernel, x: Value) -> Value:
@@ -56,6 +95,40 @@ def log1p(k: Kernel, x: Value) -> Value:
 
 
 def logaddexp(k: Kernel, a: Value, b: Value) -> Value:
-    # The gap between equal infinities is NaN, and adds nothing. A true NaN shows in the maximum.
-    smaller = exp_of_negative(k, -abs(a - b), nan_gives_zero=True)
-    return maximum(k, a, b) + _log1p_series(k, smaller, LOG1P_TO_ONE)
+    if known(b) == 0:
+        a, b = b, a
+    greater = maximum(k, a, b)
+    if known(a) == 0:
+        ratio = exp_of_negative(k, -abs(b))
+    else:
+        # Where the greater is near zero, the gap's rounding would show. The gap between equal
+        # infinities is NaN and adds nothing, while a true NaN shows in the maximum.
+        gap, error = two_sum(at_most(k, a, b), -greater)
+        limit = -2 * LAYOUTS[a.dtype].bias * LN2
+        near = gap > limit
+        ratio = exp_of_negative(k, k.select(near, gap, limit), k.select(near, error, 0))
+    return greater + _log1p_series(k, ratio, LOG1P_TO_ONE)
+
+
+def _log1p_or_log_of_double(k: Kernel, argument: Value, x: Value) -> Value:
+    """log1p(argument), but log(2 x) for an x so large that they agree and x^2 might overflow."""
+    large = x > 2.0 ** LAYOUTS[x.dtype].digits
+    result = log1p(k, k.select(large, x, argument))
+    return k.select(large, result + LN2, result)
+
+
+def asinh(k: Kernel, x: Value) -> Value:
+    size, square = abs(x), x * x
+    argument = size + square / (k.operate("sqrt", square + 1) + 1)
+    return copysign(k, _log1p_or_log_of_double(k, argument, size), x)
+
+
+def acosh(k: Kernel, x: Value) -> Value:
+    excess = k.select(x < 1, math.nan, x - 1)
+    root = k.operate("sqrt", k.fma(excess, excess, excess + excess))
+    return _log1p_or_log_of_double(k, excess + root, x)
+
+
+def atanh(k: Kernel, x: Value) -> Value:
+    size = abs(x)
+    return log1p(k, (size + size) / (1 - size)) * copysign(k, 0.5, x)

@@ -1,13 +1,73 @@
-"""Powers."""
+"""Powers of floats and integers."""
+
+import math
 
 from ..builder import Kernel
 from ..kernel import Value
+from .exponential import exp_of_sum
+from .floats import LAYOUTS, at_least, at_most, copysign, known, two_product
+from .logarithm import log_as_sum
+
+_MOST_FACTORS = 16
+"""Each factor of a product can add an ulp of error, so higher powers take the logarithm."""
+
+
+def _multiply_out(k: Kernel, x: Value, exponent: int) -> Value:
+    if exponent < 2:
+        return x if exponent else k.constant(1, x.dtype, x.lanes)
+    root = _multiply_out(k, x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
 
 
 def integer_pow(k: Kernel, x: Value, exponent: int) -> Value:
-    if exponent < 0:
-        return 1 / integer_pow(k, x, -exponent)
-    if exponent < 2:
-        return x if exponent else k.constant(1, x.dtype, x.lanes)
-    root = integer_pow(k, x, exponent // 2)
-    return root * root * x if exponent % 2 else root * root
+    if x.dtype.kind == "f" and abs(exponent) > _MOST_FACTORS:
+        size = _positive_power(k, abs(x), k.constant(exponent, x.dtype, x.lanes))
+        return copysign(k, size, x) if exponent % 2 else size
+    product = _multiply_out(k, x, abs(exponent))
+    if exponent >= 0:
+        return product
+    return 1 / product if x.dtype.kind == "f" else k.select(_is_unit(x), product, 0)
+
+
+def power(k: Kernel, x: Value, y: Value) -> Value:
+    exponent = known(y)
+    if x.dtype.kind != "f":
+        return _power_of_integers(k, x, y) if exponent is None else integer_pow(k, x, exponent)
+    if exponent in (-1, 0, 1, 2, 3):
+        return integer_pow(k, x, int(exponent))
+    if exponent == 0.5:  # as NumPy does for a scalar exponent
+        return k.operate("sqrt", x)
+
+    size = _positive_power(k, abs(x), y)
+    whole = k.operate("trunc", y).equals(y)
+    odd = whole & k.operate("trunc", y * 0.5).differs(y * 0.5)
+    result = k.select(odd, copysign(k, size, x), size)
+    result = k.select((x < 0) & (x > -math.inf) & ~whole, math.nan, result)
+    return k.select(x.equals(1) | y.equals(0), 1, result)
+
+
+def _positive_power(k: Kernel, x: Value, y: Value) -> Value:
+    # Past this only 1 has a power that is finite and not zero, and 0 * inf must not arise for it.
+    limit = 2.0 ** (LAYOUTS[x.dtype].digits + 12)
+    y = at_most(k, at_least(k, y, -limit), limit)
+    high, low = log_as_sum(k, x)
+    product, error = two_product(k, high, y)
+    return exp_of_sum(k, product, k.fma(low, y, error))
+
+
+def _is_unit(x: Value) -> Value:
+    return abs(x).equals(1) if x.dtype.kind == "i" else x.equals(1)
+
+
+def _power_of_integers(k: Kernel, x: Value, y: Value) -> Value:
+    """Wraps as NumPy does. A negative power, which NumPy refuses, is rounded towards zero."""
+    negative = y < 0
+    result = k.variable(k.convert(~negative | _is_unit(x), x.dtype))
+    square, remaining = k.variable(x), k.variable(k.select(negative, y & 1, y))
+    with k.forever():
+        exponent, factor = remaining.get(), square.get()
+        k.leave_if(~k.any(exponent.differs(0)))
+        result.set(result.get() * k.select((exponent & 1).equals(0), 1, factor))
+        square.set(factor * factor)
+        remaining.set(exponent >> 1)
+    return result.get()

@@ -1,0 +1,103 @@
+"""Division that rounds down, and its remainder, with NumPy's value in every case."""
+
+import math
+
+from tracer.core.dtypes import FLOAT32, FLOAT64
+
+from ..builder import Kernel
+from ..kernel import Value
+from .floats import LAYOUTS, copysign, halves, known
+from .rare import mend
+
+
+def floor_divide(k: Kernel, a: Value, b: Value) -> Value:
+    if a.dtype.kind != "f":
+        quotient = _integer_quotient(k, a, _safe_divisor(k, b))
+        if a.dtype.kind == "i":
+            quotient = k.select(b.equals(-1), -a, quotient)
+        return k.select(b.equals(0), 0, quotient)
+
+    # The steps are NumPy's, so that a quotient too large to be exact rounds the same way.
+    rest = _truncated_remainder(k, a, b)
+    estimate = (a - rest) / b
+    estimate = k.select(_has_wrong_sign(rest, b), estimate - 1, estimate)
+    floor = k.operate("floor", estimate)
+    quotient = k.select(estimate - floor > 0.5, floor + 1, floor)
+    return k.select(b.equals(0), a / b, copysign(k, quotient, a / b))
+
+
+def remainder(k: Kernel, a: Value, b: Value) -> Value:
+    if a.dtype.kind != "f":
+        divisor = _safe_divisor(k, b)
+        return a - _integer_quotient(k, a, divisor) * divisor
+    rest = _truncated_remainder(k, a, b)
+    return copysign(k, k.select(_has_wrong_sign(rest, b), rest + b, rest), b)
+
+
+def _has_wrong_sign(rest: Value, b: Value) -> Value:
+    return rest.differs(0) & ((rest < 0) ^ (b < 0))
+
+
+def _safe_divisor(k: Kernel, b: Value) -> Value:
+    """1 in place of the divisors that can trap, which leave no remainder either."""
+    if known(b) is not None:
+        return k.constant(1, b.dtype, b.lanes) if known(b) in (0, -1) else b
+    return k.select(b.equals(0) | b.equals(-1) if b.dtype.kind == "i" else b.equals(0), 1, b)
+
+
+def _integer_quotient(k: Kernel, a: Value, b: Value) -> Value:
+    divisor = known(b)
+    if divisor is not None and divisor > 0:
+        if divisor.bit_count() == 1:
+            return a >> (divisor.bit_length() - 1)
+        if a.dtype.kind == "i":
+            # For a < 0 the answer is ~(~a / b). LLVM divides by a constant with a product.
+            flips = a >> (8 * a.dtype.itemsize - 1)
+            return ((a ^ flips) / b) ^ flips
+    if divisor is None and a.lanes > 1 and a.dtype.itemsize < 8:
+        # No processor divides vectors of integers, and floats this wide never round up to a whole.
+        wide = FLOAT64 if a.dtype.itemsize == 4 else FLOAT32
+        return k.convert(k.operate("floor", k.convert(a, wide) / k.convert(b, wide)), a.dtype)
+    quotient = a / b
+    if a.dtype.kind == "u":
+        return quotient
+    return quotient - k.convert(_has_wrong_sign(a - quotient * b, b), a.dtype)
+
+
+def _exact_bits(k: Kernel, x: Value) -> int:
+    """How long a quotient `_take_multiple` allows."""
+    digits = LAYOUTS[x.dtype].digits
+    return digits - 2 if k.module.has_fma else digits // 2 - 2
+
+
+def _take_multiple(k: Kernel, a: Value, b: Value) -> Value:
+    """The exact remainder of a >= 0 by a finite b > 0, where the quotient is short."""
+    count = k.operate("trunc", a / b)
+    if k.module.has_fma:
+        rest = k.fma(-count, b, a)
+    else:
+        high, low = halves(k, b)
+        rest = a - count * high - count * low
+    return k.select(rest < 0, rest + b, rest)  # The division may have rounded up to a whole.
+
+
+def _truncated_remainder(k: Kernel, a: Value, b: Value) -> Value:
+    """C's fmod."""
+    size, divisor = abs(a), abs(b)
+    rest = k.select(size < divisor, size, _take_multiple(k, size, divisor))
+    long = (size / divisor > 2.0 ** _exact_bits(k, a)) & (size < math.inf) & (divisor > 0)
+    return copysign(k, mend(k, rest, long, "remainder", _long_division, size, divisor), a)
+
+
+def _long_division(k: Kernel, a: Value, b: Value) -> Value:
+    """Takes off multiples of b 2^n, for ever smaller n, in at most a hundred steps."""
+    step = 2.0 ** _exact_bits(k, a)
+    rest, divisor = k.variable(a), k.variable(b)
+    with k.forever():
+        k.leave_if(divisor.get() * step > a)
+        divisor.set(divisor.get() * step)
+    with k.forever():
+        rest.set(_take_multiple(k, rest.get(), divisor.get()))
+        k.leave_if(divisor.get().equals(b))
+        divisor.set(divisor.get() * (1 / step))
+    return rest.get()
