@@ -124,7 +124,7 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
         values = self.known_value("conversion to a NumPy array")
         # A view of a read-only buffer, unlike a view with its flag cleared, cannot be unlocked.
-        view = np.asarray(memoryview(values).toreadonly())
+        view = np.asarray(values.data.toreadonly())
         return np.array(view, dtype=dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:

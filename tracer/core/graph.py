@@ -103,6 +103,12 @@ class Graph:
         return [var.type for var in self.outputs]
 
     @property
+    def producers(self) -> dict[Var, Node]:
+        return self.derive(
+            "producers", lambda: {var: node for node in self.nodes for var in node.outputs}
+        )
+
+    @property
     def has_effects(self) -> bool:
         return self.derive("effects", lambda: any(node.has_effects for node in self.nodes))
 

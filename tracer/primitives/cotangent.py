@@ -68,7 +68,6 @@ class Cotangent(NamedTuple):
         summed = [axis for axis, label in enumerate(own) if label not in out]
         kept = [label for label in own if label in out]
         mask = align(reduce_max(self.mask, summed), kept, out, value.shape)
-        # The other operand is a factor too, but a select after every product would be too dear.
         return Cotangent(value, mask)
 
     def plus(self, other: Cotangent) -> Cotangent:

@@ -162,7 +162,14 @@ neg: Elementwise = Elementwise(
     lambda t, x, y: neg(t),
     transpose=lambda cotangent, operands: [cotangent.scaled(neg, keeps_zeros=True)],
 )
-sub: Elementwise = Elementwise("sub", np.subtract, NUMBERS, _unchanged, lambda t, a, b, y: neg(t))
+sub: Elementwise = Elementwise(
+    "sub",
+    np.subtract,
+    NUMBERS,
+    _unchanged,
+    lambda t, a, b, y: neg(t),
+    transpose=lambda cotangent, operands: [cotangent, cotangent.scaled(neg, keeps_zeros=True)],
+)
 mul: Elementwise = Elementwise(
     "mul",
     np.multiply,

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tracer.core.array import Array
+from tracer.core.dtypes import DType
 from tracer.core.tracing import producer
 
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
@@ -12,7 +13,7 @@ VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
 
 def literal(x: Array) -> Any:
     """The Python number that fills a traced array, or None if it is not known to be uniform."""
-    dtypes = []
+    dtypes: list[DType] = []
     while made := producer(x):
         node, operands = made
         if node.primitive.name == "constant" and x.size == 1:

@@ -1,0 +1,1 @@
+"""Functions from graphs to graphs, and the public transforms that trace and apply them."""

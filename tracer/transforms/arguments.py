@@ -1,0 +1,101 @@
+"""The arguments of a call to a user's function, taken apart into named leaves."""
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.tracing import to_array
+
+Function = Callable[..., Any]
+
+
+class Arguments:
+    """A pending call `function(*args, **kwargs)`, some of whose arguments are to be traced.
+
+    `traced` lists their positions and keywords: by default, every position and then every keyword
+    in sorted order. `leaves` are theirs in that order, and `names` spell each as the user would,
+    as in `params['w']`. The other arguments reach the function untouched.
+    """
+
+    def __init__(
+        self,
+        transform: str,
+        function: Function,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        traced: Sequence[int | str] | None = None,
+    ) -> None:
+        self.transform = transform
+        self.function = function
+        self._count = len(args)
+        self._given: dict[Any, Any] = dict(enumerate(args)) | dict(kwargs)
+        self._traced = [*range(len(args)), *sorted(kwargs)] if traced is None else traced
+        self.leaves, self.tree = tree.flatten(tuple(self._given[key] for key in self._traced))
+        positional = _positional_names(function, len(args))
+        self.names = [
+            (key if isinstance(key, str) else positional[key]) + path
+            for key, structure in zip(self._traced, self.tree.children, strict=True)
+            for path in tree.leaf_paths(structure)
+        ]
+
+    def array(self, index: int, *, borrow: bool = False) -> Array:
+        """Leaf `index` as an array, or an error that names it."""
+        return named_array(
+            self.leaves[index],
+            f"`{self.transform}` cannot trace the argument `{self.names[index]}`",
+            "Close over it instead, or under `jit` list it in `static_argnums`.",
+            borrow=borrow,
+        )
+
+    def call(self, leaves: Sequence[Any]) -> Any:
+        """Call the function, with these in place of `self.leaves`."""
+        given = self._given | dict(zip(self._traced, self.tree.unflatten(leaves), strict=True))
+        args = [given.pop(position) for position in range(self._count)]
+        return self.function(*args, **given)
+
+
+def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) -> Array:
+    """`to_array`, whose errors begin with `subject`, and end in `advice` if they have none."""
+    try:
+        return to_array(value, borrow=borrow)
+    except (TypeError, OverflowError) as error:
+        ending = "" if "\n" in str(error) else f"\n{advice}"
+        raise type(error)(f"{subject}. {error}{ending}") from None
+
+
+def _positional_names(function: Function, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return names + [f"{rest}[{index}]" for index in range(count - len(names))]
+
+
+def require_callable(transform: str, function: Any) -> None:
+    if not callable(function):
+        raise TypeError(
+            f"`{transform}` needs a function, got {type(function).__name__}.\n"
+            f"Write `{transform}(f)(x)`, not `{transform}(f(x))`."
+        )
+
+
+def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int]:
+    """The positions that an option such as `argnums` picks from `count` arguments."""
+    try:
+        numbers = list(map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums]))
+    except TypeError:
+        raise TypeError(f"`{option}` must be an integer or integers, got {argnums!r}.") from None
+    if not all(-count <= number < count for number in numbers):
+        raise TypeError(
+            f"`{option}` is {argnums}, but the call has {count} positional argument(s).\n"
+            "Pass those arguments by position, not by keyword."
+        )
+    numbers = [number % count for number in numbers]
+    if len(set(numbers)) < len(numbers):
+        raise ValueError(f"`{option}` must name each argument once, got {argnums}.")
+    return numbers

@@ -1,0 +1,134 @@
+"""Batching a graph over a new first axis, and `vmap`."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.core.graph import Graph, Node, Type
+from tracer.core.tracing import Trace, apply_node, replay
+from tracer.transforms.arguments import Arguments, Function, require_callable
+from tracer.transforms.forward import Flags
+from tracer.transforms.staging import Input, stage
+
+Lane = tuple[Array, bool]
+"""A value, and whether its first axis is the batch axis."""
+
+
+def _batch_node(node: Node, lanes: list[Lane]) -> Sequence[Lane]:
+    operands = [x for x, _ in lanes]
+    batched = [has_axis for _, has_axis in lanes]
+    if not any(batched):
+        return [(result, False) for result in apply_node(node, operands)]
+    assert node.primitive.batch is not None
+    result = node.primitive.batch(operands, batched, **node.params)
+    return list(zip(*result, strict=True)) if node.primitive.multiple_results else [(result, True)]
+
+
+def batch_graph(graph: Graph, size: int, batched: Flags) -> tuple[Graph, Flags]:
+    """The graph for inputs of which the `batched` have a new first axis, and which outputs do."""
+
+    def build() -> tuple[Graph, Flags]:
+        with Trace("vmap") as trace:
+            lanes = []
+            for var, has_axis in zip(graph.inputs, batched, strict=True):
+                type = Type((size, *var.type.shape), var.type.dtype) if has_axis else var.type
+                lanes.append((trace.new_input(type, var.name), has_axis))
+            results = replay(graph, lanes, _batch_node)
+            return trace.finish([x for x, _ in results]), tuple(flag for _, flag in results)
+
+    return graph.derive(("batch", size, batched), build)
+
+
+def vmap(
+    fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Function:
+    """`fun`, mapped over an axis of its arguments, as a loop and a `stack` would map it.
+
+    `in_axes` gives that axis for the positional arguments, and `out_axes` its place in the results:
+    an integer, None for no such axis, or a tree of them that is a prefix of the values. Keyword
+    arguments are mapped over their first axis. `axis_size` is needed only if nothing is mapped.
+    """
+    require_callable("vmap", fun)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    @functools.wraps(fun, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments("vmap", fun, args, kwargs)
+        axes = _leaf_axes("in_axes", in_axes, args, "the tuple of positional arguments")
+        axes += [0] * (len(arguments.leaves) - len(axes))
+        arrays = {}
+        for index, axis in enumerate(axes):
+            if axis is not None:
+                x = arguments.array(index)
+                subject = f"`{arguments.names[index]}`, a {x.type}"
+                arrays[index] = prim.move_axis(x, _checked("in_axes", axis, x.ndim, subject), 0)
+        size = _common_size({arguments.names[i]: x.shape[0] for i, x in arrays.items()}, axis_size)
+
+        inputs = {i: Input(Type(x.shape[1:], x.dtype), x.weak) for i, x in arrays.items()}
+        staged = stage(arguments, inputs)
+        lanes = [(x, True) for x in arrays.values()] + [(x, False) for x in staged.captures]
+        results = replay(staged.graph, lanes, _batch_node)
+
+        skeleton = staged.out_tree.unflatten(range(len(results)))
+        places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
+        found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
+        return staged.results([_place(*lane, size, axis, path) for lane, axis, path in found])
+
+    return mapped
+
+
+def _leaf_axes(option: str, axes: Any, values: Any, subject: str) -> list[int | None]:
+    try:
+        found = tree.broadcast_prefix(axes, values, is_leaf=lambda axis: axis is None)
+    except ValueError as error:
+        raise ValueError(
+            f"`{option}` must be one axis, or have the structure of {subject}, got {axes!r}.\n"
+            f"{error}"
+        ) from None
+    try:
+        return [None if axis is None else operator.index(axis) for axis in found]
+    except TypeError:
+        raise TypeError(f"`{option}` must hold integers and None, got {axes!r}.") from None
+
+
+def _checked(option: str, axis: int, ndim: int, subject: str) -> int:
+    if not -ndim <= axis < ndim:
+        raise ShapeError(
+            f"`vmap` has no axis {axis} to use in {subject}.\n"
+            f"In `{option}`, name an axis that it has, or None if it is not mapped."
+        )
+    return axis % ndim
+
+
+def _common_size(sizes: dict[str, int], axis_size: int | None) -> int:
+    if axis_size is not None:
+        sizes = {**sizes, "axis_size": operator.index(axis_size)}
+    if not sizes:
+        raise ValueError(
+            "`vmap` needs an argument to map over, got none.\n"
+            "Give one an axis in `in_axes`, or pass `axis_size`."
+        )
+    if len(set(sizes.values())) > 1:
+        found = ", ".join(f"{size} for `{name}`" for name, size in sizes.items())
+        raise ShapeError(
+            f"`vmap` needs mapped axes of one size, got {found}.\n"
+            "Put None in `in_axes` for an argument that is the same for every element."
+        )
+    return next(iter(sizes.values()))
+
+
+def _place(x: Array, has_axis: bool, size: int, axis: int | None, path: str) -> Array:
+    if axis is None:
+        if has_axis:
+            raise ValueError(
+                f"`out_axes` is None for `result{path}`, but it depends on a mapped argument.\n"
+                "Give it an axis."
+            )
+        return x
+    x = x if has_axis else prim.broadcast_to(x, (size, *x.shape))
+    return prim.move_axis(x, 0, _checked("out_axes", axis, x.ndim, f"`result{path}`, a {x.type}"))

@@ -1,0 +1,200 @@
+"""`grad`, `value_and_grad`, `jvp` and `vjp`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Type
+from tracer.core.tracing import replay
+from tracer.primitives.cotangent import Cotangent
+from tracer.transforms.arguments import (
+    Arguments,
+    Function,
+    named_array,
+    positions,
+    require_callable,
+)
+from tracer.transforms.forward import jvp_graph, linearise, spread
+from tracer.transforms.reverse import transpose_graph
+from tracer.transforms.staging import Input, Staged, new_handle, stage
+
+
+def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """The gradient of `fun`, which gives a float scalar, by the arguments at `argnums`.
+
+    With `has_aux`, `fun` gives `(scalar, aux)` and its gradient function gives `(gradient, aux)`.
+    """
+    both = _value_and_grad("grad", fun, argnums, has_aux)
+
+    @functools.wraps(fun, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def value_and_grad(
+    fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Function:
+    """Like `grad`, but the function made gives `(what fun gives, gradient)`."""
+    return _value_and_grad("value_and_grad", fun, argnums, has_aux)
+
+
+def _value_and_grad(
+    transform: str, fun: Function, argnums: int | Sequence[int], has_aux: bool
+) -> Function:
+    require_callable(transform, fun)
+
+    @functools.wraps(fun, updated=())
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        traced = positions("argnums", argnums, len(args))
+        call = _Differentiable(Arguments(transform, fun, args, kwargs, traced), has_aux)
+        seed = prim.full((), 1, call.scalar_type().dtype)
+        value, pull_back = call.reverse()
+        gradients = pull_back([seed])
+        return value, gradients if isinstance(argnums, Sequence) else gradients[0]
+
+    return value_and_gradient
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function from a cotangent of that to a tuple of the primals' own.
+
+    With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third.
+    """
+    require_callable("vjp", fun)
+    call = _Differentiable(Arguments("vjp", fun, primals, {}), has_aux)
+    value, pull_back = call.reverse()
+    names = [f"result{path}" for path in tree.leaf_paths(call.out_tree)]
+
+    def pullback(cotangent: Any) -> Any:
+        return pull_back(_matching("cotangent", cotangent, call.out_tree, call.out_types, names))
+
+    return (value[0], pullback, value[1]) if has_aux else (value, pullback)
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)`, and its derivative in the direction of `tangents`.
+
+    With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third.
+    """
+    require_callable("jvp", fun)
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError(
+            f"`jvp` needs a tuple of primals and one of tangents, got {type(primals).__name__} and "
+            f"{type(tangents).__name__}.\nFor one argument, write `jvp(f, (x,), (t,))`."
+        )
+    arguments = Arguments("jvp", fun, primals, {})
+    call = _Differentiable(arguments, has_aux)
+    types = [x.type for x in call.primals]
+    seeds = _matching("tangent", tuple(tangents), arguments.tree, types, arguments.names)
+    value, derivative = call.forward(seeds)
+    return (value[0], derivative, value[1]) if has_aux else (value, derivative)
+
+
+class _Differentiable:
+    """One traced call of a function to differentiate. `out_tree` and `out_types` leave out aux."""
+
+    def __init__(self, arguments: Arguments, has_aux: bool) -> None:
+        self.arguments = arguments
+        self.primals = [arguments.array(index) for index in range(len(arguments.leaves))]
+        for name, x in zip(arguments.names, self.primals, strict=True):
+            if x.dtype.kind != "f":
+                raise DTypeError(
+                    f"`{arguments.transform}` needs float arguments, got {x.type} for `{name}`.\n"
+                    "Write 3.0 for 3, or use `.astype(float)`; or leave it out of the derivative."
+                )
+        inputs = {index: Input(x.type, x.weak, x) for index, x in enumerate(self.primals)}
+        self.staged = staged = stage(arguments, inputs)
+        self.operands = [*self.primals, *staged.captures]
+        self.varying = (True,) * len(self.primals) + (False,) * len(staged.captures)
+        self.out_tree = _without_aux(arguments.transform, staged) if has_aux else staged.out_tree
+        self.out_types = staged.graph.output_types[: self.out_tree.num_leaves]
+
+    def scalar_type(self) -> Type:
+        needs = f"`{self.arguments.transform}` needs a function that returns one float scalar"
+        if self.out_tree.kind is not None:
+            raise TypeError(
+                f"{needs}, got {self.out_tree}.\n"
+                "To return more, return `(scalar, rest)` and pass `has_aux=True`."
+            )
+        (type,) = self.out_types
+        if type.shape:
+            raise ShapeError(
+                f"{needs}, got {type}.\n"
+                "Reduce it with `.sum()` or `.mean()`, or use `vmap(grad(f))` or `vjp`."
+            )
+        if type.dtype.kind != "f":
+            raise DTypeError(f"{needs}, got {type}.\nIntegers and booleans have no derivative.")
+        return type
+
+    def forward(self, seeds: Sequence[Array]) -> tuple[Any, Any]:
+        """The function's result, and the tangent of what is not aux."""
+        graph, varying = jvp_graph(self.staged.graph, self.varying)
+        outputs = replay(graph, [*self.operands, *seeds])
+        count = len(varying)
+        found = zip(spread(outputs[count:], varying), self.out_types, strict=False)
+        tangents = [prim.zeros(type) if t is None else t for t, type in found]
+        derivative = self.out_tree.unflatten(map(new_handle, tangents, self.staged.out_weak))
+        return self.staged.results(outputs[:count]), derivative
+
+    def reverse(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
+        """The function's result, and a function from flat cotangents to those of the arguments."""
+        forward, linear, varying = linearise(self.staged.graph, self.varying)
+        count = len(varying)
+        varying = varying[: len(self.out_types)]
+        outputs = replay(forward, self.operands)
+        residuals = [new_handle(x, False) for x in outputs[count:]]
+        is_linear = (False,) * len(residuals) + (True,) * len(self.primals)
+        likes = [(x.type, x.weak) for x in self.primals]
+        structure = self.arguments.tree
+
+        def pull_back(seeds: Sequence[Array]) -> Any:
+            cotangents: list[Cotangent | None] = list(map(Cotangent, compress(seeds, varying)))
+            cotangents += [None] * (len(linear.outputs) - len(cotangents))
+            graph, leaves, out_structure = transpose_graph(linear, is_linear, cotangents)
+            found = out_structure.unflatten(replay(graph, [*residuals, *leaves]))
+            return structure.unflatten(
+                new_handle(cotangent.value if cotangent else prim.zeros(type), weak)
+                for cotangent, (type, weak) in zip(found[len(residuals) :], likes, strict=True)
+            )
+
+        return self.staged.results(outputs[:count]), pull_back
+
+
+def _without_aux(transform: str, staged: Staged) -> tree.TreeDef:
+    kind, children = staged.out_tree.kind, staged.out_tree.children
+    if kind is None or not issubclass(kind, tuple | list) or len(children) != 2:
+        raise TypeError(
+            f"With `has_aux=True`, `{transform}` needs a function that returns a pair, got "
+            f"{staged.out_tree}.\nReturn `(result, aux)`, or leave `has_aux` out."
+        )
+    return children[0]
+
+
+def _matching(
+    role: str, given: Any, structure: tree.TreeDef, types: Sequence[Type], names: Sequence[str]
+) -> list[Array]:
+    """The leaves of a tangent or cotangent, which must be like the values that it belongs to."""
+    leaves, found = tree.flatten(given)
+    if found != structure:
+        raise TypeError(f"The {role}s must have the structure {structure}, got {found}.")
+    arrays = []
+    for leaf, type, name in zip(leaves, types, names, strict=True):
+        advice = f"Give it the shape and dtype of `{name}`, as `ones_like` does."
+        x = named_array(leaf, f"The {role} of `{name}` is no array", advice)
+        if x.weak and type.dtype.kind == "f":
+            x = prim.convert(x, type.dtype)
+        if x.shape != type.shape or (x.dtype != type.dtype and type.dtype.kind == "f"):
+            error = ShapeError if x.shape != type.shape else DTypeError
+            raise error(f"The {role} of `{name}` must be {type}, got {x.type}.\n{advice}")
+        arrays.append(x)
+    return arrays

@@ -1,0 +1,72 @@
+"""Transposing a linear graph, which turns forward mode into reverse mode."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.graph import Graph, Var
+from tracer.core.tracing import Trace, apply_node
+from tracer.primitives.cotangent import Cotangent
+from tracer.transforms.forward import Flags, depends_on
+
+Cotangents = Sequence[Cotangent | None]
+"""None stands for zero."""
+
+
+def transpose_graph(
+    graph: Graph, linear: Flags, cotangents: Cotangents, *, keep_masks: bool = False
+) -> tuple[Graph, list[Array], tree.TreeDef]:
+    """The transpose of `graph` in its `linear` inputs, for cotangents of outputs like these.
+
+    Gives a graph; the arrays of `cotangents`, which it takes after the inputs that are not linear;
+    and the structure in which its outputs are the `Cotangents` of all inputs. Nothing is pending
+    in those, and they have masks only with `keep_masks`.
+    """
+    leaves, structure = tree.flatten(list(cotangents))
+
+    def build() -> tuple[Graph, tree.TreeDef]:
+        with Trace("vjp") as trace:
+            pairs = zip(graph.inputs, linear, strict=True)
+            known = {var: trace.new_input(var.type) for var, is_linear in pairs if not is_linear}
+            seeds = structure.unflatten([trace.new_input(leaf.type) for leaf in leaves])
+            results = [
+                found and Cotangent(found.applied(), found.mask if keep_masks else None)
+                for found in _backward_pass(graph, linear, dict(known), seeds)
+            ]
+            outputs, out_structure = tree.flatten(results)
+            return trace.finish(outputs), out_structure
+
+    transposed, out_structure = graph.derive(("transpose", linear, structure, keep_masks), build)
+    return transposed, leaves, out_structure
+
+
+def _backward_pass(
+    graph: Graph, linear_inputs: Flags, known: dict[Var, Array], seeds: Cotangents
+) -> Cotangents:
+    linear = depends_on(graph, list(compress(graph.inputs, linear_inputs)))
+    linear_nodes = []
+    for node in graph.nodes:
+        if linear.isdisjoint(node.inputs):
+            results = apply_node(node, [known[var] for var in node.inputs])
+            known.update(zip(node.outputs, results, strict=True))
+        else:
+            linear_nodes.append(node)
+
+    found: dict[Var, Cotangent] = {}
+
+    def accumulate(variables: Sequence[Var], cotangents: Cotangents) -> None:
+        for var, cotangent in zip(variables, cotangents, strict=True):
+            if cotangent is not None and var in linear:
+                found[var] = found[var].plus(cotangent) if var in found else cotangent
+
+    accumulate(graph.outputs, seeds)
+    for node in reversed(linear_nodes):
+        arriving = [found.pop(var, None) for var in node.outputs]
+        if any(arriving):
+            primitive = node.primitive
+            assert primitive.transpose is not None, f"{primitive} is not linear"
+            operands = [var.type if var in linear else known[var] for var in node.inputs]
+            cotangent = arriving if primitive.multiple_results else arriving[0]
+            accumulate(node.inputs, primitive.transpose(cotangent, operands, **node.params))
+    return [found.get(var) for var in graph.inputs]

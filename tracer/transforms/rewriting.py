@@ -1,0 +1,47 @@
+"""Rewriting operations as they are recorded, and inlining calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.core.array import Array
+from tracer.core.graph import Graph, Node, Var
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import Trace, Tracer, apply_node, build_graph, replay
+
+
+class RewritingTrace(Trace):
+    """A trace that offers each operation to `rewrite` first.
+
+    What a rewrite records is offered in turn, and what it leaves unused is dropped by `finish`,
+    so one pass in program order reaches a normal form.
+    """
+
+    def rewrite(
+        self, primitive: Primitive, operands: list[Array], params: dict[str, Any]
+    ) -> Array | Sequence[Array] | None:
+        raise NotImplementedError
+
+    def record(
+        self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
+    ) -> tuple[Var, ...]:
+        if inputs or primitive.multiple_results:
+            result = self.rewrite(primitive, [Tracer(self, var) for var in inputs], params)
+            if isinstance(result, Array):
+                return (self.variable_of(result),)
+            if result is not None:
+                return tuple(map(self.variable_of, result))
+        return super().record(primitive, inputs, params)
+
+
+def inline_calls(graph: Graph) -> Graph:
+    """The graph with the body of each `call` in its place."""
+
+    def step(node: Node, operands: list[Array]) -> Sequence[Array]:
+        if node.primitive.name == "call":
+            return replay(node.params["graph"], operands, step)
+        return apply_node(node, operands)
+
+    def inline(*inputs: Array) -> list[Array]:
+        return replay(graph, inputs, step)
+
+    return graph.derive("inlined", lambda: build_graph(inline, graph.input_types))

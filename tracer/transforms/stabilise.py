@@ -1,0 +1,205 @@
+"""Rewrites of textbook formulas that overflow or cancel, applied as the user's code is traced.
+
+Each rule sees operands that are stable already: by the time that `log(1 - 1/(1 + exp(-x)))`
+reaches its `log`, the operand is `sigmoid(-x)`. No rule matches its own result.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.graph import Graph
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import replay
+from tracer.primitives.reductions import unreduce
+from tracer.transforms.rewriting import RewritingTrace
+from tracer.transforms.terms import Term, term_of
+
+# How far a rule looks into nested operations. It bounds the work done for each node.
+_DEPTH = 4
+
+
+class StabilisingTrace(RewritingTrace):
+    rewrote = False
+
+    def rewrite(
+        self, primitive: Primitive, operands: list[Array], params: dict[str, Any]
+    ) -> Array | Sequence[Array] | None:
+        result: Array | Sequence[Array] | None = None
+        if primitive.name == "call":
+            result = _inline_if_formula_enters(params["graph"], operands)
+        elif (rule := _RULES.get(primitive.name)) and operands[0].dtype.kind == "f":
+            result = rule(*map(term_of, operands), **params)
+        self.rewrote |= result is not None
+        return result
+
+
+def _inline_if_formula_enters(graph: Graph, operands: list[Array]) -> list[Array] | None:
+    """A call's body is stable on its own, but may finish a formula that an operand begins."""
+    if not any(_begins_formula(term_of(operand), _DEPTH) for operand in operands):
+        return None
+    with StabilisingTrace("call") as trial:
+        replay(graph, operands)
+    return replay(graph, operands) if trial.rewrote else None
+
+
+def _begins_formula(x: Term, depth: int) -> bool:
+    if x.name in ("exp", "expm1", "sigmoid"):
+        return True
+    if depth == 0 or x.name not in ("add", "sub", "neg", "div", "reduce_sum"):
+        return False
+    return any(y.equals(1) or _begins_formula(y, depth - 1) for y in x.operands)
+
+
+def _negated(x: Term) -> Array:
+    opposite = x.argument_of("neg")
+    return opposite.array() if opposite else prim.neg(x.array())
+
+
+def _one_minus(x: Term) -> Array | None:
+    if power := x.argument_of("exp"):
+        return prim.sub(0, prim.expm1(power.array()))  # `neg` would give -0.0 at 0
+    if logit := x.argument_of("sigmoid"):
+        return prim.sigmoid(_negated(logit))
+    return None
+
+
+def _add(a: Term, b: Term) -> Array | None:
+    for x, y in ((a, b), (b, a)):
+        if x.name == "exp" and y.equals(-1):
+            return prim.expm1(x.operands[0].array())
+        if x.name == "neg" and y.equals(1):
+            return _one_minus(x.operands[0])
+    return None
+
+
+def _sub(a: Term, b: Term) -> Array | None:
+    if a.name == "exp" and b.equals(1):
+        return prim.expm1(a.operands[0].array())
+    return _one_minus(b) if a.equals(1) else None
+
+
+def _exponents(x: Term, depth: int = _DEPTH) -> list[Term | None] | None:
+    """The exponents of a sum of exponentials. That of a summand of 1 is None."""
+    if x.name == "exp":
+        return [x.operands[0]]
+    if x.name == "add" and depth:
+        left, right = (_exponents(operand, depth - 1) for operand in x.operands)
+        return left + right if left and right else None
+    return [None] if x.equals(1) else None
+
+
+def _softplus_exponent(x: Term) -> Term | None:
+    """`u`, if `x` is `1 + exp(u)`."""
+    exponents = _exponents(x, 1)
+    if exponents and len(exponents) == 2 and None in exponents:
+        return exponents[0] or exponents[1]
+    return None
+
+
+def _div(a: Term, b: Term) -> Array | None:
+    power = a.argument_of("exp")
+    if exponent := _softplus_exponent(b):
+        if power and power.matches(exponent):
+            return prim.sigmoid(power.array())
+        reciprocal = prim.sigmoid(_negated(exponent))
+        return reciprocal if a.equals(1) else prim.mul(a.array(), reciprocal)
+    if power and (shifted := _shift_sum_of_exponentials(b)):
+        peak, total = map(b.viewed, shifted)
+        return prim.div(prim.exp(prim.sub(power.array(), peak)), total)
+    return None
+
+
+def _integer_pow(x: Term, exponent: int) -> Array | None:
+    if exponent < 0 and (power := _softplus_exponent(x)):
+        return prim.integer_pow(prim.sigmoid(_negated(power)), -exponent)
+    return None
+
+
+def _pow(x: Term, exponent: Term) -> Array | None:
+    return _integer_pow(x, -1) if exponent.equals(-1) else None
+
+
+def _summed_exponent(x: Term) -> Term | None:
+    """`u`, if `x` is `sum(exp(u))`."""
+    summand = x.argument_of("reduce_sum")
+    return summand.argument_of("exp") if summand else None
+
+
+def _shift_sum_of_exponentials(x: Term) -> tuple[Array, Array] | None:
+    """For `sum(exp(u))`, a peak `m` and `sum(exp(u - m))`, unless `u` is shifted already."""
+    exponent = _summed_exponent(x)
+    if exponent is None:
+        return None
+    axes = x.params["axes"]
+    if exponent.name == "sub" and _is_peak(exponent.operands[1], exponent.operands[0], axes):
+        return None
+    values = exponent.array()
+    peak = prim.stop_gradient(prim.reduce_max(values, axes))
+    peak = prim.select(prim.less(prim.abs(peak), math.inf), peak, 0)
+    shifted = prim.sub(values, unreduce(peak, values.shape, axes))
+    return peak, prim.reduce_sum(prim.exp(shifted), axes)
+
+
+def _is_peak(peak: Term, x: Term, axes: tuple[int, ...], depth: int = _DEPTH) -> bool:
+    """Whether `peak` is the maximum of `x` over `axes`, perhaps guarded against infinities."""
+    if peak.name == "reduce_max":
+        return bool(peak.params["axes"] == axes) and peak.operands[0].matches(x)
+    if depth and peak.name in ("stop_gradient", "select", "maximum", "minimum"):
+        return any(_is_peak(operand, x, axes, depth - 1) for operand in peak.operands)
+    return False
+
+
+def _log_one_minus_exp(x: Array) -> Array:
+    """Each form is accurate on its own side of log(1/2), and spelt so that no rule matches it."""
+    near_zero = prim.log(prim.neg(prim.expm1(x)))
+    far = prim.log1p(prim.mul(prim.exp(x), -1))
+    return prim.select(prim.less(x, -math.log(2)), far, near_zero)
+
+
+def _log(x: Term) -> Array | None:
+    if logit := x.argument_of("sigmoid"):
+        return prim.neg(prim.logaddexp(0, _negated(logit)))
+    if (exponents := _exponents(x)) and any(exponents):
+        zero = prim.full((), 0, x.var.type.dtype)
+        return functools.reduce(prim.logaddexp, [u.array() if u else zero for u in exponents])
+    if shifted := _shift_sum_of_exponentials(x):
+        peak, total = shifted
+        return x.viewed(prim.add(prim.log(total), peak))
+    if x.name not in ("add", "sub", "div"):
+        return None
+
+    a, b = x.operands
+    if x.name == "div":
+        if a.name == "exp" and _summed_exponent(b):
+            total = b._replace(views=()).array()
+            return prim.sub(a.operands[0].array(), b.viewed(prim.log(total)))
+    elif a.equals(1):
+        return prim.log1p(b.array() if x.name == "add" else _negated(b))
+    elif x.name == "add" and b.equals(1):
+        return prim.log1p(a.array())
+    elif x.name == "sub" and a.equals(0) and b.name == "expm1":
+        return _log_one_minus_exp(b.operands[0].array())
+    return None
+
+
+def _log1p(x: Term) -> Array | None:
+    if power := x.argument_of("exp"):
+        return prim.logaddexp(0, power.array())
+    if (opposite := x.argument_of("neg")) and (complement := _one_minus(opposite)) is not None:
+        return prim.log(complement)
+    return None
+
+
+_RULES: dict[str, Callable[..., Array | None]] = {
+    "add": _add,
+    "sub": _sub,
+    "div": _div,
+    "integer_pow": _integer_pow,
+    "pow": _pow,
+    "log": _log,
+    "log1p": _log1p,
+}

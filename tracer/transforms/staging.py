@@ -1,0 +1,145 @@
+"""Tracing a user's function to a stabilised graph. Every public transform starts here.
+
+arguments = Arguments("jit", function, args, kwargs, traced=[0, 2, "scale"])
+staged = stage(arguments)
+outputs = replay(staged.graph, [*arrays of arguments.leaves, *staged.captures])
+return staged.results(outputs)
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.core import tree
+from tracer.core.array import Array, Concrete
+from tracer.core.errors import ConcretizationError
+from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
+from tracer.core.tracing import Tracer
+from tracer.transforms.arguments import Arguments, named_array
+from tracer.transforms.stabilise import StabilisingTrace
+
+
+class Input(NamedTuple):
+    """What a trace knows of an argument. Its `value` is given if it is being differentiated."""
+
+    type: Type
+    weak: bool
+    value: Array | None = None
+
+
+class Staged(NamedTuple):
+    graph: Graph
+    """Takes the traced leaves and then the captures, and gives the leaves of the result."""
+    captures: list[Array]
+    """The values of enclosing traces that the function used."""
+    out_tree: tree.TreeDef
+    out_weak: tuple[bool, ...]
+
+    def results(self, outputs: Sequence[Array]) -> Any:
+        """What the function returned, given the graph's outputs."""
+        return self.out_tree.unflatten(map(new_handle, outputs, self.out_weak))
+
+
+def new_handle(x: Array, weak: bool) -> Array:
+    """The same values under a handle of their own, which donating `x` does not invalidate."""
+    return Concrete(x.value, weak) if isinstance(x, Concrete) else x.with_weak(weak)
+
+
+def stage(arguments: Arguments, inputs: Mapping[int, Input] | None = None) -> Staged:
+    """Call the function on stand-ins for the leaves of `arguments`, and record what it does.
+
+    By default each leaf becomes an input of its own type, whose value Python may not ask for.
+    Otherwise `inputs` describes the leaves to trace, by index, and the rest are passed as they are.
+    """
+    if inputs is None:
+        arrays = [arguments.array(index, borrow=True) for index in range(len(arguments.leaves))]
+        inputs = {index: Input(x.type, x.weak) for index, x in enumerate(arrays)}
+    leaves = list(arguments.leaves)
+    with StagingTrace(arguments.transform) as trace:
+        for index, (type, weak, value) in inputs.items():
+            leaves[index] = stand_in = trace.new_input(type, arguments.names[index], weak)
+            if value is not None:
+                trace.differentiated[stand_in.var] = value
+        results, out_tree = tree.flatten(arguments.call(leaves))
+        outputs = [
+            named_array(
+                result,
+                f"`{arguments.transform}` cannot return `result{path}`",
+                "Return only arrays and numbers, in containers such as tuples and dicts.",
+            )
+            for result, path in zip(results, tree.leaf_paths(out_tree), strict=True)
+        ]
+        graph = trace.finish(outputs)
+    return Staged(graph, list(trace.captures.values()), out_tree, tuple(x.weak for x in outputs))
+
+
+class _Known(NamedTuple):
+    value: NumpyArray
+    gradient: str | None
+    """The argument by which the value is being differentiated, if any."""
+
+
+class StagingTrace(StabilisingTrace):
+    """The trace of a user's code, which may ask for any value that its inputs do not hide."""
+
+    def __init__(self, transform: str) -> None:
+        super().__init__(transform)
+        self.differentiated: dict[Var, Array] = {}
+        self._known: dict[Var, _Known] = {}
+
+    def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
+        value, gradient = self._know(var, use)
+        if gradient and not keeps_gradient:
+            raise ConcretizationError(
+                f"{use} would drop the gradient of a {var.type} that depends on {gradient}.\n"
+                "Use the functions of `tracer.numpy` on it, or call `lax.stop_gradient` on it "
+                "first if it is meant as a constant."
+            )
+        return value
+
+    def _know(self, wanted: Var, use: str) -> _Known:
+        """Evaluate the nodes behind `wanted` that no earlier question has needed."""
+        stack = [wanted]
+        while stack:
+            var = stack[-1]
+            node = self.producers.get(var)
+            if var in self._known:
+                stack.pop()
+            elif node is None:
+                self._known[var] = self._know_input(var, use)
+            elif missing := [operand for operand in node.inputs if operand not in self._known]:
+                stack += missing
+            else:
+                self._run(node)
+        return self._known[wanted]
+
+    def _know_input(self, var: Var, use: str) -> _Known:
+        subject = f"the argument `{var.name}` of `{self.transform}`"
+        source = self.captures.get(var, self.differentiated.get(var))
+        if source is None:
+            advice = "Branch with `where` or `lax.cond`, and loop with `lax.while_loop`"
+            if self.transform in ("jit", "make_ir"):
+                advice += "; or list the argument in `static_argnums`, to trace for each value"
+            raise ConcretizationError(
+                f"{use} needs a value that is not known while tracing: it depends on {subject}, "
+                f"a {var.type}.\n{advice}."
+            )
+        if isinstance(source, Tracer) and isinstance(source.trace, StagingTrace):
+            source.known_value(use, keeps_gradient=True)  # raises if it has escaped
+            known = source.trace._know(source.var, use)
+        else:
+            known = _Known(source.known_value(use), None)
+        return known._replace(gradient=subject) if var in self.differentiated else known
+
+    def _run(self, node: Node) -> None:
+        operands = [self._known[var] for var in node.inputs]
+        with np.errstate(all="ignore"):
+            result = node.primitive.evaluate(*[x.value for x in operands], **node.params)
+        gradient = next((x.gradient for x in operands if x.gradient), None)
+        if node.primitive.name == "stop_gradient":
+            gradient = None
+        results = result if node.primitive.multiple_results else [result]
+        for var, value in zip(node.outputs, results, strict=True):
+            is_float = var.type.dtype.kind == "f"
+            self._known[var] = _Known(np.asarray(value), gradient if is_float else None)
