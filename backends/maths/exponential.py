@@ -63,13 +63,14 @@ def exp_of_sum(k: Kernel, x: Value, correction: Value) -> Value:
     return _scale(k, head + tail, biased)
 
 
-def exp_of_negative(k: Kernel, x: Value, *, nan_gives_zero: bool = False) -> Value:
+def exp_of_negative(k: Kernel, x: Value, correction: Value | None = None) -> Value:
     """exp(x) for x <= 0, where one factor spans the range if the series is scaled to suit."""
     layout = LAYOUTS[x.dtype]
     headroom = layout.fraction_bits + 4
     limit = -(layout.bias + headroom) * LN2
-    x = k.select(x > limit, x, limit) if nan_gives_zero else at_least(k, x, limit)
-    biased, r = _reduce(k, x, layout.bias + headroom)
+    biased, r = _reduce(k, at_least(k, x, limit), layout.bias + headroom)
+    if correction is not None:
+        r += correction
     series = polynomial(k, r, [c * 2.0**-headroom for c in (1, *EXP[x.dtype])])
     return series * _with_exponent(k, biased, x)
 

@@ -12,6 +12,7 @@ from .exponential import LN2_PARTS, exp_of_negative
 from .floats import (
     LAYOUTS,
     LN2,
+    at_most,
     bits,
     copysign,
     known,
