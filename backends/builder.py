@@ -229,8 +229,9 @@ class Kernel:
             self.effect("leave", ())
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        with self._block(Value(self, "when", (condition,), VOID, 1)):
+    def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
+        """A block that runs `rarely` is laid out of the way, and pays for its own spills."""
+        with self._block(Value(self, "when", (condition,), VOID, 1, "rarely" if rarely else None)):
             yield
 
     @contextmanager

@@ -15,7 +15,11 @@ from tracer.core.graph import NumpyArray
 POINTER: DType = np.dtype(object)
 VOID: DType = np.dtype("V1")
 
-ARITHMETIC = frozenset(
+SCALING = frozenset({"scale", "exponent", "significand"})
+"""x 2^n, floor(log2 |x|), and x / 2^exponent (1 for zero and infinity, NaN if negative), for one
+vector register. Use them through `maths.scaling`, which spells them for any lanes and target."""
+
+ARITHMETIC = SCALING.union(
     {"add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "neg", "abs"}
     | {"fma", "sqrt", "floor", "ceil", "round", "trunc", "copysign", "leading_zeros"}
 )
@@ -156,6 +160,8 @@ class Module:
     """Read-only data."""
     has_fma: bool = True
     """Whether the target rounds `fma` once."""
+    has_scaling: bool = False
+    """Whether the target has the `SCALING` operations."""
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self.functions.values()))

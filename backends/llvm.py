@@ -30,6 +30,11 @@ _INSTRUCTIONS = {
 }
 # `fmuladd` is `fma` where the target has it; `fma` itself would call the C library elsewhere.
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "round": "roundeven", "leading_zeros": "ctlz"}
+_AVX512_SCALING = {
+    "scale": ("scalef",),
+    "exponent": ("getexp",),
+    "significand": ("getmant", "i32 12"),  # from 1 to 2, never negative
+}
 _BYTE: DType = np.dtype(np.uint8)
 
 
@@ -171,6 +176,8 @@ class _FunctionWriter:
         if op == "neg":
             spelling = f"fneg {type}" if kind == "f" else f"sub {type} zeroinitializer,"
             return self.assign(f"{spelling} {self.name(first)}")
+        if op in _AVX512_SCALING:
+            return self.scaling(value)
         intrinsic = _INTRINSICS.get(op, op)
         arguments = [self.typed(x) for x in value.operands]
         if kind != "f":
@@ -178,6 +185,16 @@ class _FunctionWriter:
             arguments.append("i1 false")  # defined for zero and for the least integer too
         callee = f"@llvm.{intrinsic}.{_suffix(first.dtype, first.lanes)}"
         return self.invoke(type, callee, arguments)
+
+    def scaling(self, value: Value) -> str:
+        type, width = _type(value.dtype, value.lanes), 8 * value.dtype.itemsize * value.lanes
+        instruction, *options = _AVX512_SCALING[value.op]
+        arguments = [*map(self.typed, value.operands), *options, f"{type} poison"]
+        arguments.append(f"i{max(value.lanes, 8)} -1")  # every lane
+        if width == 512:
+            arguments.append("i32 4")  # the usual rounding
+        suffix = f"p{'s' if value.dtype == FLOAT32 else 'd'}.{width}"
+        return self.invoke(type, f"@llvm.x86.avx512.mask.{instruction}.{suffix}", arguments)
 
     def _select(self, value: Value, *operands: Value) -> str:
         return self.assign(f"select {', '.join(map(self.typed, operands))}")
@@ -339,7 +356,8 @@ class _FunctionWriter:
 
     def _when(self, value: Value, condition: Value) -> str:
         then, otherwise, end = self.fresh("then"), self.fresh("else"), self.fresh("end")
-        self.jump(f"br {self.typed(condition)}, label %{then}, label %{otherwise}", then)
+        odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' if value.attribute else ""
+        self.jump(f"br {self.typed(condition)}, label %{then}, label %{otherwise}{odds}", then)
         self.write_block(value.blocks[0])
         self.jump(f"br label %{end}", otherwise)
         for block in value.blocks[1:]:

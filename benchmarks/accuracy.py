@@ -48,7 +48,7 @@ def build(
     name: str, operands: Sequence[Any], lanes: int, target: Target, **params: Any
 ) -> tuple[Module, DType]:
     """A loop `run(count, result, *operands)`, and its result's dtype. Scalars become constants."""
-    module = Module(has_fma=target.has_fma)
+    module = Module(has_fma=target.has_fma, has_scaling=target.vector_bytes == 64)
     k = Kernel(module, "run", [INT64] + [POINTER] * (1 + len(operands)), exported=True)
     count, output, *places = k.parameters
     with k.loop(count) as i:

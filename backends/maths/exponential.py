@@ -6,6 +6,7 @@ from ..builder import Kernel
 from ..kernel import Value
 from .coefficients import ERF, EXP, EXPM1
 from .floats import LAYOUTS, LN2, at_least, at_most, bits, copysign, polynomial, two_sum
+from .scaling import power_of_two, scale
 
 # The first part of log(2) is short enough that its product with any n is exact, fused or not.
 LN2_PARTS = {
@@ -15,52 +16,41 @@ LN2_PARTS = {
 
 
 def _nearest_multiple(k: Kernel, x: Value, offset: int) -> tuple[Value, Value]:
-    """An integer whose low bits hold n + offset, and n as a float."""
+    """n as a float, and an integer whose low bits hold n + offset."""
     rounder = LAYOUTS[x.dtype].rounder + offset
     rounded = k.fma(x, 1 / LN2, rounder)
-    return bits(k, rounded), rounded - rounder
+    return rounded - rounder, bits(k, rounded)
 
 
-def _reduce(k: Kernel, x: Value, offset: int) -> tuple[Value, Value]:
-    """An integer whose low bits hold n + offset, and r."""
-    biased, n = _nearest_multiple(k, x, offset)
+def _reduce(k: Kernel, x: Value, n: Value) -> Value:
     high, low = LN2_PARTS[x.dtype]
-    return biased, k.fma(n, -low, k.fma(n, -high, x))
-
-
-def _with_exponent(k: Kernel, biased: Value, like: Value) -> Value:
-    """The power of two whose exponent field is the low bits of `biased`."""
-    return k.bitcast(biased << LAYOUTS[like.dtype].fraction_bits, like.dtype)
+    return k.fma(n, -low, k.fma(n, -high, x))
 
 
 def _clamp(k: Kernel, x: Value) -> Value:
-    """Keeps n within what `_scale` takes, far past where exp overflows or vanishes."""
+    """Keeps n within what `scale` takes, far past where exp overflows or vanishes."""
     limit = 2 * LAYOUTS[x.dtype].bias * LN2
     return at_most(k, at_least(k, x, -limit), limit)
 
 
-def _scale(k: Kernel, x: Value, biased: Value) -> Value:
-    """x 2^n, given n plus twice the bias. Of two products, only the last can leave the range."""
-    half = biased >> 1
-    return x * _with_exponent(k, half, x) * _with_exponent(k, biased - half, x)
-
-
 def exp(k: Kernel, x: Value, doublings: int = 0) -> Value:
     """exp(x) 2^doublings."""
-    biased, r = _reduce(k, _clamp(k, x), 2 * LAYOUTS[x.dtype].bias)
-    return _scale(k, polynomial(k, r, [c * 2.0**doublings for c in (1, *EXP[x.dtype])]), biased)
+    x = _clamp(k, x)
+    n, biased = _nearest_multiple(k, x, 2 * LAYOUTS[x.dtype].bias)
+    series = polynomial(k, _reduce(k, x, n), [c * 2.0**doublings for c in (1, *EXP[x.dtype])])
+    return scale(k, series, n, biased)
 
 
 def exp_of_sum(k: Kernel, x: Value, correction: Value) -> Value:
     """exp(x + correction), so closely that a result which the dtype can hold is exact."""
     clamped = _clamp(k, x)
-    biased, n = _nearest_multiple(k, clamped, 2 * LAYOUTS[x.dtype].bias)
+    n, biased = _nearest_multiple(k, clamped, 2 * LAYOUTS[x.dtype].bias)
     high, low = LN2_PARTS[x.dtype]
     correction = k.select(clamped.equals(x), correction, 0)
     r, r_low = two_sum(k.fma(n, -high, clamped), k.fma(n, -low, correction))
     head, tail = two_sum(1, r)
     tail = k.fma(polynomial(k, r, EXPM1[x.dtype]) * r, r, k.fma(r_low, head, tail))
-    return _scale(k, head + tail, biased)
+    return scale(k, head + tail, n, biased)
 
 
 def exp_of_negative(k: Kernel, x: Value, correction: Value | None = None) -> Value:
@@ -68,11 +58,13 @@ def exp_of_negative(k: Kernel, x: Value, correction: Value | None = None) -> Val
     layout = LAYOUTS[x.dtype]
     headroom = layout.fraction_bits + 4
     limit = -(layout.bias + headroom) * LN2
-    biased, r = _reduce(k, at_least(k, x, limit), layout.bias + headroom)
+    x = at_least(k, x, limit)
+    n, biased = _nearest_multiple(k, x, layout.bias + headroom)
+    r = _reduce(k, x, n)
     if correction is not None:
         r += correction
     series = polynomial(k, r, [c * 2.0**-headroom for c in (1, *EXP[x.dtype])])
-    return series * _with_exponent(k, biased, x)
+    return series * power_of_two(k, biased, x)
 
 
 def sigmoid(k: Kernel, x: Value) -> Value:
@@ -89,17 +81,17 @@ def tanh(k: Kernel, x: Value) -> Value:
     # One part of log(2) is enough, since tanh flattens faster than n grows.
     r = k.fma(rounded - rounder, -LN2 / 2, size)
     series = polynomial(k, r, [c * 2.0 ** (i + 1) for i, c in enumerate(EXPM1[x.dtype])])
-    scale = _with_exponent(k, bits(k, rounded), x)
-    half = k.fma(scale, k.fma(series * r, r, r), k.fma(scale, 0.5, -0.5))
+    power = power_of_two(k, bits(k, rounded), x)
+    half = k.fma(power, k.fma(series * r, r, r), k.fma(power, 0.5, -0.5))
     return copysign(k, half / (half + 1), x)
 
 
 def _scaled_expm1(k: Kernel, x: Value, doublings: int) -> Value:
     """expm1(x) 2^doublings, where 2^(n + doublings) is normal."""
-    biased, r = _reduce(k, x, LAYOUTS[x.dtype].bias + doublings)
-    scale = _with_exponent(k, biased, x)
+    n, biased = _nearest_multiple(k, x, LAYOUTS[x.dtype].bias + doublings)
+    r, power = _reduce(k, x, n), power_of_two(k, biased, x)
     series = k.fma(polynomial(k, r, EXPM1[x.dtype]) * r, r, r)
-    return k.fma(scale, series, scale - 2.0**doublings)
+    return k.fma(power, series, power - 2.0**doublings)
 
 
 def _quarter_expm1(k: Kernel, x: Value) -> Value:

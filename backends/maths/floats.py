@@ -14,6 +14,8 @@ from ..builder import Kernel
 from ..kernel import Value
 
 LN2 = math.log(2)
+_LONGEST_CHAIN = 10
+"""A processor cannot look far enough ahead to hide the latency of more dependent steps."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,14 @@ def copysign(k: Kernel, magnitude: Value | float, sign: Value) -> Value:
 
 def polynomial(k: Kernel, x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule, which takes the fewest instructions. The lowest power comes first."""
-    total = k.cast(coefficients[-1], x.dtype, x.lanes)
-    for coefficient in reversed(coefficients[:-1]):
+    if len(coefficients) > _LONGEST_CHAIN:
+        # Even and odd powers run side by side, but for the lowest, whose rounding matters most.
+        coefficients, even, odd = coefficients[:4], coefficients[4::2], coefficients[5::2]
+        total = k.fma(polynomial(k, x * x, odd), x, polynomial(k, x * x, even))
+    else:
+        *coefficients, last = coefficients
+        total = k.constant(last, x.dtype, x.lanes)
+    for coefficient in reversed(coefficients):
         total = k.fma(total, x, coefficient)
     return total
 

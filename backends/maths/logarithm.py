@@ -22,6 +22,7 @@ from .floats import (
     two_product,
     two_sum,
 )
+from .scaling import decompose, log_at_the_ends, nearest_exponent
 from .simple import maximum
 
 
@@ -34,40 +35,18 @@ def _log1p_series(k: Kernel, f: Value, coefficients: Coefficients) -> Value:
     return k.fma(s, k.fma(polynomial(k, square, coefficients[f.dtype]), square, -f), f)
 
 
-def _exponent(k: Kernel, x: Value) -> tuple[Value, Value]:
-    """For a normal x > 0: -e as a float, and e in the place of an exponent field."""
-    layout = LAYOUTS[x.dtype]
-    one, base = layout.bits_of(1), 2.0**layout.fraction_bits
-    shifted = bits(k, x) + (one - layout.bits_of(math.sqrt(0.5)))
-    # Conversion by way of the bits, since only AVX-512 converts vectors of int64.
-    biased = k.bitcast((shifted >> layout.fraction_bits) | layout.bits_of(base), x.dtype)
-    return (base + layout.bias) - biased, (shifted & -int(base)) - one
-
-
-def _at_the_ends(k: Kernel, x: Value, result: Value) -> Value:
-    """`result`, or log(x) where x is not positive and finite."""
-    outside = k.select(x.equals(0), k.cast(-math.inf, x.dtype), math.nan)
-    return k.select(x > 0, k.select(x < math.inf, result, x), outside)
-
-
-def _reduce(k: Kernel, x: Value) -> tuple[Value, Value]:
-    """-e and f, for any finite x > 0."""
-    layout = LAYOUTS[x.dtype]
-    denormal = x < 2.0 ** (1 - layout.bias)
-    normal = k.select(denormal, x * 2.0**layout.fraction_bits, x)
-    negated, field = _exponent(k, normal)
-    negated = k.select(denormal, negated + layout.fraction_bits, negated)
-    return negated, k.bitcast(bits(k, normal) - field, x.dtype) - 1
-
-
 def log(k: Kernel, x: Value) -> Value:
-    negated, f = _reduce(k, x)
-    return _at_the_ends(k, x, k.fma(negated, -LN2, _log1p_series(k, f, LOG1P_NEAR_ZERO)))
+    e, m = decompose(k, x)
+    return k.fma(e, LN2, _log1p_series(k, m - 1, LOG1P_NEAR_ZERO))
 
 
 def log_as_sum(k: Kernel, x: Value) -> tuple[Value, Value]:
-    """log(x) and a correction. They hold the dozen further bits that exp would magnify in pow."""
-    negated, f = _reduce(k, x)
+    """log(x) and a correction, for x >= 0.
+
+    They hold the dozen further bits that exp would magnify in pow.
+    """
+    e, m = decompose(k, x)
+    f = m - 1
     reciprocal = 1 / (f + 2)
     s = f * reciprocal
     s_excess = residual(k, s, f, k.fma(s, -2, f)) * reciprocal
@@ -81,18 +60,18 @@ def log_as_sum(k: Kernel, x: Value) -> tuple[Value, Value]:
     low = k.fma(cube, polynomial(k, square, (two_thirds_low, *LOG_TAIL[x.dtype])), low)
 
     ln2_high, ln2_low = LN2_PARTS[x.dtype]
-    total, first_error = two_sum(negated * -ln2_high, s + s)
+    total, first_error = two_sum(e * ln2_high, s + s)
     total, second_error = two_sum(total, term)
-    total, low = two_sum(total, k.fma(negated, -ln2_low, first_error + second_error + low))
-    return _at_the_ends(k, x, total), low
+    total, low = two_sum(total, k.fma(e, ln2_low, first_error + second_error + low))
+    return k.select(abs(e) < math.inf, total, e), low
 
 
 def log1p(k: Kernel, x: Value) -> Value:
-    negated, field = _exponent(k, x + 1)
+    negated, field = nearest_exponent(k, x + 1)
     # f = x / 2^e - (1 - 1 / 2^e) loses nothing to the sum x + 1. Unlike 1 / 2^e, 4 / 2^e is normal.
     quadruple = k.bitcast(LAYOUTS[x.dtype].bits_of(4) - field, x.dtype)
     f = k.bitcast(bits(k, x) - field, x.dtype) - k.fma(quadruple, -0.25, 1)
-    return _at_the_ends(k, x + 1, k.fma(negated, -LN2, _log1p_series(k, f, LOG1P_NEAR_ZERO)))
+    return log_at_the_ends(k, x + 1, k.fma(negated, -LN2, _log1p_series(k, f, LOG1P_NEAR_ZERO)))
 
 
 def logaddexp(k: Kernel, a: Value, b: Value) -> Value:

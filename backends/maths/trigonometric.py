@@ -17,6 +17,8 @@ from .floats import LAYOUTS, bits, flip_sign, odd_series, parts, polynomial, two
 from .rare import mend
 
 _PI_BITS = 1400
+_DIGITS = 7
+"""Enough for full precision after the 61 zeros that the hardest float64 begins with."""
 _DIGIT_BITS = 28
 """Two products of such digits and a carry fit in 64 bits."""
 _LEADING_ZEROS = 64
@@ -70,8 +72,8 @@ def _reduce(k: Kernel, x: Value) -> tuple[Value, Value]:
     return bits(k, rounded), k.convert(r, x.dtype)
 
 
-def _turn_digits(k: Kernel, x: Value) -> list[Value]:
-    """The leading digits of the fraction of x / (2 pi), by Payne and Hanek's method.
+def _turn_digits(k: Kernel, x: Value) -> Value:
+    """Memory with the leading digits of the fraction of x / (2 pi), by Payne and Hanek's method.
 
     The bits of 1 / (2 pi) that make whole turns are skipped, so a short window of them is enough.
     """
@@ -79,34 +81,34 @@ def _turn_digits(k: Kernel, x: Value) -> list[Value]:
     field = bits(k, x) >> layout.fraction_bits
     whole = bits(k, x) - ((field - 1) << layout.fraction_bits)
     start = field + (_LEADING_ZEROS - layout.bias - layout.fraction_bits)
-    table = k.table("turn_windows", _turn_windows())
-    window = []
-    for place in range(7):
+    table, digits = k.table("turn_windows", _turn_windows()), k.allocate(8 * _DIGITS)
+    carry = k.variable(k.constant(0, UINT64))
+    with k.loop(_DIGITS) as step:
+        place = k.convert(_DIGITS - 1 - step, UINT64)
         position = start + place * _DIGIT_BITS
         word = k.load(k.offset(table, position >> 5, 8), UINT64)
-        window.append((word << (position & 31)) >> (64 - _DIGIT_BITS))
-
-    digits, column = [], k.constant(0, UINT64)
-    for place in reversed(range(6)):
-        products = (whole & mask) * window[place] + (whole >> _DIGIT_BITS) * window[place + 1]
-        column = products + (column >> _DIGIT_BITS)
-        digits.append(k.bitcast(column & mask, INT64))
-    return digits[::-1]
+        factor = (word << (position & 31)) >> (64 - _DIGIT_BITS)
+        column = (whole & mask) * factor + carry.get()
+        k.store(k.offset(digits, place, 8), column & mask)
+        carry.set((whole >> _DIGIT_BITS) * factor + (column >> _DIGIT_BITS))
+    return digits
 
 
 def _reduce_huge(k: Kernel, x: Value) -> tuple[Value, Value]:
-    first, *rest = _turn_digits(k, k.convert(x, FLOAT64))
-    quarter_bits = _DIGIT_BITS - 2
+    digits = _turn_digits(k, k.convert(x, FLOAT64))
+    first, quarter_bits = k.load(digits, INT64), _DIGIT_BITS - 2
     n = (first + (1 << (quarter_bits - 1))) >> quarter_bits
-    unit = 2.0**-quarter_bits
-    high, low = k.convert(first - (n << quarter_bits), FLOAT64) * unit, k.constant(0, FLOAT64)
-    for digit in rest:
-        unit /= 1 << _DIGIT_BITS
-        high, error = two_sum(high, k.convert(digit, FLOAT64) * unit)
-        low += error
+    k.store(digits, first - (n << quarter_bits))
+    high, low, unit = [k.variable(k.constant(v, FLOAT64)) for v in (0, 0, 2.0**-quarter_bits)]
+    with k.loop(_DIGITS) as place:
+        digit = k.convert(k.load(k.offset(digits, place, 8), INT64), FLOAT64)
+        total, error = two_sum(high.get(), digit * unit.get())
+        high.set(total)
+        low.set(low.get() + error)
+        unit.set(unit.get() * 2.0**-_DIGIT_BITS)
     half_pi, half_pi_low = half_pi_parts(53, 53)
-    r, error = two_product(k, high, half_pi)
-    r = k.convert(r + k.fma(low, half_pi, k.fma(high, half_pi_low, error)), x.dtype)
+    r, error = two_product(k, high.get(), half_pi)
+    r = k.convert(r + k.fma(low.get(), half_pi, k.fma(high.get(), half_pi_low, error)), x.dtype)
     return k.convert(n, LAYOUTS[x.dtype].unsigned), k.select(x < math.inf, r, math.nan)
 
 

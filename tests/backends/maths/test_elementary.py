@@ -1,13 +1,17 @@
 """The functions that are approximated, against higher precision."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
 from benchmarks import accuracy
 from benchmarks.accuracy import REFERENCES, evaluate
-from tracer.backends.kernel import instructions
+from tracer.backends import maths
+from tracer.backends.builder import Kernel
+from tracer.backends.cpu.native import assembly
+from tracer.backends.kernel import Module, instructions
 from tracer.core.dtypes import FLOAT32, FLOAT64
 
 BOUNDS = {"exp": 1.5, "log": 2, "log1p": 2, "pow": 1, "tan": 3.5, "logaddexp": 3.5}
@@ -111,3 +115,18 @@ def test_the_hot_functions_do_not_branch(name, dtype, target):
     module, _ = accuracy.build(name, [np.zeros(8, dtype)], 8, target)
     ops = {value.op for value in instructions(module.functions["run"].body)}
     assert not ops & {"when", "call", "forever"}
+
+
+@pytest.mark.parametrize("name", [*REFERENCES, "floor_divide", "remainder"])
+def test_no_library_is_called(name, target):
+    module, _ = accuracy.build(name, accuracy.arguments(name, FLOAT32, 8), 4, target)
+    callees = re.findall(r"^\s+(?:callq|bl)\s+_?(\S+)", assembly(module, target), re.MULTILINE)
+    assert set(callees) <= set(module.functions)
+
+
+def test_a_rare_path_is_built_once():
+    module = Module()
+    for lanes in (1, 16):
+        k = Kernel(module, f"twice{lanes}", [(FLOAT32, lanes)])
+        maths.apply(k, "sin", [maths.apply(k, "sin", k.parameters)])
+    assert set(module.functions) == {"twice1", "twice16", "rare_sine_float32"}
