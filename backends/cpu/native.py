@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,7 +17,11 @@ from .target import Target
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
-_lock = threading.Lock()
+_lock = threading.RLock()
+# A child would wait for ever for a compilation on a thread that it does not have.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _library_numbers = itertools.count()
 
 
@@ -28,10 +33,15 @@ def _machine(target: Target, effort: int) -> llvm.TargetMachine:
     )
 
 
-def _optimised(module: Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+def _parsed(module: Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     parsed = llvm.parse_assembly(emit(module))
     parsed.triple = machine.triple
     parsed.data_layout = str(machine.target_data)
+    return parsed
+
+
+def _optimised(module: Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    parsed = _parsed(module, machine)
     # The builder has merged, hoisted and vectorised already: only variables are left to promote.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -50,7 +60,8 @@ def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
     """Relocatable code, which holds no addresses. `effort` is LLVM's level, from 0 to 3."""
     with _lock:
         machine = _machine(target, effort)
-        return bytes(machine.emit_object(_optimised(module, machine)))
+        prepare = _optimised if effort else _parsed
+        return bytes(machine.emit_object(prepare(module, machine)))
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""Primitives that hold a graph, and the transforms that make them."""

@@ -1,0 +1,7 @@
+"""All that the front end uses of this back end."""
+
+from .compiler import compile_graph
+from .runtime.dispatcher import dispatcher
+from .runtime.plans import flat_plan, reads_natively, tree_plan
+
+__all__ = ["compile_graph", "dispatcher", "flat_plan", "reads_natively", "tree_plan"]

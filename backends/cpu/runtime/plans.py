@@ -1,0 +1,285 @@
+"""Writes the plan by which the dispatcher carries out the calls that have one signature."""
+
+import array
+import dataclasses
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from types import NoneType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tracer.control.guards import Guard
+from tracer.control.signature import Static
+from tracer.core import tree
+from tracer.core.array import Concrete
+from tracer.core.dtypes import INT64
+from tracer.core.graph import Type
+from tracer.core.tracing import OPEN_TRACES, current_trace
+from tracer.core.tree import TreeDef, static_key
+
+from ..executable import Executable
+from . import dispatcher, memory, pool, steps
+from .dispatcher import Header, Plan
+from .objects import CONTENTS, SIZE
+from .routine import WORD
+from .steps import Operand
+
+_EXACT_TYPES = (NoneType, bool, int, str, bytes)
+"""Equal values of one of these types cannot be told apart."""
+
+
+def flat_plan(executable: Executable, donated: Collection[int]) -> Plan:
+    """Takes the inputs as positional arrays, weak or not, and gives a list of NumPy arrays."""
+    writer = _Writer(executable)
+    for source in writer.open_sequence(writer.arguments, tuple, len(executable.inputs)):
+        writer.read_array(source, wrong_weak=None)
+    results = writer.run(donated)
+    return writer.finish(writer.pack_sequence(list, results))
+
+
+def tree_plan(
+    executable: Executable,
+    donated: Collection[int],
+    *,
+    arguments: TreeDef,
+    leaves: Sequence[Any],
+    guards: Sequence[Guard],
+    results: TreeDef,
+    weak_results: Sequence[bool],
+) -> Plan:
+    """Takes `(args, kwargs)` with this structure and leaves like these, outside any trace."""
+    writer = _Writer(executable)
+    writer.add(steps.watch_word, id(OPEN_TRACES) + SIZE * WORD, 0, _is_outside_traces)
+    remaining = iter(leaves)
+    for structure, source in zip(
+        arguments.children, (writer.arguments, writer.keywords), strict=True
+    ):
+        writer.match_tree(structure, source, remaining)
+    for guard in guards:
+        writer.match_guard(guard)
+    registers = writer.run(donated)
+    for register, weak in zip(registers, weak_results, strict=True):
+        writer.add(steps.wrap, register, bool(weak))
+    return writer.finish(writer.build_tree(results, iter(registers)))
+
+
+def reads_natively(leaf: Any) -> bool:
+    """Whether a tree plan can take this leaf, which is known to convert to an array."""
+    kind = type(leaf)
+    if kind is np.ndarray:
+        return bool(leaf.dtype.isnative)
+    if isinstance(leaf, np.generic):
+        return kind is leaf.dtype.type
+    return leaf < 2**63 if kind is int else kind in (Concrete, float, bool)
+
+
+def _is_outside_traces() -> bool:
+    return current_trace() is None
+
+
+def _raise_failure(status: int) -> NoReturn:
+    raise RuntimeError(f"A compiled program failed with status {status}.")
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_immutable, value))
+    options = getattr(type(value), "__dataclass_params__", None)
+    if options is not None and options.eq:
+        contents = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return options.frozen and all(map(_is_immutable, contents))
+    return not isinstance(value, list | dict | set | np.ndarray)
+
+
+class _Writer:
+    """Its methods add steps, and take and give the numbers of registers.
+
+    The frame holds the program's pointers, a spare word for each input, and then the registers.
+    """
+
+    def __init__(self, executable: Executable) -> None:
+        self.executable = executable
+        self.referents: list[Any] = [executable]
+        self.words: list[int] = []
+        self.header: dict[str, int] = {}
+        self.first_constant = len(executable.inputs) + len(executable.results)
+        self.first_spare = self.first_constant + len(executable.constants)
+        self.frame_words = self.first_spare + len(executable.inputs)
+        self.arguments, self.keywords = self.registers(2)
+        self.handles: list[int] = []
+        """For each input read so far, the register that holds the argument."""
+        self.arrays: dict[int, int] = {}
+        """For each of those that is an array, the one that holds its values."""
+
+    def registers(self, count: int) -> range:
+        self.frame_words += count
+        return range(self.frame_words - count, self.frame_words)
+
+    def table(self, numbers: Sequence[int]) -> int:
+        table = array.array("q", numbers)
+        self.referents.append(table)
+        return table.buffer_info()[0]
+
+    def add(self, step: steps.Definition, *operands: Any) -> None:
+        self.words.append(dispatcher.address(steps.symbol(step)))
+        for kind, operand in zip(steps.OPERANDS[step], operands, strict=True):
+            if kind is Operand.OBJECT:
+                self.referents.append(operand)
+                self.words.append(id(operand))
+            else:
+                self.words.append(self.table(operand) if kind is Operand.TABLE else operand)
+
+    def produce(self, step: steps.Definition, *operands: Any) -> int:
+        """Add a step whose last operand is a new register."""
+        (target,) = self.registers(1)
+        self.add(step, *operands, target)
+        return target
+
+    def end_phase(self, name: str) -> None:
+        self.header[name] = self.table([*self.words, 0])
+        self.words = []
+
+    def finish(self, result: int) -> Plan:
+        self.end_phase("build")
+        header = Header(self.frame_words, self.arguments, result, **self.header)
+        return Plan(np.array(header, INT64), self.referents)
+
+    # Checking the arguments
+
+    def open_sequence(self, source: int, kind: type, count: int) -> range:
+        items = self.registers(count)
+        self.add(steps.open_sequence, source, kind, count, items.start)
+        return items
+
+    def match_tree(self, structure: TreeDef, source: int, leaves: Iterator[Any]) -> None:
+        kind, count = structure.kind, len(structure.children)
+        if kind is None:
+            self.read_leaf(source, next(leaves))
+            return
+        if kind is Static or kind is NoneType:
+            self.match_static(source, structure.aux)
+            return
+        if kind in (tuple, list) or kind not in tree.NODES:
+            children = self.open_sequence(source, kind, count)
+        elif kind is dict and all(type(key) is str for key in structure.aux):
+            # Looking up a key of another type would not tell 1 from 1.0.
+            children = self.registers(count)
+            self.add(steps.open_dict, source, structure.aux, children.start)
+        else:
+            opened = self.produce(steps.apply, tree.NODES[kind][0], source, kind)
+            contents, aux = self.open_sequence(self.as_tuple(opened), tuple, 2)
+            self.match_static(aux, structure.aux)
+            children = self.open_sequence(self.as_tuple(contents), tuple, count)
+        for child, register in zip(structure.children, children, strict=True):
+            self.match_tree(child, register, leaves)
+
+    def as_tuple(self, source: int) -> int:
+        return self.produce(steps.apply, tuple, source, None)
+
+    def match_static(self, source: int, value: Any) -> None:
+        """Accept whatever has the `static_key` that `value` has now."""
+        kind = type(value)
+        if isinstance(value, tuple | list):
+            items = self.open_sequence(source, kind, len(value))
+            for register, item in zip(items, value, strict=True):
+                self.match_static(register, item)
+        elif kind in _EXACT_TYPES or (kind is float and abs(value) > 0):
+            self.add(steps.match_equal, source, value)
+        else:
+            key = static_key(value)
+            same = value if _is_immutable(value) else object()
+            self.add(steps.match_same, source, same, lambda other: static_key(other) == key)
+
+    def match_guard(self, guard: Guard) -> None:
+        if isinstance(guard.place, dict):
+            self.add(steps.watch_name, guard.place, guard.name, guard.value, guard.holds)
+        else:
+            contents = id(guard.place) + CONTENTS * WORD
+            self.add(steps.watch_word, contents, id(guard.value), guard.holds)
+
+    def read_leaf(self, source: int, leaf: Any) -> None:
+        if isinstance(leaf, Concrete | np.ndarray):
+            self.read_array(source, wrong_weak=not getattr(leaf, "weak", False))
+            return
+        position = len(self.handles)
+        self.handles.append(source)
+        if isinstance(leaf, int):
+            self.add(steps.read_integer, source, type(leaf), self.first_spare + position, position)
+        else:
+            self.add(steps.read_scalar, source, type(leaf), position)
+
+    def read_array(self, source: int, wrong_weak: bool | None) -> None:
+        position = len(self.handles)
+        self.handles.append(source)
+        (self.arrays[position],) = self.registers(1)
+        shape, dtype = self.executable.inputs[position]
+        expected = (dtype, len(shape), shape, wrong_weak)
+        self.add(steps.read_array, source, *expected, self.arrays[position], position)
+
+    # Running
+
+    def run(self, donated: Collection[int]) -> range:
+        """Donate, allocate and run. Gives the registers of the results."""
+        executable = self.executable
+        kept = {
+            position: self.produce(steps.donate, self.handles[position])
+            for position in donated
+            if position in self.arrays
+        }
+        results = self.registers(len(executable.results))
+        for index, type in enumerate(executable.results):
+            donor = executable.reusable.get(index)
+            if donor in kept and executable.inputs[donor] == type:
+                self.add(steps.reuse, self.arrays[donor], kept[donor], results[index])
+            self.new_array(type, results[index], len(executable.inputs) + index)
+        constants = [constant.ctypes.data for constant in executable.constants]
+        arena = executable.arena_bytes + executable.scratch_bytes * pool.thread_count()
+        self.add(
+            steps.run,
+            executable.address,
+            *(len(constants), constants, self.first_constant),
+            *(_block(arena, "a program's intermediate values") if arena else (0, None)),
+            executable.is_long,
+            _raise_failure,
+        )
+        self.end_phase("call")
+        for position in reversed(kept):
+            self.add(steps.take_back, self.handles[position], kept[position])
+        self.end_phase("undo")
+        return results
+
+    def new_array(self, type: Type, target: int, position: int) -> None:
+        is_pooled = type.nbytes >= memory.SMALLEST_POOLED
+        block = _block(type.nbytes, f"a result of type {type}") if is_pooled else (0, None)
+        self.add(steps.new_array, type.dtype, type.ndim, type.shape, *block, target, position)
+
+    # Building the result
+
+    def pack_sequence(self, kind: type, items: Sequence[int]) -> int:
+        return self.produce(steps.pack_sequence, kind is list, len(items), items)
+
+    def build_tree(self, structure: TreeDef, leaves: Iterator[int]) -> int:
+        kind = structure.kind
+        if kind is None:
+            return next(leaves)
+        if kind is NoneType:
+            return self.produce(steps.load_none)
+        children = [self.build_tree(child, leaves) for child in structure.children]
+        if kind is dict:
+            return self.produce(steps.pack_dict, structure.aux, children)
+        packed = self.pack_sequence(kind, children)
+        if kind in (tuple, list):
+            return packed
+        if kind in tree.NODES:
+            unflatten = functools.partial(tree.NODES[kind][1], structure.aux)
+            return self.produce(steps.apply, unflatten, packed, None)
+        return self.produce(steps.apply, lambda items: kind(*items), packed, None)
+
+
+def _block(nbytes: int, purpose: str) -> tuple[int, str]:
+    """The size class of a block, and the message for when none can be had."""
+    return memory.size_class(nbytes), (
+        f"Could not allocate {nbytes:,} bytes for {purpose}.\n"
+        "Work on smaller batches, or drop arrays that are no longer needed."
+    )

@@ -1,0 +1,64 @@
+"""Small programs written by hand, so that the runtime is tested apart from the compiler."""
+
+import numpy as np
+
+from tracer.backends.cpu.executable import ENTRY, Executable
+from tracer.backends.cpu.native import Library, object_code
+from tracer.backends.cpu.runtime.dispatcher import dispatcher
+from tracer.backends.cpu.runtime.plans import flat_plan, tree_plan
+from tracer.backends.cpu.runtime.routine import Routine
+from tracer.backends.cpu.target import current_target
+from tracer.backends.kernel import POINTER, Module
+from tracer.core import tree
+from tracer.core.dtypes import INT64
+from tracer.core.tracing import to_array
+
+MISS = "miss"
+
+
+def executable(body, inputs=(), results=(), **options):
+    """A program whose `body(k, pointers, arena)` may give a status."""
+    k = Routine(Module(), ENTRY, [POINTER, POINTER], INT64, exported=True)
+    status = body(k, *k.parameters)
+    k.finish(0 if status is None else status)
+    library = Library(object_code(k.module, current_target(), effort=0), [ENTRY])
+    defaults = dict(constants=(), arena_bytes=0, scratch_bytes=0, reusable={}, is_long=False)
+    return Executable(library, inputs, results, **defaults | options)
+
+
+def copier(types, **options):
+    """A program whose results are copies of its inputs."""
+
+    def body(k, pointers, arena):
+        for i, type in enumerate(types):
+            source, target = k.pointer(pointers, i), k.pointer(pointers, len(types) + i)
+            k.call("memmove", target, source, type.nbytes, result=POINTER)
+
+    return executable(body, types, types, **options)
+
+
+def flat_call(program, donated=()):
+    return dispatcher([flat_plan(program, donated)], lambda *args: MISS)
+
+
+def echo_plan(*args, guards=(), **kwargs):
+    """The plan of a function that returns `(args, kwargs)`, for arguments like these."""
+    leaves, structure = tree.flatten((args, kwargs))
+    arrays = [to_array(leaf) for leaf in leaves]
+    return tree_plan(
+        copier([array.type for array in arrays]),
+        (),
+        arguments=structure,
+        leaves=leaves,
+        guards=guards,
+        results=structure,
+        weak_results=[array.weak for array in arrays],
+    )
+
+
+def echo(*args, **kwargs):
+    return dispatcher([echo_plan(*args, **kwargs)], lambda *args, **kwargs: MISS)
+
+
+def address(array):
+    return np.asarray(array).ctypes.data

@@ -1,0 +1,132 @@
+import functools
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+from tests.control.counting import Counted, python_calls
+from tracer.control.jit import jit
+from tracer.control.programs import RetracingWarning
+from tracer.transforms.batch import vmap
+from tracer.transforms.derivatives import grad
+
+factor = 2.0
+T = 0
+
+
+def scale(x):
+    return factor * x
+
+
+class Scaler:
+    def __call__(self, x):
+        return self.apply(x)
+
+    def apply(self, x):
+        return self.factor * x
+
+    @property
+    def factor(self):
+        return factor
+
+
+scaler, layers = Scaler(), [scale]
+helpers = types.ModuleType("helpers")
+helpers.scale = scale
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        scale,
+        lambda x: scale(x),
+        lambda x: sum([factor * y for y in [x]]),
+        lambda x, inner=scale: inner(x),
+        lambda x: helpers.scale(x),
+        lambda x: layers[0](x),
+        lambda x: scaler.apply(x),
+        lambda x: Scaler()(x),
+        jit(scale),
+        grad(scale),
+        lambda x: vmap(scale)(x[None])[0],
+        functools.partial(lambda inner, x: inner(x), scale),
+        scaler,
+        scaler.apply,
+    ],
+)
+def test_a_rebound_global_is_seen(function, monkeypatch):
+    f, x = jit(function), np.array(1.0)
+    for value in (2.0, 2.0, 3.0, 3.0, 2.0):
+        monkeypatch.setitem(globals(), "factor", value)
+        assert f(x).item() == vmap(f)(x[None]).item() == value
+
+
+def test_a_function_that_is_a_static_argument_is_guarded(monkeypatch):
+    f = jit(lambda function, x: function(x), static_argnums=0)
+    assert f(scale, 1.0).item() == 2
+    monkeypatch.setitem(globals(), "factor", 5.0)
+    assert f(scale, 1.0).item() == 5
+
+
+def test_scalars_count_by_value_and_the_rest_by_identity():
+    captured = 1.0
+    counted = Counted(lambda x: x * captured)
+    f = jit(counted)
+    for captured, traces in [(1.0, 1), (float("1"), 1), (0.0, 2), (-0.0, 3), (1, 4), (1.0, 4)]:
+        assert repr(f(1.0).item()) == repr(float(captured)) and counted.traces == traces
+    for traces in (5, 6):
+        captured = np.ones(2)
+        assert f(1.0).tolist() == f(1.0).tolist() == [1, 1] and counted.traces == traces
+
+
+def test_a_rebound_attribute_is_seen():
+    settings = types.SimpleNamespace(inner=types.SimpleNamespace(rate=1.0))
+    f = jit(lambda x: x * settings.inner.rate)
+    f(1.0)
+    assert python_calls(f, 1.0) == []
+    settings.inner.rate = 4.0
+    assert f(1.0).item() == 4
+
+
+def test_an_attribute_is_not_mistaken_for_a_global(monkeypatch):
+    counted = Counted(lambda x: x.T)
+    f = jit(counted)
+    for value in range(3):
+        monkeypatch.setitem(globals(), "T", value)
+        f(np.ones(2))
+    assert counted.traces == 1
+
+
+def test_what_the_function_rebinds_itself_is_not_guarded():
+    traces = 0
+
+    @jit
+    def f(x):
+        nonlocal traces
+        traces += 1
+        return x
+
+    for x in (1, 1.0) * 3:
+        f(x)
+    assert traces == 2
+
+
+def test_a_deleted_variable_raises():
+    captured = 1.0
+    f = jit(lambda x: x * captured)  # noqa: F821
+    f(1.0)
+    del captured
+    with pytest.raises(NameError):
+        f(1.0)
+
+
+def test_rebinding_again_and_again_warns_and_frees_the_old_values():
+    weights = np.zeros(2)
+    first = weakref.ref(weights)
+    f = jit(lambda x: x + weights)
+    with pytest.warns(RetracingWarning, match="`weights`, which it reads from outside"):
+        for step in range(11):
+            assert f(0.0).tolist() == [step, step]
+            weights = weights + 1
+    assert first() is None

@@ -1,0 +1,184 @@
+"""What a traced function read from outside itself, so that it is traced again when that changes.
+
+Guards cover the globals and closure cells that a function's code names, the attributes that it
+takes of them (`config.rate`, `self.weights`), and the same for the user's functions among those.
+"""
+
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tracer.core.tree import static_key
+
+_SCALARS = (bool, int, float, complex, str, bytes, np.generic)
+_LIBRARIES = frozenset({"tracer", "numpy", "scipy"})
+# A container with more items than this is taken for data, and not searched for functions.
+_MOST_ITEMS_SEARCHED = 256
+_ABSENT = object()
+
+Chain = tuple[str, ...]
+"""A variable's name, and the attributes that are then taken one of another."""
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    place: dict[str, Any] | CellType
+    name: str
+    value: Any
+    spelling: str
+    """How the user's code refers to it."""
+
+    @property
+    def is_by_value(self) -> bool:
+        return isinstance(self.value, _SCALARS) or self.value is None
+
+    def holds(self) -> bool:
+        now = _read(self.place, self.name)
+        if now is self.value:
+            return True
+        is_comparable = self.is_by_value and type(now) is type(self.value)
+        return is_comparable and static_key(now) == static_key(self.value)
+
+
+def find_guards(roots: Iterable[Any]) -> list[Guard]:
+    """Guards on the present values of what the callables among `roots` read."""
+    search = _Search()
+    for root in roots:
+        search.visit(root, reader=None)
+    while search.pending:
+        search.scan(*search.pending.pop())
+    return list(search.guards.values())
+
+
+def _read(place: dict[str, Any] | CellType, name: str) -> Any:
+    if isinstance(place, dict):
+        return place.get(name, _ABSENT)
+    try:
+        return place.cell_contents
+    except ValueError:
+        return _ABSENT
+
+
+def _package(namespace: dict[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+def _is_users(namespace: dict[str, Any], reader: str | None) -> bool:
+    """Whether a module is the user's, when code of the package `reader` names something in it.
+
+    An installed package is the user's only if it is where the search began.
+    """
+    package = _package(namespace)
+    if package in _LIBRARIES or package in sys.stdlib_module_names:
+        return False
+    file = str(namespace.get("__file__"))
+    return reader in (None, package) or not ("site-packages" in file or "dist-packages" in file)
+
+
+def _own_attributes(value: Any) -> dict[str, Any]:
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return attributes if type(attributes) is dict else {}
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.guards: dict[tuple[int, str], Guard] = {}
+        self.pending: list[tuple[FunctionType, Any]] = []
+        self._visited: dict[tuple[int, int], Any] = {}
+
+    def visit(self, value: Any, reader: str | None, owner: Any = None) -> None:
+        """Find the functions that using `value` may call. `owner` is what a method is bound to."""
+        if isinstance(value, _SCALARS) or (id(value), id(owner)) in self._visited:
+            return
+        self._visited[id(value), id(owner)] = value, owner
+        inner: Iterable[Any] = ()
+        if isinstance(value, MethodType):
+            self.visit(value.__func__, reader, value.__self__)
+        elif isinstance(value, functools.partial):
+            inner = (value.func, *value.args, *value.keywords.values())
+        elif isinstance(value, property):
+            self.visit(value.fget, reader, owner)
+        elif isinstance(value, staticmethod | classmethod):
+            inner = (value.__func__,)
+        elif isinstance(value, tuple | list | dict) and len(value) <= _MOST_ITEMS_SEARCHED:
+            inner = list(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, FunctionType):
+            if _is_users(value.__globals__, reader):
+                self.pending.append((value, owner))
+        elif isinstance(value, type):
+            self.visit(inspect.getattr_static(value, "__init__"), reader)
+        elif callable(value):
+            self.visit(inspect.getattr_static(type(value), "__call__"), reader, value)
+        for item in inner:
+            self.visit(item, reader)
+        if callable(value) and "__wrapped__" in (attributes := _own_attributes(value)):
+            self.visit(attributes["__wrapped__"], reader, owner)
+
+    def scan(self, function: FunctionType, owner: Any) -> None:
+        code, reader = function.__code__, _package(function.__globals__)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        receiver = code.co_varnames[0] if owner is not None and code.co_argcount else None
+        for is_global, chain in _chains(code):
+            name = chain[0]
+            if is_global or name in cells:
+                value = self.guard(function.__globals__ if is_global else cells[name], chain[:1])
+                self.follow(value, chain, reader)
+            elif name == receiver:
+                self.follow(owner, chain, reader)
+        self.visit(function.__defaults__, reader)
+        self.visit(function.__kwdefaults__, reader)
+
+    def guard(self, place: dict[str, Any] | CellType, chain: Chain) -> Any:
+        name = chain[-1]
+        value = _read(place, name)
+        if value is not _ABSENT:
+            self.guards.setdefault((id(place), name), Guard(place, name, value, ".".join(chain)))
+        return value
+
+    def follow(self, value: Any, chain: Chain, reader: str) -> None:
+        """Guard the attributes that `chain` takes of `value`, without running any user code."""
+        for length, name in enumerate(chain[1:], start=2):
+            attributes = _own_attributes(value)
+            if isinstance(value, ModuleType) and not _is_users(attributes, reader):
+                return
+            if name not in attributes:
+                kind = value if isinstance(value, type) else type(value)
+                self.visit(inspect.getattr_static(kind, name, None), reader, value)
+                return
+            value = self.guard(attributes, chain[:length])
+        self.visit(value, reader)
+
+
+@functools.lru_cache(maxsize=1024)
+def _chains(code: CodeType) -> tuple[tuple[bool, Chain], ...]:
+    """What the code, and code nested in it, loads: whether it starts at a global, and the chain."""
+    found: list[tuple[bool, Chain]] = []
+    is_open = False
+    for instruction in dis.get_instructions(code):
+        operation, name = instruction.opname, instruction.argval
+        if operation in ("LOAD_ATTR", "LOAD_METHOD") and is_open:
+            found[-1] = found[-1][0], (*found[-1][1], name)
+        elif operation != "EXTENDED_ARG":
+            is_global = operation in ("LOAD_GLOBAL", "LOAD_NAME")
+            is_open = is_global or operation == "LOAD_DEREF" or "LOAD_FAST" in operation
+            if is_open:
+                # An instruction that handles two locals leaves the second on top of the stack.
+                found.append((is_global, (name[-1] if isinstance(name, tuple) else name,)))
+    for nested in code.co_consts:
+        if isinstance(nested, CodeType):
+            found += [
+                (is_global, chain)
+                for is_global, chain in _chains(nested)
+                if is_global or chain[0] in nested.co_freevars
+            ]
+    return tuple(dict.fromkeys(found))
