@@ -89,6 +89,17 @@ def test_a_rebound_attribute_is_seen():
     assert f(1.0).item() == 4
 
 
+def test_what_a_method_reads_of_its_static_self_is_guarded():
+    class Model:
+        @jit(static_argnums=0)
+        def apply(self, x):
+            return self.rate * x
+
+    model = Model()
+    for model.rate in (1.0, 2.0):
+        assert model.apply(1.0).item() == model.rate
+
+
 def test_an_attribute_is_not_mistaken_for_a_global(monkeypatch):
     counted = Counted(lambda x: x.T)
     f = jit(counted)

@@ -225,8 +225,8 @@ def test_donation_invalidates_handles_and_reuses_their_memory(options):
     given, x = np.zeros(1000), tnp.ones(1000)
     state = step([given], x)
     place = np.asarray(state[0]).ctypes.data
-    for call in [lambda: step(state, x), lambda: step(state=state, x=x)] * 2:
-        old, state = state, call()
+    for by_keyword in (False, True) * 2:
+        old, state = state, step(state=state, x=x) if by_keyword else step(state, x)
         with pytest.raises(DonatedError):
             step(old, x)
     assert np.asarray(state[0]).ctypes.data == place

@@ -1,7 +1,7 @@
 """What a traced function read from outside itself, so that it is traced again when that changes.
 
 Guards cover the globals and closure cells that a function's code names, the attributes that it
-takes of them (`config.rate`, `self.weights`), and the same for the user's functions among those.
+takes of instances and modules (`self.weights`), and the same for the user's functions among those.
 """
 
 import dis
@@ -116,7 +116,8 @@ class _Search:
             if _is_users(value.__globals__, reader):
                 self.pending.append((value, owner))
         elif isinstance(value, type):
-            self.visit(inspect.getattr_static(value, "__init__"), reader)
+            for name in ("__init__", "__call__"):
+                self.visit(inspect.getattr_static(value, name, None), reader, value)
         elif callable(value):
             self.visit(inspect.getattr_static(type(value), "__call__"), reader, value)
         for item in inner:

@@ -151,7 +151,10 @@ class _Caller:
 
     def _trace(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Program:
         statics = [child.aux for _, child, _ in signature.arguments() if child.kind is Static]
-        guards = find_guards([self.function, *statics])
+        function = self.function
+        if args and args[0] is not None and self.static.has(0, len(args)):
+            function = MethodType(function, args[0])  # This guards what a method reads of `self`.
+        guards = find_guards([function, *statics])
         inputs = {index: Input(*leaf) for index, leaf in enumerate(signature.leaves)}
         staged = stage(self._arguments(args, kwargs), inputs)
         # What the function rebinds itself, such as a counter, would make it trace for ever.

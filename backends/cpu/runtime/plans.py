@@ -3,7 +3,7 @@
 import array
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import NoneType
 from typing import Any, NoReturn
 
@@ -271,10 +271,16 @@ class _Writer:
         packed = self.pack_sequence(kind, children)
         if kind in (tuple, list):
             return packed
-        if kind in tree.NODES:
-            unflatten = functools.partial(tree.NODES[kind][1], structure.aux)
-            return self.produce(steps.apply, unflatten, packed, None)
-        return self.produce(steps.apply, lambda items: kind(*items), packed, None)
+        return self.produce(steps.apply, _constructor(kind, structure.aux), packed, None)
+
+
+def _constructor(kind: Any, aux: Any) -> Callable[[tuple[Any, ...]], Any]:
+    """What makes a registered node or a namedtuple of its children."""
+    if kind in tree.NODES:
+        return functools.partial(tree.NODES[kind][1], aux)
+    if "_fields" in vars(kind):  # Only a subclass has a constructor of its own to run.
+        return functools.partial(tuple.__new__, kind)
+    return lambda children: kind(*children)
 
 
 def _block(nbytes: int, purpose: str) -> tuple[int, str]:
