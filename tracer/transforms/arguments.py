@@ -52,7 +52,8 @@ class Arguments:
 
     def call(self, leaves: Sequence[Any]) -> Any:
         """Call the function, with these in place of `self.leaves`."""
-        given = self._given | dict(zip(self._traced, self.tree.unflatten(leaves), strict=True))
+        given = self._given.copy()
+        given.update(zip(self._traced, self.tree.unflatten(leaves), strict=True))
         args = [given.pop(position) for position in range(self._count)]
         return self.function(*args, **given)
 

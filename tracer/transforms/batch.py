@@ -77,7 +77,7 @@ def vmap(
         skeleton = staged.out_tree.unflatten(range(len(results)))
         places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
         found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
-        return staged.results([_place(*lane, size, axis, path) for lane, axis, path in found])
+        return staged.results([_place(lane, size, axis, path) for lane, axis, path in found])
 
     return mapped
 
@@ -122,7 +122,8 @@ def _common_size(sizes: dict[str, int], axis_size: int | None) -> int:
     return next(iter(sizes.values()))
 
 
-def _place(x: Array, has_axis: bool, size: int, axis: int | None, path: str) -> Array:
+def _place(lane: Lane, size: int, axis: int | None, path: str) -> Array:
+    x, has_axis = lane
     if axis is None:
         if has_axis:
             raise ValueError(

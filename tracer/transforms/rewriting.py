@@ -24,13 +24,10 @@ class RewritingTrace(Trace):
     def record(
         self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
     ) -> tuple[Var, ...]:
-        if inputs or primitive.multiple_results:
-            result = self.rewrite(primitive, [Tracer(self, var) for var in inputs], params)
-            if isinstance(result, Array):
-                return (self.variable_of(result),)
-            if result is not None:
-                return tuple(map(self.variable_of, result))
-        return super().record(primitive, inputs, params)
+        result = self.rewrite(primitive, [Tracer(self, var) for var in inputs], params)
+        if result is None:
+            return super().record(primitive, inputs, params)
+        return tuple(map(self.variable_of, [result] if isinstance(result, Array) else result))
 
 
 def inline_calls(graph: Graph) -> Graph:
@@ -44,4 +41,8 @@ def inline_calls(graph: Graph) -> Graph:
     def inline(*inputs: Array) -> list[Array]:
         return replay(graph, inputs, step)
 
-    return graph.derive("inlined", lambda: build_graph(inline, graph.input_types))
+    def build() -> Graph:
+        has_calls = any(node.primitive.name == "call" for node in graph.nodes)
+        return build_graph(inline, graph.input_types) if has_calls else graph
+
+    return graph.derive("inlined", build)

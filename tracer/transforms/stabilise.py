@@ -49,7 +49,7 @@ def _inline_if_formula_enters(graph: Graph, operands: list[Array]) -> list[Array
 def _begins_formula(x: Term, depth: int) -> bool:
     if x.name in ("exp", "expm1", "sigmoid"):
         return True
-    if depth == 0 or x.name not in ("add", "sub", "neg", "div", "reduce_sum"):
+    if depth == 0 or x.name not in ("add", "sub", "neg", "mul", "div", "reduce_sum"):
         return False
     return any(y.equals(1) or _begins_formula(y, depth - 1) for y in x.operands)
 
@@ -113,6 +113,26 @@ def _div(a: Term, b: Term) -> Array | None:
     return None
 
 
+def _quotient(x: Term) -> tuple[Term, Term] | None:
+    """`a` and `b`, if `x` is `a / b` or `a * (1 / b)`."""
+    if x.name not in ("div", "mul"):
+        return None
+    a, b = x.operands
+    return (a, b) if x.name == "div" else _times_reciprocal(a, b)
+
+
+def _times_reciprocal(a: Term, b: Term) -> tuple[Term, Term] | None:
+    for x, y in ((a, b), (b, a)):
+        if x.name == "exp" and y.name == "div" and y.operands[0].equals(1):
+            return x, y.operands[1]
+    return None
+
+
+def _mul(a: Term, b: Term) -> Array | None:
+    quotient = _times_reciprocal(a, b)
+    return _div(*quotient) if quotient else None
+
+
 def _integer_pow(x: Term, exponent: int) -> Array | None:
     if exponent < 0 and (power := _softplus_exponent(x)):
         return prim.integer_pow(prim.sigmoid(_negated(power)), -exponent)
@@ -147,7 +167,9 @@ def _shift_sum_of_exponentials(x: Term) -> tuple[Array, Array] | None:
 def _is_peak(peak: Term, x: Term, axes: tuple[int, ...], depth: int = _DEPTH) -> bool:
     """Whether `peak` is the maximum of `x` over `axes`, perhaps guarded against infinities."""
     if peak.name == "reduce_max":
-        return bool(peak.params["axes"] == axes) and peak.operands[0].matches(x)
+        (source,) = peak.operands
+        source = source.argument_of("stop_gradient") or source
+        return bool(peak.params["axes"] == axes) and source.matches(x)
     if depth and peak.name in ("stop_gradient", "select", "maximum", "minimum"):
         return any(_is_peak(operand, x, axes, depth - 1) for operand in peak.operands)
     return False
@@ -160,6 +182,13 @@ def _log_one_minus_exp(x: Array) -> Array:
     return prim.select(prim.less(x, -math.log(2)), far, near_zero)
 
 
+def _log_softmax(weight: Term, total: Term) -> Array | None:
+    if weight.name != "exp" or not _summed_exponent(total):
+        return None
+    log_total = prim.log(total._replace(views=()).array())
+    return prim.sub(weight.operands[0].array(), total.viewed(log_total))
+
+
 def _log(x: Term) -> Array | None:
     if logit := x.argument_of("sigmoid"):
         return prim.neg(prim.logaddexp(0, _negated(logit)))
@@ -169,19 +198,16 @@ def _log(x: Term) -> Array | None:
     if shifted := _shift_sum_of_exponentials(x):
         peak, total = shifted
         return x.viewed(prim.add(prim.log(total), peak))
-    if x.name not in ("add", "sub", "div"):
+    if quotient := _quotient(x):
+        return _log_softmax(*quotient)
+    if x.name not in ("add", "sub"):
         return None
-
     a, b = x.operands
-    if x.name == "div":
-        if a.name == "exp" and _summed_exponent(b):
-            total = b._replace(views=()).array()
-            return prim.sub(a.operands[0].array(), b.viewed(prim.log(total)))
-    elif a.equals(1):
+    if a.equals(1):
         return prim.log1p(b.array() if x.name == "add" else _negated(b))
-    elif x.name == "add" and b.equals(1):
+    if x.name == "add" and b.equals(1):
         return prim.log1p(a.array())
-    elif x.name == "sub" and a.equals(0) and b.name == "expm1":
+    if x.name == "sub" and a.equals(0) and b.name == "expm1":
         return _log_one_minus_exp(b.operands[0].array())
     return None
 
@@ -197,6 +223,7 @@ def _log1p(x: Term) -> Array | None:
 _RULES: dict[str, Callable[..., Array | None]] = {
     "add": _add,
     "sub": _sub,
+    "mul": _mul,
     "div": _div,
     "integer_pow": _integer_pow,
     "pow": _pow,

@@ -1,0 +1,56 @@
+"""Making a graph cheaper to run, after all differentiation and before it is compiled.
+
+Elementwise arithmetic keeps its meaning. Sums and products under a sum may be reassociated.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer.core.array import Array
+from tracer.core.graph import Graph, Node
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import apply_node, replay
+from tracer.transforms.rewriting import inline_calls
+from tracer.transforms.simplify import algebra, folding, identities, logistic, views
+from tracer.transforms.simplify.matching import Simplifier
+
+__all__ = ["simplify"]
+
+# For each operation, the first of these that gives a result wins.
+_PHASES = (folding.rewrite, identities.rewrite, views.rewrite, algebra.rewrite)
+
+
+class _Trace(Simplifier):
+    def rewrite(
+        self, primitive: Primitive, operands: list[Array], params: dict[str, Any]
+    ) -> Array | None:
+        if not (primitive.multiple_results or primitive.has_effects):
+            for phase in _PHASES:
+                if (result := phase(primitive, operands, params)) is not None:
+                    return result
+        return None
+
+
+def simplify(graph: Graph) -> Graph:
+    """An equivalent graph with no calls, repeats or dead nodes, and with less work in it."""
+    graph = _rewrite(inline_calls(graph), {})
+    expansions = logistic.sharing_expansions(graph)
+    return _rewrite(graph, expansions) if expansions else graph
+
+
+def _rewrite(graph: Graph, expansions: dict[Node, Callable[..., Array]]) -> Graph:
+    uses = Counter(var for node in graph.nodes for var in node.inputs)
+    uses.update(graph.outputs)
+
+    def step(node: Node, operands: list[Array]) -> Sequence[Array]:
+        expand = expansions.get(node)
+        results = [expand(*operands)] if expand else apply_node(node, operands)
+        for var, result in zip(node.outputs, results, strict=True):
+            if uses[var] > 1:
+                trace.shared.add(trace.variable_of(result))
+        return results
+
+    with _Trace("simplify") as trace:
+        inputs = [trace.new_input(var.type, var.name) for var in graph.inputs]
+        return trace.finish(replay(graph, inputs, step))

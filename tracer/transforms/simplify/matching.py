@@ -1,0 +1,56 @@
+"""What the simplifying rules ask about their operands."""
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.graph import Node, Var
+from tracer.core.tracing import Tracer, current_trace, producer
+from tracer.primitives.views import Axes
+from tracer.transforms.rewriting import RewritingTrace
+
+
+class Simplifier(RewritingTrace):
+    def __init__(self, transform: str) -> None:
+        super().__init__(transform)
+        self.shared: set[Var] = set()
+        """Values with several uses, whose work a rule would repeat by rewriting one of them."""
+        self.contracting = False
+        """Whether the sums and products being recorded have been planned already."""
+
+
+def simplifier() -> Simplifier:
+    trace = current_trace()
+    assert isinstance(trace, Simplifier)
+    return trace
+
+
+def is_shared(x: Array) -> bool:
+    return isinstance(x, Tracer) and x.var in simplifier().shared
+
+
+def made_by(x: Array, name: str) -> tuple[Node, list[Array]] | None:
+    """The node that made `x` and its operands, if its primitive is `name`."""
+    made = producer(x)
+    return made if made and made[0].primitive.name == name else None
+
+
+def argument_of(x: Array, name: str) -> Array | None:
+    """`u`, if `x` is `name(u)`."""
+    made = made_by(x, name)
+    return made[1][0] if made else None
+
+
+def squeezed(x: Array) -> tuple[Array, Axes]:
+    """`x` without its axes of size 1, and the axes that remain."""
+    axes = tuple(axis for axis, size in enumerate(x.shape) if size != 1)
+    return prim.reshape(x, [x.shape[axis] for axis in axes]), axes
+
+
+def unbroadcast(x: Array) -> tuple[Array, Axes]:
+    """The array of which `x` is a broadcast, and the axes of `x` along which that lies."""
+    if made := producer(x):
+        node, operands = made
+        if node.primitive.name == "broadcast":
+            return operands[0], node.params["axes"]
+        if node.primitive.name in ("reshape", "constant"):
+            return squeezed(x)
+    return x, tuple(range(x.ndim))

@@ -1,0 +1,143 @@
+"""Composing views, and putting off broadcasts until after the work.
+
+In the normal form, a broadcast adds elements and its operand has no axis of size 1; a view that
+leaves the elements in their order is a reshape.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.graph import Shape
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import bind
+from tracer.primitives.products import align
+from tracer.primitives.views import Axes, other_axes
+from tracer.transforms.simplify.matching import is_shared, made_by, squeezed, unbroadcast
+
+
+def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
+    if isinstance(primitive, prim.Elementwise):
+        return _elementwise(primitive, operands, params)
+    if isinstance(primitive, prim.Reduction):
+        return _reduction(primitive, operands[0], params["axes"])
+    rule = _RULES.get(primitive.name)
+    return rule(*operands, **params) if rule else None
+
+
+def _pick(values: Sequence[int], axes: Sequence[int]) -> list[int]:
+    return [values[axis] for axis in axes]
+
+
+def _elementwise(
+    primitive: Primitive, operands: list[Array], params: dict[str, Any]
+) -> Array | None:
+    shape = operands[0].shape
+    sources = []
+    for operand in operands:
+        sources.append(unbroadcast(operand))
+        if len(sources[-1][1]) == len(shape):
+            return None
+    used = sorted({axis for _, axes in sources for axis in axes})
+    if len(used) == len(shape):
+        return None
+    smaller = [align(x, axes, used, _pick(shape, used)) for x, axes in sources]
+    return prim.broadcast(bind(primitive, *smaller, **params), shape, used)
+
+
+def _reduction(primitive: prim.Reduction, x: Array, axes: Axes) -> Array | None:
+    kept = other_axes(axes, x.ndim)
+    shape = _pick(x.shape, kept)
+    if math.prod(shape) == x.size:
+        return prim.reshape(x, shape)
+    source, places = unbroadcast(x)
+    if primitive.name not in ("reduce_max", "reduce_min") or len(places) == x.ndim:
+        return None
+    reduced = primitive(source, [axis for axis, place in enumerate(places) if place in axes])
+    return align(reduced, [place for place in places if place in kept], kept, shape)
+
+
+def _broadcast(x: Array, shape: Shape, axes: Axes) -> Array | None:
+    if math.prod(shape) == x.size:
+        return prim.reshape(x, shape)
+    source, places = unbroadcast(x) if made_by(x, "broadcast") else squeezed(x)
+    return None if len(places) == x.ndim else prim.broadcast(source, shape, _pick(axes, places))
+
+
+def _reshape(x: Array, shape: Shape) -> Array | None:
+    if made := made_by(x, "reshape"):
+        return prim.reshape(made[1][0], shape)
+    if not made_by(x, "broadcast"):
+        return None
+    source, places = unbroadcast(x)
+    before, after = _spans(x.shape), _spans(shape)
+    if not all(span in after for span in (before[place] for place in places)):
+        return None
+    return prim.broadcast(source, shape, [after.index(before[place]) for place in places])
+
+
+def _spans(shape: Shape) -> list[tuple[int, int]]:
+    """Each axis's size and the product of the sizes up to it: an axis that keeps both survives."""
+    return list(zip(shape, accumulate(shape, operator.mul), strict=True))
+
+
+def _transpose(x: Array, permutation: Axes) -> Array | None:
+    shape = _pick(x.shape, permutation)
+    if made := made_by(x, "transpose"):
+        return prim.transpose(made[1][0], _pick(made[0].params["permutation"], permutation))
+    moved = [axis for axis in permutation if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return prim.reshape(x, shape)
+    if made_by(x, "broadcast"):
+        return align(*unbroadcast(x), permutation, shape)
+    if (made := made_by(x, "dot")) and not is_shared(x):
+        node, (a, b) = made
+        a_labels, b_labels, out_labels = node.params["labels"]
+        return prim.dot(a, b, (a_labels, b_labels, _pick(out_labels, permutation)))
+    return None
+
+
+def _slice(x: Array, starts: Axes, sizes: Shape, steps: Axes) -> Array | None:
+    if made := made_by(x, "slice"):
+        node, (source,) = made
+        first, stride = node.params["starts"], node.params["steps"]
+        offsets = map(operator.mul, starts, stride)
+        strides = list(map(operator.mul, steps, stride))
+        return prim.slice(source, list(map(operator.add, first, offsets)), sizes, strides)
+    if made_by(x, "broadcast"):
+        source, places = unbroadcast(x)
+        part = prim.slice(source, *(_pick(values, places) for values in (starts, sizes, steps)))
+        return prim.broadcast(part, sizes, places)
+    return None
+
+
+def _pad(x: Array, low: Axes, high: Axes) -> Array | None:
+    """The mask of a slice is a padded broadcast, which this makes small enough to fold."""
+    if not made_by(x, "broadcast"):
+        return None
+    source, places = unbroadcast(x)
+    used = [axis for axis in range(x.ndim) if axis in places or low[axis] or high[axis]]
+    if len(used) == x.ndim:
+        return None
+    smaller = align(source, places, used, _pick(x.shape, used))
+    shape = list(map(sum, zip(low, x.shape, high, strict=True)))
+    return prim.broadcast(prim.pad(smaller, _pick(low, used), _pick(high, used)), shape, used)
+
+
+def _concatenate(*xs: Array, axis: int) -> Array | None:
+    parts = [x for x in xs if x.size]
+    return prim.concatenate(parts, axis) if len(parts) < len(xs) else None
+
+
+_RULES: dict[str, Callable[..., Array | None]] = {
+    "broadcast": _broadcast,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "slice": _slice,
+    "pad": _pad,
+    "concatenate": _concatenate,
+}
