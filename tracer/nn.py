@@ -35,8 +35,8 @@ def softplus(x: ArrayLike) -> Array:
 def _peak(x: Array, axis: Axes) -> Array:
     """The finite shift that keeps `exp` in range. It cancels, so it needs no gradient."""
     largest = float(np.finfo(x.dtype).max)
-    peak = tnp.max(prim.stop_gradient(x), axis, keepdims=True, initial=-largest)
-    return tnp.minimum(peak, largest)
+    peak = tnp.max(x, axis, keepdims=True, initial=-largest)
+    return prim.stop_gradient(tnp.minimum(peak, largest))
 
 
 def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -59,7 +59,8 @@ def softmax(x: ArrayLike, axis: Axes = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`."""
     values = as_float(x)
     weights = tnp.exp(values - _peak(values, axis))
-    return weights * (1 / tnp.sum(weights, axis, keepdims=True))
+    # Spelt as a quotient, so that the stabilising rewrites recognise `log(softmax(x))`.
+    return weights / tnp.sum(weights, axis, keepdims=True)
 
 
 def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:

@@ -16,6 +16,8 @@ ShapeLike: TypeAlias = int | Sequence[int]
 
 def integers(value: Any) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple of Python's."""
+    if type(value) is int:
+        return (value,)
     several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
     return tuple(map(operator.index, value)) if several else (operator.index(value),)
 

@@ -32,7 +32,8 @@ Relation = Callable[[Any, Any], bool]
 
 def _comparison(name: str, primitive: Binary, relation: Relation) -> Binary:
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        x, y = (side if isinstance(side, int) else operand(side, borrow=True) for side in (x1, x2))
+        x = x1 if isinstance(x1, int | float) else operand(x1, borrow=True)
+        y = x2 if isinstance(x2, int | float) else operand(x2, borrow=True)
         if _is_integer(x) and _is_integer(y):
             return _compare_integers(primitive, relation, x, y)
         return primitive(*promote_pair(x, y))
@@ -40,8 +41,8 @@ def _comparison(name: str, primitive: Binary, relation: Relation) -> Binary:
     return named(name, function)
 
 
-def _is_integer(x: Array | int) -> bool:
-    return isinstance(x, int) or x.dtype.kind != "f"
+def _is_integer(x: Array | float) -> bool:
+    return x.dtype.kind != "f" if isinstance(x, Array) else isinstance(x, int)
 
 
 def _compare_integers(primitive: Binary, relation: Relation, x: Any, y: Any) -> Array:

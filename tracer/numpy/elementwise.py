@@ -55,7 +55,7 @@ def _arithmetic(name: str, primitive: Binary, on_bools: Binary | None = None) ->
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         x, y = promote_pair(x1, x2)
-        if isinstance(x, Array) and x.dtype.kind == "b":
+        if x.dtype.kind == "b":
             return on_bools(x, y) if on_bools else primitive(cast(x, _INT8), cast(y, _INT8))
         return primitive(x, y)
 
@@ -64,7 +64,7 @@ def _arithmetic(name: str, primitive: Binary, on_bools: Binary | None = None) ->
 
 def _bitwise(name: str, primitive: Binary, on_bools: Binary | None = None) -> Binary:
     def on_numbers(x: Array, y: Array) -> Array:
-        _refuse_float(name, x if isinstance(x, Array) else y)
+        _refuse_float(name, x)
         return primitive(x, y)
 
     return _arithmetic(name, on_numbers, on_bools)
@@ -190,7 +190,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if isinstance(x2, bool) or not isinstance(x2, int | float | np.number):
         return _general_power(x1, x2)
     base, exponent = promote_pair(x1, x2)
-    base = base.with_weak(base.weak and getattr(exponent, "weak", True))
+    base = base.with_weak(base.weak and exponent.weak)
     if x2 == 1:
         return owned(base)
     if base.dtype.kind != "f":

@@ -9,18 +9,12 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import checked_axes
 from tracer.numpy.elementwise import multiply
-from tracer.numpy.promotion import ArrayLike, cast, promote
+from tracer.numpy.promotion import ArrayLike, cast, promote_pair
 
 __all__ = ["dot", "inner", "matmul", "outer", "tensordot", "vdot"]
 
 # The axes of a matrix product. Its batch axes are labelled from 3, counting from the last.
 _ROW, _DEPTH, _COLUMN, _FIRST_BATCH = range(4)
-
-
-def _operands(a: ArrayLike, b: ArrayLike) -> list[Array]:
-    if isinstance(a, Array) and isinstance(b, Array) and a.dtype is b.dtype:
-        return [a, b]
-    return promote(a, b)
 
 
 def _contract(a: Array, b: Array, *labels: Iterable[int]) -> Array:
@@ -47,7 +41,7 @@ def _require_same_depth(name: str, a: Array, b: Array) -> None:
 
 def matmul(a: ArrayLike, b: ArrayLike, /) -> Array:
     """`a @ b`: products of matrices in the last two axes, broadcast over the others."""
-    x, y = _operands(a, b)
+    x, y = promote_pair(a, b)
     if x.ndim == 0 or y.ndim == 0:
         raise ShapeError(
             f"matmul needs arrays with at least one axis, got {x.type} @ {y.type}.\n"
@@ -97,7 +91,7 @@ def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any) -> Array:
 
 def dot(a: ArrayLike, b: ArrayLike) -> Array:
     """The sum of products over the last axis of `a` and the second to last (or only) of `b`."""
-    x, y = _operands(a, b)
+    x, y = promote_pair(a, b)
     if x.ndim == 0 or y.ndim == 0:
         return multiply(x, y)
     _require_same_depth("dot", x, y)
@@ -106,25 +100,25 @@ def dot(a: ArrayLike, b: ArrayLike) -> Array:
 
 def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
     """The sum of products over the last axis of each."""
-    x, y = _operands(a, b)
+    x, y = promote_pair(a, b)
     return _sum_over("inner", x, y, -1, -1) if x.ndim and y.ndim else multiply(x, y)
 
 
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
     """The dot product of the flattened arrays."""
-    x, y = _operands(a, b)
+    x, y = promote_pair(a, b)
     return _sum_over("vdot", prim.reshape(x, (x.size,)), prim.reshape(y, (y.size,)), 0, 0)
 
 
 def outer(a: ArrayLike, b: ArrayLike) -> Array:
     """The matrix of products of each element of `a` with each of `b`."""
-    x, y = _operands(a, b)
+    x, y = promote_pair(a, b)
     return multiply(prim.reshape(x, (x.size, 1)), prim.reshape(y, (y.size,)))
 
 
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     """The sum of products over `axes`: a pair of lists, or a count of last and first axes."""
-    x, y = _operands(a, b)
+    x, y = promote_pair(a, b)
     if isinstance(axes, tuple | list):
         x_axes, y_axes = axes
         return _sum_over("tensordot", x, y, x_axes, y_axes)

@@ -53,18 +53,28 @@ def promote(*values: ArrayLike, floating: bool = False, borrow: bool = True) -> 
     return [_convert(item, dtype, weak) for item in items]
 
 
-def promote_pair(x: ArrayLike, y: ArrayLike, floating: bool = False) -> Sequence[Any]:
-    """`promote`, but quick for the usual operands, where a Python scalar may stay one."""
+def promote_pair(x: ArrayLike, y: ArrayLike, floating: bool = False) -> Sequence[Array]:
+    """`promote`, but quick where one side is an array that already has the dtype."""
     if isinstance(x, Array):
-        dtype = x.dtype
-        if isinstance(y, Array):
-            if dtype is y.dtype and (not floating or dtype.kind == "f"):
-                return x, y
-        elif type(y) in (float, int) and dtype.kind == "f" and not x.weak:
-            return x, y
-    elif type(x) in (float, int) and isinstance(y, Array) and y.dtype.kind == "f" and not y.weak:
-        return x, y
+        if (second := _beside(x, y, floating)) is not None:
+            return x, second
+    elif isinstance(y, Array) and (first := _beside(y, x, floating)) is not None:
+        return first, y
     return promote(x, y, floating=floating)
+
+
+def _beside(x: Array, other: ArrayLike, floating: bool) -> Array | None:
+    """`other` as an array of the dtype of `x`, if it is plain that they meet in that dtype."""
+    dtype = x.dtype
+    if floating and dtype.kind != "f":
+        return None
+    if isinstance(other, Array):
+        return other if other.dtype is dtype else None
+    if type(other) is np.ndarray:
+        return to_array(other, borrow=True) if other.dtype is dtype else None
+    if type(other) in (float, int, np.float64) and dtype.kind == "f" and not x.weak:
+        return Concrete(np.array(other, dtype), weak=True)
+    return None
 
 
 def as_float(value: ArrayLike) -> Array:
@@ -96,6 +106,8 @@ def _distinct_items(nested: Sequence[Any], depth: int) -> list[Any]:
     if depth > _MAX_AXES:
         raise ShapeError(f"An array has at most {_MAX_AXES} axes, got lists nested more deeply.")
     kinds = set(map(type, nested))
+    if kinds == {int}:
+        return [max(nested)]
     if kinds <= _SCALAR_TYPES.keys():
         return [kind() for kind in kinds]
     items: list[Any] = []

@@ -1,0 +1,67 @@
+"""Bad arguments get an error that says what was expected and what came."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tracer.numpy as tnp
+from tests.checks import eager_and_compiled
+from tracer.core.errors import DTypeError, ShapeError
+
+AxisError = np.exceptions.AxisError
+
+CASES = [
+    (lambda x: x @ x, ShapeError, "first of `b`, got f32[2,3] @ f32[2,3].\nDid you mean `b.T`?"),
+    (lambda x: x @ x[:, 0], ShapeError, "Did you mean `a.T`?"),
+    (lambda x: x @ 2, ShapeError, "Use `*`"),
+    (lambda x: x[:, None] @ tnp.ones((3, 3, 1)), ShapeError, "equal or 1"),
+    (lambda x: tnp.tensordot(x, x, 1), ShapeError, "axes (1,) of `a` to match axes (0,)"),
+    (lambda x: tnp.tensordot(x, x, 3), ShapeError, "over 3 axes"),
+    (lambda x: x + x.T, ShapeError, "f32[2,3] and f32[3,2]"),
+    (lambda x: tnp.broadcast_arrays(x, x.T), ShapeError, "f32[2,3], f32[3,2]"),
+    (lambda x: tnp.broadcast_to(x, 3), ShapeError, "f32[2,3]"),
+    (lambda x: x.reshape(4, -1), ShapeError, "6 elements of f32[2,3], got (4, -1)"),
+    (lambda x: x.reshape(-1, -1), ShapeError, "got (-1, -1)"),
+    (lambda x: x.reshape(-2, -3), ShapeError, "got (-2, -3)"),
+    (lambda x: x.ravel("K"), TypeError, "got 'K'"),
+    (lambda x: x.squeeze(0), ShapeError, "only axes of size 1"),
+    (lambda x: x.transpose(0), ShapeError, "all the axes"),
+    (lambda x: x[0].mT, ShapeError, "2 or more axes"),
+    (lambda x: tnp.moveaxis(x, (0, 1), 0), ValueError, "for each source"),
+    (lambda x: x.sum(2), AxisError, "sum takes an axis from -2 to 1, got 2"),
+    (lambda x: x.mean((0, -2)), ValueError, "each axis once"),
+    (lambda x: x[:0].max(0), ValueError, "at least one element"),
+    (lambda x: x[:0].argmin(), ValueError, "at least one element"),
+    (lambda x: x.max(where=x > 0), ValueError, "needs `initial`"),
+    (lambda x: x.var(dtype=int), TypeError, "float dtype"),
+    (lambda x: tnp.concatenate([x, x.T]), ShapeError, "differ only along axis 0"),
+    (lambda x: tnp.concatenate([x.sum()]), ShapeError, "Use `stack`"),
+    (lambda x: tnp.stack([x, x[0]]), ShapeError, "one shape"),
+    (lambda x: tnp.stack([]), ValueError, "at least one array"),
+    (lambda x: tnp.split(x, 2, 1), ShapeError, "equal sections"),
+    (lambda x: tnp.split(x, 0), ValueError, "at least one section"),
+    (lambda x: tnp.pad(x, -1), ValueError, "zero or more"),
+    (lambda x: tnp.pad(x, (1, 2, 3)), ShapeError, "a pair for each axis"),
+    (lambda x: tnp.repeat(x, [1, 2], 0), NotImplementedError, "one count"),
+    (lambda x: tnp.diag(x[None]), ShapeError, "a vector or a matrix"),
+    (lambda x: tnp.linalg.norm(x, 2), NotImplementedError, "got 2 along axes (0, 1)"),
+    (lambda x: tnp.zeros((2, -1)), ShapeError, "zero or more"),
+    (lambda x: tnp.zeros(2.0), TypeError, "integer"),
+    (lambda x: tnp.arange(0, 1, 0), ValueError, "other than 0"),
+    (lambda x: tnp.asarray(np.ones(2), copy=False), ValueError, "cannot share"),
+    (lambda x: x & 1, DTypeError, "parentheses"),
+    (lambda x: ~x, DTypeError, "integers or bools"),
+    (lambda x: -(x > 0), DTypeError, "Use `~`"),
+    (lambda x: (x > 0) - (x < 0), DTypeError, "subtract needs numbers"),
+    (lambda x: x.astype(int) ** -1, ValueError, "as a float"),
+    (lambda x: x.view("f8"), DTypeError, "one width"),
+    (lambda x: tnp.clip(x, 0, min=1), TypeError, "each bound once"),
+]
+
+
+@eager_and_compiled
+@pytest.mark.parametrize(("function", "error", "message"), CASES, ids=[case[2] for case in CASES])
+def test_error(run, function, error, message):
+    with pytest.raises(error, match=re.escape(message)):
+        run(function)(np.ones((2, 3), np.float32))

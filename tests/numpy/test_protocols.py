@@ -1,0 +1,95 @@
+from collections import deque
+
+import numpy as np
+import pytest
+
+import tracer
+import tracer.numpy as tnp
+from tests.checks import assert_close, assert_same, eager_and_compiled
+from tracer.core.errors import ShapeError
+
+X = np.array([[3.0, 1.0], [2.0, 5.0]])
+
+
+@eager_and_compiled
+def test_plain_numpy_calls(run):
+    def program(x):
+        return [
+            np.sqrt(x) + np.abs(X - x.T),
+            np.sum(x, 0, None, None, True) * np.mean(x, axis=1),
+            np.where(x > 2, x, 0),
+            np.concatenate([X, x], axis=1),
+            np.dot(X, x) / np.linalg.norm(x),
+            np.zeros_like(x) + np.ndim(x),
+            np.add.reduce(x),
+            np.maximum.reduce(x, axis=None, keepdims=True),
+            np.logical_and.reduce(x > 1, 1),
+            np.subtract.outer(x[0], X),
+        ]
+
+    results = run(program)(X)
+    assert all(isinstance(result, tracer.Array) for result in results)
+    assert_close(results, program(X), 1e-15)
+
+
+def test_numpy_calls_are_differentiated():
+    assert_close(tracer.grad(lambda x: np.sum(np.sin(x)))(X), np.cos(X), 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (np.median, "numpy.median"),
+        (np.spacing, "spacing"),
+        (np.linalg.pinv, "numpy.linalg.pinv"),
+        (np.subtract.accumulate, "subtract.accumulate"),
+    ],
+)
+def test_a_function_that_we_lack_runs_only_on_concrete_arrays(function, name):
+    assert_same(function(tnp.asarray(X)), function(X))
+    with pytest.raises(NotImplementedError, match=f"{name} cannot take a traced value"):
+        tracer.make_ir(function)(X)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: np.add(x, 1, dtype="f4"), "dtype"),
+        (lambda x: np.pad(x, 1, "edge"), "mode='constant'"),
+        (lambda x: np.sum(x, out=np.zeros(())), "`out`"),
+        (lambda x: np.multiply(x, 1j), "complex"),
+    ],
+)
+def test_an_argument_that_we_lack_is_never_ignored(function, message):
+    assert_same(function(tnp.asarray(X)), function(X))
+    with pytest.raises((TypeError, NotImplementedError), match=message):
+        tracer.make_ir(function)(X)
+
+
+def test_arrays_in_other_containers_reach_numpy():
+    assert_same(np.dstack(deque([tnp.asarray(X)])), X[..., None])
+
+
+def test_our_shape_errors_are_kept():
+    with pytest.raises(ShapeError, match="matmul needs"):
+        np.ones((2, 3)) @ tnp.asarray(X)
+
+
+def test_a_numpy_array_is_updated_in_place_only_by_a_concrete_one():
+    def accumulate(x):
+        total = same = np.ones((2, 2))
+        total += x
+        assert total is same
+        return total
+
+    assert_same(accumulate(tnp.asarray(X)), X + 1)
+    with pytest.raises(TypeError, match=r"`a = a \+ x`"):
+        tracer.make_ir(accumulate)(X)
+
+
+def test_numpy_cannot_write_into_our_arrays():
+    x = tnp.asarray(X)
+    for write in (lambda: np.add(X, X, out=x), lambda: np.copyto(x, 0), lambda: np.add.at(x, 0, 1)):
+        with pytest.raises((ValueError, TypeError), match=r"read-only|immutable"):
+            write()
+    assert_same(x, X)

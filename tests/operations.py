@@ -1,0 +1,278 @@
+"""The table of operations: one row drives every check in test_operations.py.
+
+A row's function takes a namespace first, so the same text runs on tracer and on the reference.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+import tracer
+import tracer.numpy as tnp
+from tracer import lax, nn, primitives
+
+
+def _softmax(x, axis=-1):
+    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def _log_softmax(x, axis=-1):
+    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+
+
+def _one_hot(x, classes, axis=-1):
+    return np.moveaxis(x[..., None] == np.arange(classes), -1, axis).astype(float)
+
+
+def _sigmoid(x):
+    return np.exp(-np.logaddexp(0, -x.astype(np.longdouble))).astype(x.dtype)
+
+
+TRACER = SimpleNamespace(**vars(tnp), nn=nn, lax=lax, jit=tracer.jit, erf=primitives.erf)
+REFERENCE = SimpleNamespace(
+    **vars(np),
+    nn=SimpleNamespace(
+        relu=lambda x: np.where(x <= 0, 0, x),
+        sigmoid=_sigmoid,
+        softplus=lambda x: np.logaddexp(x, 0),
+        softmax=_softmax,
+        log_softmax=_log_softmax,
+        logsumexp=lambda x, axis=None, **options: np.logaddexp.reduce(x, axis, **options),
+        one_hot=_one_hot,
+    ),
+    lax=SimpleNamespace(select=np.where, stop_gradient=lambda x: x),
+    jit=lambda function: function,
+    erf=lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x),
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    function: Callable
+    shapes: tuple
+    """The cases, each a shape for every argument. Dtypes other than floats run the first two."""
+    kinds: str = "biuf"
+    """NumPy's codes for the kinds of dtype that apply."""
+    domain: tuple = (-3.0, 3.0)
+    """The range of ordinary values, where the function is smooth almost everywhere."""
+    elementwise: bool = False
+    """Whether to try every combination of special values, rather than a scattering of a few."""
+    special: bool = True
+    """Whether the result is defined outside the domain."""
+    ulps: float = 0
+    """The error allowed in a float, in units of the last place. Unless the row is elementwise,
+    that place is the largest result's."""
+    signed_zeros: bool = True
+    differentiable: bool = True
+
+
+# Sizes lie on both sides of the vector widths: 2 to 16 floats, and up to 64 bytes.
+UNARY = (((67,),), ((),), ((0,),), ((3,),), ((16,),), ((5, 17),))
+BINARY = (((67,), (67,)), ((5, 1), (9,)), ((), ()), ((0, 3), (3,)), ((), (16,)), ((3, 33), (3, 1)))
+TERNARY = (((67,),) * 3, ((5, 1), (9,), ()), ((),) * 3, ((0,),) * 3)
+CUBES = (((3, 5, 17),), ((2, 67, 3),), ((1, 1, 1),), ((9, 4, 32),))
+EMPTY_CUBES = (*CUBES, ((2, 0, 3),), ((0, 2, 0),))
+ANY_RANK = (*EMPTY_CUBES, ((),), ((131,),))
+MATRICES = (((5, 17),), ((9, 3),), ((1, 1),), ((0, 4),))
+VECTORS = (((17,),), ((1,),), ((0,),))
+PAIRS = (((5, 17),) * 2, ((9, 3),) * 2, ((0, 2),) * 2, ((2, 0),) * 2)
+VECTOR_PAIRS = (((17,), (3,)), ((1,), (16,)), ((0,), (2,)))
+DOTS = (
+    ((7, 19), (19, 33)),
+    ((67,), (67,)),
+    ((5, 17), (17,)),
+    ((17,), (17, 10)),
+    ((2, 5, 9), (9, 16)),
+    ((13, 1), (1, 3)),
+    ((3, 0), (0, 4)),
+    ((0, 3), (3, 4)),
+)
+BATCHES = (
+    ((3, 5, 9), (3, 9, 17)),
+    ((2, 1, 4, 3), (5, 3, 2)),
+    ((4, 3), (2, 3, 17)),
+    ((3,), (2, 3, 5)),
+    ((1, 2, 3), (1, 3, 2)),
+    ((0, 2, 3), (1, 3, 2)),
+)
+NO_ARGUMENTS = ((),)
+POSITIVE = (0.3, 4.0)
+UNIT = (-0.9, 0.9)
+
+ROWS: list[Row] = []
+
+
+def row(name, function, shapes, **options):
+    ROWS.append(Row(name, function, shapes, **options))
+
+
+def each(names, shapes, *arguments, label="", keywords=None, **options):
+    """A row for each named function, which is given the arrays and then `arguments`."""
+    for name in names.split():
+
+        def function(xp, *arrays, name=name):
+            for part in name.split("."):
+                xp = getattr(xp, part)
+            return xp(*arrays, *arguments, **(keywords or {}))
+
+        row(f"{name}-{label}" if label else name, function, shapes, **options)
+
+
+def unary(names, *arguments, **options):
+    each(names, UNARY, *arguments, elementwise=True, **options)
+
+
+def binary(names, **options):
+    each(names, BINARY, elementwise=True, **options)
+
+
+# Arithmetic and logic
+binary("add multiply copysign")
+binary("subtract", kinds="iuf")
+binary("divide floor_divide remainder divmod", domain=POSITIVE)
+binary("maximum minimum", signed_zeros=False)
+binary("power", kinds="f", domain=POSITIVE, ulps=4)
+binary("power", label="integers", kinds="biu", domain=(0, 9), special=False)
+binary("bitwise_and bitwise_or bitwise_xor left_shift right_shift", kinds="biu")
+binary("equal not_equal less less_equal greater greater_equal")
+binary("logical_and logical_or logical_xor")
+binary("isclose", kinds="f")
+unary("negative positive sign", kinds="iuf")
+unary("absolute fabs square floor ceil trunc rint logical_not nan_to_num")
+unary("isnan isinf isfinite isposinf isneginf signbit")
+unary("reciprocal", kinds="f", domain=POSITIVE)
+unary("invert", kinds="biu")
+unary("round", kinds="iuf")
+unary("round", 2, label="hundredths", kinds="iuf")
+unary("round", -1, label="tens", kinds="if", domain=(-99, 99), special=False)
+unary("clip", 1, 2, kinds="iuf")
+for exponent in (0, 1, 2, 3, 7):
+    unary("power", exponent, label=str(exponent), kinds="iuf", ulps=exponent)
+for exponent in (-1, -2, 0.5, 2.5, 100):
+    unary("power", exponent, label=str(exponent), kinds="f", domain=(0.5, 1.1), ulps=4)
+row("where", lambda xp, c, x, y: xp.where(c > 0, x, y), TERNARY)
+row("lax.select", lambda xp, x, y: xp.lax.select(x > y, x, y), PAIRS)
+each("clip", TERNARY, label="arrays", signed_zeros=False)
+each("allclose array_equal", PAIRS)
+unary("lax.stop_gradient", differentiable=False)
+
+# Elementary functions
+unary("sqrt", domain=POSITIVE)
+unary("log log2 log10 log1p", domain=POSITIVE, ulps=4)
+unary("exp exp2 expm1 sin cos arctan sinh cosh tanh arcsinh deg2rad rad2deg", ulps=4)
+unary("tan arcsin arccos arctanh", domain=UNIT, ulps=4)
+unary("arccosh", domain=(1.2, 5.0), ulps=4)
+unary("erf", kinds="f", ulps=4)
+binary("arctan2 hypot", ulps=4)
+binary("logaddexp", domain=POSITIVE, ulps=4)
+
+# Conversions
+for target in ("bool", "int8", "uint16", "int32", "uint64"):
+    unary("astype", target, label=f"integers-to-{target}", kinds="biu")
+    unary("astype", target, label=f"floats-to-{target}", kinds="f", domain=(0, 99), special=False)
+unary("astype", "float32", label="float32", differentiable=False)
+unary("astype", "float64", label="float64")
+row("view", lambda xp, x: x.view(f"u{x.itemsize}"), UNARY, kinds="if")
+
+# Reductions
+SUMS = {"ulps": 32, "signed_zeros": False}
+for label, axis in {"first": 0, "middle": 1, "last": -1, "outer": (2, 0)}.items():
+    each("sum", EMPTY_CUBES, axis, label=label, **SUMS)
+    each("max", CUBES, axis, label=label, signed_zeros=False)
+for label, axis in {"first": 0, "last": -1}.items():
+    kept = {"keepdims": True}
+    each("prod", EMPTY_CUBES, axis, label=label, domain=(0.7, 1.3), **SUMS)
+    each("mean var", CUBES, axis, label=label, keywords=kept, **SUMS)
+    each("min argmax argmin", CUBES, axis, label=label, keywords=kept, signed_zeros=False)
+    each("any all", EMPTY_CUBES, axis, label=label)
+each("sum mean", ANY_RANK, **SUMS)
+each("any all count_nonzero", ANY_RANK)
+each("max min argmax argmin", (*CUBES, ((),)), signed_zeros=False)
+each("std", CUBES[:2], keywords={"axis": 1, "ddof": 1}, **SUMS)
+each("linalg.norm", CUBES, **SUMS)
+for order in (0, 1, 3, np.inf, -np.inf):
+    each("linalg.norm", CUBES[:2], order, -1, label=str(order), kinds="f", **SUMS)
+row("sum-where", lambda xp, x: xp.sum(x, 1, where=x > 0, initial=1), CUBES, **SUMS)
+row("mean-where", lambda xp, x: xp.mean(x, (0, 1), where=x > -2), CUBES[:2], **SUMS)
+row("min-where", lambda xp, x: xp.min(x, 1, where=x > 0, initial=2), EMPTY_CUBES, kinds="iuf")
+
+# Products
+each("matmul dot", DOTS, **SUMS)
+each("matmul dot", BATCHES, label="batches", **SUMS)
+each("dot", (((), (3,)), ((2, 3), ())), label="scalar", signed_zeros=False)
+each("inner vdot", PAIRS, **SUMS)
+each("outer", VECTOR_PAIRS, signed_zeros=False)
+each("tensordot", (((3, 4, 5), (4, 5, 17)), ((2, 3), (2, 3))), **SUMS)
+each("tensordot", (((3, 4, 5), (5, 17, 3)),), ([0, 2], [2, 0]), label="axes", **SUMS)
+row("matmul-transposed", lambda xp, a, b: (a.T @ b, a @ b.T), PAIRS, **SUMS)
+
+# Shapes and indexing
+each("ravel transpose flip squeeze atleast_1d atleast_2d copy array asarray", ANY_RANK[::2])
+each("reshape", CUBES, (-1, 1), "F", label="fortran")
+each("transpose", EMPTY_CUBES, (1, -1, 0), label="axes")
+each("swapaxes moveaxis", CUBES, 0, -1)
+each("expand_dims", CUBES, (0, -2))
+each("matrix_transpose fliplr flipud tril triu diagonal diag", MATRICES)
+each("tril triu diagonal", CUBES, -1, label="offset")
+each("trace", CUBES, 1, 2, 1, **SUMS)
+each("diag", VECTORS, -2, label="vector")
+each("broadcast_to", (((3, 1),), ((17,),), ((),)), (2, 3, 17))
+each("broadcast_arrays", BINARY)
+each("tile", MATRICES, (2, 1, 3))
+each("repeat", MATRICES, 3, 1)
+each("meshgrid", VECTOR_PAIRS)
+row("reshape", lambda xp, x: xp.reshape(x.T, (x.shape[1], -1)), CUBES)
+row("index-integers", lambda xp, x: (x[0], x[-1, ..., 0], x[0, -1, 0]), CUBES)
+row("index-slices", lambda xp, x: (x[1:, None, :-1], x[..., 2:99], x[:, 3:1]), EMPTY_CUBES)
+row("index-steps", lambda xp, x: (x[::2, ::-1, 1::3], x[..., -2::-2]), EMPTY_CUBES)
+
+# Joining and cutting
+for name in ("concatenate", "stack", "hstack", "vstack", "column_stack"):
+    row(name, lambda xp, x, y, name=name: getattr(xp, name)([x, y, x]), PAIRS)
+row("concatenate-last", lambda xp, x, y: xp.concatenate([x, y], -1), VECTOR_PAIRS)
+row("stack-last", lambda xp, x, y: xp.stack([x, y], -1), (*PAIRS, ((), ())))
+row("array-nested", lambda xp, x, y: xp.array([[x, y], [y, y]]), (((3,), (3,)), ((), ())))
+each("append", PAIRS)
+each("split", MATRICES, [1, 2, -1], 1)
+each("array_split", MATRICES, 4)
+each("unstack", MATRICES)
+each("pad", MATRICES, ((1, 0), (2, 17)))
+each("pad", MATRICES, 2, label="values", keywords={"constant_values": ((1, 2), (3, 4))})
+each("roll", MATRICES, (2, -1), (0, 1))
+each("diff", MATRICES, 2)
+
+# Creation
+for name in ("zeros", "ones"):
+    each(name, NO_ARGUMENTS, (3, 17), kinds="f")
+    each(f"{name}_like", UNARY)
+each("full_like", UNARY, 1)
+each("eye tri", NO_ARGUMENTS, 5, 17, -1, kinds="f")
+each("identity arange", NO_ARGUMENTS, 19, kinds="f")
+each("arange", NO_ARGUMENTS, 40, -9, -3, "int8", label="down", kinds="f")
+each("arange", NO_ARGUMENTS, 0.3, 2, 0.1, label="floats", kinds="f")
+row("full", lambda xp, x: xp.full((2, 17), x), (((),), ((17,),)))
+each("linspace", (((), ()), ((3,), ())), 17, kinds="f", special=False, ulps=4)
+row("inspection", lambda xp, x: xp.full(xp.shape(x), xp.ndim(x) + xp.size(x), x.dtype), UNARY)
+row("result_type", lambda xp, x: xp.ones(3, xp.result_type(x, 1)), UNARY[:1])
+
+# Neural networks, and calls
+unary("nn.relu", kinds="iuf")
+unary("nn.sigmoid nn.softplus", ulps=4)
+for label, axis in {"first": 0, "last": -1}.items():
+    each(
+        "nn.softmax nn.log_softmax",
+        EMPTY_CUBES,
+        axis,
+        label=label,
+        kinds="f",
+        special=False,
+        **SUMS,
+    )
+    each("nn.logsumexp", EMPTY_CUBES, axis, label=label, kinds="f", **SUMS)
+    each("nn.one_hot", MATRICES, 10, label=label, keywords={"axis": axis}, kinds="iu")
+row("jit", lambda xp, x, y: xp.jit(lambda a: (a * y, a))(x), BINARY)
