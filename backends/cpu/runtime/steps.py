@@ -206,7 +206,12 @@ def read_array(
     with k.loop(rank) as axis:
         k.miss_if(k.word(k.pointer(array, SHAPE), axis).differs(k.word(shape, axis)))
     with k.when((~k.c_int_at(array, FLAGS) & (C_CONTIGUOUS | ALIGNED)).differs(0)):
-        k.store(target, k.checked(k.new("PyArray_NewCopy", array, k.c_int(0))))
+        copy = k.checked(k.new("PyArray_NewCopy", array, k.c_int(0)))
+        k.store(target, copy)
+        # A handle keeps the copy for later calls, unless another thread has changed it meanwhile.
+        with k.when(k.is_a(source, Concrete)), k.when(k.pointer(source, VALUE).equals(array)):
+            k.put(source, VALUE, k.acquire(copy))
+            k.release(array)
         k.release(array)
     k.store(pointer, k.pointer(k.pointer(target), DATA))
 

@@ -117,6 +117,14 @@ def test_another_signature_misses(planned, given):
     assert call(planned) != MISS
 
 
+def test_a_strided_handle_is_copied_only_once():
+    call, x = echo(ones(3)), Concrete(np.arange(6.0)[::2])
+    call(x)
+    copy = x.value
+    assert copy.flags.c_contiguous
+    assert call(x)[0][0].tolist() == [0, 2, 4] and x.value is copy
+
+
 def test_static_data_that_is_changed_in_place_misses():
     settings = {"depth": 1}
     call = echo(Layer(1.0, settings))
@@ -201,6 +209,7 @@ def test_no_references_or_memory_leak():
     def exercise(times):
         for _ in range(times):
             call(*arguments)
+            call([handle, x, Concrete(strided), None], *arguments[1:])
             call(*arguments[:2], Layer(x, (name, 1.0)))
             donating(Concrete(donating(Concrete(x))[0]))
             with pytest.raises(RuntimeError):
