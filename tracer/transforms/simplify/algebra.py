@@ -38,7 +38,9 @@ def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any])
         return None
     trace.contracting = True
     try:
-        return (_dot if primitive.name == "dot" else _sum)(*operands, **params)
+        if primitive.name == "dot":
+            return _dot(operands[0], operands[1], params["labels"])
+        return _sum(operands[0], params["axes"])
     finally:
         trace.contracting = False
 
@@ -154,6 +156,9 @@ def _multiply(a: Factor, b: Factor, needed: set[int], out: Axes, sizes: dict[int
     if set(labels) <= set(out):
         labels = tuple(label for label in out if label in labels)
     if len(labels) < len(present):
+        free = [label for label in labels if label not in a.labels or label not in b.labels]
+        if free and free[0] in b.labels:
+            a, b = b, a  # As in a matrix product, the first operand gives the result its rows.
         return Factor(prim.dot(a.array, b.array, (a.labels, b.labels, labels)), labels)
     shape = [sizes[label] for label in labels]
     return Factor(prim.mul(align(*a, labels, shape), align(*b, labels, shape)), labels)
