@@ -15,6 +15,7 @@ GRADIENTS = [
     (lambda x: where(x > 0, sqrt(x), 0).sum(), [-1, 4], [0, 0.25]),
     (lambda x: where(x <= 0, x, sqrt(x)).sum(), [-1, 4], [1, 0.25]),
     (lambda x: where(x > 0, where(x < 9, sqrt(x), log(x)), 0).sum(), [-1, 4, 10], [0, 0.25, 0.1]),
+    (lambda x: (lambda y: where(x > 5, y, 2 * y))(sqrt(x))[1:].sum(), [-1, 4, 16], [0, 0.5, 0.125]),
     (lambda x: sqrt(x)[1], [-1, 4], [0, 0.25]),
     (lambda x: sqrt(x)[::-2].sum(), [4, -1, 4], [0.25, 0, 0.25]),
     (lambda x: sqrt(x)[0] + sqrt(x)[2], [4, -1, 4], [0.25, 0, 0.25]),

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -99,7 +101,8 @@ def test_clipping_per_example_gradients_never_forms_them():
         norms = tnp.sqrt((gradients**2).sum((1, 2)))
         scales = 1 / tnp.maximum(norms, 1)
         total = (gradients * scales[:, None, None]).sum(0)
-        return total, tnp.tensordot(scales, gradients, 1), (gradients * gradients).sum()
+        flat = (gradients.reshape(5, -1) ** 2).sum(1), vmap(tnp.vdot)(gradients, gradients)
+        return total, flat, tnp.tensordot(scales, gradients, 1), (gradients * gradients).sum()
 
     assert largest_computed(simplified(clipped, (6, 7), (5, 6))) == 6 * 7
 
@@ -111,6 +114,18 @@ def test_a_relu_networks_backward_pass_has_one_select_a_layer_and_no_mask_work()
     found = names(simplified(grad(loss, (0, 1, 2, 3)), (4, 5), (5,), (5, 3), (3,), (2, 4)))
     assert found.count("select") <= 2 + 2
     assert not {"reduce_max", "bitwise_or"} & set(found)
+
+
+def test_branches_that_meet_again_leave_no_mask():
+    def elu(z):
+        return tnp.where(z > 0, z, tnp.expm1(z))
+
+    def loss(w1, w2, x):
+        return elu(elu(x @ w1) @ w2).sum()
+
+    found = names(simplified(grad(loss, (0, 1)), (4, 5), (5, 3), (2, 4)))
+    assert found.count("select") == 1 + 2
+    assert not {"reduce_max", "bitwise_or", "bitwise_and"} & set(found)
 
 
 def test_the_masks_of_slices_that_cover_an_array_vanish():
@@ -158,6 +173,7 @@ def random_step(rng, x, earlier):
         steps += [
             lambda: x.sum(axis, keepdims=size == 1),
             lambda: x.sum(),
+            lambda: x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])),
             lambda: prim.reduce_max(x, (axis,)) if x.size else x,
             lambda: x.transpose(rng.permutation(x.ndim).tolist()),
             lambda: x.reshape(rng.permutation(x.shape).tolist()),

@@ -49,38 +49,39 @@ def current_trace() -> Trace | None:
 class Tracer(Array):
     """The stand-in for a variable of an open trace."""
 
-    __slots__ = ("trace", "var")
+    # Not `trace` and `var`, which would hide the array methods of those names.
+    __slots__ = ("owner", "variable")
 
     def __init__(self, trace: Trace, var: Var, weak: bool = False) -> None:
-        self.trace = trace
-        self.var = var
+        self.owner = trace
+        self.variable = var
         self.weak = weak
 
     @property
     def type(self) -> Type:
-        return self.var.type
+        return self.variable.type
 
     @property
     def shape(self) -> Shape:
-        return self.var.type.shape
+        return self.variable.type.shape
 
     @property
     def dtype(self) -> dtypes.DType:
-        return self.var.type.dtype
+        return self.variable.type.dtype
 
     def with_weak(self, weak: bool) -> Array:
-        return self if weak == self.weak else Tracer(self.trace, self.var, weak)
+        return self if weak == self.weak else Tracer(self.owner, self.variable, weak)
 
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
-        if self.trace not in OPEN_TRACES:
+        if self.owner not in OPEN_TRACES:
             raise self.escaped()
-        return self.trace.evaluate(self.var, use, keeps_gradient)
+        return self.owner.evaluate(self.variable, use, keeps_gradient)
 
     def escaped(self) -> EscapedTracerError:
-        node = self.trace.producers.get(self.var)
-        place = describe_location(node.location if node else self.trace.location)
+        node = self.owner.producers.get(self.variable)
+        place = describe_location(node.location if node else self.owner.location)
         return EscapedTracerError(
-            f"A traced {self.type}, made at {place} under `{self.trace.transform}`, was used "
+            f"A traced {self.type}, made at {place} under `{self.owner.transform}`, was used "
             "outside that transform or on another thread.\n"
             "Return it from the function instead of storing it in a global, list or attribute."
         )
@@ -151,19 +152,19 @@ class Trace:
 
     def variable_of(self, array: Array) -> Var:
         if isinstance(array, Tracer):
-            return array.var if array.trace is self else self._capture(array)
+            return array.variable if array.owner is self else self._capture(array)
         return self.record(constant, (), {"value": array.known_value("a constant")})[0]
 
     def _capture(self, outer: Tracer) -> Var:
-        if outer.var not in self._captured:
+        if outer.variable not in self._captured:
             ancestor = self.parent
-            while ancestor is not outer.trace:
+            while ancestor is not outer.owner:
                 if ancestor is None:
                     raise outer.escaped()
                 ancestor = ancestor.parent
-            self._captured[outer.var] = var = Var(outer.type)
+            self._captured[outer.variable] = var = Var(outer.type)
             self.captures[var] = outer
-        return self._captured[outer.var]
+        return self._captured[outer.variable]
 
     def snapshot(self, value: NumpyArray, dtype: dtypes.DType) -> NumpyArray:
         """A private copy of a NumPy array, shared between its uses while it stays the same."""
@@ -184,23 +185,23 @@ def _constant_key(value: NumpyArray) -> Hashable:
 
 def origin(array: Array) -> Array:
     """The array as the trace that made it knows it, before any other captured it."""
-    while isinstance(array, Tracer) and array.var in array.trace.captures:
-        array = array.trace.captures[array.var]
+    while isinstance(array, Tracer) and array.variable in array.owner.captures:
+        array = array.owner.captures[array.variable]
     return array
 
 
 def producer(array: Array) -> tuple[Node, list[Array]] | None:
     """The node that made a traced array, and its operands. Inputs have none."""
     array = origin(array)
-    if not isinstance(array, Tracer) or (node := array.trace.producers.get(array.var)) is None:
+    if not isinstance(array, Tracer) or (node := array.owner.producers.get(array.variable)) is None:
         return None
-    return node, [Tracer(array.trace, var) for var in node.inputs]
+    return node, [Tracer(array.owner, var) for var in node.inputs]
 
 
 def same(a: Array, b: Array) -> bool:
     """Whether two handles are known to stand for one value."""
     a, b = origin(a), origin(b)
-    return a.var is b.var if isinstance(a, Tracer) and isinstance(b, Tracer) else a is b
+    return a.variable is b.variable if isinstance(a, Tracer) and isinstance(b, Tracer) else a is b
 
 
 def _same_bits(a: NumpyArray, b: NumpyArray) -> bool:

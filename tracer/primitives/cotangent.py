@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
-from tracer.core.tracing import same
-from tracer.primitives.elementwise import add, select
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import producer, same
+from tracer.primitives.elementwise import add, bitwise_not, select
 from tracer.primitives.logic import bitwise_and, bitwise_or
 from tracer.primitives.products import Labels, align, dot
 from tracer.primitives.reductions import reduce_max, reduce_sum
@@ -73,10 +74,33 @@ class Cotangent(NamedTuple):
     def plus(self, other: Cotangent) -> Cotangent:
         if _same_mask(self.mask, other.mask) and _same_mask(self.pending, other.pending):
             return Cotangent(add(self.value, other.value), self.mask, self.pending)
-        total = add(self.applied(), other.applied())
-        if self.mask is None or other.mask is None:
-            return Cotangent(total)
-        return Cotangent(total, bitwise_or(self.mask, other.mask))
+        if _are_opposite(self.pending, other.pending):
+            assert self.pending is not None
+            total = select(self.pending, self.value, other.value)
+        else:
+            total = add(self.applied(), other.applied())
+        return Cotangent(total, _either(self.mask, other.mask))
+
+
+def _either(a: Array | None, b: Array | None) -> Array | None:
+    """`a | b`. Where the two branches of a `select` meet again, that is the mask before it."""
+    if a is None or b is None or _are_opposite(a, b):
+        return None
+    left, right = _operands(a, bitwise_and), _operands(b, bitwise_and)
+    if left and right and same(left[0], right[0]) and _are_opposite(left[1], right[1]):
+        return left[0]
+    return bitwise_or(a, b)
+
+
+def _are_opposite(a: Array | None, b: Array | None) -> bool:
+    if a is None or b is None:
+        return False
+    return any(same(x, y) for x, z in ((a, b), (b, a)) for y in _operands(z, bitwise_not))
+
+
+def _operands(x: Array, primitive: Primitive) -> list[Array]:
+    made = producer(x)
+    return made[1] if made and made[0].primitive is primitive else []
 
 
 def _same_mask(a: Array | None, b: Array | None) -> bool:

@@ -55,8 +55,13 @@ class Elementwise(Primitive):
 
     def _evaluate_now(self, operands: Sequence[Any], params: dict[str, Any]) -> Array | None:
         """The result of plain, well-typed operands. All else, errors too, takes the long way."""
-        values, dtype, weak = [], None, not self.compares
+        values: list[Any] = []
+        dtype, weak, has_numbers = None, not self.compares, False
         for operand in operands:
+            if type(operand) is float or type(operand) is int:
+                values.append(operand)
+                has_numbers = True
+                continue
             if type(operand) is not Concrete or (value := operand._value) is None:
                 return None
             if dtype is None:
@@ -65,7 +70,7 @@ class Elementwise(Primitive):
                 return None
             weak = weak and operand.weak
             values.append(value)
-        if dtype is None or dtype.kind not in self.kinds:
+        if dtype is None or dtype.kind not in self.kinds or (has_numbers and dtype.kind != "f"):
             return None
         try:
             return Concrete(np.asarray(self.evaluate(*values, **params)), weak)

@@ -60,7 +60,7 @@ def stage(arguments: Arguments, inputs: Mapping[int, Input] | None = None) -> St
         for index, (type, weak, value) in inputs.items():
             leaves[index] = stand_in = trace.new_input(type, arguments.names[index], weak)
             if value is not None:
-                trace.differentiated[stand_in.var] = value
+                trace.differentiated[stand_in.variable] = value
         results, out_tree = tree.flatten(arguments.call(leaves))
         outputs = [
             named_array(
@@ -125,9 +125,9 @@ class StagingTrace(StabilisingTrace):
                 f"{use} needs a value that is not known while tracing: it depends on {subject}, "
                 f"a {var.type}.\n{advice}."
             )
-        if isinstance(source, Tracer) and isinstance(source.trace, StagingTrace):
+        if isinstance(source, Tracer) and isinstance(source.owner, StagingTrace):
             source.known_value(use, keeps_gradient=True)  # raises if it has escaped
-            known = source.trace._know(source.var, use)
+            known = source.owner._know(source.variable, use)
         else:
             known = _Known(source.known_value(use), None)
         return known._replace(gradient=subject) if var in self.differentiated else known

@@ -80,7 +80,7 @@ class Term(NamedTuple):
 
 def term_of(x: Array) -> Term:
     assert isinstance(x, Tracer)
-    return _find(x.var, x.trace, None, ())
+    return _find(x.variable, x.owner, None, ())
 
 
 def _find(var: Var, trace: Trace, call: Node | None, views: tuple[Node, ...]) -> Term:
@@ -93,7 +93,7 @@ def _find(var: Var, trace: Trace, call: Node | None, views: tuple[Node, ...]) ->
                 continue
         elif var in trace.captures:
             outer = trace.captures[var]
-            var, trace = outer.var, outer.trace
+            var, trace = outer.variable, outer.owner
             continue
         else:
             node = trace.producers.get(var)

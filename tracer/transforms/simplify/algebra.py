@@ -18,6 +18,7 @@ from tracer.primitives.products import Labels, align
 from tracer.primitives.views import Axes, inverse, other_axes
 from tracer.transforms.simplify.matching import (
     argument_of,
+    axes_after_reshape,
     is_shared,
     simplifier,
     squeezed,
@@ -46,6 +47,8 @@ def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any])
 
 
 def _sum(x: Array, axes: Axes) -> Array | None:
+    if (total := _sum_before_flattening(x, axes)) is not None:
+        return total
     labels = tuple(range(x.ndim))
     factors = _factors(x, labels, open_any=True)
     whole = [factor for factor in factors if factor.array.size == x.size]
@@ -56,8 +59,32 @@ def _sum(x: Array, axes: Axes) -> Array | None:
     return _contract(factors, other_axes(axes, x.ndim), dict(enumerate(x.shape)))
 
 
+def _sum_before_flattening(x: Array, axes: Axes) -> Array | None:
+    """A sum of elements, or of squares, needs no reshape that only merges the summed axes."""
+    node, operands = producer(x) or (None, [])
+    is_square = node is not None and (
+        node.params.get("exponent") == 2 or (node.primitive is prim.mul and same(*operands))
+    )
+    source = argument_of(operands[0] if is_square else x, "reshape")
+    if source is None or source.ndim <= x.ndim:
+        return None
+    kept = other_axes(axes, x.ndim)
+    places = axes_after_reshape([axis for axis in kept if x.shape[axis] > 1], x.shape, source.shape)
+    if places is None:
+        return None
+    summand = prim.integer_pow(source, 2) if is_square else source
+    summed = other_axes(places, source.ndim)
+    total = _sum(summand, summed)
+    total = prim.reduce_sum(summand, summed) if total is None else total
+    return prim.reshape(total, [x.shape[axis] for axis in kept])
+
+
 def _dot(a: Array, b: Array, labels: Labels) -> Array:
     a_labels, b_labels, out_labels = labels
+    if same(a, b) and a_labels == b_labels and list(out_labels) == sorted(out_labels):
+        summed = tuple(axis for axis, label in enumerate(a_labels) if label not in out_labels)
+        if (total := _sum_before_flattening(prim.mul(a, a), summed)) is not None:
+            return total
     sizes = dict(zip(a_labels + b_labels, a.shape + b.shape, strict=True))
     factors = _factors(a, a_labels) + _factors(b, b_labels)
 

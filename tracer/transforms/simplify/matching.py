@@ -1,8 +1,12 @@
 """What the simplifying rules ask about their operands."""
 
+import operator
+from collections.abc import Sequence
+from itertools import accumulate
+
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.graph import Node, Var
+from tracer.core.graph import Node, Shape, Var
 from tracer.core.tracing import Tracer, current_trace, producer
 from tracer.primitives.views import Axes
 from tracer.transforms.rewriting import RewritingTrace
@@ -24,7 +28,7 @@ def simplifier() -> Simplifier:
 
 
 def is_shared(x: Array) -> bool:
-    return isinstance(x, Tracer) and x.var in simplifier().shared
+    return isinstance(x, Tracer) and x.variable in simplifier().shared
 
 
 def made_by(x: Array, name: str) -> tuple[Node, list[Array]] | None:
@@ -54,3 +58,13 @@ def unbroadcast(x: Array) -> tuple[Array, Axes]:
         if node.primitive.name in ("reshape", "constant"):
             return squeezed(x)
     return x, tuple(range(x.ndim))
+
+
+def axes_after_reshape(axes: Sequence[int], old: Shape, new: Shape) -> Axes | None:
+    """Where `axes`, none of size 1, are in the new shape, unless one is split or merged."""
+    before, after = (
+        list(zip(shape, accumulate(shape, operator.mul), strict=True)) for shape in (old, new)
+    )
+    if not all(before[axis] in after for axis in axes):
+        return None
+    return tuple(after.index(before[axis]) for axis in axes)

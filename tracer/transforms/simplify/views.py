@@ -7,7 +7,6 @@ leaves the elements in their order is a reshape.
 import math
 import operator
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import Any
 
 from tracer import primitives as prim
@@ -17,7 +16,13 @@ from tracer.core.primitive import Primitive
 from tracer.core.tracing import bind
 from tracer.primitives.products import align
 from tracer.primitives.views import Axes, other_axes
-from tracer.transforms.simplify.matching import is_shared, made_by, squeezed, unbroadcast
+from tracer.transforms.simplify.matching import (
+    axes_after_reshape,
+    is_shared,
+    made_by,
+    squeezed,
+    unbroadcast,
+)
 
 
 def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
@@ -74,15 +79,8 @@ def _reshape(x: Array, shape: Shape) -> Array | None:
     if not made_by(x, "broadcast"):
         return None
     source, places = unbroadcast(x)
-    before, after = _spans(x.shape), _spans(shape)
-    if not all(span in after for span in (before[place] for place in places)):
-        return None
-    return prim.broadcast(source, shape, [after.index(before[place]) for place in places])
-
-
-def _spans(shape: Shape) -> list[tuple[int, int]]:
-    """Each axis's size and the product of the sizes up to it: an axis that keeps both survives."""
-    return list(zip(shape, accumulate(shape, operator.mul), strict=True))
+    axes = axes_after_reshape(places, x.shape, shape)
+    return None if axes is None else prim.broadcast(source, shape, axes)
 
 
 def _transpose(x: Array, permutation: Axes) -> Array | None:
