@@ -25,10 +25,9 @@ def fuse(
         for other in sorted(cluster.before, key=lambda other: -other.rank):
             cluster, other = cluster.current(), other.current()
             producer, consumer = other.item, cluster.item
-            are_stages = isinstance(producer, Stage) and isinstance(consumer, Stage)
-            if not are_stages or other not in cluster.before:
+            if not (isinstance(producer, Stage) and isinstance(consumer, Stage)):
                 continue
-            axes = _match_axes(producer, consumer)
+            axes = _match_axes(producer, consumer) if other in cluster.before else None
             merged = None if axes is None else _merge(producer, consumer, axes, readers)
             if axes is None or merged is None or not wanted(producer, consumer, axes, merged):
                 continue

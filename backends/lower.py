@@ -72,7 +72,7 @@ class _Lowering:
         name, var = node.primitive.name, node.output
         if name == "constant" and var.type.size > 1:
             number = len(self.program.constants)
-            self.program.constants.append(np.require(node.params["value"], requirements="CA"))
+            self.program.constants.append(np.require(node.params["value"], requirements=["C", "A"]))
             self.homes[var] = _Home(Buffer(*var.type, Role.CONSTANT, number))
         elif name in REDUCTIONS:
             self.lower_reduction(node)

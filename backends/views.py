@@ -45,7 +45,7 @@ def reshape_groups(old: Shape, new: Shape) -> list[Group]:
 
     No run starts or ends with a size of 1.
     """
-    groups = []
+    groups: list[Group] = []
     i = j = 0
     while True:
         while i < len(old) and old[i] == 1:

@@ -128,7 +128,7 @@ class _Nest:
             yield block
             return
         (axis, step, _), span = loops[0], block[loops[0].axis]
-        whole, rest = divmod(span.count, step)
+        whole, rest = divmod(span.length, step)
 
         def inside(part: Span) -> Iterator[Block]:
             return self.sweep(loops[1:], (*block[:axis], part, *block[axis + 1 :]))
@@ -148,7 +148,7 @@ class _Nest:
         parts = [[span] for span in block]
         for a in axes:
             span, step = block[a], lanes if a == axis else 1
-            parts[a] = [span.part(i, min(step, span.count - i)) for i in range(0, span.count, step)]
+            parts[a] = [span.part(i, min(step, span.length - i)) for i in range(0, span.length, step)]
         # The longest axis goes outermost, so that few shared values are live at a time.
         order = sorted(range(len(block)), key=lambda a: -len(parts[a]))
         places = [order.index(a) for a in range(len(block))]
@@ -157,7 +157,7 @@ class _Nest:
             if axis is None or (axis in self.stage.reduced):
                 yield Point(spans, axis, lanes)
             else:
-                yield Point(spans, axis, lanes_for(spans[axis].count))
+                yield Point(spans, axis, lanes_for(spans[axis].length))
 
     def body_points(self, block: Block) -> Iterator[Point]:
         return self.points(block, range(len(block)), self.schedule.vector_axis, self.schedule.lanes)
@@ -177,7 +177,7 @@ class _Nest:
             for store in self.stores:
                 evaluator.store(store.access, values[store.value], point, values)
             sums_lanes = point.axis in self.stage.reduced
-            mask = evaluator.first_lanes(point.count, point.lanes) if sums_lanes else None
+            mask = evaluator.first_lanes(point.length, point.lanes) if sums_lanes else None
             for reduction, factors in self.terms.items():
                 slot = self.slot(reduction, block, point)
                 totals.add(slot, [values[x] for x in factors], point.lanes, mask)
@@ -185,10 +185,10 @@ class _Nest:
     def reduce(self, loops: Sequence[_Loop], block: Block) -> dict[_Slot, Value]:
         """The accumulators after running `loops` from fresh ones."""
         totals = _Totals(self.k)
-        if any(block[loop.axis].count >= 2 * loop.step for loop in loops):
+        if any(block[loop.axis].length >= 2 * loop.step for loop in loops):
             first = list(block)
             for axis, step, _ in loops:
-                first[axis] = first[axis].part(0, min(step, first[axis].count))
+                first[axis] = first[axis].part(0, min(step, first[axis].length))
             for point in self.body_points(tuple(first)):
                 for reduction in self.terms:
                     totals.declare(self.slot(reduction, tuple(first), point), point.lanes)

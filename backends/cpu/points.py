@@ -14,14 +14,14 @@ from .schedule import lanes_for, stride, transposing_axis
 
 
 class Span(NamedTuple):
-    """`count` consecutive places on an axis, from `offset + sum(counter * step)`."""
+    """`length` consecutive places on an axis, from `offset + sum(counter * step)`."""
 
     counters: tuple[tuple[Value, int], ...]
     offset: int
-    count: int
+    length: int
 
-    def part(self, start: int, count: int) -> "Span":
-        return Span(self.counters, self.offset + start, count)
+    def part(self, start: int, length: int) -> "Span":
+        return Span(self.counters, self.offset + start, length)
 
 
 Block = tuple[Span, ...]
@@ -35,8 +35,8 @@ class Point(NamedTuple):
     lanes: int
 
     @property
-    def count(self) -> int:
-        return 1 if self.axis is None else self.spans[self.axis].count
+    def length(self) -> int:
+        return 1 if self.axis is None else self.spans[self.axis].length
 
 
 class Environment(NamedTuple):
@@ -131,7 +131,7 @@ class Evaluator:
         return self.k.constant(tuple(lane < count for lane in range(lanes)), BOOL, lanes)
 
     def mask(self, access: Access, point: Point, values: Mapping[Expr, Value]) -> Value | None:
-        tail = self.first_lanes(point.count, point.lanes)
+        tail = self.first_lanes(point.length, point.lanes)
         if access.mask is None:
             return tail
         mask = self.k.splat(values[access.mask], point.lanes)
@@ -161,7 +161,7 @@ class Evaluator:
             if (column := self.load_transposed(access, point, values)) is not None:
                 return column
             if step == 2:
-                wide = read(pointer, 2 * lanes, self.first_lanes(2 * point.count - 1, 2 * lanes))
+                wide = read(pointer, 2 * lanes, self.first_lanes(2 * point.length - 1, 2 * lanes))
                 return k.shuffle(wide, wide, range(0, 2 * lanes, 2))
         return read(k.offset(pointer, self.ramp(step, lanes), dtype.itemsize), lanes, mask)
 
@@ -171,17 +171,17 @@ class Evaluator:
         """Read the block along the axis where it is contiguous, and transpose it in registers."""
         assert point.axis is not None
         across = transposing_axis(access, point.axis)
-        if across is None or not 1 < self.block[across].count <= point.lanes:
+        if across is None or not 1 < self.block[across].length <= point.lanes:
             return None
         k, dtype, span = self.k, access.buffer.dtype, self.block[across]
         corner = (*point.spans[:across], span.part(0, 1), *point.spans[across + 1 :])
         if (access, corner, 0) not in self.known:
             pointer, _ = self.address(access, point._replace(spans=corner), values)
-            width, step = lanes_for(span.count), stride(access, point.axis)
-            mask = self.first_lanes(span.count, width)
+            width, step = lanes_for(span.length), stride(access, point.axis)
+            mask = self.first_lanes(span.length, width)
             rows = [
                 k.load(k.offset(pointer, row * step, dtype.itemsize), dtype, width, mask)
-                for row in range(point.count)
+                for row in range(point.length)
             ]
             for number, column in enumerate(transpose(k, rows, point.lanes)):
                 self.known[access, corner, number] = column

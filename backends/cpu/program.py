@@ -38,7 +38,7 @@ class ProgramWriter:
     ) -> None:
         self.target = target
         self.first_pointer = first_pointer
-        self.module = Module(has_fma=target.has_fma)
+        self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
         self.scratch_bytes = 0
         uses = [[*step.reads, *step.writes] for step in steps]
         in_memory = {

@@ -24,8 +24,7 @@ class Target:
     vector_bytes: int
     registers: int
     has_fma: bool
-    has_masks: bool
-    """Whether a masked load or store costs about as much as a plain one."""
+    has_avx512: bool
 
 
 def current_target() -> Target:
@@ -47,8 +46,8 @@ def _target(level: str) -> Target:
             )
         name, features, available = level, "", set(_LEVELS[level])
     if not llvm.get_process_triple().startswith("x86_64"):
-        return Target(name, features, 16, 32, has_fma=True, has_masks=False)
+        return Target(name, features, 16, 32, has_fma=True, has_avx512=False)
     if available.issuperset(_LEVELS["x86-64-v4"]):
-        return Target(name, features, 64, 32, has_fma=True, has_masks=True)
+        return Target(name, features, 64, 32, has_fma=True, has_avx512=True)
     vector_bytes = 32 if "avx2" in available else 16
-    return Target(name, features, vector_bytes, 16, "fma" in available, has_masks=False)
+    return Target(name, features, vector_bytes, 16, "fma" in available, has_avx512=False)

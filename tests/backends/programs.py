@@ -1,0 +1,39 @@
+"""Helpers for looking at what the compiler makes of a function."""
+
+import numpy as np
+
+import tracer
+from tracer.backends.cpu import compiler
+from tracer.backends.cpu.chains import Chain
+from tracer.backends.cpu.target import current_target
+from tracer.backends.kernel import check
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+class Compiled:
+    def __init__(self, function, *arguments, donated=()):
+        target = current_target()
+        self.program, self.steps = compiler.plan(
+            tracer.make_ir(function)(*arguments), donated, target
+        )
+        self.writer = compiler.write(self.program, self.steps, target)
+        check(self.writer.module)
+        self.chains = [step for step in self.steps if isinstance(step, Chain)]
+        self.stages = [x for step in self.steps for x in getattr(step, "stages", [step])]
+
+
+def assert_compiled_matches_eager(function, *arguments):
+    """The reference is computed in float64, and the error is measured against its scale."""
+    wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in arguments]
+    expected = tracer.tree.leaves(function(*map(tracer.numpy.asarray, wide)))
+    found = tracer.tree.leaves(tracer.jit(function)(*arguments))
+    for got, want in zip(found, expected, strict=True):
+        got, want = np.asarray(got), np.asarray(want)
+        if got.dtype.kind == "f":
+            scale = np.abs(want).max(initial=1)
+            np.testing.assert_allclose(got, want, rtol=0, atol=100 * np.finfo(got.dtype).eps * scale)
+        else:
+            np.testing.assert_array_equal(got, want, strict=True)
