@@ -67,6 +67,8 @@ class Row:
     ulps: float = 0
     """The error allowed in a float, in units of the last place. Unless the row is elementwise,
     that place is the largest result's."""
+    cancels: bool = False
+    """Whether a small elementwise result can be a difference of terms near 1, with their error."""
     signed_zeros: bool = True
     differentiable: bool = True
 
@@ -169,7 +171,7 @@ unary("tan arcsin arccos arctanh", domain=UNIT, ulps=4)
 unary("arccosh", domain=(1.2, 5.0), ulps=4)
 unary("erf", kinds="f", ulps=4)
 binary("arctan2 hypot", ulps=4)
-binary("logaddexp", domain=POSITIVE, ulps=4)
+binary("logaddexp", ulps=4, cancels=True)
 
 # Conversions
 for target in ("bool", "int8", "uint16", "int32", "uint64"):

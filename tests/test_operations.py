@@ -99,7 +99,8 @@ def assert_matches(row, actual, expected):
             continue
         limits = np.finfo(wanted.dtype)
         if row.elementwise:
-            relative, absolute = row.ulps * limits.eps, row.ulps * limits.smallest_subnormal
+            relative = row.ulps * limits.eps
+            absolute = limits.eps if row.cancels else row.ulps * limits.smallest_subnormal
             np.testing.assert_allclose(got, wanted, relative, absolute, strict=True)
         else:
             assert_close(got, wanted, row.ulps * limits.eps)
@@ -164,7 +165,7 @@ def test_compiled_float32_gradient_matches_eager(row):
     args = ordinary(row, row.shapes[0], dtypes.FLOAT32, np.random.default_rng(0))
 
     def loss(args):
-        return sum((tnp.sin(y).sum() for y in float_outputs(ours(row))(*args)), tnp.zeros(()))
+        return sum((tnp.arcsinh(y).sum() for y in float_outputs(ours(row))(*args)), tnp.zeros(()))
 
     expected = tracer.grad(loss)(args)
     assert all(gradient.dtype == np.float32 for gradient in expected)

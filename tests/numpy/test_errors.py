@@ -34,7 +34,7 @@ CASES = [
     (lambda x: x[:0].max(0), ValueError, "at least one element"),
     (lambda x: x[:0].argmin(), ValueError, "at least one element"),
     (lambda x: x.max(where=x > 0), ValueError, "needs `initial`"),
-    (lambda x: x.var(dtype=int), TypeError, "float dtype"),
+    (lambda x: tnp.var(x, dtype=int), TypeError, "float dtype"),
     (lambda x: tnp.concatenate([x, x.T]), ShapeError, "differ only along axis 0"),
     (lambda x: tnp.concatenate([x.sum()]), ShapeError, "Use `stack`"),
     (lambda x: tnp.stack([x, x[0]]), ShapeError, "one shape"),

@@ -42,6 +42,12 @@ def test_a_float32_model_stays_float32(run):
     assert [(y.dtype, y.weak) for y in results] == [(np.float32, False)] * len(results)
 
 
+@eager_and_compiled
+def test_a_float64_scalar_is_weak_on_either_side_of_a_comparison(run):
+    tenth = np.float64(0.1)
+    assert all(run(lambda x: (x == tenth, tenth == x, tenth >= x))(np.float32(0.1)))
+
+
 def test_a_float64_array_widens():
     x = tnp.ones(3, tnp.float32)
     for wide in (np.ones(3), tnp.ones(3), tnp.array([1.0]), tnp.float64(1), tnp.arange(3.0)):

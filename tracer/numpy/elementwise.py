@@ -31,8 +31,8 @@ Binary = Callable[[ArrayLike, ArrayLike], Array]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _INT8 = np.dtype(np.int8)
-# Repeated squaring loses about one unit in the last place for each factor.
-_LARGEST_MULTIPLIED_POWER = 64
+# Up to here every whole number is a float32, so an exponent means the same in either form.
+_LARGEST_WHOLE_EXPONENT = 2**24
 
 
 def named(name: str, function: Function) -> Function:
@@ -202,7 +202,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return prim.integer_pow(base, int(x2))
     if x2 == 0.5:
         return prim.sqrt(base)
-    if builtins.abs(float(x2)) <= _LARGEST_MULTIPLIED_POWER and x2 == int(x2):
+    if builtins.abs(float(x2)) <= _LARGEST_WHOLE_EXPONENT and x2 == int(x2):
         return prim.integer_pow(base, int(x2))
     return prim.pow(base, exponent)
 

@@ -19,6 +19,7 @@ from tracer.numpy import (
     creation,
     datatypes,
     elementwise,
+    indexing,
     joining,
     linalg,
     matrices,
@@ -58,6 +59,8 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Array]] = {
     np.logical_and: reductions.all,
 }
 
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+
 
 def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     if "out" in kwargs and _holds_tracer(args):
@@ -65,6 +68,12 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs
             f"numpy.{ufunc.__name__} cannot write a traced value into a NumPy array, as `+=` "
             "and `out=` do.\nWrite `a = a + x` for `a += x`, or make `a` with `tracer.numpy`."
         )
+    if method == "at" and isinstance(args[0], Array):
+        # Not every version of NumPy heeds the read-only flag here.
+        indexing.setitem(args[0], args[1], None)
+    if ufunc in _COMPARISONS and type(args[0]) is np.ndarray and args[0].ndim == 0:
+        # NumPy makes the scalar in `np.float64(0.1) < x` an array, which would not be weak.
+        args = (args[0][()], *args[1:])
     if method == "__call__":
         return _dispatch(ufunc, _FUNCTIONS.get(ufunc), args, kwargs)
     ours = None
