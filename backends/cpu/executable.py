@@ -1,7 +1,8 @@
 """A compiled program, as the compiler hands it to the runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tracer.core.graph import NumpyArray, Type
 
@@ -10,16 +11,30 @@ from .native import Library
 ENTRY = "program"
 
 
+class Callback(NamedTuple):
+    """A Python function that takes NumPy arrays, its own to keep, and gives a sequence of them."""
+
+    function: Callable[..., Any]
+    operands: Sequence[Type]
+    results: Sequence[Type]
+
+
 @dataclass(frozen=True, eq=False)
 class Executable:
     """`int64 program(void **pointers, void *arena)`, which returns zero on success.
 
-    `pointers` holds the addresses of the inputs, the results and the constants, in that order.
-    All are C-contiguous, and the program writes only to the results. The arena is aligned to 64
-    bytes, and holds `arena_bytes` and then `scratch_bytes` for each thread of the pool.
+    `pointers` holds the addresses of the inputs, the results and the constants, then an entry for
+    each callback, and last the call's state. The arrays are C-contiguous, and the program writes
+    only to the results. The arena is aligned to 64 bytes, and holds `arena_bytes` and then
+    `scratch_bytes` for each thread of the pool.
 
     The program shares out work by calling `tracer_parallel(task, context, chunks)`, which runs
     `task(context, chunk, thread)` once for every chunk; the calling thread is number 0.
+
+    Outside tasks it may call `tracer_host_call(state, entry, arrays)`, with the addresses of a
+    callback's operands and results, and a long loop calls `tracer_poll(state)` about once in a
+    millisecond. If either gives nonzero it has raised, and the program returns that status. So
+    that such a failure loses nothing, no reused input is written before the last of these calls.
     """
 
     library: Library
@@ -32,6 +47,7 @@ class Executable:
     """For a result, the donated input whose memory it may be given instead of fresh memory."""
     is_long: bool
     """Whether a call takes long enough to be worth releasing the GIL."""
+    callbacks: Sequence[Callback] = ()
 
     @property
     def address(self) -> int:

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from types import NoneType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from tracer.core.tracing import OPEN_TRACES, current_trace
 from tracer.core.tree import TreeDef, static_key
 
 from ..executable import Executable
-from . import dispatcher, memory, pool, steps
+from . import dispatcher, host, memory, pool, steps
 from .dispatcher import Header, Plan
 from .objects import CONTENTS, SIZE
 from .routine import WORD
@@ -78,10 +78,6 @@ def _is_outside_traces() -> bool:
     return current_trace() is None
 
 
-def _raise_failure(status: int) -> NoReturn:
-    raise RuntimeError(f"A compiled program failed with status {status}.")
-
-
 def _is_immutable(value: Any) -> bool:
     if isinstance(value, tuple | frozenset):
         return all(map(_is_immutable, value))
@@ -104,7 +100,8 @@ class _Writer:
         self.words: list[int] = []
         self.header: dict[str, int] = {}
         self.first_constant = len(executable.inputs) + len(executable.results)
-        self.first_spare = self.first_constant + len(executable.constants)
+        call_state = self.first_constant + len(executable.constants) + len(executable.callbacks)
+        self.first_spare = call_state + 1
         self.frame_words = self.first_spare + len(executable.inputs)
         self.arguments, self.keywords = self.registers(2)
         self.handles: list[int] = []
@@ -233,15 +230,16 @@ class _Writer:
             if donor in kept and executable.inputs[donor] == type:
                 self.add(steps.reuse, self.arrays[donor], kept[donor], results[index])
             self.new_array(type, results[index], len(executable.inputs) + index)
-        constants = [constant.ctypes.data for constant in executable.constants]
+        entries = [host.entry(callback) for callback in executable.callbacks]
+        self.referents.append(entries)
+        fixed = [*(constant.ctypes.data for constant in executable.constants), *map(id, entries)]
         arena = executable.arena_bytes + executable.scratch_bytes * pool.thread_count()
         self.add(
             steps.run,
             executable.address,
-            *(len(constants), constants, self.first_constant),
+            *(len(fixed), fixed, self.first_constant),
             *(_block(arena, "a program's intermediate values") if arena else (0, None)),
             executable.is_long,
-            _raise_failure,
         )
         self.end_phase("call")
         for position in reversed(kept):

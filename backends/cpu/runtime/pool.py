@@ -10,7 +10,6 @@ import functools
 import os
 import platform
 import sys
-import time
 
 from tracer.core.dtypes import INT32, INT64
 
@@ -86,12 +85,6 @@ def _change(k: Routine, word: Value, old: int, new: int) -> Value:
 def _pause(k: Routine) -> None:
     if platform.machine() == "x86_64":
         k.call("llvm.x86.sse2.pause")
-
-
-def _nanoseconds(k: Routine) -> Value:
-    clock = k.allocate(2 * WORD)
-    k.call("clock_gettime", k.c_int(time.CLOCK_MONOTONIC), clock, result=INT32)
-    return k.word(clock, 0) * 10**9 + k.word(clock, 1)
 
 
 def _define_parallel(module: Module) -> None:
@@ -181,7 +174,7 @@ def _define_worker(module: Module) -> None:
         _pause(k)
         spins.set(spins.get() + 1)
         with k.when((spins.get() & (_SPINS_PER_YIELD - 1)).equals(0)):
-            now = _nanoseconds(k)
+            now = k.nanoseconds()
             is_first = spins.get().equals(_SPINS_PER_YIELD)
             deadline.set(k.select(is_first, now + SPIN_NANOSECONDS, deadline.get()))
             with k.when(now < deadline.get()):

@@ -1,6 +1,7 @@
 """Writing the runtime's own native functions, which work on records of 64-bit words."""
 
 import ctypes
+import time
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -37,6 +38,11 @@ class Routine(Kernel):
 
     def c_int(self, number: int) -> Value:
         return self.constant(number, INT32)
+
+    def nanoseconds(self) -> Value:
+        clock = self.allocate(2 * WORD)
+        self.call("clock_gettime", self.c_int(time.CLOCK_MONOTONIC), clock, result=INT32)
+        return self.word(clock, 0) * 10**9 + self.word(clock, 1)
 
     def finish_if(self, condition: Value, result: Operand | None = None) -> None:
         with self.when(condition):

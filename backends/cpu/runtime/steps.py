@@ -15,7 +15,7 @@ from tracer.core.array import Concrete
 from tracer.core.dtypes import INT32, INT64
 
 from ...kernel import POINTER, Module, Value
-from . import memory
+from . import host, memory
 from .objects import (
     ALIGNED,
     C_CONTIGUOUS,
@@ -296,33 +296,25 @@ def new_array(
 def run(
     k: Step,
     program: Address,
-    constant_count: Number,
-    constants: Table,
-    first_constant: Place,
+    fixed_count: Number,
+    fixed: Table,
+    first_fixed: Place,
     arena_class: Address,
     message: Object,
     is_long: Number,
-    raise_failure: Object,
 ) -> None:
-    """Run the program. Its status is passed to `raise_failure`, unless it has raised already."""
-    with k.loop(constant_count) as i:
-        k.put(first_constant, i, k.word(constants, i))
-    arena, thread = k.variable(k.null()), k.variable(k.null())
+    """Add the pointers that are the same in each call, and the call's state; run the program."""
+    with k.loop(fixed_count) as i:
+        k.put(first_fixed, i, k.word(fixed, i))
+    arena = k.variable(k.null())
     with k.when(arena_class.differs(0)):
         arena.set(k.checked(k.new("take_block", arena_class, message)))
-    with k.when(is_long.differs(0)):
-        thread.set(k.new("PyEval_SaveThread"))
-    status = k.call(program, k.frame, arena.get(), result=INT64)
-    with k.when(is_long.differs(0)):
-        k.call("PyEval_RestoreThread", thread.get())
+    with host.call_state(k, releases_gil=is_long.differs(0)) as state:
+        k.put(first_fixed, fixed_count, state)
+        status = k.call(program, k.frame, arena.get(), result=INT64)
     with k.when(arena_class.differs(0)):
         k.call("give_back_block", arena.get())
-    with k.when(status.differs(0)):
-        with k.when(k.new("PyErr_Occurred").equals(0)):
-            number = k.checked(k.new("PyLong_FromLongLong", status))
-            k.release(k.new("PyObject_CallOneArg", raise_failure, number))
-            k.release(number)
-        k.finish(FAILED)
+    k.finish_if(status.differs(0), FAILED)
 
 
 # Building the result

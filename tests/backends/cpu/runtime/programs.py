@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from tracer.backends.cpu.executable import ENTRY, Executable
+from tracer.backends.cpu.executable import ENTRY, Callback, Executable
 from tracer.backends.cpu.native import Library, object_code
+from tracer.backends.cpu.runtime import host
 from tracer.backends.cpu.runtime.dispatcher import dispatcher
 from tracer.backends.cpu.runtime.plans import flat_plan, tree_plan
 from tracer.backends.cpu.runtime.routine import Routine
@@ -21,7 +22,7 @@ def executable(body, inputs=(), results=(), **options):
     k = Routine(Module(), ENTRY, [POINTER, POINTER], INT64, exported=True)
     status = body(k, *k.parameters)
     k.finish(0 if status is None else status)
-    library = Library(object_code(k.module, current_target(), effort=0), [ENTRY])
+    library = Library(object_code(k.module, current_target(), effort=0), [ENTRY], host.symbols())
     defaults = dict(constants=(), arena_bytes=0, scratch_bytes=0, reusable={}, is_long=False)
     return Executable(library, inputs, results, **defaults | options)
 
@@ -35,6 +36,22 @@ def copier(types, **options):
             k.call("memmove", target, source, type.nbytes, result=POINTER)
 
     return executable(body, types, types, **options)
+
+
+def caller(function, inputs=(), results=(), **options):
+    """A program that has `function` compute its results from its inputs."""
+    count = len(inputs) + len(results)
+
+    def body(k, pointers, arena):
+        entry, state = k.pointer(pointers, count), k.pointer(pointers, count + 1)
+        return k.call("tracer_host_call", state, entry, pointers, result=INT64)
+
+    callbacks = [Callback(function, inputs, results)]
+    return executable(body, inputs, results, callbacks=callbacks, **options)
+
+
+def fail(*arrays):
+    raise RuntimeError("the callback failed")
 
 
 def flat_call(program, donated=()):

@@ -11,10 +11,12 @@ import pytest
 from tests.backends.cpu.runtime.programs import (
     MISS,
     address,
+    caller,
     copier,
     echo,
     echo_plan,
     executable,
+    fail,
     flat_call,
 )
 from tracer.backends.cpu.runtime.dispatcher import dispatcher
@@ -191,9 +193,9 @@ class TestDonation:
 
 
 def test_a_failed_program_donates_nothing():
-    call = flat_call(executable(lambda *_: 7, [Type((2,), FLOAT64)] * 2), (0, 1))
+    call = flat_call(caller(fail, [Type((2,), FLOAT64)] * 2), (0, 1))
     x = Concrete(ones(2))
-    with pytest.raises(RuntimeError, match="status 7"):
+    with pytest.raises(RuntimeError, match="callback failed"):
         call(x, x)
     assert x.tolist() == [1, 1]
 
@@ -203,7 +205,7 @@ def test_no_references_or_memory_leak():
     handle, strided = Concrete(x), ones(6)[::2]
     arguments = ([handle, x, strided, None], {"a": Pair(1.5, 1000)}, Layer(x, (name, 0.0)))
     call = echo(*arguments)
-    failing = flat_call(executable(lambda *_: 1, [handle.type], [handle.type]), (0,))
+    failing = flat_call(caller(fail, [handle.type], [handle.type]), (0,))
     donating = flat_call(copier([handle.type], reusable={0: 0}), (0,))
 
     def exercise(times):
