@@ -23,10 +23,27 @@ def integer_pow(k: Kernel, x: Value, exponent: int) -> Value:
     if x.dtype.kind == "f" and abs(exponent) > _MOST_FACTORS:
         size = _positive_power(k, abs(x), k.constant(exponent, x.dtype, x.lanes))
         return copysign(k, size, x) if exponent % 2 else size
-    product = _multiply_out(k, x, abs(exponent))
     if exponent >= 0:
-        return product
-    return 1 / product if x.dtype.kind == "f" else k.select(_is_unit(x), product, 0)
+        return _multiply_out(k, x, exponent)
+    if x.dtype.kind == "f":
+        return _reciprocal_power(k, x, -exponent)
+    return k.select(_is_unit(x), _multiply_out(k, x, -exponent), 0)
+
+
+def _reciprocal_power(k: Kernel, x: Value, exponent: int) -> Value:
+    """(s ** exponent) / (s x) ** exponent, where s is a power of two that moves x towards 1.
+
+    The divisor is then a normal number whenever the result is neither zero nor infinite.
+    """
+    if exponent == 1:
+        return 1 / x
+    shift = math.ceil(LAYOUTS[x.dtype].digits / exponent)
+    large = abs(x) > 1
+
+    def scale(bits: int) -> Value:
+        return k.select(large, k.constant(2.0**-bits, x.dtype, x.lanes), 2.0**bits)
+
+    return scale(shift * exponent) / _multiply_out(k, x * scale(shift), exponent)
 
 
 def power(k: Kernel, x: Value, y: Value) -> Value:

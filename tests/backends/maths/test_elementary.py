@@ -105,6 +105,17 @@ def test_integer_pow(exponent, dtype):
     assert error.max() <= (abs(exponent) if abs(exponent) <= 16 else 1)
 
 
+@pytest.mark.parametrize("exponent", [-1, -2, -3, -7, -16, -17])
+def test_negative_powers_at_the_ends_of_the_range(exponent, dtype):
+    info = np.finfo(dtype)
+    powers = np.linspace(info.minexp - info.nmant - 3, info.maxexp + 3, 20_001)
+    x = np.exp2(powers / exponent).astype(dtype)
+    x = np.concatenate([x, -x])
+    result = evaluate("integer_pow", x, exponent=exponent)
+    assert accuracy.errors("pow", [x, np.int64(exponent)], result).max() <= -exponent
+    assert evaluate("integer_pow", np.float32([1e22]), exponent=-2) == np.float32(9.8e-45)
+
+
 def test_softplus(dtype, target):
     (x,) = accuracy.arguments("exp", dtype, 40_000)
     assert worst("logaddexp", dtype.type(0), x) <= BOUNDS["logaddexp"]
