@@ -141,3 +141,50 @@ def test_rebinding_again_and_again_warns_and_frees_the_old_values():
             assert f(0.0).tolist() == [step, step]
             weights = weights + 1
     assert first() is None
+
+
+def test_a_class_attribute_is_guarded_wherever_it_is_rebound():
+    class Base:
+        rate = 1.0
+
+    class Config(Base):
+        @classmethod
+        def scaled(cls, x):
+            return cls.rate * x
+
+    config = Config()
+    functions = [
+        jit(lambda x: Config.rate * x),
+        jit(lambda x: config.scaled(x)),
+        jit(lambda x: config.rate * x),
+    ]
+
+    def results():
+        return [function(1.0).item() for function in functions]
+
+    assert results() == results() == [1, 1, 1]
+    Base.rate = 2.0
+    assert results() == [2, 2, 2]
+    Config.rate = 3.0
+    assert results() == [3, 3, 3]
+    config.rate = 4.0
+    assert results() == [3, 3, 4]
+    del Config.rate, config.rate
+    assert results() == [2, 2, 2]
+
+
+def test_a_method_or_nested_class_that_is_replaced_is_guarded():
+    class Model:
+        class Options:
+            shift = 0.0
+
+        def activation(self, x):
+            return x + self.Options.shift
+
+    model = Model()
+    function = jit(lambda x: model.activation(x))
+    assert function(1.0) == 1
+    Model.Options.shift = 2.0
+    assert function(1.0) == 3
+    Model.activation = lambda self, x: -x
+    assert function(1.0) == -1

@@ -1,11 +1,13 @@
 """What a traced function read from outside itself, so that it is traced again when that changes.
 
 Guards cover the globals and closure cells that a function's code names, the attributes that it
-takes of instances and modules (`self.weights`), and the same for the user's functions among those.
+takes of instances, classes and modules (`self.weights`, `Config.rate`), and the same for the user's
+functions among those.
 """
 
 import dis
 import functools
+import gc
 import inspect
 import sys
 from collections.abc import Iterable
@@ -38,6 +40,11 @@ class Guard:
     @property
     def is_by_value(self) -> bool:
         return isinstance(self.value, _SCALARS) or self.value is None
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether this guards against a new attribute that would hide an inherited one."""
+        return self.value is _ABSENT
 
     def holds(self) -> bool:
         now = _read(self.place, self.name)
@@ -83,11 +90,26 @@ def _is_users(namespace: dict[str, Any], reader: str | None) -> bool:
 
 
 def _own_attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, type):
+        # The dispatcher watches the dict itself, of which a class shows only a read-only proxy.
+        (attributes,) = gc.get_referents(vars(value))
+        return attributes if type(attributes) is dict else {}
     try:
         attributes = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
         return {}
     return attributes if type(attributes) is dict else {}
+
+
+def _namespaces(value: Any, reader: str) -> list[dict[str, Any]]:
+    """Where the user may have put an attribute of `value`, in the order that Python searches."""
+    is_class = isinstance(value, type)
+    classes = [
+        _own_attributes(kind)
+        for kind in (value if is_class else type(value)).__mro__
+        if _is_users(_own_attributes(sys.modules.get(kind.__module__)), reader)
+    ]
+    return classes if is_class else [_own_attributes(value), *classes]
 
 
 class _Search:
@@ -108,7 +130,9 @@ class _Search:
             inner = (value.func, *value.args, *value.keywords.values())
         elif isinstance(value, property):
             self.visit(value.fget, reader, owner)
-        elif isinstance(value, staticmethod | classmethod):
+        elif isinstance(value, classmethod):
+            self.visit(value.__func__, reader, owner if isinstance(owner, type) else type(owner))
+        elif isinstance(value, staticmethod):
             inner = (value.__func__,)
         elif isinstance(value, tuple | list | dict) and len(value) <= _MOST_ITEMS_SEARCHED:
             inner = list(value.values() if isinstance(value, dict) else value)
@@ -132,8 +156,9 @@ class _Search:
         for is_global, chain in _chains(code):
             name = chain[0]
             if is_global or name in cells:
-                value = self.guard(function.__globals__ if is_global else cells[name], chain[:1])
-                self.follow(value, chain, reader)
+                place = function.__globals__ if is_global else cells[name]
+                if _read(place, name) is not _ABSENT:
+                    self.follow(self.guard(place, chain[:1]), chain, reader)
             elif name == receiver:
                 self.follow(owner, chain, reader)
         self.visit(function.__defaults__, reader)
@@ -142,21 +167,25 @@ class _Search:
     def guard(self, place: dict[str, Any] | CellType, chain: Chain) -> Any:
         name = chain[-1]
         value = _read(place, name)
-        if value is not _ABSENT:
-            self.guards.setdefault((id(place), name), Guard(place, name, value, ".".join(chain)))
+        self.guards.setdefault((id(place), name), Guard(place, name, value, ".".join(chain)))
         return value
 
     def follow(self, value: Any, chain: Chain, reader: str) -> None:
         """Guard the attributes that `chain` takes of `value`, without running any user code."""
         for length, name in enumerate(chain[1:], start=2):
-            attributes = _own_attributes(value)
-            if isinstance(value, ModuleType) and not _is_users(attributes, reader):
+            if isinstance(value, ModuleType) and not _is_users(vars(value), reader):
                 return
-            if name not in attributes:
-                kind = value if isinstance(value, type) else type(value)
-                self.visit(inspect.getattr_static(kind, name, None), reader, value)
+            places = _namespaces(value, reader)
+            depth = next((i for i, place in enumerate(places) if name in place), -1)
+            for place in places[: depth + 1]:
+                self.guard(place, chain[:length])
+            kind = value if isinstance(value, type) else type(value)
+            found = places[depth][name] if depth >= 0 else inspect.getattr_static(kind, name, None)
+            is_inherited = depth != 0 or isinstance(value, type)
+            if depth < 0 or (is_inherited and hasattr(type(found), "__get__")):
+                self.visit(found, reader, value)  # A method or property is bound to `value`.
                 return
-            value = self.guard(attributes, chain[:length])
+            value = found
         self.visit(value, reader)
 
 

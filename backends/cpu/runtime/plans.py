@@ -190,7 +190,8 @@ class _Writer:
 
     def match_guard(self, guard: Guard) -> None:
         if isinstance(guard.place, dict):
-            self.add(steps.watch_name, guard.place, guard.name, guard.value, guard.holds)
+            expected = 0 if guard.is_absent else id(guard.value)
+            self.add(steps.watch_name, guard.place, guard.name, expected, guard.holds)
         else:
             contents = id(guard.place) + CONTENTS * WORD
             self.add(steps.watch_word, contents, id(guard.value), guard.holds)

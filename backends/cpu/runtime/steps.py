@@ -176,7 +176,7 @@ def watch_word(k: Step, word: Address, expected: Address, holds: Object) -> None
 
 
 @step
-def watch_name(k: Step, namespace: Object, name: Object, expected: Object, holds: Object) -> None:
+def watch_name(k: Step, namespace: Object, name: Object, expected: Address, holds: Object) -> None:
     with k.when(k.new("PyDict_GetItem", namespace, name).differs(expected)):
         k.miss_unless_true(k.new("PyObject_CallNoArgs", holds))
 
