@@ -54,6 +54,7 @@ class Array:
         __getitem__: ClassVar[_Binary]
         __neg__: ClassVar[_Unary]
         __invert__: ClassVar[_Unary]
+        at: ClassVar[Any]
 
     @property
     def type(self) -> Type:
@@ -122,7 +123,10 @@ class Array:
         return float(self.known_value("`float()`"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
-        values = self.known_value("conversion to a NumPy array")
+        use = "conversion to a NumPy array"
+        if self.dtype.kind != "f":  # NumPy gives no sign of whether it is indexing.
+            use += " (to index one by a traced value, write `tracer.numpy.asarray(a)[i]`)"
+        values = self.known_value(use)
         # A view of a read-only buffer, unlike a view with its flag cleared, cannot be unlocked.
         view = np.asarray(values.data.toreadonly())
         return np.array(view, dtype=dtype, copy=copy)

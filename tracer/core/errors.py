@@ -31,6 +31,19 @@ class InvalidIRError(AssertionError):
     """A pass broke a rule of the graph or of the kernel IR. This is a bug in tracer."""
 
 
+def index_error(index: int, size: int, axis: int) -> IndexError:
+    """The error for an index out of range, whether it is found while tracing or while running."""
+    # Compiled code holds an index in an int64, where a larger unsigned one saturates.
+    shown = f"{index} or more" if index == 2**63 - 1 else str(index)
+    fault = f"Index {shown} is out of bounds for axis {axis} with size {size}"
+    if -size <= index < size:
+        fault += ": a slice must fit whole from its start, and a segment id cannot be negative"
+    return IndexError(
+        f'{fault}.\nTo allow it, pass `mode="clip"`, `"fill"` or `"drop"`, as in '
+        '`x.at[i].get(mode="clip")`.'
+    )
+
+
 Location = tuple[str, int]
 
 

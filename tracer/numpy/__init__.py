@@ -24,6 +24,7 @@ from tracer.numpy.comparison import *
 from tracer.numpy.creation import *
 from tracer.numpy.datatypes import *
 from tracer.numpy.elementwise import *
+from tracer.numpy.indexing import *
 from tracer.numpy.joining import *
 from tracer.numpy.matrices import *
 from tracer.numpy.products import *

@@ -1,32 +1,78 @@
-"""`x[key]`, for keys made of integers, slices, None and `...`."""
+"""Reading elements: `x[key]`, `take` and `take_along_axis`."""
 
-import operator
+import math
 from typing import Any, NoReturn
-
-import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.errors import ConcretizationError
+from tracer.core.dtypes import INT64, UINT64
+from tracer.core.errors import ShapeError, index_error
+from tracer.numpy.arguments import checked_axis, refuse_out
+from tracer.numpy.bounds import checked_mode, safe_start
+from tracer.numpy.keys import Key, integer_array, parse
+from tracer.numpy.promotion import ArrayLike, converted, operand
+from tracer.numpy.selection import select_elements
+from tracer.primitives.indexing import over_windows
+from tracer.primitives.reductions import extremes
+
+__all__ = ["take", "take_along_axis"]
 
 
 def getitem(x: Array, key: Any) -> Array:
-    """`x[key]`, as at most one slice and one reshape."""
-    ranges: list[range] = []
-    result_shape: list[int] = []
-    for item in _expand(x, key if isinstance(key, tuple) else (key,)):
-        axis = len(ranges)
-        if item is None:
-            result_shape.append(1)
-        elif isinstance(item, slice):
-            ranges.append(range(x.shape[axis])[item])
-            result_shape.append(len(ranges[-1]))
-        else:
-            position = _position(item, x, axis)
-            ranges.append(range(position, position + 1))
+    """`x[key]`, as in NumPy."""
+    return get(x, key)
 
+
+def get(x: Array, key: Any, mode: str | None = None, fill_value: ArrayLike = None) -> Array:
+    """`x[key]`, with a choice of what an index out of range does."""
+    mode, parsed = checked_mode(mode), parse(x, key)
+    if fill_value is not None and mode != "drop":
+        raise ValueError('`fill_value` is used only with `mode="fill"`.\nPass that as well.')
+    fixed = (range, type(None), int) if mode == "raise" else (range, type(None))
+    if all(isinstance(item.index, fixed) for item in parsed.items):
+        return _view(x, parsed)
+
+    chosen = select_elements(x, parsed, mode)
+    if x.size == 0 or 0 in chosen.windows:
+        windows = prim.full(chosen.windows, 0, x.dtype)
+    elif chosen.axes:
+        windows = prim.gather(x, chosen.starts, chosen.axes, chosen.sizes)
+    else:
+        windows = prim.reshape(x, chosen.windows)
+    if chosen.valid is not None:
+        valid = over_windows(chosen.valid, chosen.windows)
+        windows = prim.select(valid, windows, _filler(x, fill_value))
+    return chosen.from_windows(windows).with_weak(x.weak)
+
+
+def _view(x: Array, key: Key) -> Array:
+    """A key of fixed integers, slices and None, as at most one slice and one reshape."""
+    ranges: list[range] = []
+    shape: list[int] = []
+    for index, axis in key.items:
+        if isinstance(index, int):
+            size = x.shape[axis]
+            if not -size <= index < size:
+                raise index_error(index, size, axis)
+            ranges.append(range(index % size, index % size + 1))
+        elif index is None:
+            shape.append(1)
+        else:
+            ranges.append(index)
+            shape.append(len(index))
     starts, steps = [chosen.start for chosen in ranges], [chosen.step for chosen in ranges]
-    return prim.reshape(prim.slice(x, starts, list(map(len, ranges)), steps), result_shape)
+    return prim.reshape(prim.slice(x, starts, list(map(len, ranges)), steps), shape)
+
+
+def _filler(x: Array, fill_value: ArrayLike) -> Array:
+    """By default NaN, or the value of the dtype that is farthest from zero."""
+    if fill_value is None:
+        least, greatest = extremes(x.dtype)
+        fill_value = {"f": math.nan, "i": least}.get(x.dtype.kind, greatest)
+    filler = converted(fill_value, x.dtype)
+    if filler.ndim:
+        raise ShapeError(f"`fill_value` must be a scalar, got {filler.type}.")
+    return filler
 
 
 def slice_along(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
@@ -37,48 +83,60 @@ def slice_along(x: Array, axis: int, start: int | None, stop: int | None) -> Arr
 def setitem(x: Array, key: Any, value: Any) -> NoReturn:
     raise TypeError(
         f"Arrays are immutable, so an item of {x.type} cannot be assigned.\n"
-        "Make a new array with `where(mask, new, x)` or `concatenate`, or outside a transform "
-        "take a writable copy with `numpy.array(x)`."
+        "Write `x = x.at[i].set(value)` for `x[i] = value`, and `x = x.at[i].add(value)` for `+=`."
     )
 
 
-def _expand(x: Array, key: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`key` with full slices in place of its `...`, written or implied."""
-    ellipses = [i for i, item in enumerate(key) if item is Ellipsis]
-    if len(ellipses) > 1:
-        raise IndexError(f"An index may hold one `...`, got {len(ellipses)}.")
-    used = sum([item is not None for item in key]) - len(ellipses)
-    if used > x.ndim:
-        raise IndexError(f"Too many indices: {x.type} has {x.ndim} axes, got {used} indices.")
-    gap = ellipses[0] if ellipses else len(key)
-    return key[:gap] + (slice(None),) * (x.ndim - used) + key[gap + 1 :]
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    *,
+    fill_value: ArrayLike = None,
+) -> Array:
+    """The elements at `indices` along `axis`, or of the flattened array.
+
+    An index out of range raises, unless `mode` is "wrap", "fill", or "clip", which also takes
+    every negative index to the first element.
+    """
+    refuse_out("take", out)
+    x, axis = _along("take", a, axis)
+    index, size = integer_array(indices, "take"), x.shape[axis]
+    if mode == "wrap":
+        wide = prim.convert(index, UINT64 if index.dtype == UINT64 else INT64)
+        index, mode = prim.remainder(wide, size) if size else index, "clip"
+    elif mode == "clip":
+        index = safe_start(index, size, axis, mode, wraps=False).position
+    return get(x, (slice(None),) * axis + (index,), mode, fill_value)
 
 
-def _position(item: Any, x: Array, axis: int) -> int:
-    index, size = item if type(item) is int else _as_integer(item), x.shape[axis]
-    if not -size <= index < size:
-        raise IndexError(f"Index {index} is out of bounds for axis {axis} with size {size}.")
-    return index % size
+def take_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    mode: str | None = None,
+    fill_value: ArrayLike = None,
+) -> Array:
+    """For each line of `arr` along `axis`, its elements at the matching line of `indices`."""
+    x, axis = _along("take_along_axis", arr, axis)
+    index = integer_array(indices, "take_along_axis")
+    if index.ndim != x.ndim:
+        raise ShapeError(
+            f"take_along_axis needs as many axes in the indices as in the array, got {index.type} "
+            f"for {x.type}.\nAdd one, as in `indices[:, None]`, or pass `keepdims=True` to argmax."
+        )
+    key = [
+        prim.reshape(prim.iota(size, INT64), (size,) + (1,) * (x.ndim - other - 1))
+        for other, size in enumerate(x.shape)
+    ]
+    key[axis] = index
+    return get(x, tuple(key), mode, fill_value)
 
 
-def _as_integer(item: Any) -> int:
-    is_array = isinstance(item, Array | np.ndarray | np.generic)
-    if isinstance(item, bool | list | tuple | range) or (
-        is_array and (item.dtype.kind == "b" or (item.ndim and item.dtype.kind in "iu"))
-    ):
-        raise _unsupported("an array of integers or a boolean mask")
-    try:
-        return operator.index(item)
-    except ConcretizationError as error:
-        raise _unsupported("an integer that is not known while tracing") from error
-    except TypeError:
-        raise IndexError(
-            f"An index is made of integers, slices, None and `...`, got {item!r:.60}."
-        ) from None
-
-
-def _unsupported(what: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"Indexing takes fixed integers, slices, None and `...`, got {what}.\n"
-        "Select with `where`, or multiply by `nn.one_hot(indices, size)` and sum."
-    )
+def _along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
+    x = operand(a)
+    if axis is None:
+        return prim.reshape(x, (x.size,)), 0
+    return x, checked_axis(name, axis, x.ndim)

@@ -17,6 +17,7 @@ from tracer.numpy import (
     products,
     reductions,
     shapes,
+    updates,
 )
 from tracer.numpy.promotion import SEQUENCES
 
@@ -50,6 +51,7 @@ _SAME_AS_FUNCTIONS = {
     creation: ("copy",),
     datatypes: ("astype", "view"),
     elementwise: ("clip", "round"),
+    indexing: ("take",),
     matrices: ("diagonal", "trace"),
     products: ("dot",),
     reductions: (
@@ -117,6 +119,7 @@ def install() -> None:
         "__iter__": _iterate,
         "__contains__": lambda self, value: bool(reductions.any(self == value)),
         "__hash__": None,  # since `==` is elementwise
+        "at": property(updates.At),
         "T": property(shapes.transpose),
         "mT": property(shapes.matrix_transpose),
         "itemsize": property(lambda self: self.dtype.itemsize),

@@ -44,6 +44,11 @@ def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
     return (x if x.dtype == dtype else prim.convert(x, dtype)).with_weak(weak)
 
 
+def converted(value: ArrayLike, dtype: DType) -> Array:
+    """`value` as an array of this dtype. A Python integer that the dtype cannot hold raises."""
+    return _convert(_scalar_or_array(value, borrow=False), dtype, weak=False)
+
+
 def promote(*values: ArrayLike, floating: bool = False, borrow: bool = True) -> list[Array]:
     """The values as arrays of the dtype in which they meet, which is a float if `floating`."""
     items = [_scalar_or_array(value, borrow) for value in values]
@@ -121,7 +126,7 @@ def _distinct_items(nested: Sequence[Any], depth: int) -> list[Any]:
 
 def _stack_nested(nested: Any, dtype: DType) -> Array:
     if not isinstance(nested, SEQUENCES):
-        return _convert(_scalar_or_array(nested, borrow=False), dtype, weak=False)
+        return converted(nested, dtype)
     rows = [_stack_nested(item, dtype) for item in nested]
     if not rows:
         return prim.full((0,), 0, dtype)

@@ -34,6 +34,7 @@ _MODULES = {
         creation,
         datatypes,
         elementwise,
+        indexing,
         joining,
         matrices,
         products,

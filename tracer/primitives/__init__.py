@@ -42,6 +42,7 @@ from tracer.primitives.elementwise import (
     stop_gradient,
     sub,
 )
+from tracer.primitives.indexing import check_index, gather, scatter
 from tracer.primitives.logic import (
     bitwise_and,
     bitwise_or,
@@ -103,6 +104,7 @@ __all__ = [
     "broadcast",
     "broadcast_to",
     "ceil",
+    "check_index",
     "concatenate",
     "constant",
     "convert",
@@ -118,6 +120,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "full",
+    "gather",
     "integer_pow",
     "iota",
     "less",
@@ -140,6 +143,7 @@ __all__ = [
     "remainder",
     "reshape",
     "round",
+    "scatter",
     "select",
     "shift_left",
     "shift_right",

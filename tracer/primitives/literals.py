@@ -3,8 +3,11 @@
 import math
 from typing import Any
 
-from tracer.core.array import Array
+import numpy as np
+
+from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import DType
+from tracer.core.graph import NumpyArray
 from tracer.core.tracing import producer
 
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
@@ -37,3 +40,20 @@ def is_finite(x: Array) -> bool:
         return True
     choices = made[1][1:] if made and made[0].primitive.name == "select" else [x]
     return all(value is not None and math.isfinite(value) for value in map(literal, choices))
+
+
+def constant_value(x: Array, depth: int = 8) -> NumpyArray | None:
+    """The values of `x`, if a few operations on constants alone give them."""
+    if isinstance(x, Concrete):
+        return x.value
+    made = producer(x)
+    if made is None or made[0].primitive.multiple_results or depth == 0:
+        return None
+    node, operands = made
+    values = []
+    for operand in operands:
+        if (value := constant_value(operand, depth - 1)) is None:
+            return None
+        values.append(value)
+    with np.errstate(all="ignore"):
+        return np.asarray(node.primitive.evaluate(*values, **node.params))

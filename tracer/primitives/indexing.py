@@ -1,0 +1,360 @@
+"""Reading and writing windows of an array at computed places, and checking those places.
+
+`starts` holds an int64 array for each of `axes`, all of one shape, the *index shape*. The windows
+have that shape followed by the array's, in which each of `axes` has the window's size.
+
+Every window must lie within the array. Nothing here or in compiled code checks that: whoever makes
+`starts` clamps them, and reports the user's mistakes with `check_index`.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tracer.core.array import Array
+from tracer.core.dtypes import BOOL, INT64
+from tracer.core.errors import DTypeError, ShapeError, index_error
+from tracer.core.graph import NumpyArray, Shape, Type
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import apply, bind
+from tracer.primitives import views
+from tracer.primitives.checks import ANY, NUMBERS, common_dtype, describe, require_axes
+from tracer.primitives.cotangent import Cotangent
+from tracer.primitives.elementwise import add, bitwise_not, convert, div, mul, select
+from tracer.primitives.literals import is_finite, literal
+from tracer.primitives.logic import bitwise_and, bitwise_or, equal, less, not_equal
+from tracer.primitives.piecewise import maximum, minimum
+from tracer.primitives.reductions import reduce_max
+from tracer.primitives.views import Axes, full, shifted, with_batch_axis, zeros
+
+COMBINERS = {"add": add, "mul": mul, "maximum": maximum, "minimum": minimum}
+
+
+def gather(x: Array, starts: Sequence[Array], axes: Sequence[int], sizes: Sequence[int]) -> Array:
+    """The windows of `x` that begin at `starts`, and have these `sizes` along `axes`."""
+    return bind(_gather, x, *starts, axes=tuple(axes), sizes=tuple(sizes)).with_weak(x.weak)
+
+
+def scatter(
+    x: Array,
+    updates: Array,
+    active: Array | None,
+    starts: Sequence[Array],
+    axes: Sequence[int],
+    combine: str | None = None,
+    distinct: bool = False,
+) -> Array:
+    """`x` with each `active` window of `updates` written, or combined, into it in row-major order.
+
+    An `active` of None stands for all. `distinct` promises that no two active windows overlap.
+    """
+    active = full(starts[0].shape, True, BOOL) if active is None else active
+    params = {"axes": tuple(axes), "combine": combine, "distinct": distinct or active.size <= 1}
+    return bind(_scatter, x, updates, active, *starts, **params).with_weak(x.weak)
+
+
+def check_index(bad: Array, index: Array, size: int, axis: int) -> None:
+    """Raise an `IndexError` for the greatest `index` that is `bad`, when the program gets here."""
+    apply(_check_index, [bad, index], {"size": size, "axis": axis})
+
+
+class Places(NamedTuple):
+    """Where a scatter writes."""
+
+    active: Array
+    starts: Sequence[Array]
+    axes: Axes
+    sizes: Shape
+    distinct: bool
+
+    @classmethod
+    def of(cls, operands: Sequence[Any], axes: Axes, distinct: bool) -> "Places":
+        _, updates, active, *starts = operands
+        return cls(active, starts, axes, _sizes(updates.shape, active.ndim, axes), distinct)
+
+    def read(self, x: Array) -> Array:
+        return gather(x, self.starts, self.axes, self.sizes)
+
+    def write(self, x: Array, updates: Array, combine: str | None = None) -> Array:
+        return scatter(x, updates, self.active, self.starts, self.axes, combine, self.distinct)
+
+
+def over_windows(values: Array, shape: Shape) -> Array:
+    """Repeat an array of the index shape over each window."""
+    return views.broadcast(values, shape, range(values.ndim))
+
+
+def _sizes(updates: Shape, rank: int, axes: Axes) -> Shape:
+    return tuple(updates[rank + axis] for axis in axes)
+
+
+def _window_shape(shape: Shape, axes: Axes, sizes: Shape) -> Shape:
+    chosen = dict(zip(axes, sizes, strict=True))
+    return tuple(chosen.get(axis, size) for axis, size in enumerate(shape))
+
+
+def _windows_type(name: str, x: Type, starts: Sequence[Type], axes: Axes, sizes: Shape) -> Type:
+    require_axes(name, axes, x.ndim)
+    if len(set(starts)) != 1 or starts[0].dtype != INT64 or len(starts) != len(axes):
+        raise ShapeError(
+            f"{name} needs int64 starts of one shape for the axes {axes}, got {describe(starts)}."
+        )
+    window = _window_shape(x.shape, axes, sizes)
+    if starts[0].size and not all(0 <= window[axis] <= x.shape[axis] for axis in axes):
+        raise ShapeError(f"{name} needs windows that fit in {x}, got the shape {window}.")
+    return Type(starts[0].shape + window, x.dtype)
+
+
+def _all_windows(x: NumpyArray, axes: Axes, sizes: Shape) -> NumpyArray:
+    """A view of `x` that, indexed by starts, gives their windows."""
+    window = _window_shape(x.shape, axes, sizes)
+    counts = [max(x.shape[axis] - window[axis] + 1, 0) for axis in axes]
+    return as_strided(x, (*counts, *window), (*[x.strides[axis] for axis in axes], *x.strides))
+
+
+def _with_batch_starts(starts: Sequence[Array]) -> list[Array]:
+    """Batched starts, after a further one that keeps each lane to its own part of the array."""
+    shape = starts[0].shape
+    return [views.broadcast(views.iota(shape[0], INT64), shape, (0,)), *starts]
+
+
+def _gather_batch(
+    operands: Sequence[Array], batched: Sequence[bool], axes: Axes, sizes: Shape
+) -> Array:
+    x, *starts = operands
+    if not any(batched[1:]):
+        return views.move_axis(gather(x, starts, shifted(axes), sizes), starts[0].ndim, 0)
+    starts = with_batch_axis(starts, batched[1:])
+    if not batched[0]:
+        return gather(x, starts, axes, sizes)
+    windows = gather(x, _with_batch_starts(starts), (0, *shifted(axes)), (1, *sizes))
+    return views.reshape(windows, starts[0].shape + _window_shape(x.shape[1:], axes, sizes))
+
+
+def _gather_transpose(
+    cotangent: Cotangent, operands: Sequence[Any], axes: Axes, sizes: Shape
+) -> list[Cotangent | None]:
+    x, *starts = operands
+
+    def place(y: Array) -> Array:
+        combine = "maximum" if y.dtype == BOOL else "add"
+        return scatter(full(x.shape, 0, y.dtype), y, None, starts, axes, combine)
+
+    return [cotangent.placed(place), *[None] * len(starts)]
+
+
+_gather = Primitive(
+    "gather",
+    lambda x, *starts, axes, sizes: _windows_type("gather", x, starts, axes, sizes),
+    lambda x, *starts, axes, sizes: _all_windows(x, axes, sizes)[starts],
+    jvp=lambda primals, tangents, axes, sizes: (
+        gather(primals[0], primals[1:], axes, sizes),
+        gather(tangents[0], primals[1:], axes, sizes),
+    ),
+    batch=_gather_batch,
+    transpose=_gather_transpose,
+)
+
+
+def _scatter_type(
+    x: Type, updates: Type, active: Type, *starts: Type, axes: Axes, combine: str | None, **_: bool
+) -> Type:
+    if combine is not None and combine not in COMBINERS:
+        raise ValueError(f"scatter combines by None or one of {list(COMBINERS)}, got {combine!r}.")
+    common_dtype("scatter", [x, updates], NUMBERS if combine in ("add", "mul") else ANY)
+    require_axes("scatter", axes, x.ndim)
+    fits = updates.ndim == active.ndim + x.ndim
+    sizes = _sizes(updates.shape, active.ndim, axes) if fits else (0,) * len(axes)
+    windows = _windows_type("scatter", x, starts, axes, sizes)
+    if windows != updates or active != Type(starts[0].shape, BOOL):
+        raise ShapeError(
+            f"scatter needs a window of {x} and a bool for each start, got "
+            f"{describe([updates, active])} for starts of {starts[0]}."
+        )
+    return x
+
+
+def _scatter_values(
+    x: NumpyArray,
+    updates: NumpyArray,
+    active: NumpyArray,
+    *starts: NumpyArray,
+    axes: Axes,
+    combine: str | None,
+    distinct: bool,
+) -> NumpyArray:
+    result = x.copy()
+    windows = _all_windows(result, axes, _sizes(updates.shape, active.ndim, axes))
+    # The mask also flattens the index shape, which leaves NumPy only one order to write in.
+    index, updates = tuple(start[active] for start in starts), updates[active]
+    if combine is None:
+        windows[index] = updates
+        return result
+    ufunc: Any = COMBINERS[combine].evaluate
+    if distinct:
+        windows[index] = ufunc(windows[index], updates)
+    else:
+        ufunc.at(windows, index, updates)
+    return result
+
+
+def _scatter_batch(
+    operands: Sequence[Array], batched: Sequence[bool], axes: Axes, **params: Any
+) -> Array:
+    x, updates, active, *starts = with_batch_axis(operands, batched)
+    if not any(batched[2:]):
+        updates = views.move_axis(updates, 0, active.ndim - 1)
+        return scatter(x, updates, operands[2], operands[3:], shifted(axes), **params)
+    updates = views.reshape(updates, (*active.shape, 1, *updates.shape[active.ndim :]))
+    return scatter(x, updates, active, _with_batch_starts(starts), (0, *shifted(axes)), **params)
+
+
+def _scatter_jvp(
+    primals: Sequence[Array],
+    tangents: Sequence[Array | None],
+    axes: Axes,
+    combine: str | None,
+    distinct: bool,
+) -> tuple[Array, Array]:
+    places = Places.of(primals, axes, distinct)
+    (x, updates), (tx, tu) = primals[:2], tangents[:2]
+    result = places.write(x, updates, combine)
+    base = zeros(x.type) if tx is None else tx
+    if combine == "add":
+        return result, base if tu is None else places.write(base, tu, "add")
+    if combine is None:
+        return result, places.write(base, zeros(updates.type) if tu is None else tu)
+    if distinct:
+        rule: Any = COMBINERS[combine].jvp
+        _, tangent = rule([places.read(x), updates], [None if tx is None else places.read(tx), tu])
+        return result, places.write(base, tangent)
+    if combine != "mul":
+        return result, _extremum_tangent(places, x, updates, result, tx, tu)
+    base = base if tx is None else places.write(tx, updates, "mul")
+    if tu is not None:
+        base = places.write(base, mul(tu, _other_factors(places, x, updates, result)), "add")
+    return result, base
+
+
+def _extremum_tangent(
+    places: Places, x: Array, updates: Array, result: Array, tx: Array | None, tu: Array | None
+) -> Array:
+    """Tied elements share equally. A NaN is the extremum wherever there is one."""
+    kept = bitwise_or(equal(x, result), not_equal(x, x))
+    chosen = bitwise_or(equal(updates, places.read(result)), not_equal(updates, updates))
+    count = places.write(convert(kept, x.dtype), convert(chosen, x.dtype), "add")
+    total = zeros(x.type) if tx is None else select(kept, tx, 0)
+    if tu is not None:
+        total = places.write(total, select(chosen, tu, 0), "add")
+    return div(total, count)
+
+
+def _other_factors(places: Places, x: Array, updates: Array, result: Array) -> Array:
+    """For each update, the product of everything else that meets it.
+
+    A factor that cannot be divided out is left out of a fresh product instead. Two rounds of that
+    are enough for two orders of derivative: with a third zero at one place, both vanish.
+    """
+    unfit = bitwise_or(equal(updates, 0), not_equal(mul(updates, 0), 0))
+    others = div(select(unfit, 0, places.read(result)), select(unfit, 1, updates))
+    order = over_windows(_order(places.active.shape), updates.shape)
+    for _ in range(2):
+        last = places.write(full(x.shape, -1, INT64), select(unfit, order, -1), "maximum")
+        left_out = equal(places.read(last), order)
+        product = places.write(x, select(left_out, 1, updates), "mul")
+        others = select(left_out, places.read(product), others)
+        unfit = bitwise_and(unfit, bitwise_not(left_out))
+    return others
+
+
+def _order(shape: Shape) -> Array:
+    """When each window is written."""
+    return views.reshape(views.iota(math.prod(shape), INT64), shape)
+
+
+def _survivors(places: Places, shape: Shape) -> Array:
+    """Which elements of the active windows no later window overwrites, in a shape to broadcast."""
+    active, starts, axes, sizes, _ = places
+    count, rank = active.size, active.ndim
+    table = _window_shape((1,) * len(shape), axes, tuple(shape[axis] for axis in axes))
+    if math.prod(sizes) == 1 and count * count <= math.prod(table):
+        # Comparing every pair of a few starts spares a pass over a large array.
+        def pairs(values: Array) -> list[Array]:
+            flat = views.reshape(values, (count,))
+            return [views.broadcast(flat, (count, count), (axis,)) for axis in (0, 1)]
+
+        tests = [less(*pairs(_order(active.shape))), pairs(active)[1]]
+        tests += [equal(*pairs(start)) for start in starts]
+        overwritten = reduce_max(functools.reduce(bitwise_and, tests), (1,))
+        return views.reshape(bitwise_not(overwritten), active.shape + (1,) * len(shape))
+    order = _order(active.shape)
+    order = views.broadcast(order, active.shape + _window_shape(table, axes, sizes), range(rank))
+    return equal(places.read(places.write(full(table, -1, INT64), order)), order)
+
+
+def _scatter_transpose(
+    cotangent: Cotangent, operands: Sequence[Any], axes: Axes, combine: str | None, distinct: bool
+) -> list[Cotangent | None]:
+    places = Places.of(operands, axes, distinct)
+    x, updates = operands[:2]
+    results: list[Cotangent | None] = [None] * len(operands)
+    if isinstance(updates, Type):
+        assert combine in (None, "add"), f"scatter by {combine} is not linear in its updates"
+        windows = cotangent.moved(places.read)
+        if literal(places.active) is not True:
+            windows = windows.where(over_windows(places.active, updates.shape))
+        if combine is None and not distinct:
+            windows = windows.where(views.broadcast_to(_survivors(places, x.shape), updates.shape))
+        results[1] = windows
+
+    if isinstance(x, Type) and combine is None:
+        value, mask, pending = cotangent
+        mask = full(x.shape, True, BOOL) if mask is None else mask
+        value, mask = (places.write(y, full(updates.shape, 0, y.dtype)) for y in (value, mask))
+        results[0] = Cotangent(value, mask, pending)
+    elif isinstance(x, Type) and combine == "mul":
+        results[0] = cotangent.scaled(
+            lambda y: places.write(y, updates, "mul"), keeps_zeros=is_finite(updates)
+        )
+    elif isinstance(x, Type):
+        results[0] = cotangent
+    return results
+
+
+_scatter = Primitive(
+    "scatter",
+    _scatter_type,
+    _scatter_values,
+    jvp=_scatter_jvp,
+    batch=_scatter_batch,
+    transpose=_scatter_transpose,
+)
+
+
+def _check_index_type(bad: Type, index: Type, size: int, axis: int) -> list[Type]:
+    if (bad, index.dtype) != (Type(index.shape, BOOL), INT64):
+        raise DTypeError(f"check_index needs a bool for each int64, got {describe([bad, index])}.")
+    return []
+
+
+def _check_index_values(bad: NumpyArray, index: NumpyArray, size: int, axis: int) -> list[Any]:
+    if bad.any():
+        raise index_error(int(index[bad].max()), size, axis)
+    return []
+
+
+_check_index: Primitive = Primitive(
+    "check_index",
+    _check_index_type,
+    _check_index_values,
+    batch=lambda operands, batched, **params: (
+        apply(_check_index, with_batch_axis(operands, batched), params),
+        [],
+    ),
+    multiple_results=True,
+    has_effects=True,
+)
