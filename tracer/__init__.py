@@ -2,6 +2,7 @@
 
 from tracer import datasets, lax, nn, numpy, tree
 from tracer.control.jit import jit
+from tracer.control.programs import RetracingWarning
 from tracer.core.array import Array
 from tracer.core.errors import (
     ConcretizationError,
@@ -11,8 +12,10 @@ from tracer.core.errors import (
     ShapeError,
 )
 from tracer.transforms.batch import vmap
-from tracer.transforms.derivatives import grad, jvp, value_and_grad, vjp
+from tracer.transforms.derivatives import grad, jvp, linearize, value_and_grad, vjp
 from tracer.transforms.inspection import block_until_ready, make_ir
+from tracer.transforms.jacobians import hessian, jacfwd, jacrev
+from tracer.transforms.shapes import ShapeDtypeStruct, eval_shape
 
 __all__ = [
     "Array",
@@ -20,13 +23,20 @@ __all__ = [
     "DTypeError",
     "DonatedError",
     "EscapedTracerError",
+    "RetracingWarning",
+    "ShapeDtypeStruct",
     "ShapeError",
     "block_until_ready",
     "datasets",
+    "eval_shape",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
     "jit",
     "jvp",
     "lax",
+    "linearize",
     "make_ir",
     "nn",
     "numpy",

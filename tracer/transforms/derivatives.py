@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad`, `jvp` and `vjp`."""
+"""`grad`, `value_and_grad`, `jvp`, `vjp` and `linearize`."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -54,7 +54,7 @@ def _value_and_grad(
     @functools.wraps(fun, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         traced = positions("argnums", argnums, len(args))
-        call = _Differentiable(Arguments(transform, fun, args, kwargs, traced), has_aux)
+        call = Differentiable(Arguments(transform, fun, args, kwargs, traced), has_aux)
         seed = prim.full((), 1, call.scalar_type().dtype)
         value, pull_back = call.reverse()
         gradients = pull_back([seed])
@@ -69,7 +69,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third.
     """
     require_callable("vjp", fun)
-    call = _Differentiable(Arguments("vjp", fun, primals, {}), has_aux)
+    call = Differentiable(Arguments("vjp", fun, primals, {}), has_aux)
     value, pull_back = call.reverse()
     names = [f"result{path}" for path in tree.leaf_paths(call.out_tree)]
 
@@ -93,14 +93,32 @@ def jvp(
             f"{type(tangents).__name__}.\nFor one argument, write `jvp(f, (x,), (t,))`."
         )
     arguments = Arguments("jvp", fun, primals, {})
-    call = _Differentiable(arguments, has_aux)
+    call = Differentiable(arguments, has_aux)
     types = [x.type for x in call.primals]
     seeds = _matching("tangent", tuple(tangents), arguments.tree, types, arguments.names)
     value, derivative = call.forward(seeds)
     return (value[0], derivative, value[1]) if has_aux else (value, derivative)
 
 
-class _Differentiable:
+def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function from tangents of the primals to the tangent of that.
+
+    Unlike `jvp`, it computes `fun` once for any number of tangents. With `has_aux`, `fun` gives
+    `(result, aux)`, and `aux` comes third.
+    """
+    require_callable("linearize", fun)
+    arguments = Arguments("linearize", fun, primals, {})
+    call = Differentiable(arguments, has_aux)
+    value, push_forward = call.linear()
+    types = [x.type for x in call.primals]
+
+    def derivative(*tangents: Any) -> Any:
+        return push_forward(_matching("tangent", tangents, arguments.tree, types, arguments.names))
+
+    return (value[0], derivative, value[1]) if has_aux else (value, derivative)
+
+
+class Differentiable:
     """One traced call of a function to differentiate. `out_tree` and `out_types` leave out aux."""
 
     def __init__(self, arguments: Arguments, has_aux: bool) -> None:
@@ -141,10 +159,23 @@ class _Differentiable:
         graph, varying = jvp_graph(self.staged.graph, self.varying)
         outputs = replay(graph, [*self.operands, *seeds])
         count = len(varying)
-        found = zip(spread(outputs[count:], varying), self.out_types, strict=False)
+        return self.staged.results(outputs[:count]), self._tangent(outputs[count:], varying)
+
+    def linear(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
+        """The function's result, and a function from flat tangents to that of what is not aux."""
+        forward, linear, varying = linearise(self.staged.graph, self.varying)
+        outputs = replay(forward, self.operands)
+        residuals = [new_handle(x, False) for x in outputs[len(varying) :]]
+
+        def push_forward(seeds: Sequence[Array]) -> Any:
+            return self._tangent(replay(linear, [*residuals, *seeds]), varying)
+
+        return self.staged.results(outputs[: len(varying)]), push_forward
+
+    def _tangent(self, outputs: Sequence[Array], varying: Sequence[bool]) -> Any:
+        found = zip(spread(outputs, varying), self.out_types, strict=False)
         tangents = [prim.zeros(type) if t is None else t for t, type in found]
-        derivative = self.out_tree.unflatten(map(new_handle, tangents, self.staged.out_weak))
-        return self.staged.results(outputs[:count]), derivative
+        return self.out_tree.unflatten(map(new_handle, tangents, self.staged.out_weak))
 
     def reverse(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
         """The function's result, and a function from flat cotangents to those of the arguments."""
