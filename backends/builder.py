@@ -188,7 +188,9 @@ class Kernel:
 
     def allocate(self, nbytes: int) -> Value:
         """Stack memory, aligned for any vector, that lasts until the function returns."""
-        return self.effect("allocate", (), POINTER, 1, nbytes)
+        value = Value(self, "allocate", (), POINTER, 1, nbytes)
+        self.function.body.append(value)
+        return value
 
     def variable(self, initial: Operand) -> Variable:
         return Variable(self, initial if isinstance(initial, Value) else self.constant(initial))

@@ -12,7 +12,7 @@ from .expressions import Buffer
 _LONGEST_SEARCH = 200
 
 
-class Step(Protocol):
+class Task(Protocol):
     @property
     def reads(self) -> Sequence[Buffer]: ...
 
@@ -20,7 +20,7 @@ class Step(Protocol):
     def writes(self) -> Sequence[Buffer]: ...
 
 
-Item = TypeVar("Item", bound=Step)
+Item = TypeVar("Item", bound=Task)
 
 
 class Cluster(Generic[Item]):

@@ -54,9 +54,9 @@ class Buffer:
     def storage(self) -> Buffer:
         return self.overwrites or self
 
-    def strides(self, shape: Shape | None = None) -> list[int]:
-        """In elements, for the whole buffer or for a part of this shape stored on its own."""
-        shape = self.shape if shape is None else shape
+    def strides(self) -> list[int]:
+        """In elements."""
+        shape = self.shape
         strides, stride = [0] * len(shape), 1
         for dimension in reversed(self.order or range(len(shape))):
             strides[dimension] = stride
@@ -128,9 +128,13 @@ class Access(NamedTuple):
     def axes(self) -> int:
         return axes_in(self.indices) | (self.mask.axes if self.mask else 0)
 
-    def flat(self, shape: Shape | None = None) -> Index:
+    def is_same_element(self, other: Access) -> bool:
+        """Whether both would be one element, if their buffers were one."""
+        return self.buffer.shape == other.buffer.shape and self[1:] == other[1:]
+
+    def flat(self) -> Index:
         """The position in memory, in elements."""
-        return Index.sum(zip(self.indices, self.buffer.strides(shape), strict=True))
+        return Index.sum(zip(self.indices, self.buffer.strides(), strict=True))
 
 
 class Expr:

@@ -19,7 +19,11 @@ def flatten(
     extents, vector_axis = list(stage.extents), stage.vector_axis
     for _, inner, outer in itertools.product(range(len(extents)), repeat=3):
         joinable = inner != outer != vector_axis and extents[inner] > 1 < extents[outer]
-        if joinable and continues(stage, indices, outer, inner, extents[inner]):
+        if (
+            joinable
+            and not stage.ordered
+            and continues(stage, indices, outer, inner, extents[inner])
+        ):
             extents[inner], extents[outer] = extents[inner] * extents[outer], 1
     joined = {axis: Index() for axis, extent in enumerate(extents) if extent == 1}
     if not joined:

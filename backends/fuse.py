@@ -1,12 +1,15 @@
 """Merges a stage into the loops of one that it reads, so that values pass in registers."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from .clusters import Item, Step, clusters_of, in_order
-from .expressions import Access, Buffer, Index, Role
+from .clusters import clusters_of, in_order
+from .expressions import Buffer, Index, Role
 from .stages import Stage, rewrite
+from .steps import Step, all_steps, own_reads
 
 AxisMap = Mapping[int, int]
 Judge = Callable[[Stage, Stage, AxisMap, Stage], bool]
@@ -16,10 +19,15 @@ Judge = Callable[[Stage, Stage, AxisMap, Stage], bool]
 _LONGEST_BODY = 160
 
 
-def fuse(
-    steps: Sequence[Stage | Item], wanted: Judge, readers: Counter[Buffer]
-) -> list[Stage | Item]:
-    """`readers` counts the stages of the whole program that read each buffer, and is kept true."""
+def fuse(steps: Sequence[Step], wanted: Judge) -> Sequence[Step]:
+    readers = Counter(buffer for step in all_steps(steps) for buffer in own_reads(step))
+    return _fuse_block(steps, wanted, readers)
+
+
+def _fuse_block(steps: Sequence[Step], wanted: Judge, readers: Counter[Buffer]) -> list[Step]:
+    """`readers` counts the steps of the whole program that read each buffer, and is kept true."""
+    inside = partial(_fuse_block, wanted=wanted, readers=readers)
+    steps = [step if isinstance(step, Stage) else step.map_blocks(inside) for step in steps]
     clusters = clusters_of(steps)
     for cluster in clusters:
         for other in sorted(cluster.before, key=lambda other: -other.rank):
@@ -37,13 +45,10 @@ def fuse(
     return in_order(clusters)
 
 
-def count_readers(steps: Sequence[Step]) -> Counter[Buffer]:
-    return Counter(buffer for step in steps for buffer in step.reads)
-
-
 def _match_axes(producer: Stage, consumer: Stage) -> AxisMap | None:
     """The producer's axis for each of the consumer's, if their loops can be the same."""
-    if len(producer.exprs) + len(consumer.exprs) > _LONGEST_BODY:
+    is_too_long = len(producer.exprs) + len(consumer.exprs) > _LONGEST_BODY
+    if is_too_long or producer.ordered or consumer.ordered:
         return None
     stores = {store.access.buffer: store for store in producer.stores}
     loads = [access for access in consumer.loads if access.buffer in stores]
@@ -64,17 +69,19 @@ def _match_axes(producer: Stage, consumer: Stage) -> AxisMap | None:
 def _merge(
     producer: Stage, consumer: Stage, axes: AxisMap, readers: Counter[Buffer]
 ) -> Stage | None:
-    values = {store.access: store.value for store in producer.stores if not store.combine}
+    values = {store.access: store.value for store in producer.stores}
     renaming = {axis: Index.of(new) for axis, new in axes.items()}
     moved = replace(consumer, stores=rewrite(consumer, renaming, known=values))
-    if not set(moved.reads).isdisjoint(producer.writes):
+    # The producer may itself load what it then overwrites, which is no load of the consumer's.
+    earlier = set(producer.exprs)
+    loads = [x.attribute for x in moved.exprs if x.op == "load" and x not in earlier]
+    if any(access.buffer in producer.writes for access in loads):
         return None
     if len(axes) < len(producer.extents) and not all(store.is_late for store in moved.stores):
         return None
     # Memory that the consumer overwrites may be read only at the point that overwrites it.
-    written = {store.access.buffer.storage: store.access for store in moved.stores}
-    for access in producer.accesses:
-        if not _same_element(access, written.get(access.buffer.storage, access)):
+    for access, (written, _) in itertools.product(producer.accesses, moved.stores):
+        if access.buffer.storage is written.buffer.storage and not access.is_same_element(written):
             return None
     kept = [
         store
@@ -84,7 +91,3 @@ def _merge(
     ]
     reduced = producer.reduced | {axes[axis] for axis in consumer.reduced}
     return replace(producer, stores=[*kept, *moved.stores], reduced=reduced)
-
-
-def _same_element(a: Access, b: Access) -> bool:
-    return a.buffer.shape == b.buffer.shape and a.indices == b.indices

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from tracer.core.graph import Graph, Node, Var
 
@@ -15,7 +16,7 @@ REDUCTIONS = {
     "reduce_max": "maximum",
     "reduce_min": "minimum",
 }
-_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "concatenate"})
+_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "concatenate", "scatter"})
 
 # Storing a vector and loading it again costs about this many cycles.
 _WORTH_RECOMPUTING = 4
@@ -31,11 +32,14 @@ def stored_values(graph: Graph) -> set[Var]:
     """The results of elementwise operations and of views that get a buffer."""
     uses, repeated = _count_uses(graph)
     stored = set()
+    # A part of an array is read before a scatter into it, so that the scatter can be in place.
+    updated = {node.inputs[0] for node in graph.nodes if node.primitive.name == "scatter"}
     costs: dict[Var, int] = {}
     depths: dict[Var, int] = {}
     for node in graph.nodes:
         name = node.primitive.name
-        if name in _NEVER_INLINED or not node.inputs or merges_dimensions(node):
+        is_control = node.primitive.multiple_results
+        if is_control or name in _NEVER_INLINED or not node.inputs or merges_dimensions(node):
             continue
         var, operands = node.output, set(node.inputs)
         depth = 1 + max(depths.get(x, 0) for x in operands)
@@ -44,8 +48,12 @@ def stored_values(graph: Graph) -> set[Var]:
             cost = 0 if _expands(node) else cost + (name == "pad")
             too_dear = name == "pad" and var in repeated
         else:
-            cost += maths.cost(name, node.inputs[-1].type.dtype)
+            cost += 1 if name == "gather" else maths.cost(name, node.inputs[-1].type.dtype)
             too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)
+        if node.inputs[0] in updated and name in ("gather", "slice"):
+            too_dear = True
+        elif node.inputs[0] in updated and name in VIEWS:
+            updated.add(var)
         if too_dear or depth > _DEEPEST:
             stored.add(var)
         else:
@@ -64,10 +72,38 @@ def _count_uses(graph: Graph) -> tuple[Counter[Var], set[Var]]:
                 repeated.add(node.inputs[0])
             continue
         uses.update(set(node.inputs))
-        if node.primitive.name == "dot":
-            volume = math.prod(dot_sizes(node).values())
-            repeated.update(var for var in node.inputs if var.type.size < volume)
+        repeated.update(_used_repeatedly(node))
     return uses, repeated
+
+
+def _used_repeatedly(node: Node) -> Sequence[Var]:
+    match node.primitive.name:
+        case "dot":
+            volume = math.prod(dot_sizes(node).values())
+        case "gather":
+            volume = node.output.type.size
+        case "scatter":
+            return [x for x in node.inputs[2:] if 1 < x.type.size < node.inputs[1].type.size]
+        case "scan" | "while" | "opaque":
+            return node.inputs
+        case "cond":  # A branch may use a value any number of times.
+            return node.inputs[1:]
+        case _:
+            return ()
+    return [var for var in node.inputs if var.type.size < volume]
+
+
+def with_late_scatters(nodes: Sequence[Node]) -> list[Node]:
+    """Each scatter moved down to its first use, past other readers of what it would overwrite."""
+    ordered = []
+    waiting: dict[Var, Node] = {}
+    for node in nodes:
+        ordered += [waiting.pop(var) for var in node.inputs if var in waiting]
+        if node.primitive.name == "scatter":
+            waiting[node.output] = node
+        else:
+            ordered.append(node)
+    return [*ordered, *waiting.values()]
 
 
 def _expands(node: Node) -> bool:

@@ -1,222 +1,244 @@
-"""Lowers a graph to stages. Views and inlined operations vanish into the stages that use them."""
+"""Lowers a graph to steps. Views and inlined operations vanish into the stages that use them."""
+
+from __future__ import annotations
 
 import math
+from collections import ChainMap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from tracer.core.dtypes import BOOL, INT32, UINT32, UINT64
-from tracer.core.graph import Graph, Node, NumpyArray, Shape, Var, prune
+from tracer.core.dtypes import BOOL, DType
+from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, prune
 
 from . import views
-from .expressions import Access, Buffer, Expr, Role, constant, identity_of, load, position
-from .inlining import REDUCTIONS, VIEWS, dot_sizes, stored_values
-from .stages import Stage, Store, own_indices
+from .elements import Alias, Elements, Home, Sources
+from .expressions import Access, Buffer, Expr, Role, constant, identity_of, load, walk
+from .inlining import REDUCTIONS, VIEWS, dot_sizes, stored_values, with_late_scatters
+from .lower_control import CONTROL
+from .stages import Stage, Store, map_stage, own_indices
+from .steps import Step
 from .views import Indices
+
+_BYTE: DType = np.dtype(np.uint8)
 
 
 @dataclass
 class Program:
-    stages: list[Stage]
     inputs: list[Buffer]
     results: list[Buffer]
-    constants: list[NumpyArray]
-
-
-@dataclass
-class _Home:
-    """Where a value is kept: a buffer, and the element of it for each index of the value."""
-
-    buffer: Buffer
-    locate: Callable[[Indices], Indices] = tuple
+    steps: Sequence[Step] = ()
+    constants: list[NumpyArray] = field(default_factory=list)
+    callbacks: list[tuple[Callable[..., object], list[Type], list[Type]]] = field(
+        default_factory=list
+    )
 
 
 def lower(graph: Graph) -> Program:
-    return _Lowering(graph).program
+    # Memory is the same whatever its shape, so a result need not be reshaped.
+    producers = {var: node for node in graph.nodes for var in node.outputs}
+    outputs = []
+    for var in graph.outputs:
+        while var in producers and producers[var].primitive.name == "reshape":
+            var = producers[var].inputs[0]
+        outputs.append(var)
+    program = Program(
+        [Buffer(*var.type, Role.INPUT, number) for number, var in enumerate(graph.inputs)],
+        [Buffer(*var.type, Role.RESULT, number) for number, var in enumerate(outputs)],
+    )
+    program.steps = Lowering(program, ChainMap()).block(
+        prune(Graph(graph.inputs, graph.nodes, outputs)),
+        [Home(buffer) for buffer in program.inputs],
+        [Home(buffer) for buffer in program.results],
+    )
+    return program
 
 
-class _Lowering:
-    def __init__(self, graph: Graph) -> None:
-        self.producers = {var: node for node in graph.nodes for var in node.outputs}
-        self.homes: dict[Var, _Home] = {}
-        self.program = Program([], [], [], [])
-        for number, var in enumerate(graph.inputs):
-            self.program.inputs.append(Buffer(*var.type, Role.INPUT, number))
-            self.homes[var] = _Home(self.program.inputs[-1])
-        # A result is computed straight into its buffer, and any second use of it is a copy.
-        self.destinations: dict[Var, list[Buffer]] = {}
-        graph = prune(Graph(graph.inputs, graph.nodes, [*map(self.before_reshapes, graph.outputs)]))
-        for number, var in enumerate(graph.outputs):
-            self.program.results.append(Buffer(*var.type, Role.RESULT, number))
-            self.destinations.setdefault(var, []).append(self.program.results[-1])
+class Lowering:
+    """Appends the steps of one block to `steps`."""
+
+    def __init__(self, program: Program, sources: Sources, depth: int = 0) -> None:
+        self.program = program
+        self.sources = sources
+        self.depth = depth
+        self.steps: list[Step] = []
+        self.destinations: dict[Var, list[Home]] = {}
+
+    def nested(self) -> Lowering:
+        return Lowering(self.program, self.sources.new_child(), self.depth + 1)
+
+    def block(
+        self, graph: Graph, inputs: Sequence[Home | Alias], outputs: Sequence[Home]
+    ) -> list[Step]:
+        """The steps that leave a graph's outputs in these homes, which it must not be reading."""
+        inner = self.nested()
+        inner.sources.update(zip(graph.inputs, inputs, strict=True))
+        for var, home in zip(graph.outputs, outputs, strict=True):
+            inner.destinations.setdefault(var, []).append(home)
         stored = stored_values(graph)
-        for node in graph.nodes:
-            if node.output.type.size:
-                self.lower_node(node, node.output in stored)
-        for var, buffers in self.destinations.items():
-            for buffer in buffers:
-                self.add_map(var, _Home(buffer))
+        for node in with_late_scatters(graph.nodes):
+            if node.primitive.name in CONTROL:
+                CONTROL[node.primitive.name](inner, node)
+            elif node.output.type.size:
+                inner.lower_node(node, node.output in stored)
+            else:  # Nothing reads an element of it.
+                inner.new_home(node.output)
+        for var, homes in inner.destinations.items():
+            for home in homes:
+                inner.write(var, home)
+        return inner.steps
 
-    def before_reshapes(self, var: Var) -> Var:
-        while var in self.producers and self.producers[var].primitive.name == "reshape":
-            var = self.producers[var].inputs[0]
-        return var
-
-    def new_home(self, var: Var) -> _Home:
-        waiting = self.destinations.get(var)
-        return _Home(waiting.pop() if waiting else Buffer(*var.type))
+    def new_home(self, var: Var) -> Home:
+        """Memory for `var`: one of its destinations if it has any, which saves a copy."""
+        waiting = self.destinations.get(var, [])
+        home = next((x for x in waiting if x.locate is tuple), None) or Home(Buffer(*var.type))
+        waiting[:] = [x for x in waiting if x is not home]
+        self.sources[var] = home
+        return home
 
     def lower_node(self, node: Node, is_stored: bool) -> None:
         name, var = node.primitive.name, node.output
         if name == "constant" and var.type.size > 1:
-            number = len(self.program.constants)
-            self.program.constants.append(np.require(node.params["value"], requirements=["C", "A"]))
-            self.homes[var] = _Home(Buffer(*var.type, Role.CONSTANT, number))
+            constants = self.program.constants
+            self.sources[var] = Home(Buffer(*var.type, Role.CONSTANT, len(constants)))
+            constants.append(np.require(node.params["value"], requirements=["C", "A"]))
         elif name in REDUCTIONS:
             self.lower_reduction(node)
         elif name == "dot":
             self.lower_dot(node)
         elif name == "concatenate":
             self.lower_concatenate(node)
+        elif name == "scatter":
+            self.lower_scatter(node)
         elif views.merges_dimensions(node):
             self.lower_reshape(node)
-        elif is_stored or (var in self.destinations and name not in VIEWS):
-            self.homes[var] = self.add_map(var, self.new_home(var))
+        elif is_stored or (var in self.destinations and node.inputs and name not in VIEWS):
+            indices, extents = own_indices(var.type.shape)
+            value = Elements(self.sources, extents).compute(node, indices, None)
+            store = Store(Access(self.new_home(var).buffer, indices), value)
+            self.steps.append(Stage(extents, [store]))
+        else:
+            self.sources[var] = node
 
-    def add_map(self, var: Var, home: _Home) -> _Home:
+    def write(self, var: Var, home: Home) -> None:
         if var.type.size:
             indices, extents = own_indices(var.type.shape)
-            value = _Elements(self, extents).of(var, indices)
-            access = Access(home.buffer, home.locate(indices))
-            self.program.stages.append(Stage(extents, [Store(access, value)]))
-        return home
+            value = Elements(self.sources, extents).of(var, indices)
+            store = Store(Access(home.buffer, home.locate(indices)), value)
+            self.steps.append(Stage(extents, [store]))
 
-    def add_reduction(
-        self, var: Var, how: str, sizes: Shape, term: Callable[["_Elements", Indices], Expr]
+    def copy_of(self, var: Var) -> Buffer:
+        buffer = Buffer(*var.type)
+        self.write(var, Home(buffer))
+        return buffer
+
+    def buffers_under(self, var: Var) -> list[Buffer]:
+        """What is read to get `var`."""
+        if not var.type.size:
+            return []
+        indices, extents = own_indices(var.type.shape)
+        exprs = walk([Elements(self.sources, extents).of(var, indices)])
+        return [expr.attribute.buffer for expr in exprs if expr.op == "load"]
+
+    def reduce(
+        self, result: Buffer, how: str, sizes: Shape, term: Callable[[Elements, Indices], Expr]
     ) -> None:
         """`term` takes the indices of the result, followed by those of the reduced `sizes`."""
-        outer, outer_extents = own_indices(var.type.shape)
+        outer, outer_extents = own_indices(result.shape)
         inner, inner_extents = own_indices(sizes, len(outer_extents))
-        extents, dtype = outer_extents + inner_extents, var.type.dtype
+        extents, dtype = outer_extents + inner_extents, result.dtype
         if 0 in sizes:
             extents, value = outer_extents, constant(identity_of(how, dtype), dtype)
+        elif inner_extents and dtype == BOOL:
+            # Vectors of single bits are slow to shuffle, and can hang LLVM as accumulators.
+            counts = Buffer(result.shape, _BYTE)
+            self.reduce(counts, how, sizes, lambda *place: _convert(term(*place), _BYTE))
+            self.steps.append(
+                map_stage(result, lambda at: _convert(load(Access(counts, at)), BOOL))
+            )
+            return
         else:
-            value = term(_Elements(self, extents), outer + inner)
+            value = term(Elements(self.sources, extents), outer + inner)
             value = Expr("reduce", [value], dtype, how) if inner_extents else value
-        self.homes[var] = home = self.new_home(var)
         reduced = frozenset(range(len(outer_extents), len(extents)))
-        store = Store(Access(home.buffer, outer), value)
-        self.program.stages.append(Stage(extents, [store], reduced))
+        self.steps.append(Stage(extents, [Store(Access(result, outer), value)], reduced))
 
     def lower_reduction(self, node: Node) -> None:
         (operand,), axes = node.inputs, node.params["axes"]
         order = [axis for axis in range(operand.type.ndim) if axis not in axes] + list(axes)
 
-        def term(elements: _Elements, indices: Indices) -> Expr:
+        def term(elements: Elements, indices: Indices) -> Expr:
             return elements.of(operand, _arrange(indices, order, range(len(order))))
 
         sizes = tuple(operand.type.shape[axis] for axis in axes)
-        self.add_reduction(node.output, REDUCTIONS[node.primitive.name], sizes, term)
+        self.reduce(self.new_home(node.output).buffer, REDUCTIONS[node.primitive.name], sizes, term)
 
     def lower_dot(self, node: Node) -> None:
         *operand_labels, kept = node.params["labels"]
         summed = {label: size for label, size in dot_sizes(node).items() if label not in kept}
 
-        def term(elements: _Elements, indices: Indices) -> Expr:
+        def term(elements: Elements, indices: Indices) -> Expr:
             factors = [
                 elements.of(var, _arrange(indices, [*kept, *summed], labels))
                 for var, labels in zip(node.inputs, operand_labels, strict=True)
             ]
             return Expr("mul", factors, node.output.type.dtype, {})
 
-        self.add_reduction(node.output, "add", tuple(summed.values()), term)
+        self.reduce(self.new_home(node.output).buffer, "add", tuple(summed.values()), term)
 
     def lower_concatenate(self, node: Node) -> None:
         axis, start = node.params["axis"], 0
-        self.homes[node.output] = home = self.new_home(node.output)
+        buffer = self.new_home(node.output).buffer
         for part in node.inputs:
             offsets = [start * (dimension == axis) for dimension in range(part.type.ndim)]
-            self.add_map(part, _Home(home.buffer, partial(views.shifted, offsets=offsets)))
+            self.write(part, Home(buffer, partial(views.shifted, offsets=offsets)))
             start += part.type.shape[axis]
+
+    def lower_scatter(self, node: Node) -> None:
+        """A copy, which coalescing removes if the operand is dead, and then the updates."""
+        operand, updates, active, *starts = node.inputs
+        home, combine = self.new_home(node.output), node.params["combine"]
+        self.write(operand, home)
+        if not updates.type.size:
+            return
+        indices, extents = own_indices(updates.type.shape)
+        elements, outer = Elements(self.sources, extents), indices[: active.type.ndim]
+        mask = elements.of(active, outer)
+        place = elements.windowed(starts, node.params["axes"], indices)
+        access = Access(
+            home.buffer, place, None if mask.op == "constant" and mask.attribute else mask
+        )
+        value = elements.of(updates, indices)
+        if combine:
+            value = Expr(combine, [load(access), value], value.dtype, {})
+        # Along an axis that is itself an index of the array, no two updates can meet.
+        ordered = {x.axis for x in outer if x.axis is not None and x not in place}
+        self.steps.append(Stage(extents, [Store(access, value)], ordered=frozenset(ordered)))
 
     def lower_reshape(self, node: Node) -> None:
         """Keep the value in a buffer whose dimensions both shapes only split."""
-        source, var = self.before_reshapes(node.output), node.output
-        old, new = source.type.shape, var.type.shape
+        (operand,), var = node.inputs, node.output
+        old, new = operand.type.shape, var.type.shape
         groups = views.reshape_groups(old, new)
         shape = tuple(math.prod(old[group.start : group.stop]) for group, _ in groups)
 
         def locator(sizes: Shape, side: int) -> Callable[[Indices], Indices]:
             return lambda at: tuple(views.merged(at, sizes, group[side]) for group in groups)
 
-        home = self.homes.get(source)
-        if home and home.buffer.role in (Role.INPUT, Role.CONSTANT):
-            buffer = replace(home.buffer, shape=shape, overwrites=home.buffer)
+        home = self.sources[operand]
+        if isinstance(home, Home) and home.buffer.role in (Role.INPUT, Role.CONSTANT):
+            buffer = replace(home.buffer, shape=shape, overwrites=home.buffer.storage)
         else:
             buffer = Buffer(shape, var.type.dtype)
-            self.add_map(source, _Home(buffer, locator(old, 0)))
-        self.homes[var] = _Home(buffer, locator(new, 1))
+            self.write(operand, Home(buffer, locator(old, 0)))
+        self.sources[var] = Home(buffer, locator(new, 1))
 
 
 def _arrange(indices: Indices, labels: Sequence[int], wanted: Sequence[int]) -> Indices:
     return tuple(indices[labels.index(label)] for label in wanted)
 
 
-class _Elements:
-    """Builds the expressions of one stage."""
-
-    def __init__(self, lowering: _Lowering, extents: Shape) -> None:
-        self.lowering = lowering
-        self.extents = extents
-        self.known: dict[tuple[Var, Indices, Expr | None], Expr] = {}
-
-    def of(self, var: Var, indices: Indices, mask: Expr | None = None) -> Expr:
-        """An element of `var`. Where `mask` is false the indices may be out of range."""
-        key = (var, indices, mask)
-        if key not in self.known:
-            self.known[key] = self.build(var, indices, mask)
-        return self.known[key]
-
-    def build(self, var: Var, indices: Indices, mask: Expr | None) -> Expr:
-        if home := self.lowering.homes.get(var):
-            return load(Access(home.buffer, home.locate(indices), mask))
-        node, dtype = self.lowering.producers[var], var.type.dtype
-        name = node.primitive.name
-        if name == "constant":
-            return constant(node.params["value"].item(), dtype)
-        if name == "iota":
-            if var.type.size < 2**31 and dtype.kind == "f":  # Converting int32 is quickest.
-                return Expr("convert", [position(indices[0], INT32)], dtype, {"dtype": dtype})
-            return position(indices[0], dtype)
-        if name == "pad":
-            return self.padded(node, views.operand_indices(node, indices), mask)
-        if name in VIEWS:
-            return self.of(node.inputs[0], views.operand_indices(node, indices), mask)
-        return Expr(name, [self.of(x, indices, mask) for x in node.inputs], dtype, node.params)
-
-    def padded(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
-        (operand,), dtype = node.inputs, node.output.type.dtype
-        zero, inside = constant(0, dtype), None
-        for index, size, whole in zip(
-            indices, operand.type.shape, node.output.type.shape, strict=True
-        ):
-            low, high = views.bounds(index, self.extents)
-            if high < 0 or low >= size or not size:
-                return zero
-            if size < whole and (low < 0 or high >= size):
-                # A negative index wraps to a large one, so one comparison tests both ends.
-                unsigned = UINT32 if whole < 2**31 else UINT64
-                operands = [position(index, unsigned), constant(size, unsigned)]
-                inside = _both(inside, Expr("less", operands, BOOL, {}))
-        if inside is None:
-            return self.of(operand, indices, mask)
-        value = self.of(operand, indices, _both(mask, inside))
-        if value.op == "load":  # which gives zero where it is masked
-            return value
-        return Expr("select", [inside, value, zero], dtype, {})
-
-
-def _both(a: Expr | None, b: Expr) -> Expr:
-    return b if a is None else Expr("bitwise_and", [a, b], BOOL, {})
+def _convert(expr: Expr, dtype: DType) -> Expr:
+    return Expr("convert", [expr], dtype, {"dtype": dtype})

@@ -1,46 +1,71 @@
 """Plans memory: which results overwrite donated inputs, and where temporaries lie in the arena."""
 
 import bisect
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from .expressions import Buffer
 from .stages import Stage
+from .steps import Control, Step, can_fail, count_users, own_buffers
 
 ALIGNMENT = 64
 
 
 def overwrite_inputs(
-    stages: Sequence[Stage], donated: Collection[Buffer], results: Sequence[Buffer]
-) -> None:
-    """Let each result overwrite a donated input of its type that is dead once it is written."""
-    last_read = {b.storage: time for time, stage in enumerate(stages) for b in stage.reads}
-    first_write = {b: time for time, stage in [*enumerate(stages)][::-1] for b in stage.writes}
+    steps: Sequence[Step], donated: Sequence[Buffer], results: Sequence[Buffer]
+) -> list[Step]:
+    """Let each result overwrite a donated input of its type that is dead once it is written.
+
+    A failed call must lose nothing, so every step that can fail counts as reading them all.
+    """
+    steps = [
+        replace(step, operands=[*step.operands, *donated])
+        if isinstance(step, Control) and can_fail(step)
+        else step
+        for step in steps
+    ]
+    last_read = {b.storage: time for time, step in enumerate(steps) for b in step.reads}
+    first_write = {b: time for time, step in [*enumerate(steps)][::-1] for b in step.writes}
     free = defaultdict(list)
     for buffer in donated:
         free[buffer.shape, buffer.dtype].append(buffer)
 
     def is_dead(buffer: Buffer, result: Buffer) -> bool:
         time = first_write[result]
-        if last_read.get(buffer, -1) != time:
+        step = steps[time]
+        if last_read.get(buffer, -1) != time or not isinstance(step, Stage):
             return last_read.get(buffer, -1) < time
-        (store,) = stages[time].stores
-        loads = [access for access in stages[time].loads if access.buffer.storage is buffer]
-        return all(x.buffer is buffer and x.indices == store.access.indices for x in loads)
+        return all(step.overwrites_safely(x) for x in step.loads if x.buffer.storage is buffer)
 
     for result in filter(first_write.__contains__, results):
         candidates = free[result.shape, result.dtype]
         result.overwrites = next((x for x in candidates if is_dead(x, result)), None)
         if result.overwrites:
             candidates.remove(result.overwrites)
+    return list(steps)
 
 
-def plan_arena(
-    uses: Sequence[Iterable[Buffer]], sizes: dict[Buffer, int]
-) -> tuple[dict[Buffer, int], int]:
-    """An offset for each buffer in `sizes`, and the bytes needed. `uses` lists what each step
-    touches; buffers share memory if the steps from their first to their last do not overlap."""
-    steps = [[buffer for buffer in step if buffer in sizes] for step in uses]
+def _timeline(steps: Sequence[Step], users: Counter[Buffer]) -> Iterator[Sequence[Buffer]]:
+    """What is in use at each moment. What a block shares with the outside is so throughout."""
+    for step in steps:
+        if isinstance(step, Stage):
+            yield own_buffers(step)
+            continue
+        inside = count_users([step])
+        lasting = own_buffers(step) + [x for x, count in inside.items() if count < users[x]]
+        yield lasting
+        for block in step.blocks:
+            yield from _timeline(block, users)
+        yield lasting
+
+
+def plan_arena(program: Sequence[Step], sizes: dict[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+    """An offset for each buffer in `sizes`, and the bytes needed.
+
+    Buffers share memory if the steps from their first use to their last do not overlap.
+    """
+    steps = [[x for x in used if x in sizes] for used in _timeline(program, count_users(program))]
     last = {buffer: time for time, step in enumerate(steps) for buffer in step}
     arena = _Arena()
     offsets: dict[Buffer, int] = {}

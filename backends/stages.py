@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,8 +18,6 @@ class Store(NamedTuple):
 
     access: Access
     value: Expr
-    combine: str | None = None
-    """The primitive that merges the value with what is in memory, if that is not replaced."""
 
     @property
     def operands(self) -> list[Expr]:
@@ -39,6 +37,8 @@ class Stage:
     reduced: frozenset[int] = frozenset()
     vector_axis: int | None = None
     tile_axis: int | None = None
+    ordered: frozenset[int] = frozenset()
+    """The axes along which two points may store to one element, so that they run in turn."""
 
     @cached_property
     def exprs(self) -> list[Expr]:
@@ -103,6 +103,29 @@ class Stage:
                 return a, b
         return ()
 
+    @cached_property
+    def copied(self) -> Buffer | None:
+        """If all that this stage does is copy one whole buffer to another, the source."""
+        access, value = self.stores[0]
+        if len(self.stores) == 1 and value.op == "load" and self.covers(access):
+            source: Access = value.attribute
+            if source.is_same_element(access):
+                return source.buffer
+        return None
+
+    def covers(self, access: Access) -> bool:
+        """Whether the points of this stage reach every element of the buffer, once each."""
+        is_static = not access.operands and not self.ordered
+        return is_static and self.points(access.axes) == math.prod(access.buffer.shape)
+
+    def overwrites_safely(self, access: Access) -> bool:
+        """Whether this load would be right if its buffer were the one that the stage writes."""
+        (store,) = self.stores
+        return not self.reduced and not self.ordered and access.is_same_element(store.access)
+
+    def with_accesses(self, change: Callable[[Access], Access]) -> Stage:
+        return replace(self, stores=rewrite(self, on_access=change))
+
     def __repr__(self) -> str:
         return _format(self)
 
@@ -156,7 +179,7 @@ def rewrite(
             new[expr] = Expr(expr.op, [new[x] for x in expr.operands], expr.dtype, expr.attribute)
         else:
             new[expr] = expr
-    return [Store(access_of(access), new[value], how) for access, value, how in stage.stores]
+    return [Store(access_of(access), new[value]) for access, value in stage.stores]
 
 
 def _format(stage: Stage) -> str:
@@ -189,5 +212,5 @@ def _format(stage: Stage) -> str:
         for axis, extent in enumerate(stage.extents)
     ]
     lines = [f"{names[expr]} = {show(expr)}" for expr in stage.exprs]
-    lines += [f"{show_access(a)} {how or ''}= {names[value]}" for a, value, how in stage.stores]
+    lines += [f"{show_access(a)} = {names[value]}" for a, value in stage.stores]
     return "\n  ".join([f"for {', '.join(loops)}:", *lines])

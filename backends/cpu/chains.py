@@ -6,67 +6,85 @@ a whole small network with its gradient becomes one chain along the batch axis.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from tracer.core.dtypes import BOOL, INT64
 
 from ..clusters import Cluster, clusters_of, in_order
 from ..expressions import Access, Buffer, Expr, Index, argument, constant, identity_of, load
+from ..flatten import flatten
 from ..memory import ALIGNMENT
 from ..stages import Stage, Store, own_indices
+from ..steps import Control, Step, count_users, map_stages
 from . import costs
 from .target import Target
-from .tiling import Plan, Tiling
+from .tiling import Plan, Tiling, join_all, tilings_of
 
 # A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
 _TOLERANCE = 1.04
 _LONGEST_CHAIN = 96
 _SIBLINGS_TRIED = 3
 
+_Item = TypeVar("_Item")
+_ORIGIN = argument("origin")
 
-@dataclass(eq=False)
-class Chain:
-    """For each of `chunks` runs of tiles, and each tile in it, run the stages in order.
+
+@dataclass(eq=False, kw_only=True)
+class Chain(Control):
+    """For each of `chunks` runs of tiles, and each tile in it, runs its block.
 
     Stages may use the arguments `origin` (where the tile starts), `chunk`, and `turn` (how many
     tiles of this chunk came before).
     """
 
-    stages: Sequence[Stage]
     extent: int
     tile: int
     chunks: int
     private: Mapping[Buffer, int]
     """The buffers of which each thread holds one tile, with their tiled dimensions."""
 
-    @property
-    def reads(self) -> list[Buffer]:
-        return [buffer for stage in self.stages for buffer in stage.reads]
+    def tile_of(self, buffer: Buffer) -> Buffer:
+        return replace(buffer, shape=_with_item(buffer.shape, self.private[buffer], self.tile))
 
-    @property
-    def writes(self) -> list[Buffer]:
-        return [buffer for stage in self.stages for buffer in stage.writes]
+    def flatten(self, stage: Stage, size: int) -> Stage:
+        """The stage's work on one tile of this size."""
+        axis = stage.tile_axis
+        assert axis is not None
+
+        def locate(access: Access) -> Index:
+            if access.buffer not in self.private:
+                return access.flat()
+            indices = _with_item(access.indices, self.private[access.buffer], Index.of(axis))
+            return Access(self.tile_of(access.buffer), indices).flat()
+
+        stage = replace(stage, extents=_with_item(stage.extents, axis, size))
+        return flatten(stage, {axis: Index(((axis, 1), (_ORIGIN, 1)))}, locate)
+
+
+def _with_item(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
+    return (*items[:position], item, *items[position + 1 :])
 
 
 @dataclass(eq=False)
 class _Group:
-    """A chain in the making, which keeps every tiling open that suits all of its stages."""
+    """A chain in the making, which keeps every tiling open that suits all of its steps."""
 
-    stages: list[Stage]
+    steps: list[Step]
     tilings: list[Tiling]
     work: float
     users: Mapping[Buffer, int]
 
     @property
     def reads(self) -> list[Buffer]:
-        return self.stages[0].reads
+        return self.steps[0].reads
 
     @property
     def writes(self) -> list[Buffer]:
-        return self.stages[0].writes
+        return self.steps[0].writes
 
     @cached_property
     def best(self) -> tuple[Plan, Tiling]:
@@ -75,25 +93,34 @@ class _Group:
 
     def join(self, later: _Group) -> _Group | None:
         """Both as one group, if that is possible and no slower."""
-        tilings = [both for a in self.tilings for b in later.tilings if (both := a.join(b))]
-        stages = self.stages + later.stages
-        if not tilings or len(stages) > _LONGEST_CHAIN:
+        steps = self.steps + later.steps
+        tilings = join_all(self.tilings, later.tilings) if len(steps) <= _LONGEST_CHAIN else []
+        if not tilings:
             return None
-        group = _Group(stages, tilings[:4], self.work + later.work, self.users)
+        group = _Group(steps, tilings, self.work + later.work, self.users)
         apart = self.best[0].cost + later.best[0].cost
         return group if group.best[0].cost <= apart * _TOLERANCE else None
 
 
-def form_chains(stages: Sequence[Stage], target: Target) -> list[Stage | Chain]:
-    users = Counter(b for stage in stages for b in {x.buffer.storage for x in stage.accesses})
-    groups = []
-    for stage in stages:
-        tilings = [Tiling.of(stage, axis, target) for axis in range(len(stage.extents))]
-        work = costs.stage_work(stage, target)
-        groups.append(_Group([stage], [x for x in tilings if x], work, users))
-    clusters = clusters_of(groups)
-    _merge_groups(_neighbours(clusters))
-    return [step for group in in_order(clusters) for step in _steps_of(group)]
+def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
+    users = count_users(steps)
+
+    def in_block(steps: Sequence[Step]) -> list[Step]:
+        groups = [
+            _Group([step], tilings_of(step, target), costs.total_work([step], target), users)
+            for step in steps
+        ]
+        clusters = clusters_of(groups)
+        _merge_groups(_neighbours(clusters))
+        formed: list[Step] = []
+        for group in in_order(clusters):
+            formed += _chain_of(group) or [
+                step if isinstance(step, Stage) else step.map_blocks(in_block)
+                for step in group.steps
+            ]
+        return formed
+
+    return in_block(steps)
 
 
 def _neighbours(
@@ -131,26 +158,35 @@ def _merge_groups(pairs: Sequence[tuple[Cluster[_Group], Cluster[_Group]]]) -> N
                 refused.add(groups)
 
 
-def _steps_of(group: _Group) -> Sequence[Stage | Chain]:
+def _chain_of(group: _Group) -> list[Step]:
+    """The group as a chain and the stages that finish its totals, if tiling it is any gain."""
     if not group.tilings or group.work < costs.FORK / 4:
-        return group.stages
+        return []
     plan, tiling = group.best
     if plan.tile == tiling.extent:
-        return group.stages
-    stages, finishes = [], []
-    for stage in group.stages:
+        return []
+    finishes = []
+
+    def tiled(stage: Stage) -> Stage:
         stage = replace(stage, tile_axis=tiling.axes[stage])
         if stage.tile_axis in stage.reduced:
             stage, finish = _split_reduction(stage, plan.chunks)
             finishes.append(finish)
-        stages.append(stage)
-    private = tiling.private_buffers(group.users)
-    return [Chain(stages, tiling.extent, plan.tile, plan.chunks, private), *finishes]
+        return stage
+
+    chain = Chain(
+        blocks=[map_stages(group.steps, tiled)],
+        extent=tiling.extent,
+        tile=plan.tile,
+        chunks=plan.chunks,
+        private=tiling.private_buffers(group.users),
+    )
+    return [chain, *finishes]
 
 
 def _split_reduction(stage: Stage, chunks: int) -> tuple[Stage, Stage]:
     """A stage that adds a tile to its chunk's totals, and one that adds those up, in order."""
-    ((access, total, _),) = stage.stores
+    ((access, total),) = stage.stores
     result, how, dtype = access.buffer, total.attribute, total.dtype
     spacing = -(-ALIGNMENT // result.nbytes)  # Threads must not write to one cache line.
     order = (0, *(d + 1 for d in result.order or range(len(result.shape))))

@@ -1,23 +1,23 @@
 """The passes that take a graph to CPU code, in order."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection
 
 from tracer.core.graph import Graph
 from tracer.transforms.simplify import simplify
 
-from ..expressions import Role
-from ..fuse import AxisMap, count_readers, fuse
+from ..coalesce import coalesce
+from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
 from ..memory import overwrite_inputs
 from ..stages import Stage
+from ..steps import all_steps
 from . import costs
 from .chains import Chain, form_chains
-from .executable import ENTRY, Executable
+from .executable import ENTRY, Callback, Executable
 from .layout import choose_layouts
 from .native import Library, object_code
 from .program import ProgramWriter
-from .runtime import pool
+from .runtime import host, pool
 from .target import Target, current_target
 
 # About 30 µs, against 0.1 µs for releasing the GIL and taking it back when nobody else wants it.
@@ -26,51 +26,36 @@ _LONG_WORK = 100_000
 _DEAREST_EPILOGUE = 8
 
 
+def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
+    program = lower(simplify(graph))
+    steps = coalesce(program.steps, program.results)
+    steps = choose_layouts(steps, target)
+    steps = overwrite_inputs(steps, [program.inputs[i] for i in sorted(donated)], program.results)
+    steps = form_chains(steps, target)
+    program.steps = fuse(steps, _suits_one_loop)
+    return program
+
+
 def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
     target = current_target()
-    program, steps = plan(graph, donated, target)
-    writer = write(program, steps, target)
-    threaded = any(isinstance(step, Chain) and step.chunks > 1 for step in steps)
-    library = Library(
-        object_code(writer.module, target), [ENTRY], pool.symbols() if threaded else {}
-    )
+    program = plan(graph, donated, target)
+    writer = ProgramWriter(program, target)
+    imports: dict[str, int] = {}
+    if any(isinstance(step, Chain) and step.chunks > 1 for step in all_steps(program.steps)):
+        imports |= pool.symbols()
+    if writer.polls or program.callbacks:
+        imports |= host.symbols()
     return Executable(
-        library,
+        Library(object_code(writer.module, target), [ENTRY], imports),
         graph.input_types,
         graph.output_types,
         program.constants,
         writer.arena_bytes,
         writer.scratch_bytes,
         reusable={x.position: x.overwrites.position for x in program.results if x.overwrites},
-        is_long=sum(costs.stage_work(stage, target) for stage in program.stages) > _LONG_WORK,
+        is_long=writer.work > _LONG_WORK,
+        callbacks=[Callback(*callback) for callback in program.callbacks],
     )
-
-
-def plan(
-    graph: Graph, donated: Collection[int], target: Target
-) -> tuple[Program, list[Stage | Chain]]:
-    program = lower(simplify(graph))
-    program.stages = choose_layouts(program.stages, target)
-    overwrite_inputs(program.stages, [program.inputs[i] for i in sorted(donated)], program.results)
-    steps = form_chains(program.stages, target)
-    return program, _fuse_everywhere(steps)
-
-
-def write(program: Program, steps: Sequence[Stage | Chain], target: Target) -> ProgramWriter:
-    inputs, results = len(program.inputs), len(program.results)
-    first_pointer = {Role.INPUT: 0, Role.RESULT: inputs, Role.CONSTANT: inputs + results}
-    return ProgramWriter(steps, first_pointer, target)
-
-
-def _fuse_everywhere(steps: Sequence[Stage | Chain]) -> list[Stage | Chain]:
-    readers = count_readers(steps)
-    steps = [
-        replace(step, stages=fuse(step.stages, _suits_one_loop, readers))
-        if isinstance(step, Chain)
-        else step
-        for step in steps
-    ]
-    return fuse(steps, _suits_one_loop, readers)
 
 
 def _suits_one_loop(producer: Stage, consumer: Stage, axes: AxisMap, merged: Stage) -> bool:

@@ -4,11 +4,13 @@ The unit is the time of one vector addition, about 0.3 ns. The figures were meas
 only their rough proportions matter.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 from .. import maths
 from ..expressions import Expr
 from ..stages import Stage
+from ..steps import Repeat, Step, While
 from .target import Target
 
 # For each vector or scalar
@@ -30,6 +32,9 @@ FROM_L3 = 0.05
 CALL = 25.0
 NEW_STREAM = 16.0
 FORK = 6000.0
+
+USUAL_TRIPS = 100
+"""A guess at how long a `while` loop runs."""
 
 CODE = 4.0
 """The run time that one more instruction must save to be worth compiling."""
@@ -87,3 +92,17 @@ def stage_work(stage: Stage, target: Target) -> float:
     axis = stage.vector_axis
     run = 1 if axis is None else stage.extents[axis]
     return work(stage, axis, run, lanes_of(stage, target))
+
+
+def total_work(steps: Sequence[Step], target: Target) -> float:
+    """At most about this long on one thread, which is infinite if there is a `while` loop."""
+    total = 0.0
+    for step in steps:
+        if isinstance(step, Stage):
+            total += stage_work(step, target)
+        elif isinstance(step, While):
+            return math.inf
+        else:
+            turn = sum(total_work(block, target) for block in step.blocks)
+            total += (turn + 1) * step.count if isinstance(step, Repeat) else turn
+    return total

@@ -1,12 +1,13 @@
 """Chooses each stage's vector axis and each temporary's layout, and copies an operand into
 another layout where that is cheaper than reaching into the one that it has."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ..expressions import Access, Buffer, Index
+from ..expressions import Access, Buffer, Index, expressions_in
 from ..flatten import continues
-from ..stages import Stage, copy_stage, rewrite
+from ..stages import Stage, copy_stage
+from ..steps import Control, Repeat, Step, While, all_steps
 from . import costs
 from .target import Target
 
@@ -16,12 +17,13 @@ _DISTANT_BYTES = 1024
 _REUSE_WORTH_PACKING = 96
 
 
-def choose_layouts(stages: Iterable[Stage], target: Target) -> list[Stage]:
+def choose_layouts(steps: Sequence[Step], target: Target) -> Sequence[Step]:
     """Decide stage by stage: each adapts to what it reads, and lays out what it writes."""
-    planner = _Planner(target)
-    for stage in stages:
-        planner.add(stage)
-    return planner.stages
+    # A trial run lets loops settle the layouts that they use, so that the rest adapts to them.
+    for step in reversed(list(all_steps(steps))):
+        if isinstance(step, Repeat | While):
+            _Planner(target).add_control(step)
+    return _Planner(target).run(steps)
 
 
 def _dimension_along(access: Access, axis: int) -> int | None:
@@ -43,17 +45,44 @@ def _flat_if_vectorised(access: Access, axis: int) -> Index:
 
 
 class _Planner:
-    def __init__(self, target: Target) -> None:
+    """Plans one block. That of a loop knows the planner around it, and what the loop changes."""
+
+    def __init__(
+        self, target: Target, outer: "_Planner | None" = None, loop: Control | None = None
+    ) -> None:
         self.target = target
-        self.stages: list[Stage] = []
+        self.outer = outer
+        self.changing = set(loop.writes if loop else ())
+        self.trips = loop.count if isinstance(loop, Repeat) else costs.USUAL_TRIPS
+        self.steps: list[Step] = []
         self.copies: dict[Buffer, dict[int, Buffer]] = {}
         """For a buffer, its up-to-date copies by their innermost dimension."""
 
+    def run(self, steps: Sequence[Step]) -> list[Step]:
+        for step in steps:
+            if isinstance(step, Stage):
+                self.add(step)
+            else:
+                self.add_control(step)
+        return self.steps
+
+    def add_control(self, step: Control) -> None:
+        outer = self if isinstance(step, Repeat | While) else None
+        self.append(step.map_blocks(lambda block: _Planner(self.target, outer, step).run(block)))
+
+    def keeper_of(self, buffer: Buffer) -> "tuple[_Planner, int]":
+        """The outermost block in which to copy a buffer, and how many turns one copy serves."""
+        if self.outer is None or buffer in self.changing:
+            return self, 1
+        keeper, turns = self.outer.keeper_of(buffer)
+        return keeper, turns * self.trips
+
     def add(self, stage: Stage) -> None:
-        if not stage.extents:
+        axes = [axis for axis in range(len(stage.extents)) if axis not in stage.ordered]
+        if not axes:
             return self.append(stage)
         # Of equals, the last axis wins, which keeps buffers in row-major order.
-        plans = {axis: self.plan(stage, axis) for axis in reversed(range(len(stage.extents)))}
+        plans = {axis: self.plan(stage, axis) for axis in reversed(axes)}
         axis = min(plans, key=lambda axis: plans[axis][0])
         stage.vector_axis = axis
         moved: dict[Access, Buffer] = {}
@@ -68,7 +97,7 @@ class _Planner:
                 moved[access] = self.like(buffer, dimension)
                 copies_back.append((moved[access], buffer))
             else:
-                copies = self.copies.setdefault(buffer, {})
+                copies = self.keeper_of(buffer)[0].copies.setdefault(buffer, {})
                 if dimension not in copies:
                     copies[dimension] = self.packed(buffer, dimension)
                 moved[access] = copies[dimension]
@@ -76,15 +105,14 @@ class _Planner:
             if factor.op == "load" and factor.attribute not in moved:
                 moved.update(self.bring_together(stage, factor.attribute, axis))
         if moved:
-            stores = rewrite(stage, on_access=lambda x: x._replace(buffer=moved.get(x, x.buffer)))
-            stage = replace(stage, stores=stores)
+            stage = stage.with_accesses(lambda x: x._replace(buffer=moved.get(x, x.buffer)))
         self.append(stage)
         for source, destination in copies_back:
             self.copy(source, destination)
 
-    def append(self, stage: Stage) -> None:
-        self.stages.append(stage)
-        for buffer in stage.writes:
+    def append(self, step: Step) -> None:
+        self.steps.append(step)
+        for buffer in step.writes:
             self.copies.pop(buffer, None)
 
     def plan(self, stage: Stage, axis: int) -> tuple[float, list[Access]]:
@@ -95,7 +123,8 @@ class _Planner:
         for access in stage.accesses:
             buffer, flat = access.buffer, _flat_if_vectorised(access, axis)
             size, dimension = buffer.nbytes // buffer.dtype.itemsize, _dimension_along(access, axis)
-            if abs(flat.coefficient(axis)) <= 1:
+            is_gathered = any(x.axes >> axis & 1 for x in expressions_in(access.indices))
+            if abs(flat.coefficient(axis)) <= 1 and not is_gathered:
                 indices.append(flat)
                 if buffer.order is None and flat.coefficient(axis) != access.flat().coefficient(
                     axis
@@ -104,14 +133,16 @@ class _Planner:
                 continue
             if buffer in stage.writes:
                 direct = stage.points(access.axes) * costs.SCATTER
-                can_copy = stage.points(access.axes) == size
+                can_copy = stage.covers(access) and buffer not in stage.reads
             else:
                 direct = stage.volume * costs.GATHER / (4 if stage.factors else 1)
                 can_copy = True
-            copy = 0 if dimension in self.copies.get(buffer, ()) else size * costs.TRANSPOSE
-            if dimension is not None and can_copy and copy + costs.CALL < direct:
+            keeper, turns = self.keeper_of(buffer)
+            is_new = dimension not in keeper.copies.get(buffer, ())
+            copy = is_new * (size * costs.TRANSPOSE + costs.CALL) / turns
+            if dimension is not None and can_copy and not is_gathered and copy < direct:
                 copied.append(access)
-                direct = copy + costs.CALL
+                direct = copy
             cost += direct
         run = stage.extents[axis]
         for outer in reversed(range(axis)):
@@ -142,7 +173,7 @@ class _Planner:
     def packed(self, buffer: Buffer, innermost: int) -> Buffer:
         buffer.order = buffer.order or tuple(range(len(buffer.shape)))
         copy = self.like(buffer, innermost)
-        self.copy(buffer, copy)
+        self.keeper_of(buffer)[0].copy(buffer, copy)
         return copy
 
     def copy(self, source: Buffer, destination: Buffer) -> None:

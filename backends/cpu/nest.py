@@ -148,7 +148,9 @@ class _Nest:
         parts = [[span] for span in block]
         for a in axes:
             span, step = block[a], lanes if a == axis else 1
-            parts[a] = [span.part(i, min(step, span.length - i)) for i in range(0, span.length, step)]
+            parts[a] = [
+                span.part(i, min(step, span.length - i)) for i in range(0, span.length, step)
+            ]
         # The longest axis goes outermost, so that few shared values are live at a time.
         order = sorted(range(len(block)), key=lambda a: -len(parts[a]))
         places = [order.index(a) for a in range(len(block))]
@@ -172,6 +174,8 @@ class _Nest:
     def run_body(self, block: Block, totals: _Totals) -> None:
         evaluator = Evaluator(self.k, self.environment, block)
         for point in self.body_points(block):
+            if self.stage.ordered:  # A point may load what the one before it stored.
+                evaluator.known.clear()
             values: dict[Expr, Value] = {}
             evaluator.evaluate(self.body, point, values)
             for store in self.stores:

@@ -197,4 +197,8 @@ class Evaluator:
         pointer, step = self.address(access, point, values)
         if step not in (0, 1):
             pointer = k.offset(pointer, self.ramp(step, point.lanes), value.dtype.itemsize)
-        k.store(pointer, k.splat(value, point.lanes), self.mask(access, point, values))
+        mask = self.mask(access, point, values)
+        if point.lanes > 1 or mask is None:
+            return k.store(pointer, k.splat(value, point.lanes), mask)
+        with k.when(mask):
+            k.store(pointer, value)

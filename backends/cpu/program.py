@@ -1,17 +1,21 @@
 """Generates the one native function that runs a program's steps, and those that it calls."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tracer.core.dtypes import INT64, DType
-from tracer.core.graph import Shape
 
-from ..builder import Kernel
-from ..expressions import Access, Buffer, Index, Role, argument
+from ..builder import Kernel, Variable
+from ..expressions import Buffer, Role
 from ..flatten import flatten
 from ..kernel import POINTER, Module, Value
+from ..lower import Program
 from ..memory import plan_arena
 from ..stages import Stage
+from ..steps import Branch, HostCall, Repeat, Step, While, all_stages, all_steps, own_buffers
 from . import costs, nest
 from .chains import Chain
 from .executable import ENTRY
@@ -23,101 +27,233 @@ _WORD = 8
 # A stage this small is written out as scalars in its caller.
 _TINY_VOLUME = 8
 _TINY_WORK = 64
-
-
-def is_tiny(stage: Stage) -> bool:
-    work = stage.volume * (1 + costs.arithmetic(stage.exprs))
-    return stage.volume == 1 or (stage.volume <= _TINY_VOLUME and work <= _TINY_WORK)
+# A program that may run for longer than 0.1 s looks for signals about once in a millisecond.
+_WORK_WORTH_INTERRUPTING = 3e8
+_WORK_BETWEEN_POLLS = 3_000_000
+# What a task is given, before the counters of the loops around it
+_POINTERS, _ARENA, _STATUS, _ARGUMENTS = range(4)
 
 
 class ProgramWriter:
     """Makes `module`, whose entry is as `Executable` describes."""
 
-    def __init__(
-        self, steps: Sequence[Stage | Chain], first_pointer: Mapping[Role, int], target: Target
-    ) -> None:
+    def __init__(self, program: Program, target: Target) -> None:
         self.target = target
-        self.first_pointer = first_pointer
         self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
+        self.work = costs.total_work(program.steps, target)
+        has_loops = any(isinstance(x, Repeat | While) for x in all_steps(program.steps))
+        self.polls = has_loops and self.work > _WORK_WORTH_INTERRUPTING
+        inputs, results = len(program.inputs), len(program.results)
+        self.first_pointer = {Role.INPUT: 0, Role.RESULT: inputs, Role.CONSTANT: inputs + results}
+        self.first_callback = inputs + results + len(program.constants)
+        self.state_pointer = self.first_callback + len(program.callbacks)
+        self.offsets, self.arena_bytes = plan_arena(program.steps, _in_arena(program.steps))
         self.scratch_bytes = 0
-        uses = [[*step.reads, *step.writes] for step in steps]
-        in_memory = {
-            buffer: buffer.nbytes
-            for step, buffers in zip(steps, uses, strict=True)
-            if isinstance(step, Chain) or not is_tiny(step)
-            for buffer in buffers
-            if buffer.role is Role.TEMPORARY and buffer not in getattr(step, "private", ())
-        }
-        self.offsets, self.arena_bytes = plan_arena(uses, in_memory)
         k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
-        frame = _Frame(self, k, *k.parameters)
-        for step in steps:
-            if isinstance(step, Chain):
-                self.run_chain(frame, step)
-            else:
-                self.run_stage(frame, flatten(step, {}), {})
+        pointers, arena = k.parameters
+        _Frame(self, k, pointers, arena, self.new_fuel(k)).run(program.steps)
         k.finish(0)
+
+    def new_fuel(self, k: Kernel) -> Variable | None:
+        return k.variable(_WORK_BETWEEN_POLLS) if self.polls else None
 
     def new_kernel(self, kind: str, parameters: Sequence[DType]) -> Kernel:
         return Kernel(self.module, f"{kind}{len(self.module.functions)}", parameters)
 
-    def run_stage(
-        self, frame: "_Frame", stage: Stage, arguments: Mapping[str, Value], repeats: int = 1
-    ) -> None:
-        buffers = list(dict.fromkeys(access.buffer for access in stage.accesses))
-        pointers = {buffer: frame.address(buffer) for buffer in buffers}
-        if is_tiny(stage):
-            environment = Environment(pointers, arguments, frozenset())
-            return nest.generate(frame.k, stage, scalar_schedule(stage), environment)
-        names = list(dict.fromkeys(x.attribute for x in stage.exprs if x.op == "argument"))
-        k = self.new_kernel("stage", [POINTER] * len(buffers) + [INT64] * len(names))
-        written = {buffer.storage for buffer in stage.writes}
-        environment = Environment(
-            dict(zip(buffers, k.parameters, strict=False)),
-            dict(zip(names, k.parameters[len(buffers) :], strict=True)),
-            frozenset(buffer for buffer in buffers if buffer.storage not in written),
-        )
-        nest.generate(k, stage, choose_schedule(stage, self.target, repeats), environment)
-        frame.k.call(k.function.name, *pointers.values(), *[arguments[name] for name in names])
 
-    def run_chain(self, caller: "_Frame", chain: Chain) -> None:
-        context = caller.k.allocate(2 * _WORD)
-        caller.k.store(context, caller.pointers)
-        caller.k.store(caller.k.offset(context, _WORD), caller.arena)
+def _is_tiny(stage: Stage) -> bool:
+    work = stage.volume * (1 + costs.arithmetic(stage.exprs))
+    return stage.volume == 1 or (stage.volume <= _TINY_VOLUME and work <= _TINY_WORK)
+
+
+def _donor_copied_by(stage: Stage) -> Buffer | None:
+    """A donated input that the stage only copies to the result which may be that very memory."""
+    (target, value), *others = stage.stores
+    is_copy = not others and value.op == "load" and value.attribute.is_same_element(target)
+    return (
+        target.buffer.overwrites if is_copy and stage.reads == [target.buffer.overwrites] else None
+    )
+
+
+def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
+    """The size of each temporary that is not a thread's own, nor small enough for registers."""
+    chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
+    private = {buffer for chain in chains for buffer in chain.private}
+    needed = [buffer for chain in chains for buffer in (*chain.reads, *chain.writes)]
+    for step in all_steps(steps):
+        is_call = isinstance(step, Stage) and not _is_tiny(step)
+        needed += [x for x in own_buffers(step) if is_call or x.nbytes > _TINY_WORK * _WORD]
+    return {x: x.nbytes for x in needed if x.role is Role.TEMPORARY and x not in private}
+
+
+@dataclass
+class _Frame:
+    """Generates steps inside one function: the entry, or a chain's task."""
+
+    writer: ProgramWriter
+    k: Kernel
+    pointers: Value
+    arena: Value
+    fuel: Variable | None
+    """The work that is left before the next look for signals."""
+    arguments: Mapping[str, Value] = field(default_factory=dict)
+    addresses: dict[Buffer, Value] = field(default_factory=dict)
+    repeats: float = 1
+    """About how often the code being generated runs in a call."""
+    flatten: Callable[[Stage], Stage] = lambda stage: flatten(stage, {})
+    task: tuple[Value, Value] | None = None
+    """In a task, its thread and the address of the status that all threads share."""
+
+    def pointer(self, number: int) -> Value:
+        return self.k.load(self.k.offset(self.pointers, number, _WORD), POINTER, unchanging=True)
+
+    def address(self, buffer: Buffer) -> Value:
+        if buffer in self.addresses:
+            return self.addresses[buffer]
+        if buffer in self.writer.offsets:
+            return self.k.offset(self.arena, self.writer.offsets[buffer])
+        if buffer.role is Role.TEMPORARY:
+            # Only tiny stages use it, so LLVM can keep its elements in registers.
+            self.addresses[buffer] = self.k.allocate(buffer.nbytes)
+            return self.addresses[buffer]
+        return self.pointer(self.writer.first_pointer[buffer.role] + buffer.position)
+
+    def scalar(self, buffer: Buffer) -> Value:
+        return self.k.load(self.address(buffer), buffer.dtype)
+
+    def run(self, steps: Sequence[Step]) -> None:
+        k = self.k
+        for step in steps:
+            match step:
+                case Stage():
+                    self.run_stage(self.flatten(step))
+                case Chain():
+                    self.run_chain(step)
+                case Repeat(blocks=[body]):
+                    with k.loop(step.count) as turn:
+                        arguments = {**self.arguments, step.counter: turn}
+                        replace(self, arguments=arguments, repeats=self.repeats * step.count).run(
+                            body
+                        )
+                        self.poll(body)
+                case While(blocks=[test, body]):
+                    inner = replace(self, repeats=self.repeats * costs.USUAL_TRIPS)
+                    with k.forever():
+                        inner.run(test)
+                        k.leave_if(~self.scalar(step.operands[0]))
+                        inner.run(body)
+                        self.poll([*test, *body])
+                case Branch():
+                    self.run_branch(step)
+                case HostCall():
+                    self.call_host(step)
+
+    def run_stage(self, stage: Stage) -> None:
+        pointers = {access.buffer: self.address(access.buffer) for access in stage.accesses}
+        if _is_tiny(stage):
+            environment = Environment(pointers, self.arguments, frozenset())
+            return nest.generate(self.k, stage, scalar_schedule(stage), environment)
+        names = list(dict.fromkeys(x.attribute for x in stage.exprs if x.op == "argument"))
+        k = self.writer.new_kernel("stage", [POINTER] * len(pointers) + [INT64] * len(names))
+        own = dict(zip(pointers, k.parameters, strict=False))
+        written = {buffer.storage for buffer in stage.writes}
+        if source := _donor_copied_by(stage):
+            with k.when(own[stage.writes[0]].equals(own[source])):
+                k.finish()
+        environment = Environment(
+            own,
+            dict(zip(names, k.parameters[len(own) :], strict=True)),
+            frozenset(buffer for buffer in own if buffer.storage not in written),
+        )
+        schedule = choose_schedule(stage, self.writer.target, self.repeats)
+        nest.generate(k, stage, schedule, environment)
+        self.k.call(k.function.name, *pointers.values(), *[self.arguments[x] for x in names])
+
+    def run_branch(self, branch: Branch) -> None:
+        index = self.k.convert(self.scalar(branch.operands[0]), INT64)
+        frame = replace(self, repeats=0) if branch.is_check else self
+
+        def choose(first: int, end: int) -> None:
+            if end - first == 1:
+                return frame.run(branch.blocks[first])
+            middle = (first + end) // 2
+            with self.k.when(index >= middle, rarely=branch.is_check):
+                choose(middle, end)
+            with self.k.otherwise():
+                choose(first, middle)
+
+        choose(0, len(branch.blocks))
+
+    def table(self, values: Sequence[Value]) -> Value:
+        table = self.k.allocate(len(values) * _WORD)
+        for number, value in enumerate(values):
+            self.k.store(self.k.offset(table, number, _WORD), value)
+        return table
+
+    def call_host(self, call: HostCall) -> None:
+        state = self.pointer(self.writer.state_pointer)
+        entry = self.pointer(self.writer.first_callback + call.number)
+        arrays = self.table([self.address(buffer) for buffer in call.arrays])
+        self.stop_on(self.k.call("tracer_host_call", state, entry, arrays, result=INT64))
+
+    def stop_on(self, status: Value) -> None:
+        with self.k.when(status.differs(0), rarely=True):
+            self.k.finish(None if self.task else status)
+
+    def poll(self, body: Sequence[Step]) -> None:
+        """Charge for one turn of a loop. Loops inside it pay for their own."""
+        if self.fuel is None:
+            return
+        k = self.k
+        work = sum(costs.stage_work(stage, self.writer.target) for stage in all_stages(body))
+        self.fuel.set(self.fuel.get() - math.ceil(work + 1))
+        with k.when(self.fuel.get() < 0, rarely=True):
+            self.fuel.set(_WORK_BETWEEN_POLLS)
+            state = self.pointer(self.writer.state_pointer)
+            if self.task is None:
+                return self.stop_on(k.call("tracer_poll", state, result=INT64))
+            thread, status = self.task
+            with k.when(thread.equals(0) & k.atomic("load", status).equals(0)):
+                k.atomic("store", status, k.call("tracer_poll", state, result=INT64))
+            self.stop_on(k.atomic("load", status))
+
+    def run_chain(self, chain: Chain) -> None:
+        k = self.k
+        context = self.table([self.pointers, self.arena, k.constant(0), *self.arguments.values()])
         task = self.write_task(chain)
         if chain.chunks == 1:
-            caller.k.call(task, context, 0, 0)
+            k.call(task, context, 0, 0)
         else:
-            caller.k.call("tracer_parallel", caller.k.symbol(task), context, chain.chunks)
+            k.call("tracer_parallel", k.symbol(task), context, chain.chunks)
+        if self.writer.polls:
+            self.stop_on(k.load(k.offset(context, _STATUS, _WORD), INT64))
 
     def write_task(self, chain: Chain) -> str:
         """A function that runs one chunk of a chain."""
-        k = self.new_kernel("chain", [POINTER, INT64, INT64])
+        writer, (steps,) = self.writer, chain.blocks
+        k = writer.new_kernel("chain", [POINTER, INT64, INT64])
         context, chunk, thread = k.parameters
-        frame = _Frame(self, k, k.load(context, POINTER), k.load(k.offset(context, _WORD), POINTER))
-        shapes = {b: _with_size(b.shape, d, chain.tile) for b, d in chain.private.items()}
-        sizes = {buffer: replace(buffer, shape=shape).nbytes for buffer, shape in shapes.items()}
-        offsets, nbytes = plan_arena([[*x.reads, *x.writes] for x in chain.stages], sizes)
-        self.scratch_bytes = max(self.scratch_bytes, nbytes)
-        scratch = k.offset(frame.arena, thread * nbytes + self.arena_bytes)
+
+        def given(number: int, dtype: DType) -> Value:
+            return k.load(k.offset(context, number, _WORD), dtype)
+
+        pointers, arena = given(_POINTERS, POINTER), given(_ARENA, POINTER)
+        frame = _Frame(writer, k, pointers, arena, writer.new_fuel(k))
+        frame.task = thread, k.offset(context, _STATUS, _WORD)
+        outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
+        offsets, nbytes = plan_arena(steps, {x: chain.tile_of(x).nbytes for x in chain.private})
+        writer.scratch_bytes = max(writer.scratch_bytes, nbytes)
+        scratch = k.offset(frame.arena, thread * nbytes + writer.arena_bytes)
         frame.addresses = {buffer: k.offset(scratch, at) for buffer, at in offsets.items()}
 
-        def locate(access: Access) -> Index:
-            if access.buffer not in shapes:
-                return access.flat()
-            flat = access.flat(shapes[access.buffer])
-            return flat._replace(terms=tuple(x for x in flat.terms if x[0] is not origin))
-
         def run_tile(number: Value, turn: Value, size: int, repeats: int) -> None:
-            arguments = {"origin": number * chain.tile, "chunk": chunk, "turn": turn}
-            for stage in chain.stages:
-                axis = stage.tile_axis
-                assert axis is not None
-                stage = replace(stage, extents=_with_size(stage.extents, axis, size))
-                moved = {axis: Index(((axis, 1), (origin, 1)))}
-                self.run_stage(frame, flatten(stage, moved, locate), arguments, repeats)
+            replace(
+                frame,
+                arguments={**outer, "origin": number * chain.tile, "chunk": chunk, "turn": turn},
+                repeats=self.repeats * repeats,
+                flatten=lambda stage: chain.flatten(stage, size),
+            ).run(steps)
 
-        origin = argument("origin")
         whole, rest = divmod(chain.extent, chain.tile)
         tiles = whole + bool(rest)
         first, end = chunk * tiles / chain.chunks, (chunk + 1) * tiles / chain.chunks
@@ -128,27 +264,3 @@ class ProgramWriter:
             with k.when(end > whole):
                 run_tile(k.constant(whole), count, rest, 1)
         return k.function.name
-
-
-def _with_size(shape: Shape, dimension: int, size: int) -> Shape:
-    return (*shape[:dimension], size, *shape[dimension + 1 :])
-
-
-class _Frame:
-    """Finds buffers from inside one function."""
-
-    def __init__(self, writer: ProgramWriter, k: Kernel, pointers: Value, arena: Value) -> None:
-        self.writer, self.k, self.pointers, self.arena = writer, k, pointers, arena
-        self.addresses: dict[Buffer, Value] = {}
-
-    def address(self, buffer: Buffer) -> Value:
-        k, writer = self.k, self.writer
-        if buffer in self.addresses:
-            return self.addresses[buffer]
-        if buffer in writer.offsets:
-            return k.offset(self.arena, writer.offsets[buffer])
-        if buffer.role is Role.TEMPORARY:
-            # Only tiny stages use it, so LLVM can keep its elements in registers.
-            return self.addresses.setdefault(buffer, k.allocate(buffer.nbytes))
-        entry = k.offset(self.pointers, writer.first_pointer[buffer.role] + buffer.position, _WORD)
-        return k.load(entry, POINTER, unchanging=True)

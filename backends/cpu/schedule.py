@@ -55,13 +55,13 @@ def scalar_schedule(stage: Stage) -> Schedule:
     return Schedule(None, 1, dict(enumerate(stage.extents)), list(range(len(stage.extents))))
 
 
-def choose_schedule(stage: Stage, target: Target, repeats: int) -> Schedule:
+def choose_schedule(stage: Stage, target: Target, repeats: float) -> Schedule:
     """For a flattened stage that runs `repeats` times in a call."""
     return _Chooser(stage, target, repeats).choose()
 
 
 class _Chooser:
-    def __init__(self, stage: Stage, target: Target, repeats: int) -> None:
+    def __init__(self, stage: Stage, target: Target, repeats: float) -> None:
         self.stage, self.target, self.repeats = stage, target, repeats
         self.axis = axis = stage.vector_axis
         run = 1 if axis is None else stage.extents[axis]
@@ -69,7 +69,8 @@ class _Chooser:
         self.steps = [-(-n // self.lanes) if a == axis else n for a, n in enumerate(stage.extents)]
         self.sums_lanes = axis in stage.reduced
         by_distance = sorted(range(len(self.steps)), key=self.distance, reverse=True)
-        self.parallel = [a for a in by_distance if a not in stage.reduced]
+        free = [a for a in by_distance if a not in stage.reduced | stage.ordered]
+        self.parallel = sorted(stage.ordered) + free
         self.reduced = [a for a in by_distance if a in stage.reduced]
         # The arithmetic and the memory accesses of one point, by the axes that they depend on
         self.arithmetic: dict[int, float] = defaultdict(float)
@@ -115,7 +116,7 @@ class _Chooser:
         yield {}, None
         if self.axis is None:
             return
-        if self.transposed:
+        if self.transposed and not stage.ordered:
             u = self.transposed[0]
             for count in (2, 4, 8):
                 yield {u: min(count, self.lanes, self.steps[u])}, None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,12 +13,16 @@ from tracer.core.graph import Shape
 
 from ..expressions import Access, Buffer, Role
 from ..stages import Stage
+from ..steps import Repeat, Step
 from . import costs
 from .target import Target
 
 # The chunks depend on shapes alone, so that any number of threads gives the same bits.
 _MOST_CHUNKS = 64
 _MANY_CORES = 16
+_MOST_TILINGS = 4
+# A loop with longer turns shares out each turn, which leaves its stages free to tile as they like.
+_TURN_WORTH_SHARING = 40 * costs.FORK
 
 
 class Touch(NamedTuple):
@@ -32,6 +36,12 @@ class Touch(NamedTuple):
     stages: int
     is_written: bool
     is_reused: bool
+    turns: float = 1
+    """How often a loop comes back to the same bytes."""
+
+    def repeated(self, count: int, buffer: Buffer) -> Touch:
+        nbytes = min(buffer.nbytes, self.nbytes * count)
+        return self._replace(nbytes=nbytes, turns=self.turns * count * self.nbytes / nbytes)
 
     def join(self, other: Touch) -> Touch:
         return Touch(
@@ -41,6 +51,7 @@ class Touch(NamedTuple):
             self.stages + other.stages,
             self.is_written or other.is_written,
             True,
+            max(self.turns, other.turns),
         )
 
 
@@ -57,28 +68,12 @@ class Tiling:
     touches: dict[Buffer, Touch]
     work: Counter[tuple[int, bool]]
     """Split by the lanes that a tile must fill, and by whether a product wants several vectors."""
+    calls: int = 1
 
-    @staticmethod
-    def of(stage: Stage, axis: int, target: Target) -> Tiling | None:
-        touches: dict[Buffer, Touch] = {}
-        for access in stage.accesses:
-            touch, storage = _touch(stage, access, axis), access.buffer.storage
-            touches[storage] = (
-                touches.get(storage, touch)
-                .join(touch)
-                ._replace(stages=1, is_reused=touch.is_reused)
-            )
-        # Only a reduction's partial totals can be gathered from several tiles.
-        if axis not in stage.reduced and any(x.is_written and not x.slab for x in touches.values()):
-            return None
-        if axis in stage.reduced and any(
-            x.storage is y.storage for x in stage.reads for y in stage.writes
-        ):
-            return None
-        along_vectors = axis == stage.vector_axis
-        lanes = costs.lanes_of(stage, target) if along_vectors else 1
-        work = Counter({(lanes, bool(stage.factors)): costs.stage_work(stage, target)})
-        return Tiling(stage.extents[axis], {stage: axis}, touches, work)
+    def repeated(self, count: int) -> Tiling:
+        touches = {buffer: touch.repeated(count, buffer) for buffer, touch in self.touches.items()}
+        work = Counter({kind: work * count for kind, work in self.work.items()})
+        return Tiling(self.extent, self.axes, touches, work, self.calls * count)
 
     def join(self, other: Tiling) -> Tiling | None:
         """Both in one loop over tiles, unless a tile would need what another tile writes."""
@@ -89,7 +84,8 @@ class Tiling:
             touches[buffer] = touch = self.touches[buffer].join(other.touches[buffer])
             if touch.is_written and not touch.slab:
                 return None
-        return Tiling(self.extent, self.axes | other.axes, touches, self.work + other.work)
+        axes, work = self.axes | other.axes, self.work + other.work
+        return Tiling(self.extent, axes, touches, work, self.calls + other.calls)
 
     def private_buffers(self, users: Mapping[Buffer, int]) -> dict[Buffer, int]:
         """The temporaries of which only a tile need exist, each with its tiled dimension."""
@@ -101,20 +97,19 @@ class Tiling:
 
     def best_plan(self, users: Mapping[Buffer, int]) -> Plan:
         private = self.private_buffers(users)
-        streamed = reused = shared = totals = streams = 0.0
+        streamed = reused = shared = revisited = totals = streams = 0.0
         for buffer, touch in self.touches.items():
             if not touch.stride:
                 totals += touch.nbytes * touch.is_written
-                shared += touch.nbytes * (not touch.is_written)
+                shared += touch.nbytes
+                revisited += touch.nbytes * (touch.turns + touch.is_written)
                 continue
             reused += touch.nbytes * touch.is_reused
             if buffer not in private:
                 streamed += touch.nbytes
-                streams += touch.nbytes // (touch.stride * self.extent)
+                streams += touch.nbytes // (touch.stride * self.extent) * touch.turns
         per_tile = (
-            costs.CALL * len(self.axes)
-            + costs.NEW_STREAM * streams
-            + _refetch(shared + totals) * (shared + 2 * totals)
+            costs.CALL * self.calls + costs.NEW_STREAM * streams + _refetch(shared) * revisited
         )
         # A last, shorter tile needs all of the code again.
         second_copy = costs.CODE * 300 * len(self.axes)
@@ -135,6 +130,40 @@ class Tiling:
                     cost = time * _longest_share(self.extent, tile, chunks) + overhead + fixed
                     best = min(best, Plan(cost, tile, chunks))
         return best
+
+
+def tilings_of(step: Step, target: Target) -> list[Tiling]:
+    """A loop can be tiled as a whole if its lanes never meet, as a batch's do not."""
+    if isinstance(step, Stage):
+        tilings = [_stage_tiling(step, axis, target) for axis in range(len(step.extents))]
+        return [tiling for tiling in tilings if tiling]
+    if not isinstance(step, Repeat) or not step.blocks[0]:
+        return []
+    if costs.total_work(step.blocks[0], target) > _TURN_WORTH_SHARING:
+        return []
+    parts = [
+        [x for x in tilings_of(inner, target) if all(a not in s.reduced for s, a in x.axes.items())]
+        for inner in step.blocks[0]
+    ]
+    return [tiling.repeated(step.count) for tiling in functools.reduce(join_all, parts)]
+
+
+def join_all(first: Sequence[Tiling], second: Sequence[Tiling]) -> list[Tiling]:
+    return [both for a in first for b in second if (both := a.join(b))][:_MOST_TILINGS]
+
+
+def _stage_tiling(stage: Stage, axis: int, target: Target) -> Tiling | None:
+    touches: dict[Buffer, Touch] = {}
+    for access in stage.accesses:
+        touch, storage = _touch(stage, access, axis), access.buffer.storage
+        joined = touches.get(storage, touch).join(touch)
+        touches[storage] = joined._replace(stages=1, is_reused=touch.is_reused)
+    # Only a reduction's partial totals can be gathered from several tiles.
+    if axis not in stage.reduced and any(x.is_written and not x.slab for x in touches.values()):
+        return None
+    lanes = costs.lanes_of(stage, target) if axis == stage.vector_axis else 1
+    work = Counter({(lanes, bool(stage.factors)): costs.stage_work(stage, target)})
+    return Tiling(stage.extents[axis], {stage: axis}, touches, work)
 
 
 def _touch(stage: Stage, access: Access, axis: int) -> Touch:

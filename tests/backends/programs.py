@@ -5,8 +5,10 @@ import numpy as np
 import tracer
 from tracer.backends.cpu import compiler
 from tracer.backends.cpu.chains import Chain
+from tracer.backends.cpu.program import ProgramWriter
 from tracer.backends.cpu.target import current_target
 from tracer.backends.kernel import check
+from tracer.backends.steps import all_stages, all_steps
 
 
 def normal(*shape, dtype=np.float32):
@@ -16,13 +18,12 @@ def normal(*shape, dtype=np.float32):
 class Compiled:
     def __init__(self, function, *arguments, donated=()):
         target = current_target()
-        self.program, self.steps = compiler.plan(
-            tracer.make_ir(function)(*arguments), donated, target
-        )
-        self.writer = compiler.write(self.program, self.steps, target)
+        self.program = compiler.plan(tracer.make_ir(function)(*arguments), donated, target)
+        self.writer = ProgramWriter(self.program, target)
         check(self.writer.module)
-        self.chains = [step for step in self.steps if isinstance(step, Chain)]
-        self.stages = [x for step in self.steps for x in getattr(step, "stages", [step])]
+        self.steps = self.program.steps
+        self.chains = [step for step in all_steps(self.steps) if isinstance(step, Chain)]
+        self.stages = list(all_stages(self.steps))
 
 
 def assert_compiled_matches_eager(function, *arguments):
@@ -34,6 +35,8 @@ def assert_compiled_matches_eager(function, *arguments):
         got, want = np.asarray(got), np.asarray(want)
         if got.dtype.kind == "f":
             scale = np.abs(want).max(initial=1)
-            np.testing.assert_allclose(got, want, rtol=0, atol=100 * np.finfo(got.dtype).eps * scale)
+            np.testing.assert_allclose(
+                got, want, rtol=0, atol=100 * np.finfo(got.dtype).eps * scale
+            )
         else:
             np.testing.assert_array_equal(got, want, strict=True)

@@ -1,0 +1,125 @@
+"""Lowers the primitives that hold graphs or have effects.
+
+Values enter and leave a loop or a branch by plain copies. Coalescing removes them afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tracer.core.dtypes import BOOL, INT64
+from tracer.core.errors import index_error
+from tracer.core.graph import Node, NumpyArray, Type
+
+from .elements import Alias, Elements, Home
+from .expressions import Buffer, Expr, Index, argument, constant, identity_of
+from .stages import copy_stage
+from .steps import WORLD, Branch, Control, HostCall, Repeat, Step, While
+from .views import Indices
+
+if TYPE_CHECKING:
+    from .lower import Lowering
+
+
+def _scan(lowering: Lowering, node: Node) -> None:
+    length, consts, count = (node.params[key] for key in ("length", "consts", "carries"))
+    counter = f"step{lowering.depth}"
+    turn = argument(counter)
+    row = Index(((turn, -1),), length - 1) if node.params["reverse"] else Index.of(turn)
+    carries = [lowering.copy_of(var) for var in node.inputs[consts : consts + count]]
+    following = [_like(buffer) for buffer in carries]
+    stacks = [lowering.new_home(var).buffer for var in node.outputs[count:]]
+    if length:
+        inputs: list[Home | Alias] = [*map(Alias, node.inputs[:consts]), *map(Home, carries)]
+        inputs += [Alias(var, (row,)) for var in node.inputs[consts + count :]]
+        outputs = [*map(Home, following), *[Home(x, lambda at: (row, *at)) for x in stacks]]
+        body = lowering.block(node.params["graph"], inputs, outputs) + _copies(following, carries)
+        lowering.steps.append(Repeat(blocks=[body], count=length, counter=counter))
+    lowering.sources.update(zip(node.outputs, map(Home, carries), strict=False))
+
+
+def _while(lowering: Lowering, node: Node) -> None:
+    consts = node.params["consts"]
+    carries = [lowering.copy_of(var) for var in node.inputs[consts:]]
+    following, goes_on = [_like(buffer) for buffer in carries], Buffer((), BOOL)
+    inputs: list[Home | Alias] = [*map(Alias, node.inputs[:consts]), *map(Home, carries)]
+    test = lowering.block(node.params["test"], inputs, [Home(goes_on)])
+    body = lowering.block(node.params["body"], inputs, [*map(Home, following)])
+    blocks = [test, body + _copies(following, carries)]
+    lowering.steps.append(While(blocks=blocks, operands=[goes_on]))
+    lowering.sources.update(zip(node.outputs, map(Home, carries), strict=True))
+
+
+def _cond(lowering: Lowering, node: Node) -> None:
+    index, inputs = lowering.copy_of(node.inputs[0]), [*map(Alias, node.inputs[1:])]
+    outputs = [lowering.new_home(var) for var in node.outputs]
+    blocks = [lowering.block(branch, inputs, outputs) for branch in node.params["branches"]]
+    lowering.steps.append(Branch(blocks=blocks, operands=[index]))
+
+
+def _host_call(lowering: Lowering, node: Node) -> None:
+    operands = [lowering.copy_of(var) for var in node.inputs]
+    results = [Buffer(*var.type) for var in node.outputs]
+    _call(lowering, node.params["callback"], operands, results)
+    lowering.sources.update(zip(node.outputs, map(Home, results), strict=True))
+
+
+def _check_index(lowering: Lowering, node: Node) -> None:
+    (bad, index), size, axis = node.inputs, node.params["size"], node.params["axis"]
+    any_bad, culprit = Buffer((), BOOL), Buffer((), INT64)
+
+    def index_if_bad(elements: Elements, at: Indices) -> Expr:
+        least = constant(identity_of("maximum", INT64), INT64)
+        return Expr("select", [elements.of(bad, at), elements.of(index, at), least], INT64, {})
+
+    def complain(index: NumpyArray) -> None:
+        raise index_error(int(index), size, axis)
+
+    lowering.reduce(any_bad, "maximum", bad.type.shape, lambda elements, at: elements.of(bad, at))
+    failure = lowering.nested()
+    failure.reduce(culprit, "maximum", bad.type.shape, index_if_bad)
+    _call(failure, complain, [culprit], [])
+    lowering.steps.append(Branch(blocks=[[], failure.steps], operands=[any_bad], is_check=True))
+
+
+def _opaque(lowering: Lowering, node: Node) -> None:
+    """Whatever uses one of the values waits until all of them are there."""
+    buffers = [buffer for var in node.inputs for buffer in lowering.buffers_under(var)]
+    lowering.steps.append(Control(operands=buffers, results=buffers))
+    lowering.sources.update(zip(node.outputs, map(Alias, node.inputs), strict=True))
+
+
+def _call(
+    lowering: Lowering, function: Callable[..., object], given: list[Buffer], made: list[Buffer]
+) -> None:
+    for buffer in given + made:
+        buffer.order = tuple(range(len(buffer.shape)))
+    callbacks = lowering.program.callbacks
+    lowering.steps.append(
+        HostCall(operands=given, results=[*made, WORLD], number=len(callbacks), arrays=given + made)
+    )
+    callbacks.append((function, _types(given), _types(made)))
+
+
+def _types(buffers: Sequence[Buffer]) -> list[Type]:
+    return [Type(buffer.shape, buffer.dtype) for buffer in buffers]
+
+
+def _like(buffer: Buffer) -> Buffer:
+    return Buffer(buffer.shape, buffer.dtype)
+
+
+def _copies(sources: Sequence[Buffer], targets: Sequence[Buffer]) -> list[Step]:
+    return [copy_stage(*pair) for pair in zip(sources, targets, strict=True) if pair[0].nbytes]
+
+
+CONTROL: dict[str, Callable[[Lowering, Node], None]] = {
+    "scan": _scan,
+    "while": _while,
+    "cond": _cond,
+    "host_call": _host_call,
+    "host_effect": _host_call,
+    "check_index": _check_index,
+    "opaque": _opaque,
+}

@@ -1,0 +1,113 @@
+"""The steps of a program that are not stages: loops, branches and calls to the host."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeAlias
+
+from tracer.core.dtypes import BOOL
+
+from .expressions import Buffer
+from .stages import Stage
+
+WORLD = Buffer((0,), BOOL)
+"""Stands for everything outside the program. Effects write it, and so keep their order."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Control:
+    """A step that may hold blocks of others. This base class only orders what touches its
+    buffers: it follows those that use `results`, and precedes those that write `operands`."""
+
+    blocks: Sequence[Sequence[Step]] = ()
+    operands: Sequence[Buffer] = ()
+    results: Sequence[Buffer] = ()
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        inner = [buffer for block in self.blocks for step in block for buffer in step.reads]
+        return list(dict.fromkeys([*self.operands, *inner]))
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        inner = [buffer for block in self.blocks for step in block for buffer in step.writes]
+        return list(dict.fromkeys([*self.results, *inner]))
+
+    def map_blocks(self, function: Callable[[Sequence[Step]], Sequence[Step]]) -> Self:
+        return replace(self, blocks=[function(block) for block in self.blocks])
+
+
+@dataclass(eq=False, kw_only=True)
+class Repeat(Control):
+    """Runs its block `count` times. Its stages know the turn as the argument `counter`."""
+
+    count: int
+    counter: str
+
+
+@dataclass(eq=False, kw_only=True)
+class While(Control):
+    """Runs its first block, and stops unless that sets its first operand; then its second."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Branch(Control):
+    """Runs the block that its first operand numbers."""
+
+    is_check: bool = False
+    """Whether the last block is an error's."""
+
+
+@dataclass(eq=False, kw_only=True)
+class HostCall(Control):
+    """Calls the program's callback of this number, which takes and fills `arrays`."""
+
+    number: int
+    arrays: Sequence[Buffer]
+
+
+Step: TypeAlias = Stage | Control
+
+
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if isinstance(step, Control):
+            for block in step.blocks:
+                yield from all_steps(block)
+
+
+def all_stages(steps: Sequence[Step]) -> Iterator[Stage]:
+    return (step for step in all_steps(steps) if isinstance(step, Stage))
+
+
+def map_stages(steps: Sequence[Step], function: Callable[[Stage], Stage]) -> list[Step]:
+    return [
+        function(step)
+        if isinstance(step, Stage)
+        else step.map_blocks(lambda block: map_stages(block, function))
+        for step in steps
+    ]
+
+
+def own_reads(step: Step) -> Sequence[Buffer]:
+    """What a step reads itself, apart from the steps inside it."""
+    return step.reads if isinstance(step, Stage) else step.operands
+
+
+def own_buffers(step: Step) -> list[Buffer]:
+    return [*own_reads(step), *(step.writes if isinstance(step, Stage) else step.results)]
+
+
+def count_users(steps: Sequence[Step]) -> Counter[Buffer]:
+    """How many steps, at any depth, use each memory."""
+    used = [dict.fromkeys(x.storage for x in own_buffers(step)) for step in all_steps(steps)]
+    return Counter(buffer for buffers in used for buffer in buffers)
+
+
+def can_fail(step: Step) -> bool:
+    """A callback may raise, and a loop may be interrupted."""
+    return any(isinstance(x, HostCall | Repeat | While) for x in all_steps([step]))
