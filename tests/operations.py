@@ -3,6 +3,7 @@
 A row's function takes a namespace first, so the same text runs on tracer and on the reference.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import numpy as np
 
 import tracer
 import tracer.numpy as tnp
-from tracer import lax, nn, primitives
+from tests import references
+from tracer import lax, nn, ops, primitives
 
 
 def _softmax(x, axis=-1):
@@ -32,7 +34,15 @@ def _sigmoid(x):
     return np.exp(-np.logaddexp(0, -x.astype(np.longdouble))).astype(x.dtype)
 
 
-TRACER = SimpleNamespace(**vars(tnp), nn=nn, lax=lax, jit=tracer.jit, erf=primitives.erf)
+TRACER = SimpleNamespace(
+    **vars(tnp),
+    nn=nn,
+    lax=lax,
+    ops=ops,
+    at=lambda x: tnp.asarray(x).at,
+    jit=tracer.jit,
+    erf=primitives.erf,
+)
 REFERENCE = SimpleNamespace(
     **vars(np),
     nn=SimpleNamespace(
@@ -44,7 +54,9 @@ REFERENCE = SimpleNamespace(
         logsumexp=lambda x, axis=None, **options: np.logaddexp.reduce(x, axis, **options),
         one_hot=_one_hot,
     ),
-    lax=SimpleNamespace(select=np.where, stop_gradient=lambda x: x),
+    lax=references.LAX,
+    ops=references.OPS,
+    at=references.At,
     jit=lambda function: function,
     erf=lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x),
 )
@@ -232,6 +244,72 @@ row("reshape", lambda xp, x: xp.reshape(x.T, (x.shape[1], -1)), CUBES)
 row("index-integers", lambda xp, x: (x[0], x[-1, ..., 0], x[0, -1, 0]), CUBES)
 row("index-slices", lambda xp, x: (x[1:, None, :-1], x[..., 2:99], x[:, 3:1]), EMPTY_CUBES)
 row("index-steps", lambda xp, x: (x[::2, ::-1, 1::3], x[..., -2::-2]), EMPTY_CUBES)
+
+
+# Indexing by arrays. A row takes the signs of an argument as its traced indices.
+def places(x, size):
+    """Indices with repeats and negatives, one for each element of `x`."""
+    return (3 * (x > 0) + 7 * np.arange(x.size).reshape(x.shape)) % (2 * size) - size
+
+
+def position(x, count):
+    """A scalar in `range(count)`."""
+    return (x > 0).sum() % count
+
+
+def update(xp, x, y, name, key):
+    key = key(y, len(x))
+    return getattr(xp.at(x)[key], name)(xp.asarray(y)[key])
+
+
+TABLES = (((5, 17),) * 2, ((9, 3),) * 2, ((1, 1),) * 2, ((4, 32),) * 2)
+KEYS = {
+    "repeats": lambda y, size: places(y[0], size),
+    "one": lambda y, size: (position(y, size), slice(1, None)),
+    "pairs": lambda y, size: (places(y[:, :1], size), places(y[0], y.shape[1])),
+    "distinct": lambda y, size: (slice(None, None, -2), [0]),
+}
+for label, key in KEYS.items():
+    row(f"get-{label}", lambda xp, x, y, key=key: xp.asarray(x)[key(y, len(x))], TABLES)
+    for name in ("set", "add", "min", "max"):
+        function = functools.partial(update, name=name, key=key)
+        row(f"at-{name}-{label}", function, TABLES, **SUMS)
+    function = functools.partial(update, name="multiply", key=key)
+    row(f"at-multiply-{label}", function, TABLES, domain=(-1.3, 1.3), **SUMS)
+row("at-subtract", functools.partial(update, name="subtract", key=KEYS["one"]), TABLES, kinds="iuf")
+row("at-mask", lambda xp, x, y: xp.at(x)[y > 0].set(1), TABLES)
+row("take", lambda xp, x, y: xp.take(x, places(y, x.shape[1]), 1), TABLES)
+for mode in ("clip", "wrap"):
+    row(f"take-{mode}", lambda xp, x, y, mode=mode: xp.take(x, places(y, 99), mode=mode), TABLES)
+row("take_along_axis", lambda xp, x, y: xp.take_along_axis(x, places(y, len(x)), 0), TABLES)
+for name in ("sum", "prod", "max", "min"):
+    row(
+        f"segment_{name}",
+        lambda xp, x, y, name=name: getattr(xp.ops, f"segment_{name}")(
+            x, xp.concatenate([np.arange(2), places(y[2:, 0], 1) + 1]), 2
+        ),
+        TABLES[:2],
+        kinds="iuf",
+        **SUMS,
+    )
+row(
+    "dynamic_slice",
+    lambda xp, x, y: (
+        xp.lax.dynamic_slice(x, (position(y, 3), -3), (2, 2)),
+        xp.lax.dynamic_slice_in_dim(x, position(y, 2), 2, 1),
+        xp.lax.dynamic_index_in_dim(x, position(y, 3), keepdims=False),
+    ),
+    TABLES[:2],
+)
+row(
+    "dynamic_update_slice",
+    lambda xp, x, y: (
+        xp.lax.dynamic_update_slice(x, y[:2, :2], (position(y, 3), -3)),
+        xp.lax.dynamic_update_slice_in_dim(x, y[:, :2], position(y, 2), 1),
+        xp.lax.dynamic_update_index_in_dim(x, y[0], position(y, 3), 0),
+    ),
+    TABLES[:2],
+)
 
 # Joining and cutting
 for name in ("concatenate", "stack", "hstack", "vstack", "column_stack"):

@@ -22,7 +22,7 @@ from tests.checks import (
     float_outputs,
 )
 from tests.operations import REFERENCE, ROWS, TRACER
-from tracer import lax, nn, tree
+from tracer import lax, nn, ops, tree
 from tracer.core import dtypes
 from tracer.core.graph import check
 from tracer.core.primitive import REGISTRY
@@ -206,7 +206,7 @@ def test_every_public_function_is_reached_by_a_row():
         row.function(Recorder(TRACER, taken), *first_case(row))
     public = {
         name: getattr(module, name)
-        for module in (tnp, tnp.linalg, nn, lax)
+        for module in (tnp, tnp.linalg, nn, lax, ops)
         for name in getattr(module, "__all__", dir(module))
     }
     functions = {

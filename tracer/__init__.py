@@ -1,6 +1,6 @@
 """Trace NumPy functions, differentiate and batch them, and compile them to native code."""
 
-from tracer import datasets, lax, nn, numpy, tree
+from tracer import datasets, lax, nn, numpy, ops, tree
 from tracer.control.jit import jit
 from tracer.control.programs import RetracingWarning
 from tracer.core.array import Array
@@ -40,6 +40,7 @@ __all__ = [
     "make_ir",
     "nn",
     "numpy",
+    "ops",
     "tree",
     "value_and_grad",
     "vjp",

@@ -7,8 +7,25 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.numpy.promotion import ArrayLike, operand, promote
+from tracer.numpy.windows import (
+    dynamic_index_in_dim,
+    dynamic_slice,
+    dynamic_slice_in_dim,
+    dynamic_update_index_in_dim,
+    dynamic_update_slice,
+    dynamic_update_slice_in_dim,
+)
 
-__all__ = ["select", "stop_gradient"]
+__all__ = [
+    "dynamic_index_in_dim",
+    "dynamic_slice",
+    "dynamic_slice_in_dim",
+    "dynamic_update_index_in_dim",
+    "dynamic_update_slice",
+    "dynamic_update_slice_in_dim",
+    "select",
+    "stop_gradient",
+]
 
 
 def stop_gradient(x: Any) -> Any:

@@ -9,9 +9,10 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
-from tracer.numpy.arguments import Axes, checked_axis, checked_shape
+from tracer.numpy.arguments import Axes, checked_axes, checked_axis, checked_shape
 from tracer.numpy.creation import positions
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
+from tracer.primitives.reductions import finite_peak
 
 __all__ = ["log_softmax", "logsumexp", "one_hot", "relu", "sigmoid", "softmax", "softplus"]
 
@@ -33,10 +34,9 @@ def softplus(x: ArrayLike) -> Array:
 
 
 def _peak(x: Array, axis: Axes) -> Array:
-    """The finite shift that keeps `exp` in range. It cancels, so it needs no gradient."""
-    largest = float(np.finfo(x.dtype).max)
-    peak = tnp.max(x, axis, keepdims=True, initial=-largest)
-    return prim.stop_gradient(tnp.minimum(peak, largest))
+    """`finite_peak`, with the reduced axes kept."""
+    axes = sorted(checked_axes("softmax or logsumexp", axis, x.ndim))
+    return tnp.expand_dims(finite_peak(x, axes), axes)
 
 
 def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:

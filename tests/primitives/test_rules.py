@@ -8,15 +8,17 @@ from tracer.core.tracing import to_array
 from tracer.primitives.literals import VIEWS
 
 WITHOUT_OPERANDS = {"constant", "iota"}
+WITHOUT_FLOATS = {"check_index"}
 LINEAR = VIEWS | {"pad", "concatenate", "add", "sub", "neg", "mul", "div", "select", "convert"}
-LINEAR |= {"reduce_sum", "dot", "call"}
+LINEAR |= {"reduce_sum", "dot", "call", "gather", "scatter"}
 FLAT = {"floor", "ceil", "round", "trunc", "sign", "floor_divide", "stop_gradient", "bitcast"}
 
 
 @pytest.mark.parametrize("name", sorted(REGISTRY.keys() - WITHOUT_OPERANDS))
 def test_every_primitive_has_its_rules(name):
     primitive = REGISTRY[name]
-    assert primitive.jvp and primitive.batch
+    assert primitive.batch
+    assert (primitive.jvp is None) == (name in WITHOUT_FLOATS)
     assert (primitive.transpose is not None) == (name in LINEAR)
     if type(primitive) is prim.Elementwise and "f" in primitive.kinds and not primitive.compares:
         assert bool(primitive.tangents) == (name not in FLAT)

@@ -3,8 +3,10 @@
 import math
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tracer import primitives as prim
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import ShapeError, index_error
 from tracer.numpy.arguments import checked_axis, refuse_out
@@ -12,14 +14,24 @@ from tracer.numpy.bounds import checked_mode, safe_start
 from tracer.numpy.keys import Key, integer_array, parse
 from tracer.numpy.promotion import ArrayLike, converted, operand
 from tracer.numpy.selection import select_elements
+from tracer.primitives.checks import eager_value
 from tracer.primitives.indexing import over_windows
 from tracer.primitives.reductions import extremes
 
 __all__ = ["take", "take_along_axis"]
 
+_BASIC = frozenset({int, slice, type(None), type(...)})
+
 
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`, as in NumPy."""
+    if (values := eager_value(x)) is not None:
+        items = key if type(key) is tuple else (key,)
+        if _BASIC.issuperset(map(type, items)):
+            try:
+                return Concrete(np.asarray(values[key]), x.weak)
+            except (IndexError, OverflowError):
+                pass  # The long way has the better message.
     return get(x, key)
 
 
@@ -136,7 +148,7 @@ def take_along_axis(
 
 
 def _along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    x = operand(a)
+    x = operand(a, borrow=True)
     if axis is None:
         return prim.reshape(x, (x.size,)), 0
     return x, checked_axis(name, axis, x.ndim)

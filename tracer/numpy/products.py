@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tracer import primitives as prim
 from tracer.core import dtypes
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import checked_axes
 from tracer.numpy.elementwise import multiply
 from tracer.numpy.promotion import ArrayLike, cast, promote_pair
+from tracer.primitives.checks import eager_value
 
 __all__ = ["dot", "inner", "matmul", "outer", "tensordot", "vdot"]
 
@@ -42,6 +45,11 @@ def _require_same_depth(name: str, a: Array, b: Array) -> None:
 def matmul(a: ArrayLike, b: ArrayLike, /) -> Array:
     """`a @ b`: products of matrices in the last two axes, broadcast over the others."""
     x, y = promote_pair(a, b)
+    if (u := eager_value(x)) is not None and (v := eager_value(y)) is not None:
+        try:
+            return Concrete(np.asarray(np.matmul(u, v)), x.weak and y.weak)
+        except ValueError:
+            pass  # The long way has the better message.
     if x.ndim == 0 or y.ndim == 0:
         raise ShapeError(
             f"matmul needs arrays with at least one axis, got {x.type} @ {y.type}.\n"

@@ -25,6 +25,10 @@ Reducer = Callable[[Array, tuple[int, ...]], Array]
 
 
 def _axes(name: str, x: Array, axis: Axes) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(x.ndim))
+    if type(axis) is int:
+        return (checked_axis(name, axis, x.ndim),)
     return tuple(sorted(checked_axes(name, axis, x.ndim)))
 
 
@@ -93,7 +97,7 @@ def prod(
 
 
 def _require_elements(name: str, x: Array, axes: tuple[int, ...], advice: str = "") -> None:
-    if builtins.any(x.shape[axis] == 0 for axis in axes):
+    if 0 in x.shape and builtins.any(x.shape[axis] == 0 for axis in axes):
         raise ShapeError(f"{name} needs at least one element, got axes {axes} of {x.type}.{advice}")
 
 

@@ -83,7 +83,8 @@ def select_elements(x: Array, key: Key, mode: str, *, for_update: bool = False) 
     in_shape, in_order = place or (0, 0)
     shape[in_shape:in_shape] = index_shape
     order[in_order:in_order] = range(len(index_shape))
-    order += [axis for axis in range(len(grid) + x.ndim) if axis not in order]
+    moves = order != sorted(order)
+    order += [axis for axis in range(len(grid) + x.ndim) if axis not in order]  # all of size 1
     tests = [on_grid(start.valid) for start in found.values() if start.valid is not None]
     axes = sorted(starts)
     return Selection(
@@ -93,7 +94,7 @@ def select_elements(x: Array, key: Key, mode: str, *, for_update: bool = False) 
         functools.reduce(prim.bitwise_and, tests) if tests else None,
         distinct,
         (*grid, *window),
-        order,
+        order if moves else sorted(order),
         tuple(shape),
     )
 

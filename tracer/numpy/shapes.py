@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
 from tracer.numpy.arguments import (
@@ -20,6 +20,7 @@ from tracer.numpy.arguments import (
 )
 from tracer.numpy.indexing import getitem
 from tracer.numpy.promotion import ArrayLike, operand
+from tracer.primitives.checks import eager_value
 
 __all__ = [
     "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "expand_dims", "flip", "fliplr",
@@ -54,7 +55,7 @@ def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
     sizes, known = wanted, -math.prod(wanted)
     if wanted.count(-1) == 1 and known > 0:
         sizes = tuple([x.size // known if n == -1 else n for n in wanted])
-    if math.prod(sizes) != x.size or any(n < 0 for n in sizes):
+    if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
         raise ShapeError(
             f"reshape needs a shape that holds the {x.size} elements of {x.type}, got {wanted}.\n"
             "One size may be -1, to be worked out from the others."
@@ -105,6 +106,8 @@ def atleast_2d(*arys: ArrayLike) -> Any:
 
 def transpose(a: ArrayLike, axes: Axes = None) -> Array:
     """`a` with its axes in the given order, by default reversed."""
+    if axes is None and (values := eager_value(a)) is not None:
+        return Concrete(values.T, a.weak)
     x = operand(a)
     order = checked_axes("transpose", axes, x.ndim)
     if len(order) != x.ndim:

@@ -1,10 +1,13 @@
 """Checks that the type rules of several families share."""
 
+import functools
 from collections.abc import Sequence
 
+from tracer.core.array import Concrete
 from tracer.core.dtypes import DType, short_name
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.graph import Type
+from tracer.core.graph import NumpyArray, Type
+from tracer.core.tracing import OPEN_TRACES, current_trace
 
 # Sets of dtypes, spelt as NumPy's kind codes.
 FLOATS = "f"
@@ -20,6 +23,16 @@ _DESCRIPTIONS = {
     BITS: "integers or booleans",
     ANY: "booleans, integers or floats",
 }
+
+
+def eager_value(x: object) -> NumpyArray | None:
+    """The values of `x`, if it is a concrete array on which operations run at once.
+
+    Common operations hand these straight to NumPy, and take the long way only for an error.
+    """
+    if type(x) is not Concrete or (OPEN_TRACES and current_trace()):
+        return None
+    return x._value
 
 
 def common_dtype(name: str, operands: Sequence[Type], kinds: str) -> DType:
@@ -39,8 +52,14 @@ def common_dtype(name: str, operands: Sequence[Type], kinds: str) -> DType:
     return dtype
 
 
+@functools.cache
+def are_axes(axes: tuple[int, ...], ndim: int) -> bool:
+    """Whether `axes` are increasing, and in range."""
+    return list(axes) == [axis for axis in range(ndim) if axis in axes]
+
+
 def require_axes(name: str, axes: Sequence[int], ndim: int) -> None:
-    if list(axes) != [axis for axis in range(ndim) if axis in axes]:
+    if not are_axes(tuple(axes), ndim):
         raise ShapeError(f"{name} needs increasing axes in range({ndim}), got {tuple(axes)}.")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,8 +13,8 @@ from tracer.core.dtypes import BOOL, DType, canonical
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape, Type
 from tracer.core.primitive import Primitive, Rule
-from tracer.core.tracing import OPEN_TRACES, bind, concrete_value, current_trace, to_array
-from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe
+from tracer.core.tracing import OPEN_TRACES, bind, current_trace, to_array
+from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe, eager_value
 from tracer.primitives.literals import is_finite, literal
 from tracer.primitives.views import broadcast_to, with_batch_axis
 
@@ -199,11 +198,13 @@ bitwise_not = Elementwise("bitwise_not", np.invert, BITS)
 class _Select(Elementwise):
     def __call__(self, *operands: Operand, **params: Any) -> Array:
         arrays = [to_array(operands[0]), *_as_arrays(operands[1:])]
-        if current_trace() is None and all(isinstance(x, Concrete) for x in arrays):
-            self.infer(*[Type((), x.dtype) for x in arrays])
-            with contextlib.suppress(ValueError):
-                values = np.where(*[concrete_value(x) for x in arrays])
-                return Concrete(values, arrays[1].weak and arrays[2].weak)
+        condition, a, b = map(eager_value, arrays)
+        if condition is not None and a is not None and b is not None:
+            try:
+                if condition.dtype == BOOL and a.dtype == b.dtype:
+                    return Concrete(np.where(condition, a, b), arrays[1].weak and arrays[2].weak)
+            except ValueError:
+                pass  # The long way has the better message.
         return bind(self, *_broadcast_operands(self.name, arrays))
 
     def _infer(self, *operands: Type, **params: Any) -> Type:

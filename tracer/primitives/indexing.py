@@ -12,7 +12,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tracer.core.array import Array
@@ -92,7 +91,8 @@ def _sizes(updates: Shape, rank: int, axes: Axes) -> Shape:
     return tuple(updates[rank + axis] for axis in axes)
 
 
-def _window_shape(shape: Shape, axes: Axes, sizes: Shape) -> Shape:
+def window_shape(shape: Shape, axes: Axes, sizes: Shape) -> Shape:
+    """`shape`, with `sizes` on `axes`."""
     chosen = dict(zip(axes, sizes, strict=True))
     return tuple(chosen.get(axis, size) for axis, size in enumerate(shape))
 
@@ -103,7 +103,7 @@ def _windows_type(name: str, x: Type, starts: Sequence[Type], axes: Axes, sizes:
         raise ShapeError(
             f"{name} needs int64 starts of one shape for the axes {axes}, got {describe(starts)}."
         )
-    window = _window_shape(x.shape, axes, sizes)
+    window = window_shape(x.shape, axes, sizes)
     if starts[0].size and not all(0 <= window[axis] <= x.shape[axis] for axis in axes):
         raise ShapeError(f"{name} needs windows that fit in {x}, got the shape {window}.")
     return Type(starts[0].shape + window, x.dtype)
@@ -111,7 +111,7 @@ def _windows_type(name: str, x: Type, starts: Sequence[Type], axes: Axes, sizes:
 
 def _all_windows(x: NumpyArray, axes: Axes, sizes: Shape) -> NumpyArray:
     """A view of `x` that, indexed by starts, gives their windows."""
-    window = _window_shape(x.shape, axes, sizes)
+    window = window_shape(x.shape, axes, sizes)
     counts = [max(x.shape[axis] - window[axis] + 1, 0) for axis in axes]
     return as_strided(x, (*counts, *window), (*[x.strides[axis] for axis in axes], *x.strides))
 
@@ -132,7 +132,7 @@ def _gather_batch(
     if not batched[0]:
         return gather(x, starts, axes, sizes)
     windows = gather(x, _with_batch_starts(starts), (0, *shifted(axes)), (1, *sizes))
-    return views.reshape(windows, starts[0].shape + _window_shape(x.shape[1:], axes, sizes))
+    return views.reshape(windows, starts[0].shape + window_shape(x.shape[1:], axes, sizes))
 
 
 def _gather_transpose(
@@ -280,7 +280,7 @@ def _survivors(places: Places, shape: Shape) -> Array:
     """Which elements of the active windows no later window overwrites, in a shape to broadcast."""
     active, starts, axes, sizes, _ = places
     count, rank = active.size, active.ndim
-    table = _window_shape((1,) * len(shape), axes, tuple(shape[axis] for axis in axes))
+    table = window_shape((1,) * len(shape), axes, tuple(shape[axis] for axis in axes))
     if math.prod(sizes) == 1 and count * count <= math.prod(table):
         # Comparing every pair of a few starts spares a pass over a large array.
         def pairs(values: Array) -> list[Array]:
@@ -292,7 +292,7 @@ def _survivors(places: Places, shape: Shape) -> Array:
         overwritten = reduce_max(functools.reduce(bitwise_and, tests), (1,))
         return views.reshape(bitwise_not(overwritten), active.shape + (1,) * len(shape))
     order = _order(active.shape)
-    order = views.broadcast(order, active.shape + _window_shape(table, axes, sizes), range(rank))
+    order = views.broadcast(order, active.shape + window_shape(table, axes, sizes), range(rank))
     return equal(places.read(places.write(full(table, -1, INT64), order)), order)
 
 

@@ -43,7 +43,12 @@ def is_finite(x: Array) -> bool:
 
 
 def constant_value(x: Array, depth: int = 8) -> NumpyArray | None:
-    """The values of `x`, if a few operations on constants alone give them."""
+    """The values of `x`, if a few operations on constant integers and booleans give them.
+
+    Floats are left out, since compiled code may round them otherwise than NumPy does.
+    """
+    if x.dtype.kind == "f":
+        return None
     if isinstance(x, Concrete):
         return x.value
     made = producer(x)

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT32, FLOAT64, DType
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Primitive, Rule
 from tracer.core.tracing import bind
 from tracer.primitives import views
-from tracer.primitives.checks import ANY, NUMBERS, common_dtype, require_axes
-from tracer.primitives.elementwise import add, convert, div, mul, select
+from tracer.primitives.checks import ANY, NUMBERS, are_axes, common_dtype, eager_value, require_axes
+from tracer.primitives.elementwise import add, convert, div, mul, select, stop_gradient
 from tracer.primitives.logic import bitwise_or, equal, not_equal
+from tracer.primitives.piecewise import maximum, minimum
 from tracer.primitives.views import Axes, other_axes
 
 
@@ -30,7 +31,12 @@ class Reduction(Primitive):
         self.tangent = tangent
 
     def __call__(self, x: Array, axes: Sequence[int]) -> Array:
-        return bind(self, x, axes=tuple(axes)) if axes else x
+        if not axes:
+            return x
+        axes, values = tuple(axes), eager_value(x)
+        if values is not None and values.dtype.kind in self.kinds and are_axes(axes, values.ndim):
+            return Concrete(np.asarray(self.evaluate(values, axes)), x.weak)
+        return bind(self, x, axes=axes)
 
     def _infer(self, x: Type, axes: Axes) -> Type:
         require_axes(self.name, axes, x.ndim)
@@ -125,3 +131,9 @@ reduce_min = Reduction(
     ANY,
     _extremum_tangent,
 )
+
+
+def finite_peak(x: Array, axes: Sequence[int]) -> Array:
+    """The shift that keeps `exp(x - shift)` in range. It cancels, so it needs no gradient."""
+    largest = float(np.finfo(x.dtype).max)
+    return stop_gradient(minimum(maximum(reduce_max(x, axes), -largest), largest))

@@ -15,7 +15,7 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Primitive, Rule
 from tracer.core.tracing import bind
-from tracer.primitives.checks import ANY, common_dtype, describe, require_axes
+from tracer.primitives.checks import ANY, common_dtype, describe, eager_value, require_axes
 
 if TYPE_CHECKING:
     from tracer.primitives.cotangent import Cotangent
@@ -116,7 +116,12 @@ _broadcast = linear(
 
 def reshape(x: Array, shape: Sequence[int]) -> Array:
     shape = tuple(shape)
-    return x if shape == x.shape else bind(_reshape, x, shape=shape)
+    if shape == x.shape:
+        return x
+    values = eager_value(x)
+    if values is not None and math.prod(shape) == values.size and min(shape, default=0) >= 0:
+        return Concrete(values.reshape(shape), x.weak)
+    return bind(_reshape, x, shape=shape)
 
 
 def _reshape_type(x: Type, shape: Shape) -> Type:
@@ -142,6 +147,9 @@ def transpose(x: Array, permutation: Sequence[int]) -> Array:
     permutation = tuple(permutation)
     if permutation == tuple(range(x.ndim)):
         return x
+    values = eager_value(x)
+    if values is not None and sorted(permutation) == list(range(values.ndim)):
+        return Concrete(values.transpose(permutation), x.weak)
     return bind(_transpose, x, permutation=permutation)
 
 

@@ -14,7 +14,7 @@ from tracer.core.array import Array
 from tracer.core.graph import Graph
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import replay
-from tracer.primitives.reductions import unreduce
+from tracer.primitives.reductions import finite_peak, unreduce
 from tracer.transforms.rewriting import RewritingTrace
 from tracer.transforms.terms import Term, term_of
 
@@ -158,8 +158,7 @@ def _shift_sum_of_exponentials(x: Term) -> tuple[Array, Array] | None:
     if exponent.name == "sub" and _is_peak(exponent.operands[1], exponent.operands[0], axes):
         return None
     values = exponent.array()
-    peak = prim.stop_gradient(prim.reduce_max(values, axes))
-    peak = prim.select(prim.less(prim.abs(peak), math.inf), peak, 0)
+    peak = finite_peak(values, axes)
     shifted = prim.sub(values, unreduce(peak, values.shape, axes))
     return peak, prim.reduce_sum(prim.exp(shifted), axes)
 

@@ -13,6 +13,15 @@ from tracer.transforms.rewriting import inline_calls
 
 # Looking through a chain of views at each of its links would take quadratic time.
 _MAX_VIEWS = 32
+_PICKS = VIEWS | {"gather"}
+
+
+class _View(NamedTuple):
+    """A node that picks elements of its first operand, and where its other operands belong."""
+
+    node: Node
+    trace: Trace
+    call: Node | None
 
 
 class Term(NamedTuple):
@@ -26,7 +35,7 @@ class Term(NamedTuple):
     node: Node | None
     trace: Trace
     call: Node | None
-    views: tuple[Node, ...]
+    views: tuple[_View, ...]
 
     @property
     def name(self) -> str | None:
@@ -73,8 +82,9 @@ class Term(NamedTuple):
 
     def viewed(self, x: Array) -> Array:
         """`x`, which has the shape of `var`, through this term's views."""
-        for view in self.views:
-            (x,) = apply_node(view, [x])
+        for node, trace, call in self.views:
+            starts = [_find(var, trace, call, ()).array() for var in node.inputs[1:]]
+            (x,) = apply_node(node, [x, *starts])
         return x
 
 
@@ -83,7 +93,7 @@ def term_of(x: Array) -> Term:
     return _find(x.variable, x.owner, None, ())
 
 
-def _find(var: Var, trace: Trace, call: Node | None, views: tuple[Node, ...]) -> Term:
+def _find(var: Var, trace: Trace, call: Node | None, views: tuple[_View, ...]) -> Term:
     while True:
         if call is not None:
             body = inline_calls(call.params["graph"])
@@ -100,14 +110,17 @@ def _find(var: Var, trace: Trace, call: Node | None, views: tuple[Node, ...]) ->
 
         if node and node.primitive.name == "call":
             var, call = inline_calls(node.params["graph"]).outputs[node.outputs.index(var)], node
-        elif node and node.primitive.name in VIEWS and len(views) < _MAX_VIEWS:
-            var, views = node.inputs[0], (node, *views)
+        elif node and node.primitive.name in _PICKS and len(views) < _MAX_VIEWS:
+            var, views = node.inputs[0], (_View(node, trace, call), *views)
         else:
             return Term(var, node, trace, call, views)
 
 
 def _spelling(term: Term) -> list[tuple[Any, ...]]:
-    return [(view.primitive, view.params) for view in term.views]
+    return [
+        (node.primitive, node.params, [(var, call) for var in node.inputs[1:]])
+        for node, _, call in term.views
+    ]
 
 
 def _expose(graph: Graph) -> tuple[Graph, dict[Var, int]]:

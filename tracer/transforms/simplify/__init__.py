@@ -12,19 +12,21 @@ from tracer.core.graph import Graph, Node
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply_node, replay
 from tracer.transforms.rewriting import inline_calls
-from tracer.transforms.simplify import algebra, folding, identities, logistic, views
+from tracer.transforms.simplify import algebra, folding, identities, indexing, logistic, views
 from tracer.transforms.simplify.matching import Simplifier
 
 __all__ = ["simplify"]
 
 # For each operation, the first of these that gives a result wins.
-_PHASES = (folding.rewrite, identities.rewrite, views.rewrite, algebra.rewrite)
+_PHASES = (folding.rewrite, identities.rewrite, indexing.rewrite, views.rewrite, algebra.rewrite)
 
 
 class _Trace(Simplifier):
     def rewrite(
         self, primitive: Primitive, operands: list[Array], params: dict[str, Any]
-    ) -> Array | None:
+    ) -> Array | Sequence[Array] | None:
+        if primitive.name == "check_index" and indexing.is_needless_check(operands[0]):
+            return []
         if not (primitive.multiple_results or primitive.has_effects):
             for phase in _PHASES:
                 if (result := phase(primitive, operands, params)) is not None:

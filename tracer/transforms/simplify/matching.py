@@ -17,6 +17,8 @@ class Simplifier(RewritingTrace):
         super().__init__(transform)
         self.shared: set[Var] = set()
         """Values with several uses, whose work a rule would repeat by rewriting one of them."""
+        self.checked: set[Var] = set()
+        """The conditions for which an index check has been recorded."""
         self.contracting = False
         """Whether the sums and products being recorded have been planned already."""
 
