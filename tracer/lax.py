@@ -3,6 +3,8 @@
 from typing import Any
 
 from tracer import primitives as prim
+from tracer.control.branches import cond, switch
+from tracer.control.loops import fori_loop, map, scan, while_loop
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
@@ -17,14 +19,20 @@ from tracer.numpy.windows import (
 )
 
 __all__ = [
+    "cond",
     "dynamic_index_in_dim",
     "dynamic_slice",
     "dynamic_slice_in_dim",
     "dynamic_update_index_in_dim",
     "dynamic_update_slice",
     "dynamic_update_slice_in_dim",
+    "fori_loop",
+    "map",
+    "scan",
     "select",
     "stop_gradient",
+    "switch",
+    "while_loop",
 ]
 
 

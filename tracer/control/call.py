@@ -11,11 +11,12 @@ from typing import Any
 from tracer.control.compiled import run
 from tracer.core.array import Array
 from tracer.core.errors import InvalidIRError
-from tracer.core.graph import Graph, Type, live_nodes
+from tracer.core.graph import Graph, Type, needed_inputs, restricted
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply
 from tracer.transforms.batch import batch_graph
-from tracer.transforms.forward import Flags, linearise, spread
+from tracer.transforms.forward import jvp_graph, spread
+from tracer.transforms.partial import Flags, partition, separate
 from tracer.transforms.reverse import Cotangents, transpose_graph
 
 
@@ -47,12 +48,23 @@ def _infer(*operands: Type, graph: Graph, name: str) -> list[Type]:
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Array | None], graph: Graph, name: str
 ) -> tuple[list[Array], list[Array | None]]:
-    """Two calls, one of them linear, so that linearising need not look inside either."""
-    forward, linear, varying = linearise(graph, tuple(t is not None for t in tangents))
-    outputs = _call_for_new_values(primals, forward, name)
-    results, residuals = outputs[: len(varying)], outputs[len(varying) :]
-    operands = [*residuals, *(t for t in tangents if t is not None)]
-    return results, spread(_call_for_new_values(operands, linear, f"jvp({name})"), varying)
+    joint, varying = jvp_graph(graph, tuple(t is not None for t in tangents))
+    operands = [*primals, *(t for t in tangents if t is not None)]
+    outputs = _call_for_new_values(operands, joint, f"jvp({name})")
+    return outputs[: len(varying)], spread(outputs[len(varying) :], varying)
+
+
+def _split(
+    operands: Sequence[Array], given: Flags, graph: Graph, name: str
+) -> tuple[list[Array], Flags]:
+    body, unknown = separate(graph, given)
+    late = tuple(var in unknown for var in body.outputs)
+    first, second = graph.derive(("split", given), lambda: partition(body, unknown, late))
+    known = [x for x, is_unknown in zip(operands, given, strict=True) if not is_unknown]
+    early, count = _call_for_new_values(known, first, name), late.count(False)
+    rest = _call_for_new_values([*early[count:], *compress(operands, given)], second, name)
+    sources = iter(early), iter(rest)
+    return [next(sources[flag]) for flag in late], late
 
 
 def _transpose(
@@ -75,15 +87,8 @@ def _batch(
 
 
 def _prune(used: Flags, graph: Graph, name: str) -> tuple[dict[str, Any], Flags]:
-    def build() -> tuple[Graph, Flags]:
-        outputs = list(compress(graph.outputs, used))
-        nodes = live_nodes(graph.nodes, outputs)
-        read = {var for node in nodes for var in node.inputs}.union(outputs)
-        used_inputs = tuple(var in read for var in graph.inputs)
-        return Graph(list(compress(graph.inputs, used_inputs)), nodes, outputs), used_inputs
-
-    body, used_inputs = graph.derive(("prune", used), build)
-    return {"graph": body, "name": name}, used_inputs
+    read = needed_inputs(graph, used)
+    return {"graph": restricted(graph, read, used), "name": name}, read
 
 
 _call = Primitive(
@@ -93,6 +98,7 @@ _call = Primitive(
     jvp=_jvp,
     batch=_batch,
     transpose=_transpose,
+    split=_split,
     prune=_prune,
     multiple_results=True,
 )

@@ -121,21 +121,62 @@ def _graphs_in(value: Any) -> list[Graph]:
     return [item for item in items if isinstance(item, Graph)]
 
 
+def map_subgraphs(function: Callable[[Graph], Graph], params: dict[str, Any]) -> dict[str, Any]:
+    """A node's parameters, with `function` applied to each graph among them."""
+
+    def mapped(value: Any) -> Any:
+        if isinstance(value, Graph):
+            return function(value)
+        return tuple(map(mapped, value)) if _graphs_in(value) else value
+
+    return {name: mapped(value) for name, value in params.items()}
+
+
 def live_nodes(nodes: Sequence[Node], outputs: Iterable[Var]) -> list[Node]:
     """The nodes that `outputs` need or that have effects, in their order."""
     needed = set(outputs)
     kept = []
     for node in reversed(nodes):
         if not needed.isdisjoint(node.outputs) or node.has_effects:
-            if node.primitive.prune and not needed.issuperset(node.outputs):
-                used = tuple(var in needed for var in node.outputs)
-                params, used_inputs = node.primitive.prune(used, **node.params)
-                inputs = tuple(compress(node.inputs, used_inputs))
-                results = tuple(compress(node.outputs, used))
-                node = Node(node.primitive, inputs, results, params, node.location)
+            if node.primitive.prune:
+                node = _pruned(node, tuple(var in needed for var in node.outputs))
             needed.update(node.inputs)
             kept.append(node)
     return kept[::-1]
+
+
+def _pruned(node: Node, used: tuple[bool, ...]) -> Node:
+    primitive = node.primitive
+    assert primitive.prune is not None
+    if primitive.keep:
+        used = primitive.keep(used, **node.params)
+    if all(used) and not primitive.simplify:  # Only simplifying leaves many operands unused.
+        return node
+    params, used_inputs = primitive.prune(used, **node.params)
+    inputs, results = compress(node.inputs, used_inputs), compress(node.outputs, used)
+    return Node(primitive, tuple(inputs), tuple(results), params, node.location)
+
+
+def needed_inputs(graph: Graph, outputs: tuple[bool, ...]) -> tuple[bool, ...]:
+    """Which inputs the chosen outputs, or the effects, need."""
+
+    def build() -> tuple[bool, ...]:
+        part = restricted(graph, (True,) * len(graph.inputs), outputs)
+        read = {var for node in part.nodes for var in node.inputs}.union(part.outputs)
+        return tuple(var in read for var in graph.inputs)
+
+    return graph.derive(("needed inputs", outputs), build)
+
+
+def restricted(graph: Graph, inputs: tuple[bool, ...], outputs: tuple[bool, ...]) -> Graph:
+    """The graph with only the chosen outputs, and the chosen inputs, which must suffice."""
+
+    def build() -> Graph:
+        results = list(compress(graph.outputs, outputs))
+        nodes = live_nodes(graph.nodes, results)
+        return Graph(list(compress(graph.inputs, inputs)), nodes, results)
+
+    return graph if all(inputs + outputs) else graph.derive(("restricted", inputs, outputs), build)
 
 
 def prune(graph: Graph) -> Graph:

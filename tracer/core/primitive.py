@@ -38,8 +38,17 @@ class Primitive:
 
     Those operands are given as their `Type`, and the others get a cotangent of None.
     """
+    split: Rule | None = None
+    """`(operands, unknown) -> (results, unknown)`, as two nodes, of which one needs no unknowns.
+
+    A primitive needs this if its `jvp` mixes values and tangents in one node.
+    """
+    keep: Rule | None = None
+    """`(used results) -> those, and any that they need`, as one carry of a loop needs another."""
     prune: Rule | None = None
     """`(used results) -> (parameters, used operands)`, to compute only some of the results."""
+    simplify: Rule | None = None
+    """`(operands) -> results` by a cheaper way, or None. Its graphs are simplified already."""
     multiple_results: bool = False
     has_effects: bool = False
 

@@ -135,7 +135,7 @@ class Trace:
         self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
     ) -> tuple[Var, ...]:
         if primitive is constant:
-            key = _constant_key(params["value"])
+            key = constant_key(params["value"])
         else:
             key = (primitive, inputs, *params.items())
         earlier = self._recorded.get(key)
@@ -178,7 +178,7 @@ class Trace:
         raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
 
 
-def _constant_key(value: NumpyArray) -> Hashable:
+def constant_key(value: NumpyArray) -> Hashable:
     # Bytes keep 0.0 and -0.0 apart. The node keeps a larger array, and so its id, alive.
     return (value.dtype, value.shape, value.tobytes()) if value.size <= 4096 else id(value)
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Node, Var, live_nodes
-from tracer.core.tracing import Trace, Tracer, apply_node, replay
-from tracer.primitives.literals import VIEWS, is_finite
+from tracer.core.graph import Graph, Node
+from tracer.core.tracing import Trace, apply_node, replay
+from tracer.transforms.partial import Flags, partition, separate
 
-Flags = tuple[bool, ...]
+__all__ = ["Flags", "Linearised", "jvp_graph", "linearise", "push_forward", "spread"]
+
 Dual = tuple[Array, Array | None]
 """A value and its tangent, which is None if it is zero."""
 
@@ -25,7 +26,7 @@ def _jvp_node(node: Node, operands: list[Dual]) -> Sequence[Dual]:
     return [(result, tangent)]
 
 
-def _trace_jvp(graph: Graph, varying: Flags) -> tuple[Trace, Graph, Flags]:
+def _trace_jvp(graph: Graph, varying: Flags) -> tuple[Graph, Flags]:
     with Trace("jvp") as trace:
         primals = [trace.new_input(var.type, var.name) for var in graph.inputs]
         duals = [
@@ -35,7 +36,7 @@ def _trace_jvp(graph: Graph, varying: Flags) -> tuple[Trace, Graph, Flags]:
         results = replay(graph, duals, _jvp_node)
         tangents = [tangent for _, tangent in results if tangent is not None]
         joint = trace.finish([primal for primal, _ in results] + tangents)
-    return trace, joint, tuple(tangent is not None for _, tangent in results)
+    return joint, tuple(tangent is not None for _, tangent in results)
 
 
 def jvp_graph(graph: Graph, varying: Flags) -> tuple[Graph, Flags]:
@@ -43,7 +44,16 @@ def jvp_graph(graph: Graph, varying: Flags) -> tuple[Graph, Flags]:
 
     Only the inputs and outputs that vary have a tangent.
     """
-    return graph.derive(("jvp", varying), lambda: _trace_jvp(graph, varying)[1:])
+    return graph.derive(("jvp", varying), lambda: _trace_jvp(graph, varying))
+
+
+def push_forward(
+    graph: Graph, primals: Sequence[Array], tangents: Sequence[Array | None]
+) -> tuple[list[Array], list[Array | None]]:
+    """The outputs of `graph` and their tangents, in the open trace."""
+    joint, varying = jvp_graph(graph, tuple(t is not None for t in tangents))
+    outputs = replay(joint, [*primals, *(t for t in tangents if t is not None)])
+    return outputs[: len(varying)], spread(outputs[len(varying) :], varying)
 
 
 class Linearised(NamedTuple):
@@ -57,45 +67,14 @@ class Linearised(NamedTuple):
 
 def linearise(graph: Graph, varying: Flags) -> Linearised:
     """`jvp_graph`, split into what needs no tangents and what does."""
-    return graph.derive(("linearise", varying), lambda: _split(graph, *_trace_jvp(graph, varying)))
 
+    def build() -> Linearised:
+        joint, out_varying = jvp_graph(graph, varying)
+        tangents = (False,) * len(varying) + (True,) * sum(varying)
+        late = (False,) * len(out_varying) + (True,) * sum(out_varying)
+        return Linearised(*partition(*separate(joint, tangents), late), out_varying)
 
-def _split(graph: Graph, trace: Trace, joint: Graph, varying: Flags) -> Linearised:
-    inputs, tangents = joint.inputs[: len(graph.inputs)], joint.inputs[len(graph.inputs) :]
-    outputs, results = joint.outputs[: len(graph.outputs)], joint.outputs[len(graph.outputs) :]
-    linear = depends_on(joint, tangents)
-
-    # Views and constants are made again rather than saved: they cost nothing, and transposition
-    # learns from them which factors are finite.
-    needed: dict[Var, None] = {}
-    nodes = []
-    for node in reversed(joint.nodes):
-        if not linear.isdisjoint(node.inputs) or _is_remade(node, needed, trace):
-            nodes.append(node)
-            for var in node.outputs:
-                needed.pop(var, None)
-            needed.update((var, None) for var in node.inputs if var not in linear)
-    residuals = list(needed)
-
-    known = [node for node in joint.nodes if linear.isdisjoint(node.inputs)]
-    saved = [*outputs, *residuals]
-    forward = Graph(inputs, live_nodes(known, saved), saved)
-    return Linearised(forward, Graph([*residuals, *tangents], nodes[::-1], results), varying)
-
-
-def _is_remade(node: Node, needed: dict[Var, None], trace: Trace) -> bool:
-    if node.primitive.multiple_results or node.output not in needed:
-        return False
-    return not node.inputs or node.primitive.name in VIEWS or is_finite(Tracer(trace, node.output))
-
-
-def depends_on(graph: Graph, sources: Sequence[Var]) -> set[Var]:
-    """`sources`, and all the variables computed from them."""
-    reached = set(sources)
-    for node in graph.nodes:
-        if not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-    return reached
+    return graph.derive(("linearise", varying), build)
 
 
 def spread(values: Sequence[Array], present: Sequence[bool]) -> list[Array | None]:

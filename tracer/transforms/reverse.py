@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from itertools import compress
 
+from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Var
-from tracer.core.tracing import Trace, apply_node
+from tracer.core.graph import Graph, Type, Var
+from tracer.core.tracing import Trace, apply_node, replay
 from tracer.primitives.cotangent import Cotangent
-from tracer.transforms.forward import Flags, depends_on
+from tracer.transforms.partial import Flags, depends_on
 
 Cotangents = Sequence[Cotangent | None]
 """None stands for zero."""
@@ -39,6 +40,25 @@ def transpose_graph(
 
     transposed, out_structure = graph.derive(("transpose", linear, structure, keep_masks), build)
     return transposed, leaves, out_structure
+
+
+def pull_back(
+    graph: Graph, operands: Sequence[Array | Type], seeds: Sequence[Array | None]
+) -> list[Array | None]:
+    """The plain cotangents of the linear `operands`, which are given as their types."""
+    linear = tuple(isinstance(x, Type) for x in operands)
+    cotangents = [None if x is None else Cotangent(x) for x in seeds]
+    transposed, leaves, structure = transpose_graph(graph, linear, cotangents)
+    outputs = replay(transposed, [*(x for x in operands if isinstance(x, Array)), *leaves])
+    return [found and found.value for found in structure.unflatten(outputs)]
+
+
+def reached_inputs(graph: Graph, linear: Flags, seeded: Flags) -> Flags:
+    """Which inputs get a cotangent, if the `seeded` outputs have one."""
+    pairs = zip(graph.output_types, seeded, strict=True)
+    cotangents = [Cotangent(prim.zeros(type)) if flag else None for type, flag in pairs]
+    structure = transpose_graph(graph, linear, cotangents)[2]
+    return tuple(child.num_leaves > 0 for child in structure.children)
 
 
 def _backward_pass(

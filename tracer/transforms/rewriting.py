@@ -1,10 +1,11 @@
 """Rewriting operations as they are recorded, and inlining calls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Node, Var
+from tracer.core.graph import Graph, Node, Var, map_subgraphs
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, Tracer, apply_node, build_graph, replay
 
@@ -46,3 +47,17 @@ def inline_calls(graph: Graph) -> Graph:
         return build_graph(inline, graph.input_types) if has_calls else graph
 
     return graph.derive("inlined", build)
+
+
+def flattened(graph: Graph) -> Graph:
+    """The graph as it will run, with no calls, at any depth. It is not to be differentiated."""
+
+    def flatten_within(node: Node) -> Node:
+        return replace(node, params=map_subgraphs(flattened, node.params))
+
+    def build() -> Graph:
+        flat = inline_calls(graph)
+        nodes = [flatten_within(x) if x.primitive.simplify else x for x in flat.nodes]
+        return Graph(flat.inputs, nodes, flat.outputs)
+
+    return graph.derive("flattened", build)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Node
+from tracer.core.graph import Graph, Node, map_subgraphs
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import apply_node, replay
+from tracer.core.tracing import apply, apply_node, replay
 from tracer.transforms.rewriting import inline_calls
 from tracer.transforms.simplify import algebra, folding, identities, indexing, logistic, views
 from tracer.transforms.simplify.matching import Simplifier
@@ -27,6 +27,12 @@ class _Trace(Simplifier):
     ) -> Array | Sequence[Array] | None:
         if primitive.name == "check_index" and indexing.is_needless_check(operands[0]):
             return []
+        if primitive.simplify:
+            simpler = map_subgraphs(simplify, params)
+            if simpler != params:
+                return apply(primitive, operands, simpler)
+            results: Sequence[Array] | None = primitive.simplify(operands, **params)
+            return results
         if not (primitive.multiple_results or primitive.has_effects):
             for phase in _PHASES:
                 if (result := phase(primitive, operands, params)) is not None:
@@ -36,9 +42,14 @@ class _Trace(Simplifier):
 
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph with no calls, repeats or dead nodes, and with less work in it."""
-    graph = _rewrite(inline_calls(graph), {})
-    expansions = logistic.sharing_expansions(graph)
-    return _rewrite(graph, expansions) if expansions else graph
+
+    def build() -> Graph:
+        result = _rewrite(inline_calls(graph), {})
+        if expansions := logistic.sharing_expansions(result):
+            result = _rewrite(result, expansions)
+        return result.derive("simplified", lambda: result)
+
+    return graph.derive("simplified", build)
 
 
 def _rewrite(graph: Graph, expansions: dict[Node, Callable[..., Array]]) -> Graph:

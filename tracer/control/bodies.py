@@ -1,0 +1,96 @@
+"""Tracing the functions that a user gives to a loop or a branch, and checking what they return."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.control import builders
+from tracer.core import dtypes, tree
+from tracer.core.array import Array, Concrete
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Graph, Type
+from tracer.core.tracing import constant, replay
+from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
+from tracer.transforms.staging import Input, stage
+
+Runner = Callable[[Sequence[Array]], list[Array]]
+
+
+def flatten_named(operation: str, name: str, value: Any) -> tuple[list[Array], tree.TreeDef]:
+    """The leaves of an argument, as borrowed arrays, and its structure."""
+    leaves, structure = tree.flatten(value)
+    arrays = [
+        named_array(
+            leaf,
+            f"`{operation}` cannot trace `{name}{path}`",
+            "Close over it instead.",
+            borrow=True,
+        )
+        for leaf, path in zip(leaves, tree.leaf_paths(structure), strict=True)
+    ]
+    return arrays, structure
+
+
+class Body:
+    """A user's function, traced on arguments of this `structure` with leaves like `inputs`."""
+
+    def __init__(
+        self, operation: str, function: Function, structure: tree.TreeDef, inputs: Sequence[Input]
+    ) -> None:
+        require_callable(operation, function)
+        arguments = Arguments(operation, function, structure.unflatten(range(len(inputs))), {})
+        staged = stage(arguments, dict(enumerate(inputs)))
+        self.out_tree = staged.out_tree
+        self.results = list(map(Input, staged.graph.output_types, staged.out_weak))
+
+        # Arrays become operands, so that the same code with other data is the same program.
+        graph = staged.graph
+        arrays = {x: None for x in graph.nodes if x.primitive is constant and x.output.type.shape}
+        variables = [*graph.inputs, *(node.output for node in arrays)]
+        self.graph = Graph(variables, [x for x in graph.nodes if x not in arrays], graph.outputs)
+        self.closure = [*staged.captures, *(Concrete(node.params["value"]) for node in arrays)]
+
+
+def run_bodies(
+    program: Callable[[list[Runner], list[Array]], Sequence[Array]],
+    bodies: Sequence[Body],
+    operands: Sequence[Array],
+) -> list[Array]:
+    """`program(a function for each body, operands)`, compiled as a whole if nothing is tracing."""
+
+    def runner(body: Body, closure: list[Array]) -> Runner:
+        return lambda inputs: replay(body.graph, [*inputs, *closure])
+
+    def whole(*arrays: Array) -> Sequence[Array]:
+        rest = iter(arrays[len(operands) :])
+        runners = [runner(body, [next(rest) for _ in body.closure]) for body in bodies]
+        return program(runners, list(arrays[: len(operands)]))
+
+    closures = [x for body in bodies for x in body.closure]
+    return builders.as_one_program(whole, [*operands, *closures])
+
+
+def like(x: Array) -> Input:
+    return Input(x.type, x.weak)
+
+
+def common_type(a: Input, b: Input, fault: str) -> Input:
+    """The type of a value that may be either. Only a weak one may change its dtype.
+
+    `fault` is the error's message, with a place for each of the two types.
+    """
+    dtype, weak = dtypes.promote([(a.type.dtype, a.weak), (b.type.dtype, b.weak)])
+    message = fault.replace("{a}", str(a.type)).replace("{b}", str(b.type))
+    if a.type.shape != b.type.shape:
+        raise ShapeError(f"{message}\nGive both one shape, as `broadcast_to` or `zeros_like` does.")
+    if any(x.type.dtype != dtype and not x.weak for x in (a, b)):
+        raise DTypeError(f"{message}\nConvert one of them with `.astype`.")
+    return Input(Type(a.type.shape, dtype), weak)
+
+
+def converted(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
+    return [prim.convert(x, to.type.dtype) for x, to in zip(values, types, strict=True)]
+
+
+def with_weakness(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
+    return [x.with_weak(to.weak) for x, to in zip(values, types, strict=True)]

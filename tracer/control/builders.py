@@ -1,0 +1,138 @@
+"""Recording loops and branches whose bodies are our own Python functions.
+
+What a function closes over becomes an operand, once, if it is used. Carries and results are trees,
+in which None holds the place of what is absent. The rules of `scan`, `while` and `cond` are written
+in terms of one another with these, so the primitives are found by name.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.control.compiled import run
+from tracer.core import tree
+from tracer.core.array import Array, Concrete
+from tracer.core.graph import Graph, NumpyArray, Type, Var
+from tracer.core.primitive import REGISTRY
+from tracer.core.tracing import (
+    Trace,
+    Tracer,
+    apply,
+    build_graph,
+    concrete_value,
+    current_trace,
+)
+from tracer.transforms.interning import interned
+from tracer.transforms.partial import Flags
+from tracer.transforms.rewriting import flattened
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, length: int, reverse: bool
+) -> tuple[Any, Any]:
+    """The last carry and the stacked `y` of `carry, y = step(carry, x)`."""
+    operands, structure = tree.flatten((carry, xs))
+    count = structure.children[0].num_leaves
+    types = [x.type for x in operands[:count]] + [row_type(x.type) for x in operands[count:]]
+    (graph,), consts, (out_structure,) = _close([step], structure, types)
+    if length == 0:
+        empty = [prim.zeros(stacked_type(y, 0)) for y in graph.output_types[count:]]
+        outputs = [*operands[:count], *empty]
+    else:
+        params = {"graph": graph, "length": length, "reverse": reverse}
+        params |= {"consts": len(consts), "carries": count}
+        outputs = apply(REGISTRY["scan"], [*consts, *operands], params)
+    carry, ys = out_structure.unflatten(outputs)
+    return carry, ys
+
+
+def while_loop(test: Callable[[Any], Array], body: Callable[[Any], Any], carry: Any) -> Any:
+    operands, structure = tree.flatten((carry,))
+    graphs, consts, _ = _close([test, body], structure, [x.type for x in operands])
+    params = {"test": graphs[0], "body": graphs[1], "consts": len(consts)}
+    return structure.unflatten(apply(REGISTRY["while"], [*consts, *operands], params))[0]
+
+
+def cond(index: Array, branches: Sequence[Callable[[], Any]]) -> Any:
+    """The result of the branch at `index`, which is an int64 in range."""
+    graphs, operands, structures = _close(branches, tree.structure(()), [])
+    outputs = apply(REGISTRY["cond"], [index, *operands], {"branches": tuple(graphs)})
+    return structures[0].unflatten(outputs)
+
+
+def _close(
+    functions: Sequence[Callable[..., Any]], structure: tree.TreeDef, types: Sequence[Type]
+) -> tuple[list[Graph], list[Array], list[tree.TreeDef]]:
+    """Graphs of `(*captures, *arguments)`, those captures, and the structure of each result."""
+    traced, structures = [], []
+    captures: dict[Var, Array] = {}
+    for function in functions:
+        with Trace("loop") as trace:
+            arguments = structure.unflatten([trace.new_input(type) for type in types])
+            outputs, out_structure = tree.flatten(function(*arguments))
+            graph = trace.finish(outputs)
+        traced.append((graph, {outer.variable: var for var, outer in trace.captures.items()}))
+        captures |= {outer.variable: outer for outer in trace.captures.values()}
+        structures.append(out_structure)
+    graphs = []
+    for graph, inner in traced:
+        consts = [inner.get(var) or Var(var.type) for var in captures]
+        graphs.append(Graph([*consts, *graph.inputs[: len(types)]], graph.nodes, graph.outputs))
+    return graphs, list(captures.values()), structures
+
+
+def as_one_program(
+    function: Callable[..., Sequence[Array]], operands: Sequence[Array]
+) -> list[Array]:
+    """`function(*operands)` on traced values. Outside a trace it runs compiled."""
+    if (trace := current_trace()) is not None:
+        return list(function(*[Tracer(trace, trace.variable_of(x)) for x in operands]))
+    values = [concrete_value(x) for x in operands]
+    graph = build_graph(function, [x.type for x in operands])
+    return list(map(Concrete, run(interned(flattened(graph)), values)))
+
+
+def evaluation(name: str) -> Callable[..., list[NumpyArray]]:
+    """The rule that evaluates a primitive by compiling a graph of that one node."""
+
+    def evaluate(*values: NumpyArray, **params: Any) -> list[NumpyArray]:
+        def node(*operands: Array) -> list[Array]:
+            return apply(REGISTRY[name], operands, params)
+
+        graph = build_graph(node, [Type(x.shape, x.dtype) for x in values])
+        return run(interned(flattened(graph)), values)
+
+    return evaluate
+
+
+def row_type(x: Type) -> Type:
+    return Type(x.shape[1:], x.dtype)
+
+
+def stacked_type(x: Type, length: int) -> Type:
+    return Type((length, *x.shape), x.dtype)
+
+
+def settle(flags: Flags, carries: range, propagate: Callable[[Flags], Flags]) -> Flags:
+    """The least flags, for a body's inputs, that hold of a carry if they hold of its next value.
+
+    `propagate` gives the flags of the outputs, of which the next carries come first.
+    """
+    while True:
+        raised = {index for index, flag in zip(carries, propagate(flags), strict=False) if flag}
+        if all(flags[index] for index in raised):
+            return flags
+        flags = tuple(flag or index in raised for index, flag in enumerate(flags))
+
+
+def filled(values: Sequence[Array | None], wanted: Sequence[bool], types: Sequence[Type]) -> Any:
+    """The `wanted` values, with zeros for those that are None. The others become None."""
+    return [
+        (prim.zeros(type) if x is None else x) if is_wanted else None
+        for x, is_wanted, type in zip(values, wanted, types, strict=True)
+    ]
+
+
+def with_lanes(x: Array, is_batched: bool, size: int) -> Array:
+    """`x` with a batch axis, whether or not it has one yet."""
+    return x if is_batched else prim.broadcast_to(x, (size, *x.shape))

@@ -1,0 +1,196 @@
+"""`cond`: running the one of several graphs that an index picks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.control import builders, hoisting, lanes
+from tracer.control.builders import filled, stacked_type, with_lanes
+from tracer.control.residuals import choose_residuals
+from tracer.core.array import Array
+from tracer.core.dtypes import BOOL, INT64
+from tracer.core.errors import InvalidIRError
+from tracer.core.graph import Graph, Type, Var, needed_inputs, restricted
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import apply, replay
+from tracer.primitives.cotangent import Cotangent
+from tracer.primitives.literals import literal
+from tracer.transforms.batch import batch_graph
+from tracer.transforms.forward import jvp_graph, push_forward, spread
+from tracer.transforms.partial import Flags, after_known_part, compute, known_part, separate
+from tracer.transforms.reverse import Cotangents, transpose_graph
+
+Branches = tuple[Graph, ...]
+
+
+def _in_any(rows: Sequence[Sequence[bool]]) -> Flags:
+    return tuple(map(any, zip(*rows, strict=True)))
+
+
+def _infer(index: Type, *operands: Type, branches: Branches) -> list[Type]:
+    expected = list(operands), branches[0].output_types
+    found = [(graph.input_types, graph.output_types) for graph in branches]
+    if index != Type((), INT64) or any(types != expected for types in found):
+        raise InvalidIRError(f"cond got {[index, *operands]} for branches of types {found}.")
+    return branches[0].output_types
+
+
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Array | None], branches: Branches
+) -> tuple[list[Array], list[Array | None]]:
+    given = tuple(t is not None for t in tangents[1:])
+    varying = _in_any([jvp_graph(graph, given)[1] for graph in branches])
+
+    def branch(graph: Graph) -> Any:
+        values, slopes = push_forward(graph, primals[1:], tangents[1:])
+        return values, filled(slopes, varying, graph.output_types)
+
+    values, slopes = builders.cond(primals[0], [partial(branch, graph) for graph in branches])
+    return values, slopes
+
+
+class _SplitBranch:
+    """A branch whose known part runs first. Branches share the slots that hold their residuals."""
+
+    def __init__(self, graph: Graph, unknown: set[Var], late: Flags, operands: Sequence[Array]):
+        self.graph, self.unknown = graph, unknown
+        self.inputs = dict(zip(graph.inputs, operands, strict=True))
+        self.early = list(compress(graph.outputs, [not flag for flag in late]))
+        self.late = list(compress(graph.outputs, late))
+        self.slots: dict[tuple[Type, int], Var] = {}
+        counts: Counter[Type] = Counter()
+        for var in choose_residuals(graph, unknown, self.late, self.inputs):
+            self.slots[var.type, counts[var.type]] = var
+            counts[var.type] += 1
+
+    def first(self, slots: Sequence[tuple[Type, int]]) -> tuple[list[Array], list[Array]]:
+        wanted = [*self.early, *self.slots.values()]
+        results = compute(known_part(self.graph, self.unknown), self.inputs, wanted, effects=True)
+        saved = dict(zip(self.slots, results[len(self.early) :], strict=True))
+        residuals = [saved[slot] if slot in saved else prim.zeros(slot[0]) for slot in slots]
+        return results[: len(self.early)], residuals
+
+    def second(self, saved: dict[tuple[Type, int], Array]) -> list[Array]:
+        values = self.inputs | {var: saved[slot] for slot, var in self.slots.items()}
+        return compute(after_known_part(self.graph, self.unknown), values, self.late, effects=True)
+
+
+def _split(
+    operands: Sequence[Array], given: Flags, branches: Branches
+) -> tuple[list[Array], Flags]:
+    separated = [separate(graph, given[1:]) for graph in branches]
+    late = _in_any([[var in unknown for var in graph.outputs] for graph, unknown in separated])
+    parts = [_SplitBranch(graph, unknown, late, operands[1:]) for graph, unknown in separated]
+    slots = list(dict.fromkeys(slot for part in parts for slot in part.slots))
+    early, residuals = builders.cond(operands[0], [partial(part.first, slots) for part in parts])
+    saved = dict(zip(slots, residuals, strict=True))
+    rest = builders.cond(operands[0], [partial(part.second, saved) for part in parts])
+    sources = iter(early), iter(rest)
+    return [next(sources[flag]) for flag in late], late
+
+
+def _transpose(cotangents: Cotangents, operands: Sequence[Any], branches: Branches) -> Cotangents:
+    """Masks pass through, and an operand that the branch taken ignores is masked as a whole."""
+    index, *operands = operands
+    linear = tuple(isinstance(x, Type) for x in operands)
+    known = [x for x in operands if isinstance(x, Array)]
+    transposes = [transpose_graph(x, linear, cotangents, keep_masks=True) for x in branches]
+    outlines = [structure.unflatten([True] * structure.num_leaves) for *_, structure in transposes]
+    reached = _in_any([[x is not None for x in outline] for outline in outlines])
+    masked = _in_any([[x is None or bool(x.mask) for x in outline] for outline in outlines])
+
+    def complete(found: Cotangent | None, type: Type, has_mask: bool) -> Cotangent:
+        value, mask, _ = found or Cotangent(prim.zeros(type))
+        if has_mask and mask is None:
+            mask = prim.full(type.shape, found is not None, BOOL)
+        return Cotangent(value, mask)
+
+    def branch(graph: Graph, leaves: list[Array], structure: Any) -> Cotangents:
+        found = structure.unflatten(replay(graph, [*known, *leaves]))
+        rows = zip(found, operands, masked, reached, strict=True)
+        return [complete(x, type, mask) if wanted else None for x, type, mask, wanted in rows]
+
+    return [None, *builders.cond(index, [partial(branch, *parts) for parts in transposes])]
+
+
+def _batch(
+    operands: Sequence[Array], batched: Sequence[bool], branches: Branches
+) -> tuple[list[Array], Flags]:
+    size, flags = operands[batched.index(True)].shape[0], tuple(batched[1:])
+    types = [stacked_type(type, size) for type in branches[0].output_types]
+    wanted = (True,) * len(types)
+    if not batched[0]:
+        wanted = _in_any([batch_graph(graph, size, flags)[1] for graph in branches])
+
+    def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+        body, present = batch_graph(graph, size, flags)
+        rows = zip(replay(body, inputs), present, wanted, strict=True)
+        return [with_lanes(x, has, size) if is_wanted else x for x, has, is_wanted in rows]
+
+    def run_where(active: Array, graph: Graph, inputs: Sequence[Array]) -> Any:
+        if lanes.is_plain(graph):
+            return run(graph, inputs)
+        return builders.cond(
+            prim.convert(prim.reduce_max(active, (0,)), INT64),
+            [
+                lambda: list(map(prim.zeros, types)),
+                lambda: run(graph, lanes.borrowing(active, inputs, flags)),
+            ],
+        )
+
+    def program(index: Array, *inputs: Array) -> Any:
+        if not batched[0]:
+            return builders.cond(index, [partial(run, graph, inputs) for graph in branches])
+        if lanes.must_take_turns(branches, operands, batched):
+            params = {"branches": branches}
+            return lanes.in_turn(lambda x: apply(cond, x, params), [index, *inputs], batched)
+        results = run_where(prim.equal(index, 0), branches[0], inputs)
+        for number, graph in enumerate(branches[1:], 1):
+            active = prim.equal(index, number)
+            pairs = zip(run_where(active, graph, inputs), results, strict=True)
+            results = [lanes.where_active(active, new, old) for new, old in pairs]
+        return results
+
+    return builders.as_one_program(program, operands), wanted
+
+
+def _prune(used: Flags, branches: Branches) -> tuple[dict[str, Any], Flags]:
+    read = _in_any([needed_inputs(graph, used) for graph in branches])
+    return {"branches": tuple(restricted(graph, read, used) for graph in branches)}, (True, *read)
+
+
+def _simplify(operands: Sequence[Array], branches: Branches) -> Sequence[Array | None] | None:
+    index, *inputs = operands
+    if (number := literal(index)) is not None or len(branches) == 1:
+        return replay(branches[number or 0], inputs)
+
+    # A result that is the same operand in every branch need not pass through them.
+    positions = [{var: i for i, var in enumerate(graph.inputs)} for graph in branches]
+    sources = [[p.get(var) for var in x.outputs] for p, x in zip(positions, branches, strict=True)]
+    passed = [row[0] if len(set(row)) == 1 else None for row in zip(*sources, strict=True)]
+    computed = [position is None for position in passed]
+    if all(computed) and not hoisting.need_tidying(inputs):
+        return None
+
+    def branch(graph: Graph) -> list[Array]:
+        return list(compress(replay(graph, list(map(hoisting.remade, inputs))), computed))
+
+    results = spread(builders.cond(index, [partial(branch, x) for x in branches]), computed)
+    return [x if i is None else inputs[i] for x, i in zip(results, passed, strict=True)]
+
+
+cond: Primitive = Primitive(
+    "cond",
+    _infer,
+    builders.evaluation("cond"),
+    jvp=_jvp,
+    batch=_batch,
+    transpose=_transpose,
+    split=_split,
+    prune=_prune,
+    simplify=_simplify,
+    multiple_results=True,
+)

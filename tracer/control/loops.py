@@ -1,0 +1,295 @@
+"""The loops that users write: `scan`, `while_loop`, `fori_loop` and `map`."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.control import builders
+from tracer.control.bodies import (
+    Body,
+    Runner,
+    common_type,
+    converted,
+    flatten_named,
+    like,
+    run_bodies,
+    with_weakness,
+)
+from tracer.core import dtypes, tree
+from tracer.core.array import Array
+from tracer.core.errors import ConcretizationError, DTypeError, ShapeError
+from tracer.core.graph import Type
+from tracer.transforms.arguments import Function, named_array, require_callable
+from tracer.transforms.batch import vmap
+from tracer.transforms.staging import Input
+
+
+def _trace_until_settled(
+    operation: str,
+    trace: Callable[[list[Input]], tuple[Body, tree.TreeDef]],
+    init: Sequence[Array],
+    structure: tree.TreeDef,
+    names: Sequence[str] | None = None,
+) -> tuple[Body, list[Input]]:
+    """The body and the types of its carry, whose weak leaves become what the body makes them.
+
+    `trace` gives the body for a carry, and the structure of the carry that it returns.
+    """
+    names = names or [f"carry{path}" for path in tree.leaf_paths(structure)]
+    types = [like(x) for x in init]
+    needs = f"`{operation}` needs a body that returns a carry like the one it takes"
+    while True:
+        body, returned = trace(types)
+        if returned != structure:
+            raise TypeError(
+                f"{needs}, but {structure} becomes {returned}.\n"
+                "Return the same containers, with the same keys, as the initial value has."
+            )
+        settled = [
+            common_type(old, new, f"{needs}, but `{name}` goes in as {{a}} and comes out as {{b}}.")
+            for old, new, name in zip(types, body.results, names, strict=False)
+        ]
+        if settled == types:
+            return body, types
+        types = settled
+
+
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """The last carry and the stacked `y` of `carry, y = f(carry, x)`, for each row `x` of `xs`.
+
+    `length` is needed if `xs` has no arrays. With `reverse` the rows are taken, and the results
+    placed, from last to first. Each trip of the compiled loop makes `unroll` steps; True is all.
+    """
+    return _scan("scan", f, init, xs, length, bool(reverse), unroll)
+
+
+def _scan(
+    operation: str,
+    f: Function,
+    init: Any,
+    xs: Any,
+    length: int | None,
+    reverse: bool,
+    unroll: int | bool,
+    names: Sequence[str] | None = None,
+) -> tuple[Any, Any]:
+    carry, carry_tree = flatten_named(operation, "init", init)
+    stacks, xs_tree = flatten_named(operation, "xs", xs)
+    steps, count = _common_length(operation, stacks, xs_tree, length), len(carry)
+    group = _steps_per_trip(unroll, steps)
+    rows = [Input(builders.row_type(x.type), x.weak) for x in stacks]
+
+    def trace(types: list[Input]) -> tuple[Body, tree.TreeDef]:
+        body = Body(operation, f, tree.structure((init, xs)), [*types, *rows])
+        kind, children = body.out_tree.kind, body.out_tree.children
+        if kind is None or not issubclass(kind, tuple | list) or len(children) != 2:
+            raise TypeError(
+                f"`scan` needs a body that returns a pair, got {body.out_tree}.\n"
+                "Return `(carry, y)`, with None for `y` if there is nothing to stack."
+            )
+        return body, children[0]
+
+    body, types = _trace_until_settled(operation, trace, carry, carry_tree, names)
+
+    def program(runners: list[Runner], operands: list[Array]) -> list[Array]:
+        def step(state: list[Array], x: list[Array]) -> tuple[list[Array], list[Array]]:
+            results = runners[0]([*state, *x])
+            return converted(results[:count], types), results[count:]
+
+        start = converted(operands[:count], types)
+        last, ys = _unrolled_scan(step, start, operands[count:], steps, reverse, group)
+        return [*last, *ys]
+
+    results = run_bodies(program, [body], [*carry, *stacks])
+    last, ys = body.out_tree.unflatten(with_weakness(results, types + body.results[count:]))
+    return last, ys
+
+
+def _common_length(
+    operation: str, stacks: Sequence[Array], structure: tree.TreeDef, length: int | None
+) -> int:
+    lengths = {} if length is None else {"length": operator.index(length)}
+    for x, path in zip(stacks, tree.leaf_paths(structure), strict=True):
+        if not x.shape:
+            raise ShapeError(
+                f"`{operation}` needs a first axis to step along, got {x.type} for `xs{path}`.\n"
+                "Close over a value that is the same for every step."
+            )
+        lengths[f"xs{path}"] = x.shape[0]
+    if not lengths:
+        raise ValueError(f"`{operation}` needs an array in `xs`, or a `length`, got neither.")
+    found = ", ".join(f"{size} for `{name}`" for name, size in lengths.items())
+    if len(set(lengths.values())) > 1 or min(lengths.values()) < 0:
+        raise ShapeError(
+            f"`{operation}` needs one length, of 0 or more, got {found}.\n"
+            "Put the axis of steps first, and close over what is the same for every step."
+        )
+    return next(iter(lengths.values()))
+
+
+def _steps_per_trip(unroll: int | bool, length: int) -> int:
+    if isinstance(unroll, bool):
+        return length if unroll else 1
+    if operator.index(unroll) < 0:
+        raise ValueError(f"`unroll` must be a bool or a number of steps, got {unroll}.")
+    return min(unroll, length) or length
+
+
+def _grouped(x: Array, start: int, groups: int, size: int) -> Array:
+    rows = prim.slice_axis(x, 0, start, groups * size)
+    return prim.reshape(rows, (groups, size, *x.shape[1:]))
+
+
+def _ungrouped(x: Array) -> Array:
+    return prim.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
+
+
+def _unrolled_scan(
+    step: Callable[[Any, Any], Any],
+    carry: list[Array],
+    xs: list[Array],
+    length: int,
+    reverse: bool,
+    group: int,
+) -> tuple[list[Array], list[Array]]:
+    if group <= 1:
+        return builders.scan(step, carry, xs, length, reverse)
+
+    def trip(size: int, state: list[Array], blocks: list[Array]) -> tuple[Any, Any]:
+        ys = {}
+        for index in reversed(range(size)) if reverse else range(size):
+            x = [prim.reshape(prim.slice_axis(x, 0, index, 1), x.shape[1:]) for x in blocks]
+            state, y = step(state, x)
+            ys[index] = [prim.reshape(row, (1, *row.shape)) for row in y]
+        columns = zip(*(ys[index] for index in range(size)), strict=True)
+        return state, [prim.concatenate(column, 0) for column in columns]
+
+    trips, rest = divmod(length, group)
+    spans = [(0, trips, group), (length - rest, 1, rest)] if rest else [(0, trips, group)]
+    parts = {}
+    for start, count, size in reversed(spans) if reverse else spans:
+        blocks = [_grouped(x, start, count, size) for x in xs]
+        carry, ys = builders.scan(functools.partial(trip, size), carry, blocks, count, reverse)
+        parts[start] = [_ungrouped(y) for y in ys]
+    columns = zip(*(parts[start] for start in sorted(parts)), strict=True)
+    return carry, [prim.concatenate(column, 0) for column in columns]
+
+
+def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    """`val = body_fun(val)`, from `init_val`, for as long as `cond_fun(val)` holds.
+
+    Its gradient takes `n log n` steps for `n` trips, and memory for 32 copies of the carry.
+    """
+    return _while_loop("while_loop", cond_fun, body_fun, init_val)
+
+
+def _while_loop(
+    operation: str, holds: Function, advance: Function, init: Any, names: list[str] | None = None
+) -> Any:
+    carry, structure = flatten_named(operation, "init_val", init)
+    arguments = tree.structure((init,))
+
+    def trace(types: list[Input]) -> tuple[Body, tree.TreeDef]:
+        body = Body(operation, advance, arguments, types)
+        return body, body.out_tree
+
+    body, types = _trace_until_settled(operation, trace, carry, structure, names)
+    test = Body(operation, holds, arguments, types)
+    if test.out_tree.kind is not None or test.results[0].type != Type((), dtypes.BOOL):
+        got = test.out_tree if test.out_tree.kind else test.results[0].type
+        raise TypeError(
+            f"`while_loop` needs a `cond_fun` that returns one boolean scalar, got {got}.\n"
+            "Compare a number, as in `x != 0`, and reduce an array with `.any()` or `.all()`."
+        )
+
+    def program(runners: list[Runner], operands: list[Array]) -> Any:
+        return builders.while_loop(
+            lambda state: runners[0](state)[0],
+            lambda state: converted(runners[1](state), types),
+            converted(operands, types),
+        )
+
+    return structure.unflatten(with_weakness(run_bodies(program, [test, body], carry), types))
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """`val = body_fun(i, val)`, from `init_val`, for each `i` in `range(lower, upper)`.
+
+    It is a `scan` if the bounds are known while tracing, and otherwise a `while_loop`.
+    """
+    require_callable("fori_loop", body_fun)
+    bounds = [
+        named_array(x, "`fori_loop` cannot trace a bound", "Pass integers.") for x in (lower, upper)
+    ]
+    dtype, weak = dtypes.promote((x.dtype, x.weak) for x in bounds)
+    if dtype.kind not in "iu" or any(x.shape or x.dtype.kind not in "iu" for x in bounds):
+        raise DTypeError(
+            f"`fori_loop` needs integer scalars as bounds, got {bounds[0].type} and "
+            f"{bounds[1].type}.\nConvert them with `int` or `.astype(int)`."
+        )
+    start, stop = (prim.convert(x, dtype).with_weak(weak) for x in bounds)
+    _, structure = flatten_named("fori_loop", "init_val", init_val)
+    names = ["i", *(f"carry{path}" for path in tree.leaf_paths(structure))]
+
+    def advance(carry: Any) -> Any:
+        return prim.add(carry[0], 1), body_fun(*carry)
+
+    try:
+        length = max(int(bounds[1]) - int(bounds[0]), 0)
+    except ConcretizationError:
+        length = None
+    init = start, init_val
+    if length is not None:
+        unroll = 1 if unroll is None else unroll
+        last, _ = _scan(
+            "fori_loop",
+            lambda carry, _: (advance(carry), None),
+            init,
+            None,
+            length,
+            False,
+            unroll,
+            names,
+        )
+        return last[1]
+    if unroll is not None and unroll is not False and (unroll is True or unroll != 1):
+        raise ValueError(
+            f"`fori_loop` can unroll only between bounds known while tracing, got {unroll=}.\n"
+            "Leave `unroll` out, or make the bounds static."
+        )
+    return _while_loop("fori_loop", lambda x: prim.less(x[0], stop), advance, init, names)[1]
+
+
+def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
+    """`f` of each row of `xs`, stacked. With `batch_size`, `vmap` takes that many rows a step."""
+    require_callable("map", f)
+
+    def each(function: Function, rows: Any) -> Any:
+        return _scan("map", lambda _, x: (None, function(x)), None, rows, None, False, 1)[1]
+
+    if batch_size is None:
+        return each(f, xs)
+    if operator.index(batch_size) < 0:
+        raise ValueError(f"`batch_size` must be a number of rows, or 0 for all, got {batch_size}.")
+    stacks, structure = flatten_named("map", "xs", xs)
+    length = _common_length("map", stacks, structure, None)
+    size = min(batch_size, length) or length or 1
+
+    def batches(start: int, count: int, size: int) -> Any:
+        blocks = structure.unflatten([_grouped(x, start, count, size) for x in stacks])
+        return tree.map(_ungrouped, each(vmap(f), blocks))
+
+    trips, rest = divmod(length, size)
+    parts = [batches(0, trips, size), *([batches(length - rest, 1, rest)] if rest else [])]
+    return tree.map(lambda *column: prim.concatenate(column, 0), *parts)

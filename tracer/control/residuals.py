@@ -1,0 +1,117 @@
+"""Choosing which values a loop or branch saves for its derivative, and which are computed again.
+
+Saving costs memory traffic and computing costs arithmetic, so the best choice is a minimum cut.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Hashable
+
+from tracer.core.graph import Graph, Node, Var
+from tracer.primitives import Elementwise
+from tracer.primitives.literals import VIEWS
+
+# Costs count arithmetic operations on one element. A store and a load of a scalar take about
+# three; a vector goes to the second-level cache and back in about two for each byte of a lane.
+_SCALAR_TRAFFIC = 3
+_VECTOR_TRAFFIC_PER_BYTE = 2
+_LARGEST_IN_REGISTERS = 8
+_MOVES = VIEWS | {"stop_gradient"}
+_CHEAP = {"add", "sub", "mul", "neg", "abs", "sign", "select", "convert", "maximum", "minimum"}
+_CHEAP |= {"integer_pow", "concatenate", "pad", "gather"}
+
+Capacities = dict[Hashable, dict[Hashable, float]]
+
+
+def choose_residuals(
+    graph: Graph, unknown: set[Var], results: Collection[Var], free: Collection[Var]
+) -> list[Var]:
+    """What to save of a separated graph's known part, so that the rest can give `results`.
+
+    The `free` variables can be had at no cost, and are not among those chosen.
+    """
+    known = [node for node in graph.nodes if unknown.isdisjoint(node.inputs)]
+    read = [
+        var for node in graph.nodes if not unknown.isdisjoint(node.inputs) for var in node.inputs
+    ]
+    variables = [*graph.inputs, *(var for node in known for var in node.outputs)]
+    variables = [var for var in variables if var not in unknown and var not in free]
+
+    # On the sink's side of the cut, `var` is needed afterwards, and `("make", var)` is computed.
+    edges: Capacities = defaultdict(dict)
+    for var in variables:
+        node = graph.producers.get(var)
+        edges["source"]["make", var] = _cost_to_compute(node) if node else math.inf
+        edges["make", var][var] = _cost_to_save(var)
+        for operand in node.inputs if node else ():
+            edges[operand]["make", var] = math.inf
+    for var in [*read, *results]:
+        edges[var]["sink"] = math.inf
+    after = _sink_side(edges)
+    return [var for var in variables if var in after and ("make", var) not in after]
+
+
+def _cost_to_save(var: Var) -> float:
+    if var.type.size <= _LARGEST_IN_REGISTERS:
+        return _SCALAR_TRAFFIC * var.type.size + 1
+    return _VECTOR_TRAFFIC_PER_BYTE * var.type.nbytes
+
+
+def _cost_to_compute(node: Node) -> float:
+    primitive = node.primitive
+    if primitive.multiple_results:
+        return math.inf
+    if not node.inputs or primitive.name in _MOVES:
+        return 0
+    is_logic = isinstance(primitive, Elementwise) and (
+        primitive.compares or "f" not in primitive.kinds
+    )
+    return node.output.type.size if is_logic or primitive.name in _CHEAP else math.inf
+
+
+def _sink_side(edges: Capacities) -> set[Hashable]:
+    """The sink's side of a minimum cut, by Dinic's algorithm, which uses up `edges`."""
+    for start, targets in list(edges.items()):
+        for end in list(targets):
+            edges[end].setdefault(start, 0)
+    while "source" in (distances := _distances_to_sink(edges)):
+        onward = {
+            start: [end for end in edges[start] if distances.get(end) == distance - 1]
+            for start, distance in distances.items()
+        }
+        _saturate(edges, onward)
+    return set(distances)
+
+
+def _distances_to_sink(edges: Capacities) -> dict[Hashable, int]:
+    distances: dict[Hashable, int] = {"sink": 0}
+    queue = deque(distances)
+    while queue:
+        end = queue.popleft()
+        for start in edges[end]:
+            if start not in distances and edges[start][end] > 0:
+                distances[start] = distances[end] + 1
+                queue.append(start)
+    return distances
+
+
+def _saturate(edges: Capacities, onward: dict[Hashable, list[Hashable]]) -> None:
+    """Send flow from the source along `onward` edges, until every such path has a full one."""
+    path: list[Hashable] = ["source"]
+    while path:
+        here = path[-1]
+        if here == "sink":
+            links = list(zip(path, path[1:], strict=False))
+            flow = min(edges[start][end] for start, end in links)
+            for start, end in links:
+                edges[start][end] -= flow
+                edges[end][start] += flow
+            del path[1:]
+        elif not onward[here]:
+            path.pop()
+            if path:
+                onward[path[-1]].pop()
+        elif edges[here][onward[here][-1]] > 0:
+            path.append(onward[here][-1])
+        else:
+            onward[here].pop()

@@ -1,0 +1,47 @@
+"""Recognising a graph that was built before, so that what was derived from it is used again."""
+
+import collections
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from tracer.core.graph import Graph
+from tracer.core.tracing import constant_key
+
+MOST_GRAPHS = 256
+
+_recent: collections.OrderedDict[Hashable, Graph] = collections.OrderedDict()
+
+
+def interned(graph: Graph) -> Graph:
+    """The first of the recent graphs that have this one's structure."""
+    key = _structure(graph)
+    _recent[key] = first = _recent.pop(key, graph)
+    if len(_recent) > MOST_GRAPHS:
+        _recent.popitem(last=False)
+    return first
+
+
+def _structure(graph: Graph) -> Hashable:
+    def build() -> Hashable:
+        numbers = {var: index for index, var in enumerate([*graph.inputs, *graph.producers])}
+        nodes = tuple(
+            (
+                node.primitive,
+                tuple([numbers[var] for var in node.inputs]),
+                *[(name, _parameter_key(value)) for name, value in node.params.items()],
+            )
+            for node in graph.nodes
+        )
+        return tuple(graph.input_types), nodes, tuple([numbers[var] for var in graph.outputs])
+
+    return graph.derive("structure", build)
+
+
+def _parameter_key(value: Any) -> Any:
+    if isinstance(value, Graph):
+        return _structure(value)
+    if isinstance(value, np.ndarray):
+        return constant_key(value)
+    return tuple(map(_parameter_key, value)) if type(value) is tuple else value
