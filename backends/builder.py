@@ -6,6 +6,7 @@ generators need no care for common subexpressions or invariants, and LLVM needs 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,9 +17,11 @@ import numpy as np
 from tracer.core.dtypes import BOOL, INT64, DType
 from tracer.core.graph import NumpyArray
 
-from .kernel import COMPARISONS, POINTER, VOID, Function, Module, Operand, Value
+from .kernel import COMPARISONS, POINTER, VOID, Function, Module, Operand, Value, wrap
 
 _INTEGER_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "div": 1, "shl": 0, "shr": 0, "or": 0}
+# Folding index arithmetic settles the bounds tests of unrolled code, which frees its loads.
+_FOLDS = {"add": operator.add, "mul": operator.mul, "lt": operator.lt, "and": operator.and_}
 
 
 @dataclass
@@ -94,6 +97,9 @@ class Kernel:
         """One of `ARITHMETIC` or `COMPARISONS`. Scalars are widened to meet vectors."""
         values = self._unify(operands)
         first, last = values[0], values[-1]
+        if first.dtype.kind in "iub" and op in _FOLDS and _is_number(first) and _is_number(last):
+            result = _FOLDS[op](*[wrap(x.attribute, x.dtype) for x in values])
+            return self.constant(result, BOOL if op in COMPARISONS else first.dtype, first.lanes)
         if first.dtype.kind in "iu":
             if last.op == "constant" and last.attribute == _INTEGER_IDENTITIES.get(op):
                 return first
@@ -107,6 +113,8 @@ class Kernel:
 
     def select(self, condition: Value, on_true: Operand, on_false: Operand) -> Value:
         a, b = self._unify((on_true, on_false), condition.lanes)
+        if _is_number(condition):
+            return a if condition.attribute else b
         return self.pure("select", (condition, a, b), a.dtype, a.lanes)
 
     def convert(self, value: Value, dtype: DType) -> Value:
@@ -185,6 +193,10 @@ class Kernel:
 
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
         self.effect("store", (pointer, value) if mask is None else (pointer, value, mask))
+
+    def prefetch(self, pointer: Value) -> None:
+        """Start bringing a line into the second-level cache. Any address is harmless."""
+        self.effect("prefetch", (pointer,))
 
     def allocate(self, nbytes: int) -> Value:
         """Stack memory, aligned for any vector, that lasts until the function returns."""
@@ -288,3 +300,7 @@ class Kernel:
 
 def _with_lanes(type: DType | tuple[DType, int]) -> tuple[DType, int]:
     return (type, 1) if isinstance(type, np.dtype) else type
+
+
+def _is_number(value: Value) -> bool:
+    return value.op == "constant" and not isinstance(value.attribute, tuple)

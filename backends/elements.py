@@ -64,7 +64,14 @@ class Elements:
                 return Expr("convert", [whole], type.dtype, {"dtype": type.dtype})
             return position(indices[0], type.dtype)
         if name == "pad":
-            return self.padded(node, views.operand_indices(node, indices), mask)
+            place = views.shifted(indices, [-low for low in node.params["low"]])
+            return self.within(node.inputs[0], type.shape, place, mask, constant(0, type.dtype))
+        if name == "concatenate":
+            value = constant(0, type.dtype)
+            for part, offsets in views.concatenated(node):
+                place = views.shifted(indices, [-offset for offset in offsets])
+                value = self.within(part, type.shape, place, mask, value)
+            return value
         if name in VIEWS:
             return self.of(node.inputs[0], views.operand_indices(node, indices), mask)
         if name == "gather":
@@ -84,25 +91,28 @@ class Elements:
             place[axis] = Index.sum([(place[axis], 1), (moved, 1)])
         return tuple(place)
 
-    def padded(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
-        (operand,), type = node.inputs, node.output.type
-        zero, inside = constant(0, type.dtype), None
-        for index, size, whole in zip(indices, operand.type.shape, type.shape, strict=True):
+    def within(
+        self, var: Var, frame: Shape, indices: Indices, mask: Expr | None, outside: Expr
+    ) -> Expr:
+        """An element of `var`, which lies in a larger `frame`, or else the value `outside` it."""
+        inside = None
+        for index, size, whole in zip(indices, var.type.shape, frame, strict=True):
             low, high = views.bounds(index, self.extents)
             if high < 0 or low >= size or not size:
-                return zero
+                return outside
             if size < whole and (low < 0 or high >= size):
                 # A negative index wraps to a large one, so one comparison tests both ends.
                 unsigned = UINT32 if whole < 2**31 else UINT64
                 operands = [position(index, unsigned), constant(size, unsigned)]
                 inside = _both(inside, Expr("less", operands, BOOL, {}))
         if inside is None:
-            return self.of(operand, indices, mask)
+            return self.of(var, indices, mask)
         mask = _both(mask, inside)
-        value = self.of(operand, indices, mask)
-        if value.op == "load" and value.attribute.mask is mask:  # which gives zero outside
+        value = self.of(var, indices, mask)
+        is_zero_outside = value.op == "load" and value.attribute.mask is mask
+        if is_zero_outside and outside.op == "constant" and repr(outside.attribute) == "0":
             return value
-        return Expr("select", [inside, value, zero], type.dtype, {})
+        return Expr("select", [inside, value, outside], var.type.dtype, {})
 
 
 def _both(a: Expr | None, b: Expr) -> Expr:

@@ -16,12 +16,13 @@ REDUCTIONS = {
     "reduce_max": "maximum",
     "reduce_min": "minimum",
 }
-_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "concatenate", "scatter"})
+_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "scatter"})
 
 # Storing a vector and loading it again costs about this many cycles.
 _WORTH_RECOMPUTING = 4
 # Expressions are built recursively, so their depth must stay well inside Python's limit.
 _DEEPEST = 64
+_SMALLEST_INLINED_JOIN = 4096
 
 
 def is_view(node: Node) -> bool:
@@ -42,11 +43,17 @@ def stored_values(graph: Graph) -> set[Var]:
         if is_control or name in _NEVER_INLINED or not node.inputs or merges_dimensions(node):
             continue
         var, operands = node.output, set(node.inputs)
-        depth = 1 + max(depths.get(x, 0) for x in operands)
+        depth = (len(node.inputs) if name == "concatenate" else 1) + max(
+            depths.get(x, 0) for x in operands
+        )
         cost = sum(costs.get(x, 1) for x in operands)
         if name in VIEWS:
             cost = 0 if _expands(node) else cost + (name == "pad")
             too_dear = name == "pad" and var in repeated
+        elif name == "concatenate":  # Inlined, every part is computed at every point.
+            is_simple = cost <= _WORTH_RECOMPUTING and var.type.size >= _SMALLEST_INLINED_JOIN
+            too_dear = not is_simple or var in repeated or uses[var] > 1
+            cost += len(node.inputs)
         else:
             cost += 1 if name == "gather" else maths.cost(name, node.inputs[-1].type.dtype)
             too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)

@@ -167,12 +167,13 @@ class Module:
         return "\n\n".join(map(repr, self.functions.values()))
 
 
-def instructions(block: Sequence[Value]) -> Iterator[Value]:
-    """Every instruction of a block, nested ones included."""
-    for value in block:
-        yield value
-        for inner in value.blocks:
-            yield from instructions(inner)
+def wrap(number: int, dtype: DType) -> int:
+    """The value that an integer constant has in its type."""
+    if dtype.kind == "b":
+        return int(bool(number))
+    count = 1 << dtype.itemsize * 8
+    least = -count // 2 if dtype.kind == "i" else 0
+    return (int(number) - least) % count + least
 
 
 def check(module: Module) -> None:

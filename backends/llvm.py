@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT32, DType
 
-from .kernel import ARITHMETIC, COMPARISONS, POINTER, VOID, Function, Module, Value
+from .kernel import ARITHMETIC, COMPARISONS, POINTER, VOID, Function, Module, Value, wrap
 
 # Each row gives the instruction for floats, signed integers, and everything else.
 _INSTRUCTIONS = {
@@ -82,8 +82,7 @@ def _number(number: Any, dtype: DType) -> str:
         # LLVM spells both widths as the bits of a double, which must be exact in the type.
         with np.errstate(over="ignore"):
             return "0x" + struct.pack(">d", dtype.type(number)).hex()
-    half = 1 << (dtype.itemsize * 8 - 1)
-    return str((int(number) + half) % (2 * half) - half)
+    return str(wrap(number, dtype))
 
 
 def _constant(number: Any, dtype: DType, lanes: int) -> str:
@@ -286,6 +285,11 @@ class _FunctionWriter:
             return self.do(f"store {', '.join(arguments)}, align {dtype.itemsize}")
         arguments += [f"i32 {dtype.itemsize}", self.mask(mask, x.lanes)]
         return self.invoke("void", self.masked("store", dtype, x.lanes, pointer), arguments)
+
+    def _prefetch(self, value: Value, pointer: Value) -> str:
+        for_reading, second_level, data = "i32 0", "i32 2", "i32 1"
+        arguments = [self.typed(pointer), for_reading, second_level, data]
+        return self.invoke("void", "@llvm.prefetch.p0", arguments)
 
     def stack_slot(self, type: str) -> str:
         name = self.fresh("%s")

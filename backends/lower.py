@@ -108,7 +108,7 @@ class Lowering:
             self.lower_reduction(node)
         elif name == "dot":
             self.lower_dot(node)
-        elif name == "concatenate":
+        elif name == "concatenate" and (is_stored or var in self.destinations):
             self.lower_concatenate(node)
         elif name == "scatter":
             self.lower_scatter(node)
@@ -189,12 +189,9 @@ class Lowering:
         self.reduce(self.new_home(node.output).buffer, "add", tuple(summed.values()), term)
 
     def lower_concatenate(self, node: Node) -> None:
-        axis, start = node.params["axis"], 0
         buffer = self.new_home(node.output).buffer
-        for part in node.inputs:
-            offsets = [start * (dimension == axis) for dimension in range(part.type.ndim)]
+        for part, offsets in views.concatenated(node):
             self.write(part, Home(buffer, partial(views.shifted, offsets=offsets)))
-            start += part.type.shape[axis]
 
     def lower_scatter(self, node: Node) -> None:
         """A copy, which coalescing removes if the operand is dead, and then the updates."""

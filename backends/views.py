@@ -1,9 +1,9 @@
 """Index arithmetic: which element of its operand an element of a view is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tracer.core.graph import Node, Shape
+from tracer.core.graph import Node, Shape, Var
 
 from .expressions import Index
 
@@ -12,7 +12,7 @@ Group = tuple[range, range]
 
 
 def operand_indices(node: Node, indices: Indices) -> Indices:
-    """For a broadcast, transpose, slice or pad, or a reshape that only splits dimensions."""
+    """For a broadcast, transpose or slice, or a reshape that only splits dimensions."""
     shape, params = node.inputs[0].type.shape, node.params
     match node.primitive.name:
         case "broadcast":
@@ -23,8 +23,6 @@ def operand_indices(node: Node, indices: Indices) -> Indices:
         case "slice":
             parts = zip(indices, params["starts"], params["steps"], strict=True)
             return tuple(Index.sum([(index, step)], start) for index, start, step in parts)
-        case "pad":
-            return shifted(indices, [-low for low in params["low"]])
     result = [Index()] * len(shape)
     for old, new in reshape_groups(shape, node.output.type.shape):
         result[old.start] = merged(indices, node.output.type.shape, new)
@@ -33,6 +31,14 @@ def operand_indices(node: Node, indices: Indices) -> Indices:
 
 def shifted(indices: Indices, offsets: Sequence[int]) -> Indices:
     return tuple(Index(x.terms, x.offset + by) for x, by in zip(indices, offsets, strict=True))
+
+
+def concatenated(node: Node) -> Iterator[tuple[Var, list[int]]]:
+    """Each part, and where it starts in the result."""
+    axis, start = node.params["axis"], 0
+    for part in node.inputs:
+        yield part, [start * (dimension == axis) for dimension in range(part.type.ndim)]
+        start += part.type.shape[axis]
 
 
 def merged(indices: Indices, shape: Shape, group: range) -> Index:

@@ -46,6 +46,8 @@ class Chain(Control):
     chunks: int
     private: Mapping[Buffer, int]
     """The buffers of which each thread holds one tile, with their tiled dimensions."""
+    streams: Sequence[Buffer]
+    """The buffers whose next tile is prefetched while this one is worked on."""
 
     def tile_of(self, buffer: Buffer) -> Buffer:
         return replace(buffer, shape=_with_item(buffer.shape, self.private[buffer], self.tile))
@@ -174,12 +176,14 @@ def _chain_of(group: _Group) -> list[Step]:
             finishes.append(finish)
         return stage
 
+    private = tiling.private_buffers(group.users)
     chain = Chain(
         blocks=[map_stages(group.steps, tiled)],
         extent=tiling.extent,
         tile=plan.tile,
         chunks=plan.chunks,
-        private=tiling.private_buffers(group.users),
+        private=private,
+        streams=tiling.streams(private, plan.tile),
     )
     return [chain, *finishes]
 

@@ -25,7 +25,7 @@ SCATTER = 4.0
 TRANSPOSE = 0.5
 
 # For each byte
-FROM_L2 = 0.012
+FROM_L2 = 0.016
 FROM_L3 = 0.05
 
 # For each time that it happens
@@ -36,12 +36,17 @@ FORK = 6000.0
 USUAL_TRIPS = 100
 """A guess at how long a `while` loop runs."""
 
-CODE = 4.0
+CODE = 8.0
 """The run time that one more instruction must save to be worth compiling."""
+CODE_FRACTION = 1 / 4000
+"""And the part of a stage's time that it must save, however long the stage runs."""
 
 # What a core can count on keeping in each cache, in bytes
+LINE_BYTES = 64
 L1_BYTES = 24 * 1024
 L2_BYTES = 400 * 1024
+FAR_BYTES = 2 * 1024 * 1024
+"""An array this large is not in a core's own cache from one call to the next."""
 
 _LEAVES = frozenset({"constant", "argument", "load"})
 

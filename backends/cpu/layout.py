@@ -135,7 +135,9 @@ class _Planner:
                 direct = stage.points(access.axes) * costs.SCATTER
                 can_copy = stage.covers(access) and buffer not in stage.reads
             else:
-                direct = stage.volume * costs.GATHER / (4 if stage.factors else 1)
+                is_shuffle = flat.coefficient(axis) == 2 and not access.operands
+                direct = stage.volume * (costs.TRANSPOSE / 2 if is_shuffle else costs.GATHER)
+                direct /= 4 if stage.factors else 1  # A register tile shares its loads.
                 can_copy = True
             keeper, turns = self.keeper_of(buffer)
             is_new = dimension not in keeper.copies.get(buffer, ())

@@ -10,6 +10,7 @@ from ..builder import Kernel, Variable
 from ..expressions import Expr, identity_of, walk
 from ..kernel import Value
 from ..stages import Stage
+from . import costs
 from .lanes import reduce_each
 from .points import Block, Environment, Evaluator, Point, Span
 from .schedule import Schedule, lanes_for
@@ -18,6 +19,7 @@ from .schedule import Schedule, lanes_for
 # fills the registers, which makes a fresh start dearer.
 _SUM_BLOCK = 128
 _PRODUCT_BLOCK = 1024
+_MOST_LINES = 8
 
 
 class _Loop(NamedTuple):
@@ -101,6 +103,7 @@ class _Nest:
         self.terms = {x: self.factors_of(x) for x in stage.reductions}
         self.stores = [store for store in stage.stores if not store.is_late]
         needed = [x for store in self.stores for x in store.operands]
+        self.cursors = [(k.variable(start), nbytes) for start, nbytes in environment.ahead]
         self.body = list(walk([*itertools.chain(*self.terms.values()), *needed]))
 
     def split(self, loop: _Loop) -> list[_Loop]:
@@ -171,7 +174,16 @@ class _Nest:
         axis = self.reduced_loops[-1].axis
         return _Slot(reduction, spans, point.spans[axis].offset - block[axis].offset)
 
+    def prefetch(self, block: Block) -> None:
+        for cursor, nbytes in self.cursors:
+            share = -(-nbytes * math.prod(span.length for span in block) // self.stage.volume)
+            start = cursor.get()
+            for line in range(0, min(share, _MOST_LINES * costs.LINE_BYTES), costs.LINE_BYTES):
+                self.k.prefetch(self.k.offset(start, line))
+            cursor.set(self.k.offset(start, share))
+
     def run_body(self, block: Block, totals: _Totals) -> None:
+        self.prefetch(block)
         evaluator = Evaluator(self.k, self.environment, block)
         for point in self.body_points(block):
             if self.stage.ordered:  # A point may load what the one before it stored.

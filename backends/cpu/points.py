@@ -1,6 +1,6 @@
 """Generates the values of a stage's expressions at one point of its loops, as vectors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tracer.core.dtypes import BOOL, INT64, DType
@@ -46,6 +46,8 @@ class Environment(NamedTuple):
     arguments: Mapping[str, Value]
     unchanging: frozenset[Buffer]
     """The buffers that nothing in the function writes, whose loads may move out of loops."""
+    ahead: Sequence[tuple[Value, int]] = ()
+    """Memory to prefetch, little by little while the stage runs: its start and its bytes."""
 
 
 class Evaluator:
@@ -145,12 +147,13 @@ class Evaluator:
             return k.load(pointer, dtype, lanes, mask, unchanging=unchanging)
 
         pointer, step = self.address(access, point, values)
+        if access.mask is not None and pointer.lanes == 1:
+            # Even a load that is wholly masked off is slow if its page is not mapped.
+            inside = values[access.mask]
+            pointer = k.select(k.any(inside), pointer, self.environment.pointers[access.buffer])
         if pointer.lanes == 1 and step == 0:
-            if access.mask is None:
-                return read(pointer, 1)
-            inside, start = values[access.mask], self.environment.pointers[access.buffer]
-            value = read(k.select(k.any(inside), pointer, start), 1)
-            return k.select(inside, value, k.constant(0, dtype))
+            value = read(pointer, 1)
+            return value if access.mask is None else k.select(inside, value, 0)
         mask = self.mask(access, point, values)
         if pointer.lanes > 1 or step == 1:
             return read(pointer, lanes, mask)

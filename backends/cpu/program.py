@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tracer.core.dtypes import INT64, DType
@@ -100,7 +100,8 @@ class _Frame:
     addresses: dict[Buffer, Value] = field(default_factory=dict)
     repeats: float = 1
     """About how often the code being generated runs in a call."""
-    flatten: Callable[[Stage], Stage] = lambda stage: flatten(stage, {})
+    tile: tuple[Chain, int] | None = None
+    """In a task, its chain and the size of the tile."""
     task: tuple[Value, Value] | None = None
     """In a task, its thread and the address of the status that all threads share."""
 
@@ -126,7 +127,7 @@ class _Frame:
         for step in steps:
             match step:
                 case Stage():
-                    self.run_stage(self.flatten(step))
+                    self.run_stage(step)
                 case Chain():
                     self.run_chain(step)
                 case Repeat(blocks=[body]):
@@ -148,26 +149,48 @@ class _Frame:
                 case HostCall():
                     self.call_host(step)
 
+    def next_tile(self, stage: Stage) -> list[tuple[Value, int]]:
+        """The stage's share of prefetching the next tile, which goes by its share of the time."""
+        if self.tile is None or not self.tile[0].streams:
+            return []
+        chain, target = self.tile[0], self.writer.target
+        works = {x: costs.stage_work(x, target) for x in all_stages([chain])}
+        works = {x: work for x, work in works.items() if work > max(works.values()) / 8}
+        if stage not in works:
+            return []
+        total, before = sum(works.values()), sum(list(works.values())[: list(works).index(stage)])
+        parts = []
+        for buffer in chain.streams:
+            row = buffer.nbytes // chain.extent
+            start = self.k.offset(self.address(buffer), self.arguments["origin"], row)
+            start = self.k.offset(start, round(chain.tile * row * (1 + before / total)))
+            parts.append((start, math.ceil(chain.tile * row * works[stage] / total)))
+        return parts
+
     def run_stage(self, stage: Stage) -> None:
+        ahead = self.next_tile(stage)
+        stage = self.tile[0].flatten(stage, self.tile[1]) if self.tile else flatten(stage, {})
         pointers = {access.buffer: self.address(access.buffer) for access in stage.accesses}
         if _is_tiny(stage):
             environment = Environment(pointers, self.arguments, frozenset())
             return nest.generate(self.k, stage, scalar_schedule(stage), environment)
-        names = list(dict.fromkeys(x.attribute for x in stage.exprs if x.op == "argument"))
-        k = self.writer.new_kernel("stage", [POINTER] * len(pointers) + [INT64] * len(names))
-        own = dict(zip(pointers, k.parameters, strict=False))
+        names = dict.fromkeys(x.attribute for x in stage.exprs if x.op == "argument")
+        given = [*pointers.values(), *[self.arguments[x] for x in names], *[x for x, _ in ahead]]
+        k = self.writer.new_kernel("stage", [value.dtype for value in given])
+        parameters = iter(k.parameters)
         written = {buffer.storage for buffer in stage.writes}
-        if source := _donor_copied_by(stage):
-            with k.when(own[stage.writes[0]].equals(own[source])):
-                k.finish()
         environment = Environment(
-            own,
-            dict(zip(names, k.parameters[len(own) :], strict=True)),
-            frozenset(buffer for buffer in own if buffer.storage not in written),
+            {buffer: next(parameters) for buffer in pointers},
+            {name: next(parameters) for name in names},
+            frozenset(buffer for buffer in pointers if buffer.storage not in written),
+            [(next(parameters), nbytes) for _, nbytes in ahead],
         )
+        if donor := _donor_copied_by(stage):
+            with k.when(environment.pointers[stage.writes[0]].equals(environment.pointers[donor])):
+                k.finish()
         schedule = choose_schedule(stage, self.writer.target, self.repeats)
         nest.generate(k, stage, schedule, environment)
-        self.k.call(k.function.name, *pointers.values(), *[self.arguments[x] for x in names])
+        self.k.call(k.function.name, *given)
 
     def run_branch(self, branch: Branch) -> None:
         index = self.k.convert(self.scalar(branch.operands[0]), INT64)
@@ -251,7 +274,7 @@ class _Frame:
                 frame,
                 arguments={**outer, "origin": number * chain.tile, "chunk": chunk, "turn": turn},
                 repeats=self.repeats * repeats,
-                flatten=lambda stage: chain.flatten(stage, size),
+                tile=(chain, size),
             ).run(steps)
 
         whole, rest = divmod(chain.extent, chain.tile)

@@ -175,7 +175,7 @@ class _Chooser:
                     ending += (3 * totals + 8 * groups) * len(stage.reductions)
                 time += steps / depth * (ending + costs.LATENCY)
                 code += ending
-        return time * self.repeats + costs.CODE * code
+        return time * self.repeats * (1 + costs.CODE_FRACTION * code) + costs.CODE * code
 
 
 def _pieces(steps: int, factor: int) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,10 @@ from .target import Target
 _MOST_CHUNKS = 64
 _MANY_CORES = 16
 _MOST_TILINGS = 4
+_MOST_STREAMS = 4
+# A chunk adds its tiles' totals one after another, which loses accuracy if they are many.
+_MOST_TILES_IN_A_SUM = 128
+_LIVE_BUFFERS = 3
 # A loop with longer turns shares out each turn, which leaves its stages free to tile as they like.
 _TURN_WORTH_SHARING = 40 * costs.FORK
 
@@ -95,6 +99,22 @@ class Tiling:
             if touch.slab and buffer.role is Role.TEMPORARY and touch.stages == users[buffer]
         }
 
+    def streams(self, private: Container[Buffer], tile: int) -> list[Buffer]:
+        """Large buffers whose tiles are contiguous. Left alone, the first stage to touch a tile
+        would wait for memory, and memory would then idle through the others."""
+        found = [
+            buffer
+            for buffer, touch in self.touches.items()
+            if buffer not in private and touch.slab
+            if touch.stride * self.extent == buffer.nbytes > costs.FAR_BYTES
+        ]
+        fits = sum(buffer.nbytes for buffer in found) * tile <= costs.L2_BYTES * self.extent
+        return (
+            found
+            if fits and len(found) <= _MOST_STREAMS and 1 < self.calls == len(self.axes)
+            else []
+        )
+
     def best_plan(self, users: Mapping[Buffer, int]) -> Plan:
         private = self.private_buffers(users)
         streamed = reused = shared = revisited = totals = streams = 0.0
@@ -104,10 +124,13 @@ class Tiling:
                 shared += touch.nbytes
                 revisited += touch.nbytes * (touch.turns + touch.is_written)
                 continue
-            reused += touch.nbytes * touch.is_reused
+            reused += touch.nbytes * touch.is_reused * max(2, touch.stages)
             if buffer not in private:
                 streamed += touch.nbytes
                 streams += touch.nbytes // (touch.stride * self.extent) * touch.turns
+        # Only a few buffers are in use at a time, and the private ones share their memory.
+        sizes = [x.nbytes for x in self.touches.values() if x.stride and x.is_reused]
+        footprint = sum(sorted(sizes)[-_LIVE_BUFFERS:])
         per_tile = (
             costs.CALL * self.calls + costs.NEW_STREAM * streams + _refetch(shared) * revisited
         )
@@ -119,16 +142,16 @@ class Tiling:
             time = (
                 sum([work * _waste(tile, self.extent, *kind) for kind, work in self.work.items()])
                 + streamed * costs.FROM_L3
-                + reused * _refetch(reused * tile / self.extent) * 2
+                + reused * _refetch(footprint * tile / self.extent)
                 + tiles * per_tile
             )
             fixed = second_copy * bool(self.extent % tile)
-            best = min(best, Plan(time + fixed, tile, 1))
-            if time > costs.FORK:
-                for chunks in _chunk_counts(tiles, bool(totals)):
+            for chunks in _chunk_counts(tiles, bool(totals)):
+                cost = time + fixed
+                if chunks > 1:
                     overhead = costs.FORK + chunks * (totals * costs.FROM_L3 * 2 + costs.CALL)
                     cost = time * _longest_share(self.extent, tile, chunks) + overhead + fixed
-                    best = min(best, Plan(cost, tile, chunks))
+                best = min(best, Plan(cost, tile, chunks))
         return best
 
 
@@ -208,11 +231,12 @@ def _tile_sizes(extent: int) -> list[int]:
     return sorted({extent, *by_octave.values(), *(n for n in round_numbers if n < extent)})
 
 
-def _chunk_counts(tiles: int, has_totals: bool) -> Iterator[int]:
-    if tiles > 1:
-        yield min(tiles, _MOST_CHUNKS)
-    if has_totals:  # Each chunk has partial totals of its own, so fewer may be better.
-        yield from (chunks for chunks in (4, 16) if chunks < tiles)
+def _chunk_counts(tiles: int, has_totals: bool) -> list[int]:
+    if not has_totals:
+        return [1, min(tiles, _MOST_CHUNKS)]
+    # Each chunk has partial totals of its own, so fewer may be better.
+    counts = {min(tiles, chunks) for chunks in (1, 4, 16, _MOST_CHUNKS)}
+    return [chunks for chunks in counts if tiles <= chunks * _MOST_TILES_IN_A_SUM]
 
 
 @functools.lru_cache(4096)

@@ -8,6 +8,7 @@ from tracer.backends.cpu.chains import Chain
 from tracer.backends.cpu.program import ProgramWriter
 from tracer.backends.cpu.target import current_target
 from tracer.backends.kernel import check
+from tracer.backends.llvm import emit
 from tracer.backends.steps import all_stages, all_steps
 
 
@@ -21,6 +22,7 @@ class Compiled:
         self.program = compiler.plan(tracer.make_ir(function)(*arguments), donated, target)
         self.writer = ProgramWriter(self.program, target)
         check(self.writer.module)
+        self.text = emit(self.writer.module)
         self.steps = self.program.steps
         self.chains = [step for step in all_steps(self.steps) if isinstance(step, Chain)]
         self.stages = list(all_stages(self.steps))
