@@ -113,7 +113,7 @@ def stacked_type(x: Type, length: int) -> Type:
     return Type((length, *x.shape), x.dtype)
 
 
-def settle(flags: Flags, carries: range, propagate: Callable[[Flags], Flags]) -> Flags:
+def settle(flags: Flags, carries: range, propagate: Callable[[Flags], Sequence[bool]]) -> Flags:
     """The least flags, for a body's inputs, that hold of a carry if they hold of its next value.
 
     `propagate` gives the flags of the outputs, of which the next carries come first.

@@ -21,7 +21,7 @@ from tracer.primitives.literals import literal
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.forward import jvp_graph, push_forward, spread
 from tracer.transforms.partial import Flags, after_known_part, compute, known_part, separate
-from tracer.transforms.reverse import Cotangents, transpose_graph
+from tracer.transforms.reverse import Cotangents, Take, passing_on, transpose_graph
 
 Branches = tuple[Graph, ...]
 
@@ -92,12 +92,16 @@ def _split(
     return [next(sources[flag]) for flag in late], late
 
 
-def _transpose(cotangents: Cotangents, operands: Sequence[Any], branches: Branches) -> Cotangents:
+def _transpose(
+    cotangents: Cotangents, operands: Sequence[Any], take: Take, branches: Branches
+) -> Cotangents:
     """Masks pass through, and an operand that the branch taken ignores is masked as a whole."""
     index, *operands = operands
     linear = tuple(isinstance(x, Type) for x in operands)
     known = [x for x in operands if isinstance(x, Array)]
-    transposes = [transpose_graph(x, linear, cotangents, keep_masks=True) for x in branches]
+    seeds = [*cotangents, *(take(1 + position) for position in range(len(operands)))]
+    graphs = [passing_on(graph, len(operands)) for graph in branches]
+    transposes = [transpose_graph(graph, linear, seeds, keep_masks=True) for graph in graphs]
     outlines = [structure.unflatten([True] * structure.num_leaves) for *_, structure in transposes]
     reached = _in_any([[x is not None for x in outline] for outline in outlines])
     masked = _in_any([[x is None or bool(x.mask) for x in outline] for outline in outlines])
@@ -192,5 +196,6 @@ cond: Primitive = Primitive(
     split=_split,
     prune=_prune,
     simplify=_simplify,
+    accumulates=True,
     multiple_results=True,
 )

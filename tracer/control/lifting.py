@@ -9,7 +9,7 @@ from tracer.control.loop import Loop, Values
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Node, Var
 from tracer.core.tracing import apply_node, replay
-from tracer.primitives.literals import VIEWS
+from tracer.primitives.literals import VIEWS, literal
 from tracer.primitives.views import shifted
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.partial import compute, depends_on, excerpt
@@ -211,8 +211,10 @@ def sums_after_loop(loop: Loop) -> list[Array] | None:
 
     last, ys = loop.scan(step, list(loop.carry.values()), list(loop.xs.values()))
     stacks = loop.xs | dict(zip(rows, ys, strict=True))
-    totals = [
-        _added(x, [(sums.total(t, stacks), negated) for t, negated in terms[var] if t in lifted])
-        for var, x in zip(loop.carry, last, strict=True)
-    ]
+    totals = []
+    for var, total in zip(loop.carry, last, strict=True):
+        parts = [(sums.total(t, stacks), negated) for t, negated in terms[var] if t in lifted]
+        if parts and literal(total) == 0 and not parts[0][1]:
+            total = parts.pop(0)[0]
+        totals.append(_added(total, parts))
     return [*totals, *(stacks[var] for var in loop.ys)]

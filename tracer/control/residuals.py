@@ -6,6 +6,7 @@ Saving costs memory traffic and computing costs arithmetic, so the best choice i
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable
+from itertools import pairwise
 
 from tracer.core.graph import Graph, Node, Var
 from tracer.primitives import Elementwise
@@ -101,7 +102,7 @@ def _saturate(edges: Capacities, onward: dict[Hashable, list[Hashable]]) -> None
     while path:
         here = path[-1]
         if here == "sink":
-            links = list(zip(path, path[1:], strict=False))
+            links = list(pairwise(path))
             flow = min(edges[start][end] for start, end in links)
             for start, end in links:
                 edges[start][end] -= flow

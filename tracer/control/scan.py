@@ -24,7 +24,14 @@ from tracer.transforms.partial import (
     known_part,
     separate,
 )
-from tracer.transforms.reverse import Cotangents, pull_back, reached_inputs
+from tracer.transforms.reverse import (
+    Cotangents,
+    Take,
+    passing_on,
+    pull_back,
+    reached_inputs,
+    starting_totals,
+)
 from tracer.transforms.rewriting import inline_calls
 
 
@@ -99,7 +106,7 @@ def _split(
 
 
 def _transpose(
-    cotangents: Cotangents, operands: Sequence[Array | Type], **params: Any
+    cotangents: Cotangents, operands: Sequence[Array | Type], take: Take, **params: Any
 ) -> Cotangents:
     """The loop run backwards, in which the cotangents of the consts add up."""
     loop = Loop(operands, **params)
@@ -115,12 +122,11 @@ def _transpose(
     def step(state: Any, row: Any) -> tuple[Any, Any]:
         (totals, carry), (known, ys) = state, row
         x = [type if value is None else value for value, type in zip(known, x_types, strict=True)]
-        found = pull_back(graph, [*consts, *carry_types, *x], [*carry, *ys])
-        shares, carry, x = loop.by_role(found)
-        totals = [t if s is None else prim.add(t, s) for t, s in zip(totals, shares, strict=True)]
+        inputs, outputs = [*consts, *carry_types, *x], [*carry, *ys, *totals]
+        totals, carry, x = loop.by_role(pull_back(passing_on(graph, len(consts)), inputs, outputs))
         return (totals, filled(carry, live[:count], carry_types)), x
 
-    totals = filled([None] * len(consts), summed, const_types)
+    totals = starting_totals(take, summed, const_types)
     state = totals, filled(seeds[:count], live[:count], carry_types)
     rows = [x if isinstance(x, Array) else None for x in xs], seeds[count:]
     (totals, carry), stacks = builders.scan(step, state, rows, loop.length, not loop.reverse)
@@ -197,5 +203,6 @@ scan = Primitive(
     keep=_keep,
     prune=_prune,
     simplify=_simplify,
+    accumulates=True,
     multiple_results=True,
 )

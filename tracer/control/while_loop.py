@@ -25,7 +25,15 @@ from tracer.transforms.partial import (
     known_part,
     separate,
 )
-from tracer.transforms.reverse import Cotangents, pull_back, reached_inputs
+from tracer.transforms.reverse import (
+    Cotangents,
+    Take,
+    passing_on,
+    pull_back,
+    reached_inputs,
+    starting_totals,
+)
+from tracer.transforms.rewriting import inline_calls
 
 
 def _infer(*operands: Type, test: Graph, body: Graph, consts: int) -> list[Type]:
@@ -88,6 +96,7 @@ def _split(
     operands: Sequence[Array], given: Flags, test: Graph, body: Graph, consts: int
 ) -> tuple[list[Array], Flags]:
     """The known loop, and the whole loop again, since no tape can take residuals between them."""
+    body = inline_calls(body)
 
     def unknown_outputs(flags: Flags) -> Flags:
         graph, unknown = separate(body, flags)
@@ -104,7 +113,12 @@ def _split(
 
 
 def _transpose(
-    cotangents: Cotangents, operands: Sequence[Any], test: Graph, body: Graph, consts: int
+    cotangents: Cotangents,
+    operands: Sequence[Any],
+    take: Take,
+    test: Graph,
+    body: Graph,
+    consts: int,
 ) -> Cotangents:
     """Each trip is linear in some carries, given the others, whose values are found again."""
 
@@ -124,13 +138,12 @@ def _transpose(
         inputs = [
             t if flag else next(values) for t, flag in zip(types, linear[consts:], strict=True)
         ]
-        found = pull_back(body, [*operands[:consts], *inputs], carry[1])
-        pairs = zip(carry[0], found[:consts], strict=True)
-        totals = [total if share is None else prim.add(total, share) for total, share in pairs]
-        return totals, filled(found[consts:], live, types)
+        totals, carry = carry
+        found = pull_back(passing_on(body, consts), [*operands[:consts], *inputs], carry + totals)
+        return found[:consts], filled(found[consts:], live, types)
 
     known = _KnownLoop(operands, linear, test, body, consts)
-    totals = filled([None] * consts, reached[:consts], body.input_types[:consts])
+    totals = starting_totals(take, reached[:consts], body.input_types[:consts])
     start = totals, filled(seeds, live, types)
     totals, carry = walk_back(known.test, known.advance, known.start, visit, start)
     return [None if x is None else Cotangent(x) for x in [*totals, *carry]]
@@ -204,5 +217,6 @@ while_loop: Primitive = Primitive(
     keep=_keep,
     prune=_prune,
     simplify=hoisting.from_while,
+    accumulates=True,
     multiple_results=True,
 )

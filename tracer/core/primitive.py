@@ -49,6 +49,10 @@ class Primitive:
     """`(used results) -> (parameters, used operands)`, to compute only some of the results."""
     simplify: Rule | None = None
     """`(operands) -> results` by a cheaper way, or None. Its graphs are simplified already."""
+    accumulates: bool = False
+    """Whether `transpose` also gets a `Take`, so that a sparse share costs no pass over zeros."""
+    body: Rule | None = None
+    """`() -> Graph`, which takes the node's place once all differentiation is over."""
     multiple_results: bool = False
     has_effects: bool = False
 

@@ -7,7 +7,8 @@ thread is recorded in it; otherwise operations run at once, with NumPy.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +45,23 @@ OPEN_TRACES: list[Trace] = []
 
 def current_trace() -> Trace | None:
     return _state.trace
+
+
+@contextmanager
+def resumed(trace: Trace | None) -> Iterator[None]:
+    """Run user code as if `trace` were the innermost one, even if it has ended; or under none."""
+    reopened, ancestor = [], trace
+    while ancestor is not None:
+        reopened.append(ancestor)
+        ancestor = ancestor.parent
+    OPEN_TRACES.extend(reopened)
+    interrupted, _state.trace = _state.trace, trace
+    try:
+        yield
+    finally:
+        _state.trace = interrupted
+        for ancestor in reopened:
+            OPEN_TRACES.remove(ancestor)
 
 
 class Tracer(Array):

@@ -66,10 +66,11 @@ def _value_and_grad(
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from a cotangent of that to a tuple of the primals' own.
 
-    With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third.
+    With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third. The cotangent of an
+    integer or boolean primal is zeros of its own dtype.
     """
     require_callable("vjp", fun)
-    call = Differentiable(Arguments("vjp", fun, primals, {}), has_aux)
+    call = Differentiable(Arguments("vjp", fun, primals, {}), has_aux, allow_integers=True)
     value, pull_back = call.reverse()
     names = [f"result{path}" for path in tree.leaf_paths(call.out_tree)]
 
@@ -84,7 +85,8 @@ def jvp(
 ) -> tuple[Any, ...]:
     """`fun(*primals)`, and its derivative in the direction of `tangents`.
 
-    With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third.
+    With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third. An integer or boolean
+    primal does not vary: pass zeros of its shape as its tangent.
     """
     require_callable("jvp", fun)
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
@@ -93,7 +95,7 @@ def jvp(
             f"{type(tangents).__name__}.\nFor one argument, write `jvp(f, (x,), (t,))`."
         )
     arguments = Arguments("jvp", fun, primals, {})
-    call = Differentiable(arguments, has_aux)
+    call = Differentiable(arguments, has_aux, allow_integers=True)
     types = [x.type for x in call.primals]
     seeds = _matching("tangent", tuple(tangents), arguments.tree, types, arguments.names)
     value, derivative = call.forward(seeds)
@@ -108,7 +110,7 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     """
     require_callable("linearize", fun)
     arguments = Arguments("linearize", fun, primals, {})
-    call = Differentiable(arguments, has_aux)
+    call = Differentiable(arguments, has_aux, allow_integers=True)
     value, push_forward = call.linear()
     types = [x.type for x in call.primals]
 
@@ -121,11 +123,11 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
 class Differentiable:
     """One traced call of a function to differentiate. `out_tree` and `out_types` leave out aux."""
 
-    def __init__(self, arguments: Arguments, has_aux: bool) -> None:
+    def __init__(self, arguments: Arguments, has_aux: bool, allow_integers: bool = False) -> None:
         self.arguments = arguments
         self.primals = [arguments.array(index) for index in range(len(arguments.leaves))]
         for name, x in zip(arguments.names, self.primals, strict=True):
-            if x.dtype.kind != "f":
+            if x.dtype.kind != "f" and not allow_integers:
                 raise DTypeError(
                     f"`{arguments.transform}` needs float arguments, got {x.type} for `{name}`.\n"
                     "Write 3.0 for 3, or use `.astype(float)`; or leave it out of the derivative."
@@ -133,7 +135,8 @@ class Differentiable:
         inputs = {index: Input(x.type, x.weak, x) for index, x in enumerate(self.primals)}
         self.staged = staged = stage(arguments, inputs)
         self.operands = [*self.primals, *staged.captures]
-        self.varying = (True,) * len(self.primals) + (False,) * len(staged.captures)
+        floats = [x.dtype.kind == "f" for x in self.primals]
+        self.varying = (*floats, *(False for _ in staged.captures))
         self.out_tree = _without_aux(arguments.transform, staged) if has_aux else staged.out_tree
         self.out_types = staged.graph.output_types[: self.out_tree.num_leaves]
 
@@ -157,7 +160,7 @@ class Differentiable:
     def forward(self, seeds: Sequence[Array]) -> tuple[Any, Any]:
         """The function's result, and the tangent of what is not aux."""
         graph, varying = jvp_graph(self.staged.graph, self.varying)
-        outputs = replay(graph, [*self.operands, *seeds])
+        outputs = replay(graph, [*self.operands, *compress(seeds, self.varying)])
         count = len(varying)
         return self.staged.results(outputs[:count]), self._tangent(outputs[count:], varying)
 
@@ -168,7 +171,9 @@ class Differentiable:
         residuals = [new_handle(x, False) for x in outputs[len(varying) :]]
 
         def push_forward(seeds: Sequence[Array]) -> Any:
-            return self._tangent(replay(linear, [*residuals, *seeds]), varying)
+            return self._tangent(
+                replay(linear, [*residuals, *compress(seeds, self.varying)]), varying
+            )
 
         return self.staged.results(outputs[: len(varying)]), push_forward
 
@@ -184,18 +189,19 @@ class Differentiable:
         varying = varying[: len(self.out_types)]
         outputs = replay(forward, self.operands)
         residuals = [new_handle(x, False) for x in outputs[count:]]
-        is_linear = (False,) * len(residuals) + (True,) * len(self.primals)
+        is_linear = (False,) * len(residuals) + (True,) * sum(self.varying)
         likes = [(x.type, x.weak) for x in self.primals]
-        structure = self.arguments.tree
+        structure, floats = self.arguments.tree, self.varying[: len(likes)]
 
         def pull_back(seeds: Sequence[Array]) -> Any:
             cotangents: list[Cotangent | None] = list(map(Cotangent, compress(seeds, varying)))
             cotangents += [None] * (len(linear.outputs) - len(cotangents))
             graph, leaves, out_structure = transpose_graph(linear, is_linear, cotangents)
             found = out_structure.unflatten(replay(graph, [*residuals, *leaves]))
+            found = spread(found[len(residuals) :], floats)
             return structure.unflatten(
                 new_handle(cotangent.value if cotangent else prim.zeros(type), weak)
-                for cotangent, (type, weak) in zip(found[len(residuals) :], likes, strict=True)
+                for cotangent, (type, weak) in zip(found, likes, strict=True)
             )
 
         return self.staged.results(outputs[:count]), pull_back

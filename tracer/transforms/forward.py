@@ -1,15 +1,18 @@
 """Forward-mode differentiation of a graph, and splitting off its linear part."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Node
+from tracer.core.graph import Graph, Node, Var
+from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, apply_node, replay
+from tracer.primitives import neg
 from tracer.transforms.partial import Flags, partition, separate
 
 __all__ = ["Flags", "Linearised", "jvp_graph", "linearise", "push_forward", "spread"]
 
+Item = TypeVar("Item")
 Dual = tuple[Array, Array | None]
 """A value and its tangent, which is None if it is zero."""
 
@@ -26,8 +29,19 @@ def _jvp_node(node: Node, operands: list[Dual]) -> Sequence[Dual]:
     return [(result, tangent)]
 
 
+class _JvpTrace(Trace):
+    """Cancels signs, so that the slopes of `sigmoid(x)` and `sigmoid(-x)` need no new residual."""
+
+    def record(
+        self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
+    ) -> tuple[Var, ...]:
+        if primitive is neg and (node := self.producers.get(inputs[0])) and node.primitive is neg:
+            return node.inputs
+        return super().record(primitive, inputs, params)
+
+
 def _trace_jvp(graph: Graph, varying: Flags) -> tuple[Graph, Flags]:
-    with Trace("jvp") as trace:
+    with _JvpTrace("jvp") as trace:
         primals = [trace.new_input(var.type, var.name) for var in graph.inputs]
         duals = [
             (x, trace.new_input(x.type) if varies else None)
@@ -77,7 +91,7 @@ def linearise(graph: Graph, varying: Flags) -> Linearised:
     return graph.derive(("linearise", varying), build)
 
 
-def spread(values: Sequence[Array], present: Sequence[bool]) -> list[Array | None]:
+def spread(values: Sequence[Item], present: Sequence[bool]) -> list[Item | None]:
     """Undo `itertools.compress`, with None in the gaps."""
     remaining = iter(values)
     return [next(remaining) if flag else None for flag in present]

@@ -1,7 +1,10 @@
 """Transposing a linear graph, which turns forward mode into reverse mode."""
 
-from collections.abc import Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from itertools import compress
+from typing import Any
 
 from tracer import primitives as prim
 from tracer.core import tree
@@ -10,9 +13,26 @@ from tracer.core.graph import Graph, Type, Var
 from tracer.core.tracing import Trace, apply_node, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms.partial import Flags, depends_on
+from tracer.transforms.totals import Total
 
 Cotangents = Sequence[Cotangent | None]
 """None stands for zero."""
+Take = Callable[[int], Cotangent | None]
+"""Hands over the cotangent that an operand has so far, for a rule to add its own share to."""
+
+
+def passing_on(graph: Graph, count: int) -> Graph:
+    """The graph with its first inputs as further outputs. Its transpose adds to their seeds."""
+    outputs = [*graph.outputs, *graph.inputs[:count]]
+    return graph.derive(("passing on", count), lambda: Graph(graph.inputs, graph.nodes, outputs))
+
+
+def starting_totals(take: Take, reached: Sequence[bool], types: Sequence[Type]) -> list[Any]:
+    """What a loop adds the cotangents of its `reached` consts to. The others have None."""
+    return [
+        (take(index) or Cotangent(prim.zeros(type))).applied() if flag else None
+        for index, (flag, type) in enumerate(zip(reached, types, strict=True))
+    ]
 
 
 def transpose_graph(
@@ -73,20 +93,29 @@ def _backward_pass(
         else:
             linear_nodes.append(node)
 
-    found: dict[Var, Cotangent] = {}
+    totals: defaultdict[Var, Total] = defaultdict(Total)
 
     def accumulate(variables: Sequence[Var], cotangents: Cotangents) -> None:
         for var, cotangent in zip(variables, cotangents, strict=True):
             if cotangent is not None and var in linear:
-                found[var] = found[var].plus(cotangent) if var in found else cotangent
+                totals[var].add(cotangent)
+
+    def take(variables: Sequence[Var], index: int) -> Cotangent | None:
+        total = totals[variables[index]]
+        so_far, total.whole = total.whole, None
+        return so_far
+
+    def finished(var: Var) -> Cotangent | None:
+        return totals.pop(var).result() if var in totals else None
 
     accumulate(graph.outputs, seeds)
     for node in reversed(linear_nodes):
-        arriving = [found.pop(var, None) for var in node.outputs]
+        arriving = [finished(var) for var in node.outputs]
         if any(arriving):
             primitive = node.primitive
             assert primitive.transpose is not None, f"{primitive} is not linear"
             operands = [var.type if var in linear else known[var] for var in node.inputs]
             cotangent = arriving if primitive.multiple_results else arriving[0]
-            accumulate(node.inputs, primitive.transpose(cotangent, operands, **node.params))
-    return [found.get(var) for var in graph.inputs]
+            extra = [functools.partial(take, node.inputs)] if primitive.accumulates else []
+            accumulate(node.inputs, primitive.transpose(cotangent, operands, *extra, **node.params))
+    return [finished(var) for var in graph.inputs]

@@ -11,10 +11,10 @@ from typing import Any
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.graph import Graph
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import replay
+from tracer.core.tracing import Trace, Tracer, replay
 from tracer.primitives.reductions import finite_peak, unreduce
+from tracer.transforms.interning import interned
 from tracer.transforms.rewriting import RewritingTrace
 from tracer.transforms.terms import Term, term_of
 
@@ -30,20 +30,28 @@ class StabilisingTrace(RewritingTrace):
     ) -> Array | Sequence[Array] | None:
         result: Array | Sequence[Array] | None = None
         if primitive.name == "call":
-            result = _inline_if_formula_enters(params["graph"], operands)
+            result = self._call_with_formula(primitive, operands, params)
         elif (rule := _RULES.get(primitive.name)) and operands[0].dtype.kind == "f":
             result = rule(*map(term_of, operands), **params)
         self.rewrote |= result is not None
         return result
 
+    def _call_with_formula(
+        self, call: Primitive, operands: list[Array], params: dict[str, Any]
+    ) -> list[Array] | None:
+        """A call's body is stable on its own, but may finish a formula that an operand begins.
 
-def _inline_if_formula_enters(graph: Graph, operands: list[Array]) -> list[Array] | None:
-    """A call's body is stable on its own, but may finish a formula that an operand begins."""
-    if not any(_begins_formula(term_of(operand), _DEPTH) for operand in operands):
-        return None
-    with StabilisingTrace("call") as trial:
-        replay(graph, operands)
-    return replay(graph, operands) if trial.rewrote else None
+        The call is then made of a new body, which holds the whole formula.
+        """
+        if not any(_begins_formula(term_of(operand), _DEPTH) for operand in operands):
+            return None
+        with StabilisingTrace("call") as trial:
+            body = trial.finish(replay(params["graph"], operands))
+        if not trial.rewrote:
+            return None
+        inputs = tuple(map(self.variable_of, trial.captures.values()))
+        results = Trace.record(self, call, inputs, {**params, "graph": interned(body)})
+        return [Tracer(self, var) for var in results]
 
 
 def _begins_formula(x: Term, depth: int) -> bool:

@@ -17,6 +17,7 @@ from tracer.core.errors import ConcretizationError
 from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
 from tracer.core.tracing import Tracer
 from tracer.transforms.arguments import Arguments, named_array
+from tracer.transforms.partial import silenced
 from tracer.transforms.stabilise import StabilisingTrace
 
 
@@ -130,9 +131,12 @@ class StagingTrace(StabilisingTrace):
             known = source.owner._know(source.variable, use)
         else:
             known = _Known(source.known_value(use), None)
-        return known._replace(gradient=subject) if var in self.differentiated else known
+        varies = var in self.differentiated and var.type.dtype.kind == "f"
+        return known._replace(gradient=subject) if varies else known
 
     def _run(self, node: Node) -> None:
+        # Its effects come when the graph runs. A loop may need its index checks to end.
+        node = silenced(node, keep=["check_index"])
         operands = [self._known[var] for var in node.inputs]
         with np.errstate(all="ignore"):
             result = node.primitive.evaluate(*[x.value for x in operands], **node.params)

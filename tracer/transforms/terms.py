@@ -9,6 +9,7 @@ from tracer.core.graph import Graph, Node, Var
 from tracer.core.tracing import Trace, Tracer, apply_node, current_trace
 from tracer.primitives import Elementwise
 from tracer.primitives.literals import VIEWS
+from tracer.transforms.partial import silenced
 from tracer.transforms.rewriting import inline_calls
 
 # Looking through a chain of views at each of its links would take quadratic time.
@@ -127,8 +128,8 @@ def _expose(graph: Graph) -> tuple[Graph, dict[Var, int]]:
     """The graph with every variable as a result. A call of it is later pruned to those in use."""
 
     def build() -> tuple[Graph, dict[Var, int]]:
-        # Effects have no results, and stay with the original call.
-        nodes = [node for node in graph.nodes if node.outputs]
+        # Effects stay with the original call.
+        nodes = [silenced(node) for node in graph.nodes if node.outputs]
         variables = list(graph.producers)
         return Graph(graph.inputs, nodes, variables), {var: i for i, var in enumerate(variables)}
 

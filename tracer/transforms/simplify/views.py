@@ -24,6 +24,9 @@ from tracer.transforms.simplify.matching import (
     unbroadcast,
 )
 
+# Searching a longer concatenation for each of its slices would take quadratic time.
+_MOST_PIECES = 64
+
 
 def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
     if isinstance(primitive, prim.Elementwise):
@@ -110,6 +113,14 @@ def _slice(x: Array, starts: Axes, sizes: Shape, steps: Axes) -> Array | None:
         source, places = unbroadcast(x)
         part = prim.slice(source, *(_pick(values, places) for values in (starts, sizes, steps)))
         return prim.broadcast(part, sizes, places)
+    if (made := made_by(x, "concatenate")) and len(made[1]) <= _MOST_PIECES:
+        axis = made[0].params["axis"]
+        start = starts[axis]
+        for piece in made[1]:
+            ends = start, start + (sizes[axis] - 1) * steps[axis]
+            if all(0 <= end < piece.shape[axis] for end in ends):
+                return prim.slice(piece, (*starts[:axis], start, *starts[axis + 1 :]), sizes, steps)
+            start -= piece.shape[axis]
     return None
 
 
