@@ -1,6 +1,9 @@
 """Trace NumPy functions, differentiate and batch them, and compile them to native code."""
 
-from tracer import datasets, lax, nn, numpy, ops, tree
+from tracer import datasets, debug, lax, nn, numpy, ops, random, tree
+from tracer.control.checkpoint import checkpoint
+from tracer.control.custom import custom_jvp, custom_vjp
+from tracer.control.host import pure_callback
 from tracer.control.jit import jit
 from tracer.control.programs import RetracingWarning
 from tracer.core.array import Array
@@ -17,6 +20,8 @@ from tracer.transforms.inspection import block_until_ready, make_ir
 from tracer.transforms.jacobians import hessian, jacfwd, jacrev
 from tracer.transforms.shapes import ShapeDtypeStruct, eval_shape
 
+remat = checkpoint
+
 __all__ = [
     "Array",
     "ConcretizationError",
@@ -27,7 +32,11 @@ __all__ = [
     "ShapeDtypeStruct",
     "ShapeError",
     "block_until_ready",
+    "checkpoint",
+    "custom_jvp",
+    "custom_vjp",
     "datasets",
+    "debug",
     "eval_shape",
     "grad",
     "hessian",
@@ -41,6 +50,9 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "pure_callback",
+    "random",
+    "remat",
     "tree",
     "value_and_grad",
     "vjp",

@@ -1,0 +1,16 @@
+"""Random numbers as pure functions of a key, with the same values eager, compiled and batched.
+
+    key, subkey = random.split(random.key(0))
+    noise = random.normal(subkey, (3, 4))
+
+A key gives the same samples each time that it is used, so split off a new one for each draw.
+"""
+
+# ruff: noqa: F403
+
+from tracer.random.continuous import *
+from tracer.random.counts import *
+from tracer.random.discrete import *
+from tracer.random.gammas import *
+from tracer.random.keys import *
+from tracer.random.selection import *
