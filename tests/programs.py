@@ -8,11 +8,18 @@ import math
 import random
 import re
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
 import tracer.numpy as tnp
-from tracer import nn
+from tests import references
+from tests.program_loops import Bodies
+from tracer import lax, nn, ops
+
+SCOPE = {"tnp": tnp, "nn": nn, "lax": lax, "ops": ops}
+# Loops and branches of `lax` are always compiled, so the reference runs them in Python instead.
+UNROLLED = SCOPE | {"lax": SimpleNamespace(**vars(lax) | references.CONTROL_FLOW)}
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 10, 15, 16, 17, 31, 33, 64, 65, 100, 128, 257, 784, 1031, 4099, 70001)
 
@@ -56,7 +63,13 @@ class Program:
 
     @property
     def function(self):
-        scope = {"tnp": tnp, "nn": nn}
+        return self.defined_in(dict(SCOPE))
+
+    @property
+    def unrolled(self):
+        return self.defined_in(dict(UNROLLED))
+
+    def defined_in(self, scope):
         exec(self.source, scope)
         return scope["program"]
 
@@ -204,19 +217,71 @@ class Writer:
             )
         return f"{x} @ {right}"
 
+    def integers(self, shape, low, high):
+        """Traced integers in `range(low, high)`, with repeats, from the signs of an input."""
+        signs = f"({self.new_input(shape)} > 0)" if shape else f"({self.new_input((5,))} > 0).sum()"
+        spread = f" + tnp.arange({shape[-1]}) ** 2" if shape else ""
+        return f"(({signs} * {self.random.choice((1, 7, 101))}{spread}) % {high - low} + {low})"
+
+    def key(self, shape):
+        """A subscript with traced integers, which names no more elements than `shape` has."""
+        axes = {self.axis(shape) for _ in range(self.random.choice((1, 1, 2)))}
+        room = 2 * math.prod(shape[axis] for axis in axes) * (math.prod(shape) <= self.largest)
+        indices = self.new_shape(self.random.choice((0, 1, 1, 2)), min(room, 300))
+        items = [
+            self.integers(indices, -size, size)
+            if axis in axes
+            else self.random.choice((":", ":", ":", f"{size // 2}:", "::-2", "0"))
+            for axis, size in enumerate(shape)
+        ]
+        return ", ".join(items)
+
+    def gather(self, x, shape):
+        return f"{x}[{self.key(shape)}]"
+
+    def scatter(self, x, shape):
+        key = self.key(shape)
+        chosen = self.evaluate(f"{x}[{key}]").shape
+        updates = self.partner(chosen.__eq__, self.random.choice((chosen, chosen, chosen[-1:])))
+        method = self.random.choice(("set", "set", "add", "add", "multiply", "min", "max"))
+        if method == "multiply":
+            updates = f"tnp.tanh({updates})"
+        return f"{x}.at[{key}].{method}({updates})"
+
+    def segments(self, x, shape):
+        ids = self.integers(shape[:1], -1, 4)
+        return f"ops.segment_sum({x}, {ids}, 3, mode='drop')"
+
+    def window(self, x, shape):
+        sizes = tuple(self.random.choice((size, self.random.randint(1, size))) for size in shape)
+        starts = [self.integers((), 0, n - size + 1) for n, size in zip(shape, sizes, strict=True)]
+        if self.random.random() < 0.5:
+            return f"lax.dynamic_slice({x}, [{', '.join(starts)}], {sizes})"
+        block = self.partner(sizes.__eq__, sizes)
+        return f"lax.dynamic_update_slice({x}, {block}, [{', '.join(starts)}])"
+
+    def control_flow(self, x, shape):
+        bodies = Bodies(self, shape, UNARY, BINARY)
+        return bodies.control_flow([x, self.partner(shape.__eq__, shape)], [], depth=2)
+
+    def evaluate(self, expression):
+        return eval(expression, UNROLLED | self.values)
+
     def add_statement(self):
         x = self.pick()
         shape = self.values[x].shape
-        kinds = [self.unary, self.binary, self.binary]
+        kinds = [self.unary, self.binary, self.binary, self.control_flow]
         if shape:
             kinds += [self.unary, self.masked, self.constant, self.along_an_axis, self.reduction]
             kinds += [self.reduction, self.transpose, self.reshape, self.index]
             kinds += [self.product] * 3
+            kinds += [self.gather, self.scatter, self.scatter, self.window, self.segments]
+            kinds += [self.control_flow]
         if shape and math.prod(shape) <= self.largest:
             kinds += [self.broadcast, self.pad, self.concatenate]
         expression = self.random.choice(kinds)(x, shape)
 
-        value = eval(expression, {"tnp": tnp, "nn": nn, **self.values})
+        value = self.evaluate(expression)
         magnitude = math.ceil(abs(value).max().item() / 4)
         if magnitude > 2:
             expression, value = f"({expression}) / {magnitude}", value / magnitude

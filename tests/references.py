@@ -72,6 +72,14 @@ def _switch(index, branches, *operands):
     return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
 
 
+CONTROL_FLOW = {
+    "scan": _scan,
+    "while_loop": _while_loop,
+    "fori_loop": _fori_loop,
+    "map": lambda f, xs: _scan(lambda carry, x: (carry, f(x)), None, xs)[1],
+    "switch": _switch,
+    "cond": lambda pred, if_true, if_false, *operands: (if_true if pred else if_false)(*operands),
+}
 LAX = SimpleNamespace(
     select=np.where,
     stop_gradient=lambda x: x,
@@ -83,12 +91,7 @@ LAX = SimpleNamespace(
     dynamic_update_index_in_dim=lambda x, y, index, axis: _update_in_dim(
         x, np.expand_dims(y, axis), index, axis
     ),
-    scan=_scan,
-    while_loop=_while_loop,
-    fori_loop=_fori_loop,
-    map=lambda f, xs: _scan(lambda carry, x: (carry, f(x)), None, xs)[1],
-    switch=_switch,
-    cond=lambda pred, if_true, if_false, *operands: (if_true if pred else if_false)(*operands),
+    **CONTROL_FLOW,
 )
 OPS = SimpleNamespace(
     segment_sum=_segments(np.add),

@@ -35,7 +35,7 @@ def test_compiled_matches_eager(largest, dtype, seed, length):
     program, args = example(seed, length, largest, dtype)
     results = tracer.jit(program.function)(*args)
     assert all(result.dtype == dtype for result in results)
-    assert_close(results, eager(program.function)(*args), TOLERANCES[dtype])
+    assert_close(results, eager(program.unrolled)(*args), TOLERANCES[dtype])
 
 
 @pytest.mark.parametrize("largest", [TINY, 400])
@@ -52,9 +52,12 @@ def test_derivatives_match_finite_differences(largest, seed, length):
 @given(seed=SEEDS, length=LENGTHS)
 def test_compiled_gradient_matches_eager(largest, seed, length):
     program, args = example(seed, length, largest, "float64")
-    function = program.function
-    gradient = tracer.value_and_grad(lambda args: sum(tnp.sin(y).sum() for y in function(*args)))
-    assert_close(tracer.jit(gradient)(args), gradient(args), 1e-9)
+
+    def gradient(function):
+        return tracer.value_and_grad(lambda args: sum(tnp.sin(y).sum() for y in function(*args)))
+
+    expected = gradient(program.unrolled)(args)
+    assert_close(tracer.jit(gradient(program.function))(args), expected, 1e-9)
 
 
 @pytest.mark.parametrize("largest", [TINY, MIDDLING])
@@ -67,7 +70,14 @@ def test_vmap_matches_a_loop(largest, seed, length, size):
     in_axes[rng.integers(len(in_axes))] = 0
     note(f"{in_axes = }")
     examples = [program.arguments("float64", rng) for _ in range(size)]
-    batch, expected = batch_and_loop(eager(program.function), examples, in_axes)
+    batch, expected = batch_and_loop(eager(program.unrolled), examples, in_axes)
     batched = tracer.vmap(program.function, tuple(in_axes))
     assert_close(batched(*batch), expected, TOLERANCES["float64"])
     assert_close(tracer.jit(batched)(*batch), expected, TOLERANCES["float64"])
+
+
+def test_programs_include_loops_branches_and_indexing():
+    sources = "".join(random_program(seed, 10, TINY).source for seed in range(25))
+    loops = ("lax.scan", "lax.while_loop", "lax.fori_loop", "lax.cond", "lax.switch")
+    for part in (*loops, "lax.dynamic_slice", "lax.dynamic_update_slice", "].set(", "].add("):
+        assert part in sources

@@ -101,9 +101,10 @@ def test_any_key_reads_and_updates_as_in_numpy(run, examples):
 
         def both(x, values, arrays):
             every = (key, rebuild(arrays))
-            return [(x[k], getattr(x.at[k], name)(values)) for k in every]
+            return [(x[k], x.at[k].get(), getattr(x.at[k], name)(values)) for k in every]
 
-        assert_same(run(both)(x, values, arrays), [(x[key], updated(x, key, values, name))] * 2)
+        expected = x[key], x[key], updated(x, key, values, name)
+        assert_same(run(both)(x, values, arrays), [expected] * 2)
 
     compare()
 

@@ -26,13 +26,21 @@ _BASIC = frozenset({int, slice, type(None), type(...)})
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`, as in NumPy."""
     if (values := eager_value(x)) is not None:
-        items = key if type(key) is tuple else (key,)
-        if _BASIC.issuperset(map(type, items)):
-            try:
-                return Concrete(np.asarray(values[key]), x.weak)
-            except (IndexError, OverflowError):
-                pass  # The long way has the better message.
+        try:
+            plain = tuple(map(_plain, key)) if type(key) is tuple else _plain(key)
+            return Concrete(np.asarray(values[plain]), x.weak)
+        except (IndexError, OverflowError):
+            pass  # The long way has the better message.
     return get(x, key)
+
+
+def _plain(item: Any) -> Any:
+    """An item of a key for NumPy's own indexing, which would take a huge uint64 for a negative."""
+    if type(item) is Concrete:
+        item = item.value
+    if type(item) in _BASIC or (type(item) is np.ndarray and item.dtype != UINT64):
+        return item
+    raise IndexError
 
 
 def get(x: Array, key: Any, mode: str | None = None, fill_value: ArrayLike = None) -> Array:
