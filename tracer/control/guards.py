@@ -148,6 +148,7 @@ class _Search:
             self.visit(item, reader)
         if callable(value) and "__wrapped__" in (attributes := _own_attributes(value)):
             self.visit(attributes["__wrapped__"], reader, owner)
+            self.visit(attributes.get("_rules"), reader)  # of a custom derivative
 
     def scan(self, function: FunctionType, owner: Any) -> None:
         code, reader = function.__code__, _package(function.__globals__)

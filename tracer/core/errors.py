@@ -27,6 +27,10 @@ class DonatedError(RuntimeError):
     """An array was used after it was donated to a jitted call."""
 
 
+class NonlinearError(TypeError):
+    """A custom rule had to be transposed, but is not linear."""
+
+
 class InvalidIRError(AssertionError):
     """A pass broke a rule of the graph or of the kernel IR. This is a bug in tracer."""
 

@@ -50,12 +50,12 @@ class Arguments:
             borrow=borrow,
         )
 
-    def call(self, leaves: Sequence[Any]) -> Any:
-        """Call the function, with these in place of `self.leaves`."""
+    def call(self, leaves: Sequence[Any], function: Function | None = None) -> Any:
+        """Call the function, or another like it, with these in place of `self.leaves`."""
         given = self._given.copy()
         given.update(zip(self._traced, self.tree.unflatten(leaves), strict=True))
         args = [given.pop(position) for position in range(self._count)]
-        return self.function(*args, **given)
+        return (function or self.function)(*args, **given)
 
 
 def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) -> Array:

@@ -9,7 +9,8 @@ from typing import Any
 from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Type, Var
+from tracer.core.errors import NonlinearError, describe_location
+from tracer.core.graph import Graph, Node, Type, Var
 from tracer.core.tracing import Trace, apply_node, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms.partial import Flags, depends_on
@@ -81,6 +82,15 @@ def reached_inputs(graph: Graph, linear: Flags, seeded: Flags) -> Flags:
     return tuple(child.num_leaves > 0 for child in structure.children)
 
 
+def _is_linear_in(node: Node, linear: set[Var]) -> bool:
+    """Whether a primitive that is linear in some operands is so in these."""
+    name, flags = node.primitive.name, [var in linear for var in node.inputs]
+    if (name in ("mul", "dot") and all(flags)) or (name == "div" and flags[1]):
+        return False
+    are_floats = all(var.type.dtype.kind == "f" for var in compress(node.inputs, flags))
+    return are_floats or node.primitive.multiple_results
+
+
 def _backward_pass(
     graph: Graph, linear_inputs: Flags, known: dict[Var, Array], seeds: Cotangents
 ) -> Cotangents:
@@ -113,7 +123,12 @@ def _backward_pass(
         arriving = [finished(var) for var in node.outputs]
         if any(arriving):
             primitive = node.primitive
-            assert primitive.transpose is not None, f"{primitive} is not linear"
+            if primitive.transpose is None or not _is_linear_in(node, linear):
+                raise NonlinearError(
+                    "Reverse mode needs a rule that is linear in its tangents, but the "
+                    f"`{primitive}` at {describe_location(node.location)} is not.\n"
+                    "Make the tangent a sum of tangents, each times a function of the primals."
+                )
             operands = [var.type if var in linear else known[var] for var in node.inputs]
             cotangent = arriving if primitive.multiple_results else arriving[0]
             extra = [functools.partial(take, node.inputs)] if primitive.accumulates else []

@@ -1,6 +1,6 @@
 """Rewriting operations as they are recorded, and inlining calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,20 +33,26 @@ class RewritingTrace(Trace):
 
 def inline_calls(graph: Graph) -> Graph:
     """The graph with the body of each `call` in its place."""
+    return graph.derive("inlined", lambda: _inline(graph, _called_graph))
 
+
+def _called_graph(node: Node) -> Graph | None:
+    return node.params["graph"] if node.primitive.name == "call" else None
+
+
+def _any_body(node: Node) -> Graph | None:
+    return node.primitive.body(**node.params) if node.primitive.body else _called_graph(node)
+
+
+def _inline(graph: Graph, body_of: Callable[[Node], Graph | None]) -> Graph:
     def step(node: Node, operands: list[Array]) -> Sequence[Array]:
-        if node.primitive.name == "call":
-            return replay(node.params["graph"], operands, step)
-        return apply_node(node, operands)
+        body = body_of(node)
+        return replay(body, operands, step) if body else apply_node(node, operands)
 
     def inline(*inputs: Array) -> list[Array]:
         return replay(graph, inputs, step)
 
-    def build() -> Graph:
-        has_calls = any(node.primitive.name == "call" for node in graph.nodes)
-        return build_graph(inline, graph.input_types) if has_calls else graph
-
-    return graph.derive("inlined", build)
+    return build_graph(inline, graph.input_types) if any(map(body_of, graph.nodes)) else graph
 
 
 def flattened(graph: Graph) -> Graph:
@@ -56,7 +62,7 @@ def flattened(graph: Graph) -> Graph:
         return replace(node, params=map_subgraphs(flattened, node.params))
 
     def build() -> Graph:
-        flat = inline_calls(graph)
+        flat = _inline(graph, _any_body)
         nodes = [flatten_within(x) if x.primitive.simplify else x for x in flat.nodes]
         return Graph(flat.inputs, nodes, flat.outputs)
 

@@ -7,6 +7,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def entry(callback: Callback) -> Callable[[int], None]:
 
 def _viewer(type: Type) -> Callable[[int], NumpyArray]:
     shape, dtype = type
-    memory = (ctypes.c_char * type.nbytes).from_address
+    memory: Callable[[int], Any] = (ctypes.c_char * type.nbytes).from_address
     return lambda address: np.ndarray(shape, dtype, memory(address))
 
 

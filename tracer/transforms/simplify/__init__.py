@@ -11,7 +11,7 @@ from tracer.core.array import Array
 from tracer.core.graph import Graph, Node, map_subgraphs
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply, apply_node, replay
-from tracer.transforms.rewriting import inline_calls
+from tracer.transforms.rewriting import flattened
 from tracer.transforms.simplify import algebra, folding, identities, indexing, logistic, views
 from tracer.transforms.simplify.matching import Simplifier
 
@@ -44,7 +44,7 @@ def simplify(graph: Graph) -> Graph:
     """An equivalent graph with no calls, repeats or dead nodes, and with less work in it."""
 
     def build() -> Graph:
-        result = _rewrite(inline_calls(graph), {})
+        result = _rewrite(flattened(graph), {})
         if expansions := logistic.sharing_expansions(result):
             result = _rewrite(result, expansions)
         return result.derive("simplified", lambda: result)
