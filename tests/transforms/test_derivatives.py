@@ -142,3 +142,28 @@ def test_bad_input_is_explained_and_the_next_call_works(message):
     with pytest.raises((TypeError, ValueError), match=message):
         BAD_CALLS[message]()
     assert tracer.block_until_ready(grad(lambda x: x * x)(3.0)) == 6
+
+
+def test_integer_primals_have_zero_tangents_and_cotangents():
+    def function(state, flag):
+        return where(flag, state["x"] ** 2 * np.asarray(state["n"]), 0), state["n"] + 1
+
+    primals = {"n": np.int32(3), "x": 2.0}, True
+    _, (slope, count) = jvp(function, primals, ({"n": 0, "x": 1.0}, False))
+    assert (slope, count) == (12, 0)
+    state, flag = vjp(function, *primals)[1]((1.0, 0))
+    assert (state["x"], state["n"], state["n"].dtype, flag) == (12, 0, np.int32, False)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda y: y[:1].sum() + y[1:].sum(), [NAN, 0.25, 0.125]),
+        (lambda y: where(False, y[:1], 0).sum() + y[1:].sum(), [0, 0.25, 0.125]),
+        (lambda y: y[:2][1] + y[2:][0], [0, 0.25, 0.125]),
+        (lambda y: y[1] + y[2] + y[1], [0, 0.5, 0.125]),
+        (lambda y: y[1:].sum() + y[2:].sum(), [0, 0.25, 0.25]),
+    ],
+)
+def test_the_cotangents_of_slices_meet_with_their_masks(function, expected):
+    assert_array_equal(grad(lambda x: function(sqrt(x)))(np.array([-1.0, 4, 16])), expected)

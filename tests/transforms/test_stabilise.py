@@ -141,3 +141,12 @@ def test_the_naive_logistic_loss_is_finite():
 
     value, (by_w, by_b) = value_and_grad(loss, (0, 1))(np.ones(1), 0.0)
     assert_allclose([value, by_w[0], by_b], [900, 900, 1])
+
+
+def test_a_call_that_finishes_a_formula_stays_one_call_of_one_graph():
+    finish = jit(lambda e: log(1 + e) * 2)
+    graphs = [make_ir(lambda x: finish(exp(x)))(1000.0) for _ in range(2)]
+    (first,), (second,) = (graph.nodes for graph in graphs)
+    assert first.primitive.name == "call"
+    assert first.params["graph"] is second.params["graph"]
+    assert value_and_grad(lambda x: finish(exp(x)))(1000.0) == (2000, 2)

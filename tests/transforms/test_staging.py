@@ -1,3 +1,4 @@
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -93,3 +94,17 @@ def test_a_numpy_array_that_changes_during_tracing_is_read_at_each_use():
         return (first + x * scale).sum()
 
     assert grad(function)(1.0) == 11
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_cycle_collector_rests_while_tracing_and_is_left_as_it_was(enabled):
+    def function(x):
+        raise ValueError(gc.isenabled())
+
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(ValueError, match="False"):
+            grad(vmap(function))(np.ones(2))
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()

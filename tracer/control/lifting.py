@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from tracer import primitives as prim
 from tracer.control.builders import with_lanes
 from tracer.control.loop import Loop, Values
+from tracer.control.residuals import cost_per_element
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Node, Var
 from tracer.core.tracing import apply_node, replay
@@ -18,6 +19,9 @@ from tracer.transforms.partial import compute, depends_on, excerpt
 _GROWTH = 4
 # A matrix with fewer elements stays in registers, where a step's product costs no traffic.
 _SMALLEST_MATRIX = 64
+# Work on fewer numbers than a vector's lanes is better done across the steps, if it is this long.
+_LANES = 8
+_LONG_CHAIN = 16
 # Sums are followed through this many linear operations.
 _DEPTH = 4
 _REARRANGEMENTS = ("broadcast", "reshape", "transpose")
@@ -73,20 +77,27 @@ def _for_all_steps(loop: Loop, stacks: Values, wanted: Sequence[Var]) -> list[Ar
 
 
 def before_loop(loop: Loop) -> list[Array] | None:
-    """Compute first the products of the xs with matrices, and the ys that need no carry."""
+    """Compute first what needs no carry, if it is a y, a product, or long work on a few numbers."""
     plan = _Plan(loop)
     largest = max((var.type.nbytes for var in plan.stacked), default=0) * _GROWTH
-    ready = {*loop.consts, *loop.xs}
-    products = []
+    # For each value that needs no carry, the longest chain of operations from a row to it.
+    chains: dict[Var, float] = dict.fromkeys([*loop.consts, *loop.xs], 0)
+    chosen, read = [], list(loop.updates)
     for node in loop.graph.nodes:
-        if node.primitive.multiple_results or not ready.issuperset(node.inputs):
-            continue
-        var = node.output
-        if var.type.nbytes <= largest or var not in plan.variant or node.primitive.name in VIEWS:
-            ready.add(var)
+        if node.primitive.multiple_results or not all(var in chains for var in node.inputs):
+            read += node.inputs
+        elif (var := node.output) not in plan.variant:
+            chains[var] = 0
+        elif var.type.nbytes <= largest or node.primitive.name in VIEWS:
+            work = min(cost_per_element(node), _LONG_CHAIN)
+            chains[var] = max(chains[operand] for operand in node.inputs) + work
             if (matrix := plan.weights(node)) and plan.reserve([var], _worth(matrix)):
-                products.append(var)
-    lifted = list(dict.fromkeys([*products, *(var for var in loop.ys if var in ready)]))
+                chosen.append(var)
+    for var in map(plan.source, read if loop.length >= _LANES else ()):
+        is_slow = chains.get(var, 0) >= _LONG_CHAIN and var.type.size < _LANES
+        if is_slow and plan.reserve([var], var.type.nbytes):
+            chosen.append(var)
+    lifted = list(dict.fromkeys([*chosen, *(var for var in loop.ys if var in chains)]))
     if not lifted:
         return None
     stacks = dict(zip(lifted, _for_all_steps(loop, loop.xs, lifted), strict=True))

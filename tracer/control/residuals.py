@@ -19,7 +19,7 @@ _VECTOR_TRAFFIC_PER_BYTE = 2
 _LARGEST_IN_REGISTERS = 8
 _MOVES = VIEWS | {"stop_gradient"}
 _CHEAP = {"add", "sub", "mul", "neg", "abs", "sign", "select", "convert", "maximum", "minimum"}
-_CHEAP |= {"integer_pow", "concatenate", "pad", "gather"}
+_CHEAP |= {"integer_pow", "concatenate", "pad", "gather", "bitcast"}
 
 Capacities = dict[Hashable, dict[Hashable, float]]
 
@@ -59,6 +59,12 @@ def _cost_to_save(var: Var) -> float:
 
 
 def _cost_to_compute(node: Node) -> float:
+    cost = cost_per_element(node)
+    return cost if cost == math.inf else cost * node.output.type.size
+
+
+def cost_per_element(node: Node) -> float:
+    """0 for a view, 1 for one instruction, and infinity for anything dearer."""
     primitive = node.primitive
     if primitive.multiple_results:
         return math.inf
@@ -67,7 +73,7 @@ def _cost_to_compute(node: Node) -> float:
     is_logic = isinstance(primitive, Elementwise) and (
         primitive.compares or "f" not in primitive.kinds
     )
-    return node.output.type.size if is_logic or primitive.name in _CHEAP else math.inf
+    return 1 if is_logic or primitive.name in _CHEAP else math.inf
 
 
 def _sink_side(edges: Capacities) -> set[Hashable]:

@@ -6,6 +6,7 @@ thread is recorded in it; otherwise operations run at once, with NumPy.
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -130,11 +131,18 @@ class Trace:
     def __enter__(self) -> Self:
         OPEN_TRACES.append(self)
         _state.trace = self
+        # A graph has many objects and no garbage. Searching it for cycles again and again as it
+        # grows would double the time that a long program takes to trace.
+        self._resumes_collection = gc.isenabled()
+        if self._resumes_collection:
+            gc.disable()
         return self
 
     def __exit__(self, *error: object) -> None:
         _state.trace = self.parent
         OPEN_TRACES.remove(self)
+        if self._resumes_collection:
+            gc.enable()
 
     def new_input(self, type: Type, name: str | None = None, weak: bool = False) -> Tracer:
         self.inputs.append(Var(type, name))
