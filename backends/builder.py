@@ -172,7 +172,9 @@ class Kernel:
             if count == 0:
                 return pointer
             count = self.constant(count)
-        return self.pure("offset", (pointer, count), POINTER, count.lanes, itemsize)
+        return self.pure(
+            "offset", (pointer, count), POINTER, max(pointer.lanes, count.lanes), itemsize
+        )
 
     def load(
         self,

@@ -12,7 +12,8 @@ def loss(w, x):
 generator = np.random.default_rng(0)
 w, x = (generator.standard_normal(shape, np.float32) for shape in [(97, 33), (20011, 97)])
 results = tracer.jit(tracer.value_and_grad(loss, argnums=(0, 1)))(w, x)
-print([hashlib.sha256(np.asarray(leaf).tobytes()).hexdigest() for leaf in tracer.tree.leaves(results)])
+leaves = map(np.asarray, tracer.tree.leaves(results))
+print([hashlib.sha256(leaf.tobytes()).hexdigest() for leaf in leaves])
 """
 
 
