@@ -11,7 +11,7 @@ from benchmarks.accuracy import REFERENCES, evaluate
 from tracer.backends import maths
 from tracer.backends.builder import Kernel
 from tracer.backends.cpu.native import assembly
-from tracer.backends.kernel import Module, instructions
+from tracer.backends.kernel import Module
 from tracer.core.dtypes import FLOAT32, FLOAT64
 
 BOUNDS = {"exp": 1.5, "log": 2, "log1p": 2, "pow": 1, "tan": 3.5, "logaddexp": 3.5}
@@ -23,6 +23,13 @@ def dtype(request):
     if np.finfo(accuracy.WIDER[request.param]).eps == np.finfo(request.param).eps:
         pytest.skip("long doubles are no wider than float64 here, so there is no reference")
     return request.param
+
+
+def instructions(block):
+    for value in block:
+        yield value
+        for inner in value.blocks:
+            yield from instructions(inner)
 
 
 def worst(name, *operands):
