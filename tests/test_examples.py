@@ -85,3 +85,14 @@ def test_demo(run):
     loss, percent, *_ = ours
     assert loss == pytest.approx(by_hand[0], rel=0.01)
     assert percent >= 98
+
+
+def test_ode_fit(run, tmp_path):
+    *_, losses, true_rates, fitted_rates = map(numbers, run("ode_fit"))
+    assert fitted_rates == pytest.approx(true_rates, rel=0.05)
+    assert losses[-1] == pytest.approx(0.05**2, rel=0.4)  # What is left is the noise.
+    assert is_picture(tmp_path / "ode_fit.png")
+
+
+def test_hmc(run):
+    assert numbers(run("hmc")[-1]) == pytest.approx([0, 0.5, 1, 1.5], abs=0.04)
