@@ -72,7 +72,7 @@ def test_vmap_matches_a_loop(largest, seed, length, size):
     examples = [program.arguments("float64", rng) for _ in range(size)]
     batch, expected = batch_and_loop(eager(program.unrolled), examples, in_axes)
     batched = tracer.vmap(program.function, tuple(in_axes))
-    assert_close(batched(*batch), expected, TOLERANCES["float64"])
+    assert_close(eager(batched)(*batch), expected, TOLERANCES["float64"])
     assert_close(tracer.jit(batched)(*batch), expected, TOLERANCES["float64"])
 
 
