@@ -32,13 +32,18 @@ def current_target() -> Target:
     return _target(os.environ.get("TRACER_CPU", ""))
 
 
+def runnable_levels() -> list[str]:
+    host = llvm.get_host_cpu_features()
+    return [level for level, needs in _LEVELS.items() if all(map(host.get, needs))]
+
+
 @functools.cache
 def _target(level: str) -> Target:
     host = llvm.get_host_cpu_features()
     name, features = llvm.get_host_cpu_name(), host.flatten()
     available = {feature for feature, present in host.items() if present}
     if level:
-        runnable = [known for known, needs in _LEVELS.items() if available.issuperset(needs)]
+        runnable = runnable_levels()
         if level not in runnable:
             raise ValueError(
                 f"TRACER_CPU must name a level that this machine runs ({runnable}), "
