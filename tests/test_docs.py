@@ -1,0 +1,84 @@
+"""The README and the manual: their examples run, and their links and names exist."""
+
+import doctest
+import pkgutil
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+README = ROOT / "README.md"
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# The manual shows its imports once. The README's example has to stand alone.
+IMPORTS = BLOCK.search((ROOT / "docs" / "arrays.md").read_text("utf-8"))[1]
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def links(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    return [link for link in re.findall(r"\]\((.+?)\)", prose) if "://" not in link]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each([page for page in [README, *MANUAL] if BLOCK.search(page.read_text("utf-8"))])
+def test_examples_run_and_print_what_they_show(page, monkeypatch):
+    """A page's blocks share their variables. One that starts with `>>>` is a doctest."""
+    module = ModuleType("page")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    variables = vars(module)
+    if page != README:
+        exec(IMPORTS, variables)
+
+    text = page.read_text("utf-8")
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    for block in BLOCK.finditer(text):
+        line = text.count("\n", 0, block.start(1))
+        if block[1].startswith(">>>"):
+            test = doctest.DocTestParser().get_doctest(block[1], {}, page.name, str(page), line)
+            test.globs = variables  # It would otherwise work on a copy.
+            report = []
+            assert not runner.run(test, out=report.append, clear_globs=False).failed, "".join(
+                report
+            )
+        else:
+            exec(compile("\n" * line + block[1], page, "exec"), variables)
+
+
+@each([README, *MANUAL])
+def test_links_lead_somewhere(page):
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    assert {ROOT / link for link in links(README)} >= set(MANUAL)
+
+
+def test_the_vocabulary_lists_the_public_names():
+    text = (ROOT / "docs" / "vocabulary.md").read_text("utf-8")
+    sections = re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", text, re.MULTILINE | re.DOTALL)
+    assert sections
+    for title, body in sections:
+        owner = pkgutil.resolve_name(title)
+        listed = set(re.findall(r"`(\w+)`", body))
+        public = {
+            name
+            for name in getattr(owner, "__all__", dir(owner))
+            if not name.startswith("_") and not isinstance(getattr(owner, name), ModuleType)
+        }
+        # An array has some members that are for the library's own use.
+        assert listed == public if isinstance(owner, ModuleType) else listed <= public, title
