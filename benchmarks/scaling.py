@@ -1,0 +1,158 @@
+"""Prints how compile time, run time and memory grow with a program's size, and what a call costs.
+
+Run it as `python -m benchmarks.scaling`. Calls are timed beside JAX's if that is installed.
+"""
+
+import argparse
+import importlib.util
+import statistics
+import time
+import timeit
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import tracer
+import tracer.numpy as tnp
+from tracer import lax
+from tracer.backends.cpu.backend import compile_graph
+
+ROUNDS = 7
+ROUND_SECONDS = 0.05
+SCAN_STEPS = (10, 1_000_000)
+ARRAY_SIZES = (1_000, 1_000_000)
+UPDATE_STEPS = (1_000_000, 5_000_000)
+BLOCKS = LAYERS_PER_BLOCK = 8
+LEAVES = 500
+
+Function = Callable[..., Any]
+
+
+def print_row(label: str, *cells: float | str) -> None:
+    texts = (cell if isinstance(cell, str) else f"{cell:,.3f}" for cell in cells)
+    print(f"{label:<44}" + "".join(f"{text:>14}" for text in texts), flush=True)
+
+
+def seconds_once(function: Function, *arguments: Any) -> float:
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def seconds_per_call(call: Callable[[], Any]) -> float:
+    """The median of some rounds, after a call that compiles."""
+    call()
+    timer, calls = timeit.Timer(call), 1
+    while timer.timeit(calls) < ROUND_SECONDS:
+        calls *= 2
+    return statistics.median(timer.repeat(ROUNDS, calls)) / calls
+
+
+def pendulum(steps: int) -> Function:
+    """A new function each time, so that nothing compiled for an earlier one serves it."""
+
+    def final_angle(stiffness: Any) -> Any:
+        def step(state: Any, _: None) -> Any:
+            angle, speed = state
+            speed = speed - 0.01 * stiffness * tnp.sin(angle)
+            return (angle + 0.01 * speed, speed), None
+
+        return lax.scan(step, (1.0, 0.0), length=steps)[0][0]
+
+    return final_angle
+
+
+def compile_time() -> None:
+    tracer.jit(tracer.grad(pendulum(100_000)))(1.0)  # The runtime is compiled once in a process.
+    print_row("A scan's first call, ms", "compiling", "running")
+    for name, transform in ("scan", lambda function: function), ("its gradient", tracer.grad):
+        for steps in SCAN_STEPS:
+            compiling, running = [], []
+            for _ in range(ROUNDS):
+                function = tracer.jit(transform(pendulum(steps)))
+                first, second = seconds_once(function, 1.0), seconds_once(function, 1.0)
+                compiling.append(first - second)
+                running.append(second)
+            medians = (1e3 * statistics.median(times) for times in (compiling, running))
+            print_row(f"  {name}, {steps:,} steps", *medians)
+
+
+def seconds_to_update(size: int, steps: int) -> float:
+    def step(i: Any, x: Any) -> Any:
+        return x.at[i % size].add(1.0)
+
+    function, x = tracer.jit(lambda x: lax.fori_loop(0, steps, step, x)), tnp.zeros(size)
+    return seconds_per_call(lambda: function(x))
+
+
+def update_time() -> None:
+    """The slope between two counts of steps, which leaves out the one copy of the array."""
+    print_row("Updating one element a step, ns", "a step")
+    few, many = UPDATE_STEPS
+    for size in ARRAY_SIZES:
+        extra = seconds_to_update(size, many) - seconds_to_update(size, few)
+        print_row(f"  in an array of {size:,}", 1e9 * extra / (many - few))
+
+
+def planned_bytes(wrap: Callable[[Function], Function]) -> int:
+    def block(x: Any, weights: Any) -> Any:
+        for _ in range(LAYERS_PER_BLOCK):
+            x = tnp.tanh(x @ weights)
+            x = x - x.mean(0)  # The batch cannot go through the chain a tile at a time.
+        return x
+
+    def loss(x: Any, weights: Any) -> Any:
+        for _ in range(BLOCKS):
+            x = wrap(block)(x, weights)
+        return (x * x).sum()
+
+    graph = tracer.make_ir(tracer.grad(loss))(np.ones((4096, 32)), np.ones((32, 32)))
+    return compile_graph(graph).arena_bytes
+
+
+def planned_memory() -> None:
+    print_row(f"The gradient of {BLOCKS * LAYERS_PER_BLOCK} layers of 1 MiB, MiB", "planned")
+    print_row("  without checkpoint", planned_bytes(lambda block: block) / 2**20)
+    label = f"  with a checkpoint every {LAYERS_PER_BLOCK} layers"
+    print_row(label, planned_bytes(tracer.checkpoint) / 2**20)
+
+
+def small_calls(api: ModuleType) -> dict[str, Callable[[], Any]]:
+    """Calls that compute next to nothing, and wait for their results, in tracer or JAX."""
+    x = api.numpy.ones(4)
+    tree = {f"layer{i}": {"w": x + i, "b": x - i} for i in range(LEAVES // 2)}
+    double = api.jit(lambda x: 2 * x)
+    double_all = api.jit(lambda tree: api.tree.map(lambda x: 2 * x, tree))
+    gradient = api.grad(api.jit(lambda x: (x * x).sum()))
+    return {
+        "1 array in and out": lambda: double(x).block_until_ready(),
+        # One program makes all the leaves, so waiting for one of them is enough.
+        f"{LEAVES} leaves in and out": lambda: double_all(tree)["layer0"]["w"].block_until_ready(),
+        "grad(jit(f)), with no outer jit": lambda: gradient(x).block_until_ready(),
+    }
+
+
+def call_time() -> None:
+    apis = [tracer]
+    if importlib.util.find_spec("jax"):
+        jax = importlib.import_module("jax")
+        jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_platforms", "cpu")
+        apis.append(jax)
+    print_row("A call, µs", *(api.__name__ for api in apis))
+    columns = [small_calls(api) for api in apis]
+    for name in columns[0]:
+        print_row(f"  {name}", *(1e6 * seconds_per_call(calls[name]) for calls in columns))
+
+
+def main() -> None:
+    argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__).parse_args()
+    for section in compile_time, update_time, planned_memory, call_time:
+        section()
+        print()
+
+
+if __name__ == "__main__":
+    main()
