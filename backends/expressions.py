@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.core.dtypes import INT64, DType
-from tracer.core.graph import Shape
+from tracer.core.graph import Shape, Type
 
 AFTER_REDUCTION = -1
 """The `axes` of an expression that uses a reduction's total."""
@@ -62,6 +62,10 @@ class Buffer:
             strides[dimension] = stride
             stride *= shape[dimension]
         return strides
+
+    def __repr__(self) -> str:
+        number = f"{id(self):x}"[-5:] if self.role is Role.TEMPORARY else self.position
+        return f"{self.role.value}{number}:{Type(self.shape, self.dtype)}"
 
 
 class Index(NamedTuple):

@@ -39,18 +39,10 @@ _BYTE: DType = np.dtype(np.uint8)
 
 
 def emit(module: Module) -> str:
-    """The module's text. Functions that are the same but for their names are written once."""
     declarations: dict[str, str] = {}
-    first_with_text: dict[str, str] = {}
-    aliases: dict[str, str] = {}
     parts = []
-    # A function is added before those that it calls, so its text can name their first copies.
-    for function in reversed(module.functions.values()):
-        text = _FunctionWriter(function, declarations, aliases).write()
-        shared = not function.exported and f"@{function.name}" not in declarations
-        if shared and first_with_text.setdefault(text, function.name) != function.name:
-            aliases[function.name] = first_with_text[text]
-            continue
+    for function in module.functions.values():
+        text = _FunctionWriter(function, declarations).write()
         linkage = "" if function.exported else "internal "
         parts.append(f"define {linkage}{_type(*function.result)} @{function.name}{text}")
     for name, table in module.tables.items():
@@ -95,12 +87,9 @@ def _constant(number: Any, dtype: DType, lanes: int) -> str:
 class _FunctionWriter:
     """Has a method `_op` for each operation, which writes it and gives its value's name."""
 
-    def __init__(
-        self, function: Function, declarations: dict[str, str], aliases: dict[str, str]
-    ) -> None:
+    def __init__(self, function: Function, declarations: dict[str, str]) -> None:
         self.function = function
         self.declarations = declarations
-        self.aliases = aliases
         self.names = {value: f"%p{value.attribute}" for value in function.parameters}
         self.stack_slots: list[str] = []
         self.lines: list[str] = []
@@ -126,7 +115,7 @@ class _FunctionWriter:
         name = self.names.get(value)
         if name is None:
             if value.op == "symbol":
-                name = "@" + self.aliases.get(value.attribute, value.attribute)
+                name = f"@{value.attribute}"
                 self.declarations.setdefault(name, f"{name} = external global i8")
             else:
                 assert value.op == "constant", f"{value.op} is used before it is defined"

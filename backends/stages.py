@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tracer.core.graph import Shape, Type
+from tracer.core.dtypes import short_name
+from tracer.core.graph import Shape
 
 from .expressions import AFTER_REDUCTION, Access, Buffer, Expr, Index, load, position, walk
 
@@ -127,7 +128,7 @@ class Stage:
         return replace(self, stores=rewrite(self, on_access=change))
 
     def __repr__(self) -> str:
-        return _format(self)
+        return describe(self, repr)
 
 
 def own_indices(shape: Shape, first: int = 0) -> tuple[tuple[Index, ...], Shape]:
@@ -182,7 +183,8 @@ def rewrite(
     return [Store(access_of(access), new[value]) for access, value in stage.stores]
 
 
-def _format(stage: Stage) -> str:
+def describe(stage: Stage, name_of: Callable[[Buffer], str]) -> str:
+    """All that the stage does, so that stages with one description can share their code."""
     names = {expr: f"e{number}" for number, expr in enumerate(stage.exprs)}
 
     def show_index(index: Index) -> str:
@@ -193,11 +195,8 @@ def _format(stage: Stage) -> str:
         return " + ".join(terms + [str(index.offset)] * bool(index.offset or not terms))
 
     def show_access(access: Access) -> str:
-        buffer = access.buffer
-        number = buffer.position if buffer.role.value != "temporary" else id(buffer) // 16 % 4096
-        place = f"{buffer.role.value}{number}:{Type(buffer.shape, buffer.dtype)}"
         mask = f" if {names[access.mask]}" if access.mask else ""
-        return f"{place}[{', '.join(map(show_index, access.indices))}]{mask}"
+        return f"{name_of(access.buffer)}[{', '.join(map(show_index, access.indices))}]{mask}"
 
     def show(expr: Expr) -> str:
         if expr.op in ("load", "position"):
@@ -206,11 +205,12 @@ def _format(stage: Stage) -> str:
         details = [] if expr.attribute == {} else [str(expr.attribute)]
         return f"{expr.op}({', '.join([*arguments, *details])})"
 
-    loops = [
-        f"{'reduce ' * (axis in stage.reduced)}{'vector ' * (axis == stage.vector_axis)}"
-        f"i{axis} < {extent}"
-        for axis, extent in enumerate(stage.extents)
-    ]
-    lines = [f"{names[expr]} = {show(expr)}" for expr in stage.exprs]
+    def show_loop(axis: int) -> str:
+        kinds = {"reduce": stage.reduced, "ordered": stage.ordered, "vector": [stage.vector_axis]}
+        words = [kind for kind, axes in kinds.items() if axis in axes]
+        return " ".join([*words, f"i{axis} < {stage.extents[axis]}"])
+
+    loops = map(show_loop, range(len(stage.extents)))
+    lines = [f"{names[expr]}: {short_name(expr.dtype)} = {show(expr)}" for expr in stage.exprs]
     lines += [f"{show_access(a)} = {names[value]}" for a, value in stage.stores]
     return "\n  ".join([f"for {', '.join(loops)}:", *lines])

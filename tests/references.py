@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+import tracer.numpy as tnp
 from tracer import tree
 
 
@@ -53,7 +54,7 @@ def _scan(f, init, xs=None, length=None, reverse=False):
     carry, ys = init, [None] * count
     for i in range(count)[:: -1 if reverse else 1]:
         carry, ys[i] = f(carry, tree.map(lambda x, i=i: x[i], xs))
-    return carry, tree.map(lambda *steps: np.stack(steps), *ys)
+    return carry, tree.map(lambda *steps: tnp.stack(steps), *ys)
 
 
 def _while_loop(test, body, carry):

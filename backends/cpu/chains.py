@@ -6,11 +6,12 @@ a whole small network with its gradient becomes one chain along the batch axis.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tracer.core.dtypes import BOOL, INT64
 
@@ -19,7 +20,7 @@ from ..expressions import Access, Buffer, Expr, Index, argument, constant, ident
 from ..flatten import flatten
 from ..memory import ALIGNMENT
 from ..stages import Stage, Store, own_indices
-from ..steps import Control, Step, count_users, map_stages
+from ..steps import Control, Step, all_stages, count_users, map_stages
 from . import costs
 from .target import Target
 from .tiling import Plan, Tiling, join_all, tilings_of
@@ -31,6 +32,14 @@ _SIBLINGS_TRIED = 3
 
 _Item = TypeVar("_Item")
 _ORIGIN = argument("origin")
+
+
+class Prefetch(NamedTuple):
+    """A part of a buffer's next tile, in bytes from the start of the current one."""
+
+    buffer: Buffer
+    start: int
+    nbytes: int
 
 
 @dataclass(eq=False, kw_only=True)
@@ -48,6 +57,21 @@ class Chain(Control):
     """The buffers of which each thread holds one tile, with their tiled dimensions."""
     streams: Sequence[Buffer]
     """The buffers whose next tile is prefetched while this one is worked on."""
+
+    def share_prefetching(self, target: Target) -> dict[Stage, list[Prefetch]]:
+        """The longer stages each fetch a part, in proportion to their time."""
+        works = {stage: costs.stage_work(stage, target) for stage in all_stages([self])}
+        longest = max(works.values())
+        works = {stage: work for stage, work in works.items() if work > longest / 8}
+        sizes = {buffer: buffer.nbytes // self.extent * self.tile for buffer in self.streams}
+        total, done, shares = sum(works.values()), 0.0, {}
+        for stage, work in works.items():
+            shares[stage] = [
+                Prefetch(buffer, round(size * (1 + done / total)), math.ceil(size * work / total))
+                for buffer, size in sizes.items()
+            ]
+            done += work
+        return shares
 
     def tile_of(self, buffer: Buffer) -> Buffer:
         return replace(buffer, shape=_with_item(buffer.shape, self.private[buffer], self.tile))

@@ -17,16 +17,18 @@ from ..memory import plan_arena
 from ..stages import Stage
 from ..steps import Branch, HostCall, Repeat, Step, While, all_stages, all_steps, own_buffers
 from . import costs, nest
-from .chains import Chain
+from .chains import Chain, Prefetch
 from .executable import ENTRY
+from .functions import StageFunctions
 from .points import Environment
-from .schedule import choose_schedule, scalar_schedule
+from .schedule import scalar_schedule
 from .target import Target
 
 _WORD = 8
 # A stage this small is written out as scalars in its caller.
 _TINY_VOLUME = 8
 _TINY_WORK = 64
+_STEPS_IN_A_BASIC_BLOCK = 100
 # A program that may run for longer than 0.1 s looks for signals about once in a millisecond.
 _WORK_WORTH_INTERRUPTING = 3e8
 _WORK_BETWEEN_POLLS = 3_000_000
@@ -40,6 +42,7 @@ class ProgramWriter:
     def __init__(self, program: Program, target: Target) -> None:
         self.target = target
         self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
+        self.stages = StageFunctions(self.module, target)
         self.work = costs.total_work(program.steps, target)
         has_loops = any(isinstance(x, Repeat | While) for x in all_steps(program.steps))
         self.polls = has_loops and self.work > _WORK_WORTH_INTERRUPTING
@@ -57,22 +60,10 @@ class ProgramWriter:
     def new_fuel(self, k: Kernel) -> Variable | None:
         return k.variable(_WORK_BETWEEN_POLLS) if self.polls else None
 
-    def new_kernel(self, kind: str, parameters: Sequence[DType]) -> Kernel:
-        return Kernel(self.module, f"{kind}{len(self.module.functions)}", parameters)
-
 
 def _is_tiny(stage: Stage) -> bool:
     work = stage.volume * (1 + costs.arithmetic(stage.exprs))
     return stage.volume == 1 or (stage.volume <= _TINY_VOLUME and work <= _TINY_WORK)
-
-
-def _donor_copied_by(stage: Stage) -> Buffer | None:
-    """A donated input that the stage only copies to the result which may be that very memory."""
-    (target, value), *others = stage.stores
-    is_copy = not others and value.op == "load" and value.attribute.is_same_element(target)
-    return (
-        target.buffer.overwrites if is_copy and stage.reads == [target.buffer.overwrites] else None
-    )
 
 
 def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
@@ -102,6 +93,7 @@ class _Frame:
     """About how often the code being generated runs in a call."""
     tile: tuple[Chain, int] | None = None
     """In a task, its chain and the size of the tile."""
+    prefetches: Mapping[Stage, Sequence[Prefetch]] = field(default_factory=dict)
     task: tuple[Value, Value] | None = None
     """In a task, its thread and the address of the status that all threads share."""
 
@@ -124,18 +116,19 @@ class _Frame:
 
     def run(self, steps: Sequence[Step]) -> None:
         k = self.k
-        for step in steps:
+        for number, step in enumerate(steps, 1):
+            if number % _STEPS_IN_A_BASIC_BLOCK == 0:
+                self.end_basic_block()
             match step:
                 case Stage():
                     self.run_stage(step)
                 case Chain():
                     self.run_chain(step)
                 case Repeat(blocks=[body]):
+                    inner = replace(self, repeats=self.repeats * step.count)
                     with k.loop(step.count) as turn:
-                        arguments = {**self.arguments, step.counter: turn}
-                        replace(self, arguments=arguments, repeats=self.repeats * step.count).run(
-                            body
-                        )
+                        inner.arguments = {**self.arguments, step.counter: turn}
+                        inner.run(body)
                         self.poll(body)
                 case While(blocks=[test, body]):
                     inner = replace(self, repeats=self.repeats * costs.USUAL_TRIPS)
@@ -149,48 +142,28 @@ class _Frame:
                 case HostCall():
                     self.call_host(step)
 
-    def next_tile(self, stage: Stage) -> list[tuple[Value, int]]:
-        """The stage's share of prefetching the next tile, which goes by its share of the time."""
-        if self.tile is None or not self.tile[0].streams:
-            return []
-        chain, target = self.tile[0], self.writer.target
-        works = {x: costs.stage_work(x, target) for x in all_stages([chain])}
-        works = {x: work for x, work in works.items() if work > max(works.values()) / 8}
-        if stage not in works:
-            return []
-        total, before = sum(works.values()), sum(list(works.values())[: list(works).index(stage)])
-        parts = []
-        for buffer in chain.streams:
-            row = buffer.nbytes // chain.extent
-            start = self.k.offset(self.address(buffer), self.arguments["origin"], row)
-            start = self.k.offset(start, round(chain.tile * row * (1 + before / total)))
-            parts.append((start, math.ceil(chain.tile * row * works[stage] / total)))
-        return parts
-
     def run_stage(self, stage: Stage) -> None:
-        ahead = self.next_tile(stage)
-        stage = self.tile[0].flatten(stage, self.tile[1]) if self.tile else flatten(stage, {})
+        ahead = []
+        if self.tile is None:
+            stage = flatten(stage, {})
+        else:
+            chain, size = self.tile
+            for buffer, start, nbytes in self.prefetches.get(stage, ()):
+                row = buffer.nbytes // chain.extent
+                tile = self.k.offset(self.address(buffer), self.arguments["origin"], row)
+                ahead.append((self.k.offset(tile, start), nbytes))
+            stage = chain.flatten(stage, size)
         pointers = {access.buffer: self.address(access.buffer) for access in stage.accesses}
         if _is_tiny(stage):
             environment = Environment(pointers, self.arguments, frozenset())
-            return nest.generate(self.k, stage, scalar_schedule(stage), environment)
-        names = dict.fromkeys(x.attribute for x in stage.exprs if x.op == "argument")
-        given = [*pointers.values(), *[self.arguments[x] for x in names], *[x for x, _ in ahead]]
-        k = self.writer.new_kernel("stage", [value.dtype for value in given])
-        parameters = iter(k.parameters)
-        written = {buffer.storage for buffer in stage.writes}
-        environment = Environment(
-            {buffer: next(parameters) for buffer in pointers},
-            {name: next(parameters) for name in names},
-            frozenset(buffer for buffer in pointers if buffer.storage not in written),
-            [(next(parameters), nbytes) for _, nbytes in ahead],
-        )
-        if donor := _donor_copied_by(stage):
-            with k.when(environment.pointers[stage.writes[0]].equals(environment.pointers[donor])):
-                k.finish()
-        schedule = choose_schedule(stage, self.writer.target, self.repeats)
-        nest.generate(k, stage, schedule, environment)
-        self.k.call(k.function.name, *given)
+            nest.generate(self.k, stage, scalar_schedule(stage), environment)
+        else:
+            self.writer.stages.call(self.k, stage, pointers, self.arguments, ahead, self.repeats)
+
+    def end_basic_block(self) -> None:
+        """LLVM's schedulers take quadratic time in straight-line code, so add a branch that is
+        never taken: no address in the table has all of its bits set."""
+        self.stop_on(self.k.convert(self.k.load(self.pointers, INT64).equals(-1), INT64))
 
     def run_branch(self, branch: Branch) -> None:
         index = self.k.convert(self.scalar(branch.operands[0]), INT64)
@@ -254,7 +227,7 @@ class _Frame:
     def write_task(self, chain: Chain) -> str:
         """A function that runs one chunk of a chain."""
         writer, (steps,) = self.writer, chain.blocks
-        k = writer.new_kernel("chain", [POINTER, INT64, INT64])
+        k = Kernel(writer.module, f"chain{len(writer.module.functions)}", [POINTER, INT64, INT64])
         context, chunk, thread = k.parameters
 
         def given(number: int, dtype: DType) -> Value:
@@ -262,6 +235,7 @@ class _Frame:
 
         pointers, arena = given(_POINTERS, POINTER), given(_ARENA, POINTER)
         frame = _Frame(writer, k, pointers, arena, writer.new_fuel(k))
+        frame.prefetches = chain.share_prefetching(writer.target)
         frame.task = thread, k.offset(context, _STATUS, _WORD)
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
         offsets, nbytes = plan_arena(steps, {x: chain.tile_of(x).nbytes for x in chain.private})

@@ -124,8 +124,8 @@ def test_stages_print_their_loops():
     (stage,) = Compiled(lambda x: tnp.exp(x).sum(1), normal(2, 64)).stages
     assert repr(stage).splitlines() == [
         "for i0 < 2, reduce vector i1 < 64:",
-        "  e0 = input0:f32[2,64][i0, i1]",
-        "  e1 = exp(e0)",
-        "  e2 = reduce(e1, add)",
+        "  e0: f32 = input0:f32[2,64][i0, i1]",
+        "  e1: f32 = exp(e0)",
+        "  e2: f32 = reduce(e1, add)",
         "  result0:f32[2][i0] = e2",
     ]
