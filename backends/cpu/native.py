@@ -1,10 +1,10 @@
 """Turns a kernel module into machine code in this process."""
 
-import ctypes
 import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -23,6 +23,8 @@ os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 _library_numbers = itertools.count()
+# A linker takes 120 kB, and until it is freed 12 kB more for each library that it has ever loaded.
+_LIBRARIES_PER_LINKER = 32
 
 
 @functools.cache
@@ -64,14 +66,17 @@ def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
         return bytes(machine.emit_object(prepare(module, machine)))
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     # JITLink keeps a library's code and data in one block, as the small code model needs.
     # MCJIT's memory managers either scatter them or abort on a call into the process.
-    linker = llvm.create_lljit_compiler(use_jit_link=True)
-    # Libraries are unloaded through it up to the end of the process, so it is never freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
-    return linker
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def _unload(tracker: Any, linker: Any) -> None:
+    """Given the linker so that it outlives the library, which is unloaded through it."""
+    with _lock:
+        tracker.close()
 
 
 class Library:
@@ -89,7 +94,11 @@ class Library:
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         with _lock:
-            self._tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            self._tracker = builder.link(linker, f"library{number}")
+        # At exit, other threads may still be running the code.
+        weakref.finalize(self, _unload, self._tracker, linker).atexit = False
 
     def address(self, export: str) -> int:
         return int(self._tracker[export])
