@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.control.counting import Counted, python_calls
+from tracer import debug
 from tracer.control.jit import jit
 from tracer.control.programs import RetracingWarning
 from tracer.transforms.batch import vmap
@@ -188,3 +189,67 @@ def test_a_method_or_nested_class_that_is_replaced_is_guarded():
     assert function(1.0) == 3
     Model.activation = lambda self, x: -x
     assert function(1.0) == -1
+
+
+class Slotted:
+    __slots__ = ("rate",)
+
+
+def rate_of(settings):
+    return settings.rate
+
+
+@pytest.mark.parametrize(
+    ("make", "read", "change"),
+    [
+        (lambda: {"rate": 1.0}, lambda c: lambda: c["rate"], lambda c: c.update(rate=3.0)),
+        (dict, lambda c: lambda: c.get("rate", 1.0), lambda c: c.update(rate=3.0)),
+        (lambda: [1.0], lambda c: lambda: sum(c), lambda c: c.append(2.0)),
+        (lambda: [1.0], lambda c: lambda: c[-1], lambda c: c.__setitem__(0, 3.0)),
+        (lambda: ({"a": [1.0]},), lambda c: lambda: c[0]["a"][0], lambda c: c[0].update(a=[3.0])),
+        (
+            lambda: {"a": 1.0, "b": 1.0},
+            lambda c: lambda: c["a" if c else "b"],
+            lambda c: c.update(a=3),
+        ),
+    ],
+)
+def test_a_list_or_dict_that_changes_is_seen(make, read, change):
+    container = make()
+    f = jit(read(container))
+    assert f() == 1 and python_calls(f) == []
+    change(container)
+    assert f() == f() == 3
+
+
+@pytest.mark.parametrize("kind", [types.SimpleNamespace, Slotted])
+def test_an_object_that_is_passed_on_is_guarded(kind):
+    settings = kind()
+    settings.rate, layers = 1.0, [settings]
+    functions = [
+        jit(lambda: settings.rate),
+        jit(lambda: rate_of(settings)),
+        jit(lambda: sum(layer.rate for layer in layers)),
+        jit(functools.partial(rate_of, settings)),
+    ]
+    for settings.rate in (1.0, 2.0):
+        assert [(f(), python_calls(f)) for f in functions] == [(settings.rate, [])] * 4
+
+
+def test_what_is_not_read_may_change():
+    options, settings, log, last = {"rate": 2.0}, types.SimpleNamespace(rate=3.0), [], {}
+
+    def record(x):
+        log.append(x)
+        last["x"] = x
+
+    def function(x):
+        debug.callback(record, x)
+        return x * options["rate"] * rate_of(settings)
+
+    counted = Counted(function)
+    f = jit(counted)
+    for step in range(3):
+        options["step"] = settings.step = step
+        assert f(step) == 6 * step
+    assert counted.traces == 1 and log == [0, 1, 2]

@@ -1,41 +1,49 @@
 """What a traced function read from outside itself, so that it is traced again when that changes.
 
 Guards cover the globals and closure cells that a function's code names, the attributes that it
-takes of instances, classes and modules (`self.weights`, `Config.rate`), and the same for the user's
-functions among those.
+takes of instances, classes and modules (`self.weights`, `Config.rate`), the items of lists and
+dicts, and the same for the user's functions among those. They do not look inside a NumPy array.
 """
 
-import dis
 import functools
 import gc
 import inspect
 import sys
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from tracer.control.bytecode import Chain, Item, loads
+from tracer.core.array import Array
 from tracer.core.tree import static_key
 
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic)
+_OPAQUE = (*_SCALARS, type(None), np.ndarray, Array)
 _LIBRARIES = frozenset({"tracer", "numpy", "scipy"})
-# A container with more items than this is taken for data, and not searched for functions.
+_MUTATORS = frozenset({"append", "clear", "extend", "insert", "update"})
+# Each guard costs every call some nanoseconds. Containers past these limits are taken for data.
 _MOST_ITEMS_SEARCHED = 256
+_MOST_GUARDS = 4096
 _ABSENT = object()
-
-Chain = tuple[str, ...]
-"""A variable's name, and the attributes that are then taken one of another."""
+LENGTH = object()
+"""The name in a guard on the length of a list or dict."""
 
 
 @dataclass(frozen=True, eq=False)
 class Guard:
-    place: dict[str, Any] | CellType
-    name: str
+    place: Any
+    """A dict, a list, a cell or an object with slots."""
+    name: Any
+    """A key, an index, `LENGTH` or the descriptor of a slot."""
     value: Any
     spelling: str
     """How the user's code refers to it."""
+    is_item: bool
+    """Whether it is of the contents of a list or dict."""
 
     @property
     def is_by_value(self) -> bool:
@@ -58,18 +66,21 @@ def find_guards(roots: Iterable[Any]) -> list[Guard]:
     """Guards on the present values of what the callables among `roots` read."""
     search = _Search()
     for root in roots:
-        search.visit(root, reader=None)
-    while search.pending:
-        search.scan(*search.pending.pop())
+        search.visit(root, type(root).__name__, reader=None)
+    search.finish()
     return list(search.guards.values())
 
 
-def _read(place: dict[str, Any] | CellType, name: str) -> Any:
-    if isinstance(place, dict):
-        return place.get(name, _ABSENT)
+def _read(place: Any, name: Any) -> Any:
+    if name is LENGTH:
+        return (dict if isinstance(place, dict) else list).__len__(place)
     try:
-        return place.cell_contents
-    except ValueError:
+        if isinstance(name, MemberDescriptorType):
+            return name.__get__(place)
+        if isinstance(place, dict):
+            return dict.get(place, name, _ABSENT)
+        return place.cell_contents if isinstance(place, CellType) else list.__getitem__(place, name)
+    except (AttributeError, IndexError, ValueError):
         return _ABSENT
 
 
@@ -101,7 +112,7 @@ def _own_attributes(value: Any) -> dict[str, Any]:
     return attributes if type(attributes) is dict else {}
 
 
-def _namespaces(value: Any, reader: str) -> list[dict[str, Any]]:
+def _namespaces(value: Any, reader: str | None) -> list[dict[str, Any]]:
     """Where the user may have put an attribute of `value`, in the order that Python searches."""
     is_class = isinstance(value, type)
     classes = [
@@ -114,102 +125,129 @@ def _namespaces(value: Any, reader: str) -> list[dict[str, Any]]:
 
 class _Search:
     def __init__(self) -> None:
-        self.guards: dict[tuple[int, str], Guard] = {}
-        self.pending: list[tuple[FunctionType, Any]] = []
+        self.guards: dict[tuple[int, Hashable], Guard] = {}
+        self._pending: list[tuple[FunctionType, Any]] = []
         self._visited: dict[tuple[int, int], Any] = {}
+        # A parameter or other local may be any object that the code passes around whole. So what
+        # is taken of a local is guarded in each of those that has it. Both go by attribute name.
+        self._passed: defaultdict[Hashable, list[tuple[Any, str]]] = defaultdict(list)
+        self._taken: defaultdict[Hashable, dict[Chain, str]] = defaultdict(dict)
+        self._matches: list[tuple[Any, str, Chain, str]] = []
 
-    def visit(self, value: Any, reader: str | None, owner: Any = None) -> None:
-        """Find the functions that using `value` may call. `owner` is what a method is bound to."""
-        if isinstance(value, _SCALARS) or (id(value), id(owner)) in self._visited:
+    def finish(self) -> None:
+        while self._pending or self._matches:
+            if self._pending:
+                self.scan(*self._pending.pop())
+            elif len(self.guards) < _MOST_GUARDS:
+                self.follow(*self._matches.pop())
+            else:
+                self._matches.clear()
+
+    def note_passed(self, value: Any, spelling: str, reader: str | None) -> None:
+        for name in {name for place in _namespaces(value, reader) for name in place}:
+            self._passed[name].append((value, spelling))
+            self._matches += [(value, spelling, *taken) for taken in self._taken[name].items()]
+
+    def note_taken(self, steps: Chain, reader: str) -> None:
+        if steps not in self._taken[steps[0]]:
+            self._taken[steps[0]][steps] = reader
+            self._matches += [(*passed, steps, reader) for passed in self._passed[steps[0]]]
+
+    def visit(self, value: Any, spelling: str, reader: str | None, owner: Any = None) -> None:
+        """Find what using `value` may call or read. `owner` is what a method is bound to."""
+        if isinstance(value, _OPAQUE) or (id(value), id(owner)) in self._visited:
             return
         self._visited[id(value), id(owner)] = value, owner
         inner: Iterable[Any] = ()
         if isinstance(value, MethodType):
-            self.visit(value.__func__, reader, value.__self__)
+            self.visit(value.__func__, spelling, reader, value.__self__)
         elif isinstance(value, functools.partial):
             inner = (value.func, *value.args, *value.keywords.values())
         elif isinstance(value, property):
-            self.visit(value.fget, reader, owner)
+            self.visit(value.fget, spelling, reader, owner)
         elif isinstance(value, classmethod):
-            self.visit(value.__func__, reader, owner if isinstance(owner, type) else type(owner))
+            kind = owner if isinstance(owner, type) else type(owner)
+            self.visit(value.__func__, spelling, reader, kind)
         elif isinstance(value, staticmethod):
             inner = (value.__func__,)
-        elif isinstance(value, tuple | list | dict) and len(value) <= _MOST_ITEMS_SEARCHED:
-            inner = list(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, tuple | list | dict):
+            self.visit_items(value, spelling, reader)
         elif isinstance(value, FunctionType):
             if _is_users(value.__globals__, reader):
-                self.pending.append((value, owner))
-        elif isinstance(value, type):
-            for name in ("__init__", "__call__"):
-                self.visit(inspect.getattr_static(value, name, None), reader, value)
-        elif callable(value):
-            self.visit(inspect.getattr_static(type(value), "__call__"), reader, value)
+                self._pending.append((value, owner))
+        else:
+            self.visit_object(value, spelling, reader)
         for item in inner:
-            self.visit(item, reader)
+            self.visit(item, spelling, reader)
         if callable(value) and "__wrapped__" in (attributes := _own_attributes(value)):
-            self.visit(attributes["__wrapped__"], reader, owner)
-            self.visit(attributes.get("_rules"), reader)  # of a custom derivative
+            self.visit(attributes["__wrapped__"], spelling, reader, owner)
+            self.visit(attributes.get("_rules"), spelling, reader)  # of a custom derivative
+
+    def visit_object(self, value: Any, spelling: str, reader: str | None) -> None:
+        if callable(value):
+            kind = value if isinstance(value, type) else type(value)
+            for name in ("__init__", "__call__") if kind is value else ("__call__",):
+                self.visit(inspect.getattr_static(kind, name, None), spelling, reader, value)
+        if len(self.guards) < _MOST_GUARDS:
+            self.note_passed(value, spelling, reader)
+
+    def visit_items(self, container: Any, spelling: str, reader: str | None) -> None:
+        is_guarded = not isinstance(container, tuple) and len(self.guards) < _MOST_GUARDS
+        if is_guarded:
+            self.guard(container, LENGTH, f"len({spelling})", is_item=True)
+        if len(container) <= _MOST_ITEMS_SEARCHED:
+            items = dict.items(container) if isinstance(container, dict) else enumerate(container)
+            for key, item in list(items):
+                if is_guarded:
+                    self.guard(container, key, f"{spelling}[{key!r}]", is_item=True)
+                self.visit(item, f"{spelling}[{key!r}]", reader)
 
     def scan(self, function: FunctionType, owner: Any) -> None:
         code, reader = function.__code__, _package(function.__globals__)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         receiver = code.co_varnames[0] if owner is not None and code.co_argcount else None
-        for is_global, chain in _chains(code):
-            name = chain[0]
+        for is_global, name, steps in loads(code):
             if is_global or name in cells:
                 place = function.__globals__ if is_global else cells[name]
                 if _read(place, name) is not _ABSENT:
-                    self.follow(self.guard(place, chain[:1]), chain, reader)
+                    self.follow(self.guard(place, name, name), name, steps, reader)
             elif name == receiver:
-                self.follow(owner, chain, reader)
-        self.visit(function.__defaults__, reader)
-        self.visit(function.__kwdefaults__, reader)
+                self.follow(owner, name, steps, reader)
+            elif steps:
+                self.note_taken(steps, reader)
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self.visit(default, "a default argument", reader)
 
-    def guard(self, place: dict[str, Any] | CellType, chain: Chain) -> Any:
-        name = chain[-1]
+    def guard(self, place: Any, name: Hashable, spelling: str, *, is_item: bool = False) -> Any:
         value = _read(place, name)
-        self.guards.setdefault((id(place), name), Guard(place, name, value, ".".join(chain)))
+        self.guards.setdefault((id(place), name), Guard(place, name, value, spelling, is_item))
         return value
 
-    def follow(self, value: Any, chain: Chain, reader: str) -> None:
-        """Guard the attributes that `chain` takes of `value`, without running any user code."""
-        for length, name in enumerate(chain[1:], start=2):
+    def follow(self, value: Any, spelling: str, steps: Chain, reader: str) -> None:
+        """Guard what `steps` take of `value`, without running any user code."""
+        for step in steps:
+            if isinstance(step, Item):
+                if type(value) is not dict:
+                    break
+                spelling += f"[{step.key!r}]"
+                value = self.guard(value, step.key, spelling, is_item=True)
+                continue
             if isinstance(value, ModuleType) and not _is_users(vars(value), reader):
                 return
             places = _namespaces(value, reader)
-            depth = next((i for i, place in enumerate(places) if name in place), -1)
+            depth = next((i for i, place in enumerate(places) if step in place), -1)
+            if depth < 0 and isinstance(value, tuple | list | dict) and step not in _MUTATORS:
+                break
+            spelling += f".{step}"
             for place in places[: depth + 1]:
-                self.guard(place, chain[:length])
+                self.guard(place, step, spelling)
             kind = value if isinstance(value, type) else type(value)
-            found = places[depth][name] if depth >= 0 else inspect.getattr_static(kind, name, None)
+            found = places[depth][step] if depth >= 0 else inspect.getattr_static(kind, step, None)
             is_inherited = depth != 0 or isinstance(value, type)
-            if depth < 0 or (is_inherited and hasattr(type(found), "__get__")):
-                self.visit(found, reader, value)  # A method or property is bound to `value`.
+            if depth > 0 and kind is not value and isinstance(found, MemberDescriptorType):
+                found = self.guard(value, found, spelling)
+            elif depth < 0 or (is_inherited and hasattr(type(found), "__get__")):
+                self.visit(found, spelling, reader, value)  # A method is bound to `value`.
                 return
             value = found
-        self.visit(value, reader)
-
-
-@functools.lru_cache(maxsize=1024)
-def _chains(code: CodeType) -> tuple[tuple[bool, Chain], ...]:
-    """What the code, and code nested in it, loads: whether it starts at a global, and the chain."""
-    found: list[tuple[bool, Chain]] = []
-    is_open = False
-    for instruction in dis.get_instructions(code):
-        operation, name = instruction.opname, instruction.argval
-        if operation in ("LOAD_ATTR", "LOAD_METHOD") and is_open:
-            found[-1] = found[-1][0], (*found[-1][1], name)
-        elif operation != "EXTENDED_ARG":
-            is_global = operation in ("LOAD_GLOBAL", "LOAD_NAME")
-            is_open = is_global or operation == "LOAD_DEREF" or "LOAD_FAST" in operation
-            if is_open:
-                # An instruction that handles two locals leaves the second on top of the stack.
-                found.append((is_global, (name[-1] if isinstance(name, tuple) else name,)))
-    for nested in code.co_consts:
-        if isinstance(nested, CodeType):
-            found += [
-                (is_global, chain)
-                for is_global, chain in _chains(nested)
-                if is_global or chain[0] in nested.co_freevars
-            ]
-    return tuple(dict.fromkeys(found))
+        self.visit(value, spelling, reader)

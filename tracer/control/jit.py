@@ -60,7 +60,8 @@ def jit(
     """`fun`, compiled. Write `jit(f)`, `@jit` or `@jit(static_argnums=...)`.
 
     Arguments are pytrees of arrays and numbers. `fun` is traced again when their structure, shapes
-    or dtypes change, and when a global, closure variable or attribute that it reads is rebound.
+    or dtypes change, and when a global, closure variable, attribute or item that it reads is
+    rebound. A NumPy array that it reads from outside is copied, so later writes to it go unseen.
 
     A static argument is any hashable value: `fun` sees the value itself, and is traced for each.
     A donated `Array` may give its memory to a result, and cannot be used after the call.
@@ -172,7 +173,10 @@ class _Caller:
         donated = program.signature.leaves_of(self.donated)
         if all(map(compiled.backend().reads_natively, leaves)):
             self._plan(program, leaves, donated)
-        return list(map(Concrete, compiled.run(program.staged.graph, values, donated)))
+        results = compiled.run(program.staged.graph, values, donated)
+        if program.staged.graph.has_effects:
+            self.cache.drop_broken_item_guards(program)
+        return list(map(Concrete, results))
 
     def _plan(self, program: Program, leaves: list[Any], donated: tuple[int, ...]) -> None:
         kinds = tuple(map(type, leaves))

@@ -56,6 +56,16 @@ class ProgramCache:
         # A scalar may get its old value back. Other old values would only hold on to memory.
         kept = [x for x in self.programs if all(guard.is_by_value for guard in x.broken_guards())]
         self.programs = (program, *kept[: MOST_PROGRAMS - 1])
+        self._list_plans()
+
+    def drop_broken_item_guards(self, program: Program) -> None:
+        """After a run, since a callback that logs to a list or dict would cause endless traces."""
+        kept = [guard for guard in program.guards if not guard.is_item or guard.holds()]
+        if len(kept) < len(program.guards):
+            program.guards, program.plans = kept, {}
+            self._list_plans()
+
+    def _list_plans(self) -> None:
         self.plans[:] = [plan for x in self.programs for plan in list(x.plans.values())]
 
     def _with_signature(self, signature: Signature) -> list[Program]:

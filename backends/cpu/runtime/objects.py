@@ -24,6 +24,7 @@ CONTENTS = 2
 """What a cell, a float or a NumPy scalar holds."""
 DATA, RANK, SHAPE, _, BASE, DTYPE, FLAGS = range(2, 9)
 WEAK, VALUE = 2, 3
+_MEMBER_DEFINITION, _MEMBER_OFFSET = 5, 2
 
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 
@@ -76,10 +77,16 @@ def imports() -> dict[str, int]:
     return functions | {_symbol(value): id(value) for value in (None, True, False, *_NAMED)}
 
 
-def _check_layout() -> None:
-    def word(address: int, field: int = 0) -> int:
-        return ctypes.c_int64.from_address(address + field * WORD).value
+def slot_offset(descriptor: types.MemberDescriptorType) -> int:
+    """Where an instance keeps one of its `__slots__`, in bytes."""
+    return word(word(id(descriptor), _MEMBER_DEFINITION), _MEMBER_OFFSET)
 
+
+def word(address: int, field: int = 0) -> int:
+    return ctypes.c_int64.from_address(address + field * WORD).value
+
+
+def _check_layout() -> None:
     def c_int(address: int, field: int) -> int:
         return ctypes.c_int32.from_address(address + field * WORD).value
 
@@ -101,6 +108,8 @@ def _check_layout() -> None:
     require(word(id(array), TYPE) == id(np.ndarray))
     require(word(id(pair), SIZE) == 2 and word(id(pair), TUPLE_ITEMS + 1) == id(array))
     require(word(id(items), SIZE) == 3 and word(word(id(items), LIST_ITEMS), 1) == id(array))
+    mapping = dict.fromkeys("abc")
+    require(word(id(mapping), SIZE) == 3 and slot_offset(vars(Concrete)["_value"]) == VALUE * WORD)
     require([word(id(x), CONTENTS) for x in (cell, real, scalar)] == [id(array), 1, 7])
     require(word(id(handle), WEAK) == id(True) and word(id(handle), VALUE) == id(array))
     require(word(id(array), DATA) == array.ctypes.data and c_int(id(array), RANK) == 2)

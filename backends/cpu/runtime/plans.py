@@ -4,12 +4,12 @@ import array
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from types import NoneType
+from types import CellType, MemberDescriptorType, NoneType
 from typing import Any
 
 import numpy as np
 
-from tracer.control.guards import Guard
+from tracer.control.guards import LENGTH, Guard
 from tracer.control.signature import Static
 from tracer.core import tree
 from tracer.core.array import Concrete
@@ -21,7 +21,7 @@ from tracer.core.tree import TreeDef, static_key
 from ..executable import Executable
 from . import dispatcher, host, memory, pool, steps
 from .dispatcher import Header, Plan
-from .objects import CONTENTS, SIZE
+from .objects import CONTENTS, SIZE, slot_offset
 from .routine import WORD
 from .steps import Operand
 
@@ -189,12 +189,16 @@ class _Writer:
             self.add(steps.match_same, source, same, lambda other: static_key(other) == key)
 
     def match_guard(self, guard: Guard) -> None:
-        if isinstance(guard.place, dict):
-            expected = 0 if guard.is_absent else id(guard.value)
-            self.add(steps.watch_name, guard.place, guard.name, expected, guard.holds)
+        place, name, expected = guard.place, guard.name, 0 if guard.is_absent else id(guard.value)
+        if name is LENGTH:
+            self.add(steps.watch_word, id(place) + SIZE * WORD, guard.value, guard.holds)
+        elif isinstance(name, MemberDescriptorType):
+            self.add(steps.watch_word, id(place) + slot_offset(name), expected, guard.holds)
+        elif isinstance(place, CellType):
+            self.add(steps.watch_word, id(place) + CONTENTS * WORD, expected, guard.holds)
         else:
-            contents = id(guard.place) + CONTENTS * WORD
-            self.add(steps.watch_word, contents, id(guard.value), guard.holds)
+            watch = steps.watch_name if isinstance(place, dict) else steps.watch_item
+            self.add(watch, place, name, expected, guard.holds)
 
     def read_leaf(self, source: int, leaf: Any) -> None:
         if isinstance(leaf, Concrete | np.ndarray):

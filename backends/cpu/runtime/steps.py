@@ -182,6 +182,12 @@ def watch_name(k: Step, namespace: Object, name: Object, expected: Address, hold
 
 
 @step
+def watch_item(k: Step, items: Object, index: Number, expected: Address, holds: Object) -> None:
+    k.miss_if(index >= k.word(items, SIZE))
+    watch_word(k, k.field(k.pointer(items, LIST_ITEMS), index), expected, holds)
+
+
+@step
 def read_array(
     k: Step,
     source: Source,
