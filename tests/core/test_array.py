@@ -1,9 +1,13 @@
+import copy
+import math
 import pickle
 
 import numpy as np
 import pytest
 
+import tracer
 from tracer import primitives as prim
+from tracer.core.errors import ConcretizationError
 from tracer.core.tracing import to_array
 
 
@@ -30,3 +34,23 @@ def test_dlpack_export_copies():
 def test_pickling_keeps_values_and_weakness():
     array = pickle.loads(pickle.dumps(to_array(1.5)))
     assert repr(array) == "Array(1.5, dtype=float64, weak=True)"
+
+
+def test_a_traced_array_can_be_copied_but_not_pickled():
+    assert tracer.grad(lambda x: 3 * copy.deepcopy({"w": x})["w"])(1.0) == 3
+    with pytest.raises(ConcretizationError, match="pickling"):
+        tracer.jit(pickle.dumps)(1.0)
+
+
+def test_a_scalar_is_formatted_wherever_its_value_is_known():
+    shown = []
+    tracer.grad(lambda x: shown.append(f"{x:.2f}") or x)(1.0)
+    assert shown == [f"{to_array(1.0):.2f}"] == ["1.00"]
+    with pytest.raises(ConcretizationError, match=r"debug\.print"):
+        tracer.jit(lambda x: f"{x:.2f}")(1.0)
+
+
+def test_rounding_to_a_python_integer_is_exact():
+    for function in (math.floor, math.ceil, math.trunc):
+        for value in (2**60 + 1, -1.5):
+            assert function(to_array(value)) == function(value)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import tracer
 import tracer.numpy as tnp
 from tests.checks import eager_and_compiled
 from tracer.core.errors import DTypeError, ShapeError
@@ -65,3 +66,14 @@ CASES = [
 def test_error(run, function, error, message):
     with pytest.raises(error, match=re.escape(message)):
         run(function)(np.ones((2, 3), np.float32))
+
+
+@pytest.mark.parametrize("make", [lambda: tnp.zeros((2**32, 2**32)), lambda: tnp.arange(2**63 + 3)])
+def test_a_size_that_would_overflow_is_refused(make):
+    with pytest.raises(MemoryError, match="fewer than 2"):
+        tracer.jit(make)()
+
+
+def test_a_size_that_is_a_float_is_explained():
+    with pytest.raises(TypeError, match="Divide with `//`"):
+        tnp.zeros((4 / 2, 3))

@@ -1,8 +1,5 @@
 import itertools
 import operator
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,6 +7,7 @@ import pytest
 import tracer
 import tracer.numpy as tnp
 from tests.checks import assert_same, eager_and_compiled
+from tests.processes import run_python
 from tracer.core import dtypes
 from tracer.core.errors import DTypeError, ShapeError
 
@@ -130,12 +128,45 @@ def test_dtype_names_work_as_numpys_and_convert_traced_values():
 
 
 def test_the_default_float_can_be_float32():
-    code = (
-        "import tracer.numpy as tnp\n"
-        "made = tnp.zeros(1), tnp.eye(1), tnp.arange(1.0), tnp.linspace(0, 1.0), tnp.array([0.5])\n"
-        "derived = tnp.full(1, 0.5), tnp.arange(2) / 2, tnp.arange(2).mean(), tnp.sqrt(2)\n"
-        "print(*{x.dtype for x in made + derived})"
-    )
-    environment = os.environ | {"TRACER_DEFAULT_FLOAT": "float32"}
-    output = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
-    assert output.split() == ["float32"]
+    code = """
+import tracer, tracer.numpy as tnp
+n = tnp.arange(2)
+made = tnp.zeros(1), tnp.eye(1), tnp.arange(1.0), tnp.linspace(0, 1.0), tnp.array([0.5])
+derived = tnp.full(1, 0.5), n / 2, n.mean(), tnp.sqrt(2)
+mixed = n * 0.5, n / 0.5, n / 2 * 0.5, (n > 0) + 0.5, n**0.5, tnp.where(n > 0, 1.0, 0.1)
+print(*{x.dtype for x in (*made, *derived, *mixed, tracer.jit(tnp.multiply)(n, 0.5))})
+print(tracer.jit(lambda x, rate: x * (rate * 0.5))(tnp.ones((), "f8"), 0.2))
+"""
+    assert run_python(code, TRACER_DEFAULT_FLOAT="float32").split() == ["float32", "0.1"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fitting", "beyond"),
+    [("uint8", 255, 300), ("int32", -(2**31), 2**31), ("uint64", 0, -1)],
+)
+def test_a_traced_python_integer_never_wraps(dtype, fitting, beyond):
+    x = np.zeros(2, dtype)
+    add = tracer.jit(tnp.add)
+    with pytest.raises(OverflowError, match=f"integer {beyond} is out of bounds for {dtype}"):
+        add(x, beyond)
+    assert_same(add(x, fitting), x + fitting)
+    assert_same(tracer.jit(lambda x, n: tnp.clip(x + 5, -n, n))(x, 2**40), x + 5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x.at[0].set(n),
+        lambda x, n: tnp.full(2, n, x.dtype),
+        lambda x, n: tnp.maximum(x, tnp.where(x > 0, 0, n)),
+        lambda x, n: tracer.lax.fori_loop(0, n, lambda i, x: x + n, x),
+    ],
+)
+def test_every_way_to_a_narrow_dtype_checks(function):
+    with pytest.raises(OverflowError, match="300"):
+        tracer.jit(function)(np.zeros(2, np.uint8), 300)
+
+
+def test_integers_that_surely_fit_are_not_checked():
+    program = tracer.make_ir(lambda x: x + tnp.where(x > 0, 1, -1))(np.zeros(2, np.int8))
+    assert "check_index" not in str(program)

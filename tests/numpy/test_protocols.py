@@ -2,6 +2,7 @@ from collections import deque
 
 import numpy as np
 import pytest
+import scipy.optimize
 
 import tracer
 import tracer.numpy as tnp
@@ -28,7 +29,7 @@ def test_plain_numpy_calls(run):
         ]
 
     results = run(program)(X)
-    assert all(isinstance(result, tracer.Array) for result in results)
+    assert isinstance(results[0], tracer.Array)
     assert_close(results, program(X), 1e-15)
 
 
@@ -93,3 +94,21 @@ def test_numpy_cannot_write_into_our_arrays():
         with pytest.raises((ValueError, TypeError), match=r"read-only|immutable"):
             write()
     assert_same(x, X)
+
+
+def test_outside_transforms_numpys_functions_give_numpy_arrays():
+    for function in (np.atleast_1d, np.zeros_like, np.transpose):
+        assert type(function(tnp.asarray(X))) is np.ndarray
+
+
+def test_scipy_can_optimise_a_compiled_function():
+    def residuals(x):
+        return x**2 - 4
+
+    cost = tracer.jit(tracer.value_and_grad(lambda x: (residuals(x) ** 2).sum()))
+    start, jacobian = tnp.ones(2), tracer.jacfwd(residuals)
+    for found in (
+        scipy.optimize.minimize(cost, start, jac=True, method="SLSQP"),
+        scipy.optimize.least_squares(tracer.jit(residuals), start, jacobian),
+    ):
+        np.testing.assert_allclose(abs(found.x), 2, rtol=1e-3)

@@ -99,8 +99,8 @@ class Array:
     def block_until_ready(self) -> Array:
         return self
 
-    def item(self) -> Any:
-        return self.known_value("`.item()`").item()
+    def item(self, *index: Any) -> Any:
+        return self.known_value("`.item()`").item(*index)
 
     def tolist(self) -> Any:
         return self.known_value("`.tolist()`").tolist()
@@ -121,6 +121,37 @@ class Array:
 
     def __float__(self) -> float:
         return float(self.known_value("`float()`"))
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __floor__(self) -> int:
+        number: float = self.known_value("`math.floor()`", keeps_gradient=True).item()
+        return math.floor(number)
+
+    def __ceil__(self) -> int:
+        number: float = self.known_value("`math.ceil()`", keeps_gradient=True).item()
+        return math.ceil(number)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        if self.shape:
+            raise TypeError(
+                f"The format {spec!r} needs a scalar, got {self.type}.\n"
+                "Format the elements one by one, or use `np.array2string(x, precision=...)`."
+            )
+        use = "formatting (to print when the program runs, use `tracer.debug.print`)"
+        return format(self.known_value(use, keeps_gradient=True), spec)
+
+    def __copy__(self) -> Array:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Concrete, (self.known_value("pickling"), self.weak)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
         use = "conversion to a NumPy array"
@@ -180,8 +211,9 @@ class Concrete(Array):
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
         return self.value
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Concrete, (self.value, self.weak)
+    def __copy__(self) -> Array:
+        """A handle that outlives the donation of this one."""
+        return Concrete(self.value, self.weak)
 
     def __repr__(self) -> str:
         if self._value is None:
@@ -191,6 +223,3 @@ class Concrete(Array):
 
     def __str__(self) -> str:
         return repr(self) if self._value is None else str(self._value)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.value, spec)

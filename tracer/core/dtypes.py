@@ -76,7 +76,10 @@ def _promote(operands: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
             # No integer holds both int64 and uint64: they meet in a float, which is weak.
             return dtype, dtype.kind not in kinds
         if highest:
-            return np.result_type(*(dtype for dtype, _ in highest)), True
+            dtype = np.result_type(*(dtype for dtype, _ in highest))
+            # Python's floats keep their precision only among Python's numbers.
+            has_array = any(not weak or other == FLOAT32 for other, weak in operands)
+            return DEFAULT_FLOAT if dtype == FLOAT64 and has_array else dtype, True
     return BOOL, False
 
 

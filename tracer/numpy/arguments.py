@@ -1,5 +1,6 @@
 """Checking the arguments that are not arrays: axes, shapes and NumPy's options."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -19,19 +20,30 @@ def integers(value: Any) -> tuple[int, ...]:
     if type(value) is int:
         return (value,)
     several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
-    return tuple(map(operator.index, value)) if several else (operator.index(value),)
+    return tuple(map(_integer, value)) if several else (_integer(value),)
+
+
+def _integer(value: Any) -> int:
+    if isinstance(value, float | np.floating):
+        raise TypeError(
+            f"A size or an axis must be an integer, got {value!r}.\n"
+            "Divide with `//`, or convert with `int()`."
+        )
+    return operator.index(value)
 
 
 def checked_shape(name: str, shape: ShapeLike) -> Shape:
     sizes = integers(shape)
     if any(size < 0 for size in sizes):
         raise ShapeError(f"{name} needs sizes of zero or more, got {sizes}.")
+    if math.prod(filter(None, sizes)) >= 2**63:
+        raise MemoryError(f"{name} needs a shape of fewer than 2**63 elements, got {sizes}.")
     return sizes
 
 
 def checked_axis(name: str, axis: int, ndim: int) -> int:
     """`axis` counted from the front."""
-    axis = operator.index(axis)
+    axis = _integer(axis)
     if not -ndim <= axis < ndim:
         allowed = f"an axis from {-ndim} to {ndim - 1}" if ndim else "no axis for a scalar"
         raise np.exceptions.AxisError(f"{name} takes {allowed}, got {axis}.")

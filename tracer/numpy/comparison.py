@@ -88,7 +88,9 @@ def logical_not(x: ArrayLike, /) -> Array:
 
 def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x` where `condition` holds and `y` elsewhere. The side not taken gets no gradient."""
-    return prim.select(as_bool(condition), *promote_pair(x, y))
+    chosen = prim.select(as_bool(condition), *promote_pair(x, y))
+    is_of_python_floats = chosen.weak and chosen.ndim and chosen.dtype == dtypes.FLOAT64
+    return cast(chosen, dtypes.DEFAULT_FLOAT, weak=True) if is_of_python_floats else chosen
 
 
 def isnan(x: ArrayLike, /) -> Array:

@@ -15,7 +15,16 @@ from tracer.core.tracing import to_array
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
 from tracer.numpy.elementwise import add, divide, floor, multiply, subtract
-from tracer.numpy.promotion import SEQUENCES, ArrayLike, cast, from_nested, operand, owned, promote
+from tracer.numpy.promotion import (
+    SEQUENCES,
+    ArrayLike,
+    cast,
+    converted,
+    from_nested,
+    operand,
+    owned,
+    promote,
+)
 from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
 
 __all__ = [
@@ -46,7 +55,7 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         value = np.asarray(value)
     if type(value) is np.ndarray and dtype is not None and value.dtype.kind in "biuf":
         value = value.astype(dtype, copy=False)  # which also admits float16
-    return to_array(value) if dtype is None else cast(to_array(value), dtype)
+    return to_array(value) if dtype is None else converted(to_array(value), dtype)
 
 
 def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
@@ -141,7 +150,8 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     if step == 0 or not all(map(math.isfinite, bounds)):
         raise ValueError(f"arange needs finite bounds and a step other than 0, got {bounds}.")
     integral = all(isinstance(bound, int) for bound in bounds)
-    size = len(range(*bounds)) if integral else max(0, math.ceil((stop - start) / step))
+    steps = -((start - stop) // step) if integral else math.ceil((stop - start) / step)
+    (size,) = checked_shape("arange", max(0, steps))
     target = dtypes.INT64 if integral and dtype is None else _float_by_default(dtype)
 
     # As in NumPy, the spacing is that of the first two values once they have the dtype.

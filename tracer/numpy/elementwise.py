@@ -225,12 +225,18 @@ def clip(
     if x.dtype.kind in "iu":
         # A bound beyond the dtype's range limits nothing, and must not overflow.
         limits = np.iinfo(x.dtype)
-        low = None if type(low) is int and low < limits.min else low
-        high = None if type(high) is int and high > limits.max else high
+        low = _limited(low, int(limits.min), builtins.max, maximum)
+        high = _limited(high, int(limits.max), builtins.min, minimum)
     if low is None and high is None:
         return operand(a)
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
+
+
+def _limited(bound: ArrayLike, limit: int, of_ints: Callable[..., int], of_arrays: Binary) -> Any:
+    if isinstance(bound, Array) and bound.weak and bound.dtype == dtypes.INT64:
+        return of_arrays(bound, builtins.min(limit, 2**63 - 1))
+    return of_ints(bound, limit) if type(bound) is int else bound
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
@@ -249,22 +255,29 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     return prim.mul(prim.round(prim.div(x, scale)), scale)
 
 
-def _logarithm(x: Array, base: float) -> Array:
+def _logarithm(x: Array, base: int) -> Array:
     """A quotient of logarithms, nudged to be whole at powers of `base`, where people floor it."""
     quotient = prim.div(prim.log(x), math.log(base))
     estimate = prim.stop_gradient(quotient)
     whole = prim.round(estimate)
     with np.errstate(all="ignore"):
         nudge = prim.sub(whole, estimate)
+        matches = _lacks_fraction(x) if base == 2 else prim.equal(prim.pow(float(base), whole), x)
         # The second test leaves out infinities, and denormals too coarse to be true powers.
-        is_power = prim.bitwise_and(
-            prim.equal(prim.pow(base, whole), x), prim.less(prim.abs(nudge), 1e-4)
-        )
+        is_power = prim.bitwise_and(matches, prim.less(prim.abs(nudge), 1e-4))
     return prim.add(quotient, prim.select(is_power, nudge, 0.0))
 
 
-log2 = _of_float("log2", lambda x: _logarithm(x, 2.0))
-log10 = _of_float("log10", lambda x: _logarithm(x, 10.0))
+def _lacks_fraction(x: Array) -> Array:
+    """Whether the significand is 1, which is several times as quick to find as a power of 2."""
+    digits, x = np.finfo(x.dtype).nmant, prim.stop_gradient(x)
+    normal = prim.select(prim.less(x, 1.0), prim.mul(x, 2.0**digits), x)
+    bits = prim.bitcast(normal, np.dtype(f"i{x.dtype.itemsize}"))
+    return prim.equal(prim.bitwise_and(bits, 2**digits - 1), 0)
+
+
+log2 = _of_float("log2", lambda x: _logarithm(x, 2))
+log10 = _of_float("log10", lambda x: _logarithm(x, 10))
 
 
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:

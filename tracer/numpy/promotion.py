@@ -11,6 +11,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import DType
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import Tracer, to_array
+from tracer.primitives.narrowing import check_fits
 
 ArrayLike: TypeAlias = Any
 """An array of ours or NumPy's, a number, or nested lists of those."""
@@ -152,6 +153,7 @@ def _type_of(item: Any) -> tuple[DType, bool]:
 
 def _convert(item: Any, dtype: DType, weak: bool) -> Array:
     if isinstance(item, Array):
+        check_fits(item, dtype)
         return cast(item, dtype, weak)
     # NumPy raises OverflowError here for a Python integer that the dtype cannot hold.
     return Concrete(np.array(item, dtype), weak)

@@ -1,7 +1,8 @@
 """Making plain `numpy.*` calls work on our arrays, through NumPy's two override protocols.
 
-A call runs our function of the same name. Where we have none, or ours does not take the
-arguments, NumPy's own runs if every array is concrete, and gives NumPy arrays.
+A ufunc, and under a transform any call, runs our function of the same name. Where we have none,
+or ours does not take the arguments, NumPy's own runs if every array is concrete, and gives NumPy
+arrays.
 """
 
 import functools
@@ -13,7 +14,7 @@ import numpy as np
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.core.tracing import Tracer
+from tracer.core.tracing import Tracer, current_trace
 from tracer.numpy import (
     comparison,
     creation,
@@ -92,7 +93,9 @@ def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:
 def _array_function(
     self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    return _dispatch(function, _FUNCTIONS.get(function), args, kwargs)
+    # Libraries such as SciPy count on a NumPy array from `np.atleast_1d(x)` or `np.zeros_like(x)`.
+    is_eager = current_trace() is None and not _holds_tracer((args, kwargs))
+    return _dispatch(function, None if is_eager else _FUNCTIONS.get(function), args, kwargs)
 
 
 def _dispatch(
