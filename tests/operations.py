@@ -424,5 +424,12 @@ spelt(
     lambda x: tracer.jvp(sine_in_reverse, (x,), (x,))[1],
     lambda x: np.cos(x) * x,
 )
+spelt(
+    "masked-gradient",
+    lambda x: tracer.grad(lambda w: tnp.where(x.ravel() > 0, x.reshape(-1, 1) @ w, 0).sum())(
+        tnp.ones(1, x.dtype)
+    ),
+    lambda x: np.where(x > 0, x, 0).sum().reshape(1),
+)
 spelt("checkpoint", tracer.checkpoint(tnp.sin), np.sin)
 spelt("checkpoint-gradient", tracer.grad(tracer.checkpoint(lambda x: tnp.sin(x).sum())), np.cos)

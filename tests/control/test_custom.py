@@ -213,3 +213,17 @@ def test_a_bad_reverse_rule_is_reported(forward, backward, message):
     function.defvjp(forward, backward)
     with pytest.raises(TypeError, match=message):
         grad(lambda x: function(x).sum())(X)
+
+
+@either_kind
+def test_a_result_that_no_lane_changes_needs_no_axis(make_sine):
+    sine = make_sine()
+    pair = custom_jvp(lambda x, y: (x * y, sine(y)))
+    pair.defjvp(lambda xs, ts: jvp(pair.fun, xs, ts))
+
+    def shared(y):
+        return vmap(pair, (0, None), (0, None))(X, y)[1]
+
+    assert_close(tracer.value_and_grad(shared)(1.0), (np.sin(1), np.cos(1)), 1e-15)
+    with pytest.raises(ValueError, match="depends on a mapped argument"):
+        vmap(pair, (0, None), None)(X, 1.0)

@@ -68,3 +68,23 @@ def test_a_custom_rule_may_run_forward_mode_through_a_body(flow):
     function = tracer.custom_jvp(plain)
     function.defjvp(lambda primals, tangents: tracer.jvp(plain, primals, tangents))
     assert_close([tracer.grad(function)(2.0), tracer.hessian(function)(2.0)], [32.0, 48.0], 0)
+
+
+@pytest.mark.parametrize("flow", [repeated, branched])
+def test_only_active_lanes_run_a_backward_function(flow):
+    seen = []
+    square = tracer.custom_vjp(lambda x: x * x)
+    square.defvjp(lambda x: (x * x, x), lambda x, g: (2 * g * doubling(seen, x) / x,))
+    total = tracer.grad(lambda x: tracer.vmap(lambda a: flow(square, a))(x).sum())
+    assert total(np.array([2.0, 50.0, 3.0])).tolist() == [32, 1, 108]
+    assert sorted(seen) == [2, 3, 4, 9]
+
+
+def test_only_active_lanes_check_the_indices_of_a_backward_function():
+    slopes = tnp.arange(5.0)
+    function = tracer.custom_vjp(lambda x: x)
+    function.defvjp(lambda x: (x, x), lambda x, g: (g * slopes[x.astype(int)],))
+    total = tracer.grad(lambda x: tracer.vmap(lambda a: branched(function, a))(x).sum())
+    assert total(np.array([2.0, 50.0])).tolist() == [4, 1]
+    with pytest.raises(IndexError, match="7"):
+        total(np.array([7.0, 50.0]))

@@ -147,3 +147,17 @@ def test_a_sum_of_scattered_or_padded_elements_skips_the_zeros():
 
 def test_an_index_is_checked_once():
     assert simplified_names(lambda x, i: x.at[i].set(x[i]), TABLE, 0).count("check_index") == 1
+
+
+def test_a_product_of_zeros_has_every_derivative():
+    def product(x):
+        return tnp.ones(2).at[np.zeros(3, int)].multiply(x)[0] + 2 * x.prod()
+
+    third = tracer.jacfwd(tracer.hessian(product))(np.zeros(3))
+    i, j, k = np.indices((3, 3, 3))
+    assert_same(third, 3.0 * ((i != j) & (j != k) & (i != k)))
+
+
+def test_the_gradient_of_a_product_that_underflows_does_not():
+    gradient = grad(lambda v: tnp.ones(1).at[np.zeros(2, int)].multiply(v)[0])
+    assert gradient(np.array([1e-200, 1e-200])).tolist() == [1e-200, 1e-200]

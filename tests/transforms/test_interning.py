@@ -2,6 +2,7 @@ import numpy as np
 
 import tracer
 from tracer import lax
+from tracer.control.compiled import backend
 from tracer.transforms.interning import interned
 
 
@@ -19,3 +20,19 @@ def test_graphs_are_one_only_if_nothing_tells_them_apart():
     first = graphs()
     assert graphs() == first
     assert len(set(first)) == len(first)
+
+
+def test_a_loop_is_not_compiled_for_each_value_of_a_scalar_that_it_closes_over(monkeypatch):
+    compiled, compile_graph = [], backend().compile_graph
+    monkeypatch.setattr(
+        backend(), "compile_graph", lambda *args: compiled.append(args) or compile_graph(*args)
+    )
+
+    def advance(time, step):
+        return lax.fori_loop(0, 3, lambda i, x: x + time * (i + step), 0.0)
+
+    times = [0.25 + step for step in range(5, 12)] + [-0.0, 5.25]
+    assert [advance(t, n) for n, t in enumerate(times, 5)] == [
+        t * (3 * n + 3) for n, t in enumerate(times, 5)
+    ]
+    assert len(compiled) == 2

@@ -193,3 +193,12 @@ def test_random_programs_and_their_gradients_keep_their_values(seed):
         return values[-1].sum(), values[-3:]
 
     simplified(value_and_grad(program, (0, 1, 2, 3), has_aux=True), (), (3,), (2,), (2, 3))
+
+
+def test_the_negative_of_an_unsigned_integer_is_its_own_magnitude():
+    assert jit(lambda x: abs(-x))(np.uint8(1)) == 255
+
+
+def test_a_float32_sum_over_an_outer_product_overflows_no_sooner_for_being_factored():
+    total = jit(lambda a, b: ((a[:, None] * b) ** 2).sum())
+    assert_allclose(total(np.full(3, 1e20, np.float32), np.full(3, 1e-20, np.float32)), 9, 1e-6)

@@ -1,6 +1,8 @@
 """Tracing the functions that a user gives to a loop or a branch, and checking what they return."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracer import primitives as prim
@@ -8,9 +10,10 @@ from tracer.control import builders
 from tracer.core import dtypes, tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.graph import Graph, Type
-from tracer.core.tracing import constant, replay
+from tracer.core.graph import Graph, Node, NumpyArray, Type
+from tracer.core.tracing import constant, current_trace, replay
 from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
+from tracer.transforms.interning import MOST_GRAPHS
 from tracer.transforms.staging import Input, stage
 
 Runner = Callable[[Sequence[Array]], list[Array]]
@@ -43,12 +46,40 @@ class Body:
         self.out_tree = staged.out_tree
         self.results = list(map(Input, staged.graph.output_types, staged.out_weak))
 
-        # Arrays become operands, so that the same code with other data is the same program.
-        graph = staged.graph
-        arrays = {x: None for x in graph.nodes if x.primitive is constant and x.output.type.shape}
-        variables = [*graph.inputs, *(node.output for node in arrays)]
-        self.graph = Graph(variables, [x for x in graph.nodes if x not in arrays], graph.outputs)
-        self.closure = [*staged.captures, *(Concrete(node.params["value"]) for node in arrays)]
+        # Data become operands, so that the same code with other data is the same program.
+        graph, data = staged.graph, _data(staged.graph)
+        variables = [*graph.inputs, *(node.output for node in data)]
+        self.graph = Graph(variables, [x for x in graph.nodes if x not in data], graph.outputs)
+        self.closure = [*staged.captures, *(Concrete(node.params["value"]) for node in data)]
+
+
+def _data(graph: Graph) -> dict[Node, None]:
+    """The constant arrays, and the scalars that have had another value in the same code.
+
+    A scalar that never changes is better known to the compiler. Under `jit` they all are.
+    """
+    trace = current_trace()
+    while trace and trace.transform not in ("jit", "make_ir"):
+        trace = trace.parent
+    code = tuple((node.primitive, node.location) for node in graph.nodes)
+    history = defaultdict(set) if trace else _scalars_seen(code)
+
+    def is_data(position: int, value: NumpyArray) -> bool:
+        seen = history[position]
+        if len(seen) < 2 and not value.shape:
+            seen.add(value.tobytes())
+        return bool(value.shape) or len(seen) > 1
+
+    return dict.fromkeys(
+        node
+        for position, node in enumerate(graph.nodes)
+        if node.primitive is constant and is_data(position, node.params["value"])
+    )
+
+
+@functools.lru_cache(MOST_GRAPHS)
+def _scalars_seen(code: Hashable) -> defaultdict[int, set[bytes]]:
+    return defaultdict(set)
 
 
 def run_bodies(

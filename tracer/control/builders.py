@@ -133,6 +133,18 @@ def filled(values: Sequence[Array | None], wanted: Sequence[bool], types: Sequen
     ]
 
 
+def with_zeros(values: Sequence[Array | None], types: Sequence[Type]) -> list[Array]:
+    return [prim.zeros(type) if x is None else x for x, type in zip(values, types, strict=True)]
+
+
+def widened(
+    values: Sequence[Array], batched: Sequence[bool], wanted: Sequence[bool], size: int
+) -> list[Array]:
+    """The values, with a batch axis on those for which one is `wanted`."""
+    rows = zip(values, batched, wanted, strict=True)
+    return [with_lanes(x, has_axis, size) if is_wanted else x for x, has_axis, is_wanted in rows]
+
+
 def with_lanes(x: Array, is_batched: bool, size: int) -> Array:
     """`x` with a batch axis, whether or not it has one yet."""
     return x if is_batched else prim.broadcast_to(x, (size, *x.shape))

@@ -6,18 +6,17 @@ Each transform of a call is a call of a derived graph. Those are kept on the gra
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
 
 from tracer.control.compiled import run
+from tracer.control.wrappers import held_pruned, held_types
 from tracer.core.array import Array
-from tracer.core.errors import InvalidIRError
-from tracer.core.graph import Graph, Type, needed_inputs, restricted
+from tracer.core.graph import Graph, Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.forward import jvp_graph, spread
-from tracer.transforms.partial import Flags, partition, separate
-from tracer.transforms.reverse import Cotangents, transpose_graph
+from tracer.transforms.partial import Flags, partition, separate, unknown_outputs
+from tracer.transforms.reverse import Cotangents, pull_back
 
 
 def call(*operands: Array, graph: Graph, name: str) -> list[Array]:
@@ -39,12 +38,6 @@ def _call_for_new_values(operands: Sequence[Array], graph: Graph, name: str) -> 
     return [values[var] for var in graph.outputs]
 
 
-def _infer(*operands: Type, graph: Graph, name: str) -> list[Type]:
-    if list(operands) != graph.input_types:
-        raise InvalidIRError(f"{name} takes {graph.input_types}, got {list(operands)}.")
-    return graph.output_types
-
-
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Array | None], graph: Graph, name: str
 ) -> tuple[list[Array], list[Array | None]]:
@@ -58,7 +51,7 @@ def _split(
     operands: Sequence[Array], given: Flags, graph: Graph, name: str
 ) -> tuple[list[Array], Flags]:
     body, unknown = separate(graph, given)
-    late = tuple(var in unknown for var in body.outputs)
+    late = unknown_outputs(graph, given)
     first, second = graph.derive(("split", given), lambda: partition(body, unknown, late))
     known = [x for x, is_unknown in zip(operands, given, strict=True) if not is_unknown]
     early, count = _call_for_new_values(known, first, name), late.count(False)
@@ -70,12 +63,10 @@ def _split(
 def _transpose(
     cotangents: Cotangents, operands: Sequence[Array | Type], graph: Graph, name: str
 ) -> Cotangents:
-    linear = tuple(isinstance(x, Type) for x in operands)
-    transposed, leaves, structure = transpose_graph(graph, linear, cotangents, keep_masks=True)
-    known = [x for x in operands if isinstance(x, Array)]
-    outputs = _call_for_new_values([*known, *leaves], transposed, f"transpose({name})")
-    results: Cotangents = structure.unflatten(outputs)
-    return results
+    def run_transposed(transposed: Graph, inputs: list[Array]) -> list[Array]:
+        return _call_for_new_values(inputs, transposed, f"transpose({name})")
+
+    return pull_back(graph, operands, cotangents, run_transposed)
 
 
 def _batch(
@@ -86,19 +77,14 @@ def _batch(
     return call(*operands, graph=body, name=f"vmap({name})"), out_batched
 
 
-def _prune(used: Flags, graph: Graph, name: str) -> tuple[dict[str, Any], Flags]:
-    read = needed_inputs(graph, used)
-    return {"graph": restricted(graph, read, used), "name": name}, read
-
-
 _call = Primitive(
     "call",
-    _infer,
+    held_types,
     lambda *values, graph, name: run(graph, values),
     jvp=_jvp,
     batch=_batch,
     transpose=_transpose,
     split=_split,
-    prune=_prune,
+    prune=held_pruned,
     multiple_results=True,
 )

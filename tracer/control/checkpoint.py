@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from tracer.control.wrappers import held_graph, held_types, stage_at, wrapper
+from tracer.control.wrappers import held_graph, held_pruned, held_types, stage_at, wrapper
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Type, needed_inputs, prune, restricted
+from tracer.core.graph import Graph, Type, prune
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply, current_trace, replay
 from tracer.transforms.arguments import Arguments, Function, positions, require_callable
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.forward import jvp_graph, spread
 from tracer.transforms.partial import Flags, after_known_part, separate
-from tracer.transforms.reverse import Cotangents, transpose_graph
+from tracer.transforms.reverse import Cotangents, pull_back
 
 
 def checkpoint(
@@ -63,15 +63,12 @@ def _jvp(
 def _transpose(
     cotangents: Cotangents, operands: Sequence[Array | Type], graph: Graph, barrier: bool
 ) -> Cotangents:
-    linear = tuple(isinstance(x, Type) for x in operands)
-    body, _ = separate(graph, linear)
-    transposed, leaves, structure = transpose_graph(body, linear, cotangents, keep_masks=True)
-    inputs = [*(x for x in operands if isinstance(x, Array)), *leaves]
-    # With the cotangents behind the same barrier, the work waits until they are there.
-    results: Cotangents = structure.unflatten(
-        replay(transposed, opaque(inputs) if barrier else inputs)
-    )
-    return results
+    def run(transposed: Graph, inputs: list[Array]) -> list[Array]:
+        # With the cotangents behind the same barrier, the work waits until they are there.
+        return replay(transposed, opaque(inputs) if barrier else inputs)
+
+    body, _ = separate(graph, tuple(isinstance(x, Type) for x in operands))
+    return pull_back(body, operands, cotangents, run)
 
 
 def _batch(
@@ -81,13 +78,14 @@ def _batch(
     return _bind(operands, body, barrier), out_batched
 
 
-def _prune(used: Flags, graph: Graph, barrier: bool) -> tuple[dict[str, Any], Flags]:
-    read = needed_inputs(graph, used)
-    return {"graph": restricted(graph, read, used), "barrier": barrier}, read
-
-
 _checkpoint = wrapper(
-    "checkpoint", held_graph, held_types, jvp=_jvp, batch=_batch, transpose=_transpose, prune=_prune
+    "checkpoint",
+    held_graph,
+    held_types,
+    jvp=_jvp,
+    batch=_batch,
+    transpose=_transpose,
+    prune=held_pruned,
 )
 
 

@@ -8,20 +8,21 @@ from typing import Any
 
 from tracer import primitives as prim
 from tracer.control import builders, hoisting, lanes
-from tracer.control.builders import filled, stacked_type, with_lanes
+from tracer.control.builders import filled, stacked_type, widened
 from tracer.control.residuals import choose_residuals
 from tracer.core.array import Array
-from tracer.core.dtypes import BOOL, INT64
+from tracer.core.dtypes import INT64
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Graph, Type, Var, needed_inputs, restricted
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply, replay
+from tracer.primitives import levels
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.literals import literal
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.forward import jvp_graph, push_forward, spread
 from tracer.transforms.partial import Flags, after_known_part, compute, known_part, separate
-from tracer.transforms.reverse import Cotangents, Take, passing_on, transpose_graph
+from tracer.transforms.reverse import Cotangents, Take, conformed, outline, passing_on, pull_back
 
 Branches = tuple[Graph, ...]
 
@@ -97,27 +98,21 @@ def _transpose(
 ) -> Cotangents:
     """Masks pass through, and an operand that the branch taken ignores is masked as a whole."""
     index, *operands = operands
-    linear = tuple(isinstance(x, Type) for x in operands)
-    known = [x for x in operands if isinstance(x, Array)]
     seeds = [*cotangents, *(take(1 + position) for position in range(len(operands)))]
     graphs = [passing_on(graph, len(operands)) for graph in branches]
-    transposes = [transpose_graph(graph, linear, seeds, keep_masks=True) for graph in graphs]
-    outlines = [structure.unflatten([True] * structure.num_leaves) for *_, structure in transposes]
-    reached = _in_any([[x is not None for x in outline] for outline in outlines])
-    masked = _in_any([[x is None or bool(x.mask) for x in outline] for outline in outlines])
 
-    def complete(found: Cotangent | None, type: Type, has_mask: bool) -> Cotangent:
-        value, mask, _ = found or Cotangent(prim.zeros(type))
-        if has_mask and mask is None:
-            mask = prim.full(type.shape, found is not None, BOOL)
-        return Cotangent(value, mask)
+    outlines = list(zip(*[outline(graph, operands, seeds) for graph in graphs], strict=True))
 
-    def branch(graph: Graph, leaves: list[Array], structure: Any) -> Cotangents:
-        found = structure.unflatten(replay(graph, [*known, *leaves]))
-        rows = zip(found, operands, masked, reached, strict=True)
-        return [complete(x, type, mask) if wanted else None for x, type, mask, wanted in rows]
+    def agreed(found: Cotangent | None, options: Cotangents, type: Type) -> Cotangent | None:
+        if not any(options):
+            return None
+        has_mask = any(x is None or x.mask is not None for x in options)
+        return conformed(found, has_mask, levels.common([x.level for x in options if x]), type)
 
-    return [None, *builders.cond(index, [partial(branch, *parts) for parts in transposes])]
+    def branch(graph: Graph) -> Cotangents:
+        return list(map(agreed, pull_back(graph, operands, seeds), outlines, graph.input_types))
+
+    return [None, *builders.cond(index, [partial(branch, graph) for graph in graphs])]
 
 
 def _batch(
@@ -131,8 +126,7 @@ def _batch(
 
     def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         body, present = batch_graph(graph, size, flags)
-        rows = zip(replay(body, inputs), present, wanted, strict=True)
-        return [with_lanes(x, has, size) if is_wanted else x for x, has, is_wanted in rows]
+        return widened(replay(body, inputs), present, wanted, size)
 
     def run_where(active: Array, graph: Graph, inputs: Sequence[Array]) -> Any:
         if lanes.is_plain(graph):

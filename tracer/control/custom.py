@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.control.builders import filled
+from tracer.control.builders import with_zeros
 from tracer.control.custom_calls import Call
 from tracer.control.rules import ReverseRule, custom_linear
 from tracer.control.signature import name_of
@@ -137,7 +137,7 @@ class custom_vjp(_Custom):
         is_float = [type.dtype.kind == "f" for type in types]
 
         def pull_back(cotangents: list[Array]) -> list[Array | None]:
-            seeds = filled(spread(cotangents, is_float), [True] * len(types), types)
+            seeds = with_zeros(spread(cotangents, is_float), types)
             return _cotangents(call, backward(*call.fixed, residuals, call.body.results(seeds)))
 
         # The residuals reach `bwd` as captures, so they need not be arrays.
@@ -147,7 +147,7 @@ class custom_vjp(_Custom):
         rule = ReverseRule.of(call.name, staged)
         found = custom_linear([*staged.captures, *reached], rule) if staged.graph.outputs else []
         slopes = spread(found, is_float) if found else [None] * len(types)
-        return results, filled(slopes, [True] * len(types), types)
+        return results, with_zeros(slopes, types)
 
 
 def _pair(given: Any, subject: str, form: str) -> Sequence[Any]:

@@ -88,7 +88,9 @@ class Call:
                 return self._with_captures(early or self._stage_rule(derivative))
 
         operands = [*self.primals, *self._open.captures.values()]
-        rule = ForwardRule(self.name, len(self.primals), rule_graph)
+        rule = ForwardRule(
+            self.name, len(self.primals), rule_graph, (early.graph,) if early else ()
+        )
         return self.body.results(custom(operands, self._with_captures(self.body), rule))
 
     def _stage_early(self, derivative: Derivative) -> Staged | None:

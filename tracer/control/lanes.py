@@ -15,27 +15,32 @@ from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, Node
 
 # Masking a lane of this many elements costs about as much as one step that indexes it.
-_LARGEST_MASKED = 64
+LARGEST_MASKED = 64
 
 
 def _all_nodes(graphs: Sequence[Graph]) -> Iterator[Node]:
+    """The nodes at any depth, and in the custom rules that a derivative may put in their place."""
     for graph in graphs:
         for node in graph.nodes:
             yield node
             yield from _all_nodes(node.subgraphs)
+            if rule := node.params.get("rule"):
+                yield from _all_nodes(rule.traced)
+
+
+def indexes(graphs: Sequence[Graph]) -> bool:
+    return any(node.primitive.name in ("gather", "scatter") for node in _all_nodes(graphs))
 
 
 def must_take_turns(
     graphs: Sequence[Graph], operands: Sequence[Array], batched: Sequence[bool]
 ) -> bool:
     """Whether the lanes run one by one: for effects that show, or to index large arrays cheaply."""
-    primitives = {node.primitive for node in _all_nodes(graphs)}
-    if any(x.has_effects and x.name != "check_index" for x in primitives):
+    if any(node.primitive.name == "host_effect" for node in _all_nodes(graphs)):
         return True
     lanes = list(compress(operands, batched))
-    is_large = any(x.size > _LARGEST_MASKED * x.shape[0] for x in lanes)
-    indexes = any(x.name in ("gather", "scatter") for x in primitives)
-    return (indexes and is_large) or lanes[0].shape[0] == 0
+    is_large = any(x.size > LARGEST_MASKED * x.shape[0] for x in lanes)
+    return (is_large and indexes(graphs)) or lanes[0].shape[0] == 0
 
 
 def in_turn(

@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tracer import primitives as prim
-from tracer.control.builders import with_lanes
+from tracer.control.builders import with_lanes, with_zeros
 from tracer.control.wrappers import batch_wholly, held_graph, held_types, wrapper
 from tracer.core.array import Array
 from tracer.core.errors import NonlinearError
@@ -19,8 +18,9 @@ from tracer.core.tracing import Trace, apply, apply_node, build_graph, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.literals import VIEWS, literal
 from tracer.transforms.forward import push_forward, spread
-from tracer.transforms.partial import Flags, after_known_part, separate
-from tracer.transforms.reverse import Cotangents, pull_back
+from tracer.transforms.masking import replay_with_masks
+from tracer.transforms.partial import Flags, after_known_part, separate, unknown_outputs
+from tracer.transforms.reverse import Cotangents, conformed, pull_back
 from tracer.transforms.staging import Staged
 
 # These give zero if their first operand is zero.
@@ -37,6 +37,8 @@ class ForwardRule:
 
     A rule may call its own function, so the graph of a deeper order is made only on demand.
     """
+    traced: tuple[Graph, ...]
+    """The rule as it was traced at the call, if it was, to tell what a derivative may do."""
 
     def __repr__(self) -> str:
         return self.name
@@ -69,7 +71,7 @@ def _for_tangents(rule: Graph, given: Flags, name: str) -> tuple[Graph, Flags]:
         pairs = zip(rule.input_types, present, strict=True)
         inputs = [trace.new_input(type) if is_present else None for type, is_present in pairs]
         outputs = replay(rule, inputs, _skip_zeros)
-        results = _with_zeros(outputs[:count], rule.output_types[:count])
+        results = with_zeros(outputs[:count], rule.output_types[:count])
         varying = tuple(t is not None and literal(t) != 0 for t in outputs[count:])
         tangents = [t for t, varies in zip(outputs[count:], varying, strict=True) if varies]
         joint = trace.finish([*results, *tangents])
@@ -94,11 +96,7 @@ def _skip_zeros(node: Node, operands: list[Array | None]) -> Sequence[Array | No
             return [operands[zero.index(False)]]
         if name == "custom_linear" and all(zero[node.params["rule"].residuals :]):
             return [None] * len(node.outputs)
-    return apply_node(node, _with_zeros(operands, [var.type for var in node.inputs]))
-
-
-def _with_zeros(values: Sequence[Array | None], types: Sequence[Type]) -> list[Array]:
-    return [prim.zeros(type) if x is None else x for x, type in zip(values, types, strict=True)]
+    return apply_node(node, with_zeros(operands, [var.type for var in node.inputs]))
 
 
 def _batch(
@@ -118,8 +116,7 @@ def _split(
     operands: Sequence[Array], given: Flags, graph: Graph, rule: ForwardRule
 ) -> tuple[list[Array], Flags]:
     """A function that a rule applies to tangents is transposed as it is written."""
-    body, unknown = separate(graph, given)
-    return replay(body, operands), tuple(var in unknown for var in body.outputs)
+    return replay(separate(graph, given)[0], operands), unknown_outputs(graph, given)
 
 
 _custom = wrapper("custom", held_graph, held_types, jvp=_jvp, batch=_batch, split=_split)
@@ -143,6 +140,10 @@ class ReverseRule:
         return cls(name, len(backward.captures), Graph(inputs, graph.nodes, graph.outputs))
 
     @property
+    def traced(self) -> tuple[Graph, ...]:
+        return (self.graph,)
+
+    @property
     def result_types(self) -> list[Type]:
         return self.graph.input_types[self.residuals :]
 
@@ -162,8 +163,10 @@ def _forward_graph(rule: ReverseRule) -> Graph:
     def forward(*inputs: Array) -> list[Array]:
         graph, _ = separate(prune(after_known_part(rule.graph, set())), linear)
         residuals, tangents = inputs[: rule.residuals], inputs[rule.residuals :]
-        found = pull_back(graph, [*residuals, *rule.result_types], tangents)
-        return _with_zeros(found[rule.residuals :], rule.result_types)
+        found = pull_back(graph, [*residuals, *rule.result_types], list(map(Cotangent, tangents)))
+        return with_zeros(
+            [x.value if x else None for x in found[rule.residuals :]], rule.result_types
+        )
 
     types = rule.graph.input_types[: rule.residuals] + rule.graph.output_types
     try:
@@ -179,9 +182,10 @@ def _forward_graph(rule: ReverseRule) -> Graph:
 def _transpose_linear(
     cotangents: Cotangents, operands: Sequence[Any], rule: ReverseRule
 ) -> Cotangents:
-    seeds = _with_zeros([x and x.applied() for x in cotangents], rule.result_types)
-    found = replay(rule.graph, [*operands[: rule.residuals], *seeds])
-    return [*[None] * rule.residuals, *map(Cotangent, found)]
+    pairs = zip(cotangents, rule.result_types, strict=True)
+    seeds = [x or conformed(None, True, None, type) for x, type in pairs]
+    found = replay_with_masks(rule.graph, [*operands[: rule.residuals], *seeds])
+    return [*[None] * rule.residuals, *found]
 
 
 def _batch_linear(

@@ -1,14 +1,18 @@
 """`scan`: a loop of a fixed number of steps, which takes rows and stacks what it gives."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
 from tracer.control import builders, hoisting, lifting
-from tracer.control.builders import filled, settle, stacked_type, with_lanes
+from tracer.control.backward import Backward
+from tracer.control.builders import filled, settle, stacked_type, widened
 from tracer.control.loop import Loop
 from tracer.control.residuals import choose_residuals
+from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Graph, Type, needed_inputs, restricted
@@ -23,15 +27,9 @@ from tracer.transforms.partial import (
     depends_on,
     known_part,
     separate,
+    unknown_outputs,
 )
-from tracer.transforms.reverse import (
-    Cotangents,
-    Take,
-    passing_on,
-    pull_back,
-    reached_inputs,
-    starting_totals,
-)
+from tracer.transforms.reverse import Cotangents, Take
 from tracer.transforms.rewriting import inline_calls
 
 
@@ -73,13 +71,8 @@ def _split(
 ) -> tuple[list[Array], Flags]:
     """A loop over what is known, which stacks residuals, and a loop over the rest."""
     graph = inline_calls(graph)  # Invariants within a call would be stacked.
-
-    def unknown_outputs(flags: Flags) -> Flags:
-        body, unknown = separate(graph, flags)
-        return tuple(var in unknown for var in body.outputs)
-
     carried = Loop(operands, graph, **params).carried
-    body, unknown = separate(graph, settle(given, carried, unknown_outputs))
+    body, unknown = separate(graph, settle(given, carried, partial(unknown_outputs, graph)))
     first = Loop(operands, after_known_part(body, unknown), **params)
     second = Loop(operands, first.graph, **params)
     first.graph = known_part(body, unknown)
@@ -110,27 +103,37 @@ def _transpose(
 ) -> Cotangents:
     """The loop run backwards, in which the cotangents of the consts add up."""
     loop = Loop(operands, **params)
-    graph, count = loop.graph, len(loop.carry)
+    count = len(loop.carry)
     consts, _, xs = loop.by_role(operands)
-    const_types, carry_types, x_types = loop.by_role(graph.input_types)
-    linear = tuple(isinstance(x, Type) or i in loop.carried for i, x in enumerate(operands))
-    seeds = [x and x.applied() for x in cotangents]
-    seeded = tuple(x is not None for x in seeds)
-    live = settle(seeded, range(count), lambda x: loop.by_role(reached_inputs(graph, linear, x))[1])
-    summed = loop.by_role(reached_inputs(graph, linear, live))[0]
+    _, carry_types, x_types = loop.by_role(loop.graph.input_types)
+    known = [x if isinstance(x, Array) else None for x in xs]
+    seeds = [x and _with_level_shifted(x.settled(), -1) for x in cotangents[count:]]
 
-    def step(state: Any, row: Any) -> tuple[Any, Any]:
-        (totals, carry), (known, ys) = state, row
-        x = [type if value is None else value for value, type in zip(known, x_types, strict=True)]
-        inputs, outputs = [*consts, *carry_types, *x], [*carry, *ys, *totals]
-        totals, carry, x = loop.by_role(pull_back(passing_on(graph, len(consts)), inputs, outputs))
-        return (totals, filled(carry, live[:count], carry_types)), x
+    def inputs(rows: Sequence[Array | None]) -> list[Array | Type]:
+        pairs = zip(rows, x_types, strict=True)
+        return [*consts, *carry_types, *(type if x is None else x for x, type in pairs)]
 
-    totals = starting_totals(take, summed, const_types)
-    state = totals, filled(seeds[:count], live[:count], carry_types)
-    rows = [x if isinstance(x, Array) else None for x in xs], seeds[count:]
-    (totals, carry), stacks = builders.scan(step, state, rows, loop.length, not loop.reverse)
-    return [None if x is None else Cotangent(x) for x in [*totals, *carry, *stacks]]
+    def like_row(x: Array) -> Array:
+        return prim.zeros(builders.row_type(x.type))
+
+    examples = tree.map(like_row, (known, seeds))
+    backward = Backward(
+        loop.graph, len(consts), inputs(examples[0]), take, cotangents[:count], examples[1]
+    )
+
+    def step(state: Cotangents, rows: Any) -> tuple[Cotangents, Cotangents]:
+        return backward.step(inputs(rows[0]), state, rows[1])
+
+    last, stacks = builders.scan(
+        step, backward.start, (known, seeds), loop.length, not loop.reverse
+    )
+    return [*last, *(x and _with_level_shifted(x, 1) for x in stacks)]
+
+
+def _with_level_shifted(cotangent: Cotangent, offset: int) -> Cotangent:
+    """For the cotangent of a stack that becomes that of its rows, or the other way round."""
+    level = cotangent.level and frozenset(x + offset for x in cotangent.level if x + offset >= 0)
+    return replace(cotangent, level=level)
 
 
 def _batch(
@@ -142,10 +145,6 @@ def _batch(
     body, out_flags = batch_graph(loop.graph, size, flags)
     _, carry_flags, x_flags = loop.by_role(flags)
 
-    def carried(values: Sequence[Array], present: Sequence[bool]) -> list[Array]:
-        rows = zip(values, present, carry_flags, strict=True)
-        return [with_lanes(x, has, size) if wanted else x for x, has, wanted in rows]
-
     def swapped(values: Sequence[Array], present: Sequence[bool]) -> list[Array]:
         rows = zip(values, present, strict=True)
         return [prim.move_axis(x, 0, 1) if has else x for x, has in rows]
@@ -155,9 +154,10 @@ def _batch(
 
         def step(state: list[Array], x: list[Array]) -> tuple[Any, Any]:
             results = replay(body, [*consts, *state, *x])
-            return carried(results[:count], out_flags[:count]), results[count:]
+            return widened(results[:count], out_flags[:count], carry_flags, size), results[count:]
 
-        last, ys = loop.scan(step, carried(carry, loop.by_role(batched)[1]), swapped(xs, x_flags))
+        start = widened(carry, loop.by_role(batched)[1], carry_flags, size)
+        last, ys = loop.scan(step, start, swapped(xs, x_flags))
         return [*last, *swapped(ys, out_flags[count:])]
 
     return builders.as_one_program(program, operands), (*carry_flags, *out_flags[count:])

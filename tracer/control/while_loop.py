@@ -1,20 +1,21 @@
 """`while`: a loop that runs for as long as a test of its carry holds."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
 from tracer.control import builders, hoisting, lanes
+from tracer.control.backward import Backward
 from tracer.control.bisection import walk_back
-from tracer.control.builders import filled, settle, with_lanes
+from tracer.control.builders import filled, settle, widened
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Graph, Type, needed_inputs, restricted
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply, replay
-from tracer.primitives.cotangent import Cotangent
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.forward import jvp_graph, push_forward
 from tracer.transforms.partial import (
@@ -24,15 +25,9 @@ from tracer.transforms.partial import (
     depends_on,
     known_part,
     separate,
+    unknown_outputs,
 )
-from tracer.transforms.reverse import (
-    Cotangents,
-    Take,
-    passing_on,
-    pull_back,
-    reached_inputs,
-    starting_totals,
-)
+from tracer.transforms.reverse import Cotangents, Take
 from tracer.transforms.rewriting import inline_calls
 
 
@@ -97,12 +92,7 @@ def _split(
 ) -> tuple[list[Array], Flags]:
     """The known loop, and the whole loop again, since no tape can take residuals between them."""
     body = inline_calls(body)
-
-    def unknown_outputs(flags: Flags) -> Flags:
-        graph, unknown = separate(body, flags)
-        return tuple(var in unknown for var in graph.outputs)
-
-    flags = settle(given, range(consts, len(given)), unknown_outputs)
+    flags = settle(given, range(consts, len(given)), partial(unknown_outputs, body))
     separated, unknown = separate(body, flags)
     known = _KnownLoop(operands, flags, test, separated, consts)
     early = iter(builders.while_loop(known.test, known.advance, known.start))
@@ -128,25 +118,18 @@ def _transpose(
 
     carried, types = range(consts, len(operands)), body.output_types
     linear = settle(tuple(isinstance(x, Type) for x in operands), carried, linear_outputs)
-    seeds = [x and x.applied() for x in cotangents]
-    seeded = tuple(x is not None for x in seeds)
-    live = settle(seeded, range(len(seeds)), lambda x: reached_inputs(body, linear, x)[consts:])
-    reached = reached_inputs(body, linear, live)
-
-    def visit(state: list[Array], carry: Any) -> Any:
-        values = iter(state)
-        inputs = [
-            t if flag else next(values) for t, flag in zip(types, linear[consts:], strict=True)
-        ]
-        totals, carry = carry
-        found = pull_back(passing_on(body, consts), [*operands[:consts], *inputs], carry + totals)
-        return found[:consts], filled(found[consts:], live, types)
-
     known = _KnownLoop(operands, linear, test, body, consts)
-    totals = starting_totals(take, reached[:consts], body.input_types[:consts])
-    start = totals, filled(seeds, live, types)
-    totals, carry = walk_back(known.test, known.advance, known.start, visit, start)
-    return [None if x is None else Cotangent(x) for x in [*totals, *carry]]
+
+    def inputs(state: list[Array]) -> list[Array | Type]:
+        values, pairs = iter(state), zip(types, linear[consts:], strict=True)
+        return [*operands[:consts], *(type if flag else next(values) for type, flag in pairs)]
+
+    backward = Backward(body, consts, inputs(known.start), take, cotangents)
+
+    def visit(state: list[Array], later: Cotangents) -> Cotangents:
+        return backward.step(inputs(state), later)[0]
+
+    return list(walk_back(known.test, known.advance, known.start, visit, backward.start))
 
 
 def _batch(
@@ -159,16 +142,12 @@ def _batch(
         flags = (*flags[:consts], *(True for _ in carried))
     tests, (steps, out_flags) = batch_graph(test, size, flags)[0], batch_graph(body, size, flags)
 
-    def widened(values: Sequence[Array], present: Sequence[bool]) -> list[Array]:
-        rows = zip(values, present, flags[consts:], strict=True)
-        return [with_lanes(x, has, size) if wanted else x for x, has, wanted in rows]
-
     def program(*inputs: Array) -> Any:
         def holds(state: list[Array]) -> Any:
             return replay(tests, [*inputs[:consts], *state])[0]
 
         def advance(values: list[Array]) -> list[Array]:
-            return widened(replay(steps, values), out_flags)
+            return widened(replay(steps, values), out_flags, flags[consts:], size)
 
         def advance_active(state: Any) -> Any:
             active, old = state
@@ -179,7 +158,7 @@ def _batch(
             new = [lanes.where_active(active, x, y) for x, y in zip(new, old, strict=True)]
             return holds(new), new
 
-        start = widened(inputs[consts:], batched[consts:])
+        start = widened(inputs[consts:], batched[consts:], flags[consts:], size)
         if not diverges:
             return builders.while_loop(holds, lambda x: advance([*inputs[:consts], *x]), start)
         if lanes.must_take_turns([test, body], operands, batched):

@@ -6,7 +6,7 @@ from typing import Any
 from tracer.control.builders import with_lanes
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import InvalidIRError
-from tracer.core.graph import Graph, NumpyArray, Type
+from tracer.core.graph import Graph, NumpyArray, Type, needed_inputs, restricted
 from tracer.core.primitive import Primitive, Rule
 from tracer.core.tracing import build_graph, concrete_value, replay, resumed
 from tracer.transforms.arguments import Arguments
@@ -33,6 +33,11 @@ def held_types(*operands: Type, graph: Graph, **_: Any) -> list[Type]:
     if list(operands) != graph.input_types:
         raise InvalidIRError(f"A graph takes {graph.input_types}, got {list(operands)}.")
     return graph.output_types
+
+
+def held_pruned(used: Flags, graph: Graph, **params: Any) -> tuple[dict[str, Any], Flags]:
+    read = needed_inputs(graph, used)
+    return {"graph": restricted(graph, read, used), **params}, read
 
 
 def stage_at(arguments: Arguments, values: Sequence[Array]) -> Staged:

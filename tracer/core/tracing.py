@@ -7,6 +7,7 @@ thread is recorded in it; otherwise operations run at once, with NumPy.
 from __future__ import annotations
 
 import gc
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -127,21 +128,26 @@ class Trace:
         self._captured: dict[Var, Var] = {}
         self._recorded: dict[Hashable, tuple[Var, ...]] = {}
         self._snapshots: dict[int, NumpyArray] = {}
+        self._pauses_collection = False
 
     def __enter__(self) -> Self:
         OPEN_TRACES.append(self)
         _state.trace = self
         # A graph has many objects and no garbage. Searching it for cycles again and again as it
         # grows would double the time that a long program takes to trace.
-        self._resumes_collection = gc.isenabled()
-        if self._resumes_collection:
+        self._pauses_collection = gc.isenabled()
+        if self._pauses_collection:
             gc.disable()
         return self
 
     def __exit__(self, *error: object) -> None:
         _state.trace = self.parent
         OPEN_TRACES.remove(self)
-        if self._resumes_collection:
+        self.resume_collection()
+
+    def resume_collection(self) -> None:
+        if self._pauses_collection:
+            self._pauses_collection = False
             gc.enable()
 
     def new_input(self, type: Type, name: str | None = None, weak: bool = False) -> Tracer:
@@ -202,6 +208,15 @@ class Trace:
     def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
         """The value of `var`, if it can be known. Traces of the user's code override this."""
         raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
+
+
+def _resume_collection_in_child() -> None:
+    """The thread that paused the collector may not exist after a fork."""
+    for trace in OPEN_TRACES:
+        trace.resume_collection()
+
+
+os.register_at_fork(after_in_child=_resume_collection_in_child)
 
 
 def constant_key(value: NumpyArray) -> Hashable:

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import producer, same
+from tracer.core.tracing import apply, producer, same
+from tracer.primitives import levels
 from tracer.primitives.elementwise import add, bitwise_not, select
+from tracer.primitives.levels import Level
 from tracer.primitives.logic import bitwise_and, bitwise_or
 from tracer.primitives.products import Labels, align, dot
 from tracer.primitives.reductions import reduce_max, reduce_sum
-from tracer.primitives.views import full
+from tracer.primitives.views import full, other_axes, with_batch_axis
 
 Function = Callable[[Array], Array]
 
 
-class Cotangent(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Cotangent:
     """A cotangent that is `value` where `pending` holds, and zero elsewhere.
 
     `mask` says where the result depends on the value at all. It is needed only once a factor
@@ -29,57 +35,117 @@ class Cotangent(NamedTuple):
     value: Array
     mask: Array | None = None
     pending: Array | None = None
+    level: Level = None
 
     def applied(self) -> Array:
         """The plain array, with its zeros in place."""
         return self.value if self.pending is None else select(self.pending, self.value, 0)
 
+    def settled(self) -> Cotangent:
+        """The same cotangent with nothing pending."""
+        return replace(self, value=self.applied(), pending=None)
+
+    def full_mask(self) -> Array:
+        return full(self.value.shape, True, BOOL) if self.mask is None else self.mask
+
     def where(self, condition: Array) -> Cotangent:
         def narrow(mask: Array | None) -> Array:
             return condition if mask is None else bitwise_and(mask, condition)
 
-        return Cotangent(self.value, narrow(self.mask), narrow(self.pending))
+        level = levels.of(condition).union(self.level or ())
+        return Cotangent(self.value, narrow(self.mask), narrow(self.pending), level)
 
     def scaled(self, function: Function, *, keeps_zeros: bool) -> Cotangent:
         """Through an elementwise linear function, which may or may not be sure to take 0 to 0."""
         pending = self.pending if keeps_zeros else self.mask
-        return Cotangent(function(self.value), self.mask, pending)
+        return Cotangent(function(self.value), self.mask, pending, self.level)
 
     def moved(self, view: Function) -> Cotangent:
         """Through a function that only moves or repeats elements."""
-        mask, pending = (None if x is None else view(x) for x in (self.mask, self.pending))
-        return Cotangent(view(self.value), mask, pending)
+        if self.mask is None:
+            return Cotangent(view(self.value))
+        mask, pending = view(self.mask), None if self.pending is None else view(self.pending)
+        level = None if self.level is None else levels.of(mask, self.mask, self.level)
+        return Cotangent(view(self.value), mask, pending, level)
 
     def placed(self, place: Function) -> Cotangent:
         """Through a function that puts the elements among zeros."""
-        mask = full(self.value.shape, True, BOOL) if self.mask is None else self.mask
-        return Cotangent(place(self.applied()), place(mask))
+        mask = place(self.full_mask())
+        return Cotangent(place(self.applied()), mask, None, levels.of(mask, self.mask, self.level))
 
     def sum(self, axes: Sequence[int]) -> Cotangent:
         if not axes:
             return self
-        mask = None if self.mask is None else reduce_max(self.mask, axes)
-        return Cotangent(reduce_sum(self.applied(), axes), mask)
-
-    def dot(self, other: Array, labels: Labels) -> Cotangent:
-        value = dot(self.applied(), other, labels)
+        value = reduce_sum(self.applied(), axes)
         if self.mask is None:
             return Cotangent(value)
-        own, _, out = labels
-        summed = [axis for axis, label in enumerate(own) if label not in out]
-        kept = [label for label in own if label in out]
-        mask = align(reduce_max(self.mask, summed), kept, out, value.shape)
-        return Cotangent(value, mask)
+        level = None
+        if self._is_level_along(axes):
+            kept = other_axes(axes, self.value.ndim)
+            level = frozenset(new for new, old in enumerate(kept) if self._is_level_along([old]))
+        return Cotangent(value, reduce_max(self.mask, axes), None, level)
+
+    def dot(self, other: Array, labels: Labels) -> Cotangent:
+        if self.mask is None:
+            return Cotangent(dot(self.value, other, labels))
+        own, theirs, out = labels
+
+        def mask_along(target: Sequence[int], shape: Sequence[int]) -> tuple[Array, Level]:
+            axes = [axis for axis, label in enumerate(own) if label not in target]
+            kept, rest = [label for label in own if label in target], self.sum(axes)
+            rest = rest.moved(lambda x: align(x, kept, target, shape))
+            return rest.full_mask(), rest.level
+
+        # A row of `other` that meets only masked elements may hold anything, as missing data does.
+        used, level = mask_along(theirs, other.shape)
+        value = dot(self.applied(), other if level is None else only_used(used, other), labels)
+        mask, level = mask_along(out, value.shape)
+        return Cotangent(value, mask, None, level)
 
     def plus(self, other: Cotangent) -> Cotangent:
+        level = levels.common([self.level, other.level])
         if _same_mask(self.mask, other.mask) and _same_mask(self.pending, other.pending):
-            return Cotangent(add(self.value, other.value), self.mask, self.pending)
+            return Cotangent(add(self.value, other.value), self.mask, self.pending, level)
         if _are_opposite(self.pending, other.pending):
             assert self.pending is not None
             total = select(self.pending, self.value, other.value)
         else:
             total = add(self.applied(), other.applied())
-        return Cotangent(total, _either(self.mask, other.mask))
+        mask = _either(self.mask, other.mask)
+        return Cotangent(total, mask, None, None if mask is None else level)
+
+    def _is_level_along(self, axes: Sequence[int]) -> bool:
+        level, shape = self.level, self.value.shape
+        return level is not None and all(axis in level or shape[axis] == 1 for axis in axes)
+
+
+tree.register_dataclass(Cotangent, ["value", "mask", "pending"], ["level"])
+
+
+def only_used(used: Array, x: Array) -> Array:
+    """`x`, of which any element that is not `used` may be made zero."""
+    return apply(_only_used, [used, x], {})[0]
+
+
+def _batch_only_used(
+    operands: Sequence[Array], batched: Sequence[bool]
+) -> tuple[list[Array], list[bool]]:
+    """Lanes that share `x` go on sharing it, with what any of them uses."""
+    used, x = operands
+    used, x = with_batch_axis(operands, batched) if batched[1] else (reduce_max(used, (0,)), x)
+    return [only_used(used, x)], [batched[1]]
+
+
+_only_used = Primitive(
+    "only_used",
+    lambda used, x: [x],
+    lambda used, x: [np.where(used, x, 0)],
+    jvp=lambda primals, tangents: ([only_used(*primals)], [only_used(primals[0], tangents[1])]),
+    batch=_batch_only_used,
+    transpose=lambda cotangents, operands: [None, cotangents[0].where(operands[0])],
+    simplify=lambda operands: [select(*operands, 0)],
+    multiple_results=True,
+)
 
 
 def _either(a: Array | None, b: Array | None) -> Array | None:

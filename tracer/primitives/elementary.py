@@ -12,10 +12,19 @@ from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray
 from tracer.core.primitive import Rule
 from tracer.primitives.checks import FLOATS, NUMBERS
-from tracer.primitives.elementwise import Elementwise, add, div, mul, neg, select, sub
+from tracer.primitives.elementwise import (
+    Elementwise,
+    add,
+    div,
+    mul,
+    neg,
+    select,
+    stop_gradient,
+    sub,
+)
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.logic import bitwise_and, equal
-from tracer.primitives.piecewise import abs
+from tracer.primitives.logic import bitwise_and, equal, less
+from tracer.primitives.piecewise import abs, maximum, minimum
 
 Slope = Callable[[Array, Array], Array]
 
@@ -32,6 +41,11 @@ def inverse(name: str, evaluate: Rule, reciprocal: Slope) -> Elementwise:
 
 def _one_minus_square(x: Array) -> Array:
     return mul(sub(1, x), add(1, x))
+
+
+def _hypotenuse_with_one(x: Array) -> Array:
+    """The 1 is lost to rounding long before the square overflows."""
+    return select(less(1e9, abs(x)), abs(x), sqrt(add(1, mul(x, x))))
 
 
 def _erf_values(x: NumpyArray) -> Any:
@@ -58,19 +72,27 @@ atan = inverse("atan", np.arctan, lambda x, y: add(1, mul(x, x)))
 sinh: Elementwise = smooth("sinh", np.sinh, lambda x, y: cosh(x))
 cosh: Elementwise = smooth("cosh", np.cosh, lambda x, y: sinh(x))
 tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)))
-asinh = inverse("asinh", np.arcsinh, lambda x, y: sqrt(add(1, mul(x, x))))
+asinh = inverse("asinh", np.arcsinh, lambda x, y: _hypotenuse_with_one(x))
 acosh = inverse("acosh", np.arccosh, lambda x, y: mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
 atanh = inverse("atanh", np.arctanh, lambda x, y: _one_minus_square(x))
 erf = smooth("erf", _erf_values, lambda x, y: mul(2 / math.sqrt(math.pi), exp(neg(mul(x, x)))))
 # 1 - y would be 0 for large x. Compiled, the two sigmoids share their exponential and division.
 sigmoid: Elementwise = smooth("sigmoid", _sigmoid_values, lambda x, y: mul(y, sigmoid(neg(x))))
 
+
+def _over_squared_norm(x: Array, a: Array, b: Array) -> Array:
+    """`x / (a * a + b * b)`, scaled so that the squares neither overflow nor vanish."""
+    scale = stop_gradient(minimum(maximum(abs(a), abs(b)), float(np.finfo(x.dtype).max)))
+    x, a, b = (div(y, scale) for y in (x, a, b))
+    return div(div(x, add(mul(a, a), mul(b, b))), scale)
+
+
 atan2 = Elementwise(
     "atan2",
     np.arctan2,
     FLOATS,
-    lambda t, a, b, y: div(mul(t, b), add(mul(a, a), mul(b, b))),
-    lambda t, a, b, y: div(mul(t, neg(a)), add(mul(a, a), mul(b, b))),
+    lambda t, a, b, y: mul(t, _over_squared_norm(b, a, b)),
+    lambda t, a, b, y: mul(t, neg(_over_squared_norm(a, a, b))),
 )
 
 

@@ -18,9 +18,9 @@ from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64
 from tracer.core.errors import DTypeError, ShapeError, index_error
 from tracer.core.graph import NumpyArray, Shape, Type
-from tracer.core.primitive import Primitive
-from tracer.core.tracing import apply, bind
-from tracer.primitives import views
+from tracer.core.primitive import REGISTRY, Primitive
+from tracer.core.tracing import apply, bind, build_graph
+from tracer.primitives import levels, views
 from tracer.primitives.checks import ANY, NUMBERS, common_dtype, describe, require_axes
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.elementwise import add, bitwise_not, convert, div, mul, select
@@ -236,7 +236,7 @@ def _scatter_jvp(
         return result, _extremum_tangent(places, x, updates, result, tx, tu)
     base = base if tx is None else places.write(tx, updates, "mul")
     if tu is not None:
-        base = places.write(base, mul(tu, _other_factors(places, x, updates, result)), "add")
+        base = places.write(base, mul(tu, _other_factors(places, x, updates)), "add")
     return result, base
 
 
@@ -253,22 +253,29 @@ def _extremum_tangent(
     return div(total, count)
 
 
-def _other_factors(places: Places, x: Array, updates: Array, result: Array) -> Array:
+def _other_factors(places: Places, x: Array, updates: Array) -> Array:
     """For each update, the product of everything else that meets it.
 
-    A factor that cannot be divided out is left out of a fresh product instead. Two rounds of that
-    are enough for two orders of derivative: with a third zero at one place, both vanish.
+    That is what comes before it times what comes after, each from a `scan` over the windows. With
+    no division, it is right to every order, however many factors are zero.
     """
-    unfit = bitwise_or(equal(updates, 0), not_equal(mul(updates, 0), 0))
-    others = div(select(unfit, 0, places.read(result)), select(unfit, 1, updates))
-    order = over_windows(_order(places.active.shape), updates.shape)
-    for _ in range(2):
-        last = places.write(full(x.shape, -1, INT64), select(unfit, order, -1), "maximum")
-        left_out = equal(places.read(last), order)
-        product = places.write(x, select(left_out, 1, updates), "mul")
-        others = select(left_out, places.read(product), others)
-        unfit = bitwise_and(unfit, bitwise_not(left_out))
-    return others
+    count, rank = places.active.size, places.active.ndim
+    rows = [
+        views.reshape(y, (count, *y.shape[rank:])) for y in (updates, places.active, *places.starts)
+    ]
+
+    def step(product: Array, update: Array, active: Array, *starts: Array) -> list[Array]:
+        place = places._replace(active=active, starts=starts, distinct=True)
+        so_far = place.read(product)
+        return [place.write(product, mul(so_far, update)), so_far]
+
+    body = build_graph(step, [x.type, *(Type(y.shape[1:], y.dtype) for y in rows)])
+    params = {"graph": body, "length": count, "consts": 0, "carries": 1}
+    before, after = (
+        apply(REGISTRY["scan"], [start, *rows], params | {"reverse": reverse})[1]
+        for start, reverse in ((x, False), (full(x.shape, 1, x.dtype), True))
+    )
+    return views.reshape(mul(before, after), updates.shape)
 
 
 def _order(shape: Shape) -> Array:
@@ -312,10 +319,13 @@ def _scatter_transpose(
         results[1] = windows
 
     if isinstance(x, Type) and combine is None:
-        value, mask, pending = cotangent
-        mask = full(x.shape, True, BOOL) if mask is None else mask
-        value, mask = (places.write(y, full(updates.shape, 0, y.dtype)) for y in (value, mask))
-        results[0] = Cotangent(value, mask, pending)
+        value, mask = (
+            places.write(y, full(updates.shape, 0, y.dtype))
+            for y in (cotangent.value, cotangent.full_mask())
+        )
+        results[0] = Cotangent(
+            value, mask, cotangent.pending, levels.of(mask, None, cotangent.level)
+        )
     elif isinstance(x, Type) and combine == "mul":
         results[0] = cotangent.scaled(
             lambda y: places.write(y, updates, "mul"), keeps_zeros=is_finite(updates)

@@ -12,7 +12,8 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import Graph, Node, Type
 from tracer.core.tracing import Trace, apply_node, replay
 from tracer.transforms.arguments import Arguments, Function, require_callable
-from tracer.transforms.forward import Flags
+from tracer.transforms.partial import Flags
+from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import Input, stage
 
 Lane = tuple[Array, bool]
@@ -76,10 +77,20 @@ def vmap(
 
         skeleton = staged.out_tree.unflatten(range(len(results)))
         places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
+        shared = [i for i, axis in enumerate(places) if axis is None and results[i][1]]
+        if shared and size:
+            # A custom rule may differ between the lanes, where its function's result does not.
+            _, varies = batch_graph(flattened(staged.graph), size, tuple(x for _, x in lanes))
+            for index in shared:
+                results[index] = results[index] if varies[index] else _first_lane(results[index][0])
         found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
         return staged.results([_place(lane, size, axis, path) for lane, axis, path in found])
 
     return mapped
+
+
+def _first_lane(x: Array) -> Lane:
+    return prim.reshape(prim.slice_axis(x, 0, 0, 1), x.shape[1:]), False
 
 
 def _leaf_axes(option: str, axes: Any, values: Any, subject: str) -> list[int | None]:

@@ -12,6 +12,7 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Type
 from tracer.core.tracing import replay
 from tracer.primitives.cotangent import Cotangent
+from tracer.transforms import reverse
 from tracer.transforms.arguments import (
     Arguments,
     Function,
@@ -20,7 +21,6 @@ from tracer.transforms.arguments import (
     require_callable,
 )
 from tracer.transforms.forward import jvp_graph, linearise, spread
-from tracer.transforms.reverse import transpose_graph
 from tracer.transforms.staging import Input, Staged, new_handle, stage
 
 
@@ -189,15 +189,14 @@ class Differentiable:
         varying = varying[: len(self.out_types)]
         outputs = replay(forward, self.operands)
         residuals = [new_handle(x, False) for x in outputs[count:]]
-        is_linear = (False,) * len(residuals) + (True,) * sum(self.varying)
+        operands: list[Array | Type] = [*residuals, *linear.input_types[len(residuals) :]]
         likes = [(x.type, x.weak) for x in self.primals]
         structure, floats = self.arguments.tree, self.varying[: len(likes)]
 
         def pull_back(seeds: Sequence[Array]) -> Any:
             cotangents: list[Cotangent | None] = list(map(Cotangent, compress(seeds, varying)))
             cotangents += [None] * (len(linear.outputs) - len(cotangents))
-            graph, leaves, out_structure = transpose_graph(linear, is_linear, cotangents)
-            found = out_structure.unflatten(replay(graph, [*residuals, *leaves]))
+            found = reverse.pull_back(linear, operands, cotangents, keep_masks=False)
             found = spread(found[len(residuals) :], floats)
             return structure.unflatten(
                 new_handle(cotangent.value if cotangent else prim.zeros(type), weak)

@@ -10,8 +10,6 @@ from tracer.core.tracing import Trace, apply_node, replay
 from tracer.primitives import neg
 from tracer.transforms.partial import Flags, partition, separate
 
-__all__ = ["Flags", "Linearised", "jvp_graph", "linearise", "push_forward", "spread"]
-
 Item = TypeVar("Item")
 Dual = tuple[Array, Array | None]
 """A value and its tangent, which is None if it is zero."""

@@ -1,6 +1,6 @@
 """Recognising a graph that was built before, so that what was derived from it is used again."""
 
-import collections
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,16 +11,16 @@ from tracer.core.tracing import constant_key
 
 MOST_GRAPHS = 256
 
-_recent: collections.OrderedDict[Hashable, Graph] = collections.OrderedDict()
-
 
 def interned(graph: Graph) -> Graph:
     """The first of the recent graphs that have this one's structure."""
-    key = _structure(graph)
-    _recent[key] = first = _recent.pop(key, graph)
-    if len(_recent) > MOST_GRAPHS:
-        _recent.popitem(last=False)
-    return first
+    return _slot(_structure(graph)).setdefault("first", graph)
+
+
+@functools.lru_cache(MOST_GRAPHS)
+def _slot(structure: Hashable) -> dict[str, Graph]:
+    """Holds the graph, and so keeps alive the objects whose ids are in its structure."""
+    return {}
 
 
 def _structure(graph: Graph) -> Hashable:

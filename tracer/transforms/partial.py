@@ -75,6 +75,12 @@ def separate(graph: Graph, unknown: Flags) -> tuple[Graph, set[Var]]:
     return graph.derive(("separate", unknown), build)
 
 
+def unknown_outputs(graph: Graph, given: Flags) -> Flags:
+    """Which outputs need the `given` inputs, once the graph is separated."""
+    body, unknown = separate(graph, given)
+    return tuple(var in unknown for var in body.outputs)
+
+
 def partition(graph: Graph, unknown: set[Var], late: Flags) -> tuple[Graph, Graph]:
     """A separated graph as two, of which the second gives the `late` outputs.
 

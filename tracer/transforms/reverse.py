@@ -9,10 +9,12 @@ from typing import Any
 from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.dtypes import BOOL
 from tracer.core.errors import NonlinearError, describe_location
 from tracer.core.graph import Graph, Node, Type, Var
 from tracer.core.tracing import Trace, apply_node, replay
 from tracer.primitives.cotangent import Cotangent
+from tracer.primitives.levels import Level
 from tracer.transforms.partial import Flags, depends_on
 from tracer.transforms.totals import Total
 
@@ -28,16 +30,8 @@ def passing_on(graph: Graph, count: int) -> Graph:
     return graph.derive(("passing on", count), lambda: Graph(graph.inputs, graph.nodes, outputs))
 
 
-def starting_totals(take: Take, reached: Sequence[bool], types: Sequence[Type]) -> list[Any]:
-    """What a loop adds the cotangents of its `reached` consts to. The others have None."""
-    return [
-        (take(index) or Cotangent(prim.zeros(type))).applied() if flag else None
-        for index, (flag, type) in enumerate(zip(reached, types, strict=True))
-    ]
-
-
 def transpose_graph(
-    graph: Graph, linear: Flags, cotangents: Cotangents, *, keep_masks: bool = False
+    graph: Graph, linear: Flags, cotangents: Cotangents, *, keep_masks: bool = True
 ) -> tuple[Graph, list[Array], tree.TreeDef]:
     """The transpose of `graph` in its `linear` inputs, for cotangents of outputs like these.
 
@@ -53,7 +47,7 @@ def transpose_graph(
             known = {var: trace.new_input(var.type) for var, is_linear in pairs if not is_linear}
             seeds = structure.unflatten([trace.new_input(leaf.type) for leaf in leaves])
             results = [
-                found and Cotangent(found.applied(), found.mask if keep_masks else None)
+                found and (found.settled() if keep_masks else Cotangent(found.applied()))
                 for found in _backward_pass(graph, linear, dict(known), seeds)
             ]
             outputs, out_structure = tree.flatten(results)
@@ -64,22 +58,36 @@ def transpose_graph(
 
 
 def pull_back(
-    graph: Graph, operands: Sequence[Array | Type], seeds: Sequence[Array | None]
-) -> list[Array | None]:
-    """The plain cotangents of the linear `operands`, which are given as their types."""
+    graph: Graph,
+    operands: Sequence[Array | Type],
+    seeds: Cotangents,
+    run: Callable[[Graph, list[Array]], Sequence[Array]] = replay,
+    *,
+    keep_masks: bool = True,
+) -> list[Cotangent | None]:
+    """The cotangents of the linear `operands`, which are given as their types."""
     linear = tuple(isinstance(x, Type) for x in operands)
-    cotangents = [None if x is None else Cotangent(x) for x in seeds]
-    transposed, leaves, structure = transpose_graph(graph, linear, cotangents)
-    outputs = replay(transposed, [*(x for x in operands if isinstance(x, Array)), *leaves])
-    return [found and found.value for found in structure.unflatten(outputs)]
+    transposed, leaves, structure = transpose_graph(graph, linear, seeds, keep_masks=keep_masks)
+    outputs = run(transposed, [*(x for x in operands if isinstance(x, Array)), *leaves])
+    return list(structure.unflatten(outputs))
 
 
-def reached_inputs(graph: Graph, linear: Flags, seeded: Flags) -> Flags:
-    """Which inputs get a cotangent, if the `seeded` outputs have one."""
-    pairs = zip(graph.output_types, seeded, strict=True)
-    cotangents = [Cotangent(prim.zeros(type)) if flag else None for type, flag in pairs]
-    structure = transpose_graph(graph, linear, cotangents)[2]
-    return tuple(child.num_leaves > 0 for child in structure.children)
+def outline(graph: Graph, operands: Sequence[Array | Type], seeds: Cotangents) -> Cotangents:
+    """What `pull_back` would give, with True in place of each array."""
+
+    def run(transposed: Graph, _: object) -> list[Any]:
+        return [True] * len(transposed.outputs)
+
+    return pull_back(graph, operands, seeds, run)
+
+
+def conformed(found: Cotangent | None, has_mask: bool, level: Level, type: Type) -> Cotangent:
+    """`found`, in the one form that every step of a loop, or every branch, must give it."""
+    value = found.applied() if found else prim.zeros(type)
+    if not has_mask:
+        return Cotangent(value)
+    mask = found.full_mask() if found else prim.full(type.shape, False, BOOL)
+    return Cotangent(value, mask, None, level)
 
 
 def _is_linear_in(node: Node, linear: set[Var]) -> bool:

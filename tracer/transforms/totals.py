@@ -1,12 +1,13 @@
 """Adding up the cotangents that reach one variable."""
 
 import functools
+from dataclasses import replace
 from itertools import pairwise
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.dtypes import BOOL
 from tracer.core.tracing import producer
+from tracer.primitives import levels
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.literals import literal
 from tracer.primitives.views import Axes
@@ -57,7 +58,8 @@ def _as_block(cotangent: Cotangent) -> tuple[Margins, Cotangent] | None:
     value, mask = _unpadded(cotangent.value), _unpadded(cotangent.mask)
     if not value or not mask or value[0] != mask[0] or cotangent.pending is not None:
         return None
-    return value[0], Cotangent(value[1], None if literal(mask[1]) else mask[1])
+    block = Cotangent(value[1])
+    return value[0], block if literal(mask[1]) else replace(cotangent, value=value[1], mask=mask[1])
 
 
 def _axis_of_cuts(blocks: dict[Margins, Cotangent]) -> int | None:
@@ -75,5 +77,5 @@ def _joined(blocks: list[Cotangent], axis: int) -> Cotangent:
     value = prim.concatenate([block.applied() for block in blocks], axis)
     if all(block.mask is None for block in blocks):
         return Cotangent(value)
-    masks = [prim.full(x.value.shape, True, BOOL) if x.mask is None else x.mask for x in blocks]
-    return Cotangent(value, prim.concatenate(masks, axis))
+    mask = prim.concatenate([block.full_mask() for block in blocks], axis)
+    return Cotangent(value, mask, None, levels.common([block.level for block in blocks]))

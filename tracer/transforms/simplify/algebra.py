@@ -12,6 +12,7 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import producer, same
 from tracer.primitives.products import Labels, align
@@ -56,7 +57,17 @@ def _sum(x: Array, axes: Axes) -> Array | None:
     # Beside a whole factor, one that is constant along the sum saves too little to reorder for.
     if whole and all(set(axes).isdisjoint(factor.labels) for factor in smaller):
         return None
-    return _contract(factors, other_axes(axes, x.ndim), dict(enumerate(x.shape)))
+    if x.dtype == FLOAT32 and not whole and _are_summed_apart(factors, axes):
+        # One factor's own sum, above all of squares, may overflow where no term of the whole does.
+        factors = [Factor(prim.convert(array, FLOAT64), labels) for array, labels in factors]
+    total = _contract(factors, other_axes(axes, x.ndim), dict(enumerate(x.shape)))
+    return prim.convert(total, x.dtype)
+
+
+def _are_summed_apart(factors: list[Factor], axes: Axes) -> bool:
+    """Whether there are several different factors, and none shares a summed axis with another."""
+    summed = {frozenset(factor.labels).intersection(axes) for factor in factors}
+    return len(summed) > 1 and all(a.isdisjoint(b) for a, b in combinations(summed, 2))
 
 
 def _sum_before_flattening(x: Array, axes: Axes) -> Array | None:

@@ -63,7 +63,7 @@ def _pow(base: Array, exponent: Array) -> Array | None:
 
 def _abs(x: Array) -> Array | None:
     opposite = argument_of(x, "neg")
-    return None if opposite is None else prim.abs(opposite)
+    return None if opposite is None or x.dtype.kind == "u" else prim.abs(opposite)
 
 
 def _logic(absorbing: bool) -> Callable[[Array, Array], Array | None]:
