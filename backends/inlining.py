@@ -43,9 +43,8 @@ def stored_values(graph: Graph) -> set[Var]:
         if is_control or name in _NEVER_INLINED or not node.inputs or merges_dimensions(node):
             continue
         var, operands = node.output, set(node.inputs)
-        depth = (len(node.inputs) if name == "concatenate" else 1) + max(
-            depths.get(x, 0) for x in operands
-        )
+        nesting = len(node.inputs) if name == "concatenate" else 1
+        depth = nesting + max(depths.get(x, 0) for x in operands)
         cost = sum(costs.get(x, 1) for x in operands)
         if name in VIEWS:
             cost = 0 if _expands(node) else cost + (name == "pad")

@@ -81,7 +81,6 @@ class Worker:
 def _environment(caches: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in UNSET} | {
         "TMPDIR": caches,
-        "TRACER_CACHE_DIR": f"{caches}/tracer",
         "TORCHINDUCTOR_CACHE_DIR": f"{caches}/torch",
         "NUMBA_CACHE_DIR": f"{caches}/numba",
         "PYTENSOR_FLAGS": f"base_compiledir={caches}/pytensor",

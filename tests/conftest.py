@@ -18,14 +18,6 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_code_cache(tmp_path_factory):
-    """Keep compiled code out of the user's cache, and the user's out of the tests."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRACER_CACHE_DIR", str(tmp_path_factory.mktemp("code")))
-        yield
-
-
 @pytest.fixture(scope="session")
 def mnist_dir():
     """The folder that holds the real MNIST files."""

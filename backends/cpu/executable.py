@@ -32,9 +32,9 @@ class Executable:
     `task(context, chunk, thread)` once for every chunk; the calling thread is number 0.
 
     Outside tasks it may call `tracer_host_call(state, entry, arrays)`, with the addresses of a
-    callback's operands and results, and a long loop calls `tracer_poll(state)` about once in a
-    millisecond. If either gives nonzero it has raised, and the program returns that status. So
-    that such a failure loses nothing, no reused input is written before the last of these calls.
+    callback's operands and results. A long program calls `tracer_poll(state)` on thread 0 about
+    once in a millisecond. If either gives nonzero it has raised, and the program returns that
+    status. So that a failure loses nothing, no reused input is written before the last such call.
     """
 
     library: Library

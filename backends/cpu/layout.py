@@ -126,9 +126,7 @@ class _Planner:
             is_gathered = any(x.axes >> axis & 1 for x in expressions_in(access.indices))
             if abs(flat.coefficient(axis)) <= 1 and not is_gathered:
                 indices.append(flat)
-                if buffer.order is None and flat.coefficient(axis) != access.flat().coefficient(
-                    axis
-                ):
+                if flat.coefficient(axis) != access.flat().coefficient(axis):
                     cost += size * costs.TRANSPOSE / 8  # A later stage may have to turn it back.
                 continue
             if buffer in stage.writes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,8 +45,7 @@ class ProgramWriter:
         self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
         self.stages = StageFunctions(self.module, target)
         self.work = costs.total_work(program.steps, target)
-        has_loops = any(isinstance(x, Repeat | While) for x in all_steps(program.steps))
-        self.polls = has_loops and self.work > _WORK_WORTH_INTERRUPTING
+        self.polls = self.work > _WORK_WORTH_INTERRUPTING
         inputs, results = len(program.inputs), len(program.results)
         self.first_pointer = {Role.INPUT: 0, Role.RESULT: inputs, Role.CONSTANT: inputs + results}
         self.first_callback = inputs + results + len(program.constants)
@@ -54,11 +54,20 @@ class ProgramWriter:
         self.scratch_bytes = 0
         k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
         pointers, arena = k.parameters
-        _Frame(self, k, pointers, arena, self.new_fuel(k)).run(program.steps)
+        frame = _Frame(self, k, pointers, arena, _new_fuel(k, self.polls))
+        # Once a donated argument is being overwritten, the call must run to its end.
+        harmless = list(itertools.takewhile(_keeps_arguments, program.steps))
+        frame.run(harmless)
+        replace(frame, fuel=None).run(program.steps[len(harmless) :])
         k.finish(0)
 
-    def new_fuel(self, k: Kernel) -> Variable | None:
-        return k.variable(_WORK_BETWEEN_POLLS) if self.polls else None
+
+def _new_fuel(k: Kernel, polls: bool) -> Variable | None:
+    return k.variable(_WORK_BETWEEN_POLLS) if polls else None
+
+
+def _keeps_arguments(step: Step) -> bool:
+    return not any(buffer.role is Role.RESULT and buffer.overwrites for buffer in step.writes)
 
 
 def _is_tiny(stage: Stage) -> bool:
@@ -196,13 +205,13 @@ class _Frame:
         with self.k.when(status.differs(0), rarely=True):
             self.k.finish(None if self.task else status)
 
-    def poll(self, body: Sequence[Step]) -> None:
-        """Charge for one turn of a loop. Loops inside it pay for their own."""
+    def poll(self, body: Sequence[Step], share: float = 1) -> None:
+        """Charge for a turn of a loop, which does `share` of the body. Inner loops pay too."""
         if self.fuel is None:
             return
         k = self.k
         work = sum(costs.stage_work(stage, self.writer.target) for stage in all_stages(body))
-        self.fuel.set(self.fuel.get() - math.ceil(work + 1))
+        self.fuel.set(self.fuel.get() - math.ceil(min(work * share + 1, 2**62)))
         with k.when(self.fuel.get() < 0, rarely=True):
             self.fuel.set(_WORK_BETWEEN_POLLS)
             state = self.pointer(self.writer.state_pointer)
@@ -221,7 +230,7 @@ class _Frame:
             k.call(task, context, 0, 0)
         else:
             k.call("tracer_parallel", k.symbol(task), context, chain.chunks)
-        if self.writer.polls:
+        if self.fuel is not None:
             self.stop_on(k.load(k.offset(context, _STATUS, _WORD), INT64))
 
     def write_task(self, chain: Chain) -> str:
@@ -234,7 +243,7 @@ class _Frame:
             return k.load(k.offset(context, number, _WORD), dtype)
 
         pointers, arena = given(_POINTERS, POINTER), given(_ARENA, POINTER)
-        frame = _Frame(writer, k, pointers, arena, writer.new_fuel(k))
+        frame = _Frame(writer, k, pointers, arena, _new_fuel(k, self.fuel is not None))
         frame.prefetches = chain.share_prefetching(writer.target)
         frame.task = thread, k.offset(context, _STATUS, _WORD)
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
@@ -244,6 +253,7 @@ class _Frame:
         frame.addresses = {buffer: k.offset(scratch, at) for buffer, at in offsets.items()}
 
         def run_tile(number: Value, turn: Value, size: int, repeats: int) -> None:
+            frame.poll(steps, size / chain.extent)
             replace(
                 frame,
                 arguments={**outer, "origin": number * chain.tile, "chunk": chunk, "turn": turn},

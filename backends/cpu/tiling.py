@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
@@ -168,7 +169,12 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
         [x for x in tilings_of(inner, target) if all(a not in s.reduced for s, a in x.axes.items())]
         for inner in step.blocks[0]
     ]
-    return [tiling.repeated(step.count) for tiling in functools.reduce(join_all, parts)]
+    tilings = [tiling.repeated(step.count) for tiling in functools.reduce(join_all, parts)]
+    # The donated inputs must outlast every tile of the loop, which may be interrupted.
+    for tiling, buffer in itertools.product(tilings, step.operands):
+        touch = tiling.touches.get(buffer, Touch(None, 0, 0, 1, False, False))
+        tiling.touches[buffer] = touch._replace(slab=None)
+    return tilings
 
 
 def join_all(first: Sequence[Tiling], second: Sequence[Tiling]) -> list[Tiling]:

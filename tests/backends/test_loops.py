@@ -108,3 +108,15 @@ def test_a_donated_table_is_updated_in_place_but_only_after_the_checks():
     with pytest.raises(IndexError, match="5000"):
         donating(handle, rows, rows + 1)
     np.testing.assert_array_equal(handle, before)
+
+
+def test_no_tile_overwrites_a_donated_input_while_another_may_be_interrupted():
+    def run(states, w):
+        return states + lax.fori_loop(0, 200, lambda _, h: tnp.tanh(h @ w), states)
+
+    compiled = Compiled(run, normal(512, 8), normal(8, 8), donated=[0])
+    (result,) = compiled.program.results
+    (looping,) = [x for x in compiled.steps if any(isinstance(y, Repeat) for y in all_steps([x]))]
+    assert result.overwrites is not None
+    assert looping in compiled.chains
+    assert result not in looping.writes

@@ -12,7 +12,15 @@ from tracer.core.graph import Graph, NumpyArray, Type
 @functools.cache
 def backend() -> Any:
     """The back end, loaded on first use because LLVM is slow to import."""
-    return importlib.import_module("tracer.backends.cpu.backend")
+    try:
+        return importlib.import_module("tracer.backends.cpu.backend")
+    except ModuleNotFoundError as error:
+        if error.name == "tracer.backends":
+            error.add_note(
+                "tracer was imported from a clone, where `backends/` is found only through an "
+                "editable install.\nRun `pip install -e .` there, or start Python elsewhere."
+            )
+        raise
 
 
 def executable(graph: Graph, donated: tuple[int, ...] = ()) -> Any:

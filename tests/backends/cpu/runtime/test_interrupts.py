@@ -11,6 +11,9 @@ def for_ever(x):
 def updating(x):
     return lax.while_loop(lambda x: x[0] >= 0, lambda x: x.at[1].add(1.0), x)
 
+def one_long_sum(x):
+    return x + tnp.sin(x[1] * tnp.arange(2 * 10**11)).sum() * tnp.exp(x[2])
+
 def interrupting(loop):
     def function(x):
         tracer.debug.callback(lambda: signal.setitimer(signal.ITIMER_REAL, 0.02))
@@ -19,7 +22,7 @@ def interrupting(loop):
 
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 x = tnp.arange(4096.0) + 0
-for loop in (updating, tracer.vmap(for_ever)):
+for loop in (updating, tracer.vmap(for_ever), one_long_sum):
     try:
         interrupting(loop)(x)
     except KeyboardInterrupt:
@@ -29,4 +32,4 @@ print(tracer.jit(lambda x: tnp.exp(x[:, None] * tnp.zeros(256)).sum())(x) == 2**
 
 
 def test_ctrl_c_stops_loops_and_workers_and_spares_donated_arguments():
-    assert run_python(SCRIPT, TRACER_NUM_THREADS="3").split() == ["True"] * 3
+    assert run_python(SCRIPT, TRACER_NUM_THREADS="3").split() == ["True"] * 4
