@@ -88,3 +88,14 @@ def test_only_active_lanes_check_the_indices_of_a_backward_function():
     assert total(np.array([2.0, 50.0])).tolist() == [4, 1]
     with pytest.raises(IndexError, match="7"):
         total(np.array([7.0, 50.0]))
+
+
+@pytest.mark.parametrize("flow", [repeated, branched])
+def test_a_rule_that_runs_forward_mode_through_a_body_may_be_batched_and_transposed(flow):
+    def plain(x):
+        return flow(tracer.jit(lambda y: y * y), x)
+
+    function = tracer.custom_jvp(plain)
+    function.defjvp(lambda primals, tangents: tracer.jvp(plain, primals, tangents))
+    total = tracer.grad(lambda x: tracer.vmap(function)(x).sum())
+    assert total(np.array([2.0, 50.0])).tolist() == [32, 1]

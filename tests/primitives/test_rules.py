@@ -11,7 +11,7 @@ WITHOUT_OPERANDS = {"constant", "iota"}
 WITHOUT_FLOATS = {"check_index"}
 LINEAR = VIEWS | {"pad", "concatenate", "add", "sub", "neg", "mul", "div", "select", "convert"}
 LINEAR |= {"reduce_sum", "dot", "call", "gather", "scatter"}
-LINEAR |= {"checkpoint", "custom_linear", "scan", "while", "cond", "only_used"}
+LINEAR |= {"checkpoint", "custom_linear", "scan", "while", "cond", "only_used", "stop_gradient"}
 FLAT = {"floor", "ceil", "round", "trunc", "sign", "floor_divide", "stop_gradient", "bitcast"}
 
 

@@ -191,7 +191,13 @@ div: Elementwise = Elementwise(
     lambda t, a, b, y: div(mul(t, neg(y)), b),
     transpose=_transpose_div,
 )
-stop_gradient = Elementwise("stop_gradient", lambda x: x, ANY)
+stop_gradient: Elementwise = Elementwise(
+    "stop_gradient",
+    lambda x: x,
+    ANY,
+    # A custom rule's tangents meet it where the rule is batched, and it leaves them as they are.
+    transpose=lambda cotangent, operands: [cotangent.scaled(stop_gradient, keeps_zeros=True)],
+)
 bitwise_not = Elementwise("bitwise_not", np.invert, BITS)
 
 
