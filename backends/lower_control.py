@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tracer.core.dtypes import BOOL, INT64
-from tracer.core.errors import index_error
 from tracer.core.graph import Node, NumpyArray, Type
 
 from .elements import Alias, Elements, Home
@@ -65,20 +64,20 @@ def _host_call(lowering: Lowering, node: Node) -> None:
     lowering.sources.update(zip(node.outputs, map(Home, results), strict=True))
 
 
-def _check_index(lowering: Lowering, node: Node) -> None:
-    (bad, index), size, axis = node.inputs, node.params["size"], node.params["axis"]
+def _check(lowering: Lowering, node: Node) -> None:
+    (bad, value), fault = node.inputs, node.params["fault"]
     any_bad, culprit = Buffer((), BOOL), Buffer((), INT64)
 
-    def index_if_bad(elements: Elements, at: Indices) -> Expr:
+    def value_if_bad(elements: Elements, at: Indices) -> Expr:
         least = constant(identity_of("maximum", INT64), INT64)
-        return Expr("select", [elements.of(bad, at), elements.of(index, at), least], INT64, {})
+        return Expr("select", [elements.of(bad, at), elements.of(value, at), least], INT64, {})
 
-    def complain(index: NumpyArray) -> None:
-        raise index_error(int(index), size, axis)
+    def complain(value: NumpyArray) -> None:
+        raise fault(int(value))
 
     lowering.reduce(any_bad, "maximum", bad.type.shape, lambda elements, at: elements.of(bad, at))
     failure = lowering.nested()
-    failure.reduce(culprit, "maximum", bad.type.shape, index_if_bad)
+    failure.reduce(culprit, "maximum", bad.type.shape, value_if_bad)
     _call(failure, complain, [culprit], [])
     lowering.steps.append(Branch(blocks=[[], failure.steps], operands=[any_bad], is_check=True))
 
@@ -120,6 +119,6 @@ CONTROL: dict[str, Callable[[Lowering, Node], None]] = {
     "cond": _cond,
     "host_call": _host_call,
     "host_effect": _host_call,
-    "check_index": _check_index,
+    "check": _check,
     "opaque": _opaque,
 }

@@ -60,3 +60,24 @@ MISUSES = {
 def test_misuse_is_explained(message):
     with pytest.raises((TypeError, ValueError), match=message):
         MISUSES[message]()
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, n: lax.cond(x > 0, lambda: n, lambda: x), 200),
+        (lambda x, n: lax.scan(lambda c, _: (c + x, None), n, length=2)[0], 202),
+        (lambda x, n: lax.fori_loop(x, n, lambda i, c: c + 1, 0), 199),
+    ],
+    ids=["cond", "scan", "fori_loop"],
+)
+def test_a_python_integer_never_wraps_to_fit_a_loop_or_branch(function, expected):
+    compiled = tracer.jit(function)
+    assert compiled(np.uint8(1), 200) == expected
+    with pytest.raises(OverflowError, match="300 is out of bounds for uint8"):
+        compiled(np.uint8(1), 300)
+
+
+def test_a_length_beyond_int64_is_refused():
+    with pytest.raises(OverflowError, match="counts its steps in an int64"):
+        lax.scan(lambda c, _: (c * 2, None), 1.0, length=2**64 + 3)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
@@ -26,6 +25,8 @@ _MOST_STREAMS = 4
 # A chunk adds its tiles' totals one after another, which loses accuracy if they are many.
 _MOST_TILES_IN_A_SUM = 128
 _LIVE_BUFFERS = 3
+# Signals are seen between tiles, so a small part of a tile's time counts against it.
+_LONG_TILE = 0.001
 # A loop with longer turns shares out each turn, which leaves its stages free to tile as they like.
 _TURN_WORTH_SHARING = 40 * costs.FORK
 
@@ -146,7 +147,7 @@ class Tiling:
                 + reused * _refetch(footprint * tile / self.extent)
                 + tiles * per_tile
             )
-            fixed = second_copy * bool(self.extent % tile)
+            fixed = second_copy * bool(self.extent % tile) + _LONG_TILE * time / tiles
             for chunks in _chunk_counts(tiles, bool(totals)):
                 cost = time + fixed
                 if chunks > 1:
@@ -171,9 +172,10 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
     ]
     tilings = [tiling.repeated(step.count) for tiling in functools.reduce(join_all, parts)]
     # The donated inputs must outlast every tile of the loop, which may be interrupted.
-    for tiling, buffer in itertools.product(tilings, step.operands):
-        touch = tiling.touches.get(buffer, Touch(None, 0, 0, 1, False, False))
-        tiling.touches[buffer] = touch._replace(slab=None)
+    for tiling in tilings:
+        for buffer in step.operands:
+            touch = tiling.touches.get(buffer, Touch(None, 0, 0, 1, False, False))
+            tiling.touches[buffer] = touch._replace(slab=None)
     return tilings
 
 

@@ -85,7 +85,7 @@ def test_a_gradient_checks_each_index_once():
     def total(x, n):
         return lax.fori_loop(0, n, lambda i, y: y * x[i], 1.0)
 
-    assert names(simplified(tracer.grad(total), np.ones(3), 2)).count("check_index") == 1
+    assert names(simplified(tracer.grad(total), np.ones(3), 2)).count("check") == 1
     with pytest.raises(IndexError, match="Index 3"):
         tracer.jit(tracer.grad(total))(np.ones(3), 4)
 

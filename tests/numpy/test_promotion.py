@@ -169,4 +169,4 @@ def test_every_way_to_a_narrow_dtype_checks(function):
 
 def test_integers_that_surely_fit_are_not_checked():
     program = tracer.make_ir(lambda x: x + tnp.where(x > 0, 1, -1))(np.zeros(2, np.int8))
-    assert "check_index" not in str(program)
+    assert "check" not in str(program)

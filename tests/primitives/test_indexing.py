@@ -146,7 +146,7 @@ def test_a_sum_of_scattered_or_padded_elements_skips_the_zeros():
 
 
 def test_an_index_is_checked_once():
-    assert simplified_names(lambda x, i: x.at[i].set(x[i]), TABLE, 0).count("check_index") == 1
+    assert simplified_names(lambda x, i: x.at[i].set(x[i]), TABLE, 0).count("check") == 1
 
 
 def test_a_product_of_zeros_has_every_derivative():

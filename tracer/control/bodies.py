@@ -12,6 +12,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Graph, Node, NumpyArray, Type
 from tracer.core.tracing import constant, current_trace, replay
+from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
 from tracer.transforms.interning import MOST_GRAPHS
 from tracer.transforms.staging import Input, stage
@@ -120,6 +121,9 @@ def common_type(a: Input, b: Input, fault: str) -> Input:
 
 
 def converted(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
+    """Only a weak value changes its dtype here, though a graph's outputs do not say so."""
+    for x, to in zip(values, types, strict=True):
+        check_fits(x.with_weak(True), to.type.dtype)
     return [prim.convert(x, to.type.dtype) for x, to in zip(values, types, strict=True)]
 
 

@@ -21,6 +21,7 @@ from tracer.core import dtypes, tree
 from tracer.core.array import Array
 from tracer.core.errors import ConcretizationError, DTypeError, ShapeError
 from tracer.core.graph import Type
+from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Function, named_array, require_callable
 from tracer.transforms.batch import vmap
 from tracer.transforms.staging import Input
@@ -133,6 +134,10 @@ def _common_length(
             f"`{operation}` needs one length, of 0 or more, got {found}.\n"
             "Put the axis of steps first, and close over what is the same for every step."
         )
+    if max(lengths.values()) >= 2**63:
+        raise OverflowError(
+            f"`{operation}` counts its steps in an int64, got {found}.\nUse `while_loop` instead."
+        )
     return next(iter(lengths.values()))
 
 
@@ -238,6 +243,8 @@ def fori_loop(
             f"`fori_loop` needs integer scalars as bounds, got {bounds[0].type} and "
             f"{bounds[1].type}.\nConvert them with `int` or `.astype(int)`."
         )
+    for bound in bounds:
+        check_fits(bound, dtype)
     start, stop = (prim.convert(x, dtype).with_weak(weak) for x in bounds)
     _, structure = flatten_named("fori_loop", "init_val", init_val)
     names = ["i", *(f"carry{path}" for path in tree.leaf_paths(structure))]

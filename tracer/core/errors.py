@@ -35,22 +35,14 @@ class InvalidIRError(AssertionError):
     """A pass broke a rule of the graph or of the kernel IR. This is a bug in tracer."""
 
 
-NO_AXIS = -1
-"""The axis in a check that an integer fits a dtype, whose greatest value stands for the size."""
+def show_checked(value: int) -> str:
+    """Compiled code holds what it checks in an int64, where a larger unsigned value saturates."""
+    return f"{value} or more" if value == 2**63 - 1 else str(value)
 
 
-def index_error(index: int, size: int, axis: int) -> IndexError | OverflowError:
+def index_error(index: int, size: int, axis: int) -> IndexError:
     """The error for an index out of range, whether it is found while tracing or while running."""
-    # Compiled code holds an index in an int64, where a larger unsigned one saturates.
-    shown = f"{index} or more" if index == 2**63 - 1 else str(index)
-    if axis == NO_AXIS:
-        bits = size.bit_length()
-        dtype = f"int{bits + 1}" if bits % 2 else f"uint{bits}"
-        return OverflowError(
-            f"Python integer {shown} is out of bounds for {dtype}, the dtype that it meets.\n"
-            "Convert the array to a wider dtype first, as in `x.astype(int)`."
-        )
-    fault = f"Index {shown} is out of bounds for axis {axis} with size {size}"
+    fault = f"Index {show_checked(index)} is out of bounds for axis {axis} with size {size}"
     if -size <= index < size:
         fault += ": a slice must fit whole from its start, and a segment id cannot be negative"
     return IndexError(

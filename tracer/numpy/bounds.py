@@ -58,7 +58,7 @@ def safe_start(
     position = prim.select(bad, 0, position)
     if mode == "drop":
         return Start(position, prim.bitwise_not(bad))
-    prim.check_index(bad, index, size, axis)
+    prim.check(bad, index, index_error, size, axis)
     return Start(position)
 
 

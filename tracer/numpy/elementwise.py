@@ -182,7 +182,20 @@ def square(x: ArrayLike, /) -> Array:
     return prim.integer_pow(cast(values, _INT8) if values.dtype.kind == "b" else values, 2)
 
 
-_general_power = _arithmetic("power", prim.pow)
+def _negative_power_error(exponent: float) -> ValueError:
+    return ValueError(
+        f"An integer has no negative integer power, got the exponent {exponent}.\n"
+        f"Write the exponent as a float, {float(exponent)}."
+    )
+
+
+def _checked_pow(base: Array, exponent: Array) -> Array:
+    if exponent.dtype.kind == "i":
+        prim.check(prim.less(exponent, 0), exponent, _negative_power_error)
+    return prim.pow(base, exponent)
+
+
+_general_power = _arithmetic("power", _checked_pow)
 
 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -195,10 +208,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return owned(base)
     if base.dtype.kind != "f":
         if x2 < 0:
-            raise ValueError(
-                f"An integer has no negative integer power, got {base.type} ** {x2}.\n"
-                f"Write the exponent as a float, {float(x2)}."
-            )
+            raise _negative_power_error(int(x2))
         return prim.integer_pow(base, int(x2))
     if x2 == 0.5:
         return prim.sqrt(base)

@@ -11,7 +11,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import DType
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import Tracer, to_array
-from tracer.primitives.narrowing import check_fits
+from tracer.primitives.validation import check_fits
 
 ArrayLike: TypeAlias = Any
 """An array of ours or NumPy's, a number, or nested lists of those."""

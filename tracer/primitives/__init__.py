@@ -42,7 +42,7 @@ from tracer.primitives.elementwise import (
     stop_gradient,
     sub,
 )
-from tracer.primitives.indexing import check_index, gather, scatter
+from tracer.primitives.indexing import gather, scatter
 from tracer.primitives.logic import (
     bitwise_and,
     bitwise_or,
@@ -69,6 +69,7 @@ from tracer.primitives.piecewise import (
 )
 from tracer.primitives.products import dot
 from tracer.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_prod, reduce_sum
+from tracer.primitives.validation import check
 from tracer.primitives.views import (
     broadcast,
     broadcast_to,
@@ -104,7 +105,7 @@ __all__ = [
     "broadcast",
     "broadcast_to",
     "ceil",
-    "check_index",
+    "check",
     "concatenate",
     "constant",
     "convert",

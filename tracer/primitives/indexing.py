@@ -1,10 +1,10 @@
-"""Reading and writing windows of an array at computed places, and checking those places.
+"""Reading and writing windows of an array at computed places.
 
 `starts` holds an int64 array for each of `axes`, all of one shape, the *index shape*. The windows
 have that shape followed by the array's, in which each of `axes` has the window's size.
 
 Every window must lie within the array. Nothing here or in compiled code checks that: whoever makes
-`starts` clamps them, and reports the user's mistakes with `check_index`.
+`starts` clamps them, and reports the user's mistakes with `check`.
 """
 
 import functools
@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64
-from tracer.core.errors import DTypeError, ShapeError, index_error
+from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import REGISTRY, Primitive
 from tracer.core.tracing import apply, bind, build_graph
@@ -54,11 +54,6 @@ def scatter(
     active = full(starts[0].shape, True, BOOL) if active is None else active
     params = {"axes": tuple(axes), "combine": combine, "distinct": distinct or active.size <= 1}
     return bind(_scatter, x, updates, active, *starts, **params).with_weak(x.weak)
-
-
-def check_index(bad: Array, index: Array, size: int, axis: int) -> None:
-    """Raise an `IndexError` for the greatest `index` that is `bad`, when the program gets here."""
-    apply(_check_index, [bad, index], {"size": size, "axis": axis})
 
 
 class Places(NamedTuple):
@@ -342,29 +337,4 @@ _scatter = Primitive(
     jvp=_scatter_jvp,
     batch=_scatter_batch,
     transpose=_scatter_transpose,
-)
-
-
-def _check_index_type(bad: Type, index: Type, size: int, axis: int) -> list[Type]:
-    if (bad, index.dtype) != (Type(index.shape, BOOL), INT64):
-        raise DTypeError(f"check_index needs a bool for each int64, got {describe([bad, index])}.")
-    return []
-
-
-def _check_index_values(bad: NumpyArray, index: NumpyArray, size: int, axis: int) -> list[Any]:
-    if bad.any():
-        raise index_error(int(index[bad].max()), size, axis)
-    return []
-
-
-_check_index: Primitive = Primitive(
-    "check_index",
-    _check_index_type,
-    _check_index_values,
-    batch=lambda operands, batched, **params: (
-        apply(_check_index, with_batch_axis(operands, batched), params),
-        [],
-    ),
-    multiple_results=True,
-    has_effects=True,
 )

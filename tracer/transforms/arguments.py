@@ -1,5 +1,6 @@
 """The arguments of a call to a user's function, taken apart into named leaves."""
 
+import dataclasses
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -63,6 +64,8 @@ def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) 
     try:
         return to_array(value, borrow=borrow)
     except (TypeError, OverflowError) as error:
+        if dataclasses.is_dataclass(value):
+            advice = "Make its class a pytree with `tracer.tree.register_dataclass`."
         ending = "" if "\n" in str(error) else f"\n{advice}"
         raise type(error)(f"{subject}. {error}{ending}") from None
 

@@ -136,7 +136,7 @@ class StagingTrace(StabilisingTrace):
 
     def _run(self, node: Node) -> None:
         # Its effects come when the graph runs. A loop may need its index checks to end.
-        node = silenced(node, keep=["check_index"])
+        node = silenced(node, keep=["check"])
         operands = [self._known[var] for var in node.inputs]
         with np.errstate(all="ignore"):
             result = node.primitive.evaluate(*[x.value for x in operands], **node.params)

@@ -25,7 +25,7 @@ class _Trace(Simplifier):
     def rewrite(
         self, primitive: Primitive, operands: list[Array], params: dict[str, Any]
     ) -> Array | Sequence[Array] | None:
-        if primitive.name == "check_index" and indexing.is_needless_check(operands[0]):
+        if primitive.name == "check" and indexing.is_needless_check(operands[0]):
             return []
         if primitive.simplify:
             simpler = map_subgraphs(simplify, params)

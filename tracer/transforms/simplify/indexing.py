@@ -158,7 +158,7 @@ def _reduce_sum(x: Array, axes: Axes) -> Array | None:
 
 
 def is_needless_check(bad: Array) -> bool:
-    """Whether a `check_index` cannot raise, since `bad` is false or has been checked already."""
+    """Whether a `check` cannot raise, since `bad` is false or has been checked already."""
     trace = simplifier()
     variable = trace.variable_of(bad)
     repeats = variable in trace.checked
