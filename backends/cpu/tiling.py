@@ -160,8 +160,8 @@ class Tiling:
 def tilings_of(step: Step, target: Target) -> list[Tiling]:
     """A loop can be tiled as a whole if its lanes never meet, as a batch's do not."""
     if isinstance(step, Stage):
-        tilings = [_stage_tiling(step, axis, target) for axis in range(len(step.extents))]
-        return [tiling for tiling in tilings if tiling]
+        found = [_stage_tiling(step, axis, target) for axis in range(len(step.extents))]
+        return [tiling for tiling in found if tiling]
     if not isinstance(step, Repeat) or not step.blocks[0]:
         return []
     if costs.total_work(step.blocks[0], target) > _TURN_WORTH_SHARING:
