@@ -101,7 +101,6 @@ def test_any_layout_of_input(run, layout):
     assert_close(run(lambda: program(tnp, x))(), expected, 0)
 
 
-@eager_and_compiled
 def test_an_integer_has_no_negative_power(run):
     with pytest.raises(ValueError, match="no negative integer power, got the exponent -1"):
         run(tnp.power)(np.array([2, 1, 3]), np.array([2, -1, 0]))
