@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from tracer.core.graph import Graph, Node, Var
+from tracer.core.graph import Node, Var
 
 from . import maths
 from .views import merges_dimensions
@@ -29,15 +29,18 @@ def is_view(node: Node) -> bool:
     return node.primitive.name in VIEWS and not merges_dimensions(node)
 
 
-def stored_values(graph: Graph) -> set[Var]:
+def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
     """The results of elementwise operations and of views that get a buffer."""
-    uses, repeated = _count_uses(graph)
+    uses, repeated = _count_uses(nodes, outputs)
+    last_uses = _last_uses(nodes, outputs)
+    # A scatter can be in place only if all that is computed from its operand is stored by then.
+    deadlines: dict[Var, float] = {
+        node.inputs[0]: time for time, node in enumerate(nodes) if node.primitive.name == "scatter"
+    }
     stored = set()
-    # A part of an array is read before a scatter into it, so that the scatter can be in place.
-    updated = {node.inputs[0] for node in graph.nodes if node.primitive.name == "scatter"}
     costs: dict[Var, int] = {}
     depths: dict[Var, int] = {}
-    for node in graph.nodes:
+    for node in nodes:
         name = node.primitive.name
         is_control = node.primitive.multiple_results
         if is_control or name in _NEVER_INLINED or not node.inputs or merges_dimensions(node):
@@ -56,22 +59,28 @@ def stored_values(graph: Graph) -> set[Var]:
         else:
             cost += 1 if name == "gather" else maths.cost(name, node.inputs[-1].type.dtype)
             too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)
-        if node.inputs[0] in updated and name in ("gather", "slice"):
-            too_dear = True
-        elif node.inputs[0] in updated and name in VIEWS:
-            updated.add(var)
-        if too_dear or depth > _DEEPEST:
+        deadline = min(deadlines.get(x, math.inf) for x in operands)
+        if too_dear or depth > _DEEPEST or (last_uses[var] >= deadline and not _expands(node)):
             stored.add(var)
         else:
-            costs[var], depths[var] = cost, depth
+            costs[var], depths[var], deadlines[var] = cost, depth, deadline
     return stored
 
 
-def _count_uses(graph: Graph) -> tuple[Counter[Var], set[Var]]:
+def _last_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> Counter[Var]:
+    """The last node to use each value. A broadcast is used when its result is."""
+    last = Counter(dict.fromkeys(outputs, len(nodes)))
+    for time, node in reversed([*enumerate(nodes)]):
+        for var in node.inputs:
+            last[var] = max(last[var], last[node.output] if _expands(node) else time)
+    return last
+
+
+def _count_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> tuple[Counter[Var], set[Var]]:
     """How many operations use each value, through views, and which values one uses repeatedly."""
-    uses = Counter(graph.outputs)
+    uses = Counter(outputs)
     repeated = set()
-    for node in reversed(graph.nodes):
+    for node in reversed(nodes):
         if is_view(node):
             uses[node.inputs[0]] += uses[node.output]
             if _expands(node) or (node.output in repeated and node.primitive.name != "pad"):

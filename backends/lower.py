@@ -77,8 +77,9 @@ class Lowering:
         inner.sources.update(zip(graph.inputs, inputs, strict=True))
         for var, home in zip(graph.outputs, outputs, strict=True):
             inner.destinations.setdefault(var, []).append(home)
-        stored = stored_values(graph)
-        for node in with_late_scatters(graph.nodes):
+        nodes = with_late_scatters(graph.nodes)
+        stored = stored_values(nodes, graph.outputs)
+        for node in nodes:
             if node.primitive.name in CONTROL:
                 CONTROL[node.primitive.name](inner, node)
             elif node.output.type.size:

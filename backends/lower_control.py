@@ -76,8 +76,9 @@ def _check(lowering: Lowering, node: Node) -> None:
         raise fault(int(value))
 
     lowering.reduce(any_bad, "maximum", bad.type.shape, lambda elements, at: elements.of(bad, at))
+    # Finding the culprit only after a failure would keep all of the values in memory until then.
+    lowering.reduce(culprit, "maximum", bad.type.shape, value_if_bad)
     failure = lowering.nested()
-    failure.reduce(culprit, "maximum", bad.type.shape, value_if_bad)
     _call(failure, complain, [culprit], [])
     lowering.steps.append(Branch(blocks=[[], failure.steps], operands=[any_bad], is_check=True))
 

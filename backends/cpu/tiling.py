@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from tracer.core.graph import Shape
 
-from ..expressions import Access, Buffer, Role
+from ..expressions import Access, Buffer, Index, Role
 from ..stages import Stage
 from ..steps import Repeat, Step
+from ..views import bounds
 from . import costs
 from .target import Target
 
@@ -31,11 +32,20 @@ _LONG_TILE = 0.001
 _TURN_WORTH_SHARING = 40 * costs.FORK
 
 
+class Slab(NamedTuple):
+    """Step `i` of the tiled axis keeps to `abs(step)` places from `first + i * step`, along one
+    dimension of a buffer of this shape. So no two tiles meet there."""
+
+    shape: Shape
+    dimension: int
+    first: float
+    step: int
+
+
 class Touch(NamedTuple):
     """How a chain uses one buffer."""
 
-    slab: tuple[Shape, int] | None
-    """The shape and its dimension, if each tile keeps to its own slab along that dimension."""
+    slab: Slab | None
     nbytes: int
     stride: int
     """How many bytes it moves for a step along the tiled axis: 0 if every tile uses the same."""
@@ -96,9 +106,10 @@ class Tiling:
     def private_buffers(self, users: Mapping[Buffer, int]) -> dict[Buffer, int]:
         """The temporaries of which only a tile need exist, each with its tiled dimension."""
         return {
-            buffer: touch.slab[1]
+            buffer: touch.slab.dimension
             for buffer, touch in self.touches.items()
             if touch.slab and buffer.role is Role.TEMPORARY and touch.stages == users[buffer]
+            if (touch.slab.first, touch.slab.step) == (0, 1)
         }
 
     def streams(self, private: Container[Buffer], tile: int) -> list[Buffer]:
@@ -107,7 +118,7 @@ class Tiling:
         found = [
             buffer
             for buffer, touch in self.touches.items()
-            if buffer not in private and touch.slab
+            if buffer not in private and touch.slab and touch.slab.step > 0
             if touch.stride * self.extent == buffer.nbytes > costs.FAR_BYTES
         ]
         fits = sum(buffer.nbytes for buffer in found) * tile <= costs.L2_BYTES * self.extent
@@ -199,15 +210,23 @@ def _stage_tiling(stage: Stage, axis: int, target: Target) -> Tiling | None:
 
 def _touch(stage: Stage, access: Access, axis: int) -> Touch:
     buffer = access.buffer
-    dimensions = [d for d, index in enumerate(access.indices) if index.axis == axis]
     points = stage.points(access.axes)
     stride = abs(access.flat().coefficient(axis)) * buffer.dtype.itemsize
     nbytes = min(buffer.nbytes, points * buffer.dtype.itemsize)
     if not stride and access.axes >> axis & 1:  # a gather
         stride = max(1, nbytes // stage.extents[axis])
     is_written = buffer in stage.writes
-    slab = (buffer.shape, dimensions[0]) if dimensions else None
+    slab = _slab(stage, access, axis)
     return Touch(slab, nbytes, stride, 1, is_written, points < stage.volume and not is_written)
+
+
+def _slab(stage: Stage, access: Access, axis: int) -> Slab | None:
+    for dimension, index in enumerate(access.indices):
+        step = index.coefficient(axis)
+        low, high = bounds(Index.sum([(index, 1), (Index.of(axis), -step)]), stage.extents)
+        if high - low < abs(step):
+            return Slab(access.buffer.shape, dimension, low, step)
+    return None
 
 
 def _refetch(nbytes: float) -> float:

@@ -129,3 +129,14 @@ def test_stages_print_their_loops():
         "  e2: f32 = reduce(e1, add)",
         "  result0:f32[2][i0] = e2",
     ]
+
+
+def test_a_window_is_computed_in_one_pass_and_written_by_all_threads():
+    def smooth(u):
+        return u.at[1:-1, 1:-1].set((u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4)
+
+    u = normal(500, 500)
+    compiled = Compiled(smooth, u, donated=[0])
+    assert compiled.steps == compiled.chains
+    assert compiled.writer.arena_bytes <= u.nbytes
+    assert_compiled_matches_eager(smooth, u)
