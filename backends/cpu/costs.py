@@ -27,6 +27,9 @@ TRANSPOSE = 0.5
 # For each byte
 FROM_L2 = 0.016
 FROM_L3 = 0.05
+FROM_MEMORY = 0.2
+HUGE_TEMPORARY = 2.0
+"""Its pages may be fresh on every call, and the machine may not have them."""
 
 # For each time that it happens
 CALL = 25.0
@@ -45,6 +48,8 @@ CODE_FRACTION = 1 / 4000
 LINE_BYTES = 64
 L1_BYTES = 24 * 1024
 L2_BYTES = 400 * 1024
+L3_BYTES = 16 * 1024 * 1024
+HUGE_BYTES = 256 * 1024 * 1024
 FAR_BYTES = 2 * 1024 * 1024
 """An array this large is not in a core's own cache from one call to the next."""
 

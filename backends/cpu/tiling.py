@@ -130,7 +130,7 @@ class Tiling:
 
     def best_plan(self, users: Mapping[Buffer, int]) -> Plan:
         private = self.private_buffers(users)
-        streamed = reused = shared = revisited = totals = streams = 0.0
+        streaming = reused = shared = revisited = totals = streams = 0.0
         for buffer, touch in self.touches.items():
             if not touch.stride:
                 totals += touch.nbytes * touch.is_written
@@ -139,7 +139,9 @@ class Tiling:
                 continue
             reused += touch.nbytes * touch.is_reused * max(2, touch.stages)
             if buffer not in private:
-                streamed += touch.nbytes
+                streaming += touch.nbytes * max(costs.FROM_L3, _refetch(touch.nbytes))
+                if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
+                    streaming += touch.nbytes * costs.HUGE_TEMPORARY
                 streams += touch.nbytes // (touch.stride * self.extent) * touch.turns
         # Only a few buffers are in use at a time, and the private ones share their memory.
         sizes = [x.nbytes for x in self.touches.values() if x.stride and x.is_reused]
@@ -152,10 +154,12 @@ class Tiling:
         best = Plan(math.inf, self.extent, 1)
         for tile in _tile_sizes(self.extent):
             tiles = -(-self.extent // tile)
+            # Every thread holds a tile, so one that has outgrown the caches should not grow on.
+            held = footprint * tile / self.extent
             time = (
                 sum([work * _waste(tile, self.extent, *kind) for kind, work in self.work.items()])
-                + streamed * costs.FROM_L3
-                + reused * _refetch(footprint * tile / self.extent)
+                + streaming
+                + reused * _refetch(held) * (1 + held / costs.HUGE_BYTES)
                 + tiles * per_tile
             )
             fixed = second_copy * bool(self.extent % tile) + _LONG_TILE * time / tiles
@@ -233,6 +237,8 @@ def _refetch(nbytes: float) -> float:
     """The cost, for each byte, of using a working set of this size again."""
     if nbytes <= costs.L1_BYTES:
         return costs.FROM_L2 / 3 * nbytes / costs.L1_BYTES
+    if nbytes > costs.L3_BYTES:
+        return costs.FROM_MEMORY
     return costs.FROM_L2 if nbytes <= costs.L2_BYTES else costs.FROM_L3
 
 

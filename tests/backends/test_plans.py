@@ -60,12 +60,14 @@ def test_a_short_last_axis_is_not_the_vector_axis():
     assert [stage.extents[stage.vector_axis] for stage in compiled.stages] == [64]
 
 
-def test_pairwise_differences_are_never_stored():
+@pytest.mark.parametrize("count", [1024, 10240, 102400])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_pairwise_differences_are_never_stored(count, dtype):
     def energy(x):
         return (1 / tnp.sqrt(((x[:, None] - x) ** 2).sum(-1) + 1)).sum()
 
-    writer = Compiled(tracer.grad(energy), normal(2048, 3)).writer
-    assert writer.arena_bytes + writer.scratch_bytes < 2048 * 2048 * 4 / 8
+    writer = Compiled(tracer.grad(energy), normal(count, 3, dtype=dtype)).writer
+    assert writer.arena_bytes + writer.scratch_bytes < count * count * np.dtype(dtype).itemsize / 8
 
 
 def test_dead_temporaries_share_memory():
