@@ -154,8 +154,10 @@ class _Nest:
             parts[a] = [
                 span.part(i, min(step, span.length - i)) for i in range(0, span.length, step)
             ]
-        # The longest axis goes outermost, so that few shared values are live at a time.
-        order = sorted(range(len(block)), key=lambda a: -len(parts[a]))
+        order = list(range(len(block)))
+        if not self.stage.ordered:
+            # The longest axis goes outermost, so that few shared values are live at a time.
+            order.sort(key=lambda a: -len(parts[a]))
         places = [order.index(a) for a in range(len(block))]
         for chosen in itertools.product(*[parts[a] for a in order]):
             spans = tuple([chosen[place] for place in places])

@@ -120,3 +120,16 @@ def test_no_tile_overwrites_a_donated_input_while_another_may_be_interrupted():
     assert result.overwrites is not None
     assert looping in compiled.chains
     assert result not in looping.writes
+
+
+@pytest.mark.parametrize("width", [1, 2, 19])
+@pytest.mark.parametrize("shape", [(2, 3), (2, 4), (4, 2), (2, 1, 3), (2, 2, 2), (3, 40)])
+def test_the_last_write_wins_whatever_the_shape_of_the_indices(shape, width):
+    write = tracer.jit(lambda x, rows, values: x.at[rows].set(values))
+    generator, values = np.random.default_rng(0), normal(*shape, width)
+    for _ in range(20):
+        rows = generator.integers(values.size // width // 2, size=shape)
+        expected = np.zeros((rows.size, width), np.float32)
+        for place in np.ndindex(shape):
+            expected[rows[place]] = values[place]
+        np.testing.assert_array_equal(write(np.zeros_like(expected), rows, values), expected)
