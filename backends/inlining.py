@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tracer.core.graph import Node, Var
+from tracer.primitives import literals
 
 from . import maths
 from .views import merges_dimensions
 
-VIEWS = frozenset({"broadcast", "transpose", "slice", "pad", "reshape"})
+VIEWS = literals.VIEWS | {"pad"}
 REDUCTIONS = {
     "reduce_sum": "add",
     "reduce_prod": "mul",

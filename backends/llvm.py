@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT32, DType
+from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, DType
 
 from .kernel import ARITHMETIC, COMPARISONS, POINTER, VOID, Function, Module, Value, wrap
 
@@ -35,7 +35,6 @@ _AVX512_SCALING = {
     "exponent": ("getexp",),
     "significand": ("getmant", "i32 12"),  # from 1 to 2, never negative
 }
-_BYTE: DType = np.dtype(np.uint8)
 
 
 def emit(module: Module) -> str:
@@ -253,7 +252,7 @@ class _FunctionWriter:
         return f"<{lanes} x i1> splat (i1 true)" if mask is None else self.typed(mask)
 
     def _load(self, value: Value, pointer: Value, mask: Value | None = None) -> str:
-        dtype, lanes = _BYTE if value.dtype == BOOL else value.dtype, value.lanes
+        dtype, lanes = UINT8 if value.dtype == BOOL else value.dtype, value.lanes
         type = _type(dtype, lanes)
         if mask is None and pointer.lanes == 1:
             name = self.assign(f"load {type}, {self.typed(pointer)}, align {dtype.itemsize}")
@@ -268,7 +267,7 @@ class _FunctionWriter:
     def _store(self, value: Value, pointer: Value, x: Value, mask: Value | None = None) -> str:
         dtype, name = x.dtype, self.name(x)
         if dtype == BOOL:
-            dtype, name = _BYTE, self.convert(name, BOOL, _BYTE, x.lanes)
+            dtype, name = UINT8, self.convert(name, BOOL, UINT8, x.lanes)
         arguments = [f"{_type(dtype, x.lanes)} {name}", self.typed(pointer)]
         if mask is None and pointer.lanes == 1:
             return self.do(f"store {', '.join(arguments)}, align {dtype.itemsize}")

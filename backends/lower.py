@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tracer.core.dtypes import BOOL, DType
+from tracer.core.dtypes import BOOL, UINT8, DType
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, prune
 
 from . import views
@@ -21,8 +21,6 @@ from .lower_control import CONTROL
 from .stages import Stage, Store, map_stage, own_indices
 from .steps import Step
 from .views import Indices
-
-_BYTE: DType = np.dtype(np.uint8)
 
 
 @dataclass
@@ -154,8 +152,8 @@ class Lowering:
             extents, value = outer_extents, constant(identity_of(how, dtype), dtype)
         elif inner_extents and dtype == BOOL:
             # Vectors of single bits are slow to shuffle, and can hang LLVM as accumulators.
-            counts = Buffer(result.shape, _BYTE)
-            self.reduce(counts, how, sizes, lambda *place: _convert(term(*place), _BYTE))
+            counts = Buffer(result.shape, UINT8)
+            self.reduce(counts, how, sizes, lambda *place: _convert(term(*place), UINT8))
             self.steps.append(
                 map_stage(result, lambda at: _convert(load(Access(counts, at)), BOOL))
             )

@@ -18,11 +18,10 @@ from tracer.core.dtypes import BOOL, INT64
 from ..clusters import Cluster, clusters_of, in_order
 from ..expressions import Access, Buffer, Expr, Index, argument, constant, identity_of, load
 from ..flatten import flatten
-from ..memory import ALIGNMENT
 from ..stages import Stage, Store, own_indices
 from ..steps import Control, Step, all_stages, count_users, map_stages
 from . import costs
-from .target import Target
+from .target import CACHE_LINE, Target
 from .tiling import Plan, Tiling, join_all, tilings_of
 
 # A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
@@ -216,7 +215,7 @@ def _split_reduction(stage: Stage, chunks: int) -> tuple[Stage, Stage]:
     """A stage that adds a tile to its chunk's totals, and one that adds those up, in order."""
     ((access, total),) = stage.stores
     result, how, dtype = access.buffer, total.attribute, total.dtype
-    spacing = -(-ALIGNMENT // result.nbytes)  # Threads must not write to one cache line.
+    spacing = -(-CACHE_LINE // result.nbytes)  # Threads must not write to one cache line.
     order = (0, *(d + 1 for d in result.order or range(len(result.shape))))
     partial = Buffer((chunks * spacing, *result.shape), dtype, order=order)
 

@@ -45,7 +45,6 @@ CODE_FRACTION = 1 / 4000
 """And the part of a stage's time that it must save, however long the stage runs."""
 
 # What a core can count on keeping in each cache, in bytes
-LINE_BYTES = 64
 L1_BYTES = 24 * 1024
 L2_BYTES = 400 * 1024
 L3_BYTES = 16 * 1024 * 1024

@@ -10,10 +10,10 @@ from ..builder import Kernel, Variable
 from ..expressions import Expr, identity_of, walk
 from ..kernel import Value
 from ..stages import Stage
-from . import costs
 from .lanes import reduce_each
 from .points import Block, Environment, Evaluator, Point, Span
 from .schedule import Schedule, lanes_for
+from .target import CACHE_LINE
 
 # A sum starts afresh after this many terms, so that its error grows slowly. A product's tile
 # fills the registers, which makes a fresh start dearer.
@@ -180,7 +180,7 @@ class _Nest:
         for cursor, nbytes in self.cursors:
             share = -(-nbytes * math.prod(span.length for span in block) // self.stage.volume)
             start = cursor.get()
-            for line in range(0, min(share, _MOST_LINES * costs.LINE_BYTES), costs.LINE_BYTES):
+            for line in range(0, min(share, _MOST_LINES * CACHE_LINE), CACHE_LINE):
                 self.k.prefetch(self.k.offset(start, line))
             cursor.set(self.k.offset(start, share))
 

@@ -22,10 +22,10 @@ from .chains import Chain, Prefetch
 from .executable import ENTRY
 from .functions import StageFunctions
 from .points import Environment
+from .runtime.routine import WORD
 from .schedule import scalar_schedule
 from .target import Target
 
-_WORD = 8
 # A stage this small is written out as scalars in its caller.
 _TINY_VOLUME = 8
 _TINY_WORK = 64
@@ -82,7 +82,7 @@ def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
     needed = [buffer for chain in chains for buffer in (*chain.reads, *chain.writes)]
     for step in all_steps(steps):
         is_call = isinstance(step, Stage) and not _is_tiny(step)
-        needed += [x for x in own_buffers(step) if is_call or x.nbytes > _TINY_WORK * _WORD]
+        needed += [x for x in own_buffers(step) if is_call or x.nbytes > _TINY_WORK * WORD]
     return {x: x.nbytes for x in needed if x.role is Role.TEMPORARY and x not in private}
 
 
@@ -107,7 +107,7 @@ class _Frame:
     """In a task, its thread and the address of the status that all threads share."""
 
     def pointer(self, number: int) -> Value:
-        return self.k.load(self.k.offset(self.pointers, number, _WORD), POINTER, unchanging=True)
+        return self.k.load(self.k.offset(self.pointers, number, WORD), POINTER, unchanging=True)
 
     def address(self, buffer: Buffer) -> Value:
         if buffer in self.addresses:
@@ -190,9 +190,9 @@ class _Frame:
         choose(0, len(branch.blocks))
 
     def table(self, values: Sequence[Value]) -> Value:
-        table = self.k.allocate(len(values) * _WORD)
+        table = self.k.allocate(len(values) * WORD)
         for number, value in enumerate(values):
-            self.k.store(self.k.offset(table, number, _WORD), value)
+            self.k.store(self.k.offset(table, number, WORD), value)
         return table
 
     def call_host(self, call: HostCall) -> None:
@@ -231,7 +231,7 @@ class _Frame:
         else:
             k.call("tracer_parallel", k.symbol(task), context, chain.chunks)
         if self.fuel is not None:
-            self.stop_on(k.load(k.offset(context, _STATUS, _WORD), INT64))
+            self.stop_on(k.load(k.offset(context, _STATUS, WORD), INT64))
 
     def write_task(self, chain: Chain) -> str:
         """A function that runs one chunk of a chain."""
@@ -240,12 +240,12 @@ class _Frame:
         context, chunk, thread = k.parameters
 
         def given(number: int, dtype: DType) -> Value:
-            return k.load(k.offset(context, number, _WORD), dtype)
+            return k.load(k.offset(context, number, WORD), dtype)
 
         pointers, arena = given(_POINTERS, POINTER), given(_ARENA, POINTER)
         frame = _Frame(writer, k, pointers, arena, _new_fuel(k, self.fuel is not None))
         frame.prefetches = chain.share_prefetching(writer.target)
-        frame.task = thread, k.offset(context, _STATUS, _WORD)
+        frame.task = thread, k.offset(context, _STATUS, WORD)
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
         offsets, nbytes = plan_arena(steps, {x: chain.tile_of(x).nbytes for x in chain.private})
         writer.scratch_bytes = max(writer.scratch_bytes, nbytes)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
+CACHE_LINE = 64
+
 # The architecture levels that `TRACER_CPU` may name, with the features that we ask about.
 _SSE = ("sse4.2",)
 _AVX2 = (*_SSE, "avx", "avx2", "fma")

@@ -14,8 +14,9 @@ from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import NumpyArray
 
 from ...kernel import POINTER, Module, Value
+from ..target import CACHE_LINE
 from .objects import BASE, FLAGS, OWNS_DATA, REFERENCES, ObjectRoutine
-from .routine import CACHE_LINE, WORD, static_words
+from .routine import WORD, static_words
 
 SMALLEST_POOLED = 1024
 """NumPy keeps its own cache of smaller buffers."""

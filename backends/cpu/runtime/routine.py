@@ -13,10 +13,9 @@ from tracer.core.graph import NumpyArray
 from ...builder import Kernel
 from ...kernel import POINTER, Module, Operand, Value
 from ..native import Library, object_code
-from ..target import current_target
+from ..target import CACHE_LINE, current_target
 
 WORD = 8
-CACHE_LINE = 64
 
 Kept = TypeVar("Kept")
 
