@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from tracer.core.dtypes import BOOL, UINT8, DType
-from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, prune
+from tracer.core.graph import Graph, Node, NumpyArray, Shape, Var, prune
 
 from . import views
 from .elements import Alias, Elements, Home, Sources
@@ -19,7 +19,7 @@ from .expressions import Access, Buffer, Expr, Role, constant, identity_of, load
 from .inlining import REDUCTIONS, VIEWS, dot_sizes, stored_values, with_late_scatters
 from .lower_control import CONTROL
 from .stages import Stage, Store, map_stage, own_indices
-from .steps import Step
+from .steps import Callback, Step
 from .views import Indices
 
 
@@ -29,9 +29,7 @@ class Program:
     results: list[Buffer]
     steps: Sequence[Step] = ()
     constants: list[NumpyArray] = field(default_factory=list)
-    callbacks: list[tuple[Callable[..., object], list[Type], list[Type]]] = field(
-        default_factory=list
-    )
+    callbacks: list[Callback] = field(default_factory=list)
 
 
 def lower(graph: Graph) -> Program:

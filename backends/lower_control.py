@@ -14,7 +14,7 @@ from tracer.core.graph import Node, NumpyArray, Type
 from .elements import Alias, Elements, Home
 from .expressions import Buffer, Expr, Index, argument, constant, identity_of
 from .stages import copy_stage
-from .steps import WORLD, Branch, Control, HostCall, Repeat, Step, While
+from .steps import WORLD, Branch, Callback, Control, HostCall, Repeat, Step, While
 from .views import Indices
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _call(
     lowering.steps.append(
         HostCall(operands=given, results=[*made, WORLD], number=len(callbacks), arrays=given + made)
     )
-    callbacks.append((function, _types(given), _types(made)))
+    callbacks.append(Callback(function, _types(given), _types(made)))
 
 
 def _types(buffers: Sequence[Buffer]) -> list[Type]:

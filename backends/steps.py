@@ -6,15 +6,24 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from tracer.core.dtypes import BOOL
+from tracer.core.graph import Type
 
 from .expressions import Buffer
 from .stages import Stage
 
 WORLD = Buffer((0,), BOOL)
 """Stands for everything outside the program. Effects write it, and so keep their order."""
+
+
+class Callback(NamedTuple):
+    """A Python function that takes NumPy arrays, its own to keep, and gives a sequence of them."""
+
+    function: Callable[..., Any]
+    operands: Sequence[Type]
+    results: Sequence[Type]
 
 
 @dataclass(eq=False, kw_only=True)

@@ -13,7 +13,7 @@ from ..stages import Stage
 from ..steps import all_steps
 from . import costs
 from .chains import Chain, form_chains
-from .executable import ENTRY, Callback, Executable
+from .executable import ENTRY, Executable
 from .layout import choose_layouts
 from .native import Library, object_code
 from .program import ProgramWriter
@@ -54,7 +54,7 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
         writer.scratch_bytes,
         reusable={x.position: x.overwrites.position for x in program.results if x.overwrites},
         is_long=writer.work > _LONG_WORK,
-        callbacks=[Callback(*callback) for callback in program.callbacks],
+        callbacks=program.callbacks,
     )
 
 

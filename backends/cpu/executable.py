@@ -1,22 +1,14 @@
 """A compiled program, as the compiler hands it to the runtime."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from tracer.core.graph import NumpyArray, Type
 
+from ..steps import Callback
 from .native import Library
 
 ENTRY = "program"
-
-
-class Callback(NamedTuple):
-    """A Python function that takes NumPy arrays, its own to keep, and gives a sequence of them."""
-
-    function: Callable[..., Any]
-    operands: Sequence[Type]
-    results: Sequence[Type]
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import NumpyArray, Type
 
 from ...kernel import POINTER, Module, Value
-from ..executable import Callback
+from ...steps import Callback
 from .objects import ObjectRoutine
 from .routine import WORD, load_for_ever
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracer.backends.cpu.executable import ENTRY, Callback, Executable
+from tracer.backends.cpu.executable import ENTRY, Executable
 from tracer.backends.cpu.native import Library, object_code
 from tracer.backends.cpu.runtime import host
 from tracer.backends.cpu.runtime.dispatcher import dispatcher
@@ -10,6 +10,7 @@ from tracer.backends.cpu.runtime.plans import flat_plan, tree_plan
 from tracer.backends.cpu.runtime.routine import Routine
 from tracer.backends.cpu.target import current_target
 from tracer.backends.kernel import POINTER, Module
+from tracer.backends.steps import Callback
 from tracer.core import tree
 from tracer.core.dtypes import INT64
 from tracer.core.tracing import to_array

@@ -1,0 +1,1 @@
+"""The GPU back end: schedules for CUDA, and in `runtime/` what runs them through PyCUDA."""
