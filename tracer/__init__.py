@@ -5,6 +5,7 @@ from tracer.control.checkpoint import checkpoint
 from tracer.control.custom import custom_jvp, custom_vjp
 from tracer.control.host import pure_callback
 from tracer.control.jit import jit
+from tracer.control.precision import default_matmul_precision
 from tracer.control.programs import RetracingWarning
 from tracer.core.array import Array
 from tracer.core.errors import (
@@ -37,6 +38,7 @@ __all__ = [
     "custom_vjp",
     "datasets",
     "debug",
+    "default_matmul_precision",
     "eval_shape",
     "grad",
     "hessian",

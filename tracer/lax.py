@@ -5,6 +5,7 @@ from typing import Any
 from tracer import primitives as prim
 from tracer.control.branches import cond, switch
 from tracer.control.loops import fori_loop, map, scan, while_loop
+from tracer.control.precision import Precision
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
@@ -19,6 +20,7 @@ from tracer.numpy.windows import (
 )
 
 __all__ = [
+    "Precision",
     "cond",
     "dynamic_index_in_dim",
     "dynamic_slice",

@@ -11,6 +11,7 @@ from typing import Any, overload
 from tracer.control import compiled
 from tracer.control.call import call
 from tracer.control.guards import find_guards
+from tracer.control.precision import precision_guard
 from tracer.control.programs import Program, ProgramCache, cache_for
 from tracer.control.signature import (
     Names,
@@ -155,7 +156,7 @@ class _Caller:
         function = self.function
         if args and args[0] is not None and self.static.has(0, len(args)):
             function = MethodType(function, args[0])  # This guards what a method reads of `self`.
-        guards = find_guards([function, *statics])
+        guards = [precision_guard(), *find_guards([function, *statics])]
         inputs = {index: Input(*leaf) for index, leaf in enumerate(signature.leaves)}
         staged = stage(self._arguments(args, kwargs), inputs)
         # What the function rebinds itself, such as a counter, would make it trace for ever.

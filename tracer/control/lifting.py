@@ -182,7 +182,7 @@ class _Sums(_Plan):
         if node.primitive is prim.mul:
             return prim.reduce_sum(prim.mul(*operands), (0,))
         a, b, out = map(shifted, node.params["labels"])
-        return prim.dot(operands[0], operands[1], ((0, *a), (0, *b), out))
+        return prim.dot(operands[0], operands[1], ((0, *a), (0, *b), out), node.params["tf32"])
 
 
 def _added(total: Array, terms: Iterable[tuple[Array, bool]]) -> Array:

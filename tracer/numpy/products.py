@@ -1,4 +1,7 @@
-"""Products of vectors, matrices and tensors, each of which is one `dot` node."""
+"""Products of vectors, matrices and tensors, each of which is one `dot` node.
+
+A `precision` of None is that of `default_matmul_precision`, and outside it, full precision.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.control.precision import PrecisionLike, allows_tf32
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
@@ -20,12 +24,12 @@ __all__ = ["dot", "inner", "matmul", "outer", "tensordot", "vdot"]
 _ROW, _DEPTH, _COLUMN, _FIRST_BATCH = range(4)
 
 
-def _contract(a: Array, b: Array, *labels: Iterable[int]) -> Array:
+def _contract(a: Array, b: Array, *labels: Iterable[int], tf32: bool) -> Array:
     labelled = tuple(map(tuple, labels))
     if a.dtype.kind == "b":
         counts = prim.dot(cast(a, dtypes.INT64), cast(b, dtypes.INT64), labelled)
         return prim.not_equal(counts, 0)
-    return prim.dot(a, b, labelled)
+    return prim.dot(a, b, labelled, tf32)
 
 
 def _require_same_depth(name: str, a: Array, b: Array) -> None:
@@ -42,8 +46,9 @@ def _require_same_depth(name: str, a: Array, b: Array) -> None:
     raise ShapeError(message)
 
 
-def matmul(a: ArrayLike, b: ArrayLike, /) -> Array:
+def matmul(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """`a @ b`: products of matrices in the last two axes, broadcast over the others."""
+    tf32 = allows_tf32(precision)
     x, y = promote_pair(a, b)
     if (u := eager_value(x)) is not None and (v := eager_value(y)) is not None:
         try:
@@ -58,7 +63,7 @@ def matmul(a: ArrayLike, b: ArrayLike, /) -> Array:
     _require_same_depth("matmul", x, y)
     rows, columns = [_ROW] * (x.ndim > 1), [_COLUMN] * (y.ndim > 1)
     if x.ndim <= 2 and y.ndim <= 2:
-        return _contract(x, y, [*rows, _DEPTH], [_DEPTH, *columns], rows + columns)
+        return _contract(x, y, [*rows, _DEPTH], [_DEPTH, *columns], rows + columns, tf32=tf32)
 
     left, right = _batch_sizes(x), _batch_sizes(y)
     batch = sorted(left | right, reverse=True)
@@ -74,7 +79,7 @@ def matmul(a: ArrayLike, b: ArrayLike, /) -> Array:
     x = prim.reshape(x, (*left.values(), *x.shape[-2:]))
     y = prim.reshape(y, (*right.values(), *y.shape[-2:]))
     return _contract(
-        x, y, [*left, *rows, _DEPTH], [*right, _DEPTH, *columns], batch + rows + columns
+        x, y, [*left, *rows, _DEPTH], [*right, _DEPTH, *columns], batch + rows + columns, tf32=tf32
     )
 
 
@@ -83,7 +88,7 @@ def _batch_sizes(x: Array) -> dict[int, int]:
     return {_FIRST_BATCH + len(sizes) - 1 - axis: size for axis, size in enumerate(sizes)}
 
 
-def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any) -> Array:
+def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any, tf32: bool) -> Array:
     """Contract these axes in pairs. The result has the other axes of `x`, then those of `y`."""
     left, right = checked_axes(name, x_axes, x.ndim), checked_axes(name, y_axes, y.ndim)
     if [x.shape[axis] for axis in left] != [y.shape[axis] for axis in right]:
@@ -94,28 +99,33 @@ def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any) -> Array:
     shared = dict(zip(right, left, strict=True))
     y_labels = [shared.get(axis, x.ndim + axis) for axis in range(y.ndim)]
     free = [label for label in (*range(x.ndim), *y_labels) if label not in left]
-    return _contract(x, y, range(x.ndim), y_labels, free)
+    return _contract(x, y, range(x.ndim), y_labels, free, tf32=tf32)
 
 
-def dot(a: ArrayLike, b: ArrayLike) -> Array:
+def dot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None) -> Array:
     """The sum of products over the last axis of `a` and the second to last (or only) of `b`."""
+    tf32 = allows_tf32(precision)
     x, y = promote_pair(a, b)
     if x.ndim == 0 or y.ndim == 0:
         return multiply(x, y)
     _require_same_depth("dot", x, y)
-    return matmul(x, y) if y.ndim <= 2 else _sum_over("dot", x, y, -1, -2)
+    return (
+        matmul(x, y, precision=precision) if y.ndim <= 2 else _sum_over("dot", x, y, -1, -2, tf32)
+    )
 
 
-def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
+def inner(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """The sum of products over the last axis of each."""
+    tf32 = allows_tf32(precision)
     x, y = promote_pair(a, b)
-    return _sum_over("inner", x, y, -1, -1) if x.ndim and y.ndim else multiply(x, y)
+    return _sum_over("inner", x, y, -1, -1, tf32) if x.ndim and y.ndim else multiply(x, y)
 
 
-def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
+def vdot(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """The dot product of the flattened arrays."""
+    tf32 = allows_tf32(precision)
     x, y = promote_pair(a, b)
-    return _sum_over("vdot", prim.reshape(x, (x.size,)), prim.reshape(y, (y.size,)), 0, 0)
+    return _sum_over("vdot", prim.reshape(x, (x.size,)), prim.reshape(y, (y.size,)), 0, 0, tf32)
 
 
 def outer(a: ArrayLike, b: ArrayLike) -> Array:
@@ -124,12 +134,15 @@ def outer(a: ArrayLike, b: ArrayLike) -> Array:
     return multiply(prim.reshape(x, (x.size, 1)), prim.reshape(y, (y.size,)))
 
 
-def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+def tensordot(
+    a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: PrecisionLike = None
+) -> Array:
     """The sum of products over `axes`: a pair of lists, or a count of last and first axes."""
+    tf32 = allows_tf32(precision)
     x, y = promote_pair(a, b)
     if isinstance(axes, tuple | list):
         x_axes, y_axes = axes
-        return _sum_over("tensordot", x, y, x_axes, y_axes)
+        return _sum_over("tensordot", x, y, x_axes, y_axes, tf32)
     if not 0 <= axes <= min(x.ndim, y.ndim):
         raise ShapeError(f"tensordot cannot sum over {axes} axes of {x.type} and {y.type}.")
-    return _sum_over("tensordot", x, y, range(-axes, 0), range(axes))
+    return _sum_over("tensordot", x, y, range(-axes, 0), range(axes), tf32)

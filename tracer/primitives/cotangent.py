@@ -85,9 +85,9 @@ class Cotangent:
             level = frozenset(new for new, old in enumerate(kept) if self._is_level_along([old]))
         return Cotangent(value, reduce_max(self.mask, axes), None, level)
 
-    def dot(self, other: Array, labels: Labels) -> Cotangent:
+    def dot(self, other: Array, labels: Labels, tf32: bool = False) -> Cotangent:
         if self.mask is None:
-            return Cotangent(dot(self.value, other, labels))
+            return Cotangent(dot(self.value, other, labels, tf32))
         own, theirs, out = labels
 
         def mask_along(target: Sequence[int], shape: Sequence[int]) -> tuple[Array, Level]:
@@ -98,7 +98,8 @@ class Cotangent:
 
         # A row of `other` that meets only masked elements may hold anything, as missing data does.
         used, level = mask_along(theirs, other.shape)
-        value = dot(self.applied(), other if level is None else only_used(used, other), labels)
+        other = other if level is None else only_used(used, other)
+        value = dot(self.applied(), other, labels, tf32)
         mask, level = mask_along(out, value.shape)
         return Cotangent(value, mask, None, level)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.core.array import Array
+from tracer.core.dtypes import FLOAT32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Primitive
@@ -24,10 +25,14 @@ if TYPE_CHECKING:
 Labels = tuple[Axes, Axes, Axes]
 
 
-def dot(a: Array, b: Array, labels: Sequence[Sequence[int]]) -> Array:
-    """An einsum. `labels` names the axes of `a`, of `b` and of the result, with integers."""
+def dot(a: Array, b: Array, labels: Sequence[Sequence[int]], tf32: bool = False) -> Array:
+    """An einsum. `labels` names the axes of `a`, of `b` and of the result, with integers.
+
+    With `tf32`, a back end may round float32 operands to TF32.
+    """
     a_labels, b_labels, out_labels = labels
-    return bind(_dot, a, b, labels=_renumber(tuple(a_labels), tuple(b_labels), tuple(out_labels)))
+    renumbered = _renumber(tuple(a_labels), tuple(b_labels), tuple(out_labels))
+    return bind(_dot, a, b, labels=renumbered, tf32=tf32 and a.dtype == FLOAT32)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -44,7 +49,7 @@ def align(x: Array, labels: Sequence[int], target: Sequence[int], shape: Sequenc
 
 
 @functools.lru_cache(maxsize=1024)
-def _dot_type(a: Type, b: Type, labels: Labels) -> Type:
+def _dot_type(a: Type, b: Type, labels: Labels, tf32: bool) -> Type:
     a_labels, b_labels, out_labels = labels
     every = a_labels + b_labels + out_labels
     if (
@@ -89,7 +94,7 @@ def _as_matmul(a_shape: Shape, b_shape: Shape, labels: Labels) -> list[tuple[Axe
     ]
 
 
-def _dot_values(a: NumpyArray, b: NumpyArray, labels: Labels) -> NumpyArray:
+def _dot_values(a: NumpyArray, b: NumpyArray, labels: Labels, tf32: bool) -> NumpyArray:
     (a_order, a_shape), (b_order, b_shape), (order, shape) = _as_matmul(a.shape, b.shape, labels)
     a, b = a.transpose(a_order).reshape(a_shape), b.transpose(b_order).reshape(b_shape)
     product: NumpyArray = a * b if a_shape[-1] == 1 else np.matmul(a, b)
@@ -97,29 +102,31 @@ def _dot_values(a: NumpyArray, b: NumpyArray, labels: Labels) -> NumpyArray:
 
 
 def _dot_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], labels: Labels
+    primals: Sequence[Array], tangents: Sequence[Array | None], labels: Labels, tf32: bool
 ) -> tuple[Array, Array | None]:
     (a, b), (ta, tb) = primals, tangents
-    result = dot(a, b, labels)
-    shares = [dot(x, y, labels) for x, y in ((ta, b), (a, tb)) if x is not None and y is not None]
+    result, pairs = dot(a, b, labels, tf32), ((ta, b), (a, tb))
+    shares = [dot(x, y, labels, tf32) for x, y in pairs if x is not None and y is not None]
     return result, sum_tangents(shares)
 
 
-def _batch_dot(operands: Sequence[Array], batched: Sequence[bool], labels: Labels) -> Array:
+def _batch_dot(
+    operands: Sequence[Array], batched: Sequence[bool], labels: Labels, tf32: bool
+) -> Array:
     groups = [
         (0, *shifted(group)) if has_axis else shifted(group)
         for group, has_axis in zip(labels, (*batched, True), strict=True)
     ]
-    return dot(operands[0], operands[1], groups)
+    return dot(operands[0], operands[1], groups, tf32)
 
 
 def _transpose_dot(
-    cotangent: Cotangent, operands: Sequence[Any], labels: Labels
+    cotangent: Cotangent, operands: Sequence[Any], labels: Labels, tf32: bool
 ) -> list[Cotangent | None]:
     (a, b), (a_labels, b_labels, out_labels) = operands, labels
     if isinstance(a, Type):
-        return [cotangent.dot(b, (out_labels, b_labels, a_labels)), None]
-    return [None, cotangent.dot(a, (out_labels, a_labels, b_labels))]
+        return [cotangent.dot(b, (out_labels, b_labels, a_labels), tf32), None]
+    return [None, cotangent.dot(a, (out_labels, a_labels, b_labels), tf32)]
 
 
 _dot = Primitive("dot", _dot_type, _dot_values, _dot_jvp, _batch_dot, _transpose_dot)

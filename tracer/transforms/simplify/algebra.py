@@ -41,7 +41,7 @@ def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any])
     trace.contracting = True
     try:
         if primitive.name == "dot":
-            return _dot(operands[0], operands[1], params["labels"])
+            return _dot(operands[0], operands[1], params["labels"], params["tf32"])
         return _sum(operands[0], params["axes"])
     finally:
         trace.contracting = False
@@ -60,7 +60,7 @@ def _sum(x: Array, axes: Axes) -> Array | None:
     if x.dtype == FLOAT32 and not whole and _are_summed_apart(factors, axes):
         # One factor's own sum, above all of squares, may overflow where no term of the whole does.
         factors = [Factor(prim.convert(array, FLOAT64), labels) for array, labels in factors]
-    total = _contract(factors, other_axes(axes, x.ndim), dict(enumerate(x.shape)))
+    total = _contract(factors, other_axes(axes, x.ndim), dict(enumerate(x.shape)), tf32=False)
     return prim.convert(total, x.dtype)
 
 
@@ -90,7 +90,7 @@ def _sum_before_flattening(x: Array, axes: Axes) -> Array | None:
     return prim.reshape(total, [x.shape[axis] for axis in kept])
 
 
-def _dot(a: Array, b: Array, labels: Labels) -> Array:
+def _dot(a: Array, b: Array, labels: Labels, tf32: bool) -> Array:
     a_labels, b_labels, out_labels = labels
     if same(a, b) and a_labels == b_labels and list(out_labels) == sorted(out_labels):
         summed = tuple(axis for axis, label in enumerate(a_labels) if label not in out_labels)
@@ -103,12 +103,12 @@ def _dot(a: Array, b: Array, labels: Labels) -> Array:
     small, large = factors[order[0]], factors[order[-1]]
     opposite = argument_of(large.array, "neg")
     if opposite is None or small.array.size == large.array.size:
-        return _contract(factors, out_labels, sizes)
+        return _contract(factors, out_labels, sizes, tf32)
     negate_result = math.prod(sizes[label] for label in out_labels) < small.array.size
     if not negate_result:
         factors[order[0]] = Factor(prim.neg(small.array), small.labels)
     factors[order[-1] : order[-1] + 1] = _factors(opposite, large.labels)
-    result = _contract(factors, out_labels, sizes)
+    result = _contract(factors, out_labels, sizes, tf32)
     return prim.neg(result) if negate_result else result
 
 
@@ -150,7 +150,7 @@ def _without_views(x: Array, labels: Axes) -> Factor:
         x, labels = source, tuple(labels[axis] for axis in axes)
 
 
-def _contract(factors: list[Factor], out: Axes, sizes: dict[int, int]) -> Array:
+def _contract(factors: list[Factor], out: Axes, sizes: dict[int, int], tf32: bool) -> Array:
     """The product of `factors`, summed over every label of `sizes` that is not in `out`."""
 
     def size(labels: Iterable[int]) -> int:
@@ -171,7 +171,7 @@ def _contract(factors: list[Factor], out: Axes, sizes: dict[int, int]) -> Array:
             break
         first, second = min(combinations(range(len(factors)), 2), key=cost)
         needed = needed_without(first, second)
-        factors[first] = _multiply(factors[first], factors[second], needed, out, sizes)
+        factors[first] = _multiply(factors[first], factors[second], needed, out, sizes, tf32)
         del factors[second]
 
     ((result, labels),) = factors
@@ -187,7 +187,9 @@ def _sum_to(factor: Factor, needed: set[int]) -> Factor:
     return Factor(prim.reduce_sum(factor.array, axes), kept)
 
 
-def _multiply(a: Factor, b: Factor, needed: set[int], out: Axes, sizes: dict[int, int]) -> Factor:
+def _multiply(
+    a: Factor, b: Factor, needed: set[int], out: Axes, sizes: dict[int, int], tf32: bool
+) -> Factor:
     larger, smaller = (a, b) if a.array.size >= b.array.size else (b, a)
     present = tuple(dict.fromkeys(larger.labels + smaller.labels))
     labels = tuple(label for label in present if label in needed)
@@ -197,6 +199,6 @@ def _multiply(a: Factor, b: Factor, needed: set[int], out: Axes, sizes: dict[int
         free = [label for label in labels if label not in a.labels or label not in b.labels]
         if free and free[0] in b.labels:
             a, b = b, a  # As in a matrix product, the first operand gives the result its rows.
-        return Factor(prim.dot(a.array, b.array, (a.labels, b.labels, labels)), labels)
+        return Factor(prim.dot(a.array, b.array, (a.labels, b.labels, labels), tf32), labels)
     shape = [sizes[label] for label in labels]
     return Factor(prim.mul(align(*a, labels, shape), align(*b, labels, shape)), labels)

@@ -98,7 +98,8 @@ def _transpose(x: Array, permutation: Axes) -> Array | None:
     if (made := made_by(x, "dot")) and not is_shared(x):
         node, (a, b) = made
         a_labels, b_labels, out_labels = node.params["labels"]
-        return prim.dot(a, b, (a_labels, b_labels, _pick(out_labels, permutation)))
+        labels = a_labels, b_labels, _pick(out_labels, permutation)
+        return prim.dot(a, b, labels, node.params["tf32"])
     return None
 
 
