@@ -5,9 +5,11 @@ from tracer.control.checkpoint import checkpoint
 from tracer.control.custom import custom_jvp, custom_vjp
 from tracer.control.host import pure_callback
 from tracer.control.jit import jit
+from tracer.control.placement import default_backend, device_get, device_put, devices
 from tracer.control.precision import default_matmul_precision
 from tracer.control.programs import RetracingWarning
 from tracer.core.array import Array
+from tracer.core.devices import Device
 from tracer.core.errors import (
     ConcretizationError,
     DonatedError,
@@ -27,6 +29,7 @@ __all__ = [
     "Array",
     "ConcretizationError",
     "DTypeError",
+    "Device",
     "DonatedError",
     "EscapedTracerError",
     "RetracingWarning",
@@ -38,7 +41,11 @@ __all__ = [
     "custom_vjp",
     "datasets",
     "debug",
+    "default_backend",
     "default_matmul_precision",
+    "device_get",
+    "device_put",
+    "devices",
     "eval_shape",
     "grad",
     "hessian",

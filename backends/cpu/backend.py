@@ -2,6 +2,13 @@
 
 from .compiler import compile_graph
 from .runtime.dispatcher import dispatcher
-from .runtime.plans import flat_plan, reads_natively, tree_plan
+from .runtime.plans import flat_plan, function_plan, reads_natively, tree_plan
 
-__all__ = ["compile_graph", "dispatcher", "flat_plan", "reads_natively", "tree_plan"]
+__all__ = [
+    "compile_graph",
+    "dispatcher",
+    "flat_plan",
+    "function_plan",
+    "reads_natively",
+    "tree_plan",
+]

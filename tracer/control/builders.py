@@ -5,22 +5,24 @@ in which None holds the place of what is absent. The rules of `scan`, `while` an
 in terms of one another with these, so the primitives are found by name.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.control.compiled import run
+from tracer.control.compiled import device_for, run_on
 from tracer.core import tree
-from tracer.core.array import Array, Concrete
-from tracer.core.graph import Graph, NumpyArray, Type, Var
+from tracer.core.array import Array
+from tracer.core.graph import Graph, Type, Var
 from tracer.core.primitive import REGISTRY
 from tracer.core.tracing import (
     Trace,
     Tracer,
     apply,
     build_graph,
-    concrete_value,
+    capture_key,
     current_trace,
+    describing,
+    require_untraced,
 )
 from tracer.transforms.interning import interned
 from tracer.transforms.partial import Flags
@@ -65,18 +67,18 @@ def _close(
 ) -> tuple[list[Graph], list[Array], list[tree.TreeDef]]:
     """Graphs of `(*captures, *arguments)`, those captures, and the structure of each result."""
     traced, structures = [], []
-    captures: dict[Var, Array] = {}
+    captures: dict[Hashable, Array] = {}
     for function in functions:
         with Trace("loop") as trace:
             arguments = structure.unflatten([trace.new_input(type) for type in types])
             outputs, out_structure = tree.flatten(function(*arguments))
             graph = trace.finish(outputs)
-        traced.append((graph, {outer.variable: var for var, outer in trace.captures.items()}))
-        captures |= {outer.variable: outer for outer in trace.captures.values()}
+        traced.append((graph, {capture_key(outer): var for var, outer in trace.captures.items()}))
+        captures |= {capture_key(outer): outer for outer in trace.captures.values()}
         structures.append(out_structure)
     graphs = []
     for graph, inner in traced:
-        consts = [inner.get(var) or Var(var.type) for var in captures]
+        consts = [inner.get(key) or Var(outer.type) for key, outer in captures.items()]
         graphs.append(Graph([*consts, *graph.inputs[: len(types)]], graph.nodes, graph.outputs))
     return graphs, list(captures.values()), structures
 
@@ -87,20 +89,17 @@ def as_one_program(
     """`function(*operands)` on traced values. Outside a trace it runs compiled."""
     if (trace := current_trace()) is not None:
         return list(function(*[Tracer(trace, trace.variable_of(x)) for x in operands]))
-    values = [concrete_value(x) for x in operands]
+    require_untraced(operands)
     graph = build_graph(function, [x.type for x in operands])
-    return list(map(Concrete, run(interned(flattened(graph)), values)))
+    device = device_for("A loop or branch", graph, operands, describing(operands))
+    return run_on(device, interned(flattened(graph)), operands)
 
 
-def evaluation(name: str) -> Callable[..., list[NumpyArray]]:
+def evaluation(name: str) -> Callable[..., list[Array]]:
     """The rule that evaluates a primitive by compiling a graph of that one node."""
 
-    def evaluate(*values: NumpyArray, **params: Any) -> list[NumpyArray]:
-        def node(*operands: Array) -> list[Array]:
-            return apply(REGISTRY[name], operands, params)
-
-        graph = build_graph(node, [Type(x.shape, x.dtype) for x in values])
-        return run(interned(flattened(graph)), values)
+    def evaluate(*operands: Array, **params: Any) -> list[Array]:
+        return as_one_program(lambda *inputs: apply(REGISTRY[name], inputs, params), operands)
 
     return evaluate
 

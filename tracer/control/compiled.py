@@ -1,37 +1,63 @@
 """Running a graph as native code."""
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tracer.core.array import Concrete
+from tracer.core.array import Array, Committed, Concrete
+from tracer.core.devices import DEFAULT, Device, backend, common_device
 from tracer.core.graph import Graph, NumpyArray, Type
 
 
-@functools.cache
-def backend() -> Any:
-    """The back end, loaded on first use because LLVM is slow to import."""
-    try:
-        return importlib.import_module("tracer.backends.cpu.backend")
-    except ModuleNotFoundError as error:
-        if error.name == "tracer.backends":
-            error.add_note(
-                "tracer was imported from a clone, where `backends/` is found only through an "
-                "editable install.\nRun `pip install -e .` there, or start Python elsewhere."
-            )
-        raise
+def device_for(
+    subject: str,
+    graph: Graph,
+    operands: Sequence[Array],
+    describe: Callable[[int], str],
+    requested: str | None = None,
+) -> Device | None:
+    """Where a graph is to run, or None if that is the CPU only because nothing says otherwise."""
+    backends = _backends_in(graph)
+    if requested is not None:
+        backends = backends | {requested}
+    device = common_device(subject, [x.placement for x in operands], describe, backends)
+    return device or (None if DEFAULT.platform == "cpu" else DEFAULT)
+
+
+def _backends_in(graph: Graph) -> frozenset[str]:
+    """What the calls at any depth ask for."""
+
+    def find() -> frozenset[str]:
+        holders = [node for node in graph.nodes if node.primitive.multiple_results]
+        own = frozenset(node.params["backend"] for node in holders if "backend" in node.params)
+        return own.union(*[_backends_in(inner) for node in holders for inner in node.subgraphs])
+
+    return graph.derive("backends", find)
+
+
+def is_gpu(device: Device | None) -> bool:
+    return device is not None and device.platform == "gpu"
+
+
+def run_on(
+    device: Device | None, graph: Graph, values: Sequence[Any], donated: tuple[int, ...] = ()
+) -> list[Array]:
+    """The graph's outputs, for arrays of ours or NumPy's that are on `device` or unplaced."""
+    if is_gpu(device):
+        results: list[Array] = backend("gpu").run(device, graph, values, donated)
+        return results
+    return list(map(Concrete if device is None else Committed, run(graph, values, donated)))
 
 
 def executable(graph: Graph, donated: tuple[int, ...] = ()) -> Any:
-    """The graph compiled, with leave to overwrite the inputs at the `donated` positions."""
+    """The graph compiled for the CPU, which may overwrite the inputs at the `donated` positions."""
     return graph.derive(("executable", donated), lambda: backend().compile_graph(graph, donated))
 
 
 def run(
     graph: Graph, values: Sequence[NumpyArray | Concrete], donated: tuple[int, ...] = ()
 ) -> list[NumpyArray]:
-    """The graph's outputs, which alias nothing. A `Concrete` that is donated is invalidated."""
+    """Its outputs on the CPU, which alias nothing. A `Concrete` that is donated is invalidated."""
     return graph.derive(("runner", donated), lambda: _runner(graph, donated))(*values)
 
 

@@ -191,5 +191,6 @@ cond: Primitive = Primitive(
     prune=_prune,
     simplify=_simplify,
     accumulates=True,
+    evaluates_arrays=True,
     multiple_results=True,
 )

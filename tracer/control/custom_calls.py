@@ -7,7 +7,7 @@ Where it calls the function again, the rule of that call waits until its order i
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,14 +19,14 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, EscapedTracerError, ShapeError
 from tracer.core.graph import Graph, Type, Var
-from tracer.core.tracing import Tracer, current_trace, resumed
+from tracer.core.tracing import Tracer, capture_key, current_trace, resumed
 from tracer.transforms.arguments import Arguments, Function, named_array
 from tracer.transforms.staging import Input, Staged, stage
 
 # A factory may make a new function for each order, and so hide that its rule is recursive.
 _DEEPEST_TRACED_AT_ONCE = 4
 
-Captures = dict[Var, Array]
+Captures = dict[Hashable, Array]
 Derivative = Callable[["Call", list[Array], list[Array]], tuple[list[Array], list[Array]]]
 """`(call, flat primals, flat tangents) -> (flat results, flat tangents)`"""
 
@@ -122,7 +122,7 @@ class Call:
                 f"The rule of `{self.name}` closes over a traced value that was not in use when "
                 "the function was called.\nPass that value as an argument."
             )
-        captures = [inner.get(var) or Var(var.type) for var in self._open.captures]
+        captures = [inner.get(key) or Var(x.type) for key, x in self._open.captures.items()]
         inputs = [*graph.inputs[:count], *captures, *graph.inputs[count:first_capture]]
         return Graph(inputs, graph.nodes, graph.outputs)
 
@@ -157,7 +157,8 @@ class Call:
 
 
 def _by_variable(values: Sequence[Any]) -> Captures:
-    return {x.variable: x for x in values if isinstance(x, Tracer)}
+    arrays = [x for x in values if isinstance(x, Array)]
+    return {capture_key(x): x for x in arrays if isinstance(x, Tracer) or x.placement}
 
 
 def _detached(argument: Any) -> Any:

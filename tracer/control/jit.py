@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any, overload
 
 from tracer.control import compiled
-from tracer.control.call import call
+from tracer.control.call import Backend, call
 from tracer.control.guards import find_guards
 from tracer.control.precision import precision_guard
 from tracer.control.programs import Program, ProgramCache, cache_for
@@ -23,8 +23,9 @@ from tracer.control.signature import (
     name_of,
     select,
 )
-from tracer.core.array import Array, Concrete
-from tracer.core.tracing import concrete_value, current_trace, to_array
+from tracer.core.array import Array, Committed, Concrete
+from tracer.core.devices import Device, backend, checked_name
+from tracer.core.tracing import Tracer, current_trace, require_untraced, to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
 from tracer.transforms.staging import Input, stage
 
@@ -37,6 +38,7 @@ def jit(
     static_argnames: Names = None,
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
+    backend: Device | str | None = None,
 ) -> "Jitted": ...
 
 
@@ -47,6 +49,7 @@ def jit(
     static_argnames: Names = None,
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
+    backend: Device | str | None = None,
 ) -> Callable[[Function], "Jitted"]: ...
 
 
@@ -57,6 +60,7 @@ def jit(
     static_argnames: Names = None,
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
+    backend: Device | str | None = None,
 ) -> Any:
     """`fun`, compiled. Write `jit(f)`, `@jit` or `@jit(static_argnums=...)`.
 
@@ -66,7 +70,11 @@ def jit(
 
     A static argument is any hashable value: `fun` sees the value itself, and is traced for each.
     A donated `Array` may give its memory to a result, and cannot be used after the call.
+
+    A call runs on the device that its arguments are placed on. If none is, `backend` decides
+    ("cpu", "gpu" or a device), and then TRACER_BACKEND.
     """
+    requested = None if backend is None else checked_name("`backend`", backend)
 
     def decorate(function: Function) -> Jitted:
         require_callable("jit", function)
@@ -77,7 +85,7 @@ def jit(
                 f"An argument of `{name_of(function)}` may be static or donated, but "
                 f"{sorted(both)} is listed as both.\nA static argument has no memory to donate."
             )
-        return Jitted(function, static, donated)
+        return Jitted(function, static, donated, requested)
 
     return decorate if fun is ... else decorate(fun)
 
@@ -90,16 +98,19 @@ class Jitted:
     __call__: Function
     __qualname__: str
 
-    def __init__(self, function: Function, static: Selection, donated: Selection) -> None:
+    def __init__(
+        self, function: Function, static: Selection, donated: Selection, backend: Backend = None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._caller = _Caller(function, static, donated, cache_for(function, (static, donated)))
+        cache = cache_for(function, (static, donated, backend))
+        self._caller = _Caller(function, static, donated, backend, cache)
         self.__call__ = self._call_before_dispatch
 
     def _call_before_dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         """A function that is only ever traced needs no back end."""
         if current_trace() is not None:
             return self._caller(*args, **kwargs)
-        self.__call__ = compiled.backend().dispatcher(self._caller.cache.plans, self._caller)
+        self.__call__ = backend().dispatcher(self._caller.cache.plans, self._caller)
         return self(*args, **kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Function:
@@ -112,7 +123,8 @@ class Jitted:
                 return self.__qualname__
         except (AttributeError, KeyError):
             pass
-        return Jitted, (self._caller.function, self._caller.static, self._caller.donated)
+        caller = self._caller
+        return Jitted, (caller.function, caller.static, caller.donated, caller.backend)
 
     def __repr__(self) -> str:
         return f"jit({name_of(self._caller.function)})"
@@ -125,6 +137,7 @@ class _Caller:
     function: Function
     static: Selection
     donated: Selection
+    backend: Backend
     cache: ProgramCache
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -138,18 +151,27 @@ class _Caller:
             arrays = [arguments.array(index, borrow=True) for index in range(len(leaves))]
         signature = Signature(structure, tuple([(x.type, x.weak) for x in arrays]))
         program = self.cache.find(signature) or self._trace(signature, args, kwargs)
-        staged = program.staged
+        staged, name = program.staged, name_of(self.function)
+        operands = [*arrays, *staged.captures]
         if current_trace() is None:
-            outputs = self._run(program, leaves, arrays)
+            require_untraced(operands)
+            describe = functools.partial(self._describe, args, kwargs)
+            device = compiled.device_for(
+                f"`{name}`", staged.graph, operands, describe, self.backend
+            )
+            outputs = self._run(program, device, leaves, operands)
         else:
-            name = name_of(self.function)
-            outputs = call(*arrays, *staged.captures, graph=staged.graph, name=name)
+            outputs = call(*operands, graph=staged.graph, name=name, backend=self.backend)
         return staged.results(outputs)
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         keys: list[int | str] = [*range(len(args)), *sorted(kwargs)]
         traced = [key for key in keys if not self.static.has(key, len(args))]
         return Arguments("jit", self.function, args, kwargs, traced)
+
+    def _describe(self, args: Sequence[Any], kwargs: dict[str, Any], position: int) -> str:
+        names = self._arguments(args, kwargs).names
+        return f"`{names[position]}`" if position < len(names) else "an array that it closes over"
 
     def _trace(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Program:
         statics = [child.aux for _, child, _ in signature.arguments() if child.kind is Static]
@@ -161,34 +183,46 @@ class _Caller:
         staged = stage(self._arguments(args, kwargs), inputs)
         # What the function rebinds itself, such as a counter, would make it trace for ever.
         program = Program(signature, [guard for guard in guards if guard.holds()], staged)
-        if not staged.captures:
+        if not any(isinstance(x, Tracer) for x in staged.captures):
             self.cache.add(program, self.function)
         return program
 
-    def _run(self, program: Program, leaves: list[Any], arrays: list[Array]) -> list[Array]:
-        # Only the user's own handles are donated; for the rest, pass the values.
-        values = [
-            leaf if isinstance(leaf, Concrete) else concrete_value(array)
-            for leaf, array in zip(leaves, arrays, strict=True)
-        ]
+    def _run(
+        self, program: Program, device: Device | None, leaves: list[Any], operands: list[Array]
+    ) -> list[Array]:
         donated = program.signature.leaves_of(self.donated)
-        if all(map(compiled.backend().reads_natively, leaves)):
-            self._plan(program, leaves, donated)
-        results = compiled.run(program.staged.graph, values, donated)
+        if all(map(backend().reads_natively, leaves)):
+            key = (device, *map(type, leaves))
+            if key not in program.plans:
+                program.plans[key] = plan = _plan(program, device, leaves, donated)
+                self.cache.plans.insert(0, plan)
+        results = compiled.run_on(device, program.staged.graph, operands, donated)
         if program.staged.graph.has_effects:
             self.cache.drop_broken_item_guards(program)
-        return list(map(Concrete, results))
+        return results
 
-    def _plan(self, program: Program, leaves: list[Any], donated: tuple[int, ...]) -> None:
-        kinds = tuple(map(type, leaves))
-        if kinds not in program.plans:
-            program.plans[kinds] = plan = compiled.backend().tree_plan(
-                compiled.executable(program.staged.graph, donated),
-                donated,
-                arguments=program.signature.structure,
-                leaves=leaves,
-                guards=program.guards,
-                results=program.staged.out_tree,
-                weak_results=program.staged.out_weak,
-            )
-            self.cache.plans.insert(0, plan)
+
+def _plan(
+    program: Program, device: Device | None, leaves: list[Any], donated: tuple[int, ...]
+) -> Any:
+    staged = program.staged
+    shape_of_call = {
+        "arguments": program.signature.structure,
+        "leaves": leaves,
+        "captures": staged.captures,
+        "guards": program.guards,
+        "results": staged.out_tree,
+        "weak_results": staged.out_weak,
+    }
+    if compiled.is_gpu(device):
+        gpu = backend("gpu")
+        function = gpu.caller(device, staged.graph, [*leaves, *staged.captures], donated)
+        return backend().function_plan(
+            function, staged.graph.input_types, result_class=gpu.GpuArray, **shape_of_call
+        )
+    return backend().tree_plan(
+        compiled.executable(staged.graph, donated),
+        donated,
+        result_class=Concrete if device is None else Committed,
+        **shape_of_call,
+    )

@@ -204,5 +204,6 @@ scan = Primitive(
     prune=_prune,
     simplify=_simplify,
     accumulates=True,
+    evaluates_arrays=True,
     multiple_results=True,
 )

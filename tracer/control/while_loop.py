@@ -197,5 +197,6 @@ while_loop: Primitive = Primitive(
     prune=_prune,
     simplify=hoisting.from_while,
     accumulates=True,
+    evaluates_arrays=True,
     multiple_results=True,
 )

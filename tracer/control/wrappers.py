@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.control.builders import with_lanes
-from tracer.core.array import Array, Concrete
+from tracer.core.array import Array
 from tracer.core.errors import InvalidIRError
-from tracer.core.graph import Graph, NumpyArray, Type, needed_inputs, restricted
+from tracer.core.graph import Graph, Type, needed_inputs, restricted
 from tracer.core.primitive import Primitive, Rule
-from tracer.core.tracing import build_graph, concrete_value, replay, resumed
+from tracer.core.tracing import build_graph, replay
 from tracer.transforms.arguments import Arguments
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.partial import Flags
@@ -18,11 +18,13 @@ from tracer.transforms.staging import Input, Staged, stage
 def wrapper(name: str, body: Callable[..., Graph], infer: Rule, **rules: Any) -> Primitive:
     """A primitive that computes the graph `body(**params)`."""
 
-    def evaluate(*values: NumpyArray, **params: Any) -> list[NumpyArray]:
-        with resumed(None):
-            return list(map(concrete_value, replay(body(**params), list(map(Concrete, values)))))
+    def evaluate(*operands: Array, **params: Any) -> list[Array]:
+        inputs = [x.new_handle(False) for x in operands]
+        return [x.new_handle(False) for x in replay(body(**params), inputs)]
 
-    return Primitive(name, infer, evaluate, body=body, multiple_results=True, **rules)
+    return Primitive(
+        name, infer, evaluate, body=body, evaluates_arrays=True, multiple_results=True, **rules
+    )
 
 
 def held_graph(graph: Graph, **_: Any) -> Graph:

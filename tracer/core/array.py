@@ -1,4 +1,4 @@
-"""`Array`, the immutable value that users hold, and its concrete kind."""
+"""`Array`, the immutable value that users hold, and its kinds whose values are in memory."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from tracer.core.devices import CPU, Device, backend
 from tracer.core.dtypes import DType
 from tracer.core.errors import DonatedError
 from tracer.core.graph import NumpyArray, Shape, Type
@@ -28,6 +29,8 @@ class Array:
 
     weak: bool
     """Whether the array takes on the dtype of what it meets, as a Python scalar does."""
+    placement: ClassVar[Device | None] = None
+    """The device that operations on it must run on. A host array that has none follows others."""
 
     if TYPE_CHECKING:
         __add__: ClassVar[_Binary]
@@ -64,6 +67,10 @@ class Array:
         """The same values, promoting weakly or not."""
         raise NotImplementedError
 
+    def new_handle(self, weak: bool) -> Array:
+        """The same values under a handle of their own, which outlives the donation of this one."""
+        return self.with_weak(weak)
+
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
         """The values, for Python code that needs them now; `use` names that code in errors.
 
@@ -93,8 +100,8 @@ class Array:
         return self.type.nbytes
 
     @property
-    def device(self) -> str:
-        return "cpu"
+    def device(self) -> Device:
+        return self.placement or CPU
 
     def block_until_ready(self) -> Array:
         return self
@@ -145,13 +152,13 @@ class Array:
         return format(self.known_value(use, keeps_gradient=True), spec)
 
     def __copy__(self) -> Array:
-        return self
+        return self.new_handle(self.weak)
 
     def __deepcopy__(self, memo: object) -> Array:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Concrete, (self.known_value("pickling"), self.weak)
+        return placed, (self.known_value("pickling"), self.weak, self.placement)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
         use = "conversion to a NumPy array"
@@ -171,26 +178,50 @@ class Array:
         return self.known_value("DLPack export").__dlpack_device__()
 
 
-class Concrete(Array):
-    """An array whose values are in memory. Nobody else may write to that memory.
+class Stored(Array):
+    """An array whose values are in some device's memory. Nobody else may write to that memory.
 
     The native dispatcher reads and fills both slots; donation sets `_value` to None.
     """
 
     __slots__ = ("_value",)
 
-    def __init__(self, value: NumpyArray, weak: bool = False) -> None:
-        self._value: NumpyArray | None = value
+    def __init__(self, value: Any, weak: bool = False) -> None:
+        self._value = value
         self.weak = weak
 
     @property
-    def value(self) -> NumpyArray:
+    def value(self) -> Any:
         if self._value is None:
-            raise DonatedError(
-                "This array was donated to a jitted call, which may have reused its memory.\n"
-                "Use the call's result instead, or leave the argument out of `donate_argnums`."
-            )
+            raise donated_error()
         return self._value
+
+    def with_weak(self, weak: bool) -> Array:
+        return self if weak == self.weak else self.__class__(self.value, weak)
+
+    def new_handle(self, weak: bool) -> Array:
+        return self.__class__(self.value, weak)
+
+    def __repr__(self) -> str:
+        if self._value is None:
+            return "Array(<donated>)"
+        values = np.array2string(self.known_value("printing"), separator=", ", prefix="Array(")
+        weak = ", weak=True" if self.weak else ""
+        device = "" if self.device == CPU else f", device={self.device}"
+        return f"Array({values}, dtype={self.dtype}{weak}{device})"
+
+    def __str__(self) -> str:
+        return repr(self) if self._value is None else str(self.known_value("printing"))
+
+
+class Concrete(Stored):
+    """An array on the host, whose `value` is a NumPy array."""
+
+    __slots__ = ()
+
+    _value: NumpyArray | None
+    if TYPE_CHECKING:
+        value: NumpyArray
 
     @property
     def type(self) -> Type:
@@ -205,21 +236,28 @@ class Concrete(Array):
     def dtype(self) -> DType:
         return self.value.dtype
 
-    def with_weak(self, weak: bool) -> Array:
-        return self if weak == self.weak else Concrete(self.value, weak)
-
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
         return self.value
 
-    def __copy__(self) -> Array:
-        """A handle that outlives the donation of this one."""
-        return Concrete(self.value, self.weak)
 
-    def __repr__(self) -> str:
-        if self._value is None:
-            return "Array(<donated>)"
-        values = np.array2string(self._value, separator=", ", prefix="Array(")
-        return f"Array({values}, dtype={self.dtype}{', weak=True' if self.weak else ''})"
+class Committed(Concrete):
+    """An array that was placed on the CPU, or computed from one that was."""
 
-    def __str__(self) -> str:
-        return repr(self) if self._value is None else str(self._value)
+    __slots__ = ()
+
+    placement = CPU
+
+
+def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
+    """An array on `device`, or an unplaced one. On the host it shares the memory of `values`."""
+    if device is None or device == CPU:
+        return (Concrete if device is None else Committed)(values, weak)
+    on_gpu: Array = backend(device.platform).put(values, weak, device)
+    return on_gpu
+
+
+def donated_error() -> DonatedError:
+    return DonatedError(
+        "This array was donated to a jitted call, which may have reused its memory.\n"
+        "Use the call's result instead, or leave the argument out of `donate_argnums`."
+    )

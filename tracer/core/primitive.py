@@ -53,6 +53,8 @@ class Primitive:
     """Whether `transpose` also gets a `Take`, so that a sparse share costs no pass over zeros."""
     body: Rule | None = None
     """`() -> Graph`, which takes the node's place once all differentiation is over."""
+    evaluates_arrays: bool = False
+    """Whether `evaluate` takes and gives `Array`s instead, and so chooses its own device."""
     multiple_results: bool = False
     has_effects: bool = False
 

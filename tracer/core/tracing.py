@@ -1,7 +1,8 @@
 """Recording operations into a graph, and replaying a graph.
 
 There is one kind of traced value. While a trace is open on a thread, every operation on that
-thread is recorded in it; otherwise operations run at once, with NumPy.
+thread is recorded in it; otherwise operations run at once: with NumPy, or on the GPU that their
+operands are on.
 """
 
 from __future__ import annotations
@@ -11,12 +12,12 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from tracer.core import dtypes
-from tracer.core.array import Array, Concrete
+from tracer.core import devices, dtypes
+from tracer.core.array import Array, Committed, Concrete, Stored
 from tracer.core.errors import (
     ConcretizationError,
     DTypeError,
@@ -89,6 +90,13 @@ class Tracer(Array):
     def dtype(self) -> dtypes.DType:
         return self.variable.type.dtype
 
+    @property
+    def device(self) -> NoReturn:
+        raise AttributeError(
+            f"A traced {self.type} has no device, since its program may run on any.\n"
+            "Leave the device out: what a program makes is on the device where it runs."
+        )
+
     def with_weak(self, weak: bool) -> Array:
         return self if weak == self.weak else Tracer(self.owner, self.variable, weak)
 
@@ -117,6 +125,9 @@ class Trace:
     operation that repeats an earlier one is not recorded again, so equal values share a variable.
     """
 
+    captures_placed = False
+    """Whether an array that is placed on a device is captured too, instead of being a constant."""
+
     def __init__(self, transform: str) -> None:
         self.transform = transform
         self.location = user_location()
@@ -124,8 +135,8 @@ class Trace:
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
         self.producers: dict[Var, Node] = {}
-        self.captures: dict[Var, Tracer] = {}
-        self._captured: dict[Var, Var] = {}
+        self.captures: dict[Var, Array] = {}
+        self._captured: dict[Hashable, Var] = {}
         self._recorded: dict[Hashable, tuple[Var, ...]] = {}
         self._snapshots: dict[int, NumpyArray] = {}
         self._pauses_collection = False
@@ -185,18 +196,21 @@ class Trace:
     def variable_of(self, array: Array) -> Var:
         if isinstance(array, Tracer):
             return array.variable if array.owner is self else self._capture(array)
+        if array.placement is not None and self.captures_placed:
+            return self._capture(array)
         return self.record(constant, (), {"value": array.known_value("a constant")})[0]
 
-    def _capture(self, outer: Tracer) -> Var:
-        if outer.variable not in self._captured:
+    def _capture(self, outer: Array) -> Var:
+        key = capture_key(outer)
+        if key not in self._captured:
             ancestor = self.parent
-            while ancestor is not outer.owner:
+            while isinstance(outer, Tracer) and ancestor is not outer.owner:
                 if ancestor is None:
                     raise outer.escaped()
                 ancestor = ancestor.parent
-            self._captured[outer.variable] = var = Var(outer.type)
-            self.captures[var] = outer
-        return self._captured[outer.variable]
+            self._captured[key] = var = Var(outer.type)
+            self.captures[var] = outer.new_handle(outer.weak)
+        return self._captured[key]
 
     def snapshot(self, value: NumpyArray, dtype: dtypes.DType) -> NumpyArray:
         """A private copy of a NumPy array, shared between its uses while it stays the same."""
@@ -217,6 +231,14 @@ def _resume_collection_in_child() -> None:
 
 
 os.register_at_fork(after_in_child=_resume_collection_in_child)
+
+
+def capture_key(array: Array) -> Hashable:
+    """What the handles of one traced value, or of one placed array, have in common."""
+    if isinstance(array, Tracer):
+        return array.variable
+    assert isinstance(array, Stored)
+    return id(array.value)
 
 
 def constant_key(value: NumpyArray) -> Hashable:
@@ -268,11 +290,47 @@ def apply(primitive: Primitive, operands: Sequence[Array], params: dict[str, Any
     if trace is not None:
         inputs = tuple([trace.variable_of(operand) for operand in operands])
         return [Tracer(trace, var) for var in trace.record(primitive, inputs, params)]
-    values = [concrete_value(operand) for operand in operands]
+    values = [operand.value for operand in operands if type(operand) is Concrete]
+    if len(values) < len(operands) or primitive.evaluates_arrays:
+        return _evaluate_placed(primitive, operands, params)
+    return _evaluate(primitive, values, params, Concrete)
+
+
+def _evaluate(
+    primitive: Primitive, values: list[NumpyArray], params: dict[str, Any], kind: type[Concrete]
+) -> list[Array]:
     primitive.infer(*[Type(value.shape, value.dtype) for value in values], **params)
     result = primitive.evaluate(*values, **params)
     results = result if primitive.multiple_results else (result,)
-    return [Concrete(np.asarray(value)) for value in results]
+    return [kind(np.asarray(value)) for value in results]
+
+
+def _evaluate_placed(
+    primitive: Primitive, operands: Sequence[Array], params: dict[str, Any]
+) -> list[Array]:
+    require_untraced(operands)
+    if primitive.evaluates_arrays:
+        primitive.infer(*[x.type for x in operands], **params)
+        return list(primitive.evaluate(*operands, **params))
+    device = devices.common_device(
+        primitive.name, [x.placement for x in operands], describing(operands)
+    )
+    if device is None or device.platform == "cpu":
+        return _evaluate(primitive, list(map(concrete_value, operands)), params, Committed)
+    results: list[Array] = devices.backend("gpu").apply(device, primitive, operands, params)
+    return results
+
+
+def describing(operands: Sequence[Array]) -> Callable[[int], str]:
+    """The words for operands that have no names."""
+    return lambda position: f"operand {position} ({operands[position].type})"
+
+
+def require_untraced(arrays: Sequence[Array]) -> None:
+    """For arrays that are used outside any trace."""
+    for array in arrays:
+        if isinstance(array, Tracer):
+            raise array.escaped()
 
 
 def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
@@ -303,7 +361,7 @@ def replay(
     inputs: Sequence[Any],
     step: Callable[[Node, list[Any]], Sequence[Any]] = apply_node,
 ) -> list[Any]:
-    """Run `graph` on `inputs`, into the open trace or with NumPy.
+    """Run `graph` on `inputs`, into the open trace or at once.
 
     A transform passes its own `step`, and with it whatever values it carries for a variable.
     """
@@ -346,7 +404,7 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
     """An `Array` from an array or scalar of Python's, NumPy's or ours.
 
     A NumPy array is copied. With `borrow` it is not, outside a trace: the caller then promises
-    that no result aliases it.
+    that no result aliases it. Another library's GPU array is always copied.
     """
     if isinstance(value, Array):
         return value
@@ -360,6 +418,9 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
         trace = _state.trace
         if trace is not None:
             return Concrete(trace.snapshot(np.asarray(value), dtype))
+        if borrow and type(value) is np.ndarray and value.dtype == dtype:
+            # Not the array itself, which a GPU would know again, and take to be unchanged.
+            return Concrete(value.view() if value.dtype is dtype else value.view(dtype))
         return Concrete(np.array(value, dtype=dtype, copy=None if borrow else True))
     if isinstance(value, float):  # which includes np.float64
         return Concrete(np.array(value, dtypes.FLOAT64), weak=True)
@@ -373,4 +434,7 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
         return Concrete(np.array(value, dtypes.INT64 if value < 2**63 else dtypes.UINT64), True)
     if isinstance(value, complex):
         dtypes.canonical(complex)
+    if devices.is_foreign_gpu_array(value):
+        imported: Array = devices.backend("gpu").import_array(value)
+        return imported
     raise TypeError(f"Expected an array or a number, got {type(value).__name__}: {value!r:.60}.")

@@ -9,6 +9,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
+from tracer.core.devices import dlpack_gpu, is_foreign_gpu_array
 from tracer.core.dtypes import DType
 from tracer.core.graph import Shape
 from tracer.core.tracing import to_array
@@ -28,8 +29,9 @@ from tracer.numpy.promotion import (
 from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
 
 __all__ = [
-    "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "full", "full_like",
-    "identity", "linspace", "meshgrid", "ones", "ones_like", "tri", "zeros", "zeros_like",
+    "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "from_dlpack", "full",
+    "full_like", "identity", "linspace", "meshgrid", "ones", "ones_like", "tri", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -52,7 +54,7 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
     if isinstance(value, int | float) and dtype is not None:
         return Concrete(np.array(value, dtype))
     if not isinstance(value, Array | np.ndarray | np.generic) and hasattr(value, "__array__"):
-        value = np.asarray(value)
+        value = value if is_foreign_gpu_array(value) else np.asarray(value)
     if type(value) is np.ndarray and dtype is not None and value.dtype.kind in "biuf":
         value = value.astype(dtype, copy=False)  # which also admits float16
     return to_array(value) if dtype is None else converted(to_array(value), dtype)
@@ -61,6 +63,13 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
 def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
     """The same as `array`: what is already an `Array` is never copied, and all else always is."""
     return array(a, dtype, copy)
+
+
+def from_dlpack(x: Any, /) -> Array:
+    """A copy of another library's array, on the device where that lies."""
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack needs an array with `__dlpack__`, got {type(x).__name__}.")
+    return to_array(x if isinstance(x, Array) or dlpack_gpu(x) else np.from_dlpack(x))
 
 
 def copy(a: ArrayLike) -> Array:

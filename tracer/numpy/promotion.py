@@ -37,7 +37,7 @@ def operand(value: ArrayLike, *, borrow: bool = False) -> Array:
 
 def owned(x: Array) -> Array:
     """`x` in memory of its own, for a borrowed operand that turns out to be the result."""
-    return Concrete(x.value.copy(), x.weak) if isinstance(x, Concrete) else x
+    return Concrete(x.value.copy(), x.weak) if type(x) is Concrete else x.new_handle(x.weak)
 
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
@@ -102,7 +102,7 @@ def from_nested(nested: Sequence[Any], dtype: DType | None = None) -> Array:
     weak = False
     if dtype is None:
         dtype, weak = dtypes.promote(map(_type_of, items)) if items else (dtypes.FLOAT64, True)
-    if any(isinstance(item, Tracer) for item in items):
+    if any(isinstance(item, Tracer) or getattr(item, "placement", None) for item in items):
         return _stack_nested(nested, dtype).with_weak(weak)
     return Concrete(np.array(nested, dtype), weak)
 

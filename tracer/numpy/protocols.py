@@ -1,8 +1,8 @@
 """Making plain `numpy.*` calls work on our arrays, through NumPy's two override protocols.
 
-A ufunc, and under a transform any call, runs our function of the same name. Where we have none,
-or ours does not take the arguments, NumPy's own runs if every array is concrete, and gives NumPy
-arrays.
+A ufunc, and any call under a transform or on a GPU array, runs our function of the same name.
+Where we have none, or ours does not take the arguments, NumPy's own runs if no array is traced, and
+gives NumPy arrays.
 """
 
 import functools
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracer.core import tree
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import Tracer, current_trace
 from tracer.numpy import (
@@ -94,8 +94,11 @@ def _array_function(
     self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     # Libraries such as SciPy count on a NumPy array from `np.atleast_1d(x)` or `np.zeros_like(x)`.
-    is_eager = current_trace() is None and not _holds_tracer((args, kwargs))
-    return _dispatch(function, None if is_eager else _FUNCTIONS.get(function), args, kwargs)
+    is_on_host = current_trace() is None and all(
+        isinstance(leaf, Concrete) or not isinstance(leaf, Array)
+        for leaf in tree.leaves((args, kwargs))
+    )
+    return _dispatch(function, None if is_on_host else _FUNCTIONS.get(function), args, kwargs)
 
 
 def _dispatch(

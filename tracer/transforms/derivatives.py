@@ -21,7 +21,7 @@ from tracer.transforms.arguments import (
     require_callable,
 )
 from tracer.transforms.forward import jvp_graph, linearise, spread
-from tracer.transforms.staging import Input, Staged, new_handle, stage
+from tracer.transforms.staging import Input, Staged, stage
 
 
 def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
@@ -168,7 +168,7 @@ class Differentiable:
         """The function's result, and a function from flat tangents to that of what is not aux."""
         forward, linear, varying = linearise(self.staged.graph, self.varying)
         outputs = replay(forward, self.operands)
-        residuals = [new_handle(x, False) for x in outputs[len(varying) :]]
+        residuals = [x.new_handle(False) for x in outputs[len(varying) :]]
 
         def push_forward(seeds: Sequence[Array]) -> Any:
             return self._tangent(
@@ -180,7 +180,7 @@ class Differentiable:
     def _tangent(self, outputs: Sequence[Array], varying: Sequence[bool]) -> Any:
         found = zip(spread(outputs, varying), self.out_types, strict=False)
         tangents = [prim.zeros(type) if t is None else t for t, type in found]
-        return self.out_tree.unflatten(map(new_handle, tangents, self.staged.out_weak))
+        return self.staged._replace(out_tree=self.out_tree).results(tangents)
 
     def reverse(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
         """The function's result, and a function from flat cotangents to those of the arguments."""
@@ -188,7 +188,7 @@ class Differentiable:
         count = len(varying)
         varying = varying[: len(self.out_types)]
         outputs = replay(forward, self.operands)
-        residuals = [new_handle(x, False) for x in outputs[count:]]
+        residuals = [x.new_handle(False) for x in outputs[count:]]
         operands: list[Array | Type] = [*residuals, *linear.input_types[len(residuals) :]]
         likes = [(x.type, x.weak) for x in self.primals]
         structure, floats = self.arguments.tree, self.varying[: len(likes)]
@@ -199,7 +199,7 @@ class Differentiable:
             found = reverse.pull_back(linear, operands, cotangents, keep_masks=False)
             found = spread(found[len(residuals) :], floats)
             return structure.unflatten(
-                new_handle(cotangent.value if cotangent else prim.zeros(type), weak)
+                (cotangent.value if cotangent else prim.zeros(type)).new_handle(weak)
                 for cotangent, (type, weak) in zip(found, likes, strict=True)
             )
 

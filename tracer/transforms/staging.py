@@ -15,7 +15,7 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ConcretizationError
 from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
-from tracer.core.tracing import Tracer
+from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, resumed
 from tracer.transforms.arguments import Arguments, named_array
 from tracer.transforms.partial import silenced
 from tracer.transforms.stabilise import StabilisingTrace
@@ -33,18 +33,14 @@ class Staged(NamedTuple):
     graph: Graph
     """Takes the traced leaves and then the captures, and gives the leaves of the result."""
     captures: list[Array]
-    """The values of enclosing traces that the function used."""
+    """The values of enclosing traces, and the placed arrays, that the function used."""
     out_tree: tree.TreeDef
     out_weak: tuple[bool, ...]
 
     def results(self, outputs: Sequence[Array]) -> Any:
         """What the function returned, given the graph's outputs."""
-        return self.out_tree.unflatten(map(new_handle, outputs, self.out_weak))
-
-
-def new_handle(x: Array, weak: bool) -> Array:
-    """The same values under a handle of their own, which donating `x` does not invalidate."""
-    return Concrete(x.value, weak) if isinstance(x, Concrete) else x.with_weak(weak)
+        pairs = zip(outputs, self.out_weak, strict=False)
+        return self.out_tree.unflatten([x.new_handle(weak) for x, weak in pairs])
 
 
 def stage(arguments: Arguments, inputs: Mapping[int, Input] | None = None) -> Staged:
@@ -76,13 +72,15 @@ def stage(arguments: Arguments, inputs: Mapping[int, Input] | None = None) -> St
 
 
 class _Known(NamedTuple):
-    value: NumpyArray
+    value: Array
     gradient: str | None
     """The argument by which the value is being differentiated, if any."""
 
 
 class StagingTrace(StabilisingTrace):
     """The trace of a user's code, which may ask for any value that its inputs do not hide."""
+
+    captures_placed = True
 
     def __init__(self, transform: str) -> None:
         super().__init__(transform)
@@ -97,7 +95,7 @@ class StagingTrace(StabilisingTrace):
                 "Use the functions of `tracer.numpy` on it, or call `lax.stop_gradient` on it "
                 "first if it is meant as a constant."
             )
-        return value
+        return value.known_value(use)
 
     def _know(self, wanted: Var, use: str) -> _Known:
         """Evaluate the nodes behind `wanted` that no earlier question has needed."""
@@ -126,11 +124,12 @@ class StagingTrace(StabilisingTrace):
                 f"{use} needs a value that is not known while tracing: it depends on {subject}, "
                 f"a {var.type}.\n{advice}."
             )
-        if isinstance(source, Tracer) and isinstance(source.owner, StagingTrace):
-            source.known_value(use, keeps_gradient=True)  # raises if it has escaped
+        if not isinstance(source, Tracer):
+            known = _Known(source, None)
+        elif isinstance(source.owner, StagingTrace) and source.owner in OPEN_TRACES:
             known = source.owner._know(source.variable, use)
-        else:
-            known = _Known(source.known_value(use), None)
+        else:  # This raises, since it has escaped or its trace knows no values.
+            known = _Known(Concrete(source.known_value(use)), None)
         varies = var in self.differentiated and var.type.dtype.kind == "f"
         return known._replace(gradient=subject) if varies else known
 
@@ -138,12 +137,11 @@ class StagingTrace(StabilisingTrace):
         # Its effects come when the graph runs. A loop may need its index checks to end.
         node = silenced(node, keep=["check"])
         operands = [self._known[var] for var in node.inputs]
-        with np.errstate(all="ignore"):
-            result = node.primitive.evaluate(*[x.value for x in operands], **node.params)
+        with np.errstate(all="ignore"), resumed(None):
+            results = apply_node(node, [x.value for x in operands])
         gradient = next((x.gradient for x in operands if x.gradient), None)
         if node.primitive.name == "stop_gradient":
             gradient = None
-        results = result if node.primitive.multiple_results else [result]
         for var, value in zip(node.outputs, results, strict=True):
             is_float = var.type.dtype.kind == "f"
-            self._known[var] = _Known(np.asarray(value), gradient if is_float else None)
+            self._known[var] = _Known(value, gradient if is_float else None)

@@ -102,8 +102,7 @@ def _find(var: Var, trace: Trace, call: Node | None, views: tuple[_View, ...]) -
             if node is None:
                 var, call = call.inputs[body.inputs.index(var)], None
                 continue
-        elif var in trace.captures:
-            outer = trace.captures[var]
+        elif isinstance(outer := trace.captures.get(var), Tracer):
             var, trace = outer.variable, outer.owner
             continue
         else:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.array import Concrete
+from tracer.core.array import Concrete, Stored
 from tracer.core.dtypes import INT32
 
 from ...kernel import POINTER, Operand, Value
@@ -109,7 +109,7 @@ def _check_layout() -> None:
     require(word(id(pair), SIZE) == 2 and word(id(pair), TUPLE_ITEMS + 1) == id(array))
     require(word(id(items), SIZE) == 3 and word(word(id(items), LIST_ITEMS), 1) == id(array))
     mapping = dict.fromkeys("abc")
-    require(word(id(mapping), SIZE) == 3 and slot_offset(vars(Concrete)["_value"]) == VALUE * WORD)
+    require(word(id(mapping), SIZE) == 3 and slot_offset(vars(Stored)["_value"]) == VALUE * WORD)
     require([word(id(x), CONTENTS) for x in (cell, real, scalar)] == [id(array), 1, 7])
     require(word(id(handle), WEAK) == id(True) and word(id(handle), VALUE) == id(array))
     require(word(id(array), DATA) == array.ctypes.data and c_int(id(array), RANK) == 2)

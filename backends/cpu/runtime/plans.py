@@ -5,14 +5,14 @@ import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from types import CellType, MemberDescriptorType, NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracer.control.guards import LENGTH, Guard
 from tracer.control.signature import Static
 from tracer.core import tree
-from tracer.core.array import Concrete
+from tracer.core.array import Array, Committed, Concrete, Stored
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Type
 from tracer.core.tracing import OPEN_TRACES, current_trace
@@ -31,37 +31,52 @@ _EXACT_TYPES = (NoneType, bool, int, str, bytes)
 
 def flat_plan(executable: Executable, donated: Collection[int]) -> Plan:
     """Takes the inputs as positional arrays, weak or not, and gives a list of NumPy arrays."""
-    writer = _Writer(executable)
+    writer = _Writer(executable.inputs, _pointer_words(executable))
     for source in writer.open_sequence(writer.arguments, tuple, len(executable.inputs)):
-        writer.read_array(source, wrong_weak=None)
-    results = writer.run(donated)
+        writer.read_array(source, Committed, wrong_weak=None)
+    results = writer.run(executable, donated)
     return writer.finish(writer.pack_sequence(list, results))
 
 
-def tree_plan(
-    executable: Executable,
-    donated: Collection[int],
-    *,
-    arguments: TreeDef,
-    leaves: Sequence[Any],
-    guards: Sequence[Guard],
-    results: TreeDef,
-    weak_results: Sequence[bool],
-) -> Plan:
-    """Takes `(args, kwargs)` with this structure and leaves like these, outside any trace."""
-    writer = _Writer(executable)
-    writer.add(steps.watch_word, id(OPEN_TRACES) + SIZE * WORD, 0, _is_outside_traces)
-    remaining = iter(leaves)
-    for structure, source in zip(
-        arguments.children, (writer.arguments, writer.keywords), strict=True
-    ):
-        writer.match_tree(structure, source, remaining)
-    for guard in guards:
-        writer.match_guard(guard)
-    registers = writer.run(donated)
-    for register, weak in zip(registers, weak_results, strict=True):
-        writer.add(steps.wrap, register, bool(weak))
-    return writer.finish(writer.build_tree(results, iter(registers)))
+class CallShape(NamedTuple):
+    """The calls that a plan takes, outside any trace, and what it gives for them."""
+
+    arguments: TreeDef
+    """Of `(args, kwargs)`."""
+    leaves: Sequence[Any]
+    """The arguments' leaves are like these."""
+    guards: Sequence[Guard]
+    results: TreeDef
+    weak_results: Sequence[bool]
+    result_class: type = Concrete
+    captures: Sequence[Array] = ()
+    """The inputs that follow the leaves."""
+
+
+def tree_plan(executable: Executable, donated: Collection[int], **shape: Any) -> Plan:
+    """Runs a program for the calls of a `CallShape`."""
+    call, writer = CallShape(**shape), _Writer(executable.inputs, _pointer_words(executable))
+    writer.match_call(call)
+    return writer.finish(writer.build_result(call, writer.run(executable, donated)))
+
+
+def function_plan(function: Callable[..., list[Any]], inputs: Sequence[Type], **shape: Any) -> Plan:
+    """Like `tree_plan`, but gives the leaves to `function`, which lists the results' values."""
+    call, writer = CallShape(**shape), _Writer(inputs, len(inputs))
+    writer.match_call(call)
+    values = writer.produce(
+        steps.apply, function, writer.pack_sequence(tuple, writer.handles), None
+    )
+    results = writer.open_sequence(values, list, len(call.weak_results))
+    writer.end_phase("call")
+    writer.end_phase("undo")
+    return writer.finish(writer.build_result(call, results))
+
+
+def _pointer_words(executable: Executable) -> int:
+    """The last is for the call's state."""
+    tables = (executable.inputs, executable.results, executable.constants, executable.callbacks)
+    return sum(map(len, tables)) + 1
 
 
 def reads_natively(leaf: Any) -> bool:
@@ -71,7 +86,7 @@ def reads_natively(leaf: Any) -> bool:
         return bool(leaf.dtype.isnative)
     if isinstance(leaf, np.generic):
         return kind is leaf.dtype.type
-    return leaf < 2**63 if kind is int else kind in (Concrete, float, bool)
+    return leaf < 2**63 if kind is int else kind in (float, bool) or isinstance(leaf, Stored)
 
 
 def _is_outside_traces() -> bool:
@@ -94,15 +109,13 @@ class _Writer:
     The frame holds the program's pointers, a spare word for each input, and then the registers.
     """
 
-    def __init__(self, executable: Executable) -> None:
-        self.executable = executable
-        self.referents: list[Any] = [executable]
+    def __init__(self, inputs: Sequence[Type], pointer_words: int) -> None:
+        self.inputs = inputs
+        self.referents: list[Any] = []
         self.words: list[int] = []
         self.header: dict[str, int] = {}
-        self.first_constant = len(executable.inputs) + len(executable.results)
-        call_state = self.first_constant + len(executable.constants) + len(executable.callbacks)
-        self.first_spare = call_state + 1
-        self.frame_words = self.first_spare + len(executable.inputs)
+        self.first_spare = pointer_words
+        self.frame_words = self.first_spare + len(inputs)
         self.arguments, self.keywords = self.registers(2)
         self.handles: list[int] = []
         """For each input read so far, the register that holds the argument."""
@@ -143,6 +156,16 @@ class _Writer:
         return Plan(np.array(header, INT64), self.referents)
 
     # Checking the arguments
+
+    def match_call(self, call: CallShape) -> None:
+        self.add(steps.watch_word, id(OPEN_TRACES) + SIZE * WORD, 0, _is_outside_traces)
+        leaves, sources = iter(call.leaves), (self.arguments, self.keywords)
+        for structure, source in zip(call.arguments.children, sources, strict=True):
+            self.match_tree(structure, source, leaves)
+        for guard in call.guards:
+            self.match_guard(guard)
+        for capture in call.captures:
+            self.read_leaf(self.produce(steps.load, capture), capture)
 
     def open_sequence(self, source: int, kind: type, count: int) -> range:
         items = self.registers(count)
@@ -202,28 +225,35 @@ class _Writer:
 
     def read_leaf(self, source: int, leaf: Any) -> None:
         if isinstance(leaf, Concrete | np.ndarray):
-            self.read_array(source, wrong_weak=not getattr(leaf, "weak", False))
+            subclass = Committed if isinstance(leaf, Committed) else Concrete
+            if subclass is Committed:
+                self.add(steps.match_class, source, Committed)
+            self.read_array(source, subclass, wrong_weak=not getattr(leaf, "weak", False))
             return
         position = len(self.handles)
         self.handles.append(source)
-        if isinstance(leaf, int):
+        if isinstance(leaf, Stored):
+            field = slot_offset(type(leaf.value).form) // WORD
+            self.add(
+                steps.match_remote, source, type(leaf), bool(leaf.weak), field, leaf.value.form
+            )
+        elif isinstance(leaf, int):
             self.add(steps.read_integer, source, type(leaf), self.first_spare + position, position)
         else:
             self.add(steps.read_scalar, source, type(leaf), position)
 
-    def read_array(self, source: int, wrong_weak: bool | None) -> None:
+    def read_array(self, source: int, subclass: type, wrong_weak: bool | None) -> None:
         position = len(self.handles)
         self.handles.append(source)
         (self.arrays[position],) = self.registers(1)
-        shape, dtype = self.executable.inputs[position]
-        expected = (dtype, len(shape), shape, wrong_weak)
+        shape, dtype = self.inputs[position]
+        expected = (subclass, dtype, len(shape), shape, wrong_weak)
         self.add(steps.read_array, source, *expected, self.arrays[position], position)
 
     # Running
 
-    def run(self, donated: Collection[int]) -> range:
+    def run(self, executable: Executable, donated: Collection[int]) -> range:
         """Donate, allocate and run. Gives the registers of the results."""
-        executable = self.executable
         kept = {
             position: self.produce(steps.donate, self.handles[position])
             for position in donated
@@ -236,13 +266,13 @@ class _Writer:
                 self.add(steps.reuse, self.arrays[donor], kept[donor], results[index])
             self.new_array(type, results[index], len(executable.inputs) + index)
         entries = [host.entry(callback) for callback in executable.callbacks]
-        self.referents.append(entries)
+        self.referents += [executable, entries]
         fixed = [*(constant.ctypes.data for constant in executable.constants), *map(id, entries)]
         arena = executable.arena_bytes + executable.scratch_bytes * pool.thread_count()
         self.add(
             steps.run,
             executable.address,
-            *(len(fixed), fixed, self.first_constant),
+            *(len(fixed), fixed, len(executable.inputs) + len(executable.results)),
             *(_block(arena, "a program's intermediate values") if arena else (0, None)),
             executable.is_long,
         )
@@ -259,6 +289,11 @@ class _Writer:
 
     # Building the result
 
+    def build_result(self, call: CallShape, registers: Sequence[int]) -> int:
+        for register, weak in zip(registers, call.weak_results, strict=True):
+            self.add(steps.wrap, register, call.result_class, bool(weak))
+        return self.build_tree(call.results, iter(registers))
+
     def pack_sequence(self, kind: type, items: Sequence[int]) -> int:
         return self.produce(steps.pack_sequence, kind is list, len(items), items)
 
@@ -267,7 +302,7 @@ class _Writer:
         if kind is None:
             return next(leaves)
         if kind is NoneType:
-            return self.produce(steps.load_none)
+            return self.produce(steps.load, None)
         children = [self.build_tree(child, leaves) for child in structure.children]
         if kind is dict:
             return self.produce(steps.pack_dict, structure.aux, children)

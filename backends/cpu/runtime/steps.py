@@ -188,9 +188,26 @@ def watch_item(k: Step, items: Object, index: Number, expected: Address, holds: 
 
 
 @step
+def match_class(k: Step, source: Source, kind: Object) -> None:
+    k.miss_if(k.pointer(source, TYPE).differs(kind))
+
+
+@step
+def match_remote(
+    k: Step, source: Source, kind: Object, weak: Object, field: Number, form: Object
+) -> None:
+    """Check a handle to another device's memory, whose value holds its device and type."""
+    match_class(k, source, kind)
+    value = k.pointer(source, VALUE)
+    k.miss_if(k.pointer(source, WEAK).differs(weak) | value.equals(0) | value.equals(k.named(None)))
+    k.miss_unless_equal(k.pointer(value, field), form)
+
+
+@step
 def read_array(
     k: Step,
     source: Source,
+    subclass: Object,
     dtype: Object,
     rank: Number,
     shape: Table,
@@ -198,9 +215,10 @@ def read_array(
     target: Place,
     pointer: Place,
 ) -> None:
-    """Take a `Concrete` or a NumPy array, copying it if the program cannot read it as it lies."""
+    """Take a `Concrete`, a `subclass` or a NumPy array, copying it unless it is row-major."""
+    is_handle = k.is_a(source, Concrete) | k.pointer(source, TYPE).equals(subclass)
     values, weak = k.variable(source), k.variable(k.named(False))
-    with k.when(k.is_a(source, Concrete)):
+    with k.when(is_handle):
         values.set(k.pointer(source, VALUE))
         weak.set(k.pointer(source, WEAK))
     array = values.get()
@@ -215,7 +233,7 @@ def read_array(
         copy = k.checked(k.new("PyArray_NewCopy", array, k.c_int(0)))
         k.store(target, copy)
         # A handle keeps the copy for later calls, unless another thread has changed it meanwhile.
-        with k.when(k.is_a(source, Concrete)), k.when(k.pointer(source, VALUE).equals(array)):
+        with k.when(is_handle), k.when(k.pointer(source, VALUE).equals(array)):
             k.put(source, VALUE, k.acquire(copy))
             k.release(array)
         k.release(array)
@@ -245,7 +263,7 @@ def read_integer(k: Step, source: Source, kind: Object, spare: Place, pointer: P
 @step
 def donate(k: Step, source: Source, kept: Place) -> None:
     """Move a handle's array into a register, so that no other thread sees it change."""
-    with k.when(k.is_a(source, Concrete)):
+    with k.when(~k.is_a(source, np.ndarray)):
         k.store(kept, k.pointer(source, VALUE))
         k.put(source, VALUE, k.acquire(k.named(None)))
 
@@ -327,8 +345,8 @@ def run(
 
 
 @step
-def wrap(k: Step, register: Place, weak: Object) -> None:
-    handle = k.checked(k.new("PyType_GenericAlloc", k.named(Concrete), 0))
+def wrap(k: Step, register: Place, kind: Object, weak: Object) -> None:
+    handle = k.checked(k.new("PyType_GenericAlloc", kind, 0))
     k.put(handle, WEAK, k.acquire(weak))
     k.put(handle, VALUE, k.pointer(register))
     k.store(register, handle)
@@ -354,5 +372,5 @@ def pack_dict(k: Step, keys: Object, sources: Table, target: Place) -> None:
 
 
 @step
-def load_none(k: Step, target: Place) -> None:
-    k.store(target, k.acquire(k.named(None)))
+def load(k: Step, value: Object, target: Place) -> None:
+    k.store(target, k.acquire(value))
