@@ -10,31 +10,27 @@ import argparse
 import sys
 
 from . import report
-from .frameworks import ADAPTORS
+from .frameworks import ON_CPU
 from .measure import measure
 from .trial import Trial
 from .worker import Worker
-from .workloads import GROUPS, WORKLOADS
+from .workloads import LISTING, select
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = (
-        f"{name}: {' '.join(workload.__name__ for workload in group)}"
-        for name, group in GROUPS.items()
-    )
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(listing),
+        epilog=LISTING,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", help="workloads or groups, listed below (default: all)")
     parser.add_argument(
         "--frameworks",
         nargs="+",
-        choices=ADAPTORS,
+        choices=ON_CPU,
         metavar="NAME",
-        help=f"any of {' '.join(ADAPTORS)} (default: all)",
+        help=f"any of {' '.join(ON_CPU)} (default: all)",
     )
     parser.add_argument("--rounds", type=int, default=7, help="turns for each (default: 7)")
     parser.add_argument("--seconds", type=float, default=0.2, help="a turn's length (default: 0.2)")
@@ -46,10 +42,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     options = parser.parse_args()
 
-    default = ["tracer"] if options.in_process else ADAPTORS
+    default = ["tracer"] if options.in_process else ON_CPU
     options.frameworks = list(dict.fromkeys(options.frameworks or default))
-    if unknown := set(options.names) - {*GROUPS, *WORKLOADS}:
-        parser.error(f"no workload or group is called {min(unknown)}; --help lists them")
+    try:
+        options.groups = select(options.names)
+    except ValueError as error:
+        parser.error(str(error))
     if options.in_process and len(options.frameworks) > 1:
         parser.error("--in-process takes one framework, since their threads would compete")
     if options.rounds < 1 or not options.seconds > 0:
@@ -57,25 +55,14 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def select(names: list[str]) -> dict[str, list[str]]:
-    """The workloads that are named, or whose group is, by group."""
-    wanted = set(names or GROUPS)
-    groups = {
-        name: [workload.__name__ for workload in group if {name, workload.__name__} & wanted]
-        for name, group in GROUPS.items()
-    }
-    return {name: workloads for name, workloads in groups.items() if workloads}
-
-
 def main() -> int:
     options = parse_arguments()
-    groups = select(options.names)
     runner = Trial if options.in_process else Worker
     rows: report.Group = {}
 
     for table in report.call_table(options.frameworks), report.first_call_table(options.frameworks):
         print(table.heading(), flush=True)
-        for group, names in groups.items():
+        for group, names in options.groups.items():
             for name in names:
                 # The first table measures as it goes, so that a long run shows its progress.
                 if name not in rows:
@@ -87,8 +74,7 @@ def main() -> int:
 
     for note in report.notes(rows):
         print(note)
-    statuses = {result.status for row in rows.values() for result in row.values()}
-    return 1 if statuses & {"failed", "wrong"} else 0
+    return report.exit_status(rows.values())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""The two kinds of program that a workload can be. Both hold their inputs as NumPy arrays."""
+"""Workloads, and the two kinds of program that they make, which hold NumPy arrays as inputs."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -38,3 +39,24 @@ class Training:
 
     def initial_velocities(self) -> list[np.ndarray]:
         return [np.zeros_like(p) for p in self.parameters] if self.momentum else []
+
+
+@dataclass(frozen=True)
+class Workload:
+    make: Callable[[Any, np.random.Generator, int], Function | Training]
+    standard: int
+    sizes: tuple[int, ...]  # In order, with the standard one among them.
+
+    @property
+    def name(self) -> str:
+        return self.make.__name__
+
+    @property
+    def scale(self) -> str:
+        """What a size counts."""
+        return list(inspect.signature(self.make).parameters)[-1]
+
+
+def sized(standard: int, sweep: tuple[int, ...] = ()) -> Callable[[Any], Workload]:
+    """Makes a workload of a function whose last parameter is its size."""
+    return lambda make: Workload(make, standard, tuple(sorted([standard, *sweep])))

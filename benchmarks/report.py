@@ -1,11 +1,11 @@
 """The tables. A ratio is a peer's time over tracer's, so above 1 tracer is ahead."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from .measure import Measurement
+from .measure import FAULTS, Measurement
 
 Row = dict[str, Measurement]  # By framework.
 Group = dict[str, Row]  # By workload.
@@ -19,49 +19,84 @@ class Table:
     title: str
     figure: Callable[[Measurement], float]
     frameworks: list[str]
-    peers: list[str]  # tracer is compared with the fastest of these.
-
-    @property
-    def compares(self) -> bool:
-        return "tracer" in self.frameworks and bool(self.peers)
+    rivals: dict[str, list[str]]  # For each ratio, by name, the fastest of these gives the time.
+    subject: str = "tracer"
+    name_width: int = NAME_WIDTH
 
     def heading(self) -> str:
-        rival = self.peers[0] if len(self.peers) == 1 else "fastest"
-        return self._line(self.title, self.frameworks, f"{rival}/tracer")
+        return self._line(self.title, self.frameworks, [f"{x}/tracer" for x in self.rivals])
 
     def row(self, workload: str, row: Row) -> str:
-        cells = [row[name].status or _rounded(self.figure(row[name])) for name in self.frameworks]
-        ratio = self.ratio(row)
-        return self._line(workload, cells, "-" if ratio is None else f"{ratio:.2f}")
+        cells = [cell(row.get(name), self._figure) for name in self.frameworks]
+        ratios = ["-" if ratio is None else f"{ratio:.2f}" for ratio in self.ratios(row)]
+        return self._line(workload, cells, ratios)
 
-    def ratio(self, row: Row) -> float | None:
+    def ratios(self, row: Row) -> list[float | None]:
         figures = {name: self.figure(result) for name, result in row.items() if not result.status}
-        rivals = [figures[name] for name in self.peers if name in figures]
-        return min(rivals) / figures["tracer"] if rivals and "tracer" in figures else None
+
+        def ratio(names: list[str]) -> float | None:
+            rivals = [figures[name] for name in names if name in figures]
+            return min(rivals) / figures[self.subject] if rivals else None
+
+        return [ratio(x) if self.subject in figures else None for x in self.rivals.values()]
 
     def summary(self, name: str, group: Group) -> str:
         """The line that closes a group, which is empty if there is no ratio to average."""
-        ratios = [ratio for row in group.values() if (ratio := self.ratio(row)) is not None]
-        if not ratios:
+        columns = zip(*map(self.ratios, group.values()), strict=True)
+        known = [[ratio for ratio in column if ratio is not None] for column in columns]
+        if not any(known):
             return ""
-        label = f"{name}: geometric mean of {len(ratios)}"
-        width = NAME_WIDTH + COLUMN_WIDTH * len(self.frameworks)
-        return f"{label:>{width}}{geometric_mean(ratios):{COLUMN_WIDTH + 1}.2f}\n"
+        counts = [str(len(ratios)) for ratios in known]
+        label = (
+            f"{name}: geometric mean of {', '.join(counts if len({*counts}) > 1 else counts[:1])}"
+        )
+        means = [f"{geometric_mean(ratios):.2f}" if ratios else "-" for ratios in known]
+        width = self.name_width + COLUMN_WIDTH * len(self.frameworks)
+        return self._line(label.rjust(width), [], means) + "\n"
 
-    def _line(self, name: str, cells: list[str], ratio: str) -> str:
-        line = name.ljust(NAME_WIDTH) + "".join(cell.rjust(COLUMN_WIDTH) for cell in cells)
-        return line + ratio.rjust(COLUMN_WIDTH + 1) if self.compares else line
+    def _figure(self, result: Measurement) -> str:
+        return rounded(self.figure(result))
+
+    def _line(self, name: str, cells: list[str], ratios: list[str]) -> str:
+        padded = [ratio.rjust(COLUMN_WIDTH + 1) for ratio in ratios]
+        return line(name.ljust(self.name_width), [*cells, *padded])
+
+
+def line(name: str, cells: list[str]) -> str:
+    return name + "".join(cell.rjust(COLUMN_WIDTH) for cell in cells)
+
+
+def cell(result: Measurement | None, show: Callable[[Measurement], str]) -> str:
+    return "-" if result is None else result.status or show(result)
+
+
+def microseconds(result: Measurement) -> float:
+    return result.call * 1e6
+
+
+def first_milliseconds(result: Measurement) -> float:
+    return result.first_call * 1e3
 
 
 def call_table(frameworks: list[str]) -> Table:
     peers = [name for name in frameworks if name != "tracer"]
-    return Table("A call, µs", lambda result: result.call * 1e6, frameworks, peers)
+    return Table("A call, µs", microseconds, frameworks, _rivals(frameworks, peers))
 
 
 def first_call_table(frameworks: list[str]) -> Table:
     # Eager PyTorch compiles nothing, and the other compilers take many times longer than JAX.
     peers = [name for name in frameworks if name == "jax"]
-    return Table("The first call, ms", lambda result: result.first_call * 1e3, frameworks, peers)
+    return Table("The first call, ms", first_milliseconds, frameworks, _rivals(frameworks, peers))
+
+
+def _rivals(frameworks: list[str], peers: list[str]) -> dict[str, list[str]]:
+    if "tracer" not in frameworks or not peers:
+        return {}
+    return {peers[0] if len(peers) == 1 else "fastest": peers}
+
+
+def exit_status(rows: Iterable[Row]) -> int:
+    return int(any(result.status in FAULTS for row in rows for result in row.values()))
 
 
 def notes(rows: Group) -> list[str]:
@@ -77,6 +112,6 @@ def notes(rows: Group) -> list[str]:
     ]
 
 
-def _rounded(figure: float) -> str:
+def rounded(figure: float) -> str:
     decimals = 2 if figure < 10 else 1 if figure < 100 else 0
     return f"{figure:,.{decimals}f}"

@@ -1,10 +1,11 @@
-"""A trial in a fresh process of its own, with empty caches, which runs only when it is asked to."""
+"""Trials in a fresh process of their own, with empty caches, which runs only when asked to."""
 
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -12,28 +13,33 @@ from typing import Any
 
 import numpy as np
 
-from .trial import Trial
+from .trial import Case, Trial
 
 TIMEOUT_SECONDS = 600
 
-# These would hold OpenBLAS to the kernels of another CPU, or give JAX a warm cache.
-UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR"}
+# These would hold OpenBLAS to another CPU's kernels, give JAX a warm cache, or choose the device.
+UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR", "TRACER_BACKEND"}
 
 
 class WorkerError(Exception):
     """A worker's trial raised, or its process ended or hung."""
 
 
+class TooSlowError(WorkerError):
+    """A worker gave no result in time, and has been ended."""
+
+
 class Worker:
     """Has the methods of `Trial`. Between calls it is stopped, since idle thread pools spin."""
 
-    def __init__(self, framework: str, workload: str) -> None:
+    def __init__(self, framework: str, device: str = "cpu", limit: float = TIMEOUT_SECONDS) -> None:
+        self.limit = limit
         self.caches = tempfile.TemporaryDirectory(prefix="benchmark-", ignore_cleanup_errors=True)
         self.connection, far_end = Pipe()
         command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
         with far_end:
             self.process = subprocess.Popen(
-                [*command, framework, workload, str(far_end.fileno())],
+                [*command, framework, device, str(far_end.fileno())],
                 cwd=Path(__file__).parent.parent,
                 env=_environment(self.caches.name),
                 stdin=subprocess.DEVNULL,
@@ -43,11 +49,17 @@ class Worker:
             )
         self._signal(signal.SIGSTOP)
 
-    def start(self) -> tuple[float, list[np.ndarray]]:
-        return self._ask("start")
+    def load(self) -> None:
+        self._ask(TIMEOUT_SECONDS, "load")
 
-    def time(self, calls: int) -> float:
-        return self._ask("time", calls)
+    def start(self, case: Case) -> tuple[float, list[np.ndarray]]:
+        return self._ask(self.limit, "start", case)
+
+    def time(self, case: Case, calls: int) -> float:
+        return self._ask(self.limit, "time", case, calls)
+
+    def forget(self) -> None:
+        self._ask(self.limit, "forget")
 
     def close(self) -> None:
         self._signal(signal.SIGKILL)
@@ -55,12 +67,14 @@ class Worker:
         self.connection.close()
         self.caches.cleanup()
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
+    def _ask(self, limit: float, method: str, *arguments: Any) -> Any:
         self._signal(signal.SIGCONT)
         try:
             self.connection.send((method, arguments))
-            if not self.connection.poll(TIMEOUT_SECONDS):
-                raise WorkerError(f"no result after {TIMEOUT_SECONDS} s")
+            if not self.connection.poll(limit):
+                self._signal(signal.SIGKILL)  # Its late reply would be taken for the next.
+                self.process.wait()
+                raise TooSlowError(f"no result after {limit:g} s")
             reply = self.connection.recv()
         except (EOFError, ConnectionError):
             raise WorkerError(f"its process ended with status {self.process.wait()}") from None
@@ -81,6 +95,8 @@ class Worker:
 def _environment(caches: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in UNSET} | {
         "TMPDIR": caches,
+        "CUDA_CACHE_PATH": f"{caches}/cuda",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # JAX would take most of a card that is shared.
         "TORCHINDUCTOR_CACHE_DIR": f"{caches}/torch",
         "NUMBA_CACHE_DIR": f"{caches}/numba",
         "PYTENSOR_FLAGS": f"base_compiledir={caches}/pytensor",
@@ -89,8 +105,8 @@ def _environment(caches: str) -> dict[str, str]:
 
 def serve() -> None:
     """The worker's side: answer requests until the other end closes."""
-    framework, workload, descriptor = sys.argv[1:]
-    trial, connection = Trial(framework, workload), Connection(int(descriptor))
+    framework, device, descriptor = sys.argv[1:]
+    trial, connection = Trial(framework, device), Connection(int(descriptor))
     with suppress(EOFError):
         while True:
             method, arguments = connection.recv()
@@ -100,5 +116,7 @@ def serve() -> None:
                 reply = NotImplementedError(str(error))
             except Exception as error:
                 # As text, since unpickling a framework's own exception would import the framework.
-                reply = WorkerError(f"{type(error).__name__}: {error}")
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                place = f"{Path(frame.filename).name}:{frame.lineno}"
+                reply = WorkerError(f"{type(error).__name__} at {place}: {error}")
             connection.send(reply)

@@ -1,14 +1,23 @@
 """The benchmark's bookkeeping. No peer is needed, and no time is judged."""
 
 import os
+import shutil
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
 import pytest
 
-from benchmarks import report
-from benchmarks.measure import Measurement, check_agreement, measure
-from benchmarks.worker import Worker, WorkerError
+import tracer
+from benchmarks import card, frameworks, report
+from benchmarks.devices import command, kernels, schedule, sweep
+from benchmarks.devices.results import CPU, GPU, Results
+from benchmarks.measure import Measurement, check_agreement, measure, take_turns
+from benchmarks.programs import Training
+from benchmarks.trial import Case
+from benchmarks.worker import TooSlowError, Worker, WorkerError
+from benchmarks.workloads import EVERYTHING, WORKLOADS
 
 
 def timed(*rounds, status=""):
@@ -22,14 +31,14 @@ def test_ratios_take_the_median_of_the_fastest_peer_that_is_right():
         "c": {"tracer": timed(1, status="failed"), "jax": timed(8), "torch": timed(2)},
     }
     table = report.call_table(["tracer", "jax", "torch"])
-    assert [table.ratio(row) for row in group.values()] == [2, 8, None]
+    assert [table.ratios(row) for row in group.values()] == [[2], [8], [None]]
     assert table.summary("all", group).split()[-2:] == ["2", "4.00"]
     assert table.row("c", group["c"]).split() == ["c", "failed", "8,000,000", "2,000,000", "-"]
 
 
 def test_first_calls_are_compared_with_jax():
     row = {"tracer": timed(4, 1, 1), "jax": timed(8), "torch": timed(1)}
-    assert report.first_call_table(list(row)).ratio(row) == 2
+    assert report.first_call_table(list(row)).ratios(row) == [2]
 
 
 @pytest.mark.parametrize(
@@ -48,9 +57,9 @@ def test_the_odd_result_out_is_wrong(values, wrong):
 
 
 def test_a_worker_reports_an_error_and_waits_stopped():
-    with closing(Worker("no such framework", "linreg")) as worker:
+    with closing(Worker("no such framework")) as worker:
         with pytest.raises(WorkerError, match="no such framework"):
-            worker.start()
+            worker.start(Case("linreg", 10))
         _, status = os.waitpid(worker.process.pid, os.WUNTRACED)
         assert os.WIFSTOPPED(status)
 
@@ -63,3 +72,146 @@ def test_one_framework_failing_does_not_end_the_run():
     assert (ours.status, ours.reason, len(ours.rounds)) == ("", "", 2)
     loss, _ = ours.values
     assert loss == pytest.approx(14.461249, rel=1e-5)  # The same loop in NumPy, at its third step.
+
+
+def test_a_worker_that_is_too_slow_is_ended():
+    with closing(Worker("tracer", limit=0)) as worker:
+        with pytest.raises(TooSlowError):
+            worker.start(Case("linreg", 10))
+        assert worker.process.returncode is not None
+
+
+def test_tf32_has_a_wider_tolerance():
+    for precision, status in ("float32", "wrong"), ("tensorfloat32", ""):
+        row = {CPU: Measurement(values=[np.float32([1])])}
+        row[GPU] = Measurement(values=[np.float32([1.005])])
+        check_agreement(row, precision)
+        assert [result.status for result in row.values()] == ["", status]
+
+
+@pytest.mark.parametrize(("call", "rounds"), [(1e-5, 5), (0.2, 3), (3.0, 1)])
+def test_slow_cases_get_fewer_rounds(call, rounds):
+    result = Measurement()
+    take_turns([(lambda calls: calls * call, result)], rounds=5, seconds=0.02, budget=0.5)
+    assert result.rounds == pytest.approx([call] * rounds)
+
+
+@pytest.mark.parametrize("name", [name for name in EVERYTHING if name != "copy"])
+def test_a_workload_follows_its_size(name):
+    ops = frameworks.load("tracer", "cpu", None)
+
+    def input_size(size):
+        program = EVERYTHING[name].make(ops, np.random.default_rng(0), size)
+        if isinstance(program, Training):
+            assert tracer.eval_shape(program.loss, program.parameters, *program.data).shape == ()
+            return sum(x.size for x in program.data)
+        tracer.eval_shape(program.function, *program.arguments)
+        return sum(x.size for x in program.arguments)
+
+    assert input_size(3) < input_size(7)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+@pytest.mark.parametrize(
+    ("device", "export", "is_real"),
+    [("H100", "other", True), ("H100", "standin_launches", False), ("A Stand-in", "other", False)],
+)
+def test_a_stand_in_driver_is_refused(device, export, is_real, tmp_path, monkeypatch):
+    source = f"""
+        #include <string.h>
+        int cuInit(int flags) {{ return 0; }}
+        int cuDeviceGet(int *device, int index) {{ return *device = 0; }}
+        int cuDeviceGetName(char *to, int size, int device) {{ return !strcpy(to, "{device}"); }}
+        void {export}(void) {{}}
+    """
+    library = str(tmp_path / "driver.so")
+    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(compile_it, input=source, text=True, check=True)
+    monkeypatch.setattr(card, "LIBRARY", library)
+    if is_real:
+        assert card.name() == device
+    else:
+        with pytest.raises(NotImplementedError, match="stand-in"):
+            card.name()
+
+
+class ScriptedWorker:
+    """Size 2 fails and size 4 is too slow. After either, nothing works."""
+
+    def __init__(self, framework, device, limit):
+        self.cases, self.is_sound = set(), True
+
+    def start(self, case):
+        assert self.is_sound
+        self.is_sound = case.size not in (2, 4)
+        if not self.is_sound:
+            raise (WorkerError if case.size == 2 else TooSlowError)("as scripted")
+        self.cases.add(case)
+        return 1.0, [np.ones(1)]
+
+    def time(self, case, calls):
+        assert self.is_sound and case in self.cases
+        return float(calls * case.size)
+
+    def load(self):
+        """There is nothing to load, to forget or to close."""
+
+    forget = close = load
+
+
+@pytest.mark.parametrize(("at_once", "first_alone"), [(1, True), (2, False)])
+def test_a_failure_costs_only_its_own_case(at_once, first_alone, monkeypatch):
+    monkeypatch.setattr(schedule, "Worker", ScriptedWorker)
+    sizes = {"a": [3, 1, 2, 4, 5], "b": [2, 5], "c": [5]}
+    jobs = [{Case(name, size): [GPU] for size in sizes[name]} for name in sizes]
+    with closing(schedule.Teams(schedule.Method(1, 0.02, 60, "gpu"))) as teams:
+        cells = [
+            row[GPU].status or row[GPU].call for _, row in teams.run(jobs, at_once, first_alone)
+        ]
+    assert cells == [1, "failed", 3, "too slow", "skipped", "failed", 5, 5]
+
+
+def run_command(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["devices", *map(str, arguments)])
+    return command.main("devices", [sweep.SECTION, *kernels.SECTIONS])
+
+
+def test_without_a_card_only_the_cpu_is_timed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(card, "LIBRARY", str(tmp_path / "absent.so"))
+    sections = "--sections", "workloads", "bandwidth"
+    assert run_command(monkeypatch, "update_loop", *sections, "--out", tmp_path) == 0
+    assert "empty, since there is no CUDA driver" in capsys.readouterr().out
+
+    (rows,) = Results.load(tmp_path / "results.json").sections.values()
+    assert tuple(case.size for case in rows) == WORKLOADS["update_loop"].sizes
+    assert all(list(row) == [CPU] and row[CPU].rounds for row in rows.values())
+
+
+def test_saved_parts_are_reported_together(tmp_path, monkeypatch, capsys):
+    small, large = Case("linreg", 10, "float32"), Case("linreg", 1000, "float32")
+    ours = {
+        "workloads": {small: {CPU: timed(1), GPU: timed(2)}, large: {CPU: timed(9), GPU: timed(3)}},
+        "bandwidth": {Case("full_sum", 2**16, "float32"): {GPU: timed(1e-3)}},
+        "products": {Case("matmul", 1000, "float32"): {GPU: timed(1e-4)}},
+    }
+    theirs = {
+        "workloads": {small: {"jax": timed(8), "torch": timed(4)}},
+        "bandwidth": {Case("copy", 2**16, "float32"): {"torch": timed(1.7e-3)}},
+        "products": {Case("matmul", 1000, "float32"): {"torch": timed(5e-5)}},
+    }
+    files = tmp_path / "ours.json", tmp_path / "theirs.json"
+    Results("a card", "float32", [CPU, GPU], sections=ours).save(files[0])
+    Results("a card", "float32", ["jax", "torch"], sections=theirs).save(files[1])
+
+    assert run_command(monkeypatch, "--redraw", *files, "--out", tmp_path) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "tutorials: geometric mean of 1 0.50 4.00 2.00" in lines
+    assert "linreg, by points: the GPU overtakes between 10 and 1,000" in lines
+    assert "full_sum, 65,536 x 4,096 1,074 85% - -" in lines
+    assert "1000 x 1000 x 1000, float32 20.0 - 40.0 50%" in lines
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+
+    Results("a card", "tensorfloat32", ["jax"]).save(files[1])
+    with pytest.raises(SystemExit):
+        run_command(monkeypatch, "--redraw", *files, "--out", tmp_path)
+    assert "one machine and precision" in capsys.readouterr().err

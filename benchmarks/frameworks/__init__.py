@@ -8,14 +8,16 @@ ADAPTORS = {
     "tracer": "functional:Tracer",
     "jax": "functional:Jax",
     "torch": "pytorch:Eager",
+    "torch.graph": "pytorch:Graphed",
     "torch.compile": "pytorch:Compiled",
     "pytensor": "symbolic:PyTensor",
 }
+ON_CPU = [name for name in ADAPTORS if name != "torch.graph"]
 
 
-def load(name: str) -> Framework:
+def load(name: str, device: str, precision: str | None) -> Framework:
     try:
-        return resolve_name(f"{__name__}.{ADAPTORS[name]}")()
+        return resolve_name(f"{__name__}.{ADAPTORS[name]}")(device, precision)
     except ModuleNotFoundError as error:
         if name == "tracer":
             raise

@@ -25,9 +25,13 @@ class Framework(ABC):
     np: Any  # The framework's module of NumPy-like functions.
     supports_loops = True
 
+    def __init__(self, device: str, precision: str | None) -> None:
+        """`device` is "cpu" or "gpu". Products have the `precision` named, or the framework's."""
+        self.device, self.precision = device, precision
+
     @abstractmethod
     def array(self, value: Any) -> Any:
-        """A copy of a NumPy array, in the form that the framework takes fastest."""
+        """A copy of a NumPy array, in the form that the framework takes fastest, on the device."""
 
     @abstractmethod
     def compile_function(self, program: Function, arguments: list) -> Run: ...
@@ -46,6 +50,9 @@ class Framework(ABC):
     def lookup(self, table, rows):
         return table[rows]
 
+    def transposed(self, x):
+        return x.T
+
     def gelu(self, x):
         return 0.5 * x * (1 + self.np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
@@ -59,7 +66,7 @@ class Framework(ABC):
 
 
 def repeated(call: Callable[..., Any], arguments: list) -> Run:
-    """The run of a function that returns only when its result is ready."""
+    """Calls back to back. It is a run if `call` returns only when its result is ready."""
 
     def run(calls):
         for _ in range(calls):

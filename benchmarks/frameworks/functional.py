@@ -6,7 +6,8 @@ from .base import Framework, repeated
 
 
 class Functional(Framework):
-    def __init__(self, package):
+    def __init__(self, package, device, precision):
+        super().__init__(device, precision)
         self.api = import_module(package)
         self.np = import_module(f"{package}.numpy")
         self.grad, self.vmap = self.api.grad, self.api.vmap
@@ -17,7 +18,13 @@ class Functional(Framework):
         self.softmax, self.log_softmax = nn.softmax, nn.log_softmax
 
     def array(self, value):
-        return self.np.asarray(value.copy())
+        if self.device == "cpu":
+            return self.np.asarray(value.copy())
+        try:
+            card = self.api.devices(self.device)[0]
+        except (RuntimeError, ImportError) as error:
+            raise NotImplementedError(str(error)) from error
+        return self.api.block_until_ready(self.api.device_put(value, card))
 
     def scan(self, body, carry, inputs):
         return self.api.lax.scan(body, carry, inputs)
@@ -29,9 +36,12 @@ class Functional(Framework):
         return x.at[index].set(value)
 
     def compile_function(self, program, arguments):
-        function = self.api.jit(program.function)
-        # Waiting for each call keeps independent ones from overlapping.
-        return repeated(lambda: self.api.block_until_ready(function(*arguments)), [])
+        function = self.api.jit(self._with_precision(program.function))
+        if self.device == "cpu":
+            # Waiting for each call keeps independent ones from overlapping, as a stream does.
+            return repeated(lambda: self.api.block_until_ready(function(*arguments)), [])
+        launch = repeated(function, arguments)
+        return lambda calls: self.api.block_until_ready(launch(calls))
 
     def compile_training(self, program, parameters, velocities, data):
         value_and_grad = self.api.value_and_grad(program.loss)
@@ -40,7 +50,7 @@ class Functional(Framework):
             loss, gradients = value_and_grad(parameters, *data)
             return loss, *program.descend(parameters, velocities, gradients)
 
-        compiled = self.api.jit(step, donate_argnums=(0, 1))
+        compiled = self.api.jit(self._with_precision(step), donate_argnums=(0, 1))
 
         def run(calls):
             nonlocal parameters, velocities
@@ -50,15 +60,28 @@ class Functional(Framework):
 
         return run
 
+    def _with_precision(self, function):
+        """The setting is made while tracing, so that no call pays for it."""
+        if self.precision is None:
+            return function
+        context, precision = self.api.default_matmul_precision, self.precision
+
+        def precise(*arguments):
+            with context(precision):
+                return function(*arguments)
+
+        return precise
+
 
 class Tracer(Functional):
-    def __init__(self):
-        super().__init__("tracer")
+    def __init__(self, device, precision):
+        super().__init__("tracer", device, precision)
         import_module("tracer.backends.cpu.backend")  # No first call includes its imports.
 
 
 class Jax(Functional):
-    def __init__(self):
-        super().__init__("jax")
+    def __init__(self, device, precision):
+        super().__init__("jax", device, precision)
         self.api.config.update("jax_enable_x64", True)
-        self.api.config.update("jax_platforms", "cpu")
+        if device == "cpu":
+            self.api.config.update("jax_platforms", "cpu")

@@ -1,4 +1,4 @@
-"""PyTorch: eager, with its fused layers and optimiser, and with the whole call compiled."""
+"""PyTorch: eager with its fused layers and optimiser, replayed as a CUDA graph, and compiled."""
 
 from importlib import import_module
 
@@ -15,10 +15,14 @@ class PyTorch(Framework):
     sigmoid = staticmethod(torch.sigmoid)
 
     def array(self, value):
-        return torch.tensor(value)
+        if self.device == "cpu":
+            return torch.tensor(value)
+        if not torch.cuda.is_available():
+            raise NotImplementedError(f"PyTorch {torch.__version__} finds no GPU")
+        return torch.from_numpy(value).cuda()
 
     def to_numpy(self, value):
-        return value.detach().numpy().copy()
+        return value.detach().to("cpu", copy=True).numpy()
 
     def vmap(self, function, in_axes):
         return torch.func.vmap(function, in_dims=in_axes)
@@ -45,13 +49,34 @@ class PyTorch(Framework):
         x[index] = value
         return x
 
+    def transposed(self, x):
+        return x.T.contiguous()
+
+    def copy_into(self, target, source):
+        return target.copy_(source)
+
+    def finishing(self, launch):
+        """The run that makes the calls of `launch` at this precision, and waits for them."""
+
+        def run(calls):
+            torch.backends.cuda.matmul.allow_tf32 = self.precision == "tensorfloat32"
+            results = launch(calls)
+            if self.device == "gpu":
+                torch.cuda.synchronize()
+            return results
+
+        return run
+
 
 class Eager(PyTorch):
-    def __init__(self):
+    has_sparse_gradients = True
+
+    def __init__(self, device, precision):
+        super().__init__(device, precision)
         import_module("torch._dynamo")  # The optimisers and `torch.func` import it on first use.
 
     def lookup(self, table, rows):
-        return functional.embedding(rows, table, sparse=True)
+        return functional.embedding(rows, table, sparse=self.has_sparse_gradients)
 
     def scan(self, body, carry, inputs):
         outputs = []
@@ -67,17 +92,20 @@ class Eager(PyTorch):
         return carry
 
     def compile_function(self, program, arguments):
-        return repeated(program.function, arguments)
+        return self.finishing(repeated(program.function, arguments))
 
     def compile_training(self, program, parameters, velocities, data):
+        steps, _ = self.steps_and_optimiser(program, parameters, data)
+        return self.finishing(steps)
+
+    def steps_and_optimiser(self, program, parameters, data):
         for parameter in parameters:
             parameter.requires_grad_()
         # The fused optimiser refuses sparse gradients, which save far more than it does.
-        optimiser = torch.optim.SGD(
-            parameters, program.rate, program.momentum, fused=not program.has_lookup
-        )
+        is_sparse = program.has_lookup and self.has_sparse_gradients
+        optimiser = torch.optim.SGD(parameters, program.rate, program.momentum, fused=not is_sparse)
 
-        def run(calls):
+        def steps(calls):
             for _ in range(calls):
                 optimiser.zero_grad()
                 loss = program.loss(parameters, *data)
@@ -85,21 +113,63 @@ class Eager(PyTorch):
                 optimiser.step()
             return [loss, *parameters]
 
+        return steps, optimiser
+
+
+class Graphed(Eager):
+    """The kernels of one eager call, captured once and replayed with no Python between them."""
+
+    has_sparse_gradients = False  # Sparse tensors may wait for the device, which ends a capture.
+
+    def __init__(self, device, precision):
+        if device != "gpu":
+            raise NotImplementedError("a CUDA graph needs a GPU")
+        super().__init__(device, precision)
+
+    def compile_function(self, program, arguments):
+        return self._captured(repeated(program.function, arguments))
+
+    def compile_training(self, program, parameters, velocities, data):
+        steps, optimiser = self.steps_and_optimiser(program, parameters, data)
+        run = self._captured(steps)
+        with torch.no_grad():  # Take back the step that warmed up.
+            for parameter, initial in zip(parameters, program.parameters, strict=True):
+                parameter.copy_(self.array(initial))
+                if program.momentum:
+                    optimiser.state[parameter]["momentum_buffer"].zero_()
         return run
+
+    def _captured(self, launch):
+        # Libraries must have made their handles, and the optimiser its state, before a capture.
+        torch.cuda.synchronize()
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            self.finishing(launch)(1)
+        with torch.cuda.graph(graph, stream=stream):
+            results = launch(1)
+
+        def replay(calls):
+            for _ in range(calls):
+                graph.replay()
+            return results
+
+        replay.launch = launch  # A graph does not keep alive the tensors that it reads.
+        return self.finishing(replay)
 
 
 class Compiled(PyTorch):
     supports_loops = False  # It unrolls Python's, and its own `scan` is not yet public.
 
-    def __init__(self):
+    def __init__(self, device, precision):
+        super().__init__(device, precision)
         import_module("torch._inductor.compile_fx")  # No first call includes its imports.
 
     def compile_function(self, program, arguments):
-        return repeated(torch.compile(program.function, fullgraph=True), arguments)
+        return self.finishing(repeated(_compiled(program.function), arguments))
 
     def compile_training(self, program, parameters, velocities, data):
         # One graph for the whole step is quicker than a compiled loss under an eager optimiser.
-        @torch.compile(fullgraph=True)
+        @_compiled
         def step(parameters, velocities, *data):
             gradients, loss = torch.func.grad_and_value(program.loss)(parameters, *data)
             new_parameters, new_velocities = program.descend(parameters, velocities, gradients)
@@ -108,4 +178,10 @@ class Compiled(PyTorch):
             return loss
 
         steps = repeated(step, [parameters, velocities, *data])
-        return lambda calls: [*steps(calls), *parameters]
+        return self.finishing(lambda calls: [*steps(calls), *parameters])
+
+
+def _compiled(function):
+    # One process may see a function at many sizes, and each is to have a static program.
+    torch._dynamo.config.recompile_limit = 256
+    return torch.compile(function, fullgraph=True, dynamic=False)

@@ -13,7 +13,8 @@ class PyTensor(Framework):
     np = pt
     sigmoid = staticmethod(pt.sigmoid)
 
-    def __init__(self):
+    def __init__(self, device, precision):
+        super().__init__(device, precision)
         import_module("pytensor.link.numba.dispatch")  # No first call includes its imports.
 
     def array(self, value):

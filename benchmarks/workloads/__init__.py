@@ -1,9 +1,9 @@
-"""What is timed. A workload makes a program from a framework's adaptor and a random generator.
+"""What is timed. A workload makes a program from an adaptor, a random generator and a size.
 
 The data is random, in the shapes of the real thing, so that nothing is downloaded.
 """
 
-from . import general, loops, tutorials
+from . import general, kernels, loops, tutorials
 
 GROUPS = {
     "tutorials": [
@@ -25,4 +25,22 @@ GROUPS = {
     "loops": [loops.ode_grad, loops.gru, loops.embedding, loops.update_loop],
 }
 
-WORKLOADS = {workload.__name__: workload for group in GROUPS.values() for workload in group}
+WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
+
+EVERYTHING = WORKLOADS | {workload.name: workload for workload in kernels.ALL}
+
+LISTING = "\n".join(
+    f"{name}: {' '.join(workload.name for workload in group)}" for name, group in GROUPS.items()
+)
+
+
+def select(names: list[str]) -> dict[str, list[str]]:
+    """The workloads that are named, or whose group is, by group. No names means all."""
+    wanted = set(names or GROUPS)
+    if unknown := wanted - {*GROUPS, *WORKLOADS}:
+        raise ValueError(f"no workload or group is called {min(unknown)}; --help lists them")
+    groups = {
+        name: [workload.name for workload in group if {name, workload.name} & wanted]
+        for name, group in GROUPS.items()
+    }
+    return {name: workloads for name, workloads in groups.items() if workloads}

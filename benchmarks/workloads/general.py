@@ -2,51 +2,57 @@
 
 from functools import partial
 
-from ..programs import Function, Training
+from ..programs import Function, Training, sized
 from .layers import digits, glorot, mlp_loss, mlp_parameters, normal, zeros
 
 
-def elementwise(ops, generator):
+@sized(2**20, sweep=(2**12, 2**16, 2**24))
+def elementwise(ops, generator, values):
     def function(x, y):
         return ops.gelu(x) + ops.np.log(1 + ops.np.exp(-y * y))
 
-    return Function(function, [normal(generator, 2**20), normal(generator, 2**20)])
+    return Function(function, [normal(generator, values), normal(generator, values)])
 
 
-def layernorm_grad(ops, generator):
+@sized(2048, sweep=(8, 128, 32_768))
+def layernorm_grad(ops, generator, rows):
     def loss(x, gain, bias):
         return (ops.softmax(ops.layer_norm(x, gain, bias)) ** 2).sum()
 
     gain, bias = 1 + normal(generator, 512, scale=0.1), normal(generator, 512, scale=0.1)
-    return Function(ops.grad(loss), [normal(generator, 2048, 512), gain, bias])
+    return Function(ops.grad(loss), [normal(generator, rows, 512), gain, bias])
 
 
-def matmul(ops, generator):
+@sized(1024, sweep=(64, 256, 4096))
+def matmul(ops, generator, side):
     def function(a, b):
         return a @ b
 
-    return Function(function, [normal(generator, 1024, 1024), normal(generator, 1024, 1024)])
+    return Function(function, [normal(generator, side, side), normal(generator, side, side)])
 
 
-def per_example_grads(ops, generator):
+@sized(128, sweep=(8, 2048, 16_384))
+def per_example_grads(ops, generator, batch):
     def norms(x, targets, *parameters):
         gradient = ops.grad(partial(mlp_loss, ops))
         gradients = ops.vmap(gradient, in_axes=(None, 0, 0))(list(parameters), x, targets)
         return ops.np.sqrt(sum((g**2).sum(axis=tuple(range(1, g.ndim))) for g in gradients))
 
-    return Function(norms, [*digits(generator, 128), *mlp_parameters(generator)])
+    return Function(norms, [*digits(generator, batch), *mlp_parameters(generator)])
 
 
-def nbody_grad(ops, generator):
+@sized(1024, sweep=(64, 256, 4096))
+def nbody_grad(ops, generator, points):
     def energy(positions):
         offsets = positions[:, None, :] - positions[None, :, :]
         return -0.5 * (1 / ops.np.sqrt((offsets**2).sum(axis=-1) + 0.01)).sum()
 
-    return Function(ops.grad(energy), [generator.standard_normal((1024, 3))])
+    return Function(ops.grad(energy), [generator.standard_normal((points, 3))])
 
 
-def transformer(ops, generator):
-    batch, length, width, heads = 8, 128, 128, 4
+@sized(8, sweep=(1, 64))
+def transformer(ops, generator, batch):
+    length, width, heads = 128, 128, 4
 
     def attend(x, gain, bias, w_query, w_key, w_value, w_out):
         x = ops.layer_norm(x, gain, bias)

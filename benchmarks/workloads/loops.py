@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ..programs import Function, Training
+from ..programs import Function, Training, sized
 from .layers import cross_entropy, glorot, normal, zeros
 
 
-def ode_grad(ops, generator):
-    steps, dt = 2000, 0.005
+@sized(2000, sweep=(200, 20_000))
+def ode_grad(ops, generator, steps):
+    dt = 0.005
 
     def loss(rates, start, observed):
         def lotka_volterra(state):
@@ -31,8 +32,9 @@ def ode_grad(ops, generator):
     return Function(ops.grad(loss), [rates, start, observed], has_loop=True)
 
 
-def gru(ops, generator):
-    length, batch, width = 100, 16, 64
+@sized(16, sweep=(1, 128, 1024))
+def gru(ops, generator, batch):
+    length, width = 100, 64
 
     def gates(x):
         return x[:, :width], x[:, width : 2 * width], x[:, 2 * width :]
@@ -56,9 +58,10 @@ def gru(ops, generator):
     return Training(loss, parameters, [zeros(batch, width), *sequences], rate=0.1, has_loop=True)
 
 
-def embedding(ops, generator):
+@sized(128, sweep=(8, 2048, 32_768))
+def embedding(ops, generator, batch):
     """A bag-of-words classifier, whose step touches a small part of a large table."""
-    vocabulary, width, batch, length, classes = 50_000, 64, 128, 20, 10
+    vocabulary, width, length, classes = 50_000, 64, 20, 10
 
     def loss(parameters, words, targets):
         table, w, b = parameters
@@ -71,14 +74,14 @@ def embedding(ops, generator):
     return Training(loss, parameters, [words, targets], rate=0.1, has_lookup=True)
 
 
-def update_loop(ops, generator):
+@sized(10_000, sweep=(1000, 100_000))
+def update_loop(ops, generator, length):
     """A Gauss-Seidel sweep, in which each element needs the one just written."""
-    size = 10_000
 
     def sweep(x):
         def relax(i, x):
             return ops.set_element(x, i, (x[i - 1] + x[i + 1]) / 2)
 
-        return ops.fori_loop(1, size - 1, relax, x)
+        return ops.fori_loop(1, length - 1, relax, x)
 
-    return Function(sweep, [normal(generator, size)], has_loop=True)
+    return Function(sweep, [normal(generator, length)], has_loop=True)
