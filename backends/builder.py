@@ -7,7 +7,7 @@ generators need no care for common subexpressions or invariants, and LLVM needs 
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -190,8 +190,10 @@ class Kernel:
         Lanes outside `mask` touch no memory, and give zero. An `unchanging` load counts as pure.
         """
         operands = (pointer,) if mask is None else (pointer, mask)
-        place = self.pure if unchanging else self.effect
-        return place("load", operands, dtype, max(lanes, pointer.lanes))
+        lanes = max(lanes, pointer.lanes)
+        if unchanging:
+            return self.pure("load", operands, dtype, lanes, "unchanging")
+        return self.effect("load", operands, dtype, lanes)
 
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
         self.effect("store", (pointer, value) if mask is None else (pointer, value, mask))
@@ -226,11 +228,12 @@ class Kernel:
         return self.effect("call", (target, *values), *_with_lanes(result))
 
     @contextmanager
-    def loop(self, count: Operand) -> Iterator[Value]:
-        """Gives 0, 1, ... `count - 1`, as int64."""
-        counter = Value(self, "loop", (self.cast(count),), INT64, 1)
+    def loop(self, count: Operand, *, always_runs: bool = False) -> Iterator[Value]:
+        """Gives 0, 1, ... `count - 1`, in the dtype of `count`, or as int64."""
+        count = self.cast(count)
+        counter = Value(self, "loop", (count,), count.dtype, 1)
         counter.depth = len(self._scopes)
-        always_runs = isinstance(count, int) and count > 0
+        always_runs |= count.op == "constant" and count.attribute > 0
         with self._block(counter, lets_out=always_runs):
             yield counter
 
@@ -255,6 +258,28 @@ class Kernel:
         """The other branch of the `when` that has just ended."""
         with self._block(self._scopes[-1].block.pop()):
             yield
+
+    def switch(
+        self,
+        number: Value,
+        starts: Sequence[int],
+        generate: Callable[[int], None],
+        *,
+        rarely: bool = False,
+    ) -> None:
+        """Run `generate(i)` for the last of `starts` that `number` reaches. All but the first may
+        run `rarely`."""
+
+        def choose(first: int, end: int) -> None:
+            if end - first == 1:
+                return generate(first)
+            middle = (first + end) // 2
+            with self.when(number >= starts[middle], rarely=rarely):
+                choose(middle, end)
+            with self.otherwise():
+                choose(first, middle)
+
+        choose(0, len(starts))
 
     def finish(self, result: Operand | None = None) -> None:
         """Return from the function. One without a result also returns at its end."""

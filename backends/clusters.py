@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from .expressions import Buffer
 
 # Giving up on a longer search for a cycle only forgoes a merge, and keeps the pass near-linear.
 _LONGEST_SEARCH = 200
+_SIBLINGS_TRIED = 3
 
 
 class Task(Protocol):
@@ -81,6 +82,51 @@ def clusters_of(items: Sequence[Item]) -> list[Cluster[Item]]:
 def in_order(clusters: Sequence[Cluster[Item]]) -> list[Item]:
     remaining = [cluster for cluster in clusters if cluster.merged_into is None]
     return [cluster.item for cluster in sorted(remaining, key=lambda cluster: cluster.rank)]
+
+
+def merge_neighbours(
+    clusters: Sequence[Cluster[Item]],
+    join: Callable[[Item, Item], Item | None],
+    smallest_shared: int,
+    may_join: Callable[[Item, Item], bool],
+) -> None:
+    """Offer `join` each writer and reader, and the readers of more than `smallest_shared` bytes.
+
+    A pair may have a third step between them that joins one of them later, so go round.
+    """
+    pairs = _neighbours(clusters, smallest_shared)
+    refused: set[tuple[Item, Item]] = set()
+    merged_any = True
+    while merged_any:
+        merged_any = False
+        for pair in pairs:
+            first, second = sorted((x.current() for x in pair), key=lambda x: x.rank)
+            items = (first.item, second.item)
+            if first is second or items in refused:
+                continue
+            if may_join(*items) and first.can_merge(second):
+                if both := join(*items):
+                    merged_any |= first.merge(second, both)
+                else:
+                    refused.add(items)
+
+
+def _neighbours(
+    clusters: Sequence[Cluster[Item]], smallest_shared: int
+) -> list[tuple[Cluster[Item], Cluster[Item]]]:
+    """Pairs of steps that use the same memory, starting with those that share the most."""
+    pairs = []
+    users: dict[Buffer, list[Cluster[Item]]] = defaultdict(list)
+    for cluster in clusters:
+        used = (*cluster.item.reads, *cluster.item.writes)
+        for buffer in dict.fromkeys(x.storage for x in used):
+            earlier = users[buffer]
+            writer = [x for x in earlier[:1] if buffer in x.item.writes]
+            pairs += [(2 * buffer.nbytes, other, cluster) for other in writer]
+            if buffer.nbytes > smallest_shared:
+                pairs += [(buffer.nbytes, other, cluster) for other in earlier[-_SIBLINGS_TRIED:]]
+            earlier.append(cluster)
+    return [(a, b) for _, a, b in sorted(pairs, key=lambda pair: -pair[0])]
 
 
 def _link(first: Cluster[Item], second: Cluster[Item]) -> None:

@@ -191,6 +191,17 @@ def identity_of(reduction: str, dtype: DType) -> Any:
     return -math.inf if reduction == "maximum" else math.inf
 
 
+def factors_of(reduction: Expr) -> Sequence[Expr]:
+    """A reduction's term, or its two factors if a sum can take them in one multiply-add."""
+    (term,) = reduction.operands
+    if reduction.attribute == "add" and term.dtype.kind == "f":
+        if term.op == "mul":
+            return term.operands
+        if term.op == "integer_pow" and term.attribute["exponent"] == 2:
+            return [term.operands[0]] * 2
+    return [term]
+
+
 def argument(name: str) -> Expr:
     return Expr("argument", (), INT64, name)
 

@@ -9,9 +9,13 @@ from .stages import Stage, rewrite
 
 
 def flatten(
-    stage: Stage, axes: Mapping[int, Index], locate: Callable[[Access], Index] = Access.flat
+    stage: Stage,
+    axes: Mapping[int, Index],
+    locate: Callable[[Access], Index] = Access.flat,
+    apart: int | None = None,
 ) -> Stage:
-    """The stage with `axes` substituted, and one index in every access."""
+    """The stage with `axes` substituted, and one index in every access. The axis `apart` is
+    joined with no other."""
     stores = rewrite(stage, axes, lambda access: access._replace(indices=(locate(access),)))
     stage = replace(stage, stores=stores)
     indices = [access.indices[0] for access in stage.accesses]
@@ -22,6 +26,7 @@ def flatten(
         if (
             joinable
             and not stage.ordered
+            and apart not in (inner, outer)
             and continues(stage, indices, outer, inner, extents[inner])
         ):
             extents[inner], extents[outer] = extents[inner] * extents[outer], 1

@@ -37,30 +37,15 @@ _AVX512_SCALING = {
 }
 
 
-def emit(module: Module) -> str:
-    declarations: dict[str, str] = {}
-    parts = []
-    for function in module.functions.values():
-        text = _FunctionWriter(function, declarations).write()
-        linkage = "" if function.exported else "internal "
-        parts.append(f"define {linkage}{_type(*function.result)} @{function.name}{text}")
-    for name, table in module.tables.items():
-        escaped = "".join(f"\\{byte:02x}" for byte in table.tobytes())
-        parts.append(f'@{name} = internal constant [{table.nbytes} x i8] c"{escaped}", align 64')
-    for name in (*module.functions, *module.tables):
-        declarations.pop(f"@{name}", None)
-    return "\n".join([*parts, *declarations.values()])
-
-
 @functools.cache
-def _type(dtype: DType, lanes: int = 1) -> str:
+def type_name(dtype: DType, lanes: int = 1) -> str:
     names = {POINTER: "ptr", VOID: "void", BOOL: "i1", FLOAT32: "float"}
     scalar = names.get(dtype, "double" if dtype.kind == "f" else f"i{dtype.itemsize * 8}")
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
 def _suffix(dtype: DType, lanes: int) -> str:
-    scalar = f"f{dtype.itemsize * 8}" if dtype.kind == "f" else _type(dtype)
+    scalar = f"f{dtype.itemsize * 8}" if dtype.kind == "f" else type_name(dtype)
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
 
 
@@ -77,14 +62,16 @@ def _number(number: Any, dtype: DType) -> str:
 
 
 def _constant(number: Any, dtype: DType, lanes: int) -> str:
-    scalar = _type(dtype)
+    scalar = type_name(dtype)
     if isinstance(number, tuple):
         return "<" + ", ".join(f"{scalar} {_number(x, dtype)}" for x in number) + ">"
     return _number(number, dtype) if lanes == 1 else f"splat ({scalar} {_number(number, dtype)})"
 
 
-class _FunctionWriter:
+class FunctionWriter:
     """Has a method `_op` for each operation, which writes it and gives its value's name."""
+
+    exported = "external"
 
     def __init__(self, function: Function, declarations: dict[str, str]) -> None:
         self.function = function
@@ -100,8 +87,10 @@ class _FunctionWriter:
         self.write_block(self.function.body)
         self.lines.append("ret void" if self.function.result[0] == VOID else "unreachable")
         parameters = ", ".join(map(self.typed, self.function.parameters))
-        head = f"({parameters}) nounwind {{\nentry:"
-        return "\n".join([head, *self.stack_slots, *self.lines, "}"])
+        linkage = self.exported if self.function.exported else "internal"
+        result = type_name(*self.function.result)
+        head = f"define {linkage} {result} @{self.function.name}({parameters}) nounwind {{"
+        return "\n".join([head, "entry:", *self.stack_slots, *self.lines, "}"])
 
     def write_block(self, block: Sequence[Value]) -> None:
         for value in block:
@@ -123,7 +112,7 @@ class _FunctionWriter:
         return name
 
     def typed(self, value: Value) -> str:
-        return f"{_type(value.dtype, value.lanes)} {self.name(value)}"
+        return f"{type_name(value.dtype, value.lanes)} {self.name(value)}"
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
@@ -155,7 +144,7 @@ class _FunctionWriter:
 
     def arithmetic(self, value: Value) -> str:
         op, first = value.op, value.operands[0]
-        kind, type = first.dtype.kind, _type(first.dtype, first.lanes)
+        kind, type = first.dtype.kind, type_name(first.dtype, first.lanes)
         if op in _INSTRUCTIONS:
             instruction = _INSTRUCTIONS[op][0 if kind == "f" else 1 if kind == "i" else 2]
             a, b = value.operands
@@ -174,7 +163,7 @@ class _FunctionWriter:
         return self.invoke(type, callee, arguments)
 
     def scaling(self, value: Value) -> str:
-        type, width = _type(value.dtype, value.lanes), 8 * value.dtype.itemsize * value.lanes
+        type, width = type_name(value.dtype, value.lanes), 8 * value.dtype.itemsize * value.lanes
         instruction, *options = _AVX512_SCALING[value.op]
         arguments = [*map(self.typed, value.operands), *options, f"{type} poison"]
         arguments.append(f"i{max(value.lanes, 8)} -1")  # every lane
@@ -191,7 +180,8 @@ class _FunctionWriter:
 
     def convert(self, name: str, source: DType, target: DType, lanes: int) -> str:
         def cast(instruction: str, to: DType = target) -> str:
-            return self.assign(f"{instruction} {_type(source, lanes)} {name} to {_type(to, lanes)}")
+            operand = f"{type_name(source, lanes)} {name}"
+            return self.assign(f"{instruction} {operand} to {type_name(to, lanes)}")
 
         wider = target.itemsize > source.itemsize or source == BOOL
         if target.kind == "f":
@@ -202,7 +192,7 @@ class _FunctionWriter:
             # As C compilers do for NumPy, go through a signed type where one holds the target.
             through = INT32 if target.itemsize < 4 else INT64 if target == UINT32 else target
             converted = cast("fptosi" if through.kind == "i" else "fptoui", through)
-            frozen = self.assign(f"freeze {_type(through, lanes)} {converted}")
+            frozen = self.assign(f"freeze {type_name(through, lanes)} {converted}")
             return self.convert(frozen, through, target, lanes)
         if wider:
             return cast("sext" if source.kind == "i" else "zext")
@@ -211,18 +201,18 @@ class _FunctionWriter:
     def _bitcast(self, value: Value, x: Value) -> str:
         cast = "inttoptr" if value.dtype == POINTER else "bitcast"
         cast = "ptrtoint" if x.dtype == POINTER else cast
-        return self.assign(f"{cast} {self.typed(x)} to {_type(value.dtype, value.lanes)}")
+        return self.assign(f"{cast} {self.typed(x)} to {type_name(value.dtype, value.lanes)}")
 
     # Lanes
 
     def _splat(self, value: Value, x: Value) -> str:
-        type = _type(value.dtype, value.lanes)
+        type = type_name(value.dtype, value.lanes)
         first = self.assign(f"insertelement {type} poison, {self.typed(x)}, i32 0")
-        order = f"{_type(INT32, value.lanes)} zeroinitializer"
+        order = f"{type_name(INT32, value.lanes)} zeroinitializer"
         return self.assign(f"shufflevector {type} {first}, {type} poison, {order}")
 
     def _shuffle(self, value: Value, a: Value, b: Value) -> str:
-        order = f"{_type(INT32, value.lanes)} {_constant(value.attribute, INT32, value.lanes)}"
+        order = f"{type_name(INT32, value.lanes)} {_constant(value.attribute, INT32, value.lanes)}"
         return self.assign(f"shufflevector {self.typed(a)}, {self.typed(b)}, {order}")
 
     def _extract(self, value: Value, x: Value) -> str:
@@ -251,11 +241,17 @@ class _FunctionWriter:
     def mask(self, mask: Value | None, lanes: int) -> str:
         return f"<{lanes} x i1> splat (i1 true)" if mask is None else self.typed(mask)
 
+    def alignment(self, moved: Value) -> int:
+        return moved.dtype.itemsize
+
+    def promises(self, load: Value) -> str:
+        return f"align {self.alignment(load)}"
+
     def _load(self, value: Value, pointer: Value, mask: Value | None = None) -> str:
         dtype, lanes = UINT8 if value.dtype == BOOL else value.dtype, value.lanes
-        type = _type(dtype, lanes)
+        type = type_name(dtype, lanes)
         if mask is None and pointer.lanes == 1:
-            name = self.assign(f"load {type}, {self.typed(pointer)}, align {dtype.itemsize}")
+            name = self.assign(f"load {type}, {self.typed(pointer)}, {self.promises(value)}")
         else:
             arguments = [self.typed(pointer), f"i32 {dtype.itemsize}", self.mask(mask, lanes)]
             callee = self.masked("load", dtype, lanes, pointer)
@@ -268,9 +264,9 @@ class _FunctionWriter:
         dtype, name = x.dtype, self.name(x)
         if dtype == BOOL:
             dtype, name = UINT8, self.convert(name, BOOL, UINT8, x.lanes)
-        arguments = [f"{_type(dtype, x.lanes)} {name}", self.typed(pointer)]
+        arguments = [f"{type_name(dtype, x.lanes)} {name}", self.typed(pointer)]
         if mask is None and pointer.lanes == 1:
-            return self.do(f"store {', '.join(arguments)}, align {dtype.itemsize}")
+            return self.do(f"store {', '.join(arguments)}, align {self.alignment(x)}")
         arguments += [f"i32 {dtype.itemsize}", self.mask(mask, x.lanes)]
         return self.invoke("void", self.masked("store", dtype, x.lanes, pointer), arguments)
 
@@ -288,10 +284,10 @@ class _FunctionWriter:
         return self.stack_slot(f"[{value.attribute} x i8], align 64")
 
     def _variable(self, value: Value) -> str:
-        return self.stack_slot(_type(*value.attribute))
+        return self.stack_slot(type_name(*value.attribute))
 
     def _get(self, value: Value, slot: Value) -> str:
-        return self.assign(f"load {_type(value.dtype, value.lanes)}, {self.typed(slot)}")
+        return self.assign(f"load {type_name(value.dtype, value.lanes)}, {self.typed(slot)}")
 
     def _set(self, value: Value, slot: Value, x: Value) -> str:
         return self.do(f"store {self.typed(x)}, {self.typed(slot)}")
@@ -312,7 +308,7 @@ class _FunctionWriter:
     # Control
 
     def _call(self, value: Value, callee: Value, *arguments: Value) -> str:
-        result = _type(value.dtype, value.lanes)
+        result = type_name(value.dtype, value.lanes)
         return self.invoke(result, self.name(callee), [self.typed(x) for x in arguments])
 
     def _loop(self, value: Value, count: Value) -> str:
@@ -321,11 +317,12 @@ class _FunctionWriter:
         self.names[value] = counter
         runs = self.assign(f"icmp sgt {self.typed(count)}, 0")
         self.jump(f"br i1 {runs}, label %{body}, label %{end}", body)
-        self.do(f"{counter} = phi i64 [0, %{before}], [{following}, %{latch}]")
+        type = type_name(value.dtype)
+        self.do(f"{counter} = phi {type} [0, %{before}], [{following}, %{latch}]")
         self.write_loop_body(value, end)
         self.jump(f"br label %{latch}", latch)
-        self.do(f"{following} = add nuw nsw i64 {counter}, 1")
-        again = self.assign(f"icmp ne i64 {following}, {self.name(count)}")
+        self.do(f"{following} = add nuw nsw {type} {counter}, 1")
+        again = self.assign(f"icmp ne {type} {following}, {self.name(count)}")
         return self.jump(f"br i1 {again}, label %{body}, label %{end}", end)
 
     def _forever(self, value: Value) -> str:
@@ -355,3 +352,14 @@ class _FunctionWriter:
         for block in value.blocks[1:]:
             self.write_block(block)
         return self.jump(f"br label %{end}", end)
+
+
+def emit(module: Module, writer: type[FunctionWriter] = FunctionWriter) -> str:
+    declarations: dict[str, str] = {}
+    parts = [writer(function, declarations).write() for function in module.functions.values()]
+    for name, table in module.tables.items():
+        escaped = "".join(f"\\{byte:02x}" for byte in table.tobytes())
+        parts.append(f'@{name} = internal constant [{table.nbytes} x i8] c"{escaped}", align 64')
+    for name in (*module.functions, *module.tables):
+        declarations.pop(f"@{name}", None)
+    return "\n".join([*parts, *declarations.values()])

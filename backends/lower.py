@@ -184,6 +184,7 @@ class Lowering:
             return Expr("mul", factors, node.output.type.dtype, {})
 
         self.reduce(self.new_home(node.output).buffer, "add", tuple(summed.values()), term)
+        self.steps[-1] = replace(self.steps[-1], allows_tf32=node.params["tf32"])
 
     def lower_concatenate(self, node: Node) -> None:
         buffer = self.new_home(node.output).buffer
@@ -209,6 +210,8 @@ class Lowering:
             value = Expr(combine, [load(access), value], value.dtype, {})
         # Along an axis that is itself an index of the array, no two updates can meet.
         ordered = {x.axis for x in outer if x.axis is not None and x not in place}
+        if node.params["distinct"]:
+            ordered.clear()
         self.steps.append(Stage(extents, [Store(access, value)], ordered=frozenset(ordered)))
 
     def lower_reshape(self, node: Node) -> None:

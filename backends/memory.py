@@ -47,13 +47,15 @@ def overwrite_inputs(
 
 
 def _timeline(steps: Sequence[Step], users: Counter[Buffer]) -> Iterator[Sequence[Buffer]]:
-    """What is in use at each moment. What a block shares with the outside is so throughout."""
+    """What is in use at each moment. What a block shares with the outside, or between its
+    threads, is so throughout."""
     for step in steps:
         if isinstance(step, Stage):
             yield own_buffers(step)
             continue
         inside = count_users([step])
-        lasting = own_buffers(step) + [x for x, count in inside.items() if count < users[x]]
+        shared = [x for x, count in inside.items() if step.is_concurrent or count < users[x]]
+        lasting = own_buffers(step) + shared
         yield lasting
         for block in step.blocks:
             yield from _timeline(block, users)

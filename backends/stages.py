@@ -40,6 +40,7 @@ class Stage:
     tile_axis: int | None = None
     ordered: frozenset[int] = frozenset()
     """The axes along which two points may store to one element, so that they run in turn."""
+    allows_tf32: bool = False
 
     @cached_property
     def exprs(self) -> list[Expr]:
@@ -152,9 +153,11 @@ def rewrite(
     axes: Mapping[int, Index] | None = None,
     on_access: Callable[[Access], Access] = lambda access: access,
     known: Mapping[Access, Expr] | None = None,
+    replaced: Mapping[Expr, Expr] | None = None,
 ) -> list[Store]:
     """The stage's stores, with `axes` substituted and then each access passed through
-    `on_access`. A load that is then `known` is replaced by that value."""
+    `on_access`. A load that is then `known` is replaced by that value, and an expression
+    that is `replaced` by that one, as it stands."""
     new: dict[Expr, Expr] = {}
     loaded = dict(known or {})
 
@@ -171,7 +174,9 @@ def rewrite(
         return on_access(Access(access.buffer, indices, access.mask and new[access.mask]))
 
     for expr in stage.exprs:
-        if expr.op == "load":
+        if replaced and expr in replaced:
+            new[expr] = replaced[expr]
+        elif expr.op == "load":
             access = access_of(expr.attribute)
             new[expr] = loaded.setdefault(access, load(access))
         elif expr.op == "position":

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from tracer.core.dtypes import BOOL
 from tracer.core.graph import Type
@@ -34,6 +34,8 @@ class Control:
     blocks: Sequence[Sequence[Step]] = ()
     operands: Sequence[Buffer] = ()
     results: Sequence[Buffer] = ()
+    is_concurrent: ClassVar[bool] = False
+    """Whether threads may be at different steps of it at one time."""
 
     @cached_property
     def reads(self) -> list[Buffer]:

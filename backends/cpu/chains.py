@@ -7,29 +7,26 @@ a whole small network with its gradient becomes one chain along the batch axis.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tracer.core.dtypes import BOOL, INT64
 
-from ..clusters import Cluster, clusters_of, in_order
+from ..clusters import clusters_of, in_order, merge_neighbours
 from ..expressions import Access, Buffer, Expr, Index, argument, constant, identity_of, load
-from ..flatten import flatten
 from ..stages import Stage, Store, own_indices
 from ..steps import Control, Step, all_stages, count_users, map_stages
+from ..tilings import Tiling, flatten_tile, join_all
 from . import costs
 from .target import CACHE_LINE, Target
-from .tiling import Plan, Tiling, join_all, tilings_of
+from .tiling import Plan, best_plan, streams_of, tilings_of
 
 # A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
 _TOLERANCE = 1.04
 _LONGEST_CHAIN = 96
-_SIBLINGS_TRIED = 3
 
-_Item = TypeVar("_Item")
 _ORIGIN = argument("origin")
 
 
@@ -57,6 +54,8 @@ class Chain(Control):
     streams: Sequence[Buffer]
     """The buffers whose next tile is prefetched while this one is worked on."""
 
+    is_concurrent = True
+
     def share_prefetching(self, target: Target) -> dict[Stage, list[Prefetch]]:
         """The longer stages each fetch a part, in proportion to their time."""
         works = {stage: costs.stage_work(stage, target) for stage in all_stages([self])}
@@ -72,26 +71,9 @@ class Chain(Control):
             done += work
         return shares
 
-    def tile_of(self, buffer: Buffer) -> Buffer:
-        return replace(buffer, shape=_with_item(buffer.shape, self.private[buffer], self.tile))
-
     def flatten(self, stage: Stage, size: int) -> Stage:
         """The stage's work on one tile of this size."""
-        axis = stage.tile_axis
-        assert axis is not None
-
-        def locate(access: Access) -> Index:
-            if access.buffer not in self.private:
-                return access.flat()
-            indices = _with_item(access.indices, self.private[access.buffer], Index.of(axis))
-            return Access(self.tile_of(access.buffer), indices).flat()
-
-        stage = replace(stage, extents=_with_item(stage.extents, axis, size))
-        return flatten(stage, {axis: Index(((axis, 1), (_ORIGIN, 1)))}, locate)
-
-
-def _with_item(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
-    return (*items[:position], item, *items[position + 1 :])
+        return flatten_tile(stage, size, Index.of(_ORIGIN), self.private, self.tile)
 
 
 @dataclass(eq=False)
@@ -113,8 +95,11 @@ class _Group:
 
     @cached_property
     def best(self) -> tuple[Plan, Tiling]:
-        plans = [(tiling.best_plan(self.users), tiling) for tiling in self.tilings]
+        plans = [(best_plan(tiling, self.users), tiling) for tiling in self.tilings]
         return min(plans, key=lambda pair: pair[0].cost)
+
+    def is_worth_joining(self, later: _Group) -> bool:
+        return self.work + later.work >= costs.FORK / 4
 
     def join(self, later: _Group) -> _Group | None:
         """Both as one group, if that is possible and no slower."""
@@ -136,7 +121,7 @@ def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
             for step in steps
         ]
         clusters = clusters_of(groups)
-        _merge_groups(_neighbours(clusters))
+        merge_neighbours(clusters, _Group.join, costs.L1_BYTES, _Group.is_worth_joining)
         formed: list[Step] = []
         for group in in_order(clusters):
             formed += _chain_of(group) or [
@@ -146,41 +131,6 @@ def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
         return formed
 
     return in_block(steps)
-
-
-def _neighbours(
-    clusters: Sequence[Cluster[_Group]],
-) -> list[tuple[Cluster[_Group], Cluster[_Group]]]:
-    """Pairs of stages that use the same memory, starting with those that share the most."""
-    pairs = []
-    users: dict[Buffer, list[Cluster[_Group]]] = defaultdict(list)
-    for cluster in clusters:
-        for buffer in dict.fromkeys(x.storage for x in cluster.item.reads + cluster.item.writes):
-            earlier = users[buffer]
-            writer = [x for x in earlier[:1] if buffer in x.item.writes]
-            pairs += [(2 * buffer.nbytes, other, cluster) for other in writer]
-            if buffer.nbytes > costs.L1_BYTES:
-                pairs += [(buffer.nbytes, other, cluster) for other in earlier[-_SIBLINGS_TRIED:]]
-            earlier.append(cluster)
-    return [(a, b) for _, a, b in sorted(pairs, key=lambda pair: -pair[0])]
-
-
-def _merge_groups(pairs: Sequence[tuple[Cluster[_Group], Cluster[_Group]]]) -> None:
-    """A pair may have a third stage between them that joins one of them later, so go round."""
-    refused: set[tuple[_Group, _Group]] = set()
-    merged_any = True
-    while merged_any:
-        merged_any = False
-        for pair in pairs:
-            first, second = sorted((x.current() for x in pair), key=lambda x: x.rank)
-            groups = (first.item, second.item)
-            is_small = first.item.work + second.item.work < costs.FORK / 4
-            if first is second or is_small or groups in refused or not first.can_merge(second):
-                continue
-            if group := first.item.join(second.item):
-                merged_any |= first.merge(second, group)
-            else:
-                refused.add(groups)
 
 
 def _chain_of(group: _Group) -> list[Step]:
@@ -206,7 +156,7 @@ def _chain_of(group: _Group) -> list[Step]:
         tile=plan.tile,
         chunks=plan.chunks,
         private=private,
-        streams=tiling.streams(private, plan.tile),
+        streams=streams_of(tiling, private, plan.tile),
     )
     return [chain, *finishes]
 

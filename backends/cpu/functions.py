@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from ..builder import Kernel
 from ..expressions import Buffer
 from ..kernel import Module, Value
+from ..points import Environment
 from ..stages import Stage, describe
 from . import nest
-from .points import Environment
 from .schedule import choose_schedule
 from .target import Target
 

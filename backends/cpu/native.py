@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import os
-import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,16 +10,12 @@ import llvmlite.binding as llvm
 
 from ..kernel import Module
 from ..llvm import emit
+from ..machines import LOCK, prepared
 from .target import Target
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
-_lock = threading.RLock()
-# A child would wait for ever for a compilation on a thread that it does not have.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _library_numbers = itertools.count()
 # A linker takes 120 kB, and until it is freed 12 kB more for each library that it has ever loaded.
 _LIBRARIES_PER_LINKER = 32
@@ -35,35 +29,17 @@ def _machine(target: Target, effort: int) -> llvm.TargetMachine:
     )
 
 
-def _parsed(module: Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    parsed = llvm.parse_assembly(emit(module))
-    parsed.triple = machine.triple
-    parsed.data_layout = str(machine.target_data)
-    return parsed
-
-
-def _optimised(module: Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    parsed = _parsed(module, machine)
-    # The builder has merged, hoisted and vectorised already: only variables are left to promote.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return parsed
-
-
 def assembly(module: Module, target: Target) -> str:
-    with _lock:
+    with LOCK:
         machine = _machine(target, 2)
-        return str(machine.emit_assembly(_optimised(module, machine)))
+        return str(machine.emit_assembly(prepared(emit(module), machine)))
 
 
 def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
     """Relocatable code, which holds no addresses. `effort` is LLVM's level, from 0 to 3."""
-    with _lock:
+    with LOCK:
         machine = _machine(target, effort)
-        prepare = _optimised if effort else _parsed
-        return bytes(machine.emit_object(prepare(module, machine)))
+        return bytes(machine.emit_object(prepared(emit(module), machine, tidied=effort > 0)))
 
 
 @functools.lru_cache(maxsize=1)
@@ -75,7 +51,7 @@ def _linker(generation: int) -> Any:
 
 def _unload(tracker: Any, linker: Any) -> None:
     """Given the linker so that it outlives the library, which is unloaded through it."""
-    with _lock:
+    with LOCK:
         tracker.close()
 
 
@@ -93,7 +69,7 @@ class Library:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        with _lock:
+        with LOCK:
             number = next(_library_numbers)
             linker = _linker(number // _LIBRARIES_PER_LINKER)
             self._tracker = builder.link(linker, f"library{number}")

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from .. import maths
 from ..builder import Kernel, Variable
-from ..expressions import Expr, identity_of, walk
+from ..expressions import Expr, factors_of, identity_of, walk
 from ..kernel import Value
+from ..points import Block, Environment, Point, Span, accumulate
 from ..stages import Stage
 from .lanes import reduce_each
-from .points import Block, Environment, Evaluator, Point, Span
+from .points import VectorEvaluator
 from .schedule import Schedule, lanes_for
 from .target import CACHE_LINE
 
@@ -62,15 +63,12 @@ class _Totals:
         return self.k.constant(identity_of(slot.reduction.attribute, dtype), dtype, lanes)
 
     def add(self, slot: _Slot, factors: Sequence[Value], lanes: int, mask: Value | None) -> None:
-        """Include one term, or the product of two in a single rounding."""
         k = self.k
         old = self.variables[slot].get() if self.variables else self.values.get(slot)
         if old is None:
             new = factors[0] if len(factors) == 1 else factors[0] * factors[1]
-        elif len(factors) == 2:
-            new = k.fma(factors[0], factors[1], old)
         else:
-            new = maths.apply(k, slot.reduction.attribute, [old, factors[0]])
+            new = accumulate(k, slot.reduction, old, factors)
         if mask is not None:
             new = k.select(mask, new, self.identity(slot, lanes) if old is None else old)
         if self.variables:
@@ -100,7 +98,7 @@ class _Nest:
             else:
                 self.parallel_loops.append(loop)
         # A sum takes the factors of a product, and not the product itself.
-        self.terms = {x: self.factors_of(x) for x in stage.reductions}
+        self.terms = {x: factors_of(x) for x in stage.reductions}
         self.stores = [store for store in stage.stores if not store.is_late]
         needed = [x for store in self.stores for x in store.operands]
         self.cursors = [(k.variable(start), nbytes) for start, nbytes in environment.ahead]
@@ -114,16 +112,6 @@ class _Nest:
         length = next((n for n in range(most, most // 4, -1) if loop.trips % n == 0), most)
         outer = _Loop(loop.axis, loop.step * length, -(-loop.trips // length))
         return [*self.split(outer), loop._replace(trips=length)]
-
-    @staticmethod
-    def factors_of(reduction: Expr) -> Sequence[Expr]:
-        (term,) = reduction.operands
-        if reduction.attribute == "add" and term.dtype.kind == "f":
-            if term.op == "mul":
-                return term.operands
-            if term.op == "integer_pow" and term.attribute["exponent"] == 2:
-                return [term.operands[0]] * 2
-        return [term]
 
     def sweep(self, loops: Sequence[_Loop], block: Block) -> Iterator[Block]:
         """Open `loops`, and give the block inside them: once for whole steps, once for a tail."""
@@ -186,7 +174,7 @@ class _Nest:
 
     def run_body(self, block: Block, totals: _Totals) -> None:
         self.prefetch(block)
-        evaluator = Evaluator(self.k, self.environment, block)
+        evaluator = VectorEvaluator(self.k, self.environment, block)
         for point in self.body_points(block):
             if self.stage.ordered:  # A point may load what the one before it stored.
                 evaluator.known.clear()
@@ -238,7 +226,7 @@ class _Nest:
             rows = [of(x) for x in self.points(point.spans, stage.parallel, None, 1)]
             return reduce_each(k, rows, lambda *pair: maths.apply(k, reduction.attribute, pair))
 
-        evaluator = Evaluator(k, self.environment, block)
+        evaluator = VectorEvaluator(k, self.environment, block)
         for point in self.points(
             block, stage.parallel, axis, 1 if axis is None else schedule.lanes
         ):

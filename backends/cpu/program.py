@@ -15,13 +15,14 @@ from ..flatten import flatten
 from ..kernel import POINTER, Module, Value
 from ..lower import Program
 from ..memory import plan_arena
+from ..points import Environment
 from ..stages import Stage
 from ..steps import Branch, HostCall, Repeat, Step, While, all_stages, all_steps, own_buffers
+from ..tilings import tile_bytes
 from . import costs, nest
 from .chains import Chain, Prefetch
 from .executable import ENTRY
 from .functions import StageFunctions
-from .points import Environment
 from .runtime.routine import WORD
 from .schedule import scalar_schedule
 from .target import Target
@@ -177,17 +178,8 @@ class _Frame:
     def run_branch(self, branch: Branch) -> None:
         index = self.k.convert(self.scalar(branch.operands[0]), INT64)
         frame = replace(self, repeats=0) if branch.is_check else self
-
-        def choose(first: int, end: int) -> None:
-            if end - first == 1:
-                return frame.run(branch.blocks[first])
-            middle = (first + end) // 2
-            with self.k.when(index >= middle, rarely=branch.is_check):
-                choose(middle, end)
-            with self.k.otherwise():
-                choose(first, middle)
-
-        choose(0, len(branch.blocks))
+        numbers = range(len(branch.blocks))
+        self.k.switch(index, numbers, lambda n: frame.run(branch.blocks[n]), rarely=branch.is_check)
 
     def table(self, values: Sequence[Value]) -> Value:
         table = self.k.allocate(len(values) * WORD)
@@ -247,7 +239,7 @@ class _Frame:
         frame.prefetches = chain.share_prefetching(writer.target)
         frame.task = thread, k.offset(context, _STATUS, WORD)
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
-        offsets, nbytes = plan_arena(steps, {x: chain.tile_of(x).nbytes for x in chain.private})
+        offsets, nbytes = plan_arena(steps, tile_bytes(chain.private, chain.tile))
         writer.scratch_bytes = max(writer.scratch_bytes, nbytes)
         scratch = k.offset(frame.arena, thread * nbytes + writer.arena_bytes)
         frame.addresses = {buffer: k.offset(scratch, at) for buffer, at in offsets.items()}

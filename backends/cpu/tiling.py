@@ -1,27 +1,23 @@
-"""The ways to cut a chain of stages into tiles along one shared axis, and what each costs."""
+"""Which tilings suit the CPU, and the best size of tile for each."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from tracer.core.graph import Shape
-
-from ..expressions import Access, Buffer, Index, Role
+from ..expressions import Buffer, Role
 from ..stages import Stage
 from ..steps import Repeat, Step
-from ..views import bounds
+from ..tilings import Tiling, Touch, join_all, stage_tiling
 from . import costs
 from .target import Target
 
 # The chunks depend on shapes alone, so that any number of threads gives the same bits.
 _MOST_CHUNKS = 64
 _MANY_CORES = 16
-_MOST_TILINGS = 4
 _MOST_STREAMS = 4
 # A chunk adds its tiles' totals one after another, which loses accuracy if they are many.
 _MOST_TILES_IN_A_SUM = 128
@@ -32,144 +28,69 @@ _LONG_TILE = 0.001
 _TURN_WORTH_SHARING = 40 * costs.FORK
 
 
-class Slab(NamedTuple):
-    """Step `i` of the tiled axis keeps to `abs(step)` places from `first + i * step`, along one
-    dimension of a buffer of this shape. So no two tiles meet there."""
-
-    shape: Shape
-    dimension: int
-    first: float
-    step: int
-
-
-class Touch(NamedTuple):
-    """How a chain uses one buffer."""
-
-    slab: Slab | None
-    nbytes: int
-    stride: int
-    """How many bytes it moves for a step along the tiled axis: 0 if every tile uses the same."""
-    stages: int
-    is_written: bool
-    is_reused: bool
-    turns: float = 1
-    """How often a loop comes back to the same bytes."""
-
-    def repeated(self, count: int, buffer: Buffer) -> Touch:
-        nbytes = min(buffer.nbytes, self.nbytes * count)
-        return self._replace(nbytes=nbytes, turns=self.turns * count * self.nbytes / nbytes)
-
-    def join(self, other: Touch) -> Touch:
-        return Touch(
-            self.slab if self.slab == other.slab else None,
-            max(self.nbytes, other.nbytes),
-            min(self.stride, other.stride),
-            self.stages + other.stages,
-            self.is_written or other.is_written,
-            True,
-            max(self.turns, other.turns),
-        )
-
-
 class Plan(NamedTuple):
     cost: float
     tile: int
     chunks: int
 
 
-@dataclass
-class Tiling:
-    extent: int
-    axes: dict[Stage, int]
-    touches: dict[Buffer, Touch]
-    work: Counter[tuple[int, bool]]
-    """Split by the lanes that a tile must fill, and by whether a product wants several vectors."""
-    calls: int = 1
+def streams_of(tiling: Tiling, private: Container[Buffer], tile: int) -> list[Buffer]:
+    """Large buffers whose tiles are contiguous. Left alone, the first stage to touch a tile
+    would wait for memory, and memory would then idle through the others."""
+    found = [
+        buffer
+        for buffer, touch in tiling.touches.items()
+        if buffer not in private and touch.slab and touch.slab.step > 0
+        if touch.stride * tiling.extent == buffer.nbytes > costs.FAR_BYTES
+    ]
+    fits = sum(buffer.nbytes for buffer in found) * tile <= costs.L2_BYTES * tiling.extent
+    return (
+        found
+        if fits and len(found) <= _MOST_STREAMS and 1 < tiling.calls == len(tiling.axes)
+        else []
+    )
 
-    def repeated(self, count: int) -> Tiling:
-        touches = {buffer: touch.repeated(count, buffer) for buffer, touch in self.touches.items()}
-        work = Counter({kind: work * count for kind, work in self.work.items()})
-        return Tiling(self.extent, self.axes, touches, work, self.calls * count)
 
-    def join(self, other: Tiling) -> Tiling | None:
-        """Both in one loop over tiles, unless a tile would need what another tile writes."""
-        if self.extent != other.extent:
-            return None
-        touches = self.touches | other.touches
-        for buffer in self.touches.keys() & other.touches.keys():
-            touches[buffer] = touch = self.touches[buffer].join(other.touches[buffer])
-            if touch.is_written and not touch.slab:
-                return None
-        axes, work = self.axes | other.axes, self.work + other.work
-        return Tiling(self.extent, axes, touches, work, self.calls + other.calls)
-
-    def private_buffers(self, users: Mapping[Buffer, int]) -> dict[Buffer, int]:
-        """The temporaries of which only a tile need exist, each with its tiled dimension."""
-        return {
-            buffer: touch.slab.dimension
-            for buffer, touch in self.touches.items()
-            if touch.slab and buffer.role is Role.TEMPORARY and touch.stages == users[buffer]
-            if (touch.slab.first, touch.slab.step) == (0, 1)
-        }
-
-    def streams(self, private: Container[Buffer], tile: int) -> list[Buffer]:
-        """Large buffers whose tiles are contiguous. Left alone, the first stage to touch a tile
-        would wait for memory, and memory would then idle through the others."""
-        found = [
-            buffer
-            for buffer, touch in self.touches.items()
-            if buffer not in private and touch.slab and touch.slab.step > 0
-            if touch.stride * self.extent == buffer.nbytes > costs.FAR_BYTES
-        ]
-        fits = sum(buffer.nbytes for buffer in found) * tile <= costs.L2_BYTES * self.extent
-        return (
-            found
-            if fits and len(found) <= _MOST_STREAMS and 1 < self.calls == len(self.axes)
-            else []
+def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
+    private = tiling.private_buffers(users)
+    streaming = reused = shared = revisited = totals = streams = 0.0
+    for buffer, touch in tiling.touches.items():
+        if not touch.stride:
+            totals += touch.nbytes * touch.is_written
+            shared += touch.nbytes
+            revisited += touch.nbytes * (touch.turns + touch.is_written)
+            continue
+        reused += touch.nbytes * touch.is_reused * max(2, touch.stages)
+        if buffer not in private:
+            streaming += touch.nbytes * max(costs.FROM_L3, _refetch(touch.nbytes))
+            if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
+                streaming += touch.nbytes * costs.HUGE_TEMPORARY
+            streams += touch.nbytes // (touch.stride * tiling.extent) * touch.turns
+    # Only a few buffers are in use at a time, and the private ones share their memory.
+    sizes = [x.nbytes for x in tiling.touches.values() if x.stride and x.is_reused]
+    footprint = sum(sorted(sizes)[-_LIVE_BUFFERS:])
+    per_tile = costs.CALL * tiling.calls + costs.NEW_STREAM * streams + _refetch(shared) * revisited
+    # A last, shorter tile needs all of the code again.
+    second_copy = costs.CODE * 300 * len(tiling.axes)
+    best = Plan(math.inf, tiling.extent, 1)
+    for tile in _tile_sizes(tiling.extent):
+        tiles = -(-tiling.extent // tile)
+        # Every thread holds a tile, so one that has outgrown the caches should not grow on.
+        held = footprint * tile / tiling.extent
+        time = (
+            sum([work * _waste(tile, tiling.extent, *kind) for kind, work in tiling.work.items()])
+            + streaming
+            + reused * _refetch(held) * (1 + held / costs.HUGE_BYTES)
+            + tiles * per_tile
         )
-
-    def best_plan(self, users: Mapping[Buffer, int]) -> Plan:
-        private = self.private_buffers(users)
-        streaming = reused = shared = revisited = totals = streams = 0.0
-        for buffer, touch in self.touches.items():
-            if not touch.stride:
-                totals += touch.nbytes * touch.is_written
-                shared += touch.nbytes
-                revisited += touch.nbytes * (touch.turns + touch.is_written)
-                continue
-            reused += touch.nbytes * touch.is_reused * max(2, touch.stages)
-            if buffer not in private:
-                streaming += touch.nbytes * max(costs.FROM_L3, _refetch(touch.nbytes))
-                if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
-                    streaming += touch.nbytes * costs.HUGE_TEMPORARY
-                streams += touch.nbytes // (touch.stride * self.extent) * touch.turns
-        # Only a few buffers are in use at a time, and the private ones share their memory.
-        sizes = [x.nbytes for x in self.touches.values() if x.stride and x.is_reused]
-        footprint = sum(sorted(sizes)[-_LIVE_BUFFERS:])
-        per_tile = (
-            costs.CALL * self.calls + costs.NEW_STREAM * streams + _refetch(shared) * revisited
-        )
-        # A last, shorter tile needs all of the code again.
-        second_copy = costs.CODE * 300 * len(self.axes)
-        best = Plan(math.inf, self.extent, 1)
-        for tile in _tile_sizes(self.extent):
-            tiles = -(-self.extent // tile)
-            # Every thread holds a tile, so one that has outgrown the caches should not grow on.
-            held = footprint * tile / self.extent
-            time = (
-                sum([work * _waste(tile, self.extent, *kind) for kind, work in self.work.items()])
-                + streaming
-                + reused * _refetch(held) * (1 + held / costs.HUGE_BYTES)
-                + tiles * per_tile
-            )
-            fixed = second_copy * bool(self.extent % tile) + _LONG_TILE * time / tiles
-            for chunks in _chunk_counts(tiles, bool(totals)):
-                cost = time + fixed
-                if chunks > 1:
-                    overhead = costs.FORK + chunks * (totals * costs.FROM_L3 * 2 + costs.CALL)
-                    cost = time * _longest_share(self.extent, tile, chunks) + overhead + fixed
-                best = min(best, Plan(cost, tile, chunks))
-        return best
+        fixed = second_copy * bool(tiling.extent % tile) + _LONG_TILE * time / tiles
+        for chunks in _chunk_counts(tiles, bool(totals)):
+            cost = time + fixed
+            if chunks > 1:
+                overhead = costs.FORK + chunks * (totals * costs.FROM_L3 * 2 + costs.CALL)
+                cost = time * _longest_share(tiling.extent, tile, chunks) + overhead + fixed
+            best = min(best, Plan(cost, tile, chunks))
+    return best
 
 
 def tilings_of(step: Step, target: Target) -> list[Tiling]:
@@ -194,43 +115,11 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
     return tilings
 
 
-def join_all(first: Sequence[Tiling], second: Sequence[Tiling]) -> list[Tiling]:
-    return [both for a in first for b in second if (both := a.join(b))][:_MOST_TILINGS]
-
-
 def _stage_tiling(stage: Stage, axis: int, target: Target) -> Tiling | None:
-    touches: dict[Buffer, Touch] = {}
-    for access in stage.accesses:
-        touch, storage = _touch(stage, access, axis), access.buffer.storage
-        joined = touches.get(storage, touch).join(touch)
-        touches[storage] = joined._replace(stages=1, is_reused=touch.is_reused)
-    # Only a reduction's partial totals can be gathered from several tiles.
-    if axis not in stage.reduced and any(x.is_written and not x.slab for x in touches.values()):
-        return None
+    """Its work is split by the lanes that a tile must fill, and by whether it is a product's."""
     lanes = costs.lanes_of(stage, target) if axis == stage.vector_axis else 1
     work = Counter({(lanes, bool(stage.factors)): costs.stage_work(stage, target)})
-    return Tiling(stage.extents[axis], {stage: axis}, touches, work)
-
-
-def _touch(stage: Stage, access: Access, axis: int) -> Touch:
-    buffer = access.buffer
-    points = stage.points(access.axes)
-    stride = abs(access.flat().coefficient(axis)) * buffer.dtype.itemsize
-    nbytes = min(buffer.nbytes, points * buffer.dtype.itemsize)
-    if not stride and access.axes >> axis & 1:  # a gather
-        stride = max(1, nbytes // stage.extents[axis])
-    is_written = buffer in stage.writes
-    slab = _slab(stage, access, axis)
-    return Touch(slab, nbytes, stride, 1, is_written, points < stage.volume and not is_written)
-
-
-def _slab(stage: Stage, access: Access, axis: int) -> Slab | None:
-    for dimension, index in enumerate(access.indices):
-        step = index.coefficient(axis)
-        low, high = bounds(Index.sum([(index, 1), (Index.of(axis), -step)]), stage.extents)
-        if high - low < abs(step):
-            return Slab(access.buffer.shape, dimension, low, step)
-    return None
+    return stage_tiling(stage, axis, work)
 
 
 def _refetch(nbytes: float) -> float:

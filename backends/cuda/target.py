@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-WARP = 32
+LANE_BITS = 5
+WARP = 1 << LANE_BITS
 THREADS = 256
 """In every block, so that any stages can share a launch."""
 SHARED_BYTES = 48 * 1024

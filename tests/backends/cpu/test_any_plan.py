@@ -25,17 +25,17 @@ def choices_by_chance(seed):
     chance = random.Random(seed)
     plan_layout = layout._Planner.plan
 
-    def any_tile(self, users):
-        tile = chance.randint(1, self.extent)
+    def any_tile(found, users):
+        tile = chance.randint(1, found.extent)
         tile = chance.choice([tile, -(-tile // 4)])
-        return tiling.Plan(chance.random(), tile, chance.randint(1, -(-self.extent // tile)))
+        return tiling.Plan(chance.random(), tile, chance.randint(1, -(-found.extent // tile)))
 
     def any_axis(self, stage, axis):
         return chance.random(), plan_layout(self, stage, axis)[1]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACER_CPU", chance.choice(["", *runnable_levels()]))
-        patch.setattr(tiling.Tiling, "best_plan", any_tile)
+        patch.setattr(chains, "best_plan", any_tile)
         patch.setattr(layout._Planner, "plan", any_axis)
         patch.setattr(schedule._Chooser, "cost", lambda *_: chance.random())
         for module, name, values in [

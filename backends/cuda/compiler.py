@@ -1,0 +1,99 @@
+"""The passes that take a graph to GPU kernels, in order."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from tracer.core.graph import Graph
+from tracer.transforms.simplify import simplify
+
+from .. import steps as step_kinds
+from ..coalesce import coalesce
+from ..expressions import Buffer, Role
+from ..fuse import AxisMap, fuse
+from ..lower import Program, lower
+from ..memory import overwrite_inputs, plan_arena
+from ..stages import Stage
+from ..steps import Step, all_steps, own_buffers
+from .chains import Chain, form_chains
+from .executable import Branch, Command, Executable, HostCall, Repeat, Scalar, Verify, While
+from .kernels import KernelWriter, homes_of
+from .launches import Grid, Verification, form_grids, with_verification
+from .ptx import ptx_of
+from .scatters import parallelise_scatters
+from .splits import split_reductions
+from .target import Target
+
+
+def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
+    program = lower(simplify(graph))
+    given_up = [program.inputs[position] for position in sorted(donated)]
+    steps = coalesce(program.steps, program.results)
+    steps = overwrite_inputs(steps, given_up, program.results)
+    steps = with_verification(steps, given_up)
+    steps = parallelise_scatters(steps)
+    steps = fuse(steps, _suits_one_loop)
+    steps = split_reductions(steps, target)
+    steps = form_chains(steps, target)
+    program.steps = form_grids(steps, target)
+    return program
+
+
+def compile_graph(graph: Graph, donated: Collection[int], target: Target) -> Executable:
+    program = plan(graph, donated, target)
+    offsets, arena_bytes = plan_arena(program.steps, _in_arena(program.steps))
+    writer = KernelWriter(program, target, offsets)
+    can_fault = any(isinstance(step, Verification) for step in program.steps)
+    commands = list(_commands(program.steps, writer, {}, [Verify()] * can_fault))
+    return Executable(
+        ptx_of(writer.module, target),
+        commands,
+        graph.input_types,
+        graph.output_types,
+        program.constants,
+        arena_bytes,
+        reusable={x.position: x.overwrites.position for x in program.results if x.overwrites},
+        callbacks=program.callbacks,
+    )
+
+
+def _suits_one_loop(producer: Stage, consumer: Stage, axes: AxisMap, merged: Stage) -> bool:
+    """A product is tiled only if it has one total, and stores nothing before that."""
+    is_plain = bool(merged.factors) and all(store.is_late for store in merged.stores)
+    return is_plain or not (producer.factors or consumer.factors)
+
+
+def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
+    homes = [homes_of(step) for step in all_steps(steps) if isinstance(step, Chain)]
+    elsewhere = {buffer for own in homes for buffer in (*own.in_registers, *own.in_shared)}
+    used = [buffer for step in all_steps(steps) for buffer in own_buffers(step)]
+    return {x: x.nbytes for x in used if x.role is Role.TEMPORARY and x not in elsewhere}
+
+
+def _commands(
+    steps: Sequence[Step],
+    writer: KernelWriter,
+    counters: Mapping[str, Buffer],
+    verification: Sequence[Verify],
+) -> Iterator[Command]:
+    """`verification` comes before anything that a fault should have prevented."""
+
+    def inside(block: Sequence[Step], **more: Buffer) -> list[Command]:
+        return list(_commands(block, writer, {**counters, **more}, verification))
+
+    def scalar(buffer: Buffer) -> Scalar:
+        return Scalar(writer.offsets[buffer], buffer.dtype)
+
+    for step in steps:
+        match step:
+            case Grid():
+                yield writer.write(step, counters)
+            case Verification():
+                yield Verify()
+            case step_kinds.Repeat(blocks=[body]):
+                yield Repeat(step.count, inside(body, **{step.counter: step.results[-1]}))
+            case step_kinds.While(blocks=[test, body]):
+                yield While([*inside(test), *verification], scalar(step.operands[0]), inside(body))
+            case step_kinds.Branch():
+                yield Branch(scalar(step.operands[0]), [*map(inside, step.blocks)])
+            case step_kinds.HostCall():
+                yield from verification
+                yield HostCall(step.number, [writer.offsets[buffer] for buffer in step.arrays])
