@@ -67,7 +67,8 @@ def embedding(ops, generator, batch):
         table, w, b = parameters
         return cross_entropy(ops, ops.affine(ops.lookup(table, words).mean(axis=1), w, b), targets)
 
-    table = normal(generator, vocabulary, width, scale=0.1)
+    # A word's update shrinks as the batch grows, and must not vanish in the table's rounding.
+    table = normal(generator, vocabulary, width, scale=0.1 * 128 / batch)
     parameters = [table, glorot(generator, width, classes), zeros(classes)]
     words = generator.integers(vocabulary, size=(batch, length))
     targets = np.eye(classes, dtype=np.float32)[generator.integers(classes, size=batch)]
