@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tracer.core.dtypes import BOOL, INT64
-from tracer.core.graph import Node, NumpyArray, Type
+from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
 
 from .elements import Alias, Elements, Home
 from .expressions import Buffer, Expr, Index, argument, constant, identity_of
@@ -46,8 +46,32 @@ def _while(lowering: Lowering, node: Node) -> None:
     test = lowering.block(node.params["test"], inputs, [Home(goes_on)])
     body = lowering.block(node.params["body"], inputs, [*map(Home, following)])
     blocks = [test, body + _copies(following, carries)]
-    lowering.steps.append(While(blocks=blocks, operands=[goes_on]))
+    lowering.steps.append(While(blocks=blocks, operands=[goes_on], is_masked=_is_masked(node)))
     lowering.sources.update(zip(node.outputs, map(Home, carries), strict=True))
+
+
+def _is_masked(node: Node) -> bool:
+    """Whether a `while` has the form that `vmap` gives one whose lanes stop at different times."""
+    test, body, consts = (node.params[key] for key in ("test", "body", "consts"))
+
+    def made_by(graph: Graph, var: Var, name: str) -> Sequence[Var]:
+        producer = graph.producers.get(var)
+        return producer.inputs if producer and producer.primitive.name == name else ()
+
+    def is_flag(var: Var) -> bool:
+        is_spread = made_by(body, var, "broadcast") == (flags,)
+        return var is flags or (is_spread and body.producers[var].params["axes"] == (0,))
+
+    def is_kept(old: Var, new: Var) -> bool:
+        choice = made_by(body, new, "select")
+        return new is old or (bool(choice) and is_flag(choice[0]) and choice[2] is old)
+
+    tested = made_by(test, test.outputs[0], "reduce_max")
+    if not tested or tested != tuple(test.inputs[consts : consts + 1]):
+        return False
+    flags, *carries = body.inputs[consts:]
+    stays_clear = flags in made_by(body, body.outputs[0], "bitwise_and")
+    return stays_clear and all(map(is_kept, carries, body.outputs[1:]))
 
 
 def _cond(lowering: Lowering, node: Node) -> None:

@@ -63,6 +63,10 @@ class Repeat(Control):
 class While(Control):
     """Runs its first block, and stops unless that sets its first operand; then its second."""
 
+    is_masked: bool = False
+    """Whether it runs while any of an array's flags is set, and leaves alone each lane whose flag
+    is not."""
+
 
 @dataclass(eq=False, kw_only=True)
 class Branch(Control):

@@ -16,11 +16,13 @@ from ..steps import Step, all_steps, own_buffers
 from .chains import Chain, form_chains
 from .executable import Branch, Command, Executable, HostCall, Repeat, Scalar, Verify, While
 from .kernels import KernelWriter, homes_of
+from .lanes import separate_lanes
 from .launches import Grid, Verification, form_grids, with_verification
 from .ptx import ptx_of
 from .scatters import parallelise_scatters
-from .splits import split_reductions
 from .target import Target
+
+_LARGEST_IN_CACHE = 2**21
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
@@ -31,7 +33,7 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     steps = with_verification(steps, given_up)
     steps = parallelise_scatters(steps)
     steps = fuse(steps, _suits_one_loop)
-    steps = split_reductions(steps, target)
+    steps = separate_lanes(steps, target)
     steps = form_chains(steps, target)
     program.steps = form_grids(steps, target)
     return program
@@ -56,9 +58,12 @@ def compile_graph(graph: Graph, donated: Collection[int], target: Target) -> Exe
 
 
 def _suits_one_loop(producer: Stage, consumer: Stage, axes: AxisMap, merged: Stage) -> bool:
-    """A product is tiled only if it has one total, and stores nothing before that."""
-    is_plain = bool(merged.factors) and all(store.is_late for store in merged.stores)
-    return is_plain or not (producer.factors or consumer.factors)
+    if producer.factors or consumer.factors:  # Tiles need one total, and no store before it.
+        return bool(merged.factors) and all(store.is_late for store in merged.stores)
+    # Fused with a sum over its rows, a value that others read could no longer join their chain.
+    is_kept = len(merged.stores) > len(consumer.stores)
+    sums_rows = 0 in merged.reduced - producer.reduced and len(merged.extents) > 1
+    return not (is_kept and sums_rows and merged.volume < _LARGEST_IN_CACHE)
 
 
 def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:

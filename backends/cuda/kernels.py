@@ -22,7 +22,7 @@ from ..steps import Branch, HostCall, Repeat, Step, While, all_steps, own_buffer
 from ..tilings import flatten_tile, tile_bytes
 from . import nest
 from .blocks import BlockKernel
-from .chains import PRIVATE_BYTES, Chain, is_tiny, is_usually_idle
+from .chains import Chain
 from .executable import Launch
 from .launches import Grid
 from .nest import Limit, Place
@@ -31,6 +31,7 @@ from .schedule import Schedule, Setting, choose_schedule, lone_schedule
 from .splits import Split, best_alone
 from .target import THREADS, Target
 from .tiles import Tiles
+from .tiling import PRIVATE_BYTES, WhileActive, is_tiny, is_usually_idle
 
 _WORD = 8
 _TILE = "tile"
@@ -236,7 +237,8 @@ class _Frame:
             case While(blocks=[test, body]):
                 with k.forever():
                     self.run(test)
-                    k.leave_if(~self.decision(step.operands[0]))
+                    decide = self.any_flag if isinstance(step, WhileActive) else self.decision
+                    k.leave_if(~decide(step.operands[0]))
                     self.run(body)
                     self.poll()
             case Branch(is_check=True, blocks=[_, [HostCall() as call]]):
@@ -277,6 +279,23 @@ class _Frame:
         if not self.is_alone:
             self.k.barrier()
         return value
+
+    def any_flag(self, flags: Buffer) -> Value:
+        """Of this tile's."""
+        k, chain = self.k, self.chain
+        assert chain is not None
+        size = chain.tile if chain.extent > 1 else flags.shape[0]
+        origin = k.convert(self.arguments[_TILE], INT64) * size
+        is_own = flags in self.homes.in_registers or flags in self.homes.in_shared
+        start = k.offset(self.addresses[flags], 0 if is_own else origin)
+        if size == 1 and self.is_alone:
+            return k.load(start, BOOL)
+        team, found = 1 if self.is_alone else THREADS, k.variable(k.constant(False, BOOL))
+        with k.loop(-(-size // team)) as turn:
+            place = turn if self.is_alone else turn * team + k.convert(k.thread, INT64)
+            exists = (place < size) & (origin + place < flags.shape[0])
+            found.set(found.get() | k.load(k.offset(start, place), BOOL, mask=exists))
+        return found.get() if self.is_alone else k.any_thread(found.get())
 
     def record_fault(self, call: HostCall) -> None:
         """The kernel runs on, since every access is clamped. Only the first fault is kept."""

@@ -10,8 +10,9 @@ from ..expressions import Access, Buffer, Expr, constant, load
 from ..stages import Stage, map_stage
 from ..steps import WORLD, Branch, Control, Repeat, Step, While, all_steps
 from . import costs
-from .chains import Chain, estimate_alone
+from .chains import Chain
 from .target import Target
+from .tiling import estimate_alone
 
 _LONGEST_PART = 5 * costs.LAUNCH
 _MOST_PARTS = 32

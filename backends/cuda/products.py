@@ -1,12 +1,12 @@
 """Generates a matrix product, tiled in shared memory and in registers.
 
-The threads of a block bring in a panel of each factor for the next turn while they multiply those
-of this turn, so the two sets of panels alternate, with one barrier in a turn.
+While the threads of a block multiply one pair of panels, the next pair is on its way to their
+registers. Two pairs alternate in shared memory, so a turn needs one barrier.
 """
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..builder import Variable
@@ -27,12 +27,12 @@ _PLAIN_BITS = (0, 1, 1, 1, 0)
 _TENSOR_BITS = (1, 1, 0, 0, 0)
 
 
-class _Fetch(NamedTuple):
-    """A thread's part of the next panel of one factor, whose loads are under way."""
+class _Run(NamedTuple):
+    """Neighbouring elements of a panel, and how far they are from the thread's first."""
 
-    evaluator: ThreadEvaluator
-    runs: list[tuple[int, int, list[Point]]]
-    """How far along the side and the depth each run is from the thread's first, and its points."""
+    across: int
+    down: int
+    points: list[Point]
 
 
 def generate_product(
@@ -46,17 +46,22 @@ def generate_product(
         for _ in range(tiles.unroll[0])
     ]
     first = k.constant(0, generator.integer)
-    for side in range(2):
-        generator.stash(side, generator.fetch(side, start), first)
+    loaded = generator.fetch(start)
+    # The loads cross the loop's back edge, or the driver would put them off until they are needed.
+    ahead = [k.variable(x) for x in generator.fetch(start + tiles.depth)] if turns > 1 else []
+    generator.stash(start, iter(loaded), first)
     k.barrier()
     if turns == 1:
         generator.multiply(totals, first)
     else:
         with k.loop(k.constant(turns, generator.integer)) as turn:
-            fetches = [generator.fetch(n, (turn + 1) * tiles.depth + start) for n in range(2)]
+            following = (turn + 1) * tiles.depth + start
             generator.multiply(totals, turn & 1)
-            for side, fetch in enumerate(fetches):
-                generator.stash(side, fetch, turn + 1 & 1)
+            generator.stash(following, (x.get() for x in ahead), turn + 1 & 1)
+            for variable, value in zip(
+                ahead, generator.fetch(following + tiles.depth), strict=True
+            ):
+                variable.set(value)
             k.barrier()
     generator.finish(totals)
 
@@ -81,6 +86,7 @@ class _Product:
         sizes = [tiles.depth * tiles.pitch(n) * self.dtype.itemsize for n in range(2)]
         self.set_bytes = sum(sizes)
         self.panels = [k.offset(k.shared(0, 2 * self.set_bytes), at) for at in (0, sizes[0])]
+        self.loads = [[x for x in walk([side.factor]) if x.op == "load"] for side in sides]
         self.bits = self.share_bits()
         self.lanes = [k.convert(k.thread_bits(bits), self.integer) for bits in self.bits]
         self.runs = [min(unroll, self.most_lanes) for unroll in tiles.unroll]
@@ -147,28 +153,41 @@ class _Product:
         starts = [far, close * own.width] if near else [close * own.width, far]
         return starts, runs, [n * run for n, run in zip(threads, runs, strict=True)], is_needed
 
-    def fetch(self, side: int, depth: Value) -> _Fetch:
+    def runs_of(self, side: int, depth: Value) -> tuple[ThreadEvaluator, list[_Run]]:
+        """This thread's part of the panel that starts at `depth`."""
         own, depth_axes = self.product.sides[side], self.product.depth_axes
-        starts, runs, spacings, _ = self.grid(side)
-        lengths = {own.axes[0]: runs[0], depth_axes[0]: runs[1]}
-        fetch = _Fetch(ThreadEvaluator(self.k, self.environment, lengths, self.guards), [])
-        loads = list(walk(expr for expr in walk([own.factor]) if expr.op == "load"))
+        starts, lengths, spacings, _ = self.grid(side)
+        runs = []
         for across in range(0, self.tiles.size(side), spacings[0]):
             for down in range(0, self.tiles.depth, spacings[1]):
                 places = itertools.product(
-                    self.along_side(side, starts[0], across, runs[0]),
-                    self.locate(depth_axes, depth + starts[1], down, runs[1], may_overrun=True),
+                    self.along_side(side, starts[0], across, lengths[0]),
+                    self.locate(depth_axes, depth + starts[1], down, lengths[1], may_overrun=True),
                 )
-                points = [self.point(*place) for place in places]
-                for point in points:
-                    fetch.evaluator.values_at(loads, point)
-                fetch.runs.append((across, down, points))
-        return fetch
+                runs.append(_Run(across, down, [self.point(*place) for place in places]))
+        by_axis = {own.axes[0]: lengths[0], depth_axes[0]: lengths[1]}
+        return ThreadEvaluator(self.k, self.environment, by_axis, self.guards), runs
 
-    def stash(self, side: int, fetch: _Fetch, parity: Value) -> None:
-        k, own, tiles = self.k, self.product.sides[side], self.tiles
+    def fetch(self, depth: Value) -> list[Value]:
+        """Only the loads, so that nothing waits for them yet."""
+        loaded = []
+        for side, loads in enumerate(self.loads):
+            evaluator, runs = self.runs_of(side, depth)
+            for point in [point for run in runs for point in run.points]:
+                values = evaluator.values_at(walk(loads), point)
+                loaded += [values[load] for load in loads]
+        return loaded
+
+    def stash(self, depth: Value, loaded: Iterator[Value], parity: Value) -> None:
+        for side in range(2):
+            self.stash_side(side, depth, loaded, parity)
+
+    def stash_side(self, side: int, depth: Value, loaded: Iterator[Value], parity: Value) -> None:
+        k, own, tiles, loads = self.k, self.product.sides[side], self.tiles, self.loads[side]
         (across, down), _, _, is_needed = self.grid(side)
-        exprs, depth_axes = list(walk([own.factor])), sum(1 << x for x in self.product.depth_axes)
+        evaluator, runs = self.runs_of(side, depth)
+        exprs = list(walk([own.factor], without=loads))
+        depth_axes = sum(1 << axis for axis in self.product.depth_axes)
 
         # The order of the terms is free. This one keeps a run's depths far apart in the panel,
         # and those of neighbouring threads near, which suits the banks.
@@ -176,20 +195,22 @@ class _Product:
             return (depth % 4 * (tiles.depth // 4) + depth // 4) * tiles.pitch(side)
 
         def element(point: Point) -> Value:
-            value = fetch.evaluator.values_at(exprs, point)[own.factor]
+            given = {load: next(loaded) for load in loads}
+            value = evaluator.values_at(exprs, point, given)[own.factor]
             if own.factor.op != "load" or own.factor.axes & depth_axes != depth_axes:
-                inside = fetch.evaluator.is_inside(point, depth_axes)
+                inside = evaluator.is_inside(point, depth_axes)
                 assert inside is not None
                 value = k.select(inside, value, 0)
             return k.to_tf32(value) if tiles.uses_tensor_cores else value
 
         start = (down & 3) * row(1) + (down >> 2) * row(4) + across
         with k.only_if(is_needed):
-            for place, depth, points in fetch.runs:
-                values = [element(point) for point in points]
+            for run in runs:
+                values = [element(point) for point in run.points]
                 vectors = values if own.is_read_along_depth else [_vector(k, values)]
                 for lane, vector in enumerate(vectors):
-                    k.store(self.in_panel(side, parity, start, row(depth + lane) + place), vector)
+                    offset = row(run.down + lane) + run.across
+                    k.store(self.in_panel(side, parity, start, offset), vector)
 
     # Multiplying them
 

@@ -26,7 +26,8 @@ _LONGEST_CODE = 1200
 _MOST_TERMS = 2048
 _SCATTERED = 4096
 """Stands for the stride of a gather."""
-_UNFIT = 1e6
+UNFIT = 1e30
+"""The least cost of a schedule that would not fit a block."""
 
 
 class Share(NamedTuple):
@@ -381,7 +382,7 @@ class _Search:
             in_lane * THREADS * facts.total_bytes * (warps > 1) / SCRATCH_BYTES,
         )
         if excess > 1 and slots * terms > 1:
-            cost *= _UNFIT * excess
+            cost = UNFIT * excess
         if facts.sums_floats and trips * terms > _MOST_TERMS:
             cost *= 1 + trips * terms / _MOST_TERMS
         by_axis = dict(zip(self.order, shares, strict=True))

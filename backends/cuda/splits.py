@@ -33,14 +33,16 @@ def best_alone(stage: Stage, target: Target, chunks: int | None) -> Schedule | T
 def split_reductions(steps: Sequence[Step], target: Target) -> list[Step]:
     result: list[Step] = []
     for step in steps:
-        if not isinstance(step, Stage):
-            result.append(step.map_blocks(lambda block: split_reductions(block, target)))
-        elif step.volume < max(_SMALLEST_VOLUME, _FEWEST_TERMS * step.totals):
+        if not isinstance(step, Stage) or not _is_deep(step):
             result.append(step)
         else:
             chunks = best_alone(flatten(step, {}), target, None).chunks
             result += _split(step, chunks) if chunks > 1 else [step]
     return result
+
+
+def _is_deep(stage: Stage) -> bool:
+    return stage.volume >= max(_SMALLEST_VOLUME, _FEWEST_TERMS * stage.totals)
 
 
 def _split(stage: Stage, chunks: int) -> list[Stage]:

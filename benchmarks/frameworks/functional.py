@@ -43,14 +43,18 @@ class Functional(Framework):
         launch = repeated(function, arguments)
         return lambda calls: self.api.block_until_ready(launch(calls))
 
-    def compile_training(self, program, parameters, velocities, data):
+    def training_step(self, program):
         value_and_grad = self.api.value_and_grad(program.loss)
 
         def step(parameters, velocities, *data):
             loss, gradients = value_and_grad(parameters, *data)
             return loss, *program.descend(parameters, velocities, gradients)
 
-        compiled = self.api.jit(self._with_precision(step), donate_argnums=(0, 1))
+        return step
+
+    def compile_training(self, program, parameters, velocities, data):
+        step = self._with_precision(self.training_step(program))
+        compiled = self.api.jit(step, donate_argnums=(0, 1))
 
         def run(calls):
             nonlocal parameters, velocities

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracer import primitives as prim
+from tracer.control.precision import allows_tf32, default_matmul_precision
 from tracer.control.rules import ForwardRule, custom
 from tracer.control.signature import name_of
 from tracer.control.wrappers import stage_at
@@ -68,6 +69,7 @@ class Call:
         self.arguments = Arguments(transform, function, args, {}, varying)
         self.primals = [self.arguments.array(i) for i in range(len(self.arguments.leaves))]
         self._trace = current_trace()
+        self._precision = "tensorfloat32" if allows_tf32() else None
         self._open = _OpenCall(function, _by_variable(tree.leaves(self.fixed)))
         self._is_traced_at_once = len(_open.calls) < _DEEPEST_TRACED_AT_ONCE
         for outer in _open.calls:
@@ -84,7 +86,8 @@ class Call:
 
         @functools.cache
         def rule_graph() -> Graph:
-            with resumed(self._trace), _within(self._open):
+            precision = default_matmul_precision(self._precision)
+            with resumed(self._trace), _within(self._open), precision:
                 return self._with_captures(early or self._stage_rule(derivative))
 
         operands = [*self.primals, *self._open.captures.values()]

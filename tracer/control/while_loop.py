@@ -156,7 +156,7 @@ def _batch(
                 values if lanes.is_plain(body) else lanes.borrowing(active, values, flags)
             )
             new = [lanes.where_active(active, x, y) for x, y in zip(new, old, strict=True)]
-            return holds(new), new
+            return prim.bitwise_and(active, holds(new)), new
 
         start = widened(inputs[consts:], batched[consts:], flags[consts:], size)
         if not diverges:

@@ -59,7 +59,7 @@ def _masked_result(node: Node, operands: list[Any]) -> Cotangent | None:
         return x.sum(node.params["axes"])
     if name == "dot":
         a, b, out = node.params["labels"]
-        return x.dot(others[0], (b, a, out) if position else (a, b, out))
+        return x.dot(others[0], (b, a, out) if position else (a, b, out), node.params["tf32"])
     if name in ("add", "sub") and all(masked):
         return x.plus(
             operands[1].scaled(prim.neg, keeps_zeros=True) if name == "sub" else operands[1]
