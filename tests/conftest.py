@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.standin.controls import StandIn
+from tests.standin.loading import load_driver
+
 # Nothing may depend on the clock or on an earlier run, so that a failure always repeats.
 settings.register_profile(
     "quick",
@@ -16,6 +19,45 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a card, or else over the stand-in driver")
+    load_driver()
+
+
+def pytest_runtest_setup(item):
+    problem = load_driver().problem
+    if problem and _uses_gpu(item):
+        if os.environ.get("TRACER_TEST_REQUIRE_GPU") == "1":
+            pytest.fail(f"GPU tests must run here, but {problem}", pytrace=False)
+        pytest.skip(problem)
+
+
+def _uses_gpu(item):
+    return bool(item.get_closest_marker("gpu")) or "standin" in getattr(item, "fixturenames", ())
+
+
+@pytest.fixture(autouse=True)
+def _no_fault_on_gpu(request):
+    """Fails a test that leaves a fault, even in work that it never waited for."""
+    yield
+    if load_driver().is_standin and _uses_gpu(request.node):
+        controls = StandIn()
+        controls.finish()
+        if fault := controls.take_fault():
+            pytest.fail(f"the stand-in GPU found a fault: {fault}", pytrace=False)
+
+
+@pytest.fixture
+def standin():
+    """The stand-in's controls, with its counts at zero. On a real card the test is skipped."""
+    if not load_driver().is_standin:
+        pytest.skip("needs the stand-in driver, and a real card is in use")
+    controls = StandIn()
+    controls.finish()
+    controls.reset_counts()
+    return controls
 
 
 @pytest.fixture(scope="session")
