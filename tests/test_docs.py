@@ -17,8 +17,12 @@ BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 IMPORTS = BLOCK.search((ROOT / "docs" / "arrays.md").read_text("utf-8"))[1]
 
 
-def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+def each(pages, needs_gpu=None):
+    cases = [
+        pytest.param(page, id=page.name, marks=[pytest.mark.gpu] * (page.name == needs_gpu))
+        for page in pages
+    ]
+    return pytest.mark.parametrize("page", cases)
 
 
 def links(page):
@@ -31,7 +35,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@each([page for page in [README, *MANUAL] if BLOCK.search(page.read_text("utf-8"))])
+@each(
+    [page for page in [README, *MANUAL] if BLOCK.search(page.read_text("utf-8"))],
+    needs_gpu="gpu.md",
+)
 def test_examples_run_and_print_what_they_show(page, monkeypatch):
     """A page's blocks share their variables. One that starts with `>>>` is a doctest."""
     module = ModuleType("page")

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
-from tracer.core.tracing import Tracer
 from tracer.numpy import indexing
 from tracer.numpy.bounds import checked_mode
 from tracer.numpy.keys import Key, is_mask, parse
@@ -82,7 +81,7 @@ class Elements:
         combine = _COMBINE[name]
         if combine is not None and x.dtype.kind == "b":
             combine = _ON_BOOLEANS.get(combine, combine)
-        if (mask := _traced_mask(x, key, updates)) is not None:
+        if (mask := _unknown_mask(x, key, updates)) is not None:
             return prim.select(mask, _combined(x, updates, combine), x).with_weak(x.weak)
 
         chosen = select_elements(x, key, mode, for_update=True)
@@ -131,8 +130,8 @@ def _fitted(name: str, updates: Array, shape: Shape) -> Array:
     return prim.broadcast_to(prim.reshape(updates, updates.shape[spare:]), shape)
 
 
-def _traced_mask(x: Array, key: Key, updates: Array) -> Array | None:
-    """The key as a mask of all of `x`, if it is one traced mask and its count does not matter."""
+def _unknown_mask(x: Array, key: Key, updates: Array) -> Array | None:
+    """The key as a mask of all of `x`, if it is one that the host lacks and need not count."""
     partial = [
         (index, axis)
         for index, axis in key.items
@@ -141,7 +140,7 @@ def _traced_mask(x: Array, key: Key, updates: Array) -> Array | None:
     if len(partial) != 1:
         return None
     ((mask, axis),) = partial
-    if not (isinstance(mask, Tracer) and is_mask(mask)):
+    if not is_mask(mask) or isinstance(mask, Concrete):
         return None
     after = x.shape[axis + mask.ndim :]
     if updates.ndim > len(after) or np.broadcast_shapes(updates.shape, after) != after:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tracer import primitives as prim
 from tracer.core import tree
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete, placed
+from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Type
-from tracer.core.tracing import replay
+from tracer.core.tracing import current_trace, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms import reverse
 from tracer.transforms.arguments import (
@@ -135,6 +136,7 @@ class Differentiable:
         inputs = {index: Input(x.type, x.weak, x) for index, x in enumerate(self.primals)}
         self.staged = staged = stage(arguments, inputs)
         self.operands = [*self.primals, *staged.captures]
+        self.device = next((x.placement for x in self.operands if x.placement), None)
         floats = [x.dtype.kind == "f" for x in self.primals]
         self.varying = (*floats, *(False for _ in staged.captures))
         self.out_tree = _without_aux(arguments.transform, staged) if has_aux else staged.out_tree
@@ -160,7 +162,8 @@ class Differentiable:
     def forward(self, seeds: Sequence[Array]) -> tuple[Any, Any]:
         """The function's result, and the tangent of what is not aux."""
         graph, varying = jvp_graph(self.staged.graph, self.varying)
-        outputs = replay(graph, [*self.operands, *compress(seeds, self.varying)])
+        seeds = [_following(x, self.device) for x in compress(seeds, self.varying)]
+        outputs = replay(graph, [*self.operands, *seeds])
         count = len(varying)
         return self.staged.results(outputs[:count]), self._tangent(outputs[count:], varying)
 
@@ -171,15 +174,14 @@ class Differentiable:
         residuals = [x.new_handle(False) for x in outputs[len(varying) :]]
 
         def push_forward(seeds: Sequence[Array]) -> Any:
-            return self._tangent(
-                replay(linear, [*residuals, *compress(seeds, self.varying)]), varying
-            )
+            seeds = [_following(x, self.device) for x in compress(seeds, self.varying)]
+            return self._tangent(replay(linear, [*residuals, *seeds]), varying)
 
         return self.staged.results(outputs[: len(varying)]), push_forward
 
     def _tangent(self, outputs: Sequence[Array], varying: Sequence[bool]) -> Any:
         found = zip(spread(outputs, varying), self.out_types, strict=False)
-        tangents = [prim.zeros(type) if t is None else t for t, type in found]
+        tangents = [_zeros(type, self.device) if t is None else t for t, type in found]
         return self.staged._replace(out_tree=self.out_tree).results(tangents)
 
     def reverse(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
@@ -192,18 +194,31 @@ class Differentiable:
         operands: list[Array | Type] = [*residuals, *linear.input_types[len(residuals) :]]
         likes = [(x.type, x.weak) for x in self.primals]
         structure, floats = self.arguments.tree, self.varying[: len(likes)]
+        device = self.device  # Holding `self` would keep the arguments alive.
 
         def pull_back(seeds: Sequence[Array]) -> Any:
-            cotangents: list[Cotangent | None] = list(map(Cotangent, compress(seeds, varying)))
+            seeds = [_following(x, device) for x in compress(seeds, varying)]
+            cotangents: list[Cotangent | None] = list(map(Cotangent, seeds))
             cotangents += [None] * (len(linear.outputs) - len(cotangents))
             found = reverse.pull_back(linear, operands, cotangents, keep_masks=False)
             found = spread(found[len(residuals) :], floats)
             return structure.unflatten(
-                (cotangent.value if cotangent else prim.zeros(type)).new_handle(weak)
+                (cotangent.value if cotangent else _zeros(type, device)).new_handle(weak)
                 for cotangent, (type, weak) in zip(found, likes, strict=True)
             )
 
         return self.staged.results(outputs[:count]), pull_back
+
+
+def _following(x: Array, device: Device | None) -> Array:
+    """A derivative may need none of the arguments' values, and must be on their device even so."""
+    if device is None or type(x) is not Concrete or current_trace():
+        return x
+    return placed(x.value, x.weak, device)
+
+
+def _zeros(type: Type, device: Device | None) -> Array:
+    return prim.broadcast_to(_following(prim.full((), 0, type.dtype), device), type.shape)
 
 
 def _without_aux(transform: str, staged: Staged) -> tree.TreeDef:
