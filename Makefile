@@ -4,13 +4,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo test standin lint format bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
 
-test: .venv/has-test
+test: standin
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+# The stand-in CUDA driver and PyCUDA, where there is a CUDA toolkit to build them with.
+standin: .venv/has-test
+	$(BIN)/python -m tests.standin
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

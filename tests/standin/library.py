@@ -10,15 +10,18 @@ from .toolchain import CACHE, COMPILER, TOOLKIT, building, run
 NAME = "libcuda.so.1"
 SOURCES = Path(__file__).parent
 FLAGS = ("-std=c++17", "-fPIC", "-ffp-contract=off", f"-I{TOOLKIT / 'include'}")
+# Without it each fused multiply-add is a call to the C library.
+_PROCESSOR = Path("/proc/cpuinfo")
+FUSING = ("-mfma",) if _PROCESSOR.exists() and " fma " in _PROCESSOR.read_text() else ()
 # Each is compiled as one unit, since most of the time goes on the standard library's headers.
-UNITS = {("device", "ptx"): ("-O2", "-fvisibility=hidden"), ("driver",): ("-O0",)}
+UNITS = {("device", "ptx"): ("-O2", "-fvisibility=hidden", *FUSING), ("driver",): ("-O0",)}
 
 
 def build_library():
     """The folder that holds the library. It is built again only if a source has changed."""
     inputs = [*SOURCES.glob("*/*.cpp"), *SOURCES.glob("*/*.h"), SOURCES / "unsupported.txt"]
     contents = b"".join(path.read_bytes() for path in [*sorted(inputs), Path(__file__)])
-    digest = hashlib.sha256(contents + bytes(TOOLKIT.resolve())).hexdigest()
+    digest = hashlib.sha256(contents + repr((TOOLKIT.resolve(), FUSING)).encode()).hexdigest()
     folder = CACHE / f"standin-{digest[:16]}"
     if not folder.exists():
         with building(folder) as scratch, ThreadPoolExecutor() as pool:

@@ -17,7 +17,7 @@ namespace {
     throw Fault{CUDA_ERROR_LAUNCH_FAILED, "race: ld.global.nc of bytes that this launch writes"};
 }
 
-bool follows(const Accessor& accessor, Stamp earlier) {
+[[gnu::always_inline]] inline bool follows(const Accessor& accessor, Stamp earlier) {
     return accessor.order.precedes(earlier, accessor.stamp.thread(), accessor.horizon);
 }
 

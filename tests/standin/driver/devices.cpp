@@ -178,6 +178,15 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
     });
 }
 
+// PyCUDA lets go of a context in this way, even of a primary one.
+CUresult cuCtxDetach(CUcontext context) {
+    return enter([&] {
+        require(&current_context() == context, CUDA_ERROR_INVALID_CONTEXT);
+        context->retained--;
+        context_stack.pop_back();
+    });
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) {
     return enter([&] {
         if (context) check_context(context);
