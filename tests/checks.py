@@ -97,6 +97,10 @@ def eager(function):
 eager_and_compiled = pytest.mark.parametrize("run", [eager, tracer.jit], ids=["eager", "jit"])
 
 
+ON_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+on_each_backend = pytest.mark.parametrize("backend", ["cpu", ON_GPU])
+
+
 def primitives_of(function, *args):
     """The names of the nodes that `function` records, constants aside."""
     names = [node.primitive.name for node in tracer.make_ir(function)(*args).nodes]

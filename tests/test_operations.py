@@ -20,6 +20,7 @@ from tests.checks import (
     check_derivatives,
     eager,
     float_outputs,
+    on_each_backend,
 )
 from tests.operations import REFERENCE, ROWS, TRACER
 from tracer import lax, nn, ops, tree
@@ -72,12 +73,14 @@ def special_values(dtype):
     return np.array(values + [n for n in (-7, -2, -1, 0, 1, 2, 5, 7) if n >= limits.min], dtype)
 
 
-def special(row, dtype, rng):
+def special(row, dtype, rng, sign=0):
     if row.elementwise:
         combinations = itertools.product(special_values(dtype), repeat=len(row.shapes[0]))
         return [np.array(column) for column in zip(*combinations, strict=True)]
     # Huge finite floats are left out, since whether their sum overflows depends on its order.
     rare = [np.nan, np.inf, -np.inf, -0.0] if dtype.kind == "f" else special_values(dtype)
+    if sign:
+        rare = [x for x in rare if int(x) * sign >= 0]
     args = ordinary(row, row.shapes[0], dtype, rng)
     return [
         np.where(rng.random(x.shape) < 0.05, rng.choice(rare, x.shape), x).astype(dtype)
@@ -89,7 +92,9 @@ def cases(row, dtype):
     rng = np.random.default_rng(0)
     shapes = row.shapes if dtype.kind == "f" else row.shapes[:2]
     found = [ordinary(row, case, dtype, rng) for case in shapes]
-    return [*found, special(row, dtype, rng)] if row.special else found
+    # Where extreme integers cancel in a mean, what is left depends on the order of the terms.
+    signs = (-1, 1) if row.name.startswith("mean") and dtype == np.int64 else (0,)
+    return found + [special(row, dtype, rng, sign) for sign in signs if row.special]
 
 
 def assert_matches(row, actual, expected):
@@ -129,11 +134,12 @@ def test_results_never_alias_numpy_operands(row):
             assert not any(np.shares_memory(x, y) for x in results for y in args)
 
 
+@on_each_backend
 @over(ROWS)
-def test_compiled_matches_eager(row):
+def test_compiled_matches_eager(row, backend):
     every_case = [args for dtype in dtypes_of(row) for args in cases(row, dtype)]
-    compiled = tracer.jit(lambda cases: [ours(row)(*args) for args in cases])(every_case)
-    for args, results in zip(every_case, compiled, strict=True):
+    compiled = tracer.jit(lambda cases: [ours(row)(*args) for args in cases], backend=backend)
+    for args, results in zip(every_case, compiled(every_case), strict=True):
         expected = eager(ours(row))(*args)
         assert_matches(row, results, expected)
         assert [x.weak for x in tree.leaves(results)] == [x.weak for x in tree.leaves(expected)]
@@ -160,8 +166,9 @@ def test_derivatives_match_finite_differences(row, data, seed):
     check_derivatives(function, args, rng, order=2)
 
 
+@on_each_backend
 @over(DIFFERENTIABLE)
-def test_compiled_float32_gradient_matches_eager(row):
+def test_compiled_float32_gradient_matches_eager(row, backend):
     args = ordinary(row, row.shapes[0], dtypes.FLOAT32, np.random.default_rng(0))
 
     def loss(args):
@@ -169,7 +176,7 @@ def test_compiled_float32_gradient_matches_eager(row):
 
     expected = tracer.grad(loss)(args)
     assert all(gradient.dtype == np.float32 for gradient in expected)
-    assert_close(tracer.jit(tracer.grad(loss))(args), expected, 1e-4)
+    assert_close(tracer.jit(tracer.grad(loss), backend=backend)(args), expected, 1e-4)
 
 
 def first_case(row):

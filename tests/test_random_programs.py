@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import tracer
 import tracer.numpy as tnp
-from tests.checks import assert_close, batch_and_loop, check_derivatives, eager
+from tests.checks import assert_close, batch_and_loop, check_derivatives, eager, on_each_backend
 from tests.programs import random_program
 
 EXAMPLES = int(os.environ.get("TRACER_TEST_EXAMPLES", "20"))
@@ -27,13 +27,14 @@ def example(seed, length, largest, dtype):
     return program, program.arguments(dtype, np.random.default_rng(seed))
 
 
+@on_each_backend
 @pytest.mark.parametrize("largest", [TINY, MIDDLING, LARGE])
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @settings(max_examples=EXAMPLES)
 @given(seed=SEEDS, length=LENGTHS)
-def test_compiled_matches_eager(largest, dtype, seed, length):
+def test_compiled_matches_eager(backend, largest, dtype, seed, length):
     program, args = example(seed, length, largest, dtype)
-    results = tracer.jit(program.function)(*args)
+    results = tracer.jit(program.function, backend=backend)(*args)
     assert all(result.dtype == dtype for result in results)
     assert_close(results, eager(program.unrolled)(*args), TOLERANCES[dtype])
 
@@ -47,17 +48,18 @@ def test_derivatives_match_finite_differences(largest, seed, length):
     check_derivatives(eager(program.function), args, np.random.default_rng(seed + 1), order)
 
 
+@on_each_backend
 @pytest.mark.parametrize("largest", [TINY, MIDDLING, LARGE])
 @settings(max_examples=EXAMPLES)
 @given(seed=SEEDS, length=LENGTHS)
-def test_compiled_gradient_matches_eager(largest, seed, length):
+def test_compiled_gradient_matches_eager(backend, largest, seed, length):
     program, args = example(seed, length, largest, "float64")
 
     def gradient(function):
         return tracer.value_and_grad(lambda args: sum(tnp.sin(y).sum() for y in function(*args)))
 
     expected = gradient(program.unrolled)(args)
-    assert_close(tracer.jit(gradient(program.function))(args), expected, 1e-9)
+    assert_close(tracer.jit(gradient(program.function), backend=backend)(args), expected, 1e-9)
 
 
 @pytest.mark.parametrize("largest", [TINY, MIDDLING])

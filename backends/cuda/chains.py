@@ -8,12 +8,13 @@ single tile.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..clusters import clusters_of, in_order, merge_neighbours
-from ..expressions import Buffer
-from ..stages import Stage
+from ..expressions import Access, Buffer, Index, argument
+from ..stages import Stage, rewrite
 from ..steps import (
     Control,
     Repeat,
@@ -25,8 +26,9 @@ from ..tilings import Tiling, join_all
 from . import costs
 from .splits import split_reductions
 from .target import THREADS, Target
-from .tiling import Plan, WhileActive, estimate_alone, plans_for, tilings_of, trips
+from .tiling import Plan, WhileActive, estimate_alone, plans_for, private_in_all, tilings_of, trips
 
+PLACE = "place"
 _LONGEST_CHAIN = 96
 _SMALLEST_WORTH_SHARING = 4 << 20
 """Two readers of a smaller array run side by side, and find it in the cache."""
@@ -36,6 +38,8 @@ _SMALLEST_WORTH_SHARING = 4 << 20
 class Chain(Control):
     extent: int
     tile: int
+    outer: Sequence[int]
+    """The extents of further axes. Stages know their place on each as a numbered `PLACE`."""
     is_by_thread: bool
     private: Mapping[Buffer, int]
     """The temporaries of which a team needs only its tile, with their tiled dimensions."""
@@ -44,8 +48,13 @@ class Chain(Control):
     is_concurrent = True
 
     @property
+    def radices(self) -> list[int]:
+        """How many tiles there are, and then places along the outer axes, the innermost first."""
+        return [-(-self.extent // self.tile), *reversed(self.outer)]
+
+    @property
     def blocks_launched(self) -> int:
-        return -(-self.extent // (THREADS if self.is_by_thread else self.tile))
+        return -(-math.prod(self.radices) // (THREADS if self.is_by_thread else 1))
 
 
 def form_chains(steps: Sequence[Step], target: Target) -> list[Step]:
@@ -109,21 +118,49 @@ class _Planner:
         return _Group(first.steps + second.steps, tilings, plan, first.apart)
 
     def plans(self, tilings: Sequence[Tiling]) -> Iterator[Plan]:
-        for tiling in tilings:
-            yield from plans_for(tiling, tiling.private_buffers(self.users), self.target)
+        return plans_for(tilings, self.users, self.target)
 
     def step_of(self, group: _Group) -> Step:
-        cost, tiling, tile, is_by_thread = group.plan
+        cost, tiling, tile, is_by_thread, outer = group.plan
         if tiling is None:
             return group.apart
+        private = private_in_all([tiling, *outer], self.users)
+        parts = {buffer: _part_of(buffer, outer) for buffer in private}
+
+        def tiled(stage: Stage) -> Stage:
+            own = _at_one_place(stage, outer, parts) if outer else stage
+            return replace(own, tile_axis=tiling.axes.get(stage))
+
         return Chain(
-            blocks=[map_stages(group.steps, lambda x: replace(x, tile_axis=tiling.axes.get(x)))],
+            blocks=[map_stages(group.steps, tiled)],
             extent=tiling.extent,
             tile=tile,
+            outer=[x.extent for x in outer],
             is_by_thread=is_by_thread,
-            private=tiling.private_buffers(self.users),
+            private={parts[buffer]: dimension for buffer, dimension in private.items()},
             cost=cost,
         )
+
+
+def _part_of(buffer: Buffer, outer: Sequence[Tiling]) -> Buffer:
+    """As much of a private buffer as one place along the outer axes needs."""
+    slabs = [tiling.touches[buffer].slab for tiling in outer]
+    gone = {slab.dimension for slab in slabs if slab}
+    shape = tuple(1 if dimension in gone else n for dimension, n in enumerate(buffer.shape))
+    return replace(buffer, shape=shape) if outer else buffer
+
+
+def _at_one_place(stage: Stage, outer: Sequence[Tiling], parts: Mapping[Buffer, Buffer]) -> Stage:
+    places = {x.axes[stage]: Index.of(argument(f"{PLACE}{n}")) for n, x in enumerate(outer)}
+
+    def in_part(access: Access) -> Access:
+        if (part := parts.get(access.buffer)) is None:
+            return access
+        pairs = zip(access.indices, part.shape, strict=True)
+        return Access(part, tuple(x if size > 1 else Index() for x, size in pairs), access.mask)
+
+    extents = tuple(1 if axis in places else n for axis, n in enumerate(stage.extents))
+    return replace(stage, extents=extents, stores=rewrite(stage, places, in_part))
 
 
 def _may_join(first: _Group, second: _Group) -> bool:

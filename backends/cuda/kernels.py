@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -22,7 +23,7 @@ from ..steps import Branch, HostCall, Repeat, Step, While, all_steps, own_buffer
 from ..tilings import flatten_tile, tile_bytes
 from . import nest
 from .blocks import BlockKernel
-from .chains import Chain
+from .chains import PLACE, Chain
 from .executable import Launch
 from .launches import Grid
 from .nest import Limit, Place
@@ -151,7 +152,7 @@ class _Frame:
     def first_entries(self) -> list[int]:
         """Of the inputs, the results, the constants and the arena."""
         program = self.writer.program
-        counts = map(len, (program.inputs, program.results, program.constants))
+        counts = len(program.inputs), len(program.results), len(program.constants)
         return [0, *itertools.accumulate(counts)]
 
     def enter(self, step: Step, counters: Mapping[str, Buffer]) -> None:
@@ -195,11 +196,13 @@ class _Frame:
         k.shared(0, homes.shared_bytes)
         if any(isinstance(step, While) for step in all_steps([chain])):
             self.fuel = k.variable(k.constant(_TURNS_BETWEEN_POLLS, INT32))
-        tile, exists = k.convert(block, nest.index_type([chain.extent])), None
+        teams = math.prod(chain.radices)
+        team, exists = k.convert(block, nest.index_type([teams])), None
         if chain.is_by_thread:
-            tile = tile * THREADS + k.convert(k.thread, tile.dtype)
-            exists = tile < chain.extent
-        self.arguments[_TILE] = tile
+            team = team * THREADS + k.convert(k.thread, team.dtype)
+            exists = team < teams
+        self.arguments[_TILE], *places = k.digits(team, chain.radices)
+        self.arguments |= {f"{PLACE}{number}": x for number, x in enumerate(reversed(places))}
         with k.only_if(exists):
             self.run(chain.blocks[0], meets_at_end=False)
 

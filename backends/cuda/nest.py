@@ -125,7 +125,8 @@ class _Nest:
     def points(self, spans: dict[int, list[Span]]) -> list[Point]:
         """The first axis of `spans` varies fastest."""
         axes, places = list(spans)[::-1], range(len(self.stage.extents))
-        chosen = [dict(zip(axes, x, strict=True)) for x in itertools.product(*map(spans.get, axes))]
+        combinations = itertools.product(*[spans[axis] for axis in axes])
+        chosen = [dict(zip(axes, x, strict=True)) for x in combinations]
         return [point_at(choice.get(axis, _NOWHERE) for axis in places) for choice in chosen]
 
     def run_block(self, block: Value) -> None:

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 from ..expressions import Buffer, Role
@@ -33,6 +34,8 @@ PRIVATE_BYTES = SHARED_BYTES - SCRATCH_BYTES
 _LARGEST_ROW_OF_A_THREAD = 16
 _MOST_WORK_OF_ONE_THREAD = 64
 _MOST_RESIDENT = 6
+_LIVE_BUFFERS = 3
+"""Only a few temporaries are in use at a time, and they share their memory."""
 _CACHED_BYTES = 128 * 1024
 
 
@@ -48,6 +51,8 @@ class Plan(NamedTuple):
     """None for a step that runs apart from any chain."""
     tile: int = 1
     is_by_thread: bool = False
+    outer: Sequence[Tiling] = ()
+    """Further axes, along which a team has a single place."""
 
 
 def is_tiny(step: Step) -> bool:
@@ -79,7 +84,7 @@ def tilings_of(step: Step) -> list[Tiling]:
         tiled = [stage_tiling(step, axis, _work(step, axis)) for axis in axes]
         return [Tiling(1, {}, touches_of(step, None), _work(step, None)), *filter(None, tiled)]
     own = {x.storage: Touch(WHOLE, 0, 0, 1, False, False) for x in own_buffers(step)}
-    whole = Tiling(1, {}, own, Counter(waiting=costs.SHARED_LATENCY))
+    whole = Tiling(1, {}, own, Counter(waiting=round(costs.SHARED_LATENCY)))
     if isinstance(step, Branch) and step.is_check:
         return [whole]
     if not isinstance(step, Repeat | While | Branch):
@@ -123,50 +128,87 @@ def estimate_alone(stage: Stage, target: Target) -> float:
     return costs.launch_time(blocks, _MOST_RESIDENT, busy, waiting, memory_traffic(stage), target)
 
 
-def plans_for(tiling: Tiling, private: Mapping[Buffer, int], target: Target) -> Iterator[Plan]:
-    extent, work = tiling.extent, tiling.work
-    own = revisited = reread = 0
-    shared = 0.0
-    streams: Counter[int] = Counter()
-    for buffer, touch in tiling.touches.items():
-        if buffer in private:
-            own += buffer.nbytes
-        elif touch.stride or extent == 1:
-            is_in_one_piece = extent == 1 or touch.stride * extent >= touch.nbytes
-            streams[costs.LINE if is_in_one_piece else touch.stride] += touch.nbytes
-            revisited += touch.nbytes * (touch.stages > 1)
-            reread += touch.nbytes * (touch.stages - 1)
-        else:
-            shared += touch.nbytes * (touch.turns if touch.nbytes > costs.SHARED_BYTES else 1)
-    # Only a few temporaries are in use at a time, and they share their memory.
-    held = sum(sorted(buffer.nbytes for buffer in private)[-3:])
+def plans_for(
+    tilings: Sequence[Tiling], users: Mapping[Buffer, int], target: Target
+) -> Iterator[Plan]:
+    """Each tiling alone, and within those that come before it."""
+    outer: list[Tiling] = []
+    for tiling in tilings:
+        yield from _Estimate(tiling, (), users, target).plans()
+        is_new = all(other.axes[x] != axis for other in outer for x, axis in tiling.axes.items())
+        if tiling.extent > 1 and is_new:
+            if outer:
+                yield from _Estimate(tiling, tuple(outer), users, target).plans()
+            outer.append(tiling)
 
-    def plan(tile: int, is_by_thread: bool) -> Plan:
-        rows = THREADS if is_by_thread else tile
-        part = min(1, rows / extent)
-        instructions = part * (work["instructions"] + work["shareable"] / min(rows, 8))
-        spilt = 2.0 * own if held * part > PRIVATE_BYTES and not is_by_thread else 0
+
+def private_in_all(tilings: Sequence[Tiling], users: Mapping[Buffer, int]) -> dict[Buffer, int]:
+    """With their dimensions in the first."""
+    first, *others = [tiling.private_buffers(users) for tiling in tilings]
+    return {x: dimension for x, dimension in first.items() if all(x in own for own in others)}
+
+
+class _Estimate:
+    """Sizes are in bytes, for one place along the outer axes."""
+
+    def __init__(
+        self, tiling: Tiling, outer: Sequence[Tiling], users: Mapping[Buffer, int], target: Target
+    ) -> None:
+        self.tiling, self.outer, self.target = tiling, outer, target
+        self.places = math.prod(x.extent for x in outer)
+        private = private_in_all([tiling, *outer], users)
+        sizes = sorted(buffer.nbytes / self.places for buffer in private)
+        self.private = sum(sizes)
+        self.held = sum(sizes[-_LIVE_BUFFERS:])
+        self.traffic = self.common = self.revisited = self.reread = 0.0
+        self.streams: dict[int, float] = defaultdict(float)
+        """What the tiles share out, by how many consecutive bytes a row has."""
+        for buffer, touch in tiling.touches.items():
+            if buffer in private:
+                continue
+            strides = [x.touches[buffer].stride for x in outer]
+            nbytes = touch.nbytes / math.prod(compress([x.extent for x in outer], strides))
+            self.traffic += touch.nbytes
+            if touch.stride or tiling.extent == 1:
+                is_in_one_piece = tiling.extent == 1 or touch.stride * tiling.extent >= touch.nbytes
+                self.streams[costs.LINE if is_in_one_piece else touch.stride] += nbytes
+                self.revisited += nbytes * (touch.stages > 1)
+                self.reread += nbytes * (touch.stages - 1)
+            else:
+                self.common += nbytes * (touch.turns if nbytes > costs.SHARED_BYTES else 1)
+
+    def plans(self) -> Iterator[Plan]:
+        extent = self.tiling.extent
+        most = _LARGEST_ROW_OF_A_THREAD * extent * self.places
+        if extent > 1 and all(stage.volume <= most for stage in self.tiling.axes):
+            yield Plan(self.cost(THREADS, True), self.tiling, 1, True, self.outer)
+            return
+        for power in range(extent.bit_length()):
+            yield Plan(self.cost(1 << power, False), self.tiling, 1 << power, False, self.outer)
+
+    def cost(self, rows: int, is_by_thread: bool) -> float:
+        """If a block has so many rows."""
+        extent, work = self.tiling.extent, self.tiling.work
+        blocks = (
+            -(-extent * self.places // rows) if is_by_thread else -(-extent // rows) * self.places
+        )
+        rows = min(rows, extent * self.places)
+        part = rows / extent
+        held = self.held * part * (not is_by_thread)
+        instructions = (
+            (work["instructions"] + work["shareable"] / min(rows, 8)) * part / self.places
+        )
+        spilt = 2 * self.private * (held > PRIVATE_BYTES)
         # The more that a tile comes back to, the less of it is still in the cache by then.
-        spilt += reread * min(1, revisited * part / _CACHED_BYTES) ** 2
-        # A tile of a few columns uses only a part of each sector, or pair of sectors.
-        streamed = sum(
-            n * max(1, 2 * costs.SECTOR / (stride * rows)) for stride, n in streams.items()
-        )
-        fetched = (shared + (streamed + spilt) * part) / costs.L2_BYTES
+        spilt += self.reread * min(1, self.revisited * part / _CACHED_BYTES) ** 2
+        # A tile of a few columns uses only a part of each pair of sectors.
+        streamed = sum(n * max(1, 2 * costs.SECTOR / (x * rows)) for x, n in self.streams.items())
+        fetched = (self.common + (streamed + spilt) * part) / costs.L2_BYTES
         busy = costs.overlapped(costs.issue_time(instructions / THREADS, THREADS), fetched)
-        waiting = work["waiting"] + costs.GLOBAL_LATENCY
-        if is_by_thread:
-            waiting = instructions / min(rows, extent) * costs.INSTRUCTION_LATENCY
-            waiting += costs.GLOBAL_LATENCY
-        resident = min(
-            _MOST_RESIDENT, int(costs.SHARED_BYTES // min(held * part + 1, PRIVATE_BYTES))
+        waiting = (
+            instructions / rows * costs.INSTRUCTION_LATENCY if is_by_thread else work["waiting"]
         )
-        blocks, nbytes = -(-extent // rows), streams.total() + spilt
-        cost = costs.launch_time(blocks, resident, busy, waiting, nbytes, target)
-        return Plan(cost, tiling, tile, is_by_thread)
-
-    if extent > 1 and all(x.volume <= _LARGEST_ROW_OF_A_THREAD * extent for x in tiling.axes):
-        yield plan(1, is_by_thread=True)
-        return
-    for power in range(extent.bit_length()):
-        yield plan(1 << power, is_by_thread=False)
+        resident = min(_MOST_RESIDENT, int(costs.SHARED_BYTES // min(held + 1, PRIVATE_BYTES)))
+        nbytes = self.traffic + spilt * self.places
+        latency = waiting + costs.GLOBAL_LATENCY
+        return costs.launch_time(blocks, resident, busy, latency, nbytes, self.target)

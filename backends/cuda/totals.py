@@ -74,9 +74,9 @@ def _across_warps(
         size = reduction.dtype.itemsize
         return k.offset(k.offset(tables[reduction], start, size), offset, size)
 
-    for number, slot in enumerate(slots):
+    for position, slot in enumerate(slots):
         for reduction, value in slot.items():
-            k.store(place(reduction, k.thread, number * THREADS), value)
+            k.store(place(reduction, k.thread, position * THREADS), value)
     k.barrier()
     mask = sum(1 << bit for bit in bits)
     columns = [column for column in range(mask + 1) if column & mask == column]

@@ -6,15 +6,11 @@ This reaches on small arrays the tiles, tails, copies and unrollings that large 
 import random
 from contextlib import contextmanager
 
-import numpy as np
 import pytest
 from hypothesis import given, note, settings
 
-import tracer
-import tracer.numpy as tnp
-from tests.checks import assert_close, eager
-from tests.programs import random_program
-from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS, TOLERANCES
+from tests.backends.programs import check_program
+from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS
 from tracer.backends import coalesce, inlining
 from tracer.backends.cpu import chains, costs, layout, nest, schedule, tiling
 from tracer.backends.cpu.target import runnable_levels
@@ -54,29 +50,10 @@ def choices_by_chance(seed):
         yield
 
 
-def check_program(seed, length, largest, differentiated):
-    dtype = "float64" if differentiated else random.Random(seed).choice(list(TOLERANCES))
-    program = random_program(seed, length, largest)
-    arguments = program.arguments(dtype, np.random.default_rng(seed))
-    positions = tuple(range(len(arguments)))
-
-    def transformed(function):
-        def loss(*arguments):
-            return sum(tnp.sin(result).sum() for result in function(*arguments))
-
-        return tracer.grad(loss, positions) if differentiated else function
-
-    expected = eager(transformed(program.unrolled))(*arguments)
-    donating = tracer.jit(transformed(program.function), donate_argnums=positions)
-    with choices_by_chance(seed):
-        results = donating(*map(tnp.asarray, arguments))
-    assert_close(results, expected, 1e-9 if differentiated else TOLERANCES[dtype])
-
-
 @pytest.mark.parametrize("differentiated", [False, True])
 @pytest.mark.parametrize("largest", [100, 3000])
 @settings(max_examples=EXAMPLES)
 @given(seed=SEEDS, length=LENGTHS)
 def test_any_plan_gives_the_same_results(largest, differentiated, seed, length):
     note(f"check_program({seed}, {length}, {largest}, {differentiated})")
-    check_program(seed, length, largest, differentiated)
+    check_program(seed, length, largest, differentiated, "cpu", choices_by_chance)

@@ -1,18 +1,24 @@
 """Compiled code agrees with NumPy on sizes that straddle vectors, register tiles and chunks."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import assert_compiled_matches_eager, normal
+from tests.checks import ON_GPU
 from tracer import nn
 from tracer.backends.cpu.target import current_target
 
 
-@pytest.fixture(params=["", "x86-64-v3", "x86-64-v2"], ids=["host", "avx2", "sse"], autouse=True)
-def cpu(request, monkeypatch):
-    monkeypatch.setenv("TRACER_CPU", request.param)
+@pytest.fixture(params=["host", "x86-64-v3", "x86-64-v2", ON_GPU], autouse=True)
+def target(request, monkeypatch):
+    if request.param == "gpu":
+        monkeypatch.setattr(tracer, "jit", functools.partial(tracer.jit, backend="gpu"))
+    elif request.param != "host":
+        monkeypatch.setenv("TRACER_CPU", request.param)
     try:
         current_target()
     except ValueError as error:

@@ -1,0 +1,105 @@
+"""The cost model may only decide the speed: with its choices made by chance, results stay right.
+
+This reaches on small arrays the chains, splits, tiles, tiling and host loops that large ones get.
+"""
+
+import random
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from hypothesis import given, note, settings
+from hypothesis import strategies as st
+
+import tracer
+from tests.backends.programs import check_program, normal
+from tests.checks import assert_close
+from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS
+from tracer.backends import coalesce, inlining
+from tracer.backends.cuda import chains, costs, kernels, launches, schedule, splits, tiles, tiling
+
+pytestmark = pytest.mark.gpu
+
+
+@contextmanager
+def choices_by_chance(seed):
+    chance = random.Random(seed)
+
+    def any_cost(*_):
+        return chance.uniform(1, 10) * costs.LAUNCH
+
+    def anywhere(search, choice):
+        for _ in range(chance.randrange(8)):
+            moved = chance.choice([choice, *search.moves(choice)])
+            choice = moved if search.schedule(moved).cost < schedule.UNFIT else choice
+        return search.schedule(choice)._replace(cost=any_cost())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(costs, "launch_time", any_cost)
+        patch.setattr(schedule._Search, "descend", anywhere)
+        patch.setattr(schedule, "_search", schedule._search.__wrapped__)
+        for module, name, values in [
+            (costs, "HOST_WAIT", [-1e6, 1e6]),
+            (tiling, "_LARGEST_ROW_OF_A_THREAD", [0, 16, 64]),
+            (tiling, "_MOST_WORK_OF_ONE_THREAD", [0, 64, 1000]),
+            (chains, "_SMALLEST_WORTH_SHARING", [0, 2**22]),
+            (chains, "_LONGEST_CHAIN", [1, 96, 96]),
+            (kernels, "PRIVATE_BYTES", [200, 2**15]),
+            (launches, "_MOST_PARTS", [1, 32]),
+            (splits, "_SMALLEST_VOLUME", [2, 2**14]),
+            (splits, "_FEWEST_TERMS", [2, 64]),
+            (tiles, "_SMALLEST_VOLUME", [0, 2**18]),
+            (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
+            (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
+            (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
+        ]:
+            patch.setattr(module, name, chance.choice(values))
+        yield
+
+
+@pytest.mark.parametrize("differentiated", [False, True])
+@pytest.mark.parametrize("largest", [100, 3000])
+@settings(max_examples=EXAMPLES)
+@given(seed=SEEDS, length=LENGTHS)
+def test_any_plan_gives_the_same_results(largest, differentiated, seed, length):
+    note(f"check_program({seed}, {length}, {largest}, {differentiated})")
+    check_program(seed, length, largest, differentiated, "gpu", choices_by_chance)
+
+
+SIZES = st.sampled_from([2, 3, 8, 20, 33, 64, 70, 132])
+PRODUCTS = [
+    lambda a, b: a @ b,
+    lambda a, b: (a[:, 1:] @ b[:, :, 1:]).mT + 1,
+    lambda a, b: a.sum(0, keepdims=True) @ b[::-1, ::-1],
+    lambda a, b: tracer.numpy.tensordot(a, b, ([0, 2], [0, 1])),
+    lambda a, b: tracer.numpy.tensordot(a, b, ([2], [1])),
+    lambda a, b: tracer.numpy.tensordot(a.mT, a.mT, ([0, 1], [0, 1])) * 2,
+    lambda a, b: tracer.numpy.pad(a, ((0, 0), (1, 2), (0, 0))) @ b,
+]
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64", "tensorfloat32"])
+@settings(max_examples=EXAMPLES)
+@given(seed=SEEDS, product=st.sampled_from(PRODUCTS), rows=SIZES, depth=SIZES, columns=SIZES)
+def test_any_tiles_give_the_same_product(kind, seed, product, rows, depth, columns):
+    """Small whole numbers are exact in TF32 too."""
+    dtype = np.float64 if kind == "float64" else np.float32
+    shapes = (3, rows, depth), (3, depth, columns)
+    arguments = [(3 * normal(*shape, dtype=dtype)).round() for shape in shapes]
+    chance = random.Random(seed)
+
+    def any_tiles(stage, setting):
+        return chance.choice(list(tiles.possible_tiles(stage, setting)) or [None])
+
+    def free_tiles(stage, setting):
+        found = any_tiles(stage, setting)
+        return found and found._replace(cost=0)
+
+    precision = tracer.default_matmul_precision(kind.replace("64", "32"))
+    with pytest.MonkeyPatch.context() as patch, precision:
+        patch.setattr(splits, "choose_tiles", free_tiles)
+        patch.setattr(splits, "_FEWEST_TERMS", 16)
+        patch.setattr(tiles, "_SMALLEST_VOLUME", 0)
+        patch.setattr(chains, "_LONGEST_CHAIN", 1)
+        result = tracer.jit(lambda *xs: product(*xs), backend="gpu")(*arguments)
+    assert_close(result, product(*map(tracer.numpy.asarray, arguments)), 0)
