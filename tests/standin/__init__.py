@@ -10,7 +10,9 @@ put on LD_LIBRARY_PATH. It is test equipment: no time that it takes means anythi
 Work waits in its stream until a call waits for it or queries it, so a missing wait gives wrong
 results, and a host that only watches mapped memory sees nothing happen. Blocks run one at a time.
 Two accesses race unless a barrier lies between them, both are atomic or volatile, or both store
-the same value; a fence orders nothing. A fault is printed as one line.
+the same value; a fence orders nothing. Behind a programmatic edge of a graph, a thread must pass
+`griddepcontrol.wait` before it writes, or reads what the kernels before it wrote. A fault is
+printed as one line.
 
 It reads these when CUDA is initialised:
 

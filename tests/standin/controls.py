@@ -38,7 +38,7 @@ class StandIn:
 
     @contextmanager
     def memory_limit(self, size):
-        """Let each device hold `size` bytes in all."""
+        """Let the devices hold `size` bytes between them."""
         former = self.count("memory_limit")
         self._library.standin_set_memory_limit(ctypes.c_size_t(size))
         try:

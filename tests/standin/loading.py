@@ -39,7 +39,10 @@ def load_driver():
     if missing_tool() or not has_pycuda:
         return Driver(problem=missing_tool() or no_pycuda)
 
-    folder = build_library()
+    try:
+        folder = build_library()
+    except RuntimeError as error:
+        return Driver(problem=f"the stand-in driver does not build: {error}")
     # The loader reads the variable at start-up only, but it knows a loaded library by its name.
     ctypes.CDLL(str(folder / NAME), ctypes.RTLD_GLOBAL)
     paths = [str(folder), os.environ.get("LD_LIBRARY_PATH")]

@@ -1,5 +1,7 @@
 """Runs a few lines of PTX through PyCUDA, for the stand-in's own tests."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,11 @@ KERNEL = """
 }}
 """
 TRUE_ON_ODD_THREADS = "and.b32 %r9, %t, 1; setp.ne.u32 %p, %r9, 0;"
+PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])
+
+
+def _call(name, *arguments):
+    assert getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments) == 0, name
 
 
 class Bench:
@@ -56,6 +63,28 @@ class Bench:
         kernel, copy = self.load(body, **options), self.cuda.to_device(data)
         self.launch(kernel, copy, blocks, threads)
         return self.cuda.from_device_like(copy, data)
+
+    def replay(self, bodies, times=1, overlaps=False):
+        """What a graph of these kernels leaves in a word that starts at zero."""
+        stream, word = self.cuda.Stream(), self.mapped_word()
+        kernels = [self.load(body) for body in bodies]
+        handle, graph, replay = ctypes.c_void_p(stream.handle), ctypes.c_void_p(), ctypes.c_void_p()
+        _call("cuStreamBeginCapture_v2", handle, 0)
+        for kernel in kernels:
+            self.launch(kernel, word.ctypes.data, stream=stream)
+        _call("cuStreamEndCapture", handle, ctypes.byref(graph))
+        if overlaps:
+            ends, one = [(ctypes.c_void_p * 1)() for _ in range(2)], ctypes.c_size_t(1)
+            _call("cuGraphGetEdges_v2", graph, *ends, None, ctypes.byref(one))
+            _call("cuGraphRemoveDependencies_v2", graph, *ends, None, one)
+            _call("cuGraphAddDependencies_v2", graph, *ends, PROGRAMMATIC_EDGE, one)
+        _call("cuGraphInstantiateWithFlags", ctypes.byref(replay), graph, ctypes.c_uint64())
+        for _ in range(times):
+            _call("cuGraphLaunch", replay, handle)
+        _call("cuGraphDestroy", graph)
+        _call("cuGraphExecDestroy", replay)
+        stream.synchronize()
+        return word[0]
 
     def fault_of(self, function, *arguments, **options):
         with pytest.raises(self.cuda.Error):

@@ -256,23 +256,27 @@ def test_the_host_can_stop_an_endless_kernel(bench):
 
 
 def test_a_captured_graph_runs_at_each_replay(bench, standin):
-    library, stream = ctypes.CDLL("libcuda.so.1"), bench.cuda.Stream()
-    handle, graph, replay = ctypes.c_void_p(stream.handle), ctypes.c_void_p(), ctypes.c_void_p()
-    kernel, total = bench.load("red.global.add.u32 [%data], 1;"), bench.mapped_word()
+    assert bench.replay(["red.global.add.u32 [%data], 1;"] * 2, times=3) == 2 * 3 * 64
+    counts = [standin.count(name) for name in ["graph_launches", "kernels_run", "launches"]]
+    assert counts == [3, 6, 0]
 
+
+def test_allocating_spoils_a_capture(bench):
+    library, stream = ctypes.CDLL("libcuda.so.1"), bench.cuda.Stream()
+    handle, graph, invalidated = ctypes.c_void_p(stream.handle), ctypes.c_void_p(), 901
     assert library.cuStreamBeginCapture_v2(handle, 0) == 0
     with pytest.raises(bench.cuda.Error, match="capturing"):
         bench.cuda.mem_alloc(4)
-    assert library.cuStreamEndCapture(handle, ctypes.byref(graph)) == 901  # The capture is spoilt.
+    assert library.cuStreamEndCapture(handle, ctypes.byref(graph)) == invalidated
 
-    assert library.cuStreamBeginCapture_v2(handle, 0) == 0
-    bench.launch(kernel, total.ctypes.data, stream=stream)
-    assert library.cuStreamEndCapture(handle, ctypes.byref(graph)) == 0
-    assert library.cuGraphInstantiateWithFlags(ctypes.byref(replay), graph, ctypes.c_uint64()) == 0
-    assert [library.cuGraphLaunch(replay, handle) for _ in range(3)] == [0, 0, 0]
-    assert library.cuGraphDestroy(graph) == library.cuGraphExecDestroy(replay) == 0
-    stream.synchronize()
-    assert (total[0], standin.count("graph_launches"), standin.count("launches")) == (192, 3, 0)
+
+def test_a_kernel_that_starts_early_must_wait_for_the_one_before(bench):
+    write, read = "st.global.u32 [%data], 5;", "ld.global.u32 %r0, [%data];"
+    wait = "griddepcontrol.wait;"
+    assert bench.replay([write, wait + read], overlaps=True) == 5
+    assert bench.replay(["", read + wait], overlaps=True) == 0
+    for body, message in [(read + wait, "reads"), (write + wait, "writes"), ("", "starts early")]:
+        assert f"race: {message}" in bench.fault_of(bench.replay, [write, body], overlaps=True)
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,17 @@ struct Instruction {
 
 // The registers that every file starts with.
 enum Special : uint32_t {
-    tid = 0, ctaid = 3, ntid = 6, nctaid = 9, laneid = 12, warpid, dynamic_smem_size,
-    sink, carry, scratch, special_count = scratch + 4
+    tid = 0,
+    ctaid = 3,
+    ntid = 6,
+    nctaid = 9,
+    laneid = 12,
+    warpid,
+    dynamic_smem_size,
+    sink,
+    carry,
+    scratch,
+    special_count = scratch + 4
 };
 
 // A shared or local variable. Each has a megabyte of addresses to itself, so that an index which

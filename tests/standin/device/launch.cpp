@@ -51,7 +51,7 @@ bool Launch::advance(int64_t& budget) {
     order.resume();
     while (true) {
         if (ready.empty() && !release_waiting()) {
-            if (blocks_started == block_count) return true;
+            if (blocks_started == block_count) break;
             uint64_t block = backwards ? block_count - 1 - blocks_started : blocks_started;
             unflatten(block, settings.grid, block_position);
             start_block();
@@ -61,6 +61,12 @@ bool Launch::advance(int64_t& budget) {
         ready.pop_front();
         take_turn(thread, budget);
     }
+    // The next kernel waits for this one alone, so the chain would be broken.
+    if (settings.overlaps_since && !has_waited) {
+        fail(threads[0], threads[0].next,
+             {CUDA_ERROR_LAUNCH_FAILED, "race: starts early and has no griddepcontrol.wait"});
+    }
+    return true;
 }
 
 void Launch::start_block() {
@@ -85,6 +91,7 @@ void Launch::start_thread(Thread& thread) {
     }
     Register* file = thread.registers = spare_files.back();
     spare_files.pop_back();
+    thread.is_early = settings.overlaps_since;
     std::copy_n(thread.position, 3, file + Special::tid);
     std::copy_n(block_position, 3, file + Special::ctaid);
     file[Special::laneid] = thread.index % 32;

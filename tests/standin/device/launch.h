@@ -27,6 +27,7 @@ struct Thread {
     int64_t budget;  // roughly, the instructions left before another thread has its turn
     const Meeting* meeting;
     uint32_t lanes;
+    bool is_early;  // the kernels before this one may still be running
 
     const Instruction* stop(State reason, const Instruction* at) {
         state = reason;
@@ -43,6 +44,8 @@ struct LaunchSettings {
     uint32_t dynamic_shared_size;
     int device;
     std::vector<uint8_t> parameters;
+    // If it may start before earlier kernels end, the time at which the first of them started.
+    uint64_t overlaps_since = 0;
 };
 
 class Launch {
@@ -56,6 +59,7 @@ public:
     const LaunchSettings settings;
     Order order;
     std::vector<SharedArray> shared;
+    bool has_waited = false;  // for the kernels before it, in any thread
 
     Launch(const Kernel& kernel, LaunchSettings settings, bool backwards);
 

@@ -13,11 +13,11 @@ void poison(uint8_t* bytes, size_t size) {
 }
 
 Allocation& Memory::allocate(Allocation::Kind kind, int device, size_t size) {
-    bool fits = used[device] <= limit && size <= limit - used[device];
+    bool fits = used <= limit && size <= limit - used;
     auto* bytes = fits ? static_cast<uint8_t*>(malloc(size)) : nullptr;
     if (!bytes) throw Fault{CUDA_ERROR_OUT_OF_MEMORY};
     poison(bytes, size);
-    used[device] += size;
+    used += size;
 
     // No address is used twice, each has a gap after it, and none is aligned more than promised.
     uint64_t base = next_address + 256;
@@ -44,7 +44,7 @@ Allocation& Memory::add(Allocation allocation) {
 }
 
 void Memory::release(Allocation& allocation) {
-    if (allocation.device != on_host) used[allocation.device] -= allocation.size;
+    if (allocation.device != on_host) used -= allocation.size;
     if (allocation.kind != Allocation::Kind::registered) free(allocation.bytes);
     std::fill_n(recent, recent_count, nullptr);
     allocations.erase(uint64_t{allocation.base});

@@ -30,8 +30,8 @@ struct Allocation {
 
 class Memory {
 public:
-    size_t limit = size_t{8} << 30;  // of each device
-    size_t used[max_devices] = {};
+    size_t limit = size_t{8} << 30;  // of all devices together
+    size_t used = 0;
 
     Allocation& allocate(Allocation::Kind kind, int device, size_t size);
     Allocation& lock_pages(void* existing, size_t size, unsigned flags);

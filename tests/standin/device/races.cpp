@@ -7,8 +7,8 @@ namespace {
 
 [[noreturn, gnu::cold]] void report_race(const char* action, const char* earlier_action,
                                          Stamp earlier, const Order& order) {
-    const char* where = earlier.time() < order.block_start ? "of another block"
-                                                           : "with no barrier between";
+    const char* where =
+        earlier.time() < order.block_start ? "of another block" : "with no barrier between";
     throw Fault{CUDA_ERROR_LAUNCH_FAILED, format("race: %s what thread %u %s, %s", action,
                                                  earlier.thread(), earlier_action, where)};
 }
@@ -55,6 +55,13 @@ inline Shadow::Page& Shadow::page_at(size_t offset, size_t count) {
     if (count < 4 && page.shift) refine(page, 0);
     if (!page.cells) refine(page, 2);
     return page;
+}
+
+bool Shadow::was_written(size_t offset, size_t count, uint64_t since) {
+    Page& page = page_at(offset, count);
+    Cell* first = &page.cells[offset % page_size >> page.shift];
+    return std::any_of(first, first + (count >> page.shift),
+                       [&](const Cell& cell) { return cell.writer.time() >= since; });
 }
 
 void Shadow::read(size_t offset, size_t count, const Accessor& reader) {

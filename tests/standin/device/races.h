@@ -27,6 +27,8 @@ class Order {
 public:
     uint64_t now = 0, launch_start = 0, block_start = 0;
 
+    static uint64_t next_time() { return clock + 1; }
+
     void start_launch() { launch_start = start_block(); }
     uint64_t start_block() { return block_start = pass_barrier(); }
     uint64_t pass_barrier() { return last_barrier = now = ++clock; }
@@ -67,6 +69,7 @@ public:
     void read(size_t offset, size_t count, const Accessor& reader);
     void write(size_t offset, size_t count, const Accessor& writer, const uint8_t* before,
                const uint8_t* after);
+    bool was_written(size_t offset, size_t count, uint64_t since);
 
 private:
     // Two readers that are not ordered are enough: no writer can be both of them.

@@ -65,7 +65,8 @@ CUresult cuMemFree(CUdeviceptr address) { return free_allocation(address, Kind::
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
     return enter([&] {
-        *free = memory.limit - std::min(memory.limit, memory.used[working_context().device]);
+        working_context();
+        *free = memory.limit - std::min(memory.limit, memory.used);
         *total = memory.limit;
     });
 }

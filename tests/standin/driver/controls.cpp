@@ -1,6 +1,4 @@
 // What tests can ask of the stand-in, beyond CUDA. `controls.py` is the other side.
-#include <numeric>
-
 #include "driver.h"
 
 using Guard = std::lock_guard<std::mutex>;
@@ -21,7 +19,7 @@ int64_t standin_count(const char* name) {
         {"memsets", counts.memsets},
         {"allocations", counts.allocations},
         {"modules_loaded", counts.modules_loaded},
-        {"live_bytes", std::accumulate(memory.used, memory.used + max_devices, size_t{0})},
+        {"live_bytes", memory.used},
         {"live_modules", driver.modules.size()},
         {"live_graphs", driver.graphs.size() + driver.executables.size()},
         {"memory_limit", memory.limit},

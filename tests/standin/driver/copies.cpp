@@ -123,8 +123,12 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontex
 }
 
 CUresult cuMemsetD8(CUdeviceptr to, uint8_t value, size_t count) { return fill(to, value, count); }
-CUresult cuMemsetD16(CUdeviceptr to, uint16_t value, size_t count) { return fill(to, value, count); }
-CUresult cuMemsetD32(CUdeviceptr to, uint32_t value, size_t count) { return fill(to, value, count); }
+CUresult cuMemsetD16(CUdeviceptr to, uint16_t value, size_t count) {
+    return fill(to, value, count);
+}
+CUresult cuMemsetD32(CUdeviceptr to, uint32_t value, size_t count) {
+    return fill(to, value, count);
+}
 
 CUresult cuMemsetD8Async(CUdeviceptr to, uint8_t value, size_t count, CUstream stream) {
     return fill(to, value, count, stream);

@@ -6,10 +6,21 @@
 #include <mutex>
 #include <thread>
 
+#include "../device/launch.h"
 #include "../ptx/module.h"
 
 // Does some of a piece of work, charged to the budget. Tells whether it has finished.
 using Task = std::function<bool(int64_t& budget)>;
+
+// It is copied for each replay of a graph, before it has started.
+struct KernelTask {
+    std::shared_ptr<CUmod_st> module;
+    const Kernel* kernel;
+    LaunchSettings settings;
+    std::shared_ptr<Launch> launch;
+
+    bool operator()(int64_t& budget);
+};
 
 // The objects behind handles of one kind, so that a stale or made-up handle is an error.
 template <class T>
@@ -29,9 +40,16 @@ private:
     std::map<T*, std::shared_ptr<T>> live;
 };
 
+enum class Edge { none, ordinary, programmatic };
+
+struct CUgraphNode_st {
+    Task task;
+    Edge edge;  // from the node before
+};
+
 struct CUgraph_st {
     CUcontext context;
-    std::vector<Task> tasks;
+    std::vector<CUgraphNode_st> nodes;
 };
 
 struct CUgraphExec_st : CUgraph_st {};

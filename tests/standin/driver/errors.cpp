@@ -40,7 +40,7 @@ const Error errors[] = {
     ERROR(STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"),
 };
 
-CUresult describe(CUresult code, const char* Error::*field, const char** answer) {
+CUresult describe(CUresult code, const char* Error::* field, const char** answer) {
     *answer = nullptr;
     for (const Error& error : errors) {
         if (error.code == code) *answer = error.*field;
@@ -57,7 +57,9 @@ void Driver::report(const Fault& fault) {
     fprintf(stderr, "stand-in GPU: %s\n", last_fault.c_str());
 }
 
-CUresult cuGetErrorName(CUresult code, const char** name) { return describe(code, &Error::name, name); }
+CUresult cuGetErrorName(CUresult code, const char** name) {
+    return describe(code, &Error::name, name);
+}
 
 CUresult cuGetErrorString(CUresult code, const char** text) {
     return describe(code, &Error::text, text);

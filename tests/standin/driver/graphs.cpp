@@ -1,4 +1,4 @@
-// Stream capture and graphs. A graph is the list of tasks that one stream was given.
+// Stream capture and graphs. A graph is the chain of tasks that one stream was given.
 #include "driver.h"
 
 namespace {
@@ -12,6 +12,31 @@ bool forbids_unsafe_calls(const Capture& capture) {
     }
     return capture.mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == capture.mode;
 }
+
+struct Replay {
+    std::shared_ptr<CUgraphExec_st> graph;
+    size_t next = 0;
+    Task task = nullptr;
+    uint64_t overlap_start = 0;
+
+    bool operator()(int64_t& budget) {
+        for (; next < graph->nodes.size(); next++) {
+            if (!task) start(graph->nodes[next]);
+            if (!task(budget)) return false;
+            task = nullptr;
+        }
+        return true;
+    }
+
+    void start(const CUgraphNode_st& node) {
+        task = node.task;
+        if (node.edge == Edge::programmatic) {
+            task.target<KernelTask>()->settings.overlaps_since = overlap_start;
+        } else {
+            overlap_start = Order::next_time();
+        }
+    }
+};
 
 }  // namespace
 
@@ -63,8 +88,12 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
                     capture->thread == std::this_thread::get_id(),
                 CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
         require(!capture->is_invalid, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-        *graph = driver.graphs.add(
-            std::make_shared<CUgraph_st>(CUgraph_st{stream->context, std::move(capture->tasks)}));
+        *graph = driver.graphs.add(std::make_shared<CUgraph_st>(CUgraph_st{stream->context}));
+        std::vector<CUgraphNode_st>& nodes = (*graph)->nodes;
+        for (Task& task : capture->tasks) {
+            if (task)
+                nodes.push_back({std::move(task), nodes.empty() ? Edge::none : Edge::ordinary});
+        }
     });
 }
 
@@ -72,6 +101,9 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, uns
     return enter([&] {
         working_context();
         CUgraphExec_st copy = {*driver.graphs.get(graph)};
+        for (size_t index = 1; index < copy.nodes.size(); index++) {
+            require(copy.nodes[index].edge != Edge::none, CUDA_ERROR_NOT_SUPPORTED);
+        }
         *executable = driver.executables.add(std::make_shared<CUgraphExec_st>(std::move(copy)));
     });
 }
@@ -83,14 +115,7 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
         require(&working_context() == executable->context, CUDA_ERROR_INVALID_CONTEXT);
         if (stream->capture) spoil(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         driver.counts.graph_launches++;
-        submit(*stream, [executable, next = size_t{0}, task = Task()](int64_t& budget) mutable {
-            for (; next < executable->tasks.size(); next++) {
-                if (!task) task = executable->tasks[next];
-                if (task && !task(budget)) return false;
-                task = nullptr;
-            }
-            return true;
-        });
+        submit(*stream, Replay{executable});
     });
 }
 

@@ -1,5 +1,4 @@
 // Modules, their functions, and launches.
-#include "../device/launch.h"
 #include "driver.h"
 
 namespace {
@@ -43,7 +42,8 @@ void write_log(const std::string& text, CUjit_option buffer_option, CUjit_option
 
 void check_shape(const CUfunc_st& function, const LaunchSettings& settings) {
     const Kernel& kernel = *function.kernel;
-    auto& [grid, block, dynamic_shared_size, device, parameters] = settings;
+    const std::array<uint32_t, 3>&grid = settings.grid, &block = settings.block;
+    uint32_t dynamic_shared_size = settings.dynamic_shared_size;
     for (int axis = 0; axis < 3; axis++) {
         auto limit = [&](CUdevice_attribute first) -> uint32_t {
             return device_attribute(static_cast<CUdevice_attribute>(first + axis));
@@ -86,27 +86,19 @@ std::vector<uint8_t> gather_parameters(const Kernel& kernel, void** separate, vo
     return {buffer, buffer + size};
 }
 
-// A task is copied for each replay of a graph, before it has started.
-struct KernelTask {
-    std::shared_ptr<CUmod_st> module;
-    const Kernel* kernel;
-    LaunchSettings settings;
-    std::shared_ptr<Launch> launch;
-
-    bool operator()(int64_t& budget) {
-        if (!module->is_loaded) {
-            throw Fault{CUDA_ERROR_LAUNCH_FAILED,
-                        "kernel " + kernel->name + " runs after its module was unloaded"};
-        }
-        if (!launch) {
-            driver.counts.kernels_run++;
-            launch = std::make_shared<Launch>(*kernel, std::move(settings), driver.runs_backwards);
-        }
-        return launch->advance(budget);
-    }
-};
-
 }  // namespace
+
+bool KernelTask::operator()(int64_t& budget) {
+    if (!module->is_loaded) {
+        throw Fault{CUDA_ERROR_LAUNCH_FAILED,
+                    "kernel " + kernel->name + " runs after its module was unloaded"};
+    }
+    if (!launch) {
+        driver.counts.kernels_run++;
+        launch = std::make_shared<Launch>(*kernel, std::move(settings), driver.runs_backwards);
+    }
+    return launch->advance(budget);
+}
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     return cuModuleLoadDataEx(module, image, 0, nullptr, nullptr);
@@ -206,8 +198,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
         auto stream = find_stream(stream_handle);
         require(module->context == &context && stream->context == &context,
                 CUDA_ERROR_INVALID_HANDLE);
-        LaunchSettings settings = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
-                                   shared_size, context.device,
+        LaunchSettings settings = {{grid_x, grid_y, grid_z},
+                                   {block_x, block_y, block_z},
+                                   shared_size,
+                                   context.device,
                                    gather_parameters(*function->kernel, parameters, extra)};
         check_shape(*function, settings);
         driver.counts.launches += !stream->capture;

@@ -190,7 +190,8 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event_handle, unsigned flags
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
     return enter([&] {
-        *event = driver.events.add(std::make_shared<CUevent_st>(CUevent_st{&working_context(), flags}));
+        *event =
+            driver.events.add(std::make_shared<CUevent_st>(CUevent_st{&working_context(), flags}));
     });
 }
 

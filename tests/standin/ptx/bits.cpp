@@ -75,7 +75,8 @@ uint32_t permute(uint32_t low, uint32_t high, uint32_t selectors) {
 uint32_t look_up_logic(uint32_t a, uint32_t b, uint32_t c, uint8_t table) {
     uint32_t result = 0;
     for (int row = 0; row < 8; row++) {
-        if (table >> row & 1) result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
+        if (table >> row & 1)
+            result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
     }
     return result;
 }
@@ -125,10 +126,11 @@ void decode_move(Decoder& d) {
 
 // Both `setp`, which gives predicates, and `set`, which gives a number.
 void decode_comparison(Decoder& d) {
-    static constexpr uint8_t outcomes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 1, 3, 4, 6};
-    uint32_t test = d.constant(outcomes[d.required_choice(
-        {"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu", "geu",
-         "lo", "ls", "hi", "hs"})]);
+    static constexpr uint8_t outcomes[] = {1,  2,  3,  4,  5,  6, 7, 8, 9,
+                                           10, 11, 12, 13, 14, 1, 3, 4, 6};
+    uint32_t test = d.constant(
+        outcomes[d.required_choice({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ",
+                                    "leu", "gtu", "neu", "geu", "lo", "ls", "hi", "hs"})]);
     bool gives_number = d.operation == "set";
     Type result_type = d.types[0];
     if (gives_number) d.types[0] = d.types[1];

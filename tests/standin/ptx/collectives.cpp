@@ -15,8 +15,9 @@ const Instruction* wait_for_lanes(const Instruction* i, Register* r, Thread& thr
     thread.meeting = &meeting;
     thread.lanes = r[i->operands[mask_slot]];
     if (!(thread.lanes >> thread.index % 32 & 1)) {
-        throw Fault{CUDA_ERROR_ILLEGAL_INSTRUCTION,
-                    format("the mask %#x of a %s leaves this lane out", thread.lanes, meeting.name)};
+        throw Fault{
+            CUDA_ERROR_ILLEGAL_INSTRUCTION,
+            format("the mask %#x of a %s leaves this lane out", thread.lanes, meeting.name)};
     }
     return thread.stop(Thread::State::at_meeting, i);
 }
@@ -45,8 +46,8 @@ void shuffle(const Instruction* i, Thread* warp, uint32_t lanes) {
         Register* r = warp[lane].registers;
         int step = r[distance] & 31, segment = r[bounds] >> 8 & 31;
         int first = lane & segment, limit = first | (r[bounds] & 31 & ~segment);
-        int other = std::array{lane - step, lane + step, lane ^ step,
-                               first | (step & ~segment)}[i->extra];
+        int other =
+            std::array{lane - step, lane + step, lane ^ step, first | (step & ~segment)}[i->extra];
         bool is_valid = i->extra == up ? other >= limit : other <= limit;
         r[result] = offered[is_valid ? other : lane];
         r[in_range] = is_valid;
@@ -68,7 +69,9 @@ void multiply_matrices(const Instruction* i, Thread* warp, uint32_t) {
     float a[16][8], b[8][8];
     for (int lane = 0; lane < 32; lane++) {
         // The tensor cores ignore the low 13 bits.
-        auto input = [&](int slot) { return as<float>(warp[lane].registers[places[slot]] & ~0x1fff); };
+        auto input = [&](int slot) {
+            return as<float>(warp[lane].registers[places[slot]] & ~0x1fff);
+        };
         int group = lane / 4, member = lane % 4;
         for (int n = 0; n < 4; n++) a[group + n % 2 * 8][member + n / 2 * 4] = input(4 + n);
         for (int n = 0; n < 2; n++) b[member + n * 4][group] = input(8 + n);
@@ -81,7 +84,8 @@ void multiply_matrices(const Instruction* i, Thread* warp, uint32_t) {
             totals[n] = as<float>(r[places[10 + n]]);
             for (int k = 0; k < 8; k++) totals[n] += double{a[row][k]} * b[k][column];
         }
-        for (int n = 0; n < 4; n++) r[places[n]] = bits_of(canonical(static_cast<float>(totals[n])));
+        for (int n = 0; n < 4; n++)
+            r[places[n]] = bits_of(canonical(static_cast<float>(totals[n])));
     }
 }
 

@@ -18,13 +18,20 @@ const Instruction* branch(const Instruction* i, Register*, Thread& thread) {
 const Instruction* branch_by_index(const Instruction* i, Register* r, Thread& thread) {
     auto index = as<uint32_t>(r[i->operands[0]]);
     if (index >= i->operands[1]) {
-        throw Fault{CUDA_ERROR_INVALID_PC, format("branch to target %u of %u", index, i->operands[1])};
+        throw Fault{CUDA_ERROR_INVALID_PC,
+                    format("branch to target %u of %u", index, i->operands[1])};
     }
     return jump(i, thread.launch->kernel.tables[i->extra + index], thread);
 }
 
 const Instruction* trap(const Instruction*, Register*, Thread&) {
     throw Fault{CUDA_ERROR_LAUNCH_FAILED, "trap"};
+}
+
+const Instruction* wait_for_earlier_kernels(const Instruction* i, Register*, Thread& thread) {
+    thread.is_early = false;
+    thread.launch->has_waited = true;
+    return i + 1;
 }
 
 // Memory is sequentially consistent here.
@@ -80,6 +87,8 @@ void add_control_rules(Decoder::Rules& rules) {
     rules["nanosleep"] = [](Decoder& d) { d.value(); };
     rules["griddepcontrol"] = [](Decoder& d) {
         d.require_target(90);
-        d.required_choice({"wait", "launch_dependents"});
+        if (d.required_choice({"launch_dependents", "wait"})) {
+            d.emit(control::wait_for_earlier_kernels);
+        }
     };
 }

@@ -30,10 +30,22 @@ To clamp(From x) {
     return std::clamp<__int128>(x, Limits<To>::min(), Limits<To>::max());
 }
 
-template <class T> T to_nearest(T x) { return std::nearbyint(x); }
-template <class T> T toward_zero(T x) { return std::trunc(x); }
-template <class T> T downward(T x) { return std::floor(x); }
-template <class T> T upward(T x) { return std::ceil(x); }
+template <class T>
+T to_nearest(T x) {
+    return std::nearbyint(x);
+}
+template <class T>
+T toward_zero(T x) {
+    return std::trunc(x);
+}
+template <class T>
+T downward(T x) {
+    return std::floor(x);
+}
+template <class T>
+T upward(T x) {
+    return std::ceil(x);
+}
 
 // To ten bits after the point, with ties away from zero.
 uint32_t to_tensor_float(float x) {

@@ -171,8 +171,8 @@ inline Handler pick_integer(Decoder& d, Type type, std::array<Handler, 6> handle
     if (type.size < 2 || type.is_float()) d.unsupported();
     return handlers[type.size / 4 * 2 + type.is_signed()];
 }
-#define FOR_INTEGER(d, function)                                                             \
-    pick_integer(d, d.types[0],                                                              \
+#define FOR_INTEGER(d, function)                                                               \
+    pick_integer(d, d.types[0],                                                                \
                  {lift<function<uint16_t>>, lift<function<int16_t>>, lift<function<uint32_t>>, \
                   lift<function<int32_t>>, lift<function<uint64_t>>, lift<function<int64_t>>})
 #define FOR_FLOAT(d, function) \

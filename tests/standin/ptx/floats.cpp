@@ -7,23 +7,74 @@
 
 namespace floats {
 
-template <class T> T add(T a, T b) { return canonical(a + b); }
-template <class T> T subtract(T a, T b) { return canonical(a - b); }
-template <class T> T multiply(T a, T b) { return canonical(a * b); }
-template <class T> T divide(T a, T b) { return canonical(a / b); }
-template <class T> T fused(T a, T b, T c) { return canonical(std::fma(a, b, c)); }
-template <class T> T reciprocal(T a) { return canonical(1 / a); }
-template <class T> T root(T a) { return canonical(std::sqrt(a)); }
-template <class T> T reciprocal_root(T a) { return canonical(T(1 / std::sqrt(double{a}))); }
-template <class T> T power_of_two(T a) { return canonical(std::exp2(a)); }
-template <class T> T logarithm(T a) { return canonical(std::log2(a)); }
-template <class T> T sine(T a) { return canonical(std::sin(a)); }
-template <class T> T cosine(T a) { return canonical(std::cos(a)); }
-template <class T> T hyperbolic_tangent(T a) { return canonical(std::tanh(a)); }
-template <class T> T negate(T a) { return canonical(-a); }
-template <class T> T absolute(T a) { return canonical(std::fabs(a)); }
-template <class T> T with_sign(T sign, T magnitude) { return std::copysign(magnitude, sign); }
-template <class T> T saturate(T a) { return a > 0 ? std::fmin(a, T{1}) : 0; }
+template <class T>
+T add(T a, T b) {
+    return canonical(a + b);
+}
+template <class T>
+T subtract(T a, T b) {
+    return canonical(a - b);
+}
+template <class T>
+T multiply(T a, T b) {
+    return canonical(a * b);
+}
+template <class T>
+T divide(T a, T b) {
+    return canonical(a / b);
+}
+template <class T>
+T fused(T a, T b, T c) {
+    return canonical(std::fma(a, b, c));
+}
+template <class T>
+T reciprocal(T a) {
+    return canonical(1 / a);
+}
+template <class T>
+T root(T a) {
+    return canonical(std::sqrt(a));
+}
+template <class T>
+T reciprocal_root(T a) {
+    return canonical(T(1 / std::sqrt(double{a})));
+}
+template <class T>
+T power_of_two(T a) {
+    return canonical(std::exp2(a));
+}
+template <class T>
+T logarithm(T a) {
+    return canonical(std::log2(a));
+}
+template <class T>
+T sine(T a) {
+    return canonical(std::sin(a));
+}
+template <class T>
+T cosine(T a) {
+    return canonical(std::cos(a));
+}
+template <class T>
+T hyperbolic_tangent(T a) {
+    return canonical(std::tanh(a));
+}
+template <class T>
+T negate(T a) {
+    return canonical(-a);
+}
+template <class T>
+T absolute(T a) {
+    return canonical(std::fabs(a));
+}
+template <class T>
+T with_sign(T sign, T magnitude) {
+    return std::copysign(magnitude, sign);
+}
+template <class T>
+T saturate(T a) {
+    return a > 0 ? std::fmin(a, T{1}) : 0;
+}
 
 // A NaN gives way to a number, and -0 is less than +0.
 template <class T>

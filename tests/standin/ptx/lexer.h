@@ -55,7 +55,8 @@ public:
     uint64_t number() {
         bool negative = accept("-");
         Word word = take();
-        bool is_float = word.size() > 2 && word[0] == '0' && Word("fFdD").find(word[1]) != word.npos;
+        bool is_float =
+            word.size() > 2 && word[0] == '0' && Word("fFdD").find(word[1]) != word.npos;
         char* end;
         uint64_t value = strtoull(word.data() + 2 * is_float, &end, is_float ? 16 : 0);
         if (word.empty() || end + (*end == 'U') != word.data() + word.size()) {

@@ -9,7 +9,9 @@ int special_register(Word name) {
     static constexpr std::pair<Word, Special> vectors[] = {
         {"%tid", tid}, {"%ctaid", ctaid}, {"%ntid", ntid}, {"%nctaid", nctaid}};
     static constexpr std::pair<Word, Special> scalars[] = {
-        {"%laneid", laneid}, {"%warpid", warpid}, {"%dynamic_smem_size", dynamic_smem_size},
+        {"%laneid", laneid},
+        {"%warpid", warpid},
+        {"%dynamic_smem_size", dynamic_smem_size},
         {"_", sink}};
     for (auto [stem, place] : vectors) {
         if (name.size() != stem.size() + 2 || name.substr(0, stem.size()) != stem) continue;
