@@ -68,15 +68,15 @@ def test_a_steady_call_is_one_replay_and_at_most_one_copy(standin):
     standin.reset_counts()
     for rate in range(10):
         w = step(w, rate / 10)
-    assert standin.graph_launches == standin.copies_to_device == 10
-    assert standin.launches == standin.allocations == 0
-    assert standin.kernels_run == 0  # Nothing has waited.
+    assert standin.count("graph_launches") == standin.count("copies_to_device") == 10
+    assert standin.count("launches") == standin.count("allocations") == 0
+    assert standin.count("kernels_run") == 0  # Nothing has waited.
 
     square = jit(lambda x: x * x)
     square(w[0])
     standin.reset_counts()
     square(w[0])
-    assert standin.copies_to_device == 0
+    assert standin.count("copies_to_device") == 0
 
 
 @pytest.mark.parametrize("size", [4, 5000])

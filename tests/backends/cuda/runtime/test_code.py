@@ -46,8 +46,8 @@ def test_loops_are_unrolled_to_the_right_count(monkeypatch, outer, inner):
 def test_a_long_loop_is_a_few_replays(monkeypatch, standin):
     standin.reset_counts()
     assert counted(monkeypatch, lambda one: [Repeat(2000, one)]) == 2000
-    assert standin.graph_launches == 4
-    assert standin.launches < 1100
+    assert standin.count("graph_launches") == 4
+    assert standin.count("launches") < 1100
 
 
 def test_an_interrupted_loop_has_queued_little(monkeypatch, standin):
@@ -57,7 +57,7 @@ def test_an_interrupted_loop_has_queued_little(monkeypatch, standin):
     monkeypatch.setattr(runtime("program").Run, "_verify", interrupt)
     with pytest.raises(KeyboardInterrupt):
         counted(monkeypatch, lambda one: [Repeat(10**12, one)])
-    assert standin.graph_launches == 16 and not first_gpu().fault.any()
+    assert standin.count("graph_launches") == 16 and not first_gpu().fault.any()
 
 
 def test_launches_run_in_turn_if_the_driver_cannot_overlap_them(monkeypatch):
@@ -77,7 +77,7 @@ def test_a_program_takes_its_module_graphs_and_memory_with_it(standin):
         gc.collect()
         x.block_until_ready()
         in_use = memory.held_bytes - memory.idle_bytes
-        return standin.live_modules, standin.live_graphs, in_use
+        return standin.count("live_modules"), standin.count("live_graphs"), in_use
 
     before = held()
     function = jit(lambda x: (x * np.arange(500.0)).sum())

@@ -79,7 +79,7 @@ def test_more_than_the_card_holds_is_a_memory_error_that_loses_nothing():
 def test_idle_blocks_are_freed_when_memory_runs_out(standin):
     gpu = first_gpu()
     gpu.within(gpu.memory.release)
-    with standin.limited_memory(standin.live_bytes + 10 * MIB):
+    with standin.memory_limit(standin.count("live_bytes") + 10 * MIB):
         for size in (6, 7, 8):
             assert on_gpu(np.ones(size * MIB, np.uint8)).nbytes == size * MIB
         held = on_gpu(np.ones(8 * MIB, np.uint8))
