@@ -109,7 +109,11 @@ class BlockKernel(Kernel):
         return fit(self.call("llvm.nvvm.shfl.sync.bfly.i32", *operands, result=INT32), dtype)
 
     def follow_previous_kernel(self) -> None:
-        """Let the next kernel start, and wait until the previous one has finished."""
+        """Wait for the stores of the kernel before, which need not have landed when this starts.
+
+        Letting a kernel start any earlier than the end of that one's blocks would crowd its own
+        on a few multiprocessors.
+        """
         self.effect("follow", ())
 
     # Tensor cores

@@ -46,7 +46,7 @@ def compile_graph(graph: Graph, donated: Collection[int], target: Target) -> Exe
     can_fault = any(isinstance(step, Verification) for step in program.steps)
     commands = list(_commands(program.steps, writer, {}, [Verify()] * can_fault))
     return Executable(
-        ptx_of(writer.module, target),
+        ptx_of(writer.module, writer.residents, target),
         commands,
         graph.input_types,
         graph.output_types,

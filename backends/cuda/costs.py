@@ -10,34 +10,54 @@ from collections.abc import Iterable
 from .. import maths
 from ..expressions import Expr
 from .scatters import UPDATE
-from .target import WARP, Target
+from .target import THREADS, WARP, Target
 
-LAUNCH = 2500.0
+LAUNCH = 1200.0
 """One more kernel in a graph, which must fill its pipelines and then drain them."""
 HOST_WAIT = 25_000.0
 USUAL_TRIPS = 100
 """A guess at how long a `while` loop runs."""
 
 # How long a thread waits
-GLOBAL_LATENCY = 450.0
+GLOBAL_LATENCY = 280.0
 SHARED_LATENCY = 40.0
 BARRIER = 40.0
-EXCHANGE = 30.0
-INSTRUCTION_LATENCY = 2.0
-NEW_BLOCK = 300.0
-CODE = 3.0
+TURN = 64.0
+"""Of a product's loop over panels."""
+EXCHANGE = 24.0
+INSTRUCTION_LATENCY = 3.3
+NEW_BLOCK = 83.0
+CODE = 0.6
 """For each instruction, the first time that a multiprocessor meets it."""
 
+UNROLLED_BY_DRIVER = 17.0
+"""About how many instructions of a loop the driver lets wait together."""
+MEMORY_SLOWNESS = 2.2
+"""How much longer a load waits if it misses the second-level cache."""
+
 # What a multiprocessor gets through in a cycle
-WARP_INSTRUCTIONS = 3.2
-L2_BYTES = 32.0
-MEMORY_BYTES = 12.5
+WARP_INSTRUCTIONS = 5.4
+L2_BYTES = 66.0
+MEMORY_BYTES = 13.0
+
+OVERLAP = 2.7
+CACHE_PASS = 0.86
+PANEL_PASS = 1.0
+PARTIAL_BYTE = 0.18
+TENSOR_INSTRUCTION = 6.6
+"""In ordinary instructions."""
+
+# As so many more bytes
+NEW_PIECE = 52.0
+MEMORY_PIECE = 22.0
+PART_SECTOR = 200.0
 
 LINE = 128
 SECTOR = 32
-REGISTERS = 65_536
-MOST_THREADS = 2048
 SHARED_BYTES = 200 * 1024
+CACHED_BYTES = 24 << 20
+_REGISTERS = 65_536
+_MOST_THREADS = 2048
 
 _FREE = frozenset({"constant", "argument", "load"})
 
@@ -63,19 +83,36 @@ def issue_time(instructions: float, threads: float) -> float:
 
 def overlapped(*times: float) -> float:
     """The time of things that go on at once, and get a little in each other's way."""
-    return float(sum([time**3 for time in times]) ** (1 / 3))
+    return float(sum([time**OVERLAP for time in times]) ** (1 / OVERLAP))
+
+
+def slowness(nbytes: float) -> float:
+    return MEMORY_SLOWNESS if nbytes > CACHED_BYTES else 1
+
+
+def resident_blocks(registers: int) -> int:
+    """How many fit a multiprocessor if each thread would like so many registers."""
+    return max(2, min(_MOST_THREADS, _REGISTERS // registers) // THREADS)
 
 
 def launch_time(
-    blocks: int, resident: int, busy: float, latency: float, nbytes: float, target: Target
+    blocks: int,
+    resident: int,
+    busy: float,
+    latency: float,
+    nbytes: float,
+    target: Target,
+    piece: float = math.inf,
 ) -> float:
     """Each block keeps a multiprocessor `busy`, and takes `latency` longer if it is alone there.
-    Together they move `nbytes` to and from memory."""
+    Together they touch `nbytes`, in runs of about `piece` bytes."""
     share = -(-blocks // target.processors)
-    in_turn = -(-share // resident) * (busy + latency + NEW_BLOCK)
-    return overlapped(share * busy, in_turn, nbytes / MEMORY_BYTES / target.processors)
+    in_turn = -(-share // resident) * (busy + latency) + share * NEW_BLOCK
+    moved = nbytes * (1 + MEMORY_PIECE / piece) * (nbytes > CACHED_BYTES)
+    from_memory = moved / MEMORY_BYTES / target.processors
+    return overlapped(share * (busy + NEW_BLOCK), in_turn, from_memory)
 
 
 def finishing(nbytes: int, target: Target) -> float:
-    """Writing so many bytes of partial totals, and adding them up in another kernel."""
-    return LAUNCH + 2 * GLOBAL_LATENCY + 2 * nbytes / MEMORY_BYTES / target.processors
+    """Adding up so many bytes of partial totals in another kernel."""
+    return LAUNCH + GLOBAL_LATENCY + PARTIAL_BYTE * nbytes / target.processors

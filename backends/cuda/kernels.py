@@ -28,7 +28,8 @@ from .executable import Launch
 from .launches import Grid
 from .nest import Limit, Place
 from .products import generate_product
-from .schedule import Schedule, Setting, choose_schedule, lone_schedule
+from .schedule import Schedule, Setting, lone_schedule
+from .search import choose_schedule
 from .splits import Split, best_alone
 from .target import THREADS, Target
 from .tiles import Tiles
@@ -92,6 +93,8 @@ class KernelWriter:
     offsets: Mapping[Buffer, int]
     """In the arena."""
     module: Module = field(default_factory=Module)
+    residents: dict[str, int] = field(default_factory=dict)
+    """How many blocks of each kernel must fit a multiprocessor."""
 
     def write(self, grid: Grid, counters: Mapping[str, Buffer]) -> Launch:
         """`counters` hold the turns of the loops around the launch."""
@@ -110,6 +113,7 @@ class KernelWriter:
             parts[number].generate(frame, k.block - starts[number])
 
         k.switch(k.block, starts[:-1], run_part)
+        self.residents[k.function.name] = 1 if starts[-1] <= self.target.processors else 2
         return Launch(k.function.name, starts[-1])
 
     def prepare(self, step: Step) -> _Part:

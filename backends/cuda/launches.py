@@ -14,7 +14,7 @@ from .chains import Chain
 from .target import Target
 from .tiling import estimate_alone
 
-_LONGEST_PART = 5 * costs.LAUNCH
+_LONGEST_PART = 9 * costs.LAUNCH
 _MOST_PARTS = 32
 _FURTHEST_MOVE = 2
 

@@ -1,6 +1,7 @@
 """Turns a kernel module into PTX, which the driver compiles for its GPU."""
 
 import functools
+from collections.abc import Mapping
 
 import llvmlite.binding as llvm
 
@@ -74,9 +75,7 @@ class _KernelWriter(FunctionWriter):
         )
 
     def _follow(self, value: Value) -> str:
-        for action in ("launch_dependents", "wait"):
-            self.do(f'call void asm sideeffect "griddepcontrol.{action};", "~{{memory}}"()')
-        return ""
+        return self.do('call void asm sideeffect "griddepcontrol.wait;", "~{memory}"()')
 
     def _multiply_tiles(self, value: Value, *operands: Value) -> str:
         record = f"{{{', '.join([type_name(FLOAT32)] * value.lanes)}}}"
@@ -97,15 +96,19 @@ def _machine(capability: int) -> llvm.TargetMachine:
     return target.create_target_machine(f"sm_{known}", f"+ptx{_PTX_VERSIONS[known]}", opt=2)
 
 
-def llvm_text(module: Module) -> str:
-    kernels = [name for name, function in module.functions.items() if function.exported]
-    # Knowing the size of a block, the driver gives each thread all the registers that there are.
-    limits = [f'!{n} = !{{ptr @{x}, !"maxntidx", i32 {THREADS}}}' for n, x in enumerate(kernels)]
-    listed = ", ".join(f"!{number}" for number in range(len(kernels)))
-    return "\n".join([emit(module, _KernelWriter), *limits, f"!nvvm.annotations = !{{{listed}}}"])
+def llvm_text(module: Module, residents: Mapping[str, int]) -> str:
+    """`residents` says how many blocks of each kernel must fit a multiprocessor. Not told that,
+    the driver would spill registers and put off loads to fit more."""
+    notes = [
+        f'!{{ptr @{name}, !"maxntidx", i32 {THREADS}, !"minctasm", i32 {count}}}'
+        for name, count in residents.items()
+    ]
+    lines = [f"!{number} = {note}" for number, note in enumerate(notes)]
+    listed = ", ".join(f"!{number}" for number in range(len(notes)))
+    return "\n".join([emit(module, _KernelWriter), *lines, f"!nvvm.annotations = !{{{listed}}}"])
 
 
-def ptx_of(module: Module, target: Target) -> str:
+def ptx_of(module: Module, residents: Mapping[str, int], target: Target) -> str:
     with LOCK:
         machine = _machine(target.capability)
-        return str(machine.emit_assembly(prepared(llvm_text(module), machine)))
+        return str(machine.emit_assembly(prepared(llvm_text(module, residents), machine)))

@@ -8,7 +8,8 @@ from ..flatten import flatten
 from ..stages import Stage, Store, rewrite
 from ..steps import Step
 from .nest import CHUNK
-from .schedule import Schedule, Setting, choose_schedule
+from .schedule import Schedule, Setting
+from .search import choose_schedule
 from .target import THREADS, Target
 from .tiles import Tiles, choose_tiles
 

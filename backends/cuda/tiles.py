@@ -19,8 +19,6 @@ _SMALLEST_VOLUME = 2**18
 _MOST_PRODUCTS_IN_A_TURN = 1024
 _LONGEST_EPILOGUE = 2500
 _SPARE_REGISTERS = 40
-# A tensor core's instruction takes as long as this many others.
-_TENSOR_INSTRUCTION = 6
 
 
 class Side(NamedTuple):
@@ -146,38 +144,48 @@ def _estimate(tiles: Tiles, work: _Work, setting: Setting) -> float | None:
     words, slots, depth = work.itemsize // 4, math.prod(tiles.unroll), tiles.depth
     shared = 2 * depth * (tiles.pitch(0) + tiles.pitch(1)) * work.itemsize
     staged = [-(-tiles.size(n) * depth // THREADS) for n in range(2)]
-    products = slots * depth * words
+    products: float = slots * depth * words
     if tiles.uses_tensor_cores:
         reads = [tiles.unroll[0], tiles.unroll[1] // 2]
-        rounds, products = depth // 4, products // 32 * _TENSOR_INSTRUCTION
+        rounds, products = depth // 4, products // 32 * costs.TENSOR_INSTRUCTION
     else:
         reads, rounds = [n * words for n in tiles.unroll], depth
-    if shared > SHARED_BYTES or products > _MOST_PRODUCTS_IN_A_TURN or slots * words > 64:
+    if (
+        shared > SHARED_BYTES
+        or slots * depth * words > _MOST_PRODUCTS_IN_A_TURN
+        or slots * words > 64
+    ):
         return None
     if slots * work.epilogue > _LONGEST_EPILOGUE:
         return None
     registers = words * (slots + sum(staged)) + 2 * sum(reads) + _SPARE_REGISTERS
-    resident = min(costs.REGISTERS // registers // THREADS, costs.SHARED_BYTES // shared)
+    resident = min(costs.resident_blocks(registers), costs.SHARED_BYTES // shared)
     instructions = products + rounds * sum(-(-n // 4) for n in reads) + 12.0
     passes = rounds * sum(n if tiles.uses_tensor_cores else max(1, n / 2) for n in reads)
-    fetched = 0
+    nbytes = pieces = 0.0
     for n, side in enumerate(tiles.product.sides):
         loads = -(-staged[n] // side.width)
         stores = staged[n] if side.is_read_along_depth else loads
         instructions += 5 * loads + stores + staged[n] * work.factors[n]
         piece = work.itemsize * (depth if side.is_read_along_depth else tiles.size(n))
         passes += staged[n] * words * (1 + max(1, costs.LINE / piece))
-        fetched += min(tiles.size(n), side.size) * depth * work.itemsize
+        panel = min(tiles.size(n), side.size) * depth * work.itemsize
+        nbytes, pieces = nbytes + panel, pieces + panel / piece
+    fetched = nbytes + pieces * costs.NEW_PIECE
     turns = -(-tiles.product.depth // (depth * tiles.chunks))
     turn = costs.overlapped(
-        costs.issue_time(instructions, THREADS), passes * THREADS / WARP, fetched / costs.L2_BYTES
+        costs.issue_time(instructions, THREADS),
+        passes * THREADS / WARP * costs.PANEL_PASS,
+        fetched / costs.L2_BYTES,
     )
     ending = slots * work.epilogue
     stored = slots * THREADS * work.itemsize / costs.L2_BYTES
     busy = turns * turn + costs.issue_time(ending + 60, THREADS) + stored
-    stall = max(0, costs.GLOBAL_LATENCY - turn) + costs.BARRIER + 2 * costs.SHARED_LATENCY
-    latency = turns * stall + 2 * costs.GLOBAL_LATENCY
-    cost = costs.launch_time(tiles.blocks, resident, busy, latency, work.nbytes, setting.target)
+    wait = costs.GLOBAL_LATENCY * costs.slowness(work.nbytes)
+    latency = turns * (max(0, wait - turn) + costs.TURN) + 2 * wait
+    cost = costs.launch_time(
+        tiles.blocks, resident, busy, latency, work.nbytes, setting.target, nbytes / pieces
+    )
     if tiles.chunks > 1:
         cost += costs.finishing(work.totals * tiles.chunks * work.itemsize, setting.target)
     return cost + (instructions + ending) * costs.CODE

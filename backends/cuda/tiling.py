@@ -26,7 +26,8 @@ from ..steps import (
 )
 from ..tilings import WHOLE, Slab, Tiling, Touch, join_all, stage_tiling, touches_of
 from . import costs
-from .schedule import SCRATCH_BYTES, memory_traffic
+from .estimate import SCRATCH_BYTES
+from .schedule import memory_traffic
 from .splits import Split
 from .target import SHARED_BYTES, THREADS, Target
 
@@ -160,7 +161,7 @@ class _Estimate:
         sizes = sorted(buffer.nbytes / self.places for buffer in private)
         self.private = sum(sizes)
         self.held = sum(sizes[-_LIVE_BUFFERS:])
-        self.traffic = self.common = self.revisited = self.reread = 0.0
+        self.traffic = self.common = self.revisited = self.reread = self.scattered = 0.0
         self.streams: dict[int, float] = defaultdict(float)
         """What the tiles share out, by how many consecutive bytes a row has."""
         for buffer, touch in tiling.touches.items():
@@ -172,6 +173,7 @@ class _Estimate:
             if touch.stride or tiling.extent == 1:
                 is_in_one_piece = tiling.extent == 1 or touch.stride * tiling.extent >= touch.nbytes
                 self.streams[costs.LINE if is_in_one_piece else touch.stride] += nbytes
+                self.scattered += nbytes * min(touch.stride, costs.SECTOR) / buffer.dtype.itemsize
                 self.revisited += nbytes * (touch.stages > 1)
                 self.reread += nbytes * (touch.stages - 1)
             else:
@@ -182,7 +184,6 @@ class _Estimate:
         most = _LARGEST_ROW_OF_A_THREAD * extent * self.places
         if extent > 1 and all(stage.volume <= most for stage in self.tiling.axes):
             yield Plan(self.cost(THREADS, True), self.tiling, 1, True, self.outer)
-            return
         for power in range(extent.bit_length()):
             yield Plan(self.cost(1 << power, False), self.tiling, 1 << power, False, self.outer)
 
@@ -203,6 +204,8 @@ class _Estimate:
         spilt += self.reread * min(1, self.revisited * part / _CACHED_BYTES) ** 2
         # A tile of a few columns uses only a part of each pair of sectors.
         streamed = sum(n * max(1, 2 * costs.SECTOR / (x * rows)) for x, n in self.streams.items())
+        if is_by_thread:  # Then even the parts of one row travel apart.
+            streamed = self.scattered
         fetched = (self.common + (streamed + spilt) * part) / costs.L2_BYTES
         busy = costs.overlapped(costs.issue_time(instructions / THREADS, THREADS), fetched)
         waiting = (

@@ -16,7 +16,17 @@ from tests.backends.programs import check_program, normal
 from tests.checks import assert_close
 from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS
 from tracer.backends import coalesce, inlining
-from tracer.backends.cuda import chains, costs, kernels, launches, schedule, splits, tiles, tiling
+from tracer.backends.cuda import (
+    chains,
+    costs,
+    estimate,
+    kernels,
+    launches,
+    search,
+    splits,
+    tiles,
+    tiling,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -28,16 +38,16 @@ def choices_by_chance(seed):
     def any_cost(*_):
         return chance.uniform(1, 10) * costs.LAUNCH
 
-    def anywhere(search, choice):
+    def anywhere(space, choice):
         for _ in range(chance.randrange(8)):
-            moved = chance.choice([choice, *search.moves(choice)])
-            choice = moved if search.schedule(moved).cost < schedule.UNFIT else choice
-        return search.schedule(choice)._replace(cost=any_cost())
+            moved = chance.choice([choice, *space.moves(choice)])
+            choice = moved if space.schedule(moved).cost < estimate.UNFIT else choice
+        return space.schedule(choice)._replace(cost=any_cost())
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "launch_time", any_cost)
-        patch.setattr(schedule._Search, "descend", anywhere)
-        patch.setattr(schedule, "_search", schedule._search.__wrapped__)
+        patch.setattr(search._Search, "descend", anywhere)
+        patch.setattr(search, "_search", search._search.__wrapped__)
         for module, name, values in [
             (costs, "HOST_WAIT", [-1e6, 1e6]),
             (tiling, "_LARGEST_ROW_OF_A_THREAD", [0, 16, 64]),
