@@ -23,9 +23,8 @@ Result = TypeVar("Result")
 
 _CLASS_BITS = 5
 """The leading bits that tell sizes apart, so that at most a sixteenth of a block is wasted."""
-_MOST_IDLE_SHARE = 8
-"""Idle blocks are freed when they hold more than this fraction of the card, for others' sake."""
-_MOST_LENT = 16
+_MOST_LENT, _LARGE_SHARE = 16, 1 / 256
+"""Lent blocks are taken back, at the cost of a wait, when they are many or a request is large."""
 
 
 class Form(NamedTuple):
@@ -152,13 +151,12 @@ class Memory:
         purpose = f"{type.nbytes:,} bytes for {type}"
         if size > self.capacity:
             raise self._exhausted(purpose)
-        limit = self.capacity // _MOST_IDLE_SHARE
-        if len(self._lent) >= _MOST_LENT or (self._lent and size * _MOST_LENT > limit):
+        if len(self._lent) >= _MOST_LENT or size > self.capacity * _LARGE_SHARE:
             self._recall()
         if idle:
             return idle.pop()
-        if self.held_bytes > limit and self.idle_bytes > limit:
-            self.release()
+        if self.held_bytes > self.capacity / 2 and self.idle_bytes > self.capacity / 2:
+            self.release()  # for the sake of other libraries
         allocation = self.retrying(functools.partial(cuda.mem_alloc, size), purpose)
         address = int(allocation)
         self._allocations[address] = allocation

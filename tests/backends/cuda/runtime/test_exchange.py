@@ -147,6 +147,13 @@ def test_a_dlpack_export_is_ordered_and_outlives_its_array(library, max_version,
     assert np.array_equal(library.read(tensor.data, X.shape, float), X * 2)
 
 
+@pytest.mark.parametrize("shape", [(), (0, 3), (1, 1)])
+def test_small_shapes_are_exported(library, shape):
+    capsule = on_gpu(np.ones(shape)).__dlpack__(stream=library.stream.handle)
+    place, type, _ = runtime("dlpack").read(capsule)
+    assert type.shape == shape and np.array_equal(library.read(place, *type), np.ones(shape))
+
+
 def test_a_consumer_may_delete_a_tensor_on_any_thread():
     gpu = first_gpu()
     capsule = on_gpu(X).__dlpack__(max_version=(1, 0))

@@ -95,4 +95,4 @@ def test_idle_blocks_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(gpu.memory, "capacity", 8 * MIB)
     for size in range(8, 32):
         on_gpu(np.ones(size * MIB // 32, np.uint8))
-        assert gpu.memory.idle_bytes <= 2 * MIB
+        assert gpu.memory.idle_bytes <= 5 * MIB
