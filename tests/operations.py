@@ -83,6 +83,8 @@ class Row:
     """Whether a small elementwise result can be a difference of terms near 1, with their error."""
     signed_zeros: bool = True
     differentiable: bool = True
+    axis: str | None = None
+    """Whether the function also takes `axis=` for any rank: "one" axis, or "several" or None."""
 
 
 # Sizes lie on both sides of the vector widths: 2 to 16 floats, and up to 64 bytes.
@@ -129,10 +131,10 @@ def each(names, shapes, *arguments, label="", keywords=None, **options):
     """A row for each named function, which is given the arrays and then `arguments`."""
     for name in names.split():
 
-        def function(xp, *arrays, name=name):
+        def function(xp, *arrays, name=name, **drawn):
             for part in name.split("."):
                 xp = getattr(xp, part)
-            return xp(*arrays, *arguments, **(keywords or {}))
+            return xp(*arrays, *arguments, **(keywords or {}) | drawn)
 
         row(f"{name}-{label}" if label else name, function, shapes, **options)
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tests.rows  # noqa: F401
 import tracer
 import tracer.numpy as tnp
 from tests.checks import (

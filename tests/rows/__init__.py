@@ -1,0 +1,7 @@
+"""The rest of the table of operations. Importing this adds every module's rows."""
+
+import importlib
+import pkgutil
+
+for module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{module.name}")
