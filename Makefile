@@ -4,7 +4,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test standin lint format bench
+.PHONY: demo test standin lint format docs bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,10 @@ lint: .venv/has-lint
 format: .venv/has-lint
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
+
+# The page that lists the public names.
+docs: .venv/has-core
+	$(BIN)/python docs/vocabulary.py
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,8 +1,8 @@
 """The README and the manual: their examples run, and their links and names exist."""
 
 import doctest
-import pkgutil
 import re
+import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -75,17 +75,7 @@ def test_the_readme_lists_every_page():
     assert {ROOT / link for link in links(README)} >= set(MANUAL)
 
 
-def test_the_vocabulary_lists_the_public_names():
-    text = (ROOT / "docs" / "vocabulary.md").read_text("utf-8")
-    sections = re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", text, re.MULTILINE | re.DOTALL)
-    assert sections
-    for title, body in sections:
-        owner = pkgutil.resolve_name(title)
-        listed = set(re.findall(r"`(\w+)`", body))
-        public = {
-            name
-            for name in getattr(owner, "__all__", dir(owner))
-            if not name.startswith("_") and not isinstance(getattr(owner, name), ModuleType)
-        }
-        # An array has some members that are for the library's own use.
-        assert listed == public if isinstance(owner, ModuleType) else listed <= public, title
+def test_the_vocabulary_is_current():
+    written = runpy.run_path(str(ROOT / "docs" / "vocabulary.py"))["page"]()
+    assert (ROOT / "docs" / "vocabulary.md").read_text("utf-8") == written, "Run `make docs`."
+    assert {"jit", "matmul", "float32", "norm", "scan", "mT"} < set(re.findall(r"\w+", written))

@@ -1,4 +1,8 @@
-"""NumPy's vocabulary over immutable arrays, eager or traced, composed from the primitives."""
+"""NumPy's vocabulary over immutable arrays, eager or traced, composed from the primitives.
+
+A module joins by one starred import here. Its functions then also answer plain `numpy.*` calls,
+are methods of `Array` where `ndarray` has such a method, and are listed by `make docs`.
+"""
 
 # ruff: noqa: F403
 
@@ -33,5 +37,5 @@ from tracer.numpy.shapes import *
 
 ndarray = Array
 
-methods.install()
-protocols.install()
+methods.install(globals())
+protocols.install(globals())

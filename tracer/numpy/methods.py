@@ -1,19 +1,17 @@
 """The operators and methods of `Array`, which the core cannot define without the vocabulary."""
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tracer.core.array import Array
 from tracer.numpy import (
     comparison,
-    creation,
     datatypes,
     elementwise,
     indexing,
-    matrices,
     products,
     reductions,
     shapes,
@@ -47,28 +45,8 @@ _COMPARISONS = {
     "gt": comparison.greater,
     "ge": comparison.greater_equal,
 }
-_SAME_AS_FUNCTIONS = {
-    creation: ("copy",),
-    datatypes: ("astype", "view"),
-    elementwise: ("clip", "round"),
-    indexing: ("take",),
-    matrices: ("diagonal", "trace"),
-    products: ("dot",),
-    reductions: (
-        "all",
-        "any",
-        "argmax",
-        "argmin",
-        "max",
-        "mean",
-        "min",
-        "prod",
-        "std",
-        "sum",
-        "var",
-    ),
-    shapes: ("ravel", "repeat", "squeeze", "swapaxes"),
-}
+# These methods of `ndarray` write into it, unlike the functions of their names.
+IN_PLACE = {"fill", "partition", "put", "resize", "sort"}
 
 
 def _operator(function: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
@@ -106,9 +84,29 @@ def _round(self: Array, ndigits: int | None = None) -> Array:
     return datatypes.astype(rounded, int) if ndigits is None else rounded
 
 
-def install() -> None:
-    """Give `Array` its operators and methods."""
+def _in_place(name: str) -> Callable[..., NoReturn]:
+    def method(self: Array, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"Arrays are immutable, so `.{name}()` cannot change {self.type} in place.\n"
+            "Use the result of a function, as in `x = tracer.numpy.sort(x)`."
+        )
+
+    return method
+
+
+def install(vocabulary: Mapping[str, Any]) -> None:
+    """Give `Array` its operators, and each method of `ndarray` that `vocabulary` has a name for."""
     members: dict[str, Any] = {
+        name: function
+        for name, function in vocabulary.items()
+        if callable(function) and callable(vars(np.ndarray).get(name))
+    }
+    members |= {name: _in_place(name) for name in IN_PLACE}
+    members |= {
+        "compress": lambda self, condition, *args, **kwargs: vocabulary["compress"](
+            condition, self, *args, **kwargs
+        ),
+        "view": datatypes.view,
         "__neg__": elementwise.negative,
         "__pos__": elementwise.positive,
         "__abs__": elementwise.absolute,
@@ -131,7 +129,5 @@ def install() -> None:
         members[f"__{name}__"] = _operator(function)
     for name, function in _ARITHMETIC.items():
         members[f"__r{name}__"] = _reflected(function)
-    for module, names in _SAME_AS_FUNCTIONS.items():
-        members |= {name: getattr(module, name) for name in names}
     for name, member in members.items():
         setattr(Array, name, member)

@@ -6,7 +6,7 @@ gives NumPy arrays.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,42 +15,10 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import Tracer, current_trace
-from tracer.numpy import (
-    comparison,
-    creation,
-    datatypes,
-    elementwise,
-    indexing,
-    joining,
-    linalg,
-    matrices,
-    products,
-    reductions,
-    shapes,
-)
+from tracer.numpy import indexing, reductions, shapes
 
-_MODULES = {
-    np: (
-        comparison,
-        creation,
-        datatypes,
-        elementwise,
-        indexing,
-        joining,
-        matrices,
-        products,
-        reductions,
-        shapes,
-    ),
-    np.linalg: (linalg,),
-}
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    getattr(namespace, name): getattr(module, name)
-    for namespace, modules in _MODULES.items()
-    for module in modules
-    for name in module.__all__
-    if hasattr(namespace, name)
-}
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+"""Our function for each of NumPy's."""
 
 _REDUCTIONS: dict[np.ufunc, Callable[..., Array]] = {
     np.add: reductions.sum,
@@ -138,7 +106,11 @@ def _to_numpy(value: Any) -> Any:
     return value.item() if value.weak and value.ndim == 0 else np.asarray(value)
 
 
-def install() -> None:
-    """Have NumPy hand its calls on an `Array` to this module."""
+def install(vocabulary: Mapping[str, Any]) -> None:
+    """Have NumPy hand its calls on an `Array` to the functions of the same names."""
+    for theirs, ours in (vars(np), vocabulary), (vars(np.linalg), vars(vocabulary["linalg"])):
+        for name in ours.get("__all__", ours.keys()) & theirs.keys():
+            if callable(ours[name]):
+                _FUNCTIONS[theirs[name]] = ours[name]
     for name, member in ("__array_ufunc__", _array_ufunc), ("__array_function__", _array_function):
         setattr(Array, name, member)
