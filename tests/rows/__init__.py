@@ -1,4 +1,4 @@
-"""The rest of the table of operations. Importing this adds every module's rows."""
+"""The rows of the table of operations. Importing this adds those of every module here."""
 
 import importlib
 import pkgutil
