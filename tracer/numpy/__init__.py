@@ -25,6 +25,7 @@ from tracer.core.array import Array
 from tracer.numpy import linalg as linalg
 from tracer.numpy import methods, protocols
 from tracer.numpy.comparison import *
+from tracer.numpy.contraction import *
 from tracer.numpy.creation import *
 from tracer.numpy.datatypes import *
 from tracer.numpy.elementwise import *

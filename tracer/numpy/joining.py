@@ -31,7 +31,8 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _pieces(name: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Array]:
+def common_arrays(name: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Array]:
+    """The arrays in `dtype`, or in the one where they meet. Two or more may be borrowed."""
     given = list(arrays)
     if not given:
         raise ValueError(f"{name} needs at least one array, got none.")
@@ -45,7 +46,7 @@ def concatenate(
 ) -> Array:
     """Arrays joined along an existing axis, or flattened and joined if `axis` is None."""
     refuse_out("concatenate", out)
-    pieces = _pieces("concatenate", arrays, dtype)
+    pieces = common_arrays("concatenate", arrays, dtype)
     if axis is None:
         pieces, axis = [ravel(x) for x in pieces], 0
     if any(x.ndim == 0 for x in pieces):
@@ -67,7 +68,7 @@ def stack(
 ) -> Array:
     """Arrays of one shape joined along a new axis."""
     refuse_out("stack", out)
-    pieces = _pieces("stack", arrays, dtype)
+    pieces = common_arrays("stack", arrays, dtype)
     if len({x.shape for x in pieces}) > 1:
         raise ShapeError(
             f"stack needs arrays of one shape, got {[x.type for x in pieces]}.\n"
@@ -79,18 +80,18 @@ def stack(
 
 def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     """Vectors joined end to end, or larger arrays joined along their second axis."""
-    pieces = [with_axes(x, 1) for x in _pieces("hstack", tup, dtype)]
+    pieces = [with_axes(x, 1) for x in common_arrays("hstack", tup, dtype)]
     return concatenate(pieces, 0 if pieces[0].ndim == 1 else 1)
 
 
 def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     """Arrays joined along their first axis, with vectors as rows."""
-    return concatenate([with_axes(x, 2) for x in _pieces("vstack", tup, dtype)])
+    return concatenate([with_axes(x, 2) for x in common_arrays("vstack", tup, dtype)])
 
 
 def column_stack(tup: Iterable[ArrayLike]) -> Array:
     """Arrays joined along their second axis, with vectors as columns."""
-    pieces = _pieces("column_stack", tup, None)
+    pieces = common_arrays("column_stack", tup, None)
     return concatenate([transpose(with_axes(x, 2)) if x.ndim < 2 else x for x in pieces], 1)
 
 

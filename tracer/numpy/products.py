@@ -13,18 +13,25 @@ from tracer.control.precision import PrecisionLike, allows_tf32
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
-from tracer.numpy.arguments import checked_axes
-from tracer.numpy.elementwise import multiply
+from tracer.numpy.arguments import checked_axes, checked_axis, refuse_out, require_axes
+from tracer.numpy.eager import at_once
+from tracer.numpy.elementwise import multiply, subtract
+from tracer.numpy.joining import stack, unstack
 from tracer.numpy.promotion import ArrayLike, cast, promote_pair
-from tracer.primitives.checks import eager_value
+from tracer.numpy.shapes import expand_dims, moveaxis, squeeze, with_axes
+from tracer.primitives.checks import ANY, eager_value
 
-__all__ = ["dot", "inner", "matmul", "outer", "tensordot", "vdot"]
+__all__ = [
+    "cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot",
+    "vecmat",
+]  # fmt: skip
 
 # The axes of a matrix product. Its batch axes are labelled from 3, counting from the last.
 _ROW, _DEPTH, _COLUMN, _FIRST_BATCH = range(4)
 
 
-def _contract(a: Array, b: Array, *labels: Iterable[int], tf32: bool) -> Array:
+def contract(a: Array, b: Array, *labels: Iterable[int], tf32: bool) -> Array:
+    """`prim.dot`, which for bools is any of the products."""
     labelled = tuple(map(tuple, labels))
     if a.dtype.kind == "b":
         counts = prim.dot(cast(a, dtypes.INT64), cast(b, dtypes.INT64), labelled)
@@ -63,7 +70,7 @@ def matmul(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) ->
     _require_same_depth("matmul", x, y)
     rows, columns = [_ROW] * (x.ndim > 1), [_COLUMN] * (y.ndim > 1)
     if x.ndim <= 2 and y.ndim <= 2:
-        return _contract(x, y, [*rows, _DEPTH], [_DEPTH, *columns], rows + columns, tf32=tf32)
+        return contract(x, y, [*rows, _DEPTH], [_DEPTH, *columns], rows + columns, tf32=tf32)
 
     left, right = _batch_sizes(x), _batch_sizes(y)
     batch = sorted(left | right, reverse=True)
@@ -78,7 +85,7 @@ def matmul(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) ->
             del (left if left[label] == 1 else right)[label]
     x = prim.reshape(x, (*left.values(), *x.shape[-2:]))
     y = prim.reshape(y, (*right.values(), *y.shape[-2:]))
-    return _contract(
+    return contract(
         x, y, [*left, *rows, _DEPTH], [*right, _DEPTH, *columns], batch + rows + columns, tf32=tf32
     )
 
@@ -99,7 +106,7 @@ def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any, tf32: boo
     shared = dict(zip(right, left, strict=True))
     y_labels = [shared.get(axis, x.ndim + axis) for axis in range(y.ndim)]
     free = [label for label in (*range(x.ndim), *y_labels) if label not in left]
-    return _contract(x, y, range(x.ndim), y_labels, free, tf32=tf32)
+    return contract(x, y, range(x.ndim), y_labels, free, tf32=tf32)
 
 
 def dot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None) -> Array:
@@ -114,6 +121,7 @@ def dot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None) -> Array
     )
 
 
+@at_once(np.inner, 2, ANY)
 def inner(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """The sum of products over the last axis of each."""
     tf32 = allows_tf32(precision)
@@ -121,6 +129,7 @@ def inner(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> 
     return _sum_over("inner", x, y, -1, -1, tf32) if x.ndim and y.ndim else multiply(x, y)
 
 
+@at_once(np.vdot, 2, ANY)
 def vdot(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """The dot product of the flattened arrays."""
     tf32 = allows_tf32(precision)
@@ -128,8 +137,10 @@ def vdot(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> A
     return _sum_over("vdot", prim.reshape(x, (x.size,)), prim.reshape(y, (y.size,)), 0, 0, tf32)
 
 
-def outer(a: ArrayLike, b: ArrayLike) -> Array:
+@at_once(np.outer, 2, ANY)
+def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """The matrix of products of each element of `a` with each of `b`."""
+    refuse_out("outer", out)
     x, y = promote_pair(a, b)
     return multiply(prim.reshape(x, (x.size, 1)), prim.reshape(y, (y.size,)))
 
@@ -146,3 +157,75 @@ def tensordot(
     if not 0 <= axes <= min(x.ndim, y.ndim):
         raise ShapeError(f"tensordot cannot sum over {axes} axes of {x.type} and {y.type}.")
     return _sum_over("tensordot", x, y, range(-axes, 0), range(axes), tf32)
+
+
+@at_once(np.vecdot, 2, ANY)
+def vecdot(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    precision: PrecisionLike = None,
+) -> Array:
+    """Dot products of the vectors along `axis`, broadcast over the other axes."""
+    x, y = (moveaxis(z, checked_axis("vecdot", axis, z.ndim), -1) for z in promote_pair(x1, x2))
+    if x.shape[-1] != y.shape[-1]:
+        raise ShapeError(f"vecdot needs vectors of one size, got {x.shape[-1]} and {y.shape[-1]}.")
+    products = squeeze(matvec(expand_dims(x, -2), y, precision=precision), -1)
+    return expand_dims(products, axis) if keepdims else products
+
+
+def matvec(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
+    """Each matrix of `x1` times each vector of `x2`, broadcast over the leading axes."""
+    x, y = promote_pair(x1, x2)
+    require_axes("matvec", x, 2)
+    require_axes("matvec", y, 1)
+    product = matmul(x, prim.reshape(y, (*y.shape, 1)), precision=precision)
+    return prim.reshape(product, product.shape[:-1])
+
+
+def vecmat(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
+    """Each vector of `x1` times each matrix of `x2`, broadcast over the leading axes."""
+    x, y = promote_pair(x1, x2)
+    require_axes("vecmat", x, 1)
+    require_axes("vecmat", y, 2)
+    return squeeze(matmul(expand_dims(x, -2), y, precision=precision), -2)
+
+
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
+    """The Kronecker product: a copy of `b` for each element of `a`, and scaled by it."""
+    x, y = promote_pair(a, b)
+    pairs = list(zip(with_axes(x, y.ndim).shape, with_axes(y, x.ndim).shape, strict=True))
+    x = prim.reshape(x, [size for blocks, _ in pairs for size in (blocks, 1)])
+    y = prim.reshape(y, [size for _, within in pairs for size in (1, within)])
+    return prim.reshape(multiply(x, y), [blocks * within for blocks, within in pairs])
+
+
+def cross(
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Array:
+    """Cross products of vectors of size 3, or the scalar ones of vectors that both have size 2."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    x, y = promote_pair(a, b)
+    sizes = (
+        x.shape[checked_axis("cross", axisa, x.ndim)],
+        y.shape[checked_axis("cross", axisb, y.ndim)],
+    )
+    if sizes not in ((2, 2), (3, 3)):
+        raise ShapeError(
+            f"cross needs vectors that both have size 3, or both 2, got sizes {sizes}."
+        )
+    u, v = unstack(x, axis=axisa), unstack(y, axis=axisb)
+
+    def minor(i: int, j: int) -> Array:
+        return subtract(multiply(u[i], v[j]), multiply(u[j], v[i]))
+
+    return minor(0, 1) if len(u) == 2 else stack([minor(1, 2), minor(2, 0), minor(0, 1)], axisc)
