@@ -9,7 +9,12 @@ from tracer.control.precision import Precision
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.numpy.cumulative import associative_scan, cumlogsumexp, cummax, cummin
+from tracer.numpy.cumulative import lax_cumprod as cumprod
+from tracer.numpy.cumulative import lax_cumsum as cumsum
 from tracer.numpy.promotion import ArrayLike, operand, promote
+from tracer.numpy.sorting import lax_sort as sort
+from tracer.numpy.sorting import top_k
 from tracer.numpy.windows import (
     dynamic_index_in_dim,
     dynamic_slice,
@@ -21,7 +26,13 @@ from tracer.numpy.windows import (
 
 __all__ = [
     "Precision",
+    "associative_scan",
     "cond",
+    "cumlogsumexp",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "dynamic_index_in_dim",
     "dynamic_slice",
     "dynamic_slice_in_dim",
@@ -32,8 +43,10 @@ __all__ = [
     "map",
     "scan",
     "select",
+    "sort",
     "stop_gradient",
     "switch",
+    "top_k",
     "while_loop",
 ]
 

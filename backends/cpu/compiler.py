@@ -2,22 +2,26 @@
 
 from collections.abc import Collection
 
-from tracer.core.graph import Graph
+from tracer.core.dtypes import UINT8
+from tracer.core.graph import Graph, Node
+from tracer.transforms.rewriting import expanded
 from tracer.transforms.simplify import simplify
 
 from ..coalesce import coalesce
+from ..expressions import Buffer
 from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
 from ..memory import overwrite_inputs
 from ..stages import Stage
-from ..steps import all_steps
+from ..steps import NativeCall, all_steps
 from . import costs
-from .chains import Chain, form_chains
+from .chains import form_chains
 from .executable import ENTRY, Executable
 from .layout import choose_layouts
+from .libraries import JOBS
 from .native import Library, object_code
 from .program import ProgramWriter
-from .runtime import host, pool
+from .runtime import host, jobs, pool
 from .target import Target, current_target
 
 # About 30 µs, against 0.1 µs for releasing the GIL and taking it back when nobody else wants it.
@@ -27,7 +31,7 @@ _DEAREST_EPILOGUE = 8
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
-    program = lower(simplify(graph))
+    program = lower(simplify(expanded(graph, "cpu")), _native_call)
     steps = coalesce(program.steps, program.results)
     steps = choose_layouts(steps, target)
     steps = overwrite_inputs(steps, [program.inputs[i] for i in sorted(donated)], program.results)
@@ -40,8 +44,9 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
     target = current_target()
     program = plan(graph, donated, target)
     writer = ProgramWriter(program, target)
-    imports: dict[str, int] = {}
-    if any(isinstance(step, Chain) and step.chunks > 1 for step in all_steps(program.steps)):
+    calls = [step for step in all_steps(program.steps) if isinstance(step, NativeCall)]
+    imports = {call.job.symbol: call.job.address for call in calls}
+    if writer.shares_work:
         imports |= pool.symbols()
     if writer.polls or program.callbacks:
         imports |= host.symbols()
@@ -56,6 +61,12 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
         is_long=writer.work > _LONG_WORK,
         callbacks=program.callbacks,
     )
+
+
+def _native_call(node: Node, operands: list[Buffer], results: list[Buffer]) -> NativeCall:
+    job = JOBS[node.primitive.name](*[var.type for var in node.inputs], **node.params)
+    workspace = Buffer((jobs.workspace_bytes(job),), UINT8)
+    return NativeCall(operands=operands, results=[*results, workspace], job=job)
 
 
 def _suits_one_loop(producer: Stage, consumer: Stage, axes: AxisMap, merged: Stage) -> bool:

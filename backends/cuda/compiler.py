@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tracer.core.graph import Graph
+from tracer.transforms.rewriting import expanded
 from tracer.transforms.simplify import simplify
 
 from .. import steps as step_kinds
@@ -26,7 +27,7 @@ _LARGEST_IN_CACHE = 2**21
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
-    program = lower(simplify(graph))
+    program = lower(simplify(expanded(graph, "gpu")))
     given_up = [program.inputs[position] for position in sorted(donated)]
     steps = coalesce(program.steps, program.results)
     steps = overwrite_inputs(steps, given_up, program.results)

@@ -53,6 +53,8 @@ class Primitive:
     """Whether `transpose` also gets a `Take`, so that a sparse share costs no pass over zeros."""
     body: Rule | None = None
     """`() -> Graph`, which takes the node's place once all differentiation is over."""
+    expand: Rule | None = None
+    """`(*operands, platform) -> result` from other primitives, to compile for "cpu" or "gpu"."""
     evaluates_arrays: bool = False
     """Whether `evaluate` takes and gives `Array`s instead, and so chooses its own device."""
     multiple_results: bool = False

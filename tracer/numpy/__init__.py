@@ -27,14 +27,19 @@ from tracer.numpy import methods, protocols
 from tracer.numpy.comparison import *
 from tracer.numpy.contraction import *
 from tracer.numpy.creation import *
+from tracer.numpy.cumulative import *
 from tracer.numpy.datatypes import *
 from tracer.numpy.elementwise import *
+from tracer.numpy.histograms import *
 from tracer.numpy.indexing import *
 from tracer.numpy.joining import *
 from tracer.numpy.matrices import *
 from tracer.numpy.products import *
+from tracer.numpy.quantiles import *
 from tracer.numpy.reductions import *
+from tracer.numpy.sets import *
 from tracer.numpy.shapes import *
+from tracer.numpy.sorting import *
 
 ndarray = Array
 

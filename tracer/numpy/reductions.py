@@ -52,7 +52,7 @@ def _reduce(
     return result
 
 
-def _accumulator(a: ArrayLike, dtype: Any) -> Array:
+def accumulator(a: ArrayLike, dtype: Any) -> Array:
     """`a` in the dtype of its sum: small integers and bools widen, so that counts do not wrap."""
     x = operand(a, borrow=True)
     if dtype is not None:
@@ -73,7 +73,7 @@ def sum(
 ) -> Array:
     """The sum over `axis`, by default over all axes."""
     refuse_out("sum", out)
-    x = _accumulator(a, dtype)
+    x = accumulator(a, dtype)
     reducer = prim.reduce_max if x.dtype.kind == "b" else prim.reduce_sum
     total = _reduce(reducer, x, _axes("sum", x, axis), keepdims, where, 0)
     return total if initial is None else add(total, array(initial, x.dtype))
@@ -90,7 +90,7 @@ def prod(
 ) -> Array:
     """The product over `axis`, by default over all axes."""
     refuse_out("prod", out)
-    x = _accumulator(a, dtype)
+    x = accumulator(a, dtype)
     reducer = prim.reduce_min if x.dtype.kind == "b" else prim.reduce_prod
     total = _reduce(reducer, x, _axes("prod", x, axis), keepdims, where, 1)
     return total if initial is None else multiply(total, array(initial, x.dtype))
@@ -216,7 +216,7 @@ def mean(
 ) -> Array:
     """The average over `axis`, by default over all axes."""
     refuse_out("mean", out)
-    x = as_float(a) if dtype is None else _accumulator(a, dtype)
+    x = as_float(a) if dtype is None else accumulator(a, dtype)
     axes = _axes("mean", x, axis)
     total = sum(x, axes, dtype, keepdims=keepdims, where=where)
     return cast(divide(total, _count(x, axes, keepdims, where)), x.dtype, x.weak)
@@ -234,7 +234,7 @@ def var(
 ) -> Array:
     """The sum of squared distances from the mean, divided by their number less `ddof`."""
     refuse_out("var", out)
-    x = as_float(a) if dtype is None else _accumulator(a, dtype)
+    x = as_float(a) if dtype is None else accumulator(a, dtype)
     if x.dtype.kind != "f":
         raise TypeError(f"var and std compute in a float dtype, got dtype={x.dtype}.")
     axes = _axes("var", x, axis)

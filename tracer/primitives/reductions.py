@@ -60,11 +60,11 @@ def unreduce(y: Array, shape: Sequence[int], axes: Sequence[int]) -> Array:
 
 
 # A running float32 total of this many terms is still good to about 1e-6.
-_SHORT_SUM = 128
+SHORT_SUM = 128
 
 
 def _sum_values(x: NumpyArray, axes: Axes) -> Any:
-    if x.dtype == FLOAT32 and math.prod([x.shape[axis] for axis in axes]) > _SHORT_SUM:
+    if x.dtype == FLOAT32 and math.prod([x.shape[axis] for axis in axes]) > SHORT_SUM:
         # NumPy sums pairwise only along contiguous memory.
         pairwise = x.flags.c_contiguous and axes[0] == x.ndim - len(axes)
         if not pairwise:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import DType, canonical
+from tracer.core.dtypes import INT64, DType, canonical
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Primitive, Rule
@@ -321,6 +321,11 @@ _concatenate = Primitive(
     batch=lambda xs, batched, axis: concatenate(with_batch_axis(xs, batched), axis + 1),
     transpose=_transpose_concatenate,
 )
+
+
+def positions(shape: Shape, axis: int) -> Array:
+    """Each element's index along `axis`."""
+    return broadcast(iota(shape[axis], INT64), shape, (axis,))
 
 
 def iota(size: int, dtype: DType) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Node, Var, map_subgraphs
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import Trace, Tracer, apply_node, build_graph, replay
+from tracer.core.tracing import Trace, Tracer, apply, apply_node, build_graph, replay
 
 
 class RewritingTrace(Trace):
@@ -67,3 +67,25 @@ def flattened(graph: Graph) -> Graph:
         return Graph(flat.inputs, nodes, flat.outputs)
 
     return graph.derive("flattened", build)
+
+
+def expanded(graph: Graph, platform: str) -> Graph:
+    """The graph with the algorithm that suits `platform` for each operation that has a choice."""
+
+    def step(node: Node, operands: list[Array]) -> Sequence[Array]:
+        if node.primitive.expand:
+            result = node.primitive.expand(*operands, platform=platform, **node.params)
+            return result if node.primitive.multiple_results else [result]
+        params = map_subgraphs(lambda inner: expanded(inner, platform), node.params)
+        return apply(node.primitive, operands, params)
+
+    def expand(*inputs: Array) -> list[Array]:
+        return replay(flattened(graph), inputs, step)
+
+    if not _has_choice(flattened(graph)):
+        return graph
+    return graph.derive(("expanded", platform), lambda: build_graph(expand, graph.input_types))
+
+
+def _has_choice(graph: Graph) -> bool:
+    return any(x.primitive.expand or any(map(_has_choice, x.subgraphs)) for x in graph.nodes)

@@ -1,0 +1,178 @@
+"""Running sums and products, and the scans that `lax` offers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.control.cumulative import cumulate
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.dtypes import FLOAT32
+from tracer.core.errors import ShapeError
+from tracer.core.graph import NumpyArray
+from tracer.numpy.arguments import checked_axis, refuse_out
+from tracer.numpy.eager import at_once
+from tracer.numpy.promotion import ArrayLike, as_float, operand
+from tracer.numpy.reductions import accumulator
+from tracer.primitives.checks import ANY
+from tracer.primitives.reductions import SHORT_SUM
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
+
+_NEUTRAL = {"add": 0, "mul": 1}
+_FOR_BOOLS = {"add": "maximum", "mul": "minimum"}
+
+
+def _running(x: Array, combine: str, axis: int, reverse: bool = False) -> Array:
+    combine = _FOR_BOOLS.get(combine, combine) if x.dtype.kind == "b" else combine
+    return cumulate(x, combine=combine, axis=axis, reverse=bool(reverse))
+
+
+def _accumulate(
+    name: str, combine: str, a: ArrayLike, axis: int | None, dtype: Any, out: None
+) -> Array:
+    refuse_out(name, out)
+    x = accumulator(a, dtype)
+    if axis is None or not x.ndim:
+        x = prim.reshape(x, (x.size,))
+    return _running(x, combine, checked_axis(name, axis or 0, x.ndim))
+
+
+def _short_cumsum(a: NumpyArray, axis: int | None = None) -> NumpyArray:
+    if a.size > SHORT_SUM and a.dtype == FLOAT32:
+        raise OverflowError("NumPy's float32 total may stop growing.")
+    return a.cumsum(axis)
+
+
+@at_once(_short_cumsum, kinds=ANY)
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """The running sum along `axis`, or of the flattened array."""
+    return _accumulate("cumsum", "add", a, axis, dtype, out)
+
+
+@at_once(np.ndarray.cumprod, kinds=ANY)
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """The running product along `axis`, or of the flattened array."""
+    return _accumulate("cumprod", "mul", a, axis, dtype, out)
+
+
+def _without_nan(a: ArrayLike, value: int) -> Array:
+    x = operand(a, borrow=True)
+    return prim.select(prim.equal(x, x), x, value) if x.dtype.kind == "f" else x
+
+
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """`cumsum`, taking NaN for zero."""
+    return _accumulate("nancumsum", "add", _without_nan(a, 0), axis, dtype, out)
+
+
+@at_once(np.nancumprod, kinds=ANY)
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """`cumprod`, taking NaN for one."""
+    return _accumulate("nancumprod", "mul", _without_nan(a, 1), axis, dtype, out)
+
+
+def _standard(name: str, combine: str, noun: str) -> Callable[..., Array]:
+    def function(
+        x: ArrayLike,
+        /,
+        *,
+        axis: int | None = None,
+        dtype: Any = None,
+        out: None = None,
+        include_initial: bool = False,
+    ) -> Array:
+        values = operand(x, borrow=True)
+        if axis is None and values.ndim > 1:
+            raise ShapeError(f"{name} needs an `axis` for more than a vector, got {values.type}.")
+        result = _accumulate(name, combine, values, axis, dtype, out)
+        if not include_initial:
+            return result
+        along = (axis or 0) % result.ndim
+        shape = (*result.shape[:along], 1, *result.shape[along + 1 :])
+        first = prim.full(shape, _NEUTRAL[combine], result.dtype).with_weak(result.weak)
+        return prim.concatenate([first, result], along)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The running {noun}, which may begin with the {noun} of no elements."
+    return function
+
+
+cumulative_sum = _standard("cumulative_sum", "add", "sum")
+cumulative_prod = _standard("cumulative_prod", "mul", "product")
+
+
+def _strict(name: str, combine: str, noun: str) -> Callable[..., Array]:
+    def function(x: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+        values = as_float(x) if combine == "logaddexp" else operand(x, borrow=True)
+        return _running(values, combine, checked_axis(name, axis, values.ndim), reverse)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The running {noun} along `axis`, from its end if `reverse`."
+    return function
+
+
+lax_cumsum = _strict("cumsum", "add", "sum, in the dtype of `x`,")
+lax_cumprod = _strict("cumprod", "mul", "product, in the dtype of `x`,")
+cummax = _strict("cummax", "maximum", "maximum")
+cummin = _strict("cummin", "minimum", "minimum")
+cumlogsumexp = _strict("cumlogsumexp", "logaddexp", "`logsumexp`")
+
+
+def associative_scan(
+    fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
+) -> Any:
+    """The running totals of a tree of arrays along `axis`, by an associative `fn(earlier, later)`.
+
+    `fn` gets many pairs at once, along that axis. It is called about `2 * log2(length)` times.
+    """
+    leaves, structure = tree.flatten(elems)
+    arrays = [operand(leaf) for leaf in leaves]
+    axes = [checked_axis("associative_scan", axis, x.ndim) for x in arrays]
+    lengths = {x.shape[along] for x, along in zip(arrays, axes, strict=True)}
+    if len(lengths) != 1:
+        raise ShapeError(
+            f"associative_scan needs arrays of one length along axis {axis}, got "
+            f"{[x.type for x in arrays]}."
+        )
+
+    def part(xs: list[Array], start: int, size: int, step: int) -> list[Array]:
+        return [prim.slice_axis(*pair, start, size, step) for pair in zip(xs, axes, strict=True)]
+
+    def joined(earlier: list[Array], later: list[Array]) -> list[Array]:
+        results, returned = tree.flatten(fn(*map(structure.unflatten, (earlier, later))))
+        results = [operand(result) for result in results]
+        if returned != structure or [x.type for x in results] != [x.type for x in later]:
+            raise TypeError(
+                f"associative_scan needs a function that returns what it takes, but {structure} of "
+                f"{[x.type for x in later]} becomes {returned} of {[x.type for x in results]}."
+            )
+        return results
+
+    def totals(xs: list[Array], length: int) -> list[Array]:
+        """The totals of pairs give those at odd places, and each of them gives the next."""
+        if length < 2:
+            return xs
+        half, rest = length // 2, (length - 1) // 2
+        odd = totals(joined(part(xs, 0, half, 2), part(xs, 1, half, 2)), half)
+        even = part(xs, 0, 1, 1)
+        if rest:
+            later = joined(part(odd, 0, rest, 1), part(xs, 2, rest, 2))
+            even = [prim.concatenate(pair, i) for *pair, i in zip(even, later, axes, strict=True)]
+        return [_interleaved(*each) for each in zip(even, odd, axes, strict=True)]
+
+    (length,) = lengths
+    if reverse and length:
+        turned = totals(part(arrays, length - 1, length, -1), length)
+        return structure.unflatten(part(turned, length - 1, length, -1))
+    return structure.unflatten(totals(arrays, length))
+
+
+def _interleaved(even: Array, odd: Array, axis: int) -> Array:
+    outer, count, inner = even.shape[:axis], even.shape[axis], even.shape[axis + 1 :]
+    filled = prim.pad(odd, (0,) * odd.ndim, np.subtract(even.shape, odd.shape).tolist())
+    columns = [prim.reshape(x, (*outer, count, 1, *inner)) for x in (even, filled)]
+    both = prim.reshape(prim.concatenate(columns, axis + 1), (*outer, 2 * count, *inner))
+    return prim.slice_axis(both, axis, 0, count + odd.shape[axis])

@@ -1,0 +1,329 @@
+"""Functions whose result's length depends on values. Under `jit` and `vmap` they need `size`."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.control.cumulative import cumulate, previous
+from tracer.control.sorting import sort, take_along
+from tracer.core.array import Array, Concrete
+from tracer.core.dtypes import INT32, INT64
+from tracer.core.errors import ConcretizationError, ShapeError
+from tracer.numpy.arguments import checked_axis, checked_shape, refuse_out, require_axes
+from tracer.numpy.eager import at_once
+from tracer.numpy.indexing import take
+from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote
+from tracer.numpy.shapes import ravel
+from tracer.numpy.sorting import MOST_COMPARED, comparable, lexsort, searchsorted
+from tracer.primitives.checks import ANY, eager_value
+from tracer.primitives.indexing import over_windows
+
+__all__ = [
+    "argwhere", "compress", "extract", "flatnonzero", "intersect1d", "isin", "nonzero", "setdiff1d",
+    "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+]  # fmt: skip
+
+
+def known_length(name: str, count: Array, option: str = "size") -> int:
+    """`count`, on which the length of a result depends."""
+    try:
+        return int(count)
+    except ConcretizationError as error:
+        raise ConcretizationError(
+            f"The length of what {name} gives depends on values that are not known while tracing."
+            f"\nFix it by passing `{option}=` to `tracer.numpy.{name}`."
+        ) from error
+
+
+class _Chosen(NamedTuple):
+    """The first places where a vector of bools is true."""
+
+    places: Array
+    """They are followed by zeros if there are too few."""
+    is_real: Array | None
+    """Which are not such zeros. None stands for all."""
+
+    def filled(self, x: Array, fill_value: ArrayLike) -> Array:
+        """`x`, which has a row for each place, with `fill_value` in the rows that are not real."""
+        if self.is_real is None or fill_value is None:
+            return x
+        filler = prim.broadcast_to(converted(fill_value, x.dtype), x.shape)
+        return prim.select(over_windows(self.is_real, x.shape), x, filler)
+
+    def of(self, x: Array, fill_value: ArrayLike) -> Array:
+        """The chosen rows of `x`. By default the first of them also fills the rest."""
+        if not len(x):
+            return self.filled(prim.full((len(self.places), *x.shape[1:]), 0, x.dtype), fill_value)
+        places = (
+            self.places if fill_value is not None else self.filled(self.places, self.places[:1])
+        )
+        return self.filled(take(x, places, 0, mode="clip"), fill_value)
+
+
+def _choose(name: str, mask: Array, size: int | None) -> _Chosen:
+    if size is None and (known := eager_value(mask)) is not None:
+        return _Chosen(Concrete(known.nonzero()[0]), None)
+    ones = prim.convert(mask, INT32 if len(mask) < 2**31 else INT64)
+    count = prim.convert(prim.reduce_sum(ones, (0,)), INT64)
+    (length,) = checked_shape(name, known_length(name, count) if size is None else size)
+    places = prim.full((length,), 0, INT64)
+    if length and len(mask):
+        rank = prim.convert(cumulate(ones, combine="add", axis=0), INT64)
+        slot = prim.minimum(prim.maximum(rank, 1), length) - 1
+        source = prim.reshape(prim.iota(len(mask), INT64), (len(mask), 1))
+        places = prim.scatter(places, source, mask & (rank <= length), [slot], (0,), distinct=True)
+    return _Chosen(places, None if size is None else prim.iota(length, INT64) < count)
+
+
+def _coordinates(name: str, x: Array, size: int | None, fill_value: Any) -> tuple[Array, ...]:
+    fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * x.ndim
+    if len(fills) != x.ndim:
+        raise ValueError(f"{name} needs one `fill_value`, or one for each axis of {x.type}.")
+    chosen = _choose(name, ravel(x), size)
+    rest, found = chosen.places, []
+    for length in x.shape[:0:-1]:
+        rest, index = divmod(rest, max(length, 1))
+        found.append(index)
+    return tuple(map(chosen.filled, [rest, *reversed(found)], fills))
+
+
+@at_once(np.ndarray.nonzero, kinds=ANY)
+def nonzero(
+    a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
+) -> tuple[Array, ...]:
+    """For each axis, the indices of the elements that are not zero.
+
+    With `size` there are that many: the rest are dropped, or `fill_value` (0) is added.
+    """
+    x = as_bool(a)
+    require_axes("nonzero", x, 1)
+    return _coordinates("nonzero", x, size, fill_value)
+
+
+@at_once(lambda a: a.ravel().nonzero()[0], kinds=ANY)
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> Array:
+    """`nonzero` of the flattened array."""
+    return _coordinates("flatnonzero", ravel(as_bool(a)), size, fill_value)[0]
+
+
+@at_once(np.argwhere, kinds=ANY)
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> Array:
+    """A row of indices for each element that is not zero."""
+    x = as_bool(a)
+    found = _coordinates("argwhere", x if x.ndim else ravel(x), size, fill_value)
+    return prim.concatenate([index[:, None] for index in found], 1)[:, : x.ndim]
+
+
+def _compress(name: str, mask: Array, x: Array, size: int | None, fill_value: ArrayLike) -> Array:
+    if mask.ndim != 1:
+        raise ShapeError(f"{name} needs a vector as its condition, got {mask.type}.")
+    if len(mask) > len(x):
+        beyond = prim.iota(len(mask), INT64)
+        prim.check(mask & (beyond >= len(x)), beyond, _beyond_error, name, len(x))
+    return _choose(name, mask[: len(x)], size).of(x, fill_value)
+
+
+def _beyond_error(index: int, name: str, length: int) -> IndexError:
+    return IndexError(f"{name} cannot choose item {index} of {length}.\nShorten the condition.")
+
+
+def compress(
+    condition: ArrayLike,
+    a: ArrayLike,
+    axis: int | None = None,
+    out: None = None,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = 0,
+) -> Array:
+    """The slices along `axis`, or the elements of the flattened array, where `condition` holds."""
+    refuse_out("compress", out)
+    x = ravel(a) if axis is None else operand(a, borrow=True)
+    axis = checked_axis("compress", axis or 0, x.ndim)
+    rows = _compress("compress", as_bool(condition), prim.move_axis(x, axis, 0), size, fill_value)
+    return prim.move_axis(rows, 0, axis)
+
+
+def extract(
+    condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
+) -> Array:
+    """`compress` of the flattened arrays."""
+    return _compress("extract", ravel(as_bool(condition)), ravel(arr), size, fill_value)
+
+
+def _is_new(rows: Array, equal_nan: bool = True) -> Array:
+    """Which of the sorted rows differ from the one before."""
+    if not len(rows):
+        return prim.full((0,), True, bool)
+    differs = rows[1:] != rows[:-1]
+    if equal_nan and rows.dtype.kind == "f":
+        differs &= rows[:-1] == rows[:-1]
+    differs = prim.reduce_max(differs, range(1, rows.ndim))
+    return prim.concatenate([prim.full((1,), True, bool), differs], 0)
+
+
+def _order_of_rows(rows: Array) -> Array:
+    width = math.prod(rows.shape[1:])
+    if not rows.size:
+        return prim.iota(len(rows), INT64)
+    columns = prim.reshape(rows, (len(rows), width)).T
+    return lexsort(columns[::-1]) if width > 1 else sort(columns[0], indices=True)
+
+
+@at_once(lambda ar, **options: np.unique(ar, **options), kinds="biu")
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+) -> Any:
+    """The distinct elements, or slices along `axis`, which are always sorted.
+
+    After them come, if asked for, where each first occurs, which of them each element is, and how
+    many there are of each. `size` drops the last ones, or adds `fill_value` or else the least.
+    """
+    x = operand(ar, borrow=True)
+    along = 0 if axis is None else checked_axis("unique", axis, x.ndim)
+    rows = ravel(x) if axis is None else prim.move_axis(x, along, 0)
+    if return_index or return_inverse or rows.ndim > 1:
+        order = _order_of_rows(rows)
+        rows = take(rows, order, 0, mode="clip")
+    else:
+        rows = sort(rows)
+    is_new = _is_new(rows, equal_nan and rows.ndim == 1)
+    chosen = _choose("unique", is_new, size)
+    results = [prim.move_axis(chosen.of(rows, fill_value), 0, along)]
+    if return_index:
+        results.append(chosen.of(order, None))
+    if return_inverse:
+        groups = cumulate(prim.convert(is_new, INT64), combine="add", axis=0) - 1
+        inverse = prim.scatter(
+            prim.zeros(order.type), groups[:, None], None, [order], (0,), None, True
+        )
+        results.append(prim.reshape(inverse, x.shape) if axis is None else inverse)
+    if return_counts:
+        bounds = chosen if size is None else _choose("unique", is_new, size + 1)
+        starts = bounds.filled(bounds.places, len(rows))
+        counts = previous(starts, len(rows), 0, reverse=True) - starts if len(starts) else starts
+        results.append(counts[:size])
+    return tuple(results) if results[1:] else results[0]
+
+
+class UniqueAllResult(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def _standard(name: str, result: Callable[..., Any] | None, *wanted: bool) -> Callable[..., Any]:
+    def function(x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None) -> Any:
+        found = unique(x, *wanted, equal_nan=False, size=size, fill_value=fill_value)
+        return result(*found) if result else found
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = "`unique` as the Array API has it: each NaN is distinct."
+    return function
+
+
+unique_all = _standard("unique_all", UniqueAllResult, True, True, True)
+unique_counts = _standard("unique_counts", UniqueCountsResult, False, False, True)
+unique_inverse = _standard("unique_inverse", UniqueInverseResult, False, True)
+unique_values = _standard("unique_values", None)
+
+
+def _find(x: Array, ordered: Array) -> tuple[Array, Array]:
+    """Whether each element is in a sorted vector, and where it first is if so."""
+    if not len(ordered):
+        return prim.full(x.shape, False, bool), prim.full(x.shape, 0, INT64)
+    places = prim.minimum(searchsorted(ordered, x), len(ordered) - 1)
+    return comparable(take(ordered, places, mode="clip"), x) == comparable(x, ordered), places
+
+
+@at_once(np.isin, 2, ANY)
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
+) -> Array:
+    """Whether each element equals one of `test_elements`. The hints change nothing."""
+    if kind not in (None, "sort", "table"):
+        raise ValueError(f"isin takes a `kind` of None, 'sort' or 'table', got {kind!r}.")
+    x, tests = operand(element, borrow=True), ravel(test_elements)
+    if len(tests) <= MOST_COMPARED:
+        column = prim.reshape(comparable(tests, x), (len(tests), *[1] * x.ndim))
+        found = prim.reduce_max(column == comparable(x, tests), (0,))
+    else:
+        found = _find(x, sort(tests))[0]
+    return ~found if invert else found
+
+
+def _flat_pair(ar1: ArrayLike, ar2: ArrayLike) -> list[Array]:
+    return [ravel(x) for x in promote(ar1, ar2)]
+
+
+def union1d(
+    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
+) -> Array:
+    """The sorted values that are in either array."""
+    both = sort(prim.concatenate(_flat_pair(ar1, ar2), 0))
+    return _choose("union1d", _is_new(both), size).of(both, fill_value)
+
+
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+) -> Any:
+    """The sorted values that are in both arrays, and if asked where each first is in each."""
+    x, y = _flat_pair(ar1, ar2)
+    ordered = sort(x)
+    is_shared, places = _find(ordered, sort(y))
+    chosen = _choose("intersect1d", is_shared & _is_new(ordered), size)
+    values = chosen.of(ordered, fill_value)
+    if not return_indices:
+        return values
+    in_y = take_along(sort(y, indices=True), places) if len(y) else places
+    return values, chosen.of(sort(x, indices=True), None), chosen.of(in_y, None)
+
+
+def setdiff1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+) -> Array:
+    """The values of `ar1` that are not in `ar2`: sorted, or as they come if `assume_unique`."""
+    x = ravel(ar1) if assume_unique else sort(ravel(ar1))
+    is_kept = isin(x, ar2, invert=True)
+    return _choose("setdiff1d", is_kept if assume_unique else is_kept & _is_new(x), size).of(
+        x, fill_value
+    )
