@@ -16,13 +16,19 @@ from tests import references
 from tracer import lax, nn, ops, primitives
 
 
+def _axes(x, axis):
+    """NumPy's reductions, unlike its other functions, let a scalar have the axes 0 and -1."""
+    return None if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
+
+
 def _softmax(x, axis=-1):
+    axis = _axes(x, axis)
     weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     return weights / weights.sum(axis, keepdims=True)
 
 
 def _log_softmax(x, axis=-1):
-    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+    return x - np.logaddexp.reduce(x, _axes(x, axis), keepdims=True)
 
 
 def _one_hot(x, classes, axis=-1):

@@ -1,5 +1,6 @@
 """Every row of the table: against NumPy, compiled, batched and differentiated."""
 
+import contextlib
 import functools
 import inspect
 import itertools
@@ -7,12 +8,11 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tests.rows  # noqa: F401
 import tracer
 import tracer.numpy as tnp
+from tests.cases import EXAMPLES, Case, drawn, dtypes_of, first_case, listed, ordinary, to_compile
 from tests.checks import (
     arrays,
     assert_close,
@@ -26,10 +26,13 @@ from tests.checks import (
 from tests.operations import REFERENCE, ROWS, TRACER
 from tracer import lax, nn, ops, tree
 from tracer.core import dtypes
+from tracer.core.array import placed
+from tracer.core.devices import CPU
 from tracer.core.graph import check
 from tracer.core.primitive import REGISTRY
 
-SEEDS = st.integers(0, 2**32 - 1)
+REFUSALS = (ValueError, IndexError, TypeError, ArithmeticError)
+JOBS_IN_A_PROGRAM = 40
 WITH_ARGUMENTS = [row for row in ROWS if row.shapes[0]]
 DIFFERENTIABLE = [row for row in WITH_ARGUMENTS if row.differentiable and "f" in row.kinds]
 
@@ -44,58 +47,44 @@ def quiet_special_values():
         yield
 
 
-def ours(row):
-    return functools.partial(row.function, TRACER)
+def ours(row, **options):
+    return functools.partial(row.function, TRACER, **options)
 
 
-def dtypes_of(row):
-    return [dtype for dtype in dtypes.SUPPORTED if dtype.kind in row.kinds]
+def composed(function):
+    """`function` run on placed arrays, which take none of the short cuts to NumPy."""
+    return lambda *args: function(*[placed(x.copy(), False, CPU) for x in args])
 
 
-def ordinary(row, shapes, dtype, rng):
-    low, high = row.domain
-    if dtype.kind == "b":
-        return [np.asarray(rng.random(shape) < 0.5) for shape in shapes]
-    if dtype.kind == "u":
-        low = max(low, 0)
-    return [np.asarray(rng.uniform(low, high, shape)).astype(dtype) for shape in shapes]
+@contextlib.contextmanager
+def naming(case):
+    try:
+        yield
+    except BaseException as error:
+        error.add_note(f"In {case}. If such a size has no meaning, give the row a `least`.")
+        raise
 
 
-def special_values(dtype):
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.kind == "f":
-        limits = np.finfo(dtype)
-        sizes = [0, limits.smallest_subnormal, limits.tiny, 1e-20, 0.1, 0.5, 1, 1.5, 2, 2.5, 3]
-        sizes += [20, 88, 100, 709, 1000, 2**31, 1e22, limits.max, np.inf]
-        return np.array([np.nan, *sizes, *[-float(size) for size in sizes]], dtype)
-    limits = np.iinfo(dtype)
-    values = [limits.min, limits.min + 1, limits.max - 1, limits.max, limits.bits - 1, limits.bits]
-    return np.array(values + [n for n in (-7, -2, -1, 0, 1, 2, 5, 7) if n >= limits.min], dtype)
+def is_refused(row, case):
+    try:
+        row.function(REFERENCE, *case.args, **case.options)
+    except REFUSALS:
+        return True
+    return False
 
 
-def special(row, dtype, rng, sign=0):
-    if row.elementwise:
-        combinations = itertools.product(special_values(dtype), repeat=len(row.shapes[0]))
-        return [np.array(column) for column in zip(*combinations, strict=True)]
-    # Huge finite floats are left out, since whether their sum overflows depends on its order.
-    rare = [np.nan, np.inf, -np.inf, -0.0] if dtype.kind == "f" else special_values(dtype)
-    if sign:
-        rare = [x for x in rare if int(x) * sign >= 0]
-    args = ordinary(row, row.shapes[0], dtype, rng)
-    return [
-        np.where(rng.random(x.shape) < 0.05, rng.choice(rare, x.shape), x).astype(dtype)
-        for x in args
-    ]
+def accepted(row, count):
+    """So many of the drawn cases that have a result, or all of them in a long run."""
+    cases = (case for case in drawn(row) if not is_refused(row, case))
+    return list(itertools.islice(cases, EXAMPLES or count))
 
 
-def cases(row, dtype):
-    rng = np.random.default_rng(0)
-    shapes = row.shapes if dtype.kind == "f" else row.shapes[:2]
-    found = [ordinary(row, case, dtype, rng) for case in shapes]
-    # Where extreme integers cancel in a mean, what is left depends on the order of the terms.
-    signs = (-1, 1) if row.name.startswith("mean") and dtype == np.int64 else (0,)
-    return found + [special(row, dtype, rng, sign) for sign in signs if row.special]
+def refilled(row, case, dtype, rng):
+    return Case(ordinary(row, [x.shape for x in case.args], dtype, rng), case.options)
+
+
+def weakness(results):
+    return [x.weak for x in tree.leaves(results)]
 
 
 def assert_matches(row, actual, expected):
@@ -117,71 +106,119 @@ def assert_matches(row, actual, expected):
 
 @over(ROWS)
 def test_eager_matches_numpy(row):
-    for dtype in dtypes_of(row):
-        for args in cases(row, dtype):
-            results = tree.leaves(eager(ours(row))(*args))
+    for case in listed(row) + accepted(row, None):
+        args, function = case.args, ours(row, **case.options)
+        with naming(case):
+            results = tree.leaves(eager(function)(*args))
             assert all(isinstance(result, tracer.Array) for result in results)
-            if dtype.kind != "f" and all(x.weak and x.dtype.kind == "f" for x in results):
+            if all(x.weak and x.dtype.kind == "f" for x in results):
                 # NumPy picks the narrowest float that holds the integers; we take the default.
-                args = [x.astype(np.float64) for x in args]
-            assert_matches(row, results, row.function(REFERENCE, *args))
+                args = [x if x.dtype.kind == "f" else x.astype(np.float64) for x in args]
+            expected = row.function(REFERENCE, *args, **case.options)
+            assert_matches(row, results, expected)
+
+            long_way = composed(function)(*case.args)
+            assert_matches(row, long_way, expected)
+            assert weakness(long_way) == weakness(results)
+
+
+@over(WITH_ARGUMENTS)
+def test_what_numpy_refuses_raises(row):
+    for case in drawn(row):
+        if is_refused(row, case):
+            for run in eager, composed:
+                with naming(case), pytest.raises(REFUSALS):
+                    run(ours(row, **case.options))(*case.args)
 
 
 @over([row for row in WITH_ARGUMENTS if not row.name.startswith(("index", "view", "erf"))])
 def test_results_never_alias_numpy_operands(row):
-    for dtype in dtypes_of(row):
-        for args in cases(row, dtype):
-            results = arrays(ours(row)(*args))
-            assert not any(np.shares_memory(x, y) for x in results for y in args)
+    for case in listed(row) + accepted(row, None):
+        with naming(case):
+            results = arrays(ours(row, **case.options)(*case.args))
+            assert not any(np.shares_memory(x, y) for x in results for y in case.args)
+
+
+def run_compiled(jobs, backend):
+    """Each job is a function and cases of one type. This gives each case with its result."""
+
+    @functools.partial(tracer.jit, backend=backend)
+    def compiled(arguments):
+        return [function(*args) for (function, _), args in zip(jobs, arguments, strict=True)]
+
+    for turn in range(max(len(cases) for _, cases in jobs)):
+        results = compiled([cases[turn % len(cases)].args for _, cases in jobs])
+        for (function, cases), result in zip(jobs, results, strict=True):
+            if turn < len(cases):
+                yield function, cases[turn], result
 
 
 @on_each_backend
 @over(ROWS)
 def test_compiled_matches_eager(row, backend):
-    every_case = [args for dtype in dtypes_of(row) for args in cases(row, dtype)]
-    compiled = tracer.jit(lambda cases: [ours(row)(*args) for args in cases], backend=backend)
-    for args, results in zip(every_case, compiled(every_case), strict=True):
-        expected = eager(ours(row))(*args)
-        assert_matches(row, results, expected)
-        assert [x.weak for x in tree.leaves(results)] == [x.weak for x in tree.leaves(expected)]
+    """Values and a float32 gradient share a program, since even an empty one costs a compile."""
+
+    @tracer.grad
+    def gradient(args):
+        return sum((tnp.arcsinh(y).sum() for y in float_outputs(ours(row))(*args)), tnp.zeros(()))
+
+    def gradients(*args):
+        return gradient(args)
+
+    groups = to_compile(row, backend) + [[case] for case in accepted(row, 2)]
+    jobs = [(ours(row, **cases[0].options), cases) for cases in groups]
+    if row in DIFFERENTIABLE:
+        args = ordinary(row, row.shapes[0], dtypes.FLOAT32, np.random.default_rng(0))
+        jobs.append((gradients, [Case(args, {})]))
+
+    for start in range(0, len(jobs), JOBS_IN_A_PROGRAM):
+        for function, case, result in run_compiled(jobs[start:][:JOBS_IN_A_PROGRAM], backend):
+            with naming(case):
+                expected = eager(function)(*case.args)
+                if function is gradients:
+                    assert all(x.dtype == np.float32 for x in expected)
+                    assert_close(result, expected, 1e-4)
+                else:
+                    assert_matches(row, result, expected)
+                    assert weakness(result) == weakness(expected)
+
+
+def listed_then_drawn(row, count, dtype, rng):
+    """Cases of ordinary values in one dtype."""
+    cases = [Case(ordinary(row, shapes, dtype, rng), {}) for shapes in row.shapes]
+    return cases, [refilled(row, case, dtype, rng) for case in accepted(row, count)]
 
 
 @over(WITH_ARGUMENTS)
 def test_vmap_matches_a_loop(row):
     rng, dtype = np.random.default_rng(0), dtypes_of(row)[-1]
-    for shapes in row.shapes:
-        examples = [list(map(tnp.asarray, ordinary(row, shapes, dtype, rng))) for _ in range(3)]
-        for in_axes in itertools.product((0, -1, None), repeat=len(shapes)):
-            if set(in_axes) != {None}:
-                batch, expected = batch_and_loop(ours(row), examples, in_axes)
-                assert_close(tracer.vmap(ours(row), in_axes)(*batch), expected, 1e-13)
+    ways = list(itertools.product((0, -1, None), repeat=len(row.shapes[0])))[:-1]
+    in_turn = itertools.cycle(rng.permutation(len(ways)))
+    for index, case in enumerate(itertools.chain(*listed_then_drawn(row, 3, dtype, rng))):
+        function = ours(row, **case.options)
+        examples = [list(map(tnp.asarray, refilled(row, case, dtype, rng).args)) for _ in range(3)]
+        for in_axes in ways if EXAMPLES or index == 0 else [ways[next(in_turn)]]:
+            with naming(case):
+                batch, expected = batch_and_loop(function, examples, in_axes)
+                assert_close(tracer.vmap(function, in_axes)(*batch), expected, 1e-13)
 
 
 @over(DIFFERENTIABLE)
-@settings(max_examples=4)
-@given(data=st.data(), seed=SEEDS)
-def test_derivatives_match_finite_differences(row, data, seed):
-    rng = np.random.default_rng(seed)
-    args = ordinary(row, data.draw(st.sampled_from(row.shapes)), dtypes.FLOAT64, rng)
-    function = float_outputs(eager(ours(row)))
-    check_derivatives(function, args, rng, order=2)
+def test_derivatives_match_finite_differences(row):
+    rng = np.random.default_rng(0)
+    fixed, random = listed_then_drawn(row, 2, dtypes.FLOAT64, rng)
+    for cases in fixed if EXAMPLES else fixed[:2], random:
+        for index, case in enumerate(cases):
+            expected = arrays(row.function(REFERENCE, *case.args, **case.options))
+            if case is not fixed[0] and not all(np.isfinite(x).all() for x in expected):
+                continue  # Such as the mean of nothing, which has no differences.
+            with naming(case):
+                function = float_outputs(eager(ours(row, **case.options)))
+                check_derivatives(function, case.args, rng, 2 if EXAMPLES or index == 0 else 1)
 
 
-@on_each_backend
-@over(DIFFERENTIABLE)
-def test_compiled_float32_gradient_matches_eager(row, backend):
-    args = ordinary(row, row.shapes[0], dtypes.FLOAT32, np.random.default_rng(0))
-
-    def loss(args):
-        return sum((tnp.arcsinh(y).sum() for y in float_outputs(ours(row))(*args)), tnp.zeros(()))
-
-    expected = tracer.grad(loss)(args)
-    assert all(gradient.dtype == np.float32 for gradient in expected)
-    assert_close(tracer.jit(tracer.grad(loss), backend=backend)(args), expected, 1e-4)
-
-
-def first_case(row):
-    return [tnp.asarray(x) for x in cases(row, dtypes_of(row)[-1])[0]]
+def first_arguments(row):
+    return [tnp.asarray(x) for x in first_case(row).args]
 
 
 def test_rows_have_distinct_names():
@@ -189,7 +226,7 @@ def test_rows_have_distinct_names():
 
 
 def test_every_primitive_is_reached_by_a_row():
-    graphs = [tracer.make_ir(ours(row))(*first_case(row)) for row in ROWS]
+    graphs = [tracer.make_ir(ours(row))(*first_arguments(row)) for row in ROWS]
     for graph in graphs:
         check(graph)
     reached = {node.primitive.name for graph in graphs for node in graph.nodes}
@@ -211,7 +248,7 @@ class Recorder:
 def test_every_public_function_is_reached_by_a_row():
     taken = set()
     for row in ROWS:
-        row.function(Recorder(TRACER, taken), *first_case(row))
+        row.function(Recorder(TRACER, taken), *first_arguments(row))
     public = {
         name: getattr(module, name)
         for module in (tnp, tnp.linalg, nn, lax, ops)

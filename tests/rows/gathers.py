@@ -55,6 +55,7 @@ row(
         xp.lax.dynamic_index_in_dim(x, position(y, 3), keepdims=False),
     ),
     TABLES[:2],
+    least=4,
 )
 row(
     "dynamic_update_slice",
@@ -64,4 +65,5 @@ row(
         xp.lax.dynamic_update_index_in_dim(x, y[0], position(y, 3), 0),
     ),
     TABLES[:2],
+    least=4,
 )
