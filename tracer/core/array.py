@@ -169,10 +169,18 @@ class Array:
         view = np.asarray(values.data.toreadonly())
         return np.array(view, dtype=dtype, copy=copy)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         # PyTorch writes through the read-only flag, so memory is shared only on request.
         values = self.known_value("DLPack export")
-        return (values if copy is False else values.copy()).__dlpack__(**options)
+        exported = values if copy is False else values.copy()
+        return exported.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.known_value("DLPack export").__dlpack_device__()

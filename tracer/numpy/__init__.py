@@ -10,9 +10,9 @@ from numpy import broadcast_shapes as broadcast_shapes
 from numpy import dtype as dtype
 from numpy import e as e
 from numpy import euler_gamma as euler_gamma
-from numpy import finfo as finfo
 from numpy import floating as floating
-from numpy import iinfo as iinfo
+from numpy import generic as generic
+from numpy import inexact as inexact
 from numpy import inf as inf
 from numpy import integer as integer
 from numpy import issubdtype as issubdtype
@@ -20,26 +20,35 @@ from numpy import nan as nan
 from numpy import newaxis as newaxis
 from numpy import number as number
 from numpy import pi as pi
+from numpy import signedinteger as signedinteger
+from numpy import unsignedinteger as unsignedinteger
 
 from tracer.core.array import Array
 from tracer.numpy import linalg as linalg
 from tracer.numpy import methods, protocols
+from tracer.numpy.choosing import *
 from tracer.numpy.comparison import *
 from tracer.numpy.contraction import *
 from tracer.numpy.creation import *
 from tracer.numpy.cumulative import *
 from tracer.numpy.datatypes import *
+from tracer.numpy.divisibility import *
 from tracer.numpy.elementwise import *
+from tracer.numpy.floats import *
+from tracer.numpy.grids import *
 from tracer.numpy.histograms import *
 from tracer.numpy.indexing import *
 from tracer.numpy.joining import *
 from tracer.numpy.matrices import *
 from tracer.numpy.products import *
 from tracer.numpy.quantiles import *
+from tracer.numpy.reals import *
 from tracer.numpy.reductions import *
 from tracer.numpy.sets import *
 from tracer.numpy.shapes import *
 from tracer.numpy.sorting import *
+from tracer.numpy.standard import *
+from tracer.numpy.vectorizing import *
 
 ndarray = Array
 

@@ -22,9 +22,9 @@ from tracer.numpy.promotion import (
 )
 
 __all__ = [
-    "allclose", "array_equal", "equal", "greater", "greater_equal", "isclose", "isfinite", "isinf",
-    "isnan", "isneginf", "isposinf", "less", "less_equal", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "nan_to_num", "not_equal", "signbit", "where",
+    "allclose", "array_equal", "array_equiv", "equal", "greater", "greater_equal", "isclose",
+    "isfinite", "isinf", "isnan", "isneginf", "isposinf", "less", "less_equal", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "nan_to_num", "not_equal", "signbit", "where",
 ]  # fmt: skip
 
 Relation = Callable[[Any, Any], bool]
@@ -126,12 +126,14 @@ def signbit(x: ArrayLike, /) -> Array:
 
 def nan_to_num(
     x: ArrayLike,
-    *,
+    copy: bool = True,
     nan: ArrayLike = 0.0,
     posinf: ArrayLike = None,
     neginf: ArrayLike = None,
 ) -> Array:
     """`x` with NaN replaced by `nan`, and infinities by default by the extreme finite values."""
+    if not copy:
+        raise TypeError("nan_to_num cannot write in place, since arrays are immutable.")
     values = result = operand(x)
     if values.dtype.kind != "f":
         return values
@@ -182,3 +184,11 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
         return prim.full((), False, dtypes.BOOL)
     same = equal(x, y)
     return _everywhere(logical_or(same, logical_and(isnan(x), isnan(y))) if equal_nan else same)
+
+
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """Whether two arrays broadcast to the same values."""
+    x, y = operand(a1, borrow=True), operand(a2, borrow=True)
+    if any(m != n and 1 not in (m, n) for m, n in zip(x.shape[::-1], y.shape[::-1], strict=False)):
+        return prim.full((), False, dtypes.BOOL)
+    return _everywhere(equal(x, y))

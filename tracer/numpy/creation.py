@@ -2,17 +2,18 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.control.placement import device_put
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
-from tracer.core.devices import dlpack_gpu, is_foreign_gpu_array
+from tracer.core.devices import Device, dlpack_gpu, is_foreign_gpu_array
 from tracer.core.dtypes import DType
 from tracer.core.graph import Shape
-from tracer.core.tracing import to_array
+from tracer.core.tracing import current_trace, to_array
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
 from tracer.numpy.elementwise import add, divide, floor, multiply, subtract
@@ -29,20 +30,44 @@ from tracer.numpy.promotion import (
 from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
 
 __all__ = [
-    "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "from_dlpack", "full",
-    "full_like", "identity", "linspace", "meshgrid", "ones", "ones_like", "tri", "zeros",
-    "zeros_like",
+    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "empty", "empty_like",
+    "eye", "from_dlpack", "full", "full_like", "identity", "linspace", "meshgrid", "ones",
+    "ones_like", "tri", "zeros", "zeros_like",
 ]  # fmt: skip
 
+DeviceLike: TypeAlias = Device | str | None
 
-def array(object: Any, dtype: Any = None, copy: bool | None = True, *, ndmin: int = 0) -> Array:
-    """An array from numbers, arrays, or nested lists of them, traced or not."""
-    if copy is False and not isinstance(object, Array):
+
+def on_device(x: Array, device: DeviceLike) -> Array:
+    """`x` on `device`, or where it is if that is None."""
+    return x if device is None else device_put(x, device)
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: DeviceLike = None,
+) -> Array:
+    """An array from numbers, arrays, or nested lists of them, traced or not.
+
+    No `order` can be told from another, since the layout of an array is never seen.
+    """
+    if order not in (None, "K", "A", "C", "F"):
+        raise ValueError(f"array takes order='K', 'A', 'C' or 'F', got {order!r}.")
+    x = _to_array(object, None if dtype is None else dtypes.canonical(dtype))
+    x = on_device(with_axes(x, ndmin) if ndmin else x, device)
+    if copy is False and not (
+        isinstance(object, Array) and (object.dtype, object.device) == (x.dtype, x.device)
+    ):
         raise ValueError(
-            f"An immutable array cannot share the memory of a {type(object).__name__}.\n"
+            f"An immutable {x.type} cannot share the memory of this {type(object).__name__}.\n"
             "Leave out `copy=False`."
         )
-    return with_axes(_to_array(object, None if dtype is None else dtypes.canonical(dtype)), ndmin)
+    return x
 
 
 def _to_array(value: Any, dtype: DType | None) -> Array:
@@ -60,16 +85,29 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
     return to_array(value) if dtype is None else converted(to_array(value), dtype)
 
 
-def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: DeviceLike = None,
+) -> Array:
     """The same as `array`: what is already an `Array` is never copied, and all else always is."""
-    return array(a, dtype, copy)
+    return array(a, dtype, copy, order, device=device)
 
 
-def from_dlpack(x: Any, /) -> Array:
-    """A copy of another library's array, on the device where that lies."""
+def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    """`asarray`, with at least one axis."""
+    return array(a, dtype, ndmin=1)
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
+    """A copy of another library's array, by default on the device where that lies."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an array with `__dlpack__`, got {type(x).__name__}.")
-    return to_array(x if isinstance(x, Array) or dlpack_gpu(x) else np.from_dlpack(x))
+    source = x if isinstance(x, Array) or dlpack_gpu(x) else np.from_dlpack(x)
+    return array(source, copy=copy, device=device)
 
 
 def copy(a: ArrayLike) -> Array:
@@ -81,44 +119,60 @@ def _float_by_default(dtype: Any) -> DType:
     return dtypes.DEFAULT_FLOAT if dtype is None else dtypes.canonical(dtype)
 
 
-def full(shape: ShapeLike, fill_value: ArrayLike, dtype: Any = None) -> Array:
+def full(
+    shape: ShapeLike, fill_value: ArrayLike, dtype: Any = None, *, device: DeviceLike = None
+) -> Array:
     """An array of `shape` filled with `fill_value`, which is broadcast."""
-    return prim.broadcast_to(array(fill_value, dtype), checked_shape("full", shape))
+    return on_device(
+        prim.broadcast_to(array(fill_value, dtype), checked_shape("full", shape)), device
+    )
 
 
-def zeros(shape: ShapeLike, dtype: Any = None) -> Array:
+def zeros(shape: ShapeLike, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of zeros."""
-    return prim.full(checked_shape("zeros", shape), 0, _float_by_default(dtype))
+    return on_device(prim.full(checked_shape("zeros", shape), 0, _float_by_default(dtype)), device)
 
 
-def ones(shape: ShapeLike, dtype: Any = None) -> Array:
+def ones(shape: ShapeLike, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of ones."""
-    return prim.full(checked_shape("ones", shape), 1, _float_by_default(dtype))
+    return on_device(prim.full(checked_shape("ones", shape), 1, _float_by_default(dtype)), device)
 
 
 def full_like(
-    a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: DeviceLike = None,
 ) -> Array:
-    """`full`, with the shape and dtype of `a` unless they are given."""
+    """`full`, with the shape, dtype and device of `a` unless they are given."""
     x = operand(a, borrow=True)
     filled = full(
         x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype
     )
-    return filled.with_weak(x.weak and dtype is None)
+    if device is None and current_trace() is None:
+        device = x.placement
+    return on_device(filled, device).with_weak(x.weak and dtype is None)
 
 
-def zeros_like(a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None) -> Array:
+def zeros_like(
+    a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None, device: DeviceLike = None
+) -> Array:
     """Zeros with the shape and dtype of `a`."""
-    return full_like(a, 0, dtype, shape=shape)
+    return full_like(a, 0, dtype, shape=shape, device=device)
 
 
-def ones_like(a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None) -> Array:
+def ones_like(
+    a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None, device: DeviceLike = None
+) -> Array:
     """Ones with the shape and dtype of `a`."""
-    return full_like(a, 1, dtype, shape=shape)
+    return full_like(a, 1, dtype, shape=shape, device=device)
 
 
 # An array that cannot be written to gains nothing from being left unset.
 empty, empty_like = zeros, zeros_like
+asanyarray = asarray
 
 
 def positions(shape: Shape, axis: int) -> Array:
@@ -129,13 +183,16 @@ def positions(shape: Shape, axis: int) -> Array:
 def _diagonal_grid(name: str, rows: int, columns: int | None, k: int) -> tuple[Array, Array]:
     """Each element's column, and the column where diagonal `k` crosses its row."""
     shape = checked_shape(name, (rows, rows if columns is None else columns))
-    row = positions(shape, 0)
-    return positions(shape, 1), prim.add(row, operator.index(k)) if k else row
+    row, offset = positions(shape, 0), max(-shape[0], min(operator.index(k), shape[1]))
+    return positions(shape, 1), prim.add(row, offset) if offset else row
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: DeviceLike = None
+) -> Array:
     """An `N` by `M` matrix with ones on diagonal `k`."""
-    return cast(prim.equal(*_diagonal_grid("eye", N, M, k)), _float_by_default(dtype))
+    matrix = cast(prim.equal(*_diagonal_grid("eye", N, M, k)), _float_by_default(dtype))
+    return on_device(matrix, device)
 
 
 def identity(n: int, dtype: Any = None) -> Array:
@@ -148,7 +205,9 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     return cast(prim.less_equal(*_diagonal_grid("tri", N, M, k)), _float_by_default(dtype))
 
 
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+def arange(
+    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: DeviceLike = None
+) -> Array:
     """Values from `start` up to but without `stop`, `step` apart. These fix a shape."""
     if stop is None:
         start, stop = 0, start
@@ -164,12 +223,16 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     target = dtypes.INT64 if integral and dtype is None else _float_by_default(dtype)
 
     # As in NumPy, the spacing is that of the first two values once they have the dtype.
-    working = target if target.kind == "f" else dtypes.INT64
-    first, second = np.array([start, start + step if size > 1 else start + 1], working)
-    values = prim.iota(size, working)
-    if second - first != 1:
-        values = prim.mul(values, (second - first).item())
-    return cast(prim.add(values, first.item()) if first else values, target)
+    ends = [start, start + step if size > 1 else start + 1]
+    if target.kind == "f":
+        first, second = np.array(ends, target)
+        values, spacing = prim.iota(size, target), (second - first).item()
+    else:  # Arithmetic that wraps serves every integer dtype.
+        first, second = np.array([int(end) % 2**64 for end in ends], np.uint64).view(np.int64)
+        values, spacing = prim.iota(size, dtypes.INT64), np.diff([first, second]).item()
+    if size > 1 and spacing != 1:
+        values = prim.mul(values, spacing)
+    return on_device(cast(prim.add(values, first.item()) if first else values, target), device)
 
 
 def linspace(
@@ -180,6 +243,8 @@ def linspace(
     retstep: bool = False,
     dtype: Any = None,
     axis: int = 0,
+    *,
+    device: DeviceLike = None,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
     (num,) = checked_shape("linspace", num)
@@ -193,6 +258,7 @@ def linspace(
 
     target = first.dtype if dtype is None and not first.weak else _float_by_default(dtype)
     values = moveaxis(cast(floor(values) if target.kind in "iu" else values, target), 0, axis)
+    values = on_device(values, device)
     if retstep:
         return values, step if intervals > 0 else full_like(step, math.nan)
     return values

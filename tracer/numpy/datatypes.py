@@ -1,5 +1,6 @@
 """The names of dtypes, and conversion between them."""
 
+import builtins
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,25 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
-from tracer.numpy.creation import array
+from tracer.numpy.creation import DeviceLike, array, on_device
 from tracer.numpy.promotion import ArrayLike, cast, operand
 
 __all__ = [
-    "astype", "bool_", "float32", "float64", "int8", "int16", "int32", "int64", "result_type",
+    "astype", "bool", "bool_", "can_cast", "double", "finfo", "float32", "float64", "iinfo", "int8",
+    "int16", "int32", "int64", "int_", "intp", "isdtype", "promote_types", "result_type", "single",
     "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
+
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +41,13 @@ class ScalarType:
     def __call__(self, value: ArrayLike) -> Array:
         return array(value, self.dtype)
 
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self.dtype.type or other is self.dtype
+    def __eq__(self, other: object) -> builtins.bool:
+        if isinstance(other, np.dtype):
+            return other == self.dtype
+        return other is self or other is self.dtype.type
 
     def __hash__(self) -> int:
-        return hash(self.dtype.type)
+        return hash(self.dtype)
 
     def __repr__(self) -> str:
         return f"tracer.numpy.{self.dtype}"
@@ -41,11 +56,14 @@ class ScalarType:
 bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64 = map(
     ScalarType, dtypes.SUPPORTED
 )
+bool, double, int_, intp, single = bool_, float64, int64, int64, float32
 
 
-def astype(x: ArrayLike, dtype: Any, *, copy: bool = True) -> Array:
+def astype(
+    x: ArrayLike, dtype: Any, *, copy: builtins.bool = True, device: DeviceLike = None
+) -> Array:
     """`x` converted to `dtype`. Arrays are immutable, so `copy` makes no difference."""
-    return cast(operand(x), dtypes.canonical(dtype))
+    return on_device(cast(operand(x), dtypes.canonical(dtype)), device)
 
 
 def view(x: Array, dtype: Any) -> Array:
@@ -62,10 +80,64 @@ def view(x: Array, dtype: Any) -> Array:
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype in which these arrays, numbers and dtypes meet."""
 
-    def type_of(item: Any) -> tuple[DType, bool]:
+    def type_of(item: Any) -> tuple[DType, builtins.bool]:
         if isinstance(item, type | str | np.dtype | ScalarType):
             return dtypes.canonical(item), item is int or item is float
         x = operand(item, borrow=True)
         return x.dtype, x.weak
 
     return dtypes.promote(map(type_of, arrays_and_dtypes))[0]
+
+
+def promote_types(type1: Any, type2: Any) -> DType:
+    """The dtype in which two dtypes meet."""
+    return result_type(_dtype_of(type1), _dtype_of(type2))
+
+
+def _dtype_of(value: Any) -> DType:
+    """The dtype of an array, or the one that `value` names."""
+    return value.dtype if isinstance(value, Array | np.ndarray | np.generic) else np.dtype(value)
+
+
+def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> builtins.bool:
+    """Whether NumPy's rule `casting` lets an array or a dtype become the dtype `to`."""
+    return builtins.bool(np.can_cast(_dtype_of(from_), _dtype_of(to), casting))
+
+
+def isdtype(dtype: Any, kind: Any) -> builtins.bool:
+    """Whether `dtype` is `kind`: a dtype, a name such as "integral", or any of a tuple of those."""
+    if isinstance(kind, tuple):
+        return any([isdtype(dtype, one) for one in kind])
+    if not isinstance(kind, str):
+        return builtins.bool(np.dtype(dtype) == np.dtype(kind))
+    if kind not in _KINDS:
+        raise ValueError(f"isdtype takes a dtype or one of {list(_KINDS)}, got {kind!r}.")
+    return np.dtype(dtype).kind in _KINDS[kind]
+
+
+class _Limits:
+    """NumPy's limits of a dtype, as Python's numbers, which are weak."""
+
+    def __init__(self, limits: Any) -> None:
+        self._limits = limits
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(object.__getattribute__(self, "_limits"), name)
+        return value.item() if isinstance(value, np.number) else value
+
+    def __repr__(self) -> str:
+        return repr(self._limits)
+
+
+class finfo(_Limits):
+    """The limits of a float dtype, or of an array's: `eps`, `max`, `tiny`, `bits` and others."""
+
+    def __init__(self, type: Any, /) -> None:
+        super().__init__(np.finfo(_dtype_of(type)))
+
+
+class iinfo(_Limits):
+    """The limits of an integer dtype, or of an array's: `min`, `max` and `bits`."""
+
+    def __init__(self, type: Any, /) -> None:
+        super().__init__(np.iinfo(_dtype_of(type)))

@@ -18,12 +18,13 @@ from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, owned, pr
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
     "arctan2", "arctanh", "around", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
-    "bitwise_not", "bitwise_or", "bitwise_xor", "ceil", "clip", "copysign", "cos", "cosh",
-    "deg2rad", "degrees", "divide", "divmod", "exp", "exp2", "expm1", "fabs", "floor",
-    "floor_divide", "hypot", "invert", "left_shift", "log", "log1p", "log2", "log10", "logaddexp",
-    "maximum", "minimum", "mod", "multiply", "negative", "positive", "pow", "power", "rad2deg",
-    "radians", "reciprocal", "remainder", "right_shift", "rint", "round", "sign", "sin", "sinh",
-    "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "ceil", "clip", "copysign", "cos", "cosh", "deg2rad", "degrees", "divide",
+    "divmod", "exp", "exp2", "expm1", "fabs", "fix", "floor", "floor_divide", "hypot", "invert",
+    "left_shift", "log", "log1p", "log2", "log10", "logaddexp", "maximum", "minimum", "mod",
+    "multiply", "negative", "positive", "pow", "power", "rad2deg", "radians", "reciprocal",
+    "remainder", "right_shift", "rint", "round", "sign", "sin", "sinh", "sqrt", "square",
+    "subtract", "tan", "tanh", "true_divide", "trunc",
 ]  # fmt: skip
 
 Unary = Callable[[ArrayLike], Array]
@@ -219,12 +220,12 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def clip(
     a: ArrayLike,
-    a_min: ArrayLike = None,
-    a_max: ArrayLike = None,
-    out: None = None,
-    *,
     min: ArrayLike = None,
     max: ArrayLike = None,
+    out: None = None,
+    *,
+    a_min: ArrayLike = None,
+    a_max: ArrayLike = None,
 ) -> Array:
     """`a` limited to a range, either end of which may be None."""
     refuse_out("clip", out)
@@ -309,4 +310,6 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return prim.select(infinite, math.inf, length)
 
 
-abs, around, bitwise_not, pow = absolute, round, invert, power
+abs, around, fix, pow = absolute, round, trunc, power
+bitwise_invert = bitwise_not = invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift

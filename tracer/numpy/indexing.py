@@ -12,7 +12,7 @@ from tracer.core.errors import ShapeError, index_error
 from tracer.numpy.arguments import checked_axis, refuse_out
 from tracer.numpy.bounds import checked_mode, safe_start
 from tracer.numpy.keys import Key, integer_array, parse
-from tracer.numpy.promotion import ArrayLike, converted, operand
+from tracer.numpy.promotion import ArrayLike, cast, converted, operand
 from tracer.numpy.selection import select_elements
 from tracer.primitives.checks import eager_value
 from tracer.primitives.indexing import over_windows
@@ -123,13 +123,18 @@ def take(
     """
     refuse_out("take", out)
     x, axis = _along("take", a, axis)
-    index, size = integer_array(indices, "take"), x.shape[axis]
+    index, mode = wrapped(integer_array(indices, "take"), x.shape[axis], axis, mode)
+    return get(x, (slice(None),) * axis + (index,), mode, fill_value)
+
+
+def wrapped(index: Array, size: int, axis: int, mode: str | None) -> tuple[Array, str | None]:
+    """The index and the mode of `x.at` that do what NumPy's "wrap" and "clip" do."""
     if mode == "wrap":
         wide = prim.convert(index, UINT64 if index.dtype == UINT64 else INT64)
-        index, mode = prim.remainder(wide, size) if size else index, "clip"
-    elif mode == "clip":
+        return prim.remainder(wide, size) if size else index, "clip"
+    if mode == "clip":
         index = safe_start(index, size, axis, mode, wraps=False).position
-    return get(x, (slice(None),) * axis + (index,), mode, fill_value)
+    return index, mode
 
 
 def take_along_axis(
@@ -140,11 +145,18 @@ def take_along_axis(
     fill_value: ArrayLike = None,
 ) -> Array:
     """For each line of `arr` along `axis`, its elements at the matching line of `indices`."""
-    x, axis = _along("take_along_axis", arr, axis)
-    index = integer_array(indices, "take_along_axis")
+    return get(*key_along("take_along_axis", arr, indices, axis), mode, fill_value)
+
+
+def key_along(
+    name: str, arr: ArrayLike, indices: ArrayLike, axis: int | None
+) -> tuple[Array, tuple[Array, ...]]:
+    """`arr`, flat without an `axis`, and the key that pairs its lines with those of `indices`."""
+    x, axis = _along(name, arr, axis)
+    index = integer_array(indices, name)
     if index.ndim != x.ndim:
         raise ShapeError(
-            f"take_along_axis needs as many axes in the indices as in the array, got {index.type} "
+            f"{name} needs as many axes in the indices as in the array, got {index.type} "
             f"for {x.type}.\nAdd one, as in `indices[:, None]`, or pass `keepdims=True` to argmax."
         )
     key = [
@@ -152,7 +164,21 @@ def take_along_axis(
         for other, size in enumerate(x.shape)
     ]
     key[axis] = index
-    return get(x, tuple(key), mode, fill_value)
+    return x, tuple(key)
+
+
+def _range_error(index: int, name: str, size: int) -> ValueError:
+    return ValueError(f"{name} needs an index from 0 to {size - 1}, got {index}.")
+
+
+def in_range(name: str, value: ArrayLike, size: int, mode: str) -> Array:
+    """An index in `range(size)`, for the functions that count none from the end."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f'{name} takes the mode "raise", "wrap" or "clip", got {mode!r}.')
+    index = cast(integer_array(value, name), INT64)
+    if mode == "raise" or not size:
+        prim.check((index < 0) | (index >= size), index, _range_error, name, size)
+    return index % size if mode == "wrap" else prim.minimum(prim.maximum(index, 0), size - 1)
 
 
 def _along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:

@@ -13,8 +13,10 @@ from tracer.numpy import (
     elementwise,
     indexing,
     products,
+    reals,
     reductions,
     shapes,
+    standard,
     updates,
 )
 from tracer.numpy.promotion import SEQUENCES
@@ -111,6 +113,11 @@ def install(vocabulary: Mapping[str, Any]) -> None:
         "__pos__": elementwise.positive,
         "__abs__": elementwise.absolute,
         "__invert__": elementwise.invert,
+        "__array_namespace__": standard.array_namespace,
+        "__complex__": lambda self: complex(float(self)),
+        "to_device": standard.to_device,
+        "real": property(reals.real),
+        "imag": property(reals.imag),
         "__round__": _round,
         "__getitem__": indexing.getitem,
         "__setitem__": indexing.setitem,
