@@ -17,7 +17,7 @@ from . import views
 from .elements import Alias, Elements, Home, Sources
 from .expressions import Access, Buffer, Expr, Role, constant, identity_of, load, walk
 from .inlining import REDUCTIONS, VIEWS, dot_sizes, stored_values, with_late_scatters
-from .lower_control import CONTROL
+from .lower_control import CONTROL, NativeCaller, library_call
 from .stages import Stage, Store, map_stage, own_indices
 from .steps import Callback, Step
 from .views import Indices
@@ -30,9 +30,10 @@ class Program:
     steps: Sequence[Step] = ()
     constants: list[NumpyArray] = field(default_factory=list)
     callbacks: list[Callback] = field(default_factory=list)
+    native_caller: NativeCaller | None = None
 
 
-def lower(graph: Graph) -> Program:
+def lower(graph: Graph, native_caller: NativeCaller | None = None) -> Program:
     # Memory is the same whatever its shape, so a result need not be reshaped.
     producers = {var: node for node in graph.nodes for var in node.outputs}
     outputs = []
@@ -43,6 +44,7 @@ def lower(graph: Graph) -> Program:
     program = Program(
         [Buffer(*var.type, Role.INPUT, number) for number, var in enumerate(graph.inputs)],
         [Buffer(*var.type, Role.RESULT, number) for number, var in enumerate(outputs)],
+        native_caller=native_caller,
     )
     program.steps = Lowering(program, ChainMap()).block(
         prune(Graph(graph.inputs, graph.nodes, outputs)),
@@ -76,8 +78,8 @@ class Lowering:
         nodes = with_late_scatters(graph.nodes)
         stored = stored_values(nodes, graph.outputs)
         for node in nodes:
-            if node.primitive.name in CONTROL:
-                CONTROL[node.primitive.name](inner, node)
+            if node.primitive.multiple_results:
+                CONTROL.get(node.primitive.name, library_call)(inner, node)
             elif node.output.type.size:
                 inner.lower_node(node, node.output in stored)
             else:  # Nothing reads an element of it.
@@ -130,6 +132,15 @@ class Lowering:
         buffer = Buffer(*var.type)
         self.write(var, Home(buffer))
         return buffer
+
+    def memory_of(self, var: Var) -> Buffer:
+        """A buffer that holds `var` and nothing else, which is not to be written."""
+        source = self.sources[var]
+        if isinstance(source, Alias) and not source.prefix:
+            return self.memory_of(source.var)
+        if isinstance(source, Home) and source.locate is tuple:
+            return source.buffer
+        return self.copy_of(var)
 
     def buffers_under(self, var: Var) -> list[Buffer]:
         """What is read to get `var`."""

@@ -1,4 +1,4 @@
-"""Lowers the primitives that hold graphs or have effects.
+"""Lowers the primitives that hold graphs, have effects or call a library.
 
 Values enter and leave a loop or a branch by plain copies. Coalescing removes them afterwards.
 """
@@ -6,6 +6,7 @@ Values enter and leave a loop or a branch by plain copies. Coalescing removes th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tracer.core.dtypes import BOOL, INT64
@@ -19,6 +20,9 @@ from .views import Indices
 
 if TYPE_CHECKING:
     from .lower import Lowering
+
+NativeCaller = Callable[[Node, list[Buffer], list[Buffer]], Step]
+"""A target's step that runs a library's node on these operands and results."""
 
 
 def _scan(lowering: Lowering, node: Node) -> None:
@@ -82,9 +86,27 @@ def _cond(lowering: Lowering, node: Node) -> None:
 
 
 def _host_call(lowering: Lowering, node: Node) -> None:
+    _through_python(lowering, node, node.params["callback"], [WORLD])
+
+
+def library_call(lowering: Lowering, node: Node) -> None:
+    """A pure operation that no stage expresses. A target that cannot run it natively has the host
+    evaluate it."""
+    caller = lowering.program.native_caller
+    if caller is None:
+        return _through_python(lowering, node, partial(node.primitive.evaluate, **node.params), [])
+    operands = [lowering.memory_of(var) for var in node.inputs]
+    results = [lowering.new_home(var).buffer for var in node.outputs]
+    _in_row_major_order(operands + results)
+    lowering.steps.append(caller(node, operands, results))
+
+
+def _through_python(
+    lowering: Lowering, node: Node, function: Callable[..., object], effects: list[Buffer]
+) -> None:
     operands = [lowering.copy_of(var) for var in node.inputs]
     results = [Buffer(*var.type) for var in node.outputs]
-    _call(lowering, node.params["callback"], operands, results)
+    _call(lowering, function, operands, results, effects)
     lowering.sources.update(zip(node.outputs, map(Home, results), strict=True))
 
 
@@ -103,7 +125,7 @@ def _check(lowering: Lowering, node: Node) -> None:
     # Finding the culprit only after a failure would keep all of the values in memory until then.
     lowering.reduce(culprit, "maximum", bad.type.shape, value_if_bad)
     failure = lowering.nested()
-    _call(failure, complain, [culprit], [])
+    _call(failure, complain, [culprit], [], [WORLD])
     lowering.steps.append(Branch(blocks=[[], failure.steps], operands=[any_bad], is_check=True))
 
 
@@ -115,15 +137,23 @@ def _opaque(lowering: Lowering, node: Node) -> None:
 
 
 def _call(
-    lowering: Lowering, function: Callable[..., object], given: list[Buffer], made: list[Buffer]
+    lowering: Lowering,
+    function: Callable[..., object],
+    given: list[Buffer],
+    made: list[Buffer],
+    effects: list[Buffer],
 ) -> None:
-    for buffer in given + made:
-        buffer.order = tuple(range(len(buffer.shape)))
+    _in_row_major_order(given + made)
     callbacks = lowering.program.callbacks
     lowering.steps.append(
-        HostCall(operands=given, results=[*made, WORLD], number=len(callbacks), arrays=given + made)
+        HostCall(operands=given, results=made + effects, number=len(callbacks), arrays=given + made)
     )
     callbacks.append(Callback(function, _types(given), _types(made)))
+
+
+def _in_row_major_order(buffers: Sequence[Buffer]) -> None:
+    for buffer in buffers:
+        buffer.order = tuple(range(len(buffer.shape)))
 
 
 def _types(buffers: Sequence[Buffer]) -> list[Type]:

@@ -74,14 +74,14 @@ def plan_arena(program: Sequence[Step], sizes: dict[Buffer, int]) -> tuple[dict[
     for time, step in enumerate(steps):
         for buffer in step:
             if buffer not in offsets:
-                offsets[buffer] = arena.take(_aligned(sizes[buffer]))
+                offsets[buffer] = arena.take(aligned(sizes[buffer]))
         for buffer in dict.fromkeys(step):
             if last[buffer] == time:
-                arena.give_back(offsets[buffer], _aligned(sizes[buffer]))
+                arena.give_back(offsets[buffer], aligned(sizes[buffer]))
     return offsets, arena.size
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 

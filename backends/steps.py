@@ -1,4 +1,4 @@
-"""The steps of a program that are not stages: loops, branches and calls to the host."""
+"""The steps of a program that are not stages: loops, branches and calls out of the program."""
 
 from __future__ import annotations
 
@@ -24,6 +24,23 @@ class Callback(NamedTuple):
     function: Callable[..., Any]
     operands: Sequence[Type]
     results: Sequence[Type]
+
+
+class Job(NamedTuple):
+    """Work for a native routine, which can neither fail nor have effects.
+
+    Each of its arrays is C-contiguous, and is cut into `items` equal parts that are independent.
+    """
+
+    symbol: str
+    address: int
+    items: int
+    sizes: tuple[int, ...]
+    """What else the routine is told."""
+    workspace: int
+    """The bytes that an item needs meanwhile."""
+    work: float
+    """The time of an item, in the units of the CPU's cost model."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -82,6 +99,13 @@ class HostCall(Control):
 
     number: int
     arrays: Sequence[Buffer]
+
+
+@dataclass(eq=False, kw_only=True)
+class NativeCall(Control):
+    """Runs a job on its operands and results. The last result is the workspace."""
+
+    job: Job
 
 
 Step: TypeAlias = Stage | Control

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from .. import maths
 from ..expressions import Expr
 from ..stages import Stage
-from ..steps import Repeat, Step, While
+from ..steps import NativeCall, Repeat, Step, While
 from .target import Target
 
 # For each vector or scalar
@@ -103,12 +103,19 @@ def stage_work(stage: Stage, target: Target) -> float:
     return work(stage, axis, run, lanes_of(stage, target))
 
 
+def own_work(step: Step, target: Target) -> float:
+    """Apart from the steps inside it."""
+    if isinstance(step, NativeCall):
+        return step.job.items * step.job.work
+    return stage_work(step, target) if isinstance(step, Stage) else 0
+
+
 def total_work(steps: Sequence[Step], target: Target) -> float:
     """At most about this long on one thread, which is infinite if there is a `while` loop."""
     total = 0.0
     for step in steps:
-        if isinstance(step, Stage):
-            total += stage_work(step, target)
+        if isinstance(step, Stage | NativeCall):
+            total += own_work(step, target)
         elif isinstance(step, While):
             return math.inf
         else:

@@ -17,12 +17,13 @@ from ..lower import Program
 from ..memory import plan_arena
 from ..points import Environment
 from ..stages import Stage
-from ..steps import Branch, HostCall, Repeat, Step, While, all_stages, all_steps, own_buffers
+from ..steps import Branch, HostCall, NativeCall, Repeat, Step, While, all_steps, own_buffers
 from ..tilings import tile_bytes
 from . import costs, nest
 from .chains import Chain, Prefetch
 from .executable import ENTRY
 from .functions import StageFunctions
+from .runtime import jobs
 from .runtime.routine import WORD
 from .schedule import scalar_schedule
 from .target import Target
@@ -53,6 +54,7 @@ class ProgramWriter:
         self.state_pointer = self.first_callback + len(program.callbacks)
         self.offsets, self.arena_bytes = plan_arena(program.steps, _in_arena(program.steps))
         self.scratch_bytes = 0
+        self.shares_work = False
         k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
         pointers, arena = k.parameters
         frame = _Frame(self, k, pointers, arena, _new_fuel(k, self.polls))
@@ -151,6 +153,8 @@ class _Frame:
                     self.run_branch(step)
                 case HostCall():
                     self.call_host(step)
+                case NativeCall():
+                    self.run_job(step)
 
     def run_stage(self, stage: Stage) -> None:
         ahead = []
@@ -193,6 +197,20 @@ class _Frame:
         arrays = self.table([self.address(buffer) for buffer in call.arrays])
         self.stop_on(self.k.call("tracer_host_call", state, entry, arrays, result=INT64))
 
+    def run_job(self, call: NativeCall) -> None:
+        *buffers, workspace = *call.operands, *call.results
+        arrays = [(self.address(buffer), buffer.nbytes) for buffer in buffers]
+        words = jobs.context_of(call.job, self.address(workspace), arrays)
+        context = self.table([self.k.cast(word) for word in words])
+        self.run_task(call.job.symbol, context, jobs.chunks_of(call.job))
+
+    def run_task(self, task: str, context: Value, chunks: int) -> None:
+        if chunks == 1:
+            self.k.call(task, context, 0, 0)
+        else:
+            self.writer.shares_work = True
+            self.k.call("tracer_parallel", self.k.symbol(task), context, chunks)
+
     def stop_on(self, status: Value) -> None:
         with self.k.when(status.differs(0), rarely=True):
             self.k.finish(None if self.task else status)
@@ -202,7 +220,7 @@ class _Frame:
         if self.fuel is None:
             return
         k = self.k
-        work = sum(costs.stage_work(stage, self.writer.target) for stage in all_stages(body))
+        work = sum(costs.own_work(step, self.writer.target) for step in all_steps(body))
         self.fuel.set(self.fuel.get() - math.ceil(min(work * share + 1, 2**62)))
         with k.when(self.fuel.get() < 0, rarely=True):
             self.fuel.set(_WORK_BETWEEN_POLLS)
@@ -217,11 +235,7 @@ class _Frame:
     def run_chain(self, chain: Chain) -> None:
         k = self.k
         context = self.table([self.pointers, self.arena, k.constant(0), *self.arguments.values()])
-        task = self.write_task(chain)
-        if chain.chunks == 1:
-            k.call(task, context, 0, 0)
-        else:
-            k.call("tracer_parallel", k.symbol(task), context, chain.chunks)
+        self.run_task(self.write_task(chain), context, chain.chunks)
         if self.fuel is not None:
             self.stop_on(k.load(k.offset(context, _STATUS, WORD), INT64))
 

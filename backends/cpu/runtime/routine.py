@@ -61,7 +61,7 @@ def static_words(count: int, alignment: int = CACHE_LINE) -> NumpyArray:
     return words[start : start + count]
 
 
-def load_for_ever(module: Module, imports: Mapping[str, int]) -> Library:
+def load_for_ever(module: Module, imports: Mapping[str, int], effort: int = 0) -> Library:
+    """Most such code only calls and waits, and its compilation delays the first result."""
     exports = [name for name, function in module.functions.items() if function.exported]
-    # This code mostly calls and waits, and its compilation delays the process's first result.
-    return immortal(Library(object_code(module, current_target(), effort=0), exports, imports))
+    return immortal(Library(object_code(module, current_target(), effort), exports, imports))

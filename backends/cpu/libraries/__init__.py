@@ -1,0 +1,32 @@
+"""The primitives that run as routines of their own, around a native library's functions."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.core.graph import NumpyArray, Type
+from tracer.core.primitive import Primitive
+
+from ...steps import Job
+from ..runtime.jobs import run_job
+
+JOBS: dict[str, Callable[..., Job]] = {}
+"""For a primitive's name, `(*operand types, **parameters) -> Job`."""
+
+
+def evaluate(
+    primitive: Primitive, operands: Sequence[NumpyArray], params: dict[str, Any]
+) -> list[NumpyArray]:
+    """Run a primitive's job at once, which gives the very bits that a program would."""
+    job, types = _prepared(primitive, *[(x.shape, x.dtype) for x in operands], **params)
+    results = [np.empty(*type) for type in types]
+    run_job(job, operands, results)
+    return results
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepared(primitive: Primitive, *operands: Any, **params: Any) -> tuple[Job, Sequence[Type]]:
+    types = [Type(*operand) for operand in operands]
+    return JOBS[primitive.name](*types, **params), primitive.result_types(types, params)

@@ -1,0 +1,91 @@
+"""Jobs: native routines that work through a batch, in a program or at once.
+
+A routine is a task of the pool. Its context is a table of words: those named below, then the job's
+sizes, and then for each array its address and the bytes of one item.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+
+from tracer.core.dtypes import INT64, UINT8
+from tracer.core.graph import NumpyArray
+
+from ...kernel import POINTER, Value
+from ...memory import aligned
+from ...steps import Job
+from .. import costs
+from . import pool
+from .objects import DATA
+from .routine import WORD, Routine
+
+PARAMETERS = (POINTER, INT64, INT64)
+"""A routine's: the context, the chunk and the thread."""
+
+_ITEMS, _CHUNKS, _WORKSPACE, _WORKSPACE_BYTES, _SIZES = range(5)
+_MOST_CHUNKS = 64
+_WORK_IN_A_CHUNK = 4 * costs.FORK
+
+Address = TypeVar("Address", int, Value)
+
+
+def chunks_of(job: Job) -> int:
+    return max(1, min(job.items, _MOST_CHUNKS, int(job.items * job.work / _WORK_IN_A_CHUNK)))
+
+
+def workspace_bytes(job: Job) -> int:
+    """For all of the threads that can have a share in it."""
+    return aligned(job.workspace) * min(chunks_of(job), pool.thread_count())
+
+
+def context_of(
+    job: Job, workspace: Address, arrays: Sequence[tuple[Address, int]]
+) -> list[Address | int]:
+    """`arrays` has the address and the bytes of each operand, and then of each result."""
+    words = [job.items, chunks_of(job), workspace, aligned(job.workspace), *job.sizes]
+    for address, nbytes in arrays:
+        words += [address, nbytes // max(job.items, 1)]
+    return words
+
+
+@contextmanager
+def each_item(k: Routine, sizes: int, arrays: int) -> Iterator[list[Value]]:
+    """A routine's loop. It gives the sizes, the item's part of each array, and the workspace."""
+    context, chunk, thread = k.parameters
+    items, chunks = k.word(context, _ITEMS), k.word(context, _CHUNKS)
+    first, end = chunk * items / chunks, (chunk + 1) * items / chunks
+    workspace = k.offset(k.pointer(context, _WORKSPACE), thread * k.word(context, _WORKSPACE_BYTES))
+    given = [k.word(context, _SIZES + number) for number in range(sizes)]
+    fields = range(_SIZES + sizes, _SIZES + sizes + 2 * arrays, 2)
+    places = [(k.pointer(context, field), k.word(context, field + 1)) for field in fields]
+    with k.loop(end - first) as item:
+        parts = [k.offset(start, (first + item) * nbytes) for start, nbytes in places]
+        yield [*given, *parts, workspace]
+
+
+@functools.cache
+def _function(address: int) -> Callable[..., None]:
+    """A function of three words, which runs without the GIL."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address)
+
+
+def run_job(job: Job, operands: Sequence[NumpyArray], results: Sequence[NumpyArray]) -> None:
+    """Fill `results`, which are C-contiguous."""
+    plain = [x if x.flags.carray else np.require(x, requirements="CA") for x in operands]
+    workspace = np.empty(workspace_bytes(job), UINT8)
+    arrays = [(_address(x), x.nbytes) for x in (*plain, *results)]
+    words = context_of(job, _address(workspace), arrays)
+    context = (ctypes.c_int64 * len(words))(*words)
+    if words[_CHUNKS] == 1:
+        _function(job.address)(context, 0, 0)
+    else:
+        _function(pool.symbols()["tracer_parallel"])(job.address, context, words[_CHUNKS])
+
+
+def _address(x: NumpyArray) -> int:
+    """`x.ctypes.data` takes five times as long."""
+    return ctypes.c_int64.from_address(id(x) + DATA * WORD).value
