@@ -9,6 +9,7 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,21 @@ class TooSlowError(WorkerError):
 class Worker:
     """Has the methods of `Trial`. Between calls it is stopped, since idle thread pools spin."""
 
-    def __init__(self, framework: str, device: str = "cpu", limit: float = TIMEOUT_SECONDS) -> None:
+    def __init__(
+        self,
+        framework: str,
+        device: str = "cpu",
+        limit: float = TIMEOUT_SECONDS,
+        trial: type[Trial] = Trial,
+    ) -> None:
         self.limit = limit
         self.caches = tempfile.TemporaryDirectory(prefix="benchmark-", ignore_cleanup_errors=True)
         self.connection, far_end = Pipe()
         command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
+        command += [f"{trial.__module__}:{trial.__name__}", framework, device]
         with far_end:
             self.process = subprocess.Popen(
-                [*command, framework, device, str(far_end.fileno())],
+                [*command, str(far_end.fileno())],
                 cwd=Path(__file__).parent.parent,
                 env=_environment(self.caches.name),
                 stdin=subprocess.DEVNULL,
@@ -105,8 +113,8 @@ def _environment(caches: str) -> dict[str, str]:
 
 def serve() -> None:
     """The worker's side: answer requests until the other end closes."""
-    framework, device, descriptor = sys.argv[1:]
-    trial, connection = Trial(framework, device), Connection(int(descriptor))
+    kind, framework, device, descriptor = sys.argv[1:]
+    trial, connection = resolve_name(kind)(framework, device), Connection(int(descriptor))
     with suppress(EOFError):
         while True:
             method, arguments = connection.recv()

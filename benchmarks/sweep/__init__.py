@@ -1,0 +1,1 @@
+"""Every function of the vocabulary, timed beside NumPy or SciPy and JAX."""

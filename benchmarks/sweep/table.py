@@ -1,0 +1,172 @@
+"""How each function is called: with `f`, the function, and arrays named as in inputs.py."""
+
+import inspect
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .inputs import kinds_in
+
+
+class Entry(NamedTuple):
+    function: str
+    """A name in `numpy`, or one that starts with `scipy`, `lax`, `nn` or `ops`."""
+    call: Callable
+    static: Callable | None = None
+    """From the first input, the keywords that fix a size under `jit`."""
+    compared: Callable | None = None
+    """From the results, what does not depend on a choice of sign or order."""
+
+    @property
+    def inputs(self) -> list[str]:
+        _, *parameters = inspect.signature(self.call).parameters.values()
+        return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+
+
+ENTRIES: dict[str, Entry] = {}
+
+
+def add(names, call, label="", prefix="", **options):
+    for name in names.split():
+        function = prefix + name
+        ENTRIES[f"{function}-{label}" if label else function] = Entry(function, call, **options)
+
+
+def linalg(names, call, label="", **options):
+    add(names, call, label, "linalg.", **options)
+
+
+def special(names, call, label=""):
+    add(names, call, label, "scipy.special.")
+
+
+def densities(names, call, functions="logpdf"):
+    for name in names.split():
+        add(functions, call, prefix=f"scipy.stats.{name}.")
+
+
+# These compute nothing from elements, or run a function that is the user's.
+UNTIMED = """
+    broadcast_shapes from_dlpack ndim result_type shape size
+    lax.cond lax.fori_loop lax.map lax.scan lax.switch lax.while_loop
+""".split()  # noqa: SIM905
+
+# Elementwise
+add(
+    "abs arcsinh arctan ceil cos cosh deg2rad exp exp2 expm1 fabs floor isfinite isinf isnan "
+    "isneginf isposinf nan_to_num negative positive rad2deg rint round sign signbit sin sinh "
+    "square tan tanh trunc nn.relu nn.sigmoid nn.softplus lax.stop_gradient",
+    lambda f, x: f(x),
+)
+add("arccosh log log10 log1p log2 reciprocal sqrt", lambda f, u: f(u))
+add("arccos arcsin arctanh", lambda f, p: f(p))
+add(
+    "add allclose arctan2 array_equal copysign equal greater greater_equal hypot isclose less "
+    "less_equal logaddexp maximum minimum multiply not_equal subtract",
+    lambda f, x, y: f(x, y),
+)
+add("divide divmod floor_divide power remainder", lambda f, u, v: f(u, v))
+add("bitwise_and bitwise_or bitwise_xor left_shift right_shift", lambda f, m, n: f(m, n))
+add("floor_divide remainder", lambda f, indices: f(indices, 7), "integers")
+add("invert", lambda f, m: f(m))
+add("logical_and logical_or logical_xor", lambda f, mask, other_mask: f(mask, other_mask))
+add("logical_not", lambda f, mask: f(mask))
+add("where lax.select", lambda f, mask, x, y: f(mask, x, y))
+add("clip", lambda f, x: f(x, -1.0, 1.0))
+add("astype", lambda f, u: f(u, "int32"))
+
+# Reductions and running totals
+for label, axis in {"": None, "rows": 1, "columns": 0}.items():
+    add("argmax argmin max mean min std sum var", lambda f, a, axis=axis: f(a, axis), label)
+add("all any count_nonzero", lambda f, mask: f(mask))
+add("prod cumprod", lambda f, factors: f(factors, 1))
+add("nn.log_softmax nn.logsumexp nn.softmax", lambda f, a: f(a, 1))
+add("cumsum diff", lambda f, x: f(x))
+add("cumsum", lambda f, a: f(a, 0), "columns")
+add("cumulative_sum cumulative_prod", lambda f, factors: f(factors, axis=1))
+add("lax.cumsum lax.cumprod lax.cummax lax.cummin lax.cumlogsumexp", lambda f, factors: f(factors))
+add("lax.associative_scan", lambda f, x: f(lambda a, b: a + b, x))
+add("nancumsum nancumprod nanmedian", lambda f, gaps: f(gaps, 1))
+
+# Order and sets
+add("sort median lax.sort", lambda f, x: f(x))
+add("sort median", lambda f, a: f(a, 1), "rows")
+add("argsort", lambda f, x: f(x, stable=True))
+add("lexsort", lambda f, x, labels: f((x, labels)))
+add("partition", lambda f, x: f(x, len(x) // 2), compared=lambda y: [y[len(y) // 2]])
+add("argpartition", lambda f, x: f(x, len(x) // 2), compared=lambda y: [y[len(y) // 2]])
+add("lax.top_k", lambda f, a: f(a, 4))
+add("quantile percentile", lambda f, x: f(x, 0.3))
+add("nanquantile nanpercentile", lambda f, gaps: f(gaps, 0.3, 1))
+add("searchsorted", lambda f, knots, x: f(knots, x))
+add("digitize", lambda f, x, knots: f(x, knots))
+add("histogram histogram_bin_edges", lambda f, x: f(x, 100))
+add("histogram2d", lambda f, x, y: f(x, y, 30))
+add("bincount", lambda f, labels: f(labels), static=lambda labels: {"length": kinds_in(labels)})
+add("isin", lambda f, indices, places: f(indices, places[0]))
+HALF = {"static": lambda mask: {"size": mask.size // 2}}
+KINDS = {"static": lambda labels: {"size": kinds_in(labels)}}
+add("argwhere flatnonzero nonzero", lambda f, mask: f(mask), **HALF)
+add("compress extract", lambda f, mask, x: f(mask, x), **HALF)
+add("unique unique_all unique_counts unique_inverse", lambda f, labels: f(labels), **KINDS)
+add("unique_values", lambda f, labels: f(labels), compared=lambda y: [sorted(y)], **KINDS)
+add("union1d intersect1d", lambda f, labels, other_labels: f(labels, other_labels), **KINDS)
+add("setdiff1d", lambda f, labels, places: f(labels, ~places[0]), **KINDS)
+
+# Indexing
+add("take", lambda f, x, indices: f(x, indices))
+add("take_along_axis", lambda f, a, places: f(a, places, 1))
+add(
+    "ops.segment_max ops.segment_min ops.segment_prod ops.segment_sum",
+    lambda f, p, labels: f(p, labels, kinds_in(labels)),
+)
+add("nn.one_hot", lambda f, places: f(places[0], len(places)))
+add("lax.dynamic_slice", lambda f, a, m: f(a, (m[0] % 2, m[1] % 2), (len(a) - 1,) * 2))
+add("lax.dynamic_slice_in_dim", lambda f, a, m: f(a, m[0] % 2, len(a) - 1))
+add("lax.dynamic_index_in_dim", lambda f, points, m: f(points, m[0] % 2, 1))
+add("lax.dynamic_update_slice", lambda f, a, block, m: f(a, block, (m[0] % 2, m[1] % 2)))
+add("lax.dynamic_update_slice_in_dim", lambda f, x, few, m: f(x, few, m[0] % 2, 0))
+add("lax.dynamic_update_index_in_dim", lambda f, a, row, m: f(a, row, m[0] % 2, 0))
+
+# Shapes
+add(
+    "array asarray atleast_1d atleast_2d copy diag diagonal flip fliplr flipud matrix_transpose "
+    "ravel squeeze trace transpose tril triu",
+    lambda f, a: f(a),
+)
+add("reshape", lambda f, a: f(a, (2, -1)))
+add("expand_dims", lambda f, a: f(a, 1))
+add("moveaxis swapaxes", lambda f, a: f(a, 0, 1))
+add("broadcast_to", lambda f, row: f(row, row.shape * 2))
+add("broadcast_arrays", lambda f, a, row: f(a, row))
+add("array_split pad repeat roll split tile", lambda f, a: f(a, 2))
+add("column_stack concatenate hstack stack vstack", lambda f, a, b: f((a, b)))
+add("append", lambda f, a, b: f(a, b))
+add("unstack", lambda f, points: f(points, axis=1))
+add("diagflat", lambda f, row: f(row))
+add("meshgrid", lambda f, row, column: f(row, column))
+
+# Creation. NumPy leaves zeros for the system to fill when they are first used, so they are used.
+add("zeros", lambda f, x: f(x.shape, x.dtype) + x)
+add("ones", lambda f, x: f(x.shape, x.dtype))
+add("full", lambda f, x: f(x.shape, 2.0, x.dtype))
+add("ones_like zeros_like", lambda f, x: f(x))
+add("full_like", lambda f, x: f(x, 2.0))
+add("arange", lambda f, x: f(x.size))
+add("linspace", lambda f, x: f(0.0, 1.0, x.size))
+add("eye identity tri tril_indices triu_indices", lambda f, a: f(len(a)))
+add("diag_indices", lambda f, x: f(len(x)))
+add("diag_indices_from tril_indices_from triu_indices_from", lambda f, a: f(a))
+
+# Products
+add("dot inner matmul tensordot vdot vecdot", lambda f, a, b: f(a, b))
+add("matmul", lambda f, squares, right_sides: f(squares, right_sides), "batch")
+add("einsum", lambda f, a, b, row: f("ij,jk,k->i", a, b, row, optimize=True))
+add("matvec", lambda f, a, row: f(a, row))
+add("vecmat", lambda f, row, a: f(row, a))
+add("outer", lambda f, row, column: f(row, column))
+add("kron", lambda f, block, other_block: f(block, other_block))
+add("cross", lambda f, points, other_points: f(points, other_points))
+add("vander", lambda f, p: f(p, 4))
+
+# Linear algebra
+linalg("norm", lambda f, a: f(a))
