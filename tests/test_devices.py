@@ -68,8 +68,8 @@ def test_a_committed_array_is_donated():
 
 
 def test_a_traced_array_has_no_device():
-    with pytest.raises(AttributeError, match="has no device"):
-        jit(lambda x: x.device)(X)
+    assert jit(lambda x: x.device)(X) is None
+    assert jit(lambda x: tnp.ones(2, device=x.device))(X).tolist() == [1, 1]
 
 
 def test_from_dlpack_copies_a_host_array():

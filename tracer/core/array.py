@@ -58,6 +58,7 @@ class Array:
         __neg__: ClassVar[_Unary]
         __invert__: ClassVar[_Unary]
         at: ClassVar[Any]
+        nonzero: ClassVar[Any]
 
     @property
     def type(self) -> Type:
@@ -100,7 +101,7 @@ class Array:
         return self.type.nbytes
 
     @property
-    def device(self) -> Device:
+    def device(self) -> Device | None:
         return self.placement or CPU
 
     def block_until_ready(self) -> Array:

@@ -1,7 +1,12 @@
 """The errors that tracer raises, and where in the user's program they arose."""
 
+import ast
+import inspect
+import linecache
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 _PACKAGE_PREFIX = "tracer."
@@ -64,3 +69,44 @@ def user_location() -> Location:
 
 def describe_location(location: Location) -> str:
     return f"{os.path.basename(location[0])}:{location[1]}"
+
+
+@contextmanager
+def naming_the_call() -> Iterator[None]:
+    """Add to a `ConcretizationError` which foreign function asked for the value."""
+    try:
+        yield
+    except ConcretizationError as error:
+        if (name := _called_name()) not in (None, "float"):
+            error.args = (
+                f"{error}\n`{name}` asked for it, and cannot take a traced value: look for its "
+                "like in `tracer.numpy` or `tracer.scipy`, or call it through `pure_callback`.",
+            )
+        raise
+
+
+def _called_name() -> str | None:
+    """The function that the user's code is calling, if that can be found."""
+    frame, name = sys._getframe(1), None
+    while frame.f_back:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in ("numpy", "scipy"):
+            name = f"{package}.{frame.f_code.co_name}"
+        elif package not in ("tracer", "contextlib"):
+            break
+        frame = frame.f_back
+    # A function written in C has no frame, so the name is read from the text of the call.
+    place = inspect.getframeinfo(frame, context=0).positions
+    lines = linecache.getlines(frame.f_code.co_filename)
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse("".join(lines))):
+            if (
+                isinstance(node, ast.Call)
+                and place
+                and (
+                    (node.end_lineno, node.end_col_offset)
+                    == (place.end_lineno, place.end_col_offset)
+                )
+            ):
+                return ast.unparse(node.func)
+    return name

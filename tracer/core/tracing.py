@@ -12,7 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from tracer.core.errors import (
     EscapedTracerError,
     Location,
     describe_location,
+    naming_the_call,
     user_location,
 )
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, live_nodes
@@ -91,11 +92,8 @@ class Tracer(Array):
         return self.variable.type.dtype
 
     @property
-    def device(self) -> NoReturn:
-        raise AttributeError(
-            f"A traced {self.type} has no device, since its program may run on any.\n"
-            "Leave the device out: what a program makes is on the device where it runs."
-        )
+    def device(self) -> None:
+        """None, since its program may run on any. As `device=`, that asks for no other."""
 
     def with_weak(self, weak: bool) -> Array:
         return self if weak == self.weak else Tracer(self.owner, self.variable, weak)
@@ -104,6 +102,9 @@ class Tracer(Array):
         if self.owner not in OPEN_TRACES:
             raise self.escaped()
         return self.owner.evaluate(self.variable, use, keeps_gradient)
+
+    __array__ = naming_the_call()(Array.__array__)
+    __float__ = naming_the_call()(Array.__float__)
 
     def escaped(self) -> EscapedTracerError:
         node = self.owner.producers.get(self.variable)

@@ -25,7 +25,7 @@ from numpy import unsignedinteger as unsignedinteger
 
 from tracer.core.array import Array
 from tracer.numpy import linalg as linalg
-from tracer.numpy import methods, protocols
+from tracer.numpy import methods, protocols, ufuncs
 from tracer.numpy.choosing import *
 from tracer.numpy.comparison import *
 from tracer.numpy.contraction import *
@@ -54,3 +54,4 @@ ndarray = Array
 
 methods.install(globals())
 protocols.install(globals())
+ufuncs.install(globals())

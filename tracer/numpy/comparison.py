@@ -86,8 +86,17 @@ def logical_not(x: ArrayLike, /) -> Array:
     return prim.bitwise_not(as_bool(x))
 
 
-def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
-    """`x` where `condition` holds and `y` elsewhere. The side not taken gets no gradient."""
+def where(
+    condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, **options: Any
+) -> Any:
+    """`x` where `condition` holds and `y` elsewhere. The side not taken gets no gradient.
+
+    With the condition alone it is `nonzero`, and takes its options.
+    """
+    if x is None and y is None:
+        return operand(condition).nonzero(**options)
+    if x is None or y is None or options:
+        raise TypeError("where takes both `x` and `y`, or neither. Only then may it have a `size`.")
     chosen = prim.select(as_bool(condition), *promote_pair(x, y))
     is_of_python_floats = chosen.weak and chosen.ndim and chosen.dtype == dtypes.FLOAT64
     return cast(chosen, dtypes.DEFAULT_FLOAT, weak=True) if is_of_python_floats else chosen

@@ -6,6 +6,8 @@ gives NumPy arrays.
 """
 
 import functools
+import importlib
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,19 +17,10 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import Tracer, current_trace
-from tracer.numpy import indexing, reductions, shapes
+from tracer.numpy import indexing
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """Our function for each of NumPy's."""
-
-_REDUCTIONS: dict[np.ufunc, Callable[..., Array]] = {
-    np.add: reductions.sum,
-    np.multiply: reductions.prod,
-    np.maximum: reductions.max,
-    np.minimum: reductions.min,
-    np.logical_or: reductions.any,
-    np.logical_and: reductions.all,
-}
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
@@ -44,29 +37,37 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs
     if ufunc in _COMPARISONS and type(args[0]) is np.ndarray and args[0].ndim == 0:
         # NumPy makes the scalar in `np.float64(0.1) < x` an array, which would not be weak.
         args = (args[0][()], *args[1:])
-    if method == "__call__":
-        return _dispatch(ufunc, _FUNCTIONS.get(ufunc), args, kwargs)
-    ours = None
-    if method == "reduce" and ufunc in _REDUCTIONS:
-        ours = functools.partial(_REDUCTIONS[ufunc], axis=0)
-    elif method == "outer" and ufunc in _FUNCTIONS:
-        ours = functools.partial(_outer, _FUNCTIONS[ufunc])
-    return _dispatch(getattr(ufunc, method), ours, args, kwargs)
+    ours = _FUNCTIONS.get(ufunc)
+    if method != "__call__":
+        return _dispatch(getattr(ufunc, method), getattr(ours, method, None), args, kwargs)
+    if ours is None and "scipy.special" in sys.modules and not _is_on_host(args):
+        ours = _special_functions().get(ufunc)
+    return _dispatch(ufunc, ours, args, kwargs)
 
 
-def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:
-    return function(shapes.reshape(a, shapes.shape(a) + (1,) * shapes.ndim(b)), b)
+@functools.cache
+def _special_functions() -> dict[np.ufunc, Callable[..., Any]]:
+    """Our function for each ufunc of `scipy.special`. They are built on this package."""
+    theirs, ours = map(importlib.import_module, ("scipy.special", "tracer.scipy.special"))
+    return {
+        getattr(theirs, name): getattr(ours, name)
+        for name in ours.__all__
+        if isinstance(getattr(theirs, name, None), np.ufunc)
+    }
+
+
+def _is_on_host(arguments: Any) -> bool:
+    return current_trace() is None and all(
+        isinstance(leaf, Concrete) or not isinstance(leaf, Array) for leaf in tree.leaves(arguments)
+    )
 
 
 def _array_function(
     self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     # Libraries such as SciPy count on a NumPy array from `np.atleast_1d(x)` or `np.zeros_like(x)`.
-    is_on_host = current_trace() is None and all(
-        isinstance(leaf, Concrete) or not isinstance(leaf, Array)
-        for leaf in tree.leaves((args, kwargs))
-    )
-    return _dispatch(function, None if is_on_host else _FUNCTIONS.get(function), args, kwargs)
+    ours = None if _is_on_host((args, kwargs)) else _FUNCTIONS.get(function)
+    return _dispatch(function, ours, args, kwargs)
 
 
 def _dispatch(
@@ -80,8 +81,9 @@ def _dispatch(
                 raise
     elif _holds_tracer((args, kwargs)):
         raise NotImplementedError(
-            f"{_name(theirs)} cannot take a traced value, since tracer.numpy lacks it.\n"
-            "Compose it from the functions there, or call it outside the transform."
+            f"{_name(theirs)} cannot take a traced value, since tracer lacks it.\n"
+            "Compose it from the functions of `tracer.numpy`, call it through `pure_callback`, or "
+            "call it outside the transform."
         )
     args, kwargs = tree.map(_to_numpy, (args, kwargs))
     # Skipping NumPy's dispatch keeps an array in some other container from coming back here.
