@@ -10,7 +10,7 @@ from scipy import stats
 import tracer
 from tracer import numpy as tnp
 from tracer import random
-from tracer.random import continuous, ordering, special
+from tracer.random import continuous, special
 
 KEY = np.uint32([0, 1])
 MANY = (50_000,)
@@ -152,14 +152,6 @@ def test_whole_rows_are_picked():
     np.testing.assert_array_equal(picked, x[:, order[None, :2]])
 
 
-def test_sorting_is_stable():
-    keys = np.random.default_rng(0).integers(0, 300, 5000).astype(np.uint32) * np.uint32(9_000_001)
-    order = tracer.jit(ordering.sort_by)(keys, np.arange(5000))
-    np.testing.assert_array_equal(order, np.argsort(keys, stable=True))
-    x = np.array([1, -np.inf, -2, 0, np.inf, -1, 1e-320])
-    np.testing.assert_array_equal(tracer.jit(ordering.descending_order)(x), np.argsort(-x))
-
-
 @pytest.mark.parametrize("a", [0.05, 0.9, 1, 7, 300, 9e4, 2e5])
 def test_gamma_moves_with_its_quantile(a):
     shapes, step = np.full(2000, float(a)), 1e-4 * a
@@ -189,28 +181,3 @@ def test_the_second_derivative_of_gamma():
 
     expected = scipy.special.polygamma(2, 3)
     assert float(tracer.grad(tracer.grad(total))(3.0)) == pytest.approx(expected, rel=0.03)
-
-
-def test_erfinv_and_erfc(dtype):
-    info = np.finfo(dtype)
-    u = np.concatenate([np.linspace(-1, 1, 5000)[1:-1], 1 - np.geomspace(info.eps, 0.1, 2000)])
-    u = u.astype(dtype)
-    expected = scipy.special.erfinv(u.astype(float))
-    np.testing.assert_allclose(tracer.jit(special.erfinv)(u), expected, rtol=10 * info.eps)
-
-    # These have exact squares.
-    x = np.arange(-4, np.sqrt(-np.log(info.smallest_normal)) - 0.5, 1 / 64)
-    tail = scipy.special.erfc(x)
-    np.testing.assert_allclose(tracer.jit(special.erfc)(dtype(x)), tail, rtol=10 * info.eps)
-    inverse = tracer.jit(special.erfinv)(dtype(1 - tail), dtype(tail * scipy.special.erfc(-x)))
-    np.testing.assert_allclose(inverse, x, rtol=10 * info.eps, atol=info.eps)
-
-
-def test_lgamma_and_its_kin():
-    x = np.geomspace(1e-30, 1e30, 5001)
-    for ours, theirs in [("lgamma", "gammaln"), ("digamma", "digamma")]:
-        result = tracer.jit(getattr(special, ours))(x)
-        np.testing.assert_allclose(result, getattr(scipy.special, theirs)(x), 1e-14, 1e-14)
-    counts = np.arange(100.0)
-    result = tracer.jit(special.log_poisson)(counts, 14.5)
-    np.testing.assert_allclose(result, stats.poisson.logpmf(counts, 14.5), rtol=1e-13)

@@ -10,9 +10,9 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, checked_shape
-from tracer.numpy.creation import positions
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
 from tracer.primitives.reductions import finite_peak
+from tracer.primitives.views import positions
 
 __all__ = ["log_softmax", "logsumexp", "one_hot", "relu", "sigmoid", "softmax", "softplus"]
 

@@ -3,9 +3,7 @@
 NaN comes last, and -0.0 equals 0.0.
 """
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,26 +11,34 @@ from tracer import primitives as prim
 from tracer.control import builders
 from tracer.control.host import pure_callback
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT32, INT64, UINT8, UINT64
+from tracer.core.dtypes import INT32, INT64, UINT8, UINT32, UINT64
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import bind
+from tracer.core.tracing import apply, concrete_value
 from tracer.primitives.checks import require_axes
+from tracer.primitives.reductions import extremes
 from tracer.primitives.views import positions
 from tracer.transforms.shapes import ShapeDtypeStruct
 
 # Up to these lengths it is quickest to compare every pair.
-_MOST_RANKED = {"cpu": 32, "gpu": 256}
+_MOST_RANKED = {"cpu": 24, "gpu": 256}
 # Below this size NumPy's stable sorts beat its vector sorts and what makes those stable.
-_FEW = 512
+_FEW = 2048
+# Selecting beats sorting for one place from this length on, and for several from its square.
+_SHORTEST_SELECTED = 128
+_MOST_SELECTED = 16
 
 
-def sort(x: Array, *, indices: bool = False, kth: int | None = None) -> Array:
+def sort(x: Array, kth: Array | None = None, *, indices: bool = False) -> Array:
     """The lines of `x` in order, or the `indices` that put them so.
 
-    With `kth`, the elements before that place may come in any order, and so may those after it.
+    Given int64 places as `kth`, the elements between any two of them may come in any order.
     """
-    return bind(_sort, x, indices=indices, kth=kth).with_weak(x.weak and not indices)
+    operands = [x]
+    if kth is not None and 0 < kth.size <= _MOST_SELECTED:
+        is_long = x.shape[-1] >= _SHORTEST_SELECTED ** min(kth.size, 2)
+        operands += [prim.reshape(kth, (kth.size,))] * is_long
+    return apply(_sort, operands, {"indices": indices})[0].with_weak(x.weak and not indices)
 
 
 def take_along(x: Array, indices: Array, axis: int = -1) -> Array:
@@ -52,83 +58,92 @@ def integer_keys(x: Array) -> Array:
     return prim.select(prim.equal(x, x), signed, np.iinfo(dtype).max)
 
 
-def _infer(x: Type, indices: bool, kth: int | None) -> Type:
+def _infer(x: Type, *kth: Type, indices: bool) -> list[Type]:
     require_axes("sort", (0,), x.ndim)
-    return Type(x.shape, INT64) if indices else x
+    return [Type(x.shape, INT64) if indices else x]
 
 
-def sorted_values(x: NumpyArray, indices: bool, kth: int | None = None) -> NumpyArray:
+def sorted_values(x: NumpyArray) -> NumpyArray:
     """`sort` for a NumPy array."""
-    if kth is not None:
-        return x.argpartition(kth) if indices else np.partition(x, kth)
-    if indices:
-        return x.argsort(kind="stable") if x.size < _FEW or x.itemsize < 4 else _stable_order(x)
     result = x.copy()
     result.sort(kind="stable" if x.size < _FEW or x.itemsize == 1 else None)
-    if x.dtype.kind == "f" and x.size >= _FEW and (zeros := x == 0).any():
+    if x.size >= _FEW and x.dtype.kind == "f" and (zeros := x == 0).any():
         result[result == 0] = x[zeros]  # The only ties that can be told apart.
     return result
 
 
-def _stable_order(x: NumpyArray) -> NumpyArray:
-    """Sort words that hold a key above a position, since only unstable sorts are vectorised."""
-    keys = x
-    if x.dtype.kind == "f":
-        keys = (x + 0).view(f"i{x.itemsize}")  # Adding zero makes -0.0 positive.
-        greatest = np.iinfo(keys.dtype).max
-        np.bitwise_xor(keys, (keys >> 8 * x.itemsize - 1) & greatest, out=keys)
-        keys[np.isnan(x)] = greatest
-    least, width = keys.min(), (x.shape[-1] - 1).bit_length()
-    lost = max((int(keys.max()) - int(least)).bit_length() + width - 64, 0)
-    words = np.subtract(keys, least, dtype=UINT64, casting="unsafe", order="C")
-    words >>= lost
-    words <<= width
-    words |= np.arange(x.shape[-1], dtype=UINT64)
-    words.sort()
-    if lost:
-        # Keys that differ only in the bits that were lost lie side by side, and are sorted again.
-        tied = np.zeros(x.shape, bool)
-        tied[..., 1:] = (words[..., 1:] ^ words[..., :-1]) < 2**width
-        tied[..., :-1] |= tied[..., 1:]
-    words &= 2**width - 1
-    order: NumpyArray = words.view(INT64)
-    if lost:
-        places = np.flatnonzero(tied)
-        lines, found = places // x.shape[-1], order.ravel()[places]
-        again = np.lexsort((keys.ravel()[lines * x.shape[-1] + found], lines))
-        order.ravel()[places] = found[again]
-    return order
+def sorted_indices(x: NumpyArray) -> NumpyArray:
+    """`sort` with `indices` for a NumPy array."""
+    if x.size < _FEW or x.itemsize < 4 or x.shape[-1] < _SHORTEST_SELECTED:
+        return x.argsort(kind="stable")
+    return concrete_value(_by_words(integer_keys(Concrete(x))))
+
+
+def _evaluate(x: NumpyArray, *kth: NumpyArray, indices: bool) -> list[NumpyArray]:
+    if kth:
+        return [x.argpartition(*kth) if indices else np.partition(x, *kth)]
+    return [sorted_indices(x) if indices else sorted_values(x)]
 
 
 def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], indices: bool, kth: int | None
-) -> tuple[Array, Array | None]:
-    order = sort(primals[0], indices=True, kth=kth)
+    primals: Sequence[Array], tangents: Sequence[Array], indices: bool
+) -> tuple[list[Array], list[Array | None]]:
+    order = sort(*primals, indices=True)
     if indices:
-        return order, None
-    return take_along(primals[0], order), take_along(tangents[0], order)
+        return [order], [None]
+    return [take_along(primals[0], order)], [take_along(tangents[0], order)]
 
 
-def _expand(x: Array, platform: str, indices: bool, kth: int | None) -> Array:
-    length = x.shape[-1]
+def _batch(
+    operands: Sequence[Array], batched: Sequence[bool], indices: bool
+) -> tuple[list[Array], list[bool]]:
+    """The places that any lane wants serve all of them."""
+    return [sort(*operands, indices=indices)], [batched[0]]
+
+
+def _expand(x: Array, *kth: Array, platform: str, indices: bool) -> list[Array] | None:
+    length, places = x.shape[-1], positions(x.shape, x.ndim - 1)
     if not x.size or length == 1:
-        return positions(x.shape, x.ndim - 1) if indices else x
+        return [places if indices else x]
     if length <= _MOST_RANKED[platform]:
-        return _by_ranks(integer_keys(x), positions(x.shape, x.ndim - 1) if indices else x)
-    if platform == "cpu":
-        like = ShapeDtypeStruct(*_infer(x.type, indices, kth))
-        result: Array = pure_callback(_on_host(indices, kth), like, x, vmap_method="expand_dims")
-        return result
-    if not indices and x.dtype.kind in "iu":
-        return _bitonic([x])[0]
-    places = prim.convert(positions(x.shape, x.ndim - 1), INT32 if length < 2**31 else INT64)
-    order = prim.convert(_bitonic([integer_keys(x), places])[1], INT64)
-    return order if indices else take_along(x, order)
+        return [_by_ranks(integer_keys(x), places if indices else x)]
+    if platform == "gpu":
+        if not indices and x.dtype.kind in "iu":
+            return _bitonic([x])
+        places = prim.convert(places, INT32 if length < 2**31 else INT64)
+        order = prim.convert(_bitonic([integer_keys(x), places])[1], INT64)
+        return [order if indices else take_along(x, order)]
+    if kth:  # NumPy offers its selection to Python alone.
+        like = ShapeDtypeStruct(*_infer(x.type, indices=indices)[0])
+        return [pure_callback(np.argpartition if indices else _partition, like, x, *kth)]
+    return [_by_words(integer_keys(x))] if indices else None
 
 
-@functools.cache
-def _on_host(indices: bool, kth: int | None) -> Any:
-    return functools.partial(sorted_values, indices=indices, kth=kth)
+def _partition(x: NumpyArray, kth: NumpyArray) -> NumpyArray:
+    x.partition(kth)  # A callback's arguments are its own.
+    return x
+
+
+def _by_words(keys: Array) -> Array:
+    """Only unstable sorts are vectorised, so sort words that hold a key above its position.
+
+    A key that does not fit is taken in parts, the least significant first.
+    """
+    bits, width = 8 * keys.dtype.itemsize, (keys.shape[-1] - 1).bit_length()
+    word = UINT32 if bits + width <= 32 else UINT64
+    room = min(8 * word.itemsize - width, 32)
+    unsigned = prim.bitcast(
+        prim.bitwise_xor(keys, extremes(keys.dtype)[0]), np.dtype(f"u{bits // 8}")
+    )
+    places, order = prim.convert(positions(keys.shape, keys.ndim - 1), word), None
+    for low in range(0, bits, room):
+        part = prim.convert(unsigned if order is None else take_along(unsigned, order), word)
+        part = prim.bitwise_and(prim.shift_right(part, low), 2**room - 1)
+        words = sort(prim.bitwise_or(prim.shift_left(part, width), places))
+        found = prim.convert(prim.bitwise_and(words, 2**width - 1), INT64)
+        order = found if order is None else take_along(order, found)
+    assert order is not None
+    return order
 
 
 def _precedes(a: Sequence[Array], b: Sequence[Array]) -> Array:
@@ -176,11 +191,4 @@ def _bitonic(arrays: list[Array]) -> list[Array]:
     return result
 
 
-_sort = Primitive(
-    "sort",
-    _infer,
-    sorted_values,
-    jvp=_jvp,
-    batch=lambda operands, batched, **params: sort(operands[0], **params),
-    expand=_expand,
-)
+_sort = Primitive("sort", _infer, _evaluate, _jvp, _batch, expand=_expand, multiple_results=True)

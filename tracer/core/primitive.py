@@ -54,7 +54,10 @@ class Primitive:
     body: Rule | None = None
     """`() -> Graph`, which takes the node's place once all differentiation is over."""
     expand: Rule | None = None
-    """`(*operands, platform) -> result` from other primitives, to compile for "cpu" or "gpu"."""
+    """`(*operands, platform) -> result` from other primitives, to compile for "cpu" or "gpu".
+
+    It gives None where that platform's back end runs the node itself.
+    """
     evaluates_arrays: bool = False
     """Whether `evaluate` takes and gives `Array`s instead, and so chooses its own device."""
     multiple_results: bool = False

@@ -12,7 +12,6 @@ from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.devices import Device, dlpack_gpu, is_foreign_gpu_array
 from tracer.core.dtypes import DType
-from tracer.core.graph import Shape
 from tracer.core.tracing import current_trace, to_array
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
@@ -28,6 +27,7 @@ from tracer.numpy.promotion import (
     promote,
 )
 from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
+from tracer.primitives.views import positions
 
 __all__ = [
     "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "empty", "empty_like",
@@ -173,11 +173,6 @@ def ones_like(
 # An array that cannot be written to gains nothing from being left unset.
 empty, empty_like = zeros, zeros_like
 asanyarray = asarray
-
-
-def positions(shape: Shape, axis: int) -> Array:
-    """Each element's index along `axis`."""
-    return prim.broadcast(prim.iota(shape[axis], dtypes.INT64), shape, (axis,))
 
 
 def _diagonal_grid(name: str, rows: int, columns: int | None, k: int) -> tuple[Array, Array]:

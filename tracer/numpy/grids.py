@@ -12,12 +12,13 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
-from tracer.numpy.creation import arange, array, linspace, meshgrid, positions
+from tracer.numpy.creation import arange, array, linspace, meshgrid
 from tracer.numpy.elementwise import log10, power
 from tracer.numpy.indexing import in_range
 from tracer.numpy.keys import mask_positions
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote
 from tracer.numpy.shapes import broadcast_arrays, moveaxis
+from tracer.primitives.views import positions
 
 __all__ = [
     "bartlett", "blackman", "fromfunction", "geomspace", "hamming", "hanning", "indices", "ix_",

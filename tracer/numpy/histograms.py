@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.control.sorting import take_along
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.errors import DTypeError, ShapeError
@@ -17,7 +18,7 @@ from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, cast, converted, operand
 from tracer.numpy.sets import known_length
 from tracer.numpy.shapes import ravel
-from tracer.numpy.sorting import comparable, require, searchsorted
+from tracer.numpy.sorting import MOST_COMPARED, comparable, require, searchsorted
 from tracer.primitives.checks import describe, eager_value
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges"]
@@ -85,14 +86,16 @@ def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
     if edges.ndim or checked_shape(name, bins) == (0,):
         raise ValueError(f"{name} needs 1 or more bins, or a vector of edges, got {bins!r:.60}.")
     x = _float(x)
-    if limits is None:
-        limits = (x.min(), x.max()) if x.size else (0, 1)
-    low, high = (converted(limit, x.dtype) for limit in limits)
+    if limits is None and x.size:
+        low, high = x.min(), x.max()
+    else:
+        low, high = (converted(limit, FLOAT64) for limit in ((0, 1) if limits is None else limits))
     require(isfinite(low) & isfinite(high) & (low <= high), f"{name} needs a finite, rising range.")
-    margin = cast(low == high, x.dtype) / 2
-    return linspace(low - margin, high + margin, int(bins) + 1)
+    margin = cast(low == high, low.dtype) / 2
+    return linspace(low - margin, high + margin, int(bins) + 1, dtype=x.dtype)
 
 
+@at_once(np.histogram_bin_edges)
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
 ) -> Array:
@@ -102,15 +105,31 @@ def histogram_bin_edges(
     return _edges("histogram_bin_edges", x, bins, range)
 
 
+def _bin_of(x: Array, edges: Array, are_even: bool) -> Array:
+    """Anything outside the edges gets some bin too."""
+    last = len(edges) - 2
+    if last <= MOST_COMPARED or not are_even:
+        return searchsorted(edges[1:-1], x, "right")
+    # Rounding can put the estimate in a neighbouring bin.
+    estimate = prim.stop_gradient((x - edges[0]) / (edges[-1] - edges[0]) * (last + 1))
+    near = cast(prim.select(estimate >= 1, prim.minimum(estimate, last - 1), 1), INT64)
+    return near - (x < take_along(edges, near)) + (x >= take_along(edges, near + 1))
+
+
 def _histogram(
-    samples: Sequence[Array], edges: Sequence[Array], weights: Array | None, density: bool
+    samples: Sequence[Array],
+    edges: Sequence[Array],
+    options: Sequence[Any],
+    weights: Array | None,
+    density: bool | None,
 ) -> Array:
+    """`options` has the argument `bins` from which each of `edges` came."""
     shape = [len(limits) - 1 for limits in edges]
     bins: Any = 0
     is_inside: Any = True
-    for x, limits in zip(samples, edges, strict=True):
+    for x, limits, option in zip(samples, edges, options, strict=True):
         x, limits = comparable(x, limits), comparable(limits, x)
-        bins = bins * (len(limits) - 1) + searchsorted(limits[1:-1], x, "right")
+        bins = bins * (len(limits) - 1) + _bin_of(x, limits, isinstance(option, int))
         is_inside &= (limits[0] <= x) & (x <= limits[-1])
     size = math.prod(shape)
     counts = prim.reshape(_tally(prim.select(is_inside, bins, size), size, weights), shape)
@@ -122,7 +141,7 @@ def _histogram(
     return cast(shares, np.result_type(*[_float(x).dtype for x in samples]))
 
 
-@at_once(lambda a, bins=10, range=None: np.histogram(a, bins, range), kinds="iuf")
+@at_once(np.histogram)
 def histogram(
     a: ArrayLike,
     bins: Any = 10,
@@ -133,7 +152,9 @@ def histogram(
     """The count in each bin, and the bins' edges. Only the last bin holds its upper edge."""
     x = operand(a, borrow=True)
     edges = _edges("histogram", x, bins, range)
-    return _histogram([ravel(x)], [edges], _weights("histogram", weights, x), bool(density)), edges
+    return _histogram(
+        [ravel(x)], [edges], [bins], _weights("histogram", weights, x), density
+    ), edges
 
 
 def histogram2d(
@@ -150,7 +171,8 @@ def histogram2d(
         got = describe([a.type for a in samples])
         raise ShapeError(f"histogram2d needs two vectors of one length, got {got}.")
     is_pair = (isinstance(bins, SEQUENCES) or np.ndim(bins)) and len(bins) == 2
-    options = (bins if is_pair else [bins] * 2), ([None] * 2 if range is None else range)
-    edges = [_edges("histogram2d", *each) for each in zip(samples, *options, strict=True)]
-    counts = _histogram(samples, edges, _weights("histogram2d", weights, samples[0]), bool(density))
+    options, ranges = bins if is_pair else [bins] * 2, [None] * 2 if range is None else range
+    edges = [_edges("histogram2d", *each) for each in zip(samples, options, ranges, strict=True)]
+    shares = _weights("histogram2d", weights, samples[0])
+    counts = _histogram(samples, edges, options, shares, density)
     return cast(counts, np.result_type(*[_float(a).dtype for a in samples])), edges[0], edges[1]

@@ -61,19 +61,30 @@ def _samples(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Sh
     return prim.reshape(prim.transpose(x, (*kept, *axes)), (count, length)), tuple(shape)
 
 
-def _count(rows: Array) -> Array:
-    """How many of each row are not NaN, as a column."""
-    return (rows == rows).sum(1, keepdims=True)
+def _count(rows: Array, skips_nan: bool) -> Array:
+    """How many of each row count, or else 1, as a column."""
+    if skips_nan:
+        return prim.maximum((rows == rows).sum(1, keepdims=True), 1)
+    return prim.full((1, 1), rows.shape[1], INT64)
 
 
-def _spoiled(result: Array, rows: Array) -> Array:
-    """NaN for each row that has one."""
-    if rows.dtype.kind != "f":
-        return result
-    return prim.select((rows != rows).any(1, keepdims=True), math.nan, result)
+def _ranked(rows: Array, ranks: list[Array], skips_nan: bool) -> list[Array]:
+    """The elements of the sorted rows at each matrix of `ranks`, whose one row may serve all."""
+    ordered = sort(rows, prim.concatenate(ranks, 1))
+    found = [take_along(ordered, prim.broadcast_to(x, (len(rows), x.shape[1]))) for x in ranks]
+    if skips_nan or rows.dtype.kind != "f":
+        return found
+    return [prim.select((rows != rows).any(1, keepdims=True), math.nan, x) for x in found]
 
 
-@at_once(lambda a, axis=None: np.median(a, axis) if 0 < a.size < 256 else NotImplemented)
+def _median(name: str, a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Array:
+    rows, shape = _samples(name, operand(a, borrow=True), axis, keepdims)
+    count = _count(rows, skips_nan)
+    low, high = map(as_float, _ranked(rows, [(count - 1) >> 1, count >> 1], skips_nan))
+    return prim.reshape(prim.select(count & 1 == 1, low, _middle(low, high)), shape)
+
+
+@at_once(lambda a, axis=None: np.median(a, axis))
 def median(
     a: ArrayLike,
     axis: Axes = None,
@@ -83,13 +94,7 @@ def median(
 ) -> Array:
     """The middle element over `axis`, or the mean of the middle two. It is NaN if any is."""
     refuse_out("median", out)
-    rows, shape = _samples("median", as_float(a), axis, keepdims)
-    half, is_odd = divmod(rows.shape[1], 2)
-    parted = sort(rows, kth=half)
-    result = parted[:, half : half + 1]
-    if not is_odd:
-        result = _middle(parted[:, :half].max(1, keepdims=True), result)
-    return prim.reshape(_spoiled(result, rows), shape)
+    return _median("median", a, axis, keepdims, skips_nan=False)
 
 
 def nanmedian(
@@ -101,31 +106,22 @@ def nanmedian(
 ) -> Array:
     """The median of the elements that are not NaN."""
     refuse_out("nanmedian", out)
-    rows, shape = _samples("nanmedian", as_float(a), axis, keepdims)
-    ordered, count = sort(rows), _count(rows)
-    low, high = (take_along(ordered, n >> 1) for n in (prim.maximum(count - 1, 0), count))
-    return prim.reshape(prim.select(count & 1 == 1, low, _middle(low, high)), shape)
+    return _median("nanmedian", a, axis, keepdims, skips_nan=True)
 
 
 def _quantiles(rows: Array, fractions: Array, method: str, skips_nan: bool) -> Array:
     """A column for each of the float64 `fractions`."""
-    count = _count(rows) if skips_nan else prim.full((1, 1), rows.shape[1], INT64)
-    count = cast(prim.maximum(count, 1), FLOAT64)
-    place = prim.minimum(prim.maximum(_METHODS[method](count, fractions), 0), count - 1)
-    place = prim.select(place == place, place, 0)
-    ordered, below = sort(rows), prim.floor(place)
-
-    def at(whole: Array) -> Array:
-        shape = (len(rows), len(fractions))
-        return take_along(ordered, prim.broadcast_to(cast(whole, INT64), shape))
-
-    result = low = at(below)
-    if method not in _PICKING:
-        high, share = at(prim.minimum(below + 1, count - 1)), cast(place - below, rows.dtype, True)
-        # From the nearer end, so that both ends are exact.
-        gap = high - low
-        result = prim.select(share < 0.5, low + gap * share, high - gap * (1 - share))
-    return result if skips_nan else _spoiled(result, ordered[:, -1:])
+    count = cast(_count(rows, skips_nan), FLOAT64)
+    place = _METHODS[method](count, fractions)
+    place = prim.select(place >= 0, prim.minimum(place, count - 1), 0)
+    below = cast(place, INT64)
+    if method in _PICKING:
+        return _ranked(rows, [below], skips_nan)[0]
+    above = prim.minimum(below + 1, cast(count, INT64) - 1)
+    low, high = _ranked(rows, [below, above], skips_nan)
+    gap, share = high - low, cast(place - below, rows.dtype, weak=True)
+    # From the nearer end, so that both ends are exact.
+    return prim.select(share < 0.5, low + gap * share, high - gap * (1 - share))
 
 
 def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., Array]:
@@ -158,7 +154,7 @@ def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., 
     return function
 
 
-quantile = _quantile_function("quantile", 1, skips_nan=False)
-percentile = _quantile_function("percentile", 100, skips_nan=False)
+quantile = at_once(np.quantile)(_quantile_function("quantile", 1, skips_nan=False))
+percentile = at_once(np.percentile)(_quantile_function("percentile", 100, skips_nan=False))
 nanquantile = _quantile_function("nanquantile", 1, skips_nan=True)
 nanpercentile = _quantile_function("nanpercentile", 100, skips_nan=True)

@@ -67,13 +67,13 @@ def _choose(name: str, mask: Array, size: int | None) -> _Chosen:
     if size is None and (known := eager_value(mask)) is not None:
         return _Chosen(Concrete(known.nonzero()[0]), None)
     ones = prim.convert(mask, INT32 if len(mask) < 2**31 else INT64)
-    count = prim.convert(prim.reduce_sum(ones, (0,)), INT64)
+    rank = prim.convert(cumulate(ones, combine="add", axis=0), INT64)
+    count = rank[-1:].sum()
     (length,) = checked_shape(name, known_length(name, count) if size is None else size)
     places = prim.full((length,), 0, INT64)
     if length and len(mask):
-        rank = prim.convert(cumulate(ones, combine="add", axis=0), INT64)
         slot = prim.minimum(prim.maximum(rank, 1), length) - 1
-        source = prim.reshape(prim.iota(len(mask), INT64), (len(mask), 1))
+        source = prim.iota(len(mask), INT64)[:, None]
         places = prim.scatter(places, source, mask & (rank <= length), [slot], (0,), distinct=True)
     return _Chosen(places, None if size is None else prim.iota(length, INT64) < count)
 
@@ -173,7 +173,7 @@ def _order_of_rows(rows: Array) -> Array:
     return lexsort(columns[::-1]) if width > 1 else sort(columns[0], indices=True)
 
 
-@at_once(lambda ar, **options: np.unique(ar, **options), kinds="biu")
+@at_once(lambda *args, sorted=True, **options: np.unique(*args, **options), kinds=ANY)
 def unique(
     ar: ArrayLike,
     return_index: bool = False,
@@ -237,7 +237,8 @@ class UniqueInverseResult(NamedTuple):
 
 def _standard(name: str, result: Callable[..., Any] | None, *wanted: bool) -> Callable[..., Any]:
     def function(x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None) -> Any:
-        found = unique(x, *wanted, equal_nan=False, size=size, fill_value=fill_value)
+        options = {} if size is None else {"size": size, "fill_value": fill_value}
+        found = unique(x, *wanted, equal_nan=False, **options)
         return result(*found) if result else found
 
     function.__name__ = function.__qualname__ = name
@@ -284,6 +285,7 @@ def _flat_pair(ar1: ArrayLike, ar2: ArrayLike) -> list[Array]:
     return [ravel(x) for x in promote(ar1, ar2)]
 
 
+@at_once(np.union1d, 2, ANY)
 def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
 ) -> Array:
@@ -292,6 +294,7 @@ def union1d(
     return _choose("union1d", _is_new(both), size).of(both, fill_value)
 
 
+@at_once(np.intersect1d, 2, ANY)
 def intersect1d(
     ar1: ArrayLike,
     ar2: ArrayLike,
@@ -313,6 +316,7 @@ def intersect1d(
     return values, chosen.of(sort(x, indices=True), None), chosen.of(in_y, None)
 
 
+@at_once(np.setdiff1d, 2, ANY)
 def setdiff1d(
     ar1: ArrayLike,
     ar2: ArrayLike,

@@ -3,17 +3,18 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer import primitives as prim
 from tracer.control import builders, sorting
-from tracer.control.sorting import integer_keys, sorted_values, take_along
+from tracer.control.sorting import integer_keys, sorted_indices, sorted_values, take_along
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT32, INT64, canonical
 from tracer.core.errors import ShapeError
+from tracer.core.graph import NumpyArray
 from tracer.numpy.arguments import checked_axis, integers, require_axes
 from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import take
@@ -30,7 +31,6 @@ _SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 MOST_COMPARED = 32
 """Among so few values it is quicker to compare with each than to bisect."""
 _MOST_PICKED_IN_TURN = 8
-_SMALLEST_GROUP = 16
 
 
 def _lines(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
@@ -53,12 +53,16 @@ def _check_options(name: str, kind: Any, kinds: Sequence[Any], order: Any) -> No
         raise ValueError(f"{name} cannot take `order`, since arrays have no fields.")
 
 
+def _along_any_axis(function: Callable[[NumpyArray], NumpyArray]) -> Callable[..., NumpyArray]:
+    return lambda a, axis=-1: function(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+
+
 def _opposite(x: Array) -> Array:
     """Values in the opposite order, except that NaN stays last. Doing it twice undoes it."""
     return prim.neg(x) if x.dtype.kind == "f" else prim.bitwise_not(x)
 
 
-@at_once(lambda a: sorted_values(a, False), kinds=ANY)
+@at_once(_along_any_axis(sorted_values), kinds=ANY)
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -74,7 +78,7 @@ def sort(
     return _restored(_opposite(sorting.sort(_opposite(x))) if descending else sorting.sort(x), axis)
 
 
-@at_once(lambda a: sorted_values(a, True), kinds=ANY)
+@at_once(_along_any_axis(sorted_indices), kinds=ANY)
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -146,8 +150,8 @@ def _partition(name: str, a: ArrayLike, kth: Any, axis: int | None, indices: boo
     places, length = integers(kth), x.shape[-1]
     if x.size and not all(-length <= place < length for place in places):
         raise ValueError(f"{name} needs `kth` from {-length} to {length - 1}, got {kth}.")
-    place = places[0] % length if x.size and len(places) == 1 else None
-    return _restored(sorting.sort(x, indices=indices, kth=place), axis)
+    wanted = Concrete(np.array(places, INT64) % max(length, 1))
+    return _restored(sorting.sort(x, wanted, indices=indices), axis)
 
 
 @at_once(lambda a, kth: np.partition(a, kth), kinds=ANY)
@@ -189,7 +193,7 @@ def _least(keys: Array, k: int) -> Array:
     *lines, length = keys.shape
     last, greatest = len(lines), extremes(keys.dtype)[1]
     size = 2 ** ((length // k).bit_length() // 2)
-    if size >= _SMALLEST_GROUP:
+    if size >= (16 if k <= _MOST_PICKED_IN_TURN else 4):
         # They lie in the `k` groups whose least keys come first, which one pass finds.
         count = math.ceil(length / size)
         filler = prim.full((*lines, count * size - length), greatest, keys.dtype)

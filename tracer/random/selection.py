@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 
 from tracer import lax
 from tracer import numpy as tnp
@@ -12,15 +11,13 @@ from tracer.core.dtypes import FLOAT64, INT64, UINT32
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
 from tracer.numpy.arguments import ShapeLike, checked_axis, require_axes
-from tracer.numpy.creation import positions
 from tracer.numpy.promotion import ArrayLike, cast, operand
-from tracer.random import ordering
+from tracer.primitives.views import positions
 from tracer.random.arguments import checked_key, floats, sample_shape, words_of
 from tracer.random.compilation import compiled
 from tracer.random.continuous import draw_unit, gumbel
 from tracer.random.discrete import randint
 from tracer.random.threefry import Words, child, random_bits
-from tracer.transforms.batch import vmap
 
 __all__ = ["categorical", "choice", "permutation"]
 
@@ -58,8 +55,8 @@ def _categorical(key: Array, logits: Array, *, axis: int, shape: Shape, replace:
         noisy = logits + gumbel(key, noisy_shape, logits.dtype)
         return cast(tnp.argmax(noisy, axis_in_shape), INT64)
     noisy = logits + gumbel(key, noisy_shape[leading:], logits.dtype)
-    order = tnp.moveaxis(_along(ordering.descending_order, axis, noisy), axis, 0)
-    return prim.reshape(order[: math.prod(shape[:leading])], shape)
+    _, order = lax.top_k(prim.stop_gradient(noisy), math.prod(shape[:leading]), axis=axis)
+    return prim.reshape(tnp.moveaxis(order, axis, 0), shape)
 
 
 def choice(
@@ -98,10 +95,12 @@ def _weighted(key: Array, weights: Array, *, shape: Shape, replace: bool) -> Arr
     weights = prim.stop_gradient(weights)
     if not replace:
         return _categorical(key, tnp.log(weights), axis=0, shape=shape, replace=False)
-    # A float32 sum would stop growing, and the later items would never be picked.
-    totals = ordering.running_sum(cast(weights, FLOAT64))
+    # Whole numbers have the same sums in any order, and so on any device. None that is positive
+    # rounds to zero.
+    shares = cast(weights, FLOAT64) / weights.max() * 2.0 ** (62 - len(weights).bit_length())
+    totals = cast(tnp.cumsum(cast(prim.ceil(shares), INT64)), FLOAT64)
     unit = cast(draw_unit(words_of(key), shape, weights.dtype), FLOAT64)
-    return ordering.search(totals, totals[-1] * (1 - unit))
+    return tnp.searchsorted(totals[:-1], totals[-1] * (1 - unit))
 
 
 def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
@@ -132,18 +131,11 @@ def _shuffled(key: Array, *, shape: Shape, axis: int) -> Array:
     def sort_again(_: Array, state: tuple[Words, Array]) -> tuple[Words, Array]:
         key, order = state
         numbers = random_bits(child(key, 1), shape, UINT32)
-        return child(key, 0), _along(ordering.sort_by, axis, numbers, order)
+        return child(key, 0), lax.sort((numbers, order), axis)[1]
 
     rounds = math.ceil(3 * math.log2(size) / 32)
     _, order = lax.fori_loop(0, rounds, sort_again, (words_of(key), order))
     return order
-
-
-def _along(function: Callable[..., Array], axis: int, *arrays: Array) -> Array:
-    """A function from vectors to a vector, applied to each line along `axis`."""
-    for _ in range(arrays[0].ndim - 1):
-        function = vmap(function)
-    return tnp.moveaxis(function(*[tnp.moveaxis(x, axis, -1) for x in arrays]), -1, axis)
 
 
 def _population(name: str, given: ArrayLike, axis: int) -> tuple[Array | None, int, int]:

@@ -73,8 +73,8 @@ def expanded(graph: Graph, platform: str) -> Graph:
     """The graph with the algorithm that suits `platform` for each operation that has a choice."""
 
     def step(node: Node, operands: list[Array]) -> Sequence[Array]:
-        if node.primitive.expand:
-            result = node.primitive.expand(*operands, platform=platform, **node.params)
+        rule = node.primitive.expand
+        if rule and (result := rule(*operands, platform=platform, **node.params)) is not None:
             return result if node.primitive.multiple_results else [result]
         params = map_subgraphs(lambda inner: expanded(inner, platform), node.params)
         return apply(node.primitive, operands, params)
