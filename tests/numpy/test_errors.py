@@ -44,7 +44,6 @@ CASES = [
     (lambda x: tnp.split(x, 0), ValueError, "at least one section"),
     (lambda x: tnp.pad(x, -1), ValueError, "zero or more"),
     (lambda x: tnp.pad(x, (1, 2, 3)), ShapeError, "a pair for each axis"),
-    (lambda x: tnp.repeat(x, [1, 2], 0), NotImplementedError, "one count"),
     (lambda x: tnp.diag(x[None]), ShapeError, "a vector or a matrix"),
     (lambda x: tnp.linalg.norm(x, 2), NotImplementedError, "got 2 along axes (0, 1)"),
     (lambda x: tnp.zeros((2, -1)), ShapeError, "zero or more"),

@@ -56,7 +56,7 @@ def test_a_function_that_we_lack_runs_only_on_concrete_arrays(function, name):
     ("function", "message"),
     [
         (lambda x: np.add(x, 1, dtype="f4"), "dtype"),
-        (lambda x: np.pad(x, 1, "edge"), "mode='constant'"),
+        (lambda x: np.pad(x, 1, print), "a mode among"),
         (lambda x: np.sum(x, out=np.zeros(())), "`out`"),
         (lambda x: np.multiply(x, 1j), "complex"),
     ],

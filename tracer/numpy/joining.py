@@ -1,33 +1,31 @@
-"""Joining arrays, cutting them apart and padding them."""
+"""Joining arrays, and cutting them apart."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer import primitives as prim
 from tracer.core import dtypes
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import (
-    Axes,
     ShapeLike,
     checked_axis,
     integers,
     refuse_out,
     require_axes,
 )
-from tracer.numpy.comparison import not_equal
-from tracer.numpy.creation import full
-from tracer.numpy.elementwise import subtract
+from tracer.numpy.eager import joined_at_once
 from tracer.numpy.indexing import getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote
-from tracer.numpy.shapes import expand_dims, ravel, transpose, with_axes
+from tracer.numpy.shapes import atleast_3d, expand_dims, ravel, transpose, with_axes
+from tracer.primitives.checks import eager_value
 
 __all__ = [
-    "append", "array_split", "column_stack", "concat", "concatenate", "diff", "hstack", "pad",
-    "roll", "split", "stack", "unstack", "vstack",
+    "append", "array_split", "column_stack", "concat", "concatenate", "dsplit", "dstack", "hsplit",
+    "hstack", "split", "stack", "unstack", "vsplit", "vstack",
 ]  # fmt: skip
 
 
@@ -41,11 +39,26 @@ def common_arrays(name: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Ar
     return promote(*given, borrow=len(given) > 1)
 
 
+def _joined_at_once(join: Callable[..., Any], arrays: Any, axis: int | None) -> Array | None:
+    """NumPy's result, if these are host arrays of one dtype, the first not weak, and they fit."""
+    values: list[Any] = list(map(eager_value, arrays)) if type(arrays) in (list, tuple) else []
+    for value in values:
+        if value is None or value.dtype is not values[0].dtype:
+            return None
+    try:
+        return Concrete(join(values, axis)) if values and not arrays[0].weak else None
+    except (TypeError, ValueError):
+        return None  # The long way has the better message.
+
+
+@joined_at_once(np.concatenate)
 def concatenate(
     arrays: Iterable[ArrayLike], axis: int | None = 0, out: None = None, *, dtype: Any = None
 ) -> Array:
     """Arrays joined along an existing axis, or flattened and joined if `axis` is None."""
     refuse_out("concatenate", out)
+    if dtype is None and (joined := _joined_at_once(np.concatenate, arrays, axis)) is not None:
+        return joined
     pieces = common_arrays("concatenate", arrays, dtype)
     if axis is None:
         pieces, axis = [ravel(x) for x in pieces], 0
@@ -63,11 +76,14 @@ def concatenate(
 concat = concatenate
 
 
+@joined_at_once(np.stack)
 def stack(
     arrays: Iterable[ArrayLike], axis: int = 0, out: None = None, *, dtype: Any = None
 ) -> Array:
     """Arrays of one shape joined along a new axis."""
     refuse_out("stack", out)
+    if dtype is None and (joined := _joined_at_once(np.stack, arrays, axis)) is not None:
+        return joined
     pieces = common_arrays("stack", arrays, dtype)
     if len({x.shape for x in pieces}) > 1:
         raise ShapeError(
@@ -78,17 +94,25 @@ def stack(
     return prim.concatenate([expand_dims(x, axis) for x in pieces], axis)
 
 
+@joined_at_once(np.hstack)
 def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     """Vectors joined end to end, or larger arrays joined along their second axis."""
     pieces = [with_axes(x, 1) for x in common_arrays("hstack", tup, dtype)]
     return concatenate(pieces, 0 if pieces[0].ndim == 1 else 1)
 
 
+@joined_at_once(np.vstack)
 def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     """Arrays joined along their first axis, with vectors as rows."""
     return concatenate([with_axes(x, 2) for x in common_arrays("vstack", tup, dtype)])
 
 
+def dstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
+    """Arrays joined along their third axis, once each is `atleast_3d`."""
+    return concatenate([atleast_3d(x) for x in common_arrays("dstack", tup, dtype)], 2)
+
+
+@joined_at_once(np.column_stack)
 def column_stack(tup: Iterable[ArrayLike]) -> Array:
     """Arrays joined along their second axis, with vectors as columns."""
     pieces = common_arrays("column_stack", tup, None)
@@ -108,9 +132,9 @@ def _split(name: str, x: Array, where: ShapeLike, axis: int) -> list[Array]:
         if count <= 0:
             raise ValueError(f"{name} needs at least one section, got {count}.")
         each, extra = divmod(length, count)
-        if extra and name == "split":
+        if extra and name != "array_split":
             raise ShapeError(
-                f"split needs equal sections, got {count} for axis {axis} of {x.type}.\n"
+                f"{name} needs equal sections, got {count} for axis {axis} of {x.type}.\n"
                 "Use `array_split`, or list the positions of the cuts."
             )
         cuts = tuple(i * each + min(i, extra) for i in range(1, count))
@@ -127,68 +151,26 @@ def array_split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -
     return _split("array_split", operand(ary), indices_or_sections, axis)
 
 
+def hsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Array]:
+    """`split` along the second axis, or the only one."""
+    x = operand(ary)
+    return _split("hsplit", x, indices_or_sections, int(x.ndim > 1))
+
+
+def vsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Array]:
+    """`split` along the first of two or more axes."""
+    x = operand(ary)
+    require_axes("vsplit", x, 2)
+    return _split("vsplit", x, indices_or_sections, 0)
+
+
+def dsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Array]:
+    """`split` along the third axis."""
+    return _split("dsplit", operand(ary), indices_or_sections, 2)
+
+
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The arrays that `stack` would join along `axis` to make `x`."""
     whole = operand(x)
     axis = checked_axis("unstack", axis, whole.ndim)
     return tuple(getitem(whole, (slice(None),) * axis + (i,)) for i in range(whole.shape[axis]))
-
-
-def pad(
-    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = 0
-) -> Array:
-    """`array` with a border. Widths and values are one for all, a pair, or a pair for each axis."""
-    if mode != "constant":
-        raise NotImplementedError(
-            f"pad supports mode='constant', got {mode!r}.\nUse `concatenate` with slices."
-        )
-    x, widths = operand(array), np.asarray(pad_width)
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError(f"pad needs whole widths of zero or more, got {pad_width}.")
-    try:
-        pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
-    except ValueError:
-        raise ShapeError(
-            f"pad needs one width, a pair, or a pair for each axis of {x.type}, got {pad_width}."
-        ) from None
-    if _is_plain_zero(constant_values):
-        return prim.pad(x, tuple(low for low, _ in pairs), tuple(high for _, high in pairs))
-
-    values = full((x.ndim, 2), constant_values, x.dtype).with_weak(True)
-    for axis, pair in enumerate(pairs):
-        before, after = (
-            full((*x.shape[:axis], width, *x.shape[axis + 1 :]), getitem(values, (axis, side)))
-            for side, width in enumerate(pair)
-        )
-        x = prim.concatenate([before, x, after], axis)
-    return x
-
-
-def _is_plain_zero(value: ArrayLike) -> bool:
-    return isinstance(value, int | float) and value == 0 and not np.signbit(value)
-
-
-def roll(a: ArrayLike, shift: ShapeLike, axis: Axes = None) -> Array:
-    """`a` shifted along `axis`, with what leaves at one end coming back at the other."""
-    x = operand(a)
-    if axis is None:
-        return prim.reshape(roll(ravel(x), shift, 0), x.shape)
-    for amount, given in np.broadcast(integers(shift), integers(axis)):
-        along = checked_axis("roll", given, x.ndim)
-        if cut := -int(amount) % max(x.shape[along], 1):
-            halves = [slice_along(x, along, cut, None), slice_along(x, along, None, cut)]
-            x = prim.concatenate(halves, along)
-    return x
-
-
-def diff(a: ArrayLike, n: int = 1, axis: int = -1) -> Array:
-    """The differences of neighbours along `axis`, taken `n` times."""
-    x = operand(a)
-    require_axes("diff", x, 1)
-    if n < 0:
-        raise ValueError(f"diff needs an order of zero or more, got {n}.")
-    axis = checked_axis("diff", axis, x.ndim)
-    difference = not_equal if x.dtype.kind == "b" else subtract
-    for _ in range(n):
-        x = difference(slice_along(x, axis, 1, None), slice_along(x, axis, None, -1))
-    return x

@@ -109,6 +109,7 @@ def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any, tf32: boo
     return contract(x, y, range(x.ndim), y_labels, free, tf32=tf32)
 
 
+@at_once(np.dot, 2, ANY)
 def dot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None) -> Array:
     """The sum of products over the last axis of `a` and the second to last (or only) of `b`."""
     tf32 = allows_tf32(precision)
@@ -145,6 +146,7 @@ def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     return multiply(prim.reshape(x, (x.size, 1)), prim.reshape(y, (y.size,)))
 
 
+@at_once(lambda a, b, axes=2: np.tensordot(a, b, axes), 2)
 def tensordot(
     a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: PrecisionLike = None
 ) -> Array:

@@ -5,16 +5,21 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out
 from tracer.numpy.comparison import isnan
-from tracer.numpy.creation import array, positions
+from tracer.numpy.creation import array
+from tracer.numpy.eager import reduced_at_once
 from tracer.numpy.elementwise import add, divide, maximum, minimum, multiply, sqrt, square, subtract
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, operand, owned
-from tracer.primitives.reductions import extremes
+from tracer.primitives.checks import ANY, FLOATS
+from tracer.primitives.reductions import SHORT_SUM, extremes
+from tracer.primitives.views import positions
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod",
@@ -22,6 +27,21 @@ __all__ = [
 ]  # fmt: skip
 
 Reducer = Callable[[Array, tuple[int, ...]], Array]
+
+
+def _if_accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's `reduce`, which adds the terms of a float32 sum in pairs only along memory."""
+
+    def function(a: Any, axis: Axes, keepdims: bool) -> Any:
+        if a.size > SHORT_SUM and a.dtype is dtypes.FLOAT32:
+            is_last = axis is None or axis in (-1, a.ndim - 1)
+            if not (is_last and a.flags.c_contiguous) and (
+                type(axis) is not int or a.shape[axis] > SHORT_SUM
+            ):
+                raise ValueError("A running total would lose digits.")
+        return reduce(a, axis, keepdims=keepdims)
+
+    return function
 
 
 def _axes(name: str, x: Array, axis: Axes) -> tuple[int, ...]:
@@ -62,6 +82,7 @@ def accumulator(a: ArrayLike, dtype: Any) -> Array:
     return cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64, x.weak)
 
 
+@reduced_at_once(_if_accurate(np.add.reduce), ANY)
 def sum(
     a: ArrayLike,
     axis: Axes = None,
@@ -79,6 +100,7 @@ def sum(
     return total if initial is None else add(total, array(initial, x.dtype))
 
 
+@reduced_at_once(np.multiply.reduce, ANY)
 def prod(
     a: ArrayLike,
     axis: Axes = None,
@@ -127,13 +149,14 @@ def _extreme(
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"The {name}imum over `axis`, which is NaN if any element is."
-    return function
+    return reduced_at_once(getattr(np, f"{name}imum").reduce, ANY)(function)
 
 
 max = amax = _extreme("max", prim.reduce_max, maximum)
 min = amin = _extreme("min", prim.reduce_min, minimum)
 
 
+@reduced_at_once(np.ndarray.any, ANY)
 def any(
     a: ArrayLike,
     axis: Axes = None,
@@ -148,6 +171,7 @@ def any(
     return _reduce(prim.reduce_max, x, _axes("any", x, axis), keepdims, where, False)
 
 
+@reduced_at_once(np.ndarray.all, ANY)
 def all(
     a: ArrayLike,
     axis: Axes = None,
@@ -162,6 +186,7 @@ def all(
     return _reduce(prim.reduce_min, x, _axes("all", x, axis), keepdims, where, True)
 
 
+@reduced_at_once(np.count_nonzero, ANY)
 def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The number of elements along `axis` that are not zero."""
     return sum(as_bool(a), axis, keepdims=keepdims)
@@ -183,6 +208,7 @@ def _first_extreme(
     return _reduce(prim.reduce_min, candidates, (axis,), keepdims)
 
 
+@reduced_at_once(np.ndarray.argmax, ANY)
 def argmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
 ) -> Array:
@@ -191,6 +217,7 @@ def argmax(
     return _first_extreme("argmax", prim.reduce_max, a, axis, keepdims)
 
 
+@reduced_at_once(np.ndarray.argmin, ANY)
 def argmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
 ) -> Array:
@@ -205,6 +232,12 @@ def _count(x: Array, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) ->
     return sum(_mask(x, where), axes, keepdims=keepdims)
 
 
+def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) -> Array:
+    total = sum(x, axes, x.dtype, keepdims=keepdims, where=where).with_weak(x.weak)
+    return cast(divide(total, _count(x, axes, keepdims, where)), x.dtype, x.weak)
+
+
+@reduced_at_once(_if_accurate(np.ndarray.mean), FLOATS)
 def mean(
     a: ArrayLike,
     axis: Axes = None,
@@ -217,11 +250,10 @@ def mean(
     """The average over `axis`, by default over all axes."""
     refuse_out("mean", out)
     x = as_float(a) if dtype is None else accumulator(a, dtype)
-    axes = _axes("mean", x, axis)
-    total = sum(x, axes, dtype, keepdims=keepdims, where=where)
-    return cast(divide(total, _count(x, axes, keepdims, where)), x.dtype, x.weak)
+    return _mean(x, _axes("mean", x, axis), keepdims, where)
 
 
+@reduced_at_once(_if_accurate(np.ndarray.var), FLOATS)
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -231,19 +263,28 @@ def var(
     keepdims: bool = False,
     *,
     where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: float | None = None,
 ) -> Array:
-    """The sum of squared distances from the mean, divided by their number less `ddof`."""
+    """The sum of squared distances from the mean, divided by their number less `ddof`.
+
+    `correction` is another name for `ddof`. A `mean` that is known already has `keepdims` form.
+    """
     refuse_out("var", out)
+    if correction is not None and ddof:
+        raise ValueError("var and std take `ddof` or `correction`, which are the same, got both.")
     x = as_float(a) if dtype is None else accumulator(a, dtype)
     if x.dtype.kind != "f":
         raise TypeError(f"var and std compute in a float dtype, got dtype={x.dtype}.")
     axes = _axes("var", x, axis)
-    squares = square(subtract(x, mean(x, axes, keepdims=True, where=where)))
-    freedom = _count(x, axes, keepdims, where) - ddof
+    centre = _mean(x, axes, True, where) if mean is None else cast(operand(mean), x.dtype, x.weak)
+    squares = square(subtract(x, prim.broadcast_to(centre, x.shape)))
+    freedom = _count(x, axes, keepdims, where) - (correction or ddof)
     freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
     return divide(sum(squares, axes, keepdims=keepdims, where=where), freedom)
 
 
+@reduced_at_once(_if_accurate(np.ndarray.std), FLOATS)
 def std(
     a: ArrayLike,
     axis: Axes = None,
@@ -253,7 +294,11 @@ def std(
     keepdims: bool = False,
     *,
     where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: float | None = None,
 ) -> Array:
     """The square root of `var`."""
     refuse_out("std", out)
-    return sqrt(var(a, axis, dtype, None, ddof, keepdims, where=where))
+    return sqrt(
+        var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.core.array import Array, Concrete
+from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
 from tracer.numpy.arguments import (
@@ -18,14 +18,15 @@ from tracer.numpy.arguments import (
     integers,
     require_axes,
 )
+from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import getitem
 from tracer.numpy.promotion import ArrayLike, operand
-from tracer.primitives.checks import eager_value
+from tracer.primitives.checks import ANY
 
 __all__ = [
-    "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "expand_dims", "flip", "fliplr",
-    "flipud", "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel", "repeat", "reshape",
-    "shape", "size", "squeeze", "swapaxes", "tile", "transpose",
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_to", "expand_dims",
+    "flip", "fliplr", "flipud", "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel",
+    "reshape", "rollaxis", "rot90", "shape", "size", "squeeze", "swapaxes", "tile", "transpose",
 ]  # fmt: skip
 
 
@@ -45,6 +46,13 @@ def size(a: ArrayLike, axis: Axes = None) -> int:
     return math.prod(sizes[i] for i in checked_axes("size", axis, len(sizes)))
 
 
+def _numpy_reshape(a: Any, shape: Any) -> Any:
+    if min(shape if type(shape) is tuple else (shape,), default=0) < -1:
+        raise ValueError("NumPy would take any negative size for -1.")
+    return a.reshape(shape)
+
+
+@at_once(_numpy_reshape, kinds=ANY)
 def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
     """`a` with a new shape, in which one size may be -1 for "whatever fits"."""
     x, wanted = operand(a), integers(shape)
@@ -63,6 +71,7 @@ def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
     return prim.reshape(x, sizes)
 
 
+@at_once(lambda a: a.reshape(-1), kinds=ANY)
 def ravel(a: ArrayLike, order: str = "C") -> Array:
     """The elements of `a` along one axis."""
     return reshape(a, -1, order)
@@ -77,6 +86,7 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     return prim.reshape(x, tuple(n for i, n in enumerate(x.shape) if n != 1 or i not in axes))
 
 
+@at_once(np.expand_dims, kinds=ANY)
 def expand_dims(a: ArrayLike, axis: ShapeLike) -> Array:
     """`a` with axes of size 1 at the given positions of the result."""
     x, new = operand(a), integers(axis)
@@ -104,10 +114,16 @@ def atleast_2d(*arys: ArrayLike) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def atleast_3d(*arys: ArrayLike) -> Any:
+    """Each argument with at least three axes: `atleast_2d`, and then a last one."""
+    arrays = [with_axes(a, 2) for a in arys]
+    results = tuple(x if x.ndim > 2 else prim.reshape(x, (*x.shape, 1)) for x in arrays)
+    return results[0] if len(results) == 1 else results
+
+
+@at_once(lambda a, axes=None: a.transpose(axes), kinds=ANY)
 def transpose(a: ArrayLike, axes: Axes = None) -> Array:
     """`a` with its axes in the given order, by default reversed."""
-    if axes is None and (values := eager_value(a)) is not None:
-        return Concrete(values.T, a.weak)
     x = operand(a)
     order = checked_axes("transpose", axes, x.ndim)
     if len(order) != x.ndim:
@@ -118,6 +134,7 @@ def transpose(a: ArrayLike, axes: Axes = None) -> Array:
 permute_dims = transpose
 
 
+@at_once(lambda x: x.mT, kinds=ANY)
 def matrix_transpose(x: ArrayLike, /) -> Array:
     """`x` with its last two axes swapped."""
     matrices = operand(x)
@@ -125,6 +142,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return swapaxes(matrices, -1, -2)
 
 
+@at_once(np.ndarray.swapaxes, kinds=ANY)
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """`a` with two axes swapped."""
     x = operand(a)
@@ -134,6 +152,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     return prim.transpose(x, tuple(order))
 
 
+@at_once(np.moveaxis, kinds=ANY)
 def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
     """`a` with axes moved to new positions, the others keeping their order."""
     x = operand(a)
@@ -148,6 +167,15 @@ def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
     return prim.transpose(x, tuple(order))
 
 
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
+    """`a` with `axis` moved to lie before the axis that is now at `start`."""
+    x = operand(a)
+    axis = checked_axis("rollaxis", axis, x.ndim)
+    start = start if start == x.ndim else checked_axis("rollaxis", start, x.ndim)
+    return prim.move_axis(x, axis, start - (axis < start))
+
+
+@at_once(np.flip, kinds=ANY)
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
     """`m` reversed along the given axes, by default all."""
     x = operand(m)
@@ -155,16 +183,29 @@ def flip(m: ArrayLike, axis: Axes = None) -> Array:
     return getitem(x, tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim)))
 
 
+@at_once(lambda m: m[::-1], kinds=ANY)
 def flipud(m: ArrayLike) -> Array:
     """`m` reversed along its first axis."""
     return flip(m, 0)
 
 
+@at_once(lambda m: m[:, ::-1], kinds=ANY)
 def fliplr(m: ArrayLike) -> Array:
     """`m` reversed along its second axis."""
     return flip(m, 1)
 
 
+def rot90(m: ArrayLike, k: int = 1, axes: ShapeLike = (0, 1)) -> Array:
+    """`m` turned by `k` right angles, from the first of `axes` towards the second."""
+    x, turns = operand(m), integers(k)[0] % 4
+    plane = checked_axes("rot90", axes, x.ndim)
+    if len(plane) != 2:
+        raise ValueError(f"rot90 needs two axes, got {axes}.")
+    flipped = flip(x, ((), plane[1], plane, plane[0])[turns])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped
+
+
+@at_once(np.broadcast_to, kinds=ANY)
 def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
     """`array` repeated along new leading axes and along its axes of size 1."""
     return prim.broadcast_to(operand(array), checked_shape("broadcast_to", shape))
@@ -183,6 +224,7 @@ def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
     return tuple(prim.broadcast_to(x, common) for x in arrays)
 
 
+@at_once(np.tile, kinds=ANY)
 def tile(A: ArrayLike, reps: ShapeLike) -> Array:
     """Copies of `A` laid side by side, `reps` of them along each axis."""
     counts = checked_shape("tile", reps)
@@ -191,16 +233,3 @@ def tile(A: ArrayLike, reps: ShapeLike) -> Array:
     interleaved = tuple(n for pair in pairs for n in pair)
     copies = prim.broadcast(x, interleaved, tuple(range(1, 2 * x.ndim, 2)))
     return prim.reshape(copies, tuple(map(math.prod, pairs)))
-
-
-def repeat(a: ArrayLike, repeats: int, axis: int | None = None) -> Array:
-    """Each element of `a`, `repeats` times over along `axis`."""
-    counts = checked_shape("repeat", repeats)
-    if len(counts) != 1:
-        raise NotImplementedError(f"repeat takes one count for all elements, got {counts}.")
-    x = ravel(a) if axis is None else with_axes(a, 1)
-    axis = checked_axis("repeat", axis or 0, x.ndim)
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    kept = tuple(i for i in range(x.ndim + 1) if i != axis + 1)
-    copies = prim.broadcast(x, (*before, length, *counts, *after), kept)
-    return prim.reshape(copies, (*before, length * counts[0], *after))

@@ -1,0 +1,77 @@
+"""Rows for statistics, differences, convolution, interpolation and polynomials."""
+
+import numpy as np
+
+from tests.operations import POSITIVE, REFERENCE, SUMS, row
+
+MATRIX = (((3, 5),),)
+FLOATS = {"kinds": "f", **SUMS}
+
+
+def like(x, results):
+    """NumPy computes some functions in float64, whatever it is given."""
+    return [result.astype(x.dtype) for result in results]
+
+
+def with_gaps(xp, x):
+    """`x` with NaN in places, but never in the first row or column."""
+    rows, columns = np.indices(x.shape)
+    return xp.where(rows * columns % 2 == 1, np.nan, x)
+
+
+def nan_totals(xp, x):
+    x = with_gaps(xp, x)
+    spreads = xp.nanvar(x, 0), xp.nanstd(x, ddof=1)
+    return xp.nansum(x, 0), xp.nanprod(x, 0), xp.nanmean(x, 1, keepdims=True), *spreads
+
+
+def nan_extremes(xp, x):
+    x = with_gaps(xp, x)
+    return xp.nanmax(x, 0), xp.nanmin(x, 1), xp.nanargmax(x, 1), xp.nanargmin(x), xp.ptp(x[0])
+
+
+def averages(xp, x):
+    return xp.average(x, 1, x[0], True), xp.average(x, weights=x), xp.average(x, 0, returned=True)
+
+
+def covariances(xp, x):
+    counts = np.arange(x.shape[1]) % 2 + 1
+    weighted = xp.cov(x, fweights=counts, aweights=x[0])
+    return like(x, [xp.cov(x[0], x[1], bias=True), weighted, xp.corrcoef(x, rowvar=False)])
+
+
+def differences(xp, x):
+    return xp.diff(x, prepend=x[0, 0], append=x), xp.ediff1d(x, x[0], 1), xp.unwrap(x, period=2)
+
+
+def calculus(xp, x):
+    places = np.arange(x.shape[1], dtype=x.dtype) + xp.tanh(x[0]) / 4
+    slopes = xp.gradient(x, 0.5), xp.gradient(x, places, axis=1, edge_order=2)
+    return slopes, xp.trapezoid(x, places), xp.trapezoid(x, dx=2, axis=0)
+
+
+def convolutions(xp, a, v):
+    return xp.convolve(a, v), xp.correlate(a, v), xp.correlate(v, a, "same")
+
+
+def interpolations(xp, x, y):
+    knots = np.linspace(-2, 2, len(y), dtype=y.dtype) + xp.tanh(y) / (2 * len(y))
+    return like(x, [xp.interp(x, knots, y, left=y[-1]), xp.interp(x, knots, y, period=7)])
+
+
+def polynomials(xp, p, q):
+    # NumPy would drop leading zeros from a product.
+    product = np.convolve(p, q) if xp is REFERENCE else xp.polymul(p, q)
+    calculus = like(p, [xp.polyder(p, 2), xp.polyint(p, 2, q[0])])
+    return xp.polyval(p, q), xp.polyadd(p, q), xp.polysub(p, q), product, calculus
+
+
+row("nansum", nan_totals, MATRIX, least=2, **FLOATS)
+row("nanmax", nan_extremes, MATRIX, least=1, **FLOATS)
+row("average", averages, MATRIX, domain=POSITIVE, least=1, **FLOATS)
+row("cov", covariances, MATRIX, domain=POSITIVE, special=False, least=3, **FLOATS)
+row("ediff1d", differences, MATRIX, least=1, **FLOATS)
+row("gradient", calculus, MATRIX, special=False, least=3, **FLOATS)
+row("convolve", convolutions, (((19,), (4,)),), least=1, **FLOATS)
+row("interp", interpolations, (((7,), (4,)),), special=False, least=1, **FLOATS)
+row("polyval", polynomials, (((4,), (3,)),), domain=(-1, 1), least=1, **FLOATS)

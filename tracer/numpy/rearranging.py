@@ -1,0 +1,200 @@
+"""Repeating, rolling, inserting and deleting elements."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core.array import Array, Concrete
+from tracer.core.dtypes import INT64
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import NumpyArray
+from tracer.numpy import reductions
+from tracer.numpy.arguments import (
+    Axes,
+    ShapeLike,
+    checked_axes,
+    checked_axis,
+    checked_shape,
+    integers,
+)
+from tracer.numpy.bounds import safe_start
+from tracer.numpy.cumulative import cumsum
+from tracer.numpy.eager import at_once
+from tracer.numpy.indexing import get, getitem, slice_along
+from tracer.numpy.promotion import ArrayLike, cast, converted, operand
+from tracer.numpy.shapes import moveaxis, ravel, tile, with_axes
+from tracer.numpy.updates import At
+from tracer.primitives.checks import ANY
+from tracer.primitives.indexing import window_shape
+from tracer.primitives.views import positions
+
+__all__ = ["delete", "insert", "repeat", "resize", "roll", "trim_zeros"]
+
+# Up to this many runs of neighbours are copied one by one, which beats a gather of each element.
+_FEW_RUNS = 8
+
+
+def _along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
+    x = ravel(a) if axis is None else with_axes(a, 1)
+    return x, checked_axis(name, axis or 0, x.ndim)
+
+
+def _whole(name: str, value: ArrayLike) -> Array:
+    x = operand(value)
+    if x.dtype.kind == "f" and x.size:
+        raise DTypeError(f"{name} needs integers, got {x.type}.\nConvert them with `.astype(int)`.")
+    return cast(x, INT64)
+
+
+def _taken(x: Array, axis: int, indices: Any) -> Array:
+    """The elements along `axis` at indices that are known to be in range."""
+    return get(x, (slice(None),) * axis + (indices,), "clip")
+
+
+@at_once(np.ndarray.repeat, kinds=ANY)
+def repeat(
+    a: ArrayLike,
+    repeats: ArrayLike,
+    axis: int | None = None,
+    *,
+    total_repeat_length: int | None = None,
+) -> Array:
+    """Each element of `a` along `axis`, as often as `repeats` says for all or for each.
+
+    Traced counts need `total_repeat_length`. The result is cut to it, or filled up with the last
+    element of `a`.
+    """
+    x, axis = _along("repeat", a, axis)
+    counts, length = _whole("repeat", repeats), x.shape[axis]
+    if counts.shape not in ((), (1,), (length,)):
+        raise ShapeError(
+            f"repeat needs one count, or one for each of {length} elements, got {counts.type}."
+        )
+    if total_repeat_length is not None:
+        (total,) = checked_shape("repeat", total_repeat_length)
+        return _taken(x, axis, _sources(prim.broadcast_to(counts, (length,)), total))
+    known = counts.known_value("the counts of `repeat`, which lacks `total_repeat_length=`")
+    if (known < 0).any():
+        raise _negative_count(known.min())
+    if known.size != 1:
+        return _taken(x, axis, np.arange(length).repeat(known))
+    count, before, after = known.item(), x.shape[:axis], x.shape[axis + 1 :]
+    kept = tuple(i for i in range(x.ndim + 1) if i != axis + 1)
+    copies = prim.broadcast(x, (*before, length, count, *after), kept)
+    return prim.reshape(copies, (*before, length * count, *after))
+
+
+def _negative_count(count: int) -> ValueError:
+    return ValueError(f"repeat needs counts of zero or more, got {count}.")
+
+
+def _sources(counts: Array, total: int) -> Array:
+    """For each place in the result, how many elements have had all of their copies before it."""
+    prim.check(prim.less(counts, 0), counts, _negative_count)
+    ends = cumsum(slice_along(counts, 0, None, -1))
+    return cumsum(At(prim.full((total,), 0, INT64))[ends].add(1, mode="drop"))
+
+
+@at_once(np.roll, kinds=ANY)
+def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
+    """`a` shifted along `axis`, with what leaves at one end coming back at the other."""
+    x = operand(a)
+    if axis is None:
+        return prim.reshape(roll(ravel(x), shift, 0), x.shape)
+    shifts, axes = with_axes(_whole("roll", shift), 1), integers(axis)
+    if shifts.ndim > 1 or len({1, shifts.size, len(axes)}) > 2:
+        raise ShapeError(
+            f"roll needs one shift, or one for each axis in {axis}, got {shifts.type}."
+        )
+    for which, given in np.broadcast(np.arange(shifts.size), axes):
+        along = checked_axis("roll", given, x.ndim)
+        size = max(x.shape[along], 1)
+        if isinstance(shifts, Concrete):
+            if cut := -int(shifts.value[which]) % size:
+                halves = [slice_along(x, along, cut, None), slice_along(x, along, None, cut)]
+                x = prim.concatenate(halves, along)
+        elif x.size:
+            amount = prim.remainder(getitem(shifts, int(which)), size)
+            x = prim.gather(
+                prim.concatenate([x, x], along), [prim.sub(size, amount)], [along], [size]
+            )
+    return x
+
+
+def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
+    """The elements of `a` over and over, as far as `new_shape` has room. No elements give zeros."""
+    x, shape = ravel(a), checked_shape("resize", new_shape)
+    if not x.size:
+        return prim.full(shape, 0, x.dtype)
+    copies, rest = divmod(math.prod(shape), x.size)
+    parts = [tile(x, copies), slice_along(x, 0, 0, rest)]
+    return prim.reshape(prim.concatenate(parts, 0), shape)
+
+
+def _known_indices(name: str, obj: Any) -> Any:
+    if isinstance(obj, slice):
+        return obj
+    given = operand(obj)
+    indices = given if given.dtype.kind == "b" else _whole(name, given)
+    return indices.known_value(f"the indices of `{name}`", keeps_gradient=True)
+
+
+def _in_order(sources: list[Array], axis: int, order: NumpyArray) -> Array:
+    """The elements at `order` in the concatenated sources, the first of which is the largest."""
+    first, joined = sources[0], prim.concatenate(sources, axis)
+    size = first.shape[axis]
+    breaks = np.flatnonzero((np.diff(order) != 1) | (order[1:] == size)) + 1
+    if len(breaks) >= _FEW_RUNS or not order.size:
+        return _taken(joined, axis, order)
+    pieces = []
+    for run in np.split(order, breaks):
+        source, start = (first, run[0]) if run[0] < size else (sources[1], run[0] - size)
+        pieces.append(prim.slice_axis(source, axis, int(start), len(run)))
+    return prim.concatenate(pieces, axis)
+
+
+@at_once(np.delete, kinds=ANY)
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
+    """`arr` without its elements at `obj` along `axis`. Only a single index may be traced."""
+    x, axis = _along("delete", arr, axis)
+    if isinstance(obj, Array) and not isinstance(obj, Concrete) and obj.ndim == 0 and x.size:
+        place = safe_start(_whole("delete", obj), x.shape[axis], axis, "raise").position
+        early, late = slice_along(x, axis, None, -1), slice_along(x, axis, 1, None)
+        return prim.select(prim.less(positions(early.shape, axis), place), early, late)
+    return _in_order([x], axis, np.delete(np.arange(x.shape[axis]), _known_indices("delete", obj)))
+
+
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
+    """`arr` with `values` before its elements at `obj` along `axis`, which cannot be traced."""
+    x, axis = _along("insert", arr, axis)
+    size, places = x.shape[axis], _known_indices("insert", obj)
+    new = with_axes(converted(values, x.dtype), x.ndim)
+    if isinstance(places, slice):
+        places = np.arange(size)[places]
+    elif places.dtype.kind == "b":
+        places = np.flatnonzero(places)
+    elif places.ndim == 0:
+        new = moveaxis(new, 0, axis)
+    count = new.shape[axis] if places.size == 1 else places.size
+    new = prim.broadcast_to(new, window_shape(x.shape, (axis,), (count,)))
+    order = np.insert(np.arange(size), places, np.arange(size, size + count))
+    return _in_order([x, new], axis, order).with_weak(x.weak)
+
+
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axes = None) -> Array:
+    """`filt` without the zeros at its front and back. Its values fix the shape."""
+    x, sides = operand(filt), trim.lower()
+    if sides not in ("f", "b", "fb", "bf"):
+        raise ValueError(f"trim_zeros takes trim='f', 'b' or 'fb', got {trim!r}.")
+    key = [slice(None)] * x.ndim
+    for along in checked_axes("trim_zeros", axis, x.ndim):
+        is_used = reductions.any(x, [other for other in range(x.ndim) if other != along])
+        used = np.flatnonzero(is_used.known_value("`trim_zeros`", keeps_gradient=True)).tolist()
+        key[along] = slice(0)
+        if used:
+            key[along] = slice(
+                used[0] if "f" in sides else 0, used[-1] + 1 if "b" in sides else None
+            )
+    return getitem(x, tuple(key))

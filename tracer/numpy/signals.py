@@ -1,0 +1,106 @@
+"""Convolving, correlating and interpolating samples along one axis."""
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.dtypes import INT64
+from tracer.core.errors import ShapeError
+from tracer.numpy.comparison import isfinite, isinf, where
+from tracer.numpy.differences import diff
+from tracer.numpy.eager import at_once
+from tracer.numpy.elementwise import absolute, maximum
+from tracer.numpy.indexing import get
+from tracer.numpy.joining import concatenate
+from tracer.numpy.promotion import ArrayLike, cast, promote, promote_pair
+from tracer.numpy.shapes import flip, with_axes
+from tracer.numpy.sorting import argsort, searchsorted
+from tracer.primitives import convolution
+from tracer.primitives.checks import ANY
+
+__all__ = ["convolve", "correlate", "interp"]
+
+
+def _vectors(name: str, a: ArrayLike, v: ArrayLike) -> tuple[Array, Array]:
+    x, y = (with_axes(z, 1) for z in promote_pair(a, v))
+    if x.ndim > 1 or y.ndim > 1 or not (x.size and y.size):
+        raise ShapeError(
+            f"{name} needs two vectors that are not empty, got {x.type} and {y.type}.\n"
+            "For many at once, use `vmap`."
+        )
+    return x, y
+
+
+def _convolved(name: str, x: Array, y: Array, mode: str, leans_right: bool = False) -> Array:
+    spare = min(x.size, y.size) - 1
+    low = (spare + (not leans_right)) // 2
+    ends = {"full": (spare, spare), "same": (low, spare - low), "valid": (0, 0)}
+    if mode not in ends:
+        raise ValueError(f"{name} takes a mode among {list(ends)}, got {mode!r}.")
+    if x.dtype.kind == "b":
+        return prim.not_equal(convolution.convolve(cast(x, INT64), cast(y, INT64), *ends[mode]), 0)
+    return convolution.convolve(x, y, *ends[mode])
+
+
+@at_once(np.convolve, 2, ANY)
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
+    """The convolution of two vectors: "full", the "same" size as the longer, or only "valid"."""
+    return _convolved("convolve", *_vectors("convolve", a, v), mode)
+
+
+@at_once(np.correlate, 2, ANY)
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
+    """The sum of `a[n + k] * v[n]` for each lag `k`, with the modes of `convolve`."""
+    x, y = _vectors("correlate", a, v)
+    return _convolved("correlate", x, flip(y), mode, leans_right=x.size < y.size)
+
+
+@at_once(np.interp, 3)
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike = None,
+    right: ArrayLike = None,
+    period: ArrayLike = None,
+) -> Array:
+    """The values at `x` of straight lines between the points `(xp, fp)`, where `xp` increases.
+
+    Beyond its ends they are `left` and `right`, by default the ends of `fp`. With a `period`,
+    `x` and `xp` are taken modulo that, and `xp` may have any order.
+    """
+    places, knots, values = promote(x, xp, fp, floating=True)
+    if knots.ndim != 1 or knots.shape != values.shape or not knots.size:
+        raise ShapeError(
+            "interp needs vectors `xp` and `fp` of one size that are not empty, "
+            f"got {knots.type} and {values.type}."
+        )
+    if period is None:
+        ends = [
+            values[end] if given is None else cast(promote(given)[0], values.dtype, values.weak)
+            for given, end in ((left, 0), (right, -1))
+        ]
+        inside = where(places < knots[0], ends[0], _on_lines(places, knots, values))
+        return where(places > knots[-1], ends[1], inside)
+
+    if isinstance(period, int | float) and period == 0:
+        raise ValueError("interp needs a period other than 0.")
+    period = absolute(period)
+    order = argsort(knots % period)
+    knots, values = get(knots % period, order, "clip"), get(values, order, "clip")
+    knots = concatenate([knots[-1:] - period, knots, knots[:1] + period])
+    return _on_lines(places % period, knots, concatenate([values[-1:], values, values[:1]]))
+
+
+def _on_lines(places: Array, knots: Array, values: Array) -> Array:
+    if knots.size == 1:
+        return prim.broadcast_to(values[0], places.shape)
+    gaps, starts, ends = diff(knots), values[:-1], values[1:]
+    # A line that starts at an infinity stays there, unless it ends at the other.
+    rises = where(isinf(starts), where(isfinite(ends), 0, ends), ends - starts)
+    slopes = rises / where(gaps == 0, 1, gaps)
+    # The last knot begins a line of its own, so that its value too is met exactly.
+    slopes = concatenate([slopes, slopes[-1:]])
+    line = maximum(searchsorted(knots, places, "right") - 1, 0)
+    knot, value, slope = (get(table, line, "clip") for table in (knots, values, slopes))
+    return where((places == knot) & ~isfinite(slope), value, slope * (places - knot) + value)

@@ -1,0 +1,118 @@
+"""`convolve`: discrete convolution along the last axis of two arrays with the same other axes.
+
+The result is where the shorter operand lies wholly within the longer, with `low` further elements
+before that and `high` after, where they overlap in part. The transpose of a convolution is another
+one, so no derivative needs a scatter. Compiled, it is a product with windows that are never stored.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tracer.core.array import Array
+from tracer.core.dtypes import FLOAT32, INT64
+from tracer.core.errors import ShapeError
+from tracer.core.graph import NumpyArray, Type
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import bind
+from tracer.primitives import views
+from tracer.primitives.checks import NUMBERS, common_dtype
+from tracer.primitives.cotangent import Cotangent
+from tracer.primitives.elementwise import convert, mul, select, sum_tangents
+from tracer.primitives.indexing import gather
+from tracer.primitives.logic import not_equal
+from tracer.primitives.products import dot
+from tracer.primitives.reductions import reduce_sum
+
+
+def convolve(a: Array, b: Array, low: int, high: int) -> Array:
+    """Each of `low` and `high` is less than the size of the shorter operand."""
+    return bind(_convolve, a, b, low=low, high=high)
+
+
+def _convolve_type(a: Type, b: Type, low: int, high: int) -> Type:
+    short, long = sorted((a.shape[-1], b.shape[-1]))
+    if a.shape[:-1] != b.shape[:-1] or not (0 <= low < short and 0 <= high < short):
+        raise ShapeError(f"convolve cannot overlap {a} and {b} with {low=} and {high=}.")
+    size = low + long - short + 1 + high
+    return Type((*a.shape[:-1], size), common_dtype("convolve", (a, b), NUMBERS))
+
+
+def _convolve_values(a: NumpyArray, b: NumpyArray, low: int, high: int) -> NumpyArray:
+    kernel, signal = sorted((a, b), key=lambda x: x.shape[-1])
+    kernel, width = kernel[..., ::-1].copy(), kernel.shape[-1]
+    middle = np.vecdot(sliding_window_view(signal, width, -1), kernel[..., None, :])
+    before = [np.vecdot(signal[..., : width - n], kernel[..., n:]) for n in range(low, 0, -1)]
+    after = [np.vecdot(signal[..., n - width :], kernel[..., :-n]) for n in range(1, high + 1)]
+    start, end = ([total[..., None] for total in totals] for totals in (before, after))
+    return np.concatenate([*start, middle, *end], -1)
+
+
+def _convolve_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array | None], low: int, high: int
+) -> tuple[Array, Array | None]:
+    (a, b), (ta, tb) = primals, tangents
+    pairs = [(x, y) for x, y in ((ta, b), (a, tb)) if x is not None and y is not None]
+    return convolve(a, b, low, high), sum_tangents([convolve(x, y, low, high) for x, y in pairs])
+
+
+def _reversed(x: Array) -> Array:
+    return views.slice_axis(x, x.ndim - 1, x.shape[-1] - 1, x.shape[-1], -1)
+
+
+def _transpose_convolve(
+    cotangent: Cotangent, operands: Sequence[Any], low: int, high: int
+) -> list[Cotangent | None]:
+    is_first = isinstance(operands[0], Type)
+    linear, other = operands if is_first else operands[::-1]
+    size, width, count = linear.shape[-1], other.shape[-1], cotangent.value.shape[-1]
+    # Where the wanted elements begin in the full convolution of the cotangent with `other`.
+    start = width - min(size, width) + low
+    ends = min(count, width) - 1 - start, start + size - max(count, width)
+    value, mask = convolve(cotangent.applied(), _reversed(other), *ends), None
+    if cotangent.mask is not None:
+        uses = convert(cotangent.mask, FLOAT32)
+        mask = not_equal(convolve(uses, views.full(other.shape, 1, FLOAT32), *ends), 0)
+    return [Cotangent(value, mask), None] if is_first else [None, Cotangent(value, mask)]
+
+
+def _windows(x: Array, width: int) -> Array:
+    """Each window along the last axis, as the first axis of the result."""
+    return gather(x, [views.iota(x.shape[-1] - width + 1, INT64)], [x.ndim - 1], [width])
+
+
+def _overhanging(part: Array, kernel: Array, low: int, high: int) -> Array:
+    """The sums for windows that reach past `part`, where an infinite weight must meet no zero."""
+    last, width = part.ndim - 1, kernel.shape[-1]
+    inside = views.full(part.shape[-1:], 1, part.dtype)
+    is_used = not_equal(_windows(views.pad(inside, [low], [high]), width), 0)
+    windows = _windows(views.pad(part, [0] * last + [low], [0] * last + [high]), width)
+    terms = select(views.broadcast(is_used, windows.shape, (0, last + 1)), mul(windows, kernel), 0)
+    return views.move_axis(reduce_sum(terms, (last + 1,)), 0, last)
+
+
+def _as_products(operands: Sequence[Array], low: int, high: int) -> Array:
+    kernel, signal = sorted(operands, key=lambda x: x.shape[-1])
+    kernel, width, last = _reversed(kernel), kernel.shape[-1], kernel.ndim - 1
+    batch, place, tap = tuple(range(last)), last, last + 1
+    labels = (place, *batch, tap), (*batch, tap), (*batch, place)
+    parts = [dot(_windows(signal, width), kernel, labels)]
+    if low:
+        parts.insert(0, _overhanging(views.slice_axis(signal, last, 0, width - 1), kernel, low, 0))
+    if high:
+        end = views.slice_axis(signal, last, signal.shape[-1] - width + 1, width - 1)
+        parts.append(_overhanging(end, kernel, 0, high))
+    return views.concatenate(parts, last)
+
+
+_convolve = Primitive(
+    "convolve",
+    _convolve_type,
+    _convolve_values,
+    _convolve_jvp,
+    lambda operands, batched, **ends: convolve(*views.with_batch_axis(operands, batched), **ends),
+    _transpose_convolve,
+    simplify=_as_products,
+)
