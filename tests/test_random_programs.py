@@ -62,10 +62,11 @@ def test_compiled_gradient_matches_eager(backend, largest, seed, length):
     assert_close(tracer.jit(gradient(program.function), backend=backend)(args), expected, 1e-9)
 
 
+@on_each_backend
 @pytest.mark.parametrize("largest", [TINY, MIDDLING])
 @settings(max_examples=EXAMPLES)
 @given(seed=SEEDS, length=LENGTHS, size=st.sampled_from([3, 1, 17]))
-def test_vmap_matches_a_loop(largest, seed, length, size):
+def test_vmap_matches_a_loop(backend, largest, seed, length, size):
     program, _ = example(seed, length, largest, "float64")
     rng = np.random.default_rng(seed)
     in_axes = [(0, -1, None)[rng.integers(3)] for _ in program.shapes]
@@ -75,7 +76,7 @@ def test_vmap_matches_a_loop(largest, seed, length, size):
     batch, expected = batch_and_loop(eager(program.unrolled), examples, in_axes)
     batched = tracer.vmap(program.function, tuple(in_axes))
     assert_close(eager(batched)(*batch), expected, TOLERANCES["float64"])
-    assert_close(tracer.jit(batched)(*batch), expected, TOLERANCES["float64"])
+    assert_close(tracer.jit(batched, backend=backend)(*batch), expected, TOLERANCES["float64"])
 
 
 def test_programs_include_loops_branches_and_indexing():

@@ -30,6 +30,7 @@ from .tiling import Plan, WhileActive, estimate_alone, plans_for, private_in_all
 
 PLACE = "place"
 _LONGEST_CHAIN = 96
+_SAVED_BY_JOINING = 1200.0
 _SMALLEST_WORTH_SHARING = 4 << 20
 """Two readers of a smaller array run side by side, and find it in the cache."""
 
@@ -113,7 +114,7 @@ class _Planner:
     def join(self, first: _Group, second: _Group) -> _Group | None:
         tilings = join_all(first.tilings, second.tilings)
         plan = min(self.plans(tilings), key=lambda plan: plan.cost, default=None)
-        if plan is None or plan.cost > first.plan.cost + costs.LAUNCH + second.plan.cost:
+        if plan is None or plan.cost > first.plan.cost + _SAVED_BY_JOINING + second.plan.cost:
             return None
         return _Group(first.steps + second.steps, tilings, plan, first.apart)
 

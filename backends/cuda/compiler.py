@@ -18,7 +18,7 @@ from .chains import Chain, form_chains
 from .executable import Branch, Command, Executable, HostCall, Repeat, Scalar, Verify, While
 from .kernels import KernelWriter, homes_of
 from .lanes import separate_lanes
-from .launches import Grid, Verification, form_grids, with_verification
+from .launches import CountedRepeat, Grid, Verification, form_grids, with_verification
 from .ptx import ptx_of
 from .scatters import parallelise_scatters
 from .target import Target
@@ -94,8 +94,11 @@ def _commands(
                 yield writer.write(step, counters)
             case Verification():
                 yield Verify()
-            case step_kinds.Repeat(blocks=[body]):
-                yield Repeat(step.count, inside(body, **{step.counter: step.results[-1]}))
+            case CountedRepeat(blocks=[[first, *others]], results=[at_start, later, *_]):
+                body = inside([first], **{step.counter: at_start})
+                yield Repeat(step.count, body + inside(others, **{step.counter: later}))
+            case step_kinds.Repeat():
+                yield Repeat(step.count, inside(step.blocks[0]))
             case step_kinds.While(blocks=[test, body]):
                 yield While([*inside(test), *verification], scalar(step.operands[0]), inside(body))
             case step_kinds.Branch():

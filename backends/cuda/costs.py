@@ -14,6 +14,8 @@ from .target import THREADS, WARP, Target
 
 LAUNCH = 1200.0
 """One more kernel in a graph, which must fill its pipelines and then drain them."""
+SPLIT = 2400.0
+"""A kernel to finish a reduction, whose first part can then join no chain."""
 HOST_WAIT = 25_000.0
 USUAL_TRIPS = 100
 """A guess at how long a `while` loop runs."""
@@ -115,4 +117,4 @@ def launch_time(
 
 def finishing(nbytes: int, target: Target) -> float:
     """Adding up so many bytes of partial totals in another kernel."""
-    return LAUNCH + GLOBAL_LATENCY + PARTIAL_BYTE * nbytes / target.processors
+    return SPLIT + PARTIAL_BYTE * nbytes / target.processors

@@ -243,7 +243,7 @@ def _traffic(
     # Each instruction writes through to the second level, however little of a sector it fills.
     if not use.is_load:
         touched = len({x // costs.SECTOR for x in offsets})
-        wasted = touched - len(set(offsets)) * width * use.itemsize // costs.SECTOR
+        wasted = max(0, touched - len(set(offsets)) * width * use.itemsize // costs.SECTOR)
         part_sectors += wasted * elements // width * -(-math.prod(x[0] for x in shares) // WARP)
     nbytes = pieces * sectors * costs.SECTOR
     return _Traffic(

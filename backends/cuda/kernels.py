@@ -19,7 +19,7 @@ from ..lower import Program
 from ..memory import plan_arena
 from ..points import Environment
 from ..stages import Stage
-from ..steps import Branch, HostCall, Repeat, Step, While, all_steps, own_buffers
+from ..steps import Branch, HostCall, Repeat, Step, While, all_stages, all_steps, own_buffers
 from ..tilings import flatten_tile, tile_bytes
 from . import nest
 from .blocks import BlockKernel
@@ -38,8 +38,9 @@ from .tiling import PRIVATE_BYTES, WhileActive, is_tiny, is_usually_idle
 _WORD = 8
 _TILE = "tile"
 _MOST_BYTES_IN_REGISTERS = 256
-# Reading the host's memory takes a microsecond or two.
-_TURNS_BETWEEN_POLLS = 256
+# Every team of a `while` loop reads the host's memory after about so many instructions: often
+# enough to stop within a blink, and seldom enough not to crowd the bus.
+_WORK_BETWEEN_POLLS = 2**20
 
 
 class Homes(NamedTuple):
@@ -113,7 +114,9 @@ class KernelWriter:
             parts[number].generate(frame, k.block - starts[number])
 
         k.switch(k.block, starts[:-1], run_part)
-        self.residents[k.function.name] = 1 if starts[-1] <= self.target.processors else 2
+        # Before capability 8.0 a second block of a product would find no shared memory anyway.
+        is_crowded = starts[-1] > self.target.processors and self.target.capability >= 80
+        self.residents[k.function.name] = 2 if is_crowded else 1
         return Launch(k.function.name, starts[-1])
 
     def prepare(self, step: Step) -> _Part:
@@ -145,7 +148,7 @@ class _Frame:
     homes: Homes = Homes({}, {}, 0)  # noqa: RUF009
     is_alone: bool = False
     fuel: Variable | None = None
-    """How many turns `while` loops may take before one looks at the fault record."""
+    """The work that `while` loops may do before one looks at the fault record."""
 
     def entry(self, number: int) -> Value:
         """Read as if it could change, so that no load can move before the wait for the data."""
@@ -199,7 +202,7 @@ class _Frame:
         self.addresses |= {x: k.shared(at, 0) for x, at in homes.in_shared.items()}
         k.shared(0, homes.shared_bytes)
         if any(isinstance(step, While) for step in all_steps([chain])):
-            self.fuel = k.variable(k.constant(_TURNS_BETWEEN_POLLS, INT32))
+            self.fuel = k.variable(k.constant(_WORK_BETWEEN_POLLS, INT32))
         teams = math.prod(chain.radices)
         team, exists = k.convert(block, nest.index_type([teams])), None
         if chain.is_by_thread:
@@ -224,7 +227,7 @@ class _Frame:
             parts += [(True, alike)] if is_alone else [(False, [step]) for step in alike]
         for number, (is_alone, part) in enumerate(parts, 1):
             if is_alone:
-                fuel = self.fuel and k.variable(k.constant(_TURNS_BETWEEN_POLLS, INT32))
+                fuel = self.fuel and k.variable(k.constant(_WORK_BETWEEN_POLLS, INT32))
                 with k.when(k.thread.equals(0)):
                     replace(self, is_alone=True, fuel=fuel).run(part)
             else:
@@ -247,7 +250,7 @@ class _Frame:
                     decide = self.any_flag if isinstance(step, WhileActive) else self.decision
                     k.leave_if(~decide(step.operands[0]))
                     self.run(body)
-                    self.poll()
+                    self.poll(step)
             case Branch(is_check=True, blocks=[_, [HostCall() as call]]):
                 with k.when(self.scalar(step.operands[0]), rarely=True):
                     self.record_fault(call)
@@ -311,14 +314,15 @@ class _Frame:
             k.store(k.offset(record, _WORD), self.scalar(call.operands[0]))
             k.store(record, k.constant(call.number + 1))
 
-    def poll(self) -> None:
+    def poll(self, loop: While) -> None:
         """Leave the loop if a check has failed, or the host wants it stopped."""
-        k, fuel = self.k, self.fuel
-        assert fuel is not None
-        fuel.set(fuel.get() - 1)
+        k, fuel, chain = self.k, self.fuel, self.chain
+        assert fuel is not None and chain is not None
+        work = sum(len(x.exprs) * x.volume for x in all_stages([loop])) * chain.tile // chain.extent
+        fuel.set(fuel.get() - min(_WORK_BETWEEN_POLLS, work + (16 if self.is_alone else THREADS)))
         with k.when(fuel.get() < 0, rarely=True):
             is_stopped = k.variable(k.constant(False, BOOL))
             with k.only_if(None if self.is_alone else k.thread.equals(0)):
                 is_stopped.set(k.load_afresh(self.fault_record()).differs(0))
             k.leave_if(is_stopped.get() if self.is_alone else k.any_thread(is_stopped.get()))
-            fuel.set(_TURNS_BETWEEN_POLLS)
+            fuel.set(_WORK_BETWEEN_POLLS)

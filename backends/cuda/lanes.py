@@ -71,6 +71,8 @@ def _separated(step: Control, outside_readers: Counter[Buffer]) -> list[Step] | 
         return None
     if any(x.nbytes > _MOST_COPIED_BYTES or x.role is not Role.TEMPORARY for x in scalars):
         return None
+    if not scalars.keys().isdisjoint(loop.operands):  # So few lanes that their flags are tiny
+        return None
     copies = {x: Buffer((tiling.extent, *x.shape), x.dtype) for x in scalars}
     (result,) = map_stages([loop], lambda stage: _in_each_lane(stage, tiling, copies))
     if not any(found.extent > 1 for found in tilings_of(result)):

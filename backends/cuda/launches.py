@@ -7,8 +7,8 @@ from tracer.core.dtypes import INT64
 
 from ..clusters import Cluster, clusters_of
 from ..expressions import Access, Buffer, Expr, constant, load
-from ..stages import Stage, map_stage
-from ..steps import WORLD, Branch, Control, Repeat, Step, While, all_steps
+from ..stages import Stage, copy_stage, map_stage
+from ..steps import WORLD, Branch, Control, Repeat, Step, While, all_stages, all_steps
 from . import costs
 from .chains import Chain
 from .target import Target
@@ -29,6 +29,11 @@ class Grid(Control):
 @dataclass(eq=False, kw_only=True)
 class Verification(Control):
     """The host waits here, and raises if a kernel has failed."""
+
+
+@dataclass(eq=False, kw_only=True)
+class CountedRepeat(Repeat):
+    """Its first two results hold the turn: one for a turn's first launch, one for the others."""
 
 
 def can_fault(step: Step) -> bool:
@@ -62,10 +67,11 @@ def form_grids(steps: Sequence[Step], target: Target) -> list[Step]:
     """A short kernel joins the first launch that follows all that it needs, and that suits it."""
     slots: list[Step | _Launch] = []
     places: dict[Cluster[Step], int] = {}
-    for cluster in clusters_of(steps):
+    for cluster in clusters_of([x for step in steps for x in _with_counters(step)]):
         step = cluster.item
         if not isinstance(step, Stage | Chain):
-            slots += _on_the_host(step.map_blocks(lambda block: form_grids(block, target)))
+            step = step.map_blocks(lambda block: form_grids(block, target))
+            slots.append(_advancing(step) if isinstance(step, CountedRepeat) else step)
             places[cluster] = len(slots) - 1
             continue
         cost = step.cost if isinstance(step, Chain) else estimate_alone(step, target)
@@ -98,18 +104,39 @@ def _has_room(launch: _Launch, step: Step, is_long: bool) -> bool:
     return not launch.is_long or is_light(step)
 
 
-def _on_the_host(step: Control) -> list[Step]:
-    """A loop that the host replays counts its turns in memory: in its last result."""
+def _with_counters(step: Step) -> list[Step]:
+    """A loop that the host replays counts its turns in memory, if its stages ask for them."""
     if not isinstance(step, Repeat):
         return [step]
-    counter = Buffer((), INT64)
-    following = Expr("add", [load(Access(counter, ())), constant(1, INT64)], INT64, {})
+    exprs = (expr for stage in all_stages([step]) for expr in stage.exprs)
+    if not any(expr.op == "argument" and expr.attribute == step.counter for expr in exprs):
+        return [step]
+    counters = Buffer((), INT64), Buffer((), INT64)
+    loop = CountedRepeat(
+        blocks=step.blocks,
+        operands=step.operands,
+        results=[*counters, *step.results],
+        count=step.count,
+        counter=step.counter,
+    )
+    return [_setting(counters[0], constant(0, INT64)), loop]
 
-    def setting(value: Expr) -> Grid:
-        return Grid(blocks=[[map_stage(counter, lambda _: value)]])
 
-    body = [*step.blocks[0], setting(following)]
-    return [
-        setting(constant(0, INT64)),
-        replace(step, blocks=[body], results=[*step.results, counter]),
-    ]
+def _advancing(loop: CountedRepeat) -> CountedRepeat:
+    """The first launch of a turn copies the first counter, and the last advances it."""
+    first, second = loop.results[:2]
+    following = Expr("add", [load(Access(second, ())), constant(1, INT64)], INT64, {})
+    body = list(loop.blocks[0])
+    if not isinstance(body[0], Grid):
+        body.insert(0, Grid(blocks=[[]]))
+    if len(body) == 1 or not isinstance(body[-1], Grid):
+        body.append(Grid(blocks=[[]]))
+    for place, stage in (0, copy_stage(first, second)), (-1, _setting(first, following)):
+        grid = body[place]
+        assert isinstance(grid, Grid)
+        body[place] = Grid(blocks=[[*grid.blocks[0], stage]])
+    return replace(loop, blocks=[body])
+
+
+def _setting(counter: Buffer, value: Expr) -> Stage:
+    return map_stage(counter, lambda _: value)

@@ -1,12 +1,15 @@
 """Splits a reduction among blocks if it has too few totals to keep the GPU busy."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
-from ..expressions import Access, Buffer, Expr, Index, argument, load
+from ..expressions import Access, Buffer, Expr, Index, Role, argument, load
 from ..flatten import flatten
 from ..stages import Stage, Store, rewrite
 from ..steps import Step
+from ..views import Indices
 from .nest import CHUNK
 from .schedule import Schedule, Setting
 from .search import choose_schedule
@@ -32,38 +35,67 @@ def best_alone(stage: Stage, target: Target, chunks: int | None) -> Schedule | T
 
 
 def split_reductions(steps: Sequence[Step], target: Target) -> list[Step]:
-    result: list[Step] = []
-    for step in steps:
-        if not isinstance(step, Stage) or not _is_deep(step):
-            result.append(step)
-        else:
-            chunks = best_alone(flatten(step, {}), target, None).chunks
-            result += _split(step, chunks) if chunks > 1 else [step]
-    return result
+    """Those of this block. Partial totals are added in a fixed order, so every run agrees."""
+    return [x for step in steps for x in (_parts(step, target) if _is_deep(step) else [step])]
 
 
-def _is_deep(stage: Stage) -> bool:
-    return stage.volume >= max(_SMALLEST_VOLUME, _FEWEST_TERMS * stage.totals)
+def _is_deep(step: Step) -> TypeGuard[Stage]:
+    if not isinstance(step, Stage):
+        return False
+    return step.volume >= max(_SMALLEST_VOLUME, _FEWEST_TERMS * step.totals)
 
 
-def _split(stage: Stage, chunks: int) -> list[Stage]:
-    """The partial totals are added in a fixed order, so results are the same on every run."""
+def _parts(stage: Stage, target: Target) -> Sequence[Step]:
+    if _sums_rows_of_temporary(stage):
+        by_rows, finish = _by_rows(stage)
+        return [by_rows, *split_reductions([finish], target)]
+    chunks = best_alone(flatten(stage, {}), target, None).chunks
+    return _in_chunks(stage, chunks) if chunks > 1 else [stage]
+
+
+def _sums_rows_of_temporary(stage: Stage) -> bool:
+    """Whether it has a single total of long rows, which the chain that makes them could sum."""
+    *rows, length = stage.extents
+    is_made_here = any(buffer.role is Role.TEMPORARY for buffer in stage.reads)
+    has_rows = length >= _FEWEST_TERMS and math.prod(rows) >= _FEWEST_TERMS
+    return not stage.parallel and has_rows and is_made_here
+
+
+def _by_rows(stage: Stage) -> tuple[Stage, Stage]:
+    *rows, _ = stage.extents
+    indices = tuple(map(Index.of, range(len(rows))))
+    stores, finish = _with_partials(stage, rows, indices, indices)
+    return (
+        Stage(stage.extents, stores, frozenset({len(rows)})),
+        Stage(tuple(rows), finish, frozenset(range(len(rows)))),
+    )
+
+
+def _in_chunks(stage: Stage, chunks: int) -> list[Stage]:
     axes = [axis for axis in stage.parallel if stage.extents[axis] > 1]
     shape, indices = [stage.extents[axis] for axis in axes], [Index.of(axis) for axis in axes]
-    own, counted = Index.of(argument(CHUNK)), min(stage.reduced)
-    stores = [store for store in stage.stores if not store.is_late]
-    totals = {}
-    for total in stage.reductions:
-        partial = Buffer((chunks, *shape), total.dtype)
-        stores.append(Store(Access(partial, (own, *indices)), total))
-        term = load(Access(partial, (Index.of(counted), *indices)))
-        totals[total] = Expr("reduce", [term], total.dtype, total.attribute)
-    late = replace(stage, stores=[store for store in stage.stores if store.is_late])
+    counted = min(stage.reduced)
+    written, read = (Index.of(argument(CHUNK)), *indices), (Index.of(counted), *indices)
+    stores, finish = _with_partials(stage, [chunks, *shape], written, read)
     extents = tuple(
         chunks if axis == counted else 1 if axis in stage.reduced else extent
         for axis, extent in enumerate(stage.extents)
     )
     return [
         Split(stage.extents, stores, stage.reduced, allows_tf32=stage.allows_tf32, chunks=chunks),
-        Stage(extents, rewrite(late, replaced=totals), stage.reduced),
+        Stage(extents, finish, stage.reduced),
     ]
+
+
+def _with_partials(
+    stage: Stage, shape: Sequence[int], written: Indices, read: Indices
+) -> tuple[list[Store], list[Store]]:
+    """The stores of a stage that leaves partial totals, and of one that finishes them."""
+    stores = [store for store in stage.stores if not store.is_late]
+    totals = {}
+    for total in stage.reductions:
+        partial = Buffer(tuple(shape), total.dtype)
+        stores.append(Store(Access(partial, written), total))
+        totals[total] = Expr("reduce", [load(Access(partial, read))], total.dtype, total.attribute)
+    late = replace(stage, stores=[store for store in stage.stores if store.is_late])
+    return stores, rewrite(late, replaced=totals)

@@ -34,10 +34,26 @@ from .target import SHARED_BYTES, THREADS, Target
 PRIVATE_BYTES = SHARED_BYTES - SCRATCH_BYTES
 _LARGEST_ROW_OF_A_THREAD = 16
 _MOST_WORK_OF_ONE_THREAD = 64
+_HEAVY_VOLUME, _HEAVY_DEPTH = 2**26, 256
 _MOST_RESIDENT = 6
+_MOST_SHARING = 8
+"""How many of a product's terms can use one loaded value."""
 _LIVE_BUFFERS = 3
 """Only a few temporaries are in use at a time, and they share their memory."""
-_CACHED_BYTES = 128 * 1024
+_CACHED_BYTES = 100 * 1024
+
+# Fitted, like `costs`, but to the times of whole programs
+_ACCESS = 1.0
+_PRODUCT_LOADS = 4.5
+"""For each term of a product in a chain, if no rows share them."""
+_PRODUCT_ALONE = 1.1
+"""Instructions for each term of a product that has the GPU to itself."""
+_PRODUCT_WAITS = 2.0
+_STEP_WAIT = 40.0
+_REDUCTION_WAIT = 120.0
+_FETCH = 1.3
+_LEAST_WORK = 256.0
+"""Of a stage in a block, in instructions, however few points it has."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -76,14 +92,23 @@ def trips(step: Control) -> int:
     return costs.USUAL_TRIPS if isinstance(step, While) else 1
 
 
+def _runs_apart(stage: Stage) -> bool:
+    """A deep and large product gains more from tiles in shared memory than from its neighbours."""
+    is_heavy = stage.volume >= max(_HEAVY_VOLUME, _HEAVY_DEPTH * stage.totals)
+    return isinstance(stage, Split) or is_usually_idle(stage) or (is_heavy and bool(stage.factors))
+
+
 def tilings_of(step: Step) -> list[Tiling]:
     """The first, of a single tile, needs nothing of the steps but that they stay on the GPU."""
-    if isinstance(step, Split) or (isinstance(step, Stage) and is_usually_idle(step)):
+    if isinstance(step, Stage) and _runs_apart(step):
         return []
     if isinstance(step, Stage):
         axes = [axis for axis in step.parallel if step.extents[axis] > 1]
-        tiled = [stage_tiling(step, axis, _work(step, axis)) for axis in axes]
-        return [Tiling(1, {}, touches_of(step, None), _work(step, None)), *filter(None, tiled)]
+        tiled = [stage_tiling(step, axis, Counter(_work(step, axis))) for axis in axes]
+        return [
+            Tiling(1, {}, touches_of(step, None), Counter(_work(step, None))),
+            *filter(None, tiled),
+        ]
     own = {x.storage: Touch(WHOLE, 0, 0, 1, False, False) for x in own_buffers(step)}
     whole = Tiling(1, {}, own, Counter(waiting=round(costs.SHARED_LATENCY)))
     if isinstance(step, Branch) and step.is_check:
@@ -100,20 +125,22 @@ def tilings_of(step: Step) -> list[Tiling]:
     return [tiling.repeated(trips(step)) for tiling in functools.reduce(join_all, parts)]
 
 
-def _work(stage: Stage, axis: int | None) -> Counter[str]:
-    work: Counter[str] = Counter()
-    for expr in stage.exprs:
-        work["instructions"] += stage.points(expr.axes) * math.ceil(costs.arithmetic([expr]))
-    work["instructions"] += sum(stage.points(access.axes) for access in stage.accesses)
+def _work(stage: Stage, axis: int | None) -> dict[str, float]:
+    instructions = sum(stage.points(x.axes) * costs.arithmetic([x]) for x in stage.exprs)
+    instructions += _ACCESS * sum(stage.points(access.axes) for access in stage.accesses)
+    if axis is None and is_tiny(stage):
+        return {"waiting": instructions * costs.INSTRUCTION_LATENCY}
+    is_far = any(buffer.role is not Role.TEMPORARY for buffer in stage.reads)
+    waiting = _STEP_WAIT + (costs.GLOBAL_LATENCY if is_far else costs.SHARED_LATENCY)
+    waiting += costs.arithmetic(stage.exprs) * costs.INSTRUCTION_LATENCY
+    work = {
+        "instructions": instructions,
+        "waiting": waiting + bool(stage.reduced) * _REDUCTION_WAIT,
+        "stages": 1,
+    }
     if stage.factors:
         is_shared = axis is not None and any(not x.axes >> axis & 1 for x in stage.factors)
-        work["shareable" if is_shared else "instructions"] += 2 * stage.volume
-    if axis is None and is_tiny(stage):
-        return Counter(waiting=round(work.total() * costs.INSTRUCTION_LATENCY))
-    is_far = any(buffer.role is not Role.TEMPORARY for buffer in stage.reads)
-    waiting = costs.BARRIER + (costs.GLOBAL_LATENCY if is_far else costs.SHARED_LATENCY)
-    waiting += costs.arithmetic(stage.exprs) * 2 * costs.INSTRUCTION_LATENCY
-    work["waiting"] = round(waiting + bool(stage.reduced) * 5 * costs.EXCHANGE)
+        work["shareable" if is_shared else "loads"] = _PRODUCT_LOADS * stage.volume
     return work
 
 
@@ -122,11 +149,16 @@ def estimate_alone(stage: Stage, target: Target) -> float:
     if is_usually_idle(stage):
         return costs.GLOBAL_LATENCY
     work = _work(stage, None)
-    instructions = work["instructions"] - stage.volume * 2.5 * bool(stage.factors)
+    instructions = work.get("instructions", 0)
+    waiting = max(work["waiting"], costs.GLOBAL_LATENCY)
+    if stage.factors:
+        instructions += (_PRODUCT_ALONE - 1) * stage.volume
+        waiting *= _PRODUCT_WAITS
     blocks = min(-(-stage.volume // THREADS), _MOST_RESIDENT * target.processors)
-    busy = costs.issue_time(max(0, instructions) / blocks / THREADS, THREADS)
-    waiting = max(work["waiting"], costs.GLOBAL_LATENCY) * (2 if stage.factors else 1)
-    return costs.launch_time(blocks, _MOST_RESIDENT, busy, waiting, memory_traffic(stage), target)
+    busy = costs.issue_time(instructions / blocks / THREADS, THREADS)
+    nbytes = memory_traffic(stage)
+    busy = costs.overlapped(busy, _FETCH * nbytes / blocks / costs.L2_BYTES)
+    return costs.launch_time(blocks, _MOST_RESIDENT, busy, waiting, nbytes, target)
 
 
 def plans_for(
@@ -196,9 +228,9 @@ class _Estimate:
         rows = min(rows, extent * self.places)
         part = rows / extent
         held = self.held * part * (not is_by_thread)
-        instructions = (
-            (work["instructions"] + work["shareable"] / min(rows, 8)) * part / self.places
-        )
+        loads = work["shareable"] / min(rows, _MOST_SHARING) + work["loads"] / _MOST_SHARING**0.5
+        instructions = (work["instructions"] + loads) * part / self.places
+        instructions += work["stages"] * _LEAST_WORK * (not is_by_thread)
         spilt = 2 * self.private * (held > PRIVATE_BYTES)
         # The more that a tile comes back to, the less of it is still in the cache by then.
         spilt += self.reread * min(1, self.revisited * part / _CACHED_BYTES) ** 2
@@ -206,7 +238,7 @@ class _Estimate:
         streamed = sum(n * max(1, 2 * costs.SECTOR / (x * rows)) for x, n in self.streams.items())
         if is_by_thread:  # Then even the parts of one row travel apart.
             streamed = self.scattered
-        fetched = (self.common + (streamed + spilt) * part) / costs.L2_BYTES
+        fetched = _FETCH * (self.common + (streamed + spilt) * part) / costs.L2_BYTES
         busy = costs.overlapped(costs.issue_time(instructions / THREADS, THREADS), fetched)
         waiting = (
             instructions / rows * costs.INSTRUCTION_LATENCY if is_by_thread else work["waiting"]

@@ -12,9 +12,11 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import tracer
+import tracer.numpy as tnp
 from tests.backends.programs import check_program, normal
 from tests.checks import assert_close
 from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS
+from tracer import lax
 from tracer.backends import coalesce, inlining
 from tracer.backends.cuda import (
     chains,
@@ -76,15 +78,55 @@ def test_any_plan_gives_the_same_results(largest, differentiated, seed, length):
     check_program(seed, length, largest, differentiated, "gpu", choices_by_chance)
 
 
+def ragged(x, scale):
+    def grow(state):
+        return state[0] + 0.5, state[1] * tnp.exp(state[0] / 9) + scale.sum()
+
+    return lax.while_loop(lambda state: state[0] < 2, grow, (x, scale))
+
+
+def counted(x, scale):
+    def advance(carry, step):
+        time, y = carry
+        return (time + step, y * tnp.cos(time) + x), y.sum()
+
+    return lax.scan(advance, (0.0, scale), tnp.arange(5.0))
+
+
+def nested(x, scale):
+    return lax.fori_loop(0, 3, lambda i, y: ragged(x + i, y / (i + 2))[1], scale)
+
+
+@settings(max_examples=EXAMPLES)
+@given(
+    seed=SEEDS,
+    loop=st.sampled_from([ragged, counted, nested]),
+    lanes=st.sampled_from([2, 3, 17, 300]),
+    shape=st.sampled_from([(), (2,), (3, 11)]),
+)
+def test_any_plan_of_a_batched_loop_gives_the_same_results(seed, loop, lanes, shape):
+    arguments = normal(lanes, dtype=np.float64), normal(lanes, *shape, dtype=np.float64)
+    expected = tracer.jit(tracer.vmap(loop), backend="cpu")(*arguments)
+    with choices_by_chance(seed):
+        results = tracer.jit(tracer.vmap(lambda *xs: loop(*xs)), backend="gpu")(*arguments)
+    assert_close(results, expected, 1e-12)
+
+
+def test_a_few_lanes_that_stop_at_different_times():
+    arguments = np.array([1.0, -2, 5]), np.ones(3)
+    results = tracer.jit(tracer.vmap(ragged), backend="gpu")(*arguments)
+    assert_close(results, tracer.vmap(ragged)(*arguments), 1e-12)
+
+
 SIZES = st.sampled_from([2, 3, 8, 20, 33, 64, 70, 132])
 PRODUCTS = [
     lambda a, b: a @ b,
     lambda a, b: (a[:, 1:] @ b[:, :, 1:]).mT + 1,
     lambda a, b: a.sum(0, keepdims=True) @ b[::-1, ::-1],
-    lambda a, b: tracer.numpy.tensordot(a, b, ([0, 2], [0, 1])),
-    lambda a, b: tracer.numpy.tensordot(a, b, ([2], [1])),
-    lambda a, b: tracer.numpy.tensordot(a.mT, a.mT, ([0, 1], [0, 1])) * 2,
-    lambda a, b: tracer.numpy.pad(a, ((0, 0), (1, 2), (0, 0))) @ b,
+    lambda a, b: tnp.tensordot(a, b, ([0, 2], [0, 1])),
+    lambda a, b: tnp.tensordot(a, b, ([2], [1])),
+    lambda a, b: tnp.tensordot(a.mT, a.mT, ([0, 1], [0, 1])) * 2,
+    lambda a, b: tnp.pad(a, ((0, 0), (1, 2), (0, 0))) @ b,
 ]
 
 
@@ -112,4 +154,4 @@ def test_any_tiles_give_the_same_product(kind, seed, product, rows, depth, colum
         patch.setattr(tiles, "_SMALLEST_VOLUME", 0)
         patch.setattr(chains, "_LONGEST_CHAIN", 1)
         result = tracer.jit(lambda *xs: product(*xs), backend="gpu")(*arguments)
-    assert_close(result, product(*map(tracer.numpy.asarray, arguments)), 0)
+    assert_close(result, product(*map(tnp.asarray, arguments)), 0)

@@ -88,6 +88,10 @@ def test_small_and_batched_loops_are_one_launch():
     assert kinds(compiled(oscillate, array(2))) == [Launch]
     assert kinds(compiled(tracer.vmap(oscillate), array(100_000, 2))) == [Launch]
     assert kinds(compiled(recur, array(64, 64), array(256, 64))) == [Launch]
+    timed = tracer.vmap(lambda x: lax.fori_loop(0, 99, lambda i, x: x * tnp.cos(0.1 * i), x))
+    assert Repeat not in kinds(compiled(timed, array(100_000, 2)))
+    ragged = tracer.vmap(lambda x: lax.while_loop(lambda x: x > 1, tnp.sqrt, x))
+    assert kinds(compiled(ragged, array(100_000))) == [Launch, Verify]
     halve = compiled(
         lambda x: lax.while_loop(lambda x: x.max() > 1, lambda x: x / 2, x), array(500)
     )
