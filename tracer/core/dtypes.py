@@ -28,6 +28,14 @@ INTEGERS: tuple[DType, ...] = tuple(
 )
 SUPPORTED: tuple[DType, ...] = (BOOL, *INTEGERS, FLOAT32, FLOAT64)
 
+OF_SCALARS: dict[type, tuple[DType, bool]] = {
+    bool: (BOOL, False),
+    int: (INT64, True),
+    float: (FLOAT64, True),
+    np.float64: (FLOAT64, True),
+}
+"""The dtype of each type of Python's numbers, and whether it is weak."""
+
 # Equal dtypes need not be identical (`long` and `long long`), so look up the one that we use.
 _CANONICAL = {dtype: dtype for dtype in SUPPORTED}
 

@@ -14,11 +14,15 @@ from tracer.core.graph import Shape
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 
+_INT = frozenset({int})
+
 
 def integers(value: Any) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple of Python's."""
     if type(value) is int:
         return (value,)
+    if type(value) is tuple and _INT.issuperset(map(type, value)):
+        return value
     several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
     return tuple(map(_integer, value)) if several else (_integer(value),)
 
@@ -34,7 +38,7 @@ def _integer(value: Any) -> int:
 
 def checked_shape(name: str, shape: ShapeLike) -> Shape:
     sizes = integers(shape)
-    if any(size < 0 for size in sizes):
+    if sizes and min(sizes) < 0:
         raise ShapeError(f"{name} needs sizes of zero or more, got {sizes}.")
     if math.prod(filter(None, sizes)) >= 2**63:
         raise MemoryError(f"{name} needs a shape of fewer than 2**63 elements, got {sizes}.")

@@ -10,6 +10,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
+from tracer.numpy.eager import at_once, ufunc_at_once
 from tracer.numpy.elementwise import Binary, absolute, add, multiply, named, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
@@ -20,6 +21,7 @@ from tracer.numpy.promotion import (
     promote,
     promote_pair,
 )
+from tracer.primitives.checks import ANY
 
 __all__ = [
     "allclose", "array_equal", "array_equiv", "equal", "greater", "greater_equal", "isclose",
@@ -38,7 +40,7 @@ def _comparison(name: str, primitive: Binary, relation: Relation) -> Binary:
             return _compare_integers(primitive, relation, x, y)
         return primitive(*promote_pair(x, y))
 
-    return named(name, function)
+    return ufunc_at_once(getattr(np, name), named(name, function), ANY)
 
 
 def _is_integer(x: Array | float) -> bool:
@@ -73,7 +75,8 @@ greater_equal = _comparison("greater_equal", lambda x, y: prim.less_equal(y, x),
 
 
 def _logical(name: str, primitive: Binary) -> Binary:
-    return named(name, lambda x1, x2: primitive(as_bool(x1), as_bool(x2)))
+    function = named(name, lambda x1, x2: primitive(as_bool(x1), as_bool(x2)))
+    return at_once(getattr(np, name), 2, ANY)(function)
 
 
 logical_and = _logical("logical_and", prim.bitwise_and)
@@ -81,14 +84,14 @@ logical_or = _logical("logical_or", prim.bitwise_or)
 logical_xor = _logical("logical_xor", prim.bitwise_xor)
 
 
+@at_once(np.logical_not, kinds=ANY)
 def logical_not(x: ArrayLike, /) -> Array:
     """True where `x` is zero."""
     return prim.bitwise_not(as_bool(x))
 
 
-def where(
-    condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, **options: Any
-) -> Any:
+@at_once(np.where, 3, ANY, apart=(0, ANY))
+def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, **options: Any) -> Any:
     """`x` where `condition` holds and `y` elsewhere. The side not taken gets no gradient.
 
     With the condition alone it is `nonzero`, and takes its options.
@@ -102,12 +105,14 @@ def where(
     return cast(chosen, dtypes.DEFAULT_FLOAT, weak=True) if is_of_python_floats else chosen
 
 
+@at_once(np.isnan, kinds=ANY)
 def isnan(x: ArrayLike, /) -> Array:
     """True where `x` is NaN."""
     values = operand(x, borrow=True)
     return prim.not_equal(values, values)
 
 
+@at_once(np.isinf, kinds=ANY)
 def isinf(x: ArrayLike, /) -> Array:
     """True where `x` is infinite, of either sign."""
     return prim.equal(prim.abs(as_float(x)), math.inf)
@@ -123,16 +128,19 @@ def isneginf(x: ArrayLike, /) -> Array:
     return prim.equal(as_float(x), -math.inf)
 
 
+@at_once(np.isfinite, kinds=ANY)
 def isfinite(x: ArrayLike, /) -> Array:
     """True where `x` is neither infinite nor NaN."""
     return prim.less(prim.abs(as_float(x)), math.inf)
 
 
+@at_once(np.signbit)
 def signbit(x: ArrayLike, /) -> Array:
     """True where the sign bit is set, as it is in -0.0."""
     return prim.less(prim.copysign(1.0, as_float(x)), 0.0)
 
 
+@at_once(lambda x: np.nan_to_num(x))
 def nan_to_num(
     x: ArrayLike,
     copy: bool = True,
@@ -156,6 +164,7 @@ def nan_to_num(
     return result
 
 
+@at_once(np.isclose, 2)
 def isclose(
     a: ArrayLike,
     b: ArrayLike,
@@ -175,6 +184,7 @@ def _everywhere(condition: Array) -> Array:
     return prim.reduce_min(condition, tuple(range(condition.ndim)))
 
 
+@at_once(np.allclose, 2)
 def allclose(
     a: ArrayLike,
     b: ArrayLike,
@@ -186,6 +196,7 @@ def allclose(
     return _everywhere(isclose(a, b, rtol, atol, equal_nan))
 
 
+@at_once(np.array_equal, 2, ANY)
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and values."""
     x, y = operand(a1, borrow=True), operand(a2, borrow=True)

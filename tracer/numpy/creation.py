@@ -15,6 +15,7 @@ from tracer.core.dtypes import DType
 from tracer.core.tracing import current_trace, to_array
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
+from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import add, divide, floor, multiply, subtract
 from tracer.numpy.promotion import (
     SEQUENCES,
@@ -27,6 +28,7 @@ from tracer.numpy.promotion import (
     promote,
 )
 from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
+from tracer.primitives.checks import ANY
 from tracer.primitives.views import positions
 
 __all__ = [
@@ -138,6 +140,7 @@ def ones(shape: ShapeLike, dtype: Any = None, *, device: DeviceLike = None) -> A
     return on_device(prim.full(checked_shape("ones", shape), 1, _float_by_default(dtype)), device)
 
 
+@at_once(lambda a, fill_value: np.full_like(a, fill_value), 2)
 def full_like(
     a: ArrayLike,
     fill_value: ArrayLike,
@@ -156,6 +159,7 @@ def full_like(
     return on_device(filled, device).with_weak(x.weak and dtype is None)
 
 
+@at_once(lambda a: np.zeros(a.shape, a.dtype), kinds=ANY)
 def zeros_like(
     a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None, device: DeviceLike = None
 ) -> Array:
@@ -163,6 +167,7 @@ def zeros_like(
     return full_like(a, 0, dtype, shape=shape, device=device)
 
 
+@at_once(lambda a: np.ones(a.shape, a.dtype), kinds=ANY)
 def ones_like(
     a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None, device: DeviceLike = None
 ) -> Array:
@@ -182,6 +187,7 @@ def _diagonal_grid(name: str, rows: int, columns: int | None, k: int) -> tuple[A
     return positions(shape, 1), prim.add(row, offset) if offset else row
 
 
+@at_once(lambda N, M=None, k=0: np.eye(N, M, k), 0)
 def eye(
     N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
@@ -192,7 +198,7 @@ def eye(
 
 def identity(n: int, dtype: Any = None) -> Array:
     """The identity matrix."""
-    return eye(n, dtype=dtype)
+    return eye(n) if dtype is None else eye(n, dtype=dtype)
 
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
@@ -200,6 +206,7 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     return cast(prim.less_equal(*_diagonal_grid("tri", N, M, k)), _float_by_default(dtype))
 
 
+@at_once(lambda start, stop=None, step=None: np.arange(start, stop, step), 0)
 def arange(
     start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
@@ -230,6 +237,7 @@ def arange(
     return on_device(cast(prim.add(values, first.item()) if first else values, target), device)
 
 
+@at_once(lambda start, stop, num=50: np.linspace(start, stop, num), 0)
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,

@@ -17,6 +17,7 @@ from tracer.primitives.checks import FLOATS
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PLAIN_OPTIONS = frozenset({int, bool, float, str, tuple, type(None)})
+_DTYPES = {dtype.num: dtype for dtype in dtypes.SUPPORTED}
 _EXACT_DTYPES = {dtype.num: dtype for dtype in dtypes.SUPPORTED if dtype.kind != "f"}
 _allocate = object.__new__
 
@@ -26,6 +27,7 @@ def at_once(
     operands: int = 1,
     kinds: str = FLOATS,
     *,
+    apart: tuple[int, str] = (-1, ""),
     results: Callable[[Iterable[Any]], Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Have a function of the vocabulary call `theirs` with its arguments, where that is safe.
@@ -34,11 +36,13 @@ def at_once(
     only outside a trace, and only if
 
     - the operands are given by position, and are unplaced host arrays (ours or NumPy's), not weak,
-      of one dtype whose kind is in `kinds`. Python numbers may stand beside floats;
+      of one dtype whose kind is in `kinds`. Python numbers may stand beside floats. `apart`
+      gives the position and the kinds of an operand with a dtype of its own, such as indices;
     - each option is None, a Python number, a string or a tuple, and our signature has it.
 
     Our function runs after all if `theirs` raises, so that errors are ours; if a result is a float
-    of another dtype than the operands'; or if it shares memory with a NumPy operand.
+    of another dtype than the operands' (with none, the default); or if it shares memory with a
+    NumPy operand.
 
     Use it where `theirs` has our order of parameters and our defaults, writes to no operand, and
     for all such calls gives our values up to rounding, and raises wherever we do. Else narrow it
@@ -47,6 +51,8 @@ def at_once(
     Several results keep their container, unless `results` makes ours: a named tuple's `_make`.
     """
     accepted = {dtype.num: dtype for dtype in dtypes.SUPPORTED if dtype.kind in kinds}
+    first_dtype = None if operands else dtypes.DEFAULT_FLOAT
+    left_after_apart, kinds_apart = operands - apart[0] - 1, apart[1]
 
     def decorate(ours: Function) -> Function:
         parameters = inspect.signature(ours).parameters.values()
@@ -59,7 +65,7 @@ def at_once(
             if (OPEN_TRACES and current_trace()) or not operands <= len(args) <= most:
                 return ours(*args, **options)
             values: list[Any] = []
-            dtype, left, is_borrowed, has_numbers = None, operands, False, False
+            dtype, left, is_borrowed, has_numbers = first_dtype, operands, False, False
             for value in args:
                 kind = type(value)
                 left -= 1
@@ -68,12 +74,17 @@ def at_once(
                         break
                 elif kind is float or kind is int:
                     has_numbers = True
+                    if left == left_after_apart:
+                        break
                 else:
                     if kind is ndarray:
                         is_borrowed = True
                     elif kind is not Concrete or value.weak or (value := value._value) is None:
                         break
-                    if dtype is None:
+                    if left == left_after_apart:
+                        if value.dtype.kind not in kinds_apart:
+                            break
+                    elif dtype is None:
                         dtype = value.dtype
                     elif value.dtype is not dtype:
                         break
@@ -95,6 +106,108 @@ def at_once(
         return cast(Function, function)
 
     return decorate
+
+
+def ufunc_at_once(ufunc: np.ufunc, ours: Function, kinds: str, floating: bool = False) -> Function:
+    """`at_once` for a ufunc of two operands, which may also be weak or of different dtypes.
+
+    `kinds` are those of the dtype in which they meet, which is a float if `floating`.
+    """
+    plan_for = functools.cache(functools.partial(_plan, kinds, floating))
+
+    @functools.wraps(ours)
+    def function(x1: Any, x2: Any, /) -> Any:
+        if OPEN_TRACES and current_trace():
+            return ours(x1, x2)
+        a, b = x1, x2
+        first: Any = type(a)
+        second: Any = type(b)
+        try:
+            if first is Concrete:
+                first = (a := a._value).dtype, x1.weak
+            elif first is ndarray:
+                first = a.dtype, False
+            if second is Concrete:
+                second = (b := b._value).dtype, x2.weak
+            elif second is ndarray:
+                second = b.dtype, False
+            if plan := plan_for(first, second):
+                signature, weak = plan
+                result = asarray(ufunc(a, b, signature=signature) if signature else ufunc(a, b))
+                dtype = result.dtype
+                if _DTYPES[dtype.num] is dtype:
+                    array = _allocate(Concrete)
+                    array._value, array.weak = result, weak and dtype is not dtypes.BOOL
+                    return array
+        except Exception:
+            pass
+        return ours(x1, x2)
+
+    return cast(Function, function)
+
+
+def _plan(kinds: str, floating: bool, *operands: Any) -> tuple[Any, bool] | None:
+    """The signature, if NumPy would choose another, and whether the result is weak.
+
+    An operand is a dtype with its weakness, or else a Python type.
+    """
+    types = [dtypes.OF_SCALARS.get(operand, operand) for operand in operands]
+    arrays = [operand[0] for operand in operands if type(operand) is tuple]
+    if not arrays or not all(type(x) is tuple and x[0] in dtypes.SUPPORTED for x in types):
+        return None
+    dtype, weak = dtypes.promote(types)
+    dtype, weak = dtypes.to_float(dtype, weak) if floating else (dtype, weak)
+    if dtype.kind not in kinds:
+        return None
+    if all(x == dtype for x in arrays) and np.float64 not in operands:
+        return None, weak
+    # Integers of two dtypes take the long way, since they compare and overflow by other rules.
+    is_float = dtype.kind == "f" and (floating or any(x.kind == "f" for x, _ in types))
+    return ((dtype, dtype, None), weak) if is_float else None
+
+
+def joined_at_once(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
+    """`at_once` for a function of a list of arrays, and perhaps of an axis."""
+
+    def decorate(ours: Function) -> Function:
+        @functools.wraps(ours)
+        def function(*args: Any, **options: Any) -> Any:
+            if args and (values := _values_of_one_dtype(args[0])):
+                axes = (*args[1:], *options.values())
+                if not axes or (len(axes) == 1 and type(options.get("axis", args[-1])) is int):
+                    try:
+                        return Concrete(theirs(values, *axes))
+                    except (TypeError, ValueError):
+                        pass
+            return ours(*args, **options)
+
+        return cast(Function, function)
+
+    return decorate
+
+
+def _values_of_one_dtype(arrays: Any) -> list[Any]:
+    if type(arrays) not in (list, tuple) or (OPEN_TRACES and current_trace()):
+        return []
+    values: list[Any] = []
+    for x in arrays:
+        if type(x) is not Concrete or x.weak or (value := x._value) is None:
+            return []
+        if values and value.dtype is not values[0].dtype:
+            return []
+        values.append(value)
+    return values
+
+
+def reduced_at_once(reduce: Callable[..., Any], kinds: str) -> Callable[[Function], Function]:
+    """`at_once` for `reduce(a, axis, keepdims=keepdims)`."""
+
+    def theirs(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        if axis is not None and not a.ndim:
+            raise ValueError("Only NumPy lets a scalar have an axis.")
+        return reduce(a, axis, keepdims=keepdims)
+
+    return at_once(theirs, kinds=kinds)
 
 
 def _are_plain(options: dict[str, Any], keywords: set[str]) -> bool:

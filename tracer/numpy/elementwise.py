@@ -13,7 +13,9 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError
 from tracer.numpy.arguments import refuse_out
+from tracer.numpy.eager import at_once, ufunc_at_once
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, owned, promote, promote_pair
+from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
@@ -43,15 +45,18 @@ def named(name: str, function: Function) -> Function:
     return function
 
 
-def _of_float(name: str, primitive: Unary) -> Unary:
-    return named(name, lambda x: primitive(as_float(x)))
+def _of_float(name: str, primitive: Unary, theirs: Any = None) -> Unary:
+    return at_once(theirs or getattr(np, name))(named(name, lambda x: primitive(as_float(x))))
 
 
 def _of_floats(name: str, primitive: Binary) -> Binary:
-    return named(name, lambda x1, x2: primitive(*promote_pair(x1, x2, floating=True)))
+    function = named(name, lambda x1, x2: primitive(*promote_pair(x1, x2, floating=True)))
+    return ufunc_at_once(getattr(np, name), function, FLOATS, floating=True)
 
 
-def _arithmetic(name: str, primitive: Binary, on_bools: Binary | None = None) -> Binary:
+def _arithmetic(
+    name: str, primitive: Binary, on_bools: Binary | None = None, kinds: str = ANY
+) -> Binary:
     """A function of two numbers. Unless `on_bools` is given, two bools count as int8."""
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -60,7 +65,7 @@ def _arithmetic(name: str, primitive: Binary, on_bools: Binary | None = None) ->
             return on_bools(x, y) if on_bools else primitive(cast(x, _INT8), cast(y, _INT8))
         return primitive(x, y)
 
-    return named(name, function)
+    return ufunc_at_once(getattr(np, name), named(name, function), kinds)
 
 
 def _bitwise(name: str, primitive: Binary, on_bools: Binary | None = None) -> Binary:
@@ -68,7 +73,7 @@ def _bitwise(name: str, primitive: Binary, on_bools: Binary | None = None) -> Bi
         _refuse_float(name, x)
         return primitive(x, y)
 
-    return _arithmetic(name, on_numbers, on_bools)
+    return _arithmetic(name, on_numbers, on_bools, BITS)
 
 
 def _rounding(name: str, primitive: Unary) -> Unary:
@@ -76,7 +81,7 @@ def _rounding(name: str, primitive: Unary) -> Unary:
         values = operand(x)
         return primitive(values) if values.dtype.kind == "f" else values
 
-    return named(name, function)
+    return at_once(getattr(np, name))(named(name, function))
 
 
 def _refuse_float(name: str, x: Array) -> None:
@@ -144,11 +149,13 @@ trunc = _rounding("trunc", prim.trunc)
 rint = _of_float("rint", prim.round)
 
 
+@at_once(np.divmod, 2, NUMBERS)
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """The floored quotient and the remainder."""
     return floor_divide(x1, x2), remainder(x1, x2)
 
 
+@at_once(np.negative, kinds=NUMBERS)
 def negative(x: ArrayLike, /) -> Array:
     """`-x`."""
     return prim.neg(_number("negative", x))
@@ -159,17 +166,20 @@ def positive(x: ArrayLike, /) -> Array:
     return _number("positive", x, borrow=False)
 
 
+@at_once(np.sign, kinds=NUMBERS)
 def sign(x: ArrayLike, /) -> Array:
     """-1, 0 or 1, and NaN for NaN."""
     return prim.sign(_number("sign", x))
 
 
+@at_once(np.absolute, kinds=NUMBERS)
 def absolute(x: ArrayLike, /) -> Array:
     """`abs(x)`."""
     values = operand(x, borrow=True)
     return operand(x) if values.dtype.kind == "b" else prim.abs(values)
 
 
+@at_once(np.invert, kinds=BITS)
 def invert(x: ArrayLike, /) -> Array:
     """`~x`: each bit flipped, which for bools is `not`."""
     values = operand(x, borrow=True)
@@ -177,6 +187,7 @@ def invert(x: ArrayLike, /) -> Array:
     return prim.bitwise_not(values)
 
 
+@at_once(np.square, kinds=NUMBERS)
 def square(x: ArrayLike, /) -> Array:
     """`x * x`."""
     values = operand(x, borrow=True)
@@ -199,6 +210,13 @@ def _checked_pow(base: Array, exponent: Array) -> Array:
 _general_power = _arithmetic("power", _checked_pow)
 
 
+def _numpy_power(x1: Any, x2: Any) -> Any:
+    if type(x2) is np.ndarray or (x2 % 1 and x2 != 0.5):
+        return np.power(x1, x2)
+    return {2: np.square, 0.5: np.sqrt}[x2](x1)
+
+
+@at_once(_numpy_power, 2)
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`. A whole exponent that is a plain number multiplies, and 0.5 takes the root."""
     if isinstance(x2, bool) or not isinstance(x2, int | float | np.number):
@@ -218,6 +236,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return prim.pow(base, exponent)
 
 
+@at_once(lambda a, low, high: np.minimum(np.maximum(a, low), high), 3, NUMBERS)
 def clip(
     a: ArrayLike,
     min: ArrayLike = None,
@@ -250,6 +269,7 @@ def _limited(bound: ArrayLike, limit: int, of_ints: Callable[..., int], of_array
     return of_ints(bound, limit) if type(bound) is int else bound
 
 
+@at_once(lambda a, decimals=0: a.round(decimals))
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """`a` rounded to `decimals` places, with halves going to the even neighbour."""
     refuse_out("round", out)
@@ -288,9 +308,13 @@ def _lacks_fraction(x: Array) -> Array:
 
 
 log2 = _of_float("log2", lambda x: _logarithm(x, 2))
-log10 = _of_float("log10", lambda x: _logarithm(x, 10))
+# NumPy's own float32 logarithm is not whole at every power of 10.
+log10 = _of_float(
+    "log10", lambda x: _logarithm(x, 10), lambda x: np.log10(x, dtype=float).astype(x.dtype)
+)
 
 
+@at_once(np.hypot, 2)
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow or underflow in the squares."""
     x, y = promote(x1, x2, floating=True)

@@ -11,10 +11,11 @@ from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import ShapeError, index_error
 from tracer.numpy.arguments import checked_axis, refuse_out
 from tracer.numpy.bounds import checked_mode, safe_start
+from tracer.numpy.eager import at_once
 from tracer.numpy.keys import Key, integer_array, parse
 from tracer.numpy.promotion import ArrayLike, cast, converted, operand
 from tracer.numpy.selection import select_elements
-from tracer.primitives.checks import eager_value
+from tracer.primitives.checks import ANY, eager_value
 from tracer.primitives.indexing import over_windows
 from tracer.primitives.reductions import extremes
 
@@ -107,6 +108,7 @@ def setitem(x: Array, key: Any, value: Any) -> NoReturn:
     )
 
 
+@at_once(lambda a, indices, axis=None: a.take(indices, axis), 2, ANY, apart=(1, "i"))
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -137,6 +139,7 @@ def wrapped(index: Array, size: int, axis: int, mode: str | None) -> tuple[Array
     return index, mode
 
 
+@at_once(lambda a, indices, axis=-1: np.take_along_axis(a, indices, axis), 2, ANY, apart=(1, "i"))
 def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,

@@ -17,11 +17,11 @@ from tracer.numpy.arguments import (
     refuse_out,
     require_axes,
 )
-from tracer.numpy.eager import joined_at_once
+from tracer.numpy.eager import at_once, joined_at_once
 from tracer.numpy.indexing import getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote
 from tracer.numpy.shapes import atleast_3d, expand_dims, ravel, transpose, with_axes
-from tracer.primitives.checks import eager_value
+from tracer.primitives.checks import ANY, eager_value
 
 __all__ = [
     "append", "array_split", "column_stack", "concat", "concatenate", "dsplit", "dstack", "hsplit",
@@ -119,6 +119,7 @@ def column_stack(tup: Iterable[ArrayLike]) -> Array:
     return concatenate([transpose(with_axes(x, 2)) if x.ndim < 2 else x for x in pieces], 1)
 
 
+@at_once(np.append, 2, ANY)
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     """`arr` followed by `values`, both flattened unless `axis` is given."""
     return concatenate([arr, values], axis)

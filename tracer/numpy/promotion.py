@@ -11,6 +11,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import DType
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import Tracer, to_array
+from tracer.primitives.checks import eager_value
 from tracer.primitives.validation import check_fits
 
 ArrayLike: TypeAlias = Any
@@ -18,12 +19,6 @@ ArrayLike: TypeAlias = Any
 
 SEQUENCES = (list, tuple, range)
 _MAX_AXES = 64  # NumPy's limit, which also stops the walk of a list that contains itself
-_SCALAR_TYPES: dict[type, tuple[DType, bool]] = {
-    bool: (dtypes.BOOL, False),
-    int: (dtypes.INT64, True),
-    float: (dtypes.FLOAT64, True),
-    np.float64: (dtypes.FLOAT64, True),
-}
 
 
 def operand(value: ArrayLike, *, borrow: bool = False) -> Array:
@@ -42,6 +37,8 @@ def owned(x: Array) -> Array:
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
     """`x` with this dtype and weakness, adding no node if it has the dtype already."""
+    if (values := eager_value(x)) is not None and values.dtype != dtype:
+        return Concrete(values.astype(dtype), weak)
     return (x if x.dtype == dtype else prim.convert(x, dtype)).with_weak(weak)
 
 
@@ -114,7 +111,7 @@ def _distinct_items(nested: Sequence[Any], depth: int) -> list[Any]:
     kinds = set(map(type, nested))
     if kinds == {int}:
         return [max(nested)]
-    if kinds <= _SCALAR_TYPES.keys():
+    if kinds <= dtypes.OF_SCALARS.keys():
         return [kind() for kind in kinds]
     items: list[Any] = []
     for item in nested:
@@ -140,7 +137,7 @@ def _stack_nested(nested: Any, dtype: DType) -> Array:
 
 
 def _scalar_or_array(value: ArrayLike, borrow: bool) -> Any:
-    return value if type(value) in _SCALAR_TYPES else operand(value, borrow=borrow)
+    return value if type(value) in dtypes.OF_SCALARS else operand(value, borrow=borrow)
 
 
 def _type_of(item: Any) -> tuple[DType, bool]:
@@ -148,7 +145,7 @@ def _type_of(item: Any) -> tuple[DType, bool]:
         return item.dtype, item.weak
     if type(item) is int and item >= 2**63:
         return dtypes.UINT64, True
-    return _SCALAR_TYPES[type(item)]
+    return dtypes.OF_SCALARS[type(item)]
 
 
 def _convert(item: Any, dtype: DType, weak: bool) -> Array:

@@ -8,7 +8,7 @@ gives NumPy arrays.
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ import numpy as np
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
-from tracer.core.tracing import Tracer, current_trace
+from tracer.core.tracing import OPEN_TRACES, Tracer, current_trace
 from tracer.numpy import indexing
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """Our function for each of NumPy's."""
 
+_PLAIN = frozenset({int, float, bool, str, type, type(None), np.ndarray})
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
@@ -62,10 +63,32 @@ def _is_on_host(arguments: Any) -> bool:
     )
 
 
+def _plain_on_host(arguments: Iterable[Any]) -> list[Any] | None:
+    """The commonest arguments as NumPy's, found without walking a tree. Others give None."""
+    found = []
+    for value in arguments:
+        kind = type(value)
+        if kind is Concrete and not value.weak:
+            value = np.asarray(value.value.data.toreadonly())
+        elif kind is tuple or kind is list:
+            if (items := _plain_on_host(value)) is None:
+                return None
+            value = kind(items)
+        elif kind not in _PLAIN:
+            return None
+        found.append(value)
+    return found
+
+
 def _array_function(
     self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     # Libraries such as SciPy count on a NumPy array from `np.atleast_1d(x)` or `np.zeros_like(x)`.
+    if not (OPEN_TRACES and current_trace()) and (plain := _plain_on_host(args)) is not None:
+        options = _plain_on_host(kwargs.values()) if kwargs else ()
+        if options is not None:
+            kwargs = dict(zip(kwargs, options, strict=True)) if kwargs else kwargs
+            return getattr(function, "_implementation", function)(*plain, **kwargs)
     ours = None if _is_on_host((args, kwargs)) else _FUNCTIONS.get(function)
     return _dispatch(function, ours, args, kwargs)
 

@@ -19,7 +19,6 @@ from tracer.numpy.elementwise import add, divide, maximum, minimum, multiply, sq
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, operand, owned
 from tracer.primitives.checks import ANY, FLOATS
 from tracer.primitives.reductions import SHORT_SUM, extremes
-from tracer.primitives.views import positions
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod",
@@ -156,7 +155,7 @@ max = amax = _extreme("max", prim.reduce_max, maximum)
 min = amin = _extreme("min", prim.reduce_min, minimum)
 
 
-@reduced_at_once(np.ndarray.any, ANY)
+@reduced_at_once(np.logical_or.reduce, ANY)
 def any(
     a: ArrayLike,
     axis: Axes = None,
@@ -171,7 +170,7 @@ def any(
     return _reduce(prim.reduce_max, x, _axes("any", x, axis), keepdims, where, False)
 
 
-@reduced_at_once(np.ndarray.all, ANY)
+@reduced_at_once(np.logical_and.reduce, ANY)
 def all(
     a: ArrayLike,
     axis: Axes = None,
@@ -204,8 +203,11 @@ def _first_extreme(
     found = prim.equal(x, _reduce(reducer, x, (axis,), keepdims=True))
     if x.dtype.kind == "f":
         found = prim.bitwise_or(found, isnan(x))
-    candidates = prim.select(found, positions(x.shape, axis), x.shape[axis])
-    return _reduce(prim.reduce_min, candidates, (axis,), keepdims)
+    size = x.shape[axis]
+    # A vector holds twice as many of the narrower integers.
+    places = prim.iota(size, dtypes.INT32 if size < 2**31 else dtypes.INT64)
+    candidates = prim.select(found, prim.broadcast(places, x.shape, (axis,)), size)
+    return cast(_reduce(prim.reduce_min, candidates, (axis,), keepdims), dtypes.INT64)
 
 
 @reduced_at_once(np.ndarray.argmax, ANY)
@@ -299,6 +301,9 @@ def std(
 ) -> Array:
     """The square root of `var`."""
     refuse_out("std", out)
-    return sqrt(
-        var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
+    x = operand(a, borrow=True)
+    spread = var(
+        x, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
     )
+    # That of one element is always 0 or NaN, and its root would spoil a derivative of 0.
+    return spread if mean is None and spread.size == x.size else sqrt(spread)

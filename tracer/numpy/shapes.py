@@ -46,9 +46,10 @@ def size(a: ArrayLike, axis: Axes = None) -> int:
     return math.prod(sizes[i] for i in checked_axes("size", axis, len(sizes)))
 
 
-def _numpy_reshape(a: Any, shape: Any) -> Any:
-    if min(shape if type(shape) is tuple else (shape,), default=0) < -1:
-        raise ValueError("NumPy would take any negative size for -1.")
+def _numpy_reshape(a: Any, shape: Any, order: str = "C") -> Any:
+    # NumPy would take any negative size for -1.
+    if order != "C" or (min(shape) if type(shape) is tuple else shape) < -1:
+        raise ValueError
     return a.reshape(shape)
 
 

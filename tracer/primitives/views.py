@@ -54,7 +54,17 @@ def other_axes(axes: Sequence[int], ndim: int) -> Axes:
 def broadcast(x: Array, shape: Sequence[int], axes: Sequence[int]) -> Array:
     """Repeat `x` to fill `shape`. Axis `i` of `x` becomes axis `axes[i]`."""
     shape = tuple(shape)
-    return x if shape == x.shape else bind(_broadcast, x, shape=shape, axes=tuple(axes))
+    if shape == x.shape:
+        return x
+    if not axes and (scalar := eager_value(x)) is not None and not scalar.ndim and -1 not in shape:
+        try:  # This is several times as quick as `np.broadcast_to`.
+            view = np.ndarray(shape, scalar.dtype, scalar, 0, (0,) * len(shape))
+        except ValueError:
+            pass  # The long way has the better message.
+        else:
+            view.setflags(False)
+            return Concrete(view, x.weak)
+    return bind(_broadcast, x, shape=shape, axes=tuple(axes))
 
 
 def broadcast_to(x: Array, shape: Sequence[int]) -> Array:
