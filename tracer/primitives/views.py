@@ -62,7 +62,7 @@ def broadcast(x: Array, shape: Sequence[int], axes: Sequence[int]) -> Array:
         except ValueError:
             pass  # The long way has the better message.
         else:
-            view.setflags(False)
+            view.setflags(write=False)
             return Concrete(view, x.weak)
     return bind(_broadcast, x, shape=shape, axes=tuple(axes))
 
