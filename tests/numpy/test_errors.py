@@ -45,7 +45,7 @@ CASES = [
     (lambda x: tnp.pad(x, -1), ValueError, "zero or more"),
     (lambda x: tnp.pad(x, (1, 2, 3)), ShapeError, "a pair for each axis"),
     (lambda x: tnp.diag(x[None]), ShapeError, "a vector or a matrix"),
-    (lambda x: tnp.linalg.norm(x, 2), NotImplementedError, "got 2 along axes (0, 1)"),
+    (lambda x: tnp.linalg.norm(x, 3), ValueError, "as `ord`, got 3"),
     (lambda x: tnp.zeros((2, -1)), ShapeError, "zero or more"),
     (lambda x: tnp.zeros(2.0), TypeError, "integer"),
     (lambda x: tnp.arange(0, 1, 0), ValueError, "other than 0"),

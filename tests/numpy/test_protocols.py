@@ -42,7 +42,7 @@ def test_numpy_calls_are_differentiated():
     [
         (np.median, "numpy.median"),
         (np.spacing, "spacing"),
-        (np.linalg.pinv, "numpy.linalg.pinv"),
+        (np.fft.fft, "numpy.fft.fft"),
         (np.subtract.accumulate, "subtract.accumulate"),
     ],
 )

@@ -1,0 +1,130 @@
+"""Rows for linear algebra. Signs and bases that are LAPACK's choice are taken out of results."""
+
+import numpy as np
+import scipy.linalg
+
+import tracer.scipy.linalg
+from tests.operations import REFERENCE, TRACER, row
+
+TRACER.scipy_linalg, REFERENCE.scipy_linalg = tracer.scipy.linalg, scipy.linalg
+
+# Orders on both sides of where plain loops give way to LAPACK
+SQUARES = (((2, 3, 3),), ((9, 9),))
+SYSTEMS = (((3, 3), (2, 3, 2)), ((9, 9), (9,)), ((9, 9), (9, 4)))
+OBLONGS = (((2, 4, 3),), ((3, 5),))
+
+
+def matrices(name, function, shapes, **options):
+    defaults = {"kinds": "f", "domain": (-1, 1), "special": False, "signed_zeros": False}
+    row(name, function, shapes, **defaults | {"ulps": 256} | options)
+
+
+def apart(a):
+    """Well conditioned, with distinct singular values and eigenvalues, and definite if square."""
+    rows, columns = a.shape[-2:]
+    steps = np.eye(rows, columns) * (2 + np.arange(columns))
+    return a / max(rows, columns, 2) + steps.astype(a.dtype)
+
+
+def pivoted(a):
+    return apart(a)[..., ::-1, :]
+
+
+def determinants(xp, a):
+    return xp.linalg.det(pivoted(a) / 4), *xp.linalg.slogdet(pivoted(a))
+
+
+def inverses(xp, a):
+    return xp.linalg.inv(pivoted(a)), *[xp.linalg.matrix_power(pivoted(a), n) for n in (0, -3)]
+
+
+def eigen(xp, a):
+    values, vectors = xp.linalg.eigh(apart(a))
+    return values, vectors * vectors[..., :1, :], xp.linalg.eigvalsh(apart(a), "U")
+
+
+def beyond(basis, count):
+    """The projection on the columns that complete a basis."""
+    return basis[..., count:] @ basis[..., count:].mT
+
+
+def qr(xp, a):
+    (q, r), least = xp.linalg.qr(apart(a), "complete"), min(a.shape[-2:])
+    return *xp.linalg.qr(apart(a)), beyond(q, least), r, xp.linalg.qr(apart(a), "r")
+
+
+def svd(xp, a):
+    (u, values, vh), least = xp.linalg.svd(apart(a)), min(a.shape[-2:])
+    pairs = u[..., :least, None] * vh[..., None, :least, :]
+    return pairs, values, beyond(u, least), beyond(vh.mT, least), xp.linalg.svdvals(apart(a))
+
+
+def pseudo_inverse(xp, a):
+    return xp.linalg.pinv(apart(a)), xp.linalg.matrix_rank(apart(a))
+
+
+def norms(xp, a):
+    linalg, a = xp.linalg, pivoted(a)
+    return (
+        [linalg.matrix_norm(a, ord=order) for order in ("fro", "nuc", -1, 2, np.inf)],
+        linalg.norm(a, -2, (-1, -2), True),
+        linalg.vector_norm(a, axis=(0, -1), ord=3),
+        [linalg.cond(a, order) for order in (None, 1)],
+    )
+
+
+def products(xp, a, v):
+    linalg = xp.linalg
+    return (
+        linalg.multi_dot([v, a, a.T, a]),
+        linalg.matrix_power(a, 5),
+        linalg.cross(a, v),
+        linalg.outer(v, v),
+        linalg.diagonal(a, offset=1),
+        linalg.trace(a, offset=-1),
+        linalg.vecdot(linalg.matmul(a, linalg.matrix_transpose(a)), linalg.tensordot(a, v, axes=1)),
+    )
+
+
+def triangular(xp, a, b):
+    solve, a = xp.scipy_linalg.solve_triangular, apart(a)
+    return solve(a, b), solve(a, b, "T", lower=True, unit_diagonal=True)
+
+
+def definite(xp, a, b):
+    linalg, a = xp.scipy_linalg, apart(a)
+    factor = xp.linalg.cholesky(a)
+    return factor, linalg.cho_solve((factor, True), b), linalg.solve(a, b, assume_a="pos")
+
+
+def lu(xp, a, b):
+    linalg = xp.scipy_linalg
+    factors = linalg.lu_factor(pivoted(a))
+    return *factors, linalg.lu_solve(factors, b), linalg.lu_solve(factors, b, 1)
+
+
+SINGLE_SYSTEMS = (((3, 3), (3, 2)), *SYSTEMS[1:])
+
+matrices("linalg.solve", lambda xp, a, b: xp.linalg.solve(pivoted(a), b), SYSTEMS)
+matrices("linalg.inv", inverses, SQUARES)
+matrices("linalg.det", determinants, SQUARES)
+matrices("linalg.eigh", eigen, SQUARES[:1])
+matrices("linalg.qr", qr, OBLONGS)
+matrices("linalg.svd", svd, OBLONGS)
+matrices("linalg.pinv", pseudo_inverse, OBLONGS, least=1)
+matrices(
+    "linalg.lstsq", lambda xp, a, b: xp.linalg.lstsq(apart(a), b), (((5, 3), (5, 2)),), least=1
+)
+matrices("linalg.matrix_norm", norms, SQUARES[:1], least=1)
+matrices("linalg.products", products, (((3, 3), (3,)),), kinds="if", domain=(-2, 2), least=None)
+# SciPy's own take stacks only in its latest releases.
+matrices("scipy.linalg.solve_triangular", triangular, SINGLE_SYSTEMS, least=1)
+matrices("scipy.linalg.cho_solve", definite, SINGLE_SYSTEMS[::2], least=1)
+matrices("scipy.linalg.lu_solve", lu, SINGLE_SYSTEMS[:2], least=1)
+matrices("scipy.linalg.expm", lambda xp, a: xp.scipy_linalg.expm(4 * a), (((4, 4),),), least=1)
+matrices(
+    "scipy.linalg.block_diag",
+    lambda xp, a, b: xp.scipy_linalg.block_diag(a, b, a),
+    (((2, 3), (4,)),),
+    kinds="if",
+)

@@ -1,0 +1,53 @@
+"""Linear algebra on stacks of matrices, which lie in the last two axes."""
+
+from tracer.numpy.linalg.decompositions import (
+    EighResult,
+    QRResult,
+    SVDResult,
+    cholesky,
+    eigh,
+    eigvalsh,
+    qr,
+    svd,
+    svdvals,
+)
+from tracer.numpy.linalg.determinants import SlogdetResult, det, slogdet
+from tracer.numpy.linalg.inverses import inv, lstsq, matrix_rank, pinv, solve
+from tracer.numpy.linalg.norms import cond, matrix_norm, norm, vector_norm
+from tracer.numpy.linalg.products import cross, diagonal, matrix_power, multi_dot, outer, trace
+from tracer.numpy.products import matmul, tensordot, vecdot
+from tracer.numpy.shapes import matrix_transpose
+
+__all__ = [
+    "EighResult",
+    "QRResult",
+    "SVDResult",
+    "SlogdetResult",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

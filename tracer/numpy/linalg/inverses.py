@@ -1,0 +1,121 @@
+"""Solving linear systems, exactly or by least squares."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.control.custom import custom_jvp
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.numpy import reductions
+from tracer.numpy.linalg.decompositions import read_as, svdvals
+from tracer.numpy.linalg.operands import matrices, on_columns, system
+from tracer.numpy.promotion import ArrayLike, as_float, converted
+from tracer.primitives import factorisations, solving
+from tracer.primitives.matrices import as_column, as_row, flipped, identity, product
+
+
+def factorised(a: Array) -> list[Array]:
+    """`a`, its LU factors and their pivots. Derivatives go by `a` alone."""
+    return [a, *factorisations.lu(prim.stop_gradient(a))]
+
+
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
+    """The `x` for which `a @ x` is `b`. It is NaN where `a` is singular."""
+    x, y = system("solve", a, b)
+    matrix, factors, pivots = factorised(x)
+    return on_columns(lambda columns: solving.solve(matrix, factors, pivots, columns), y)
+
+
+def inverse_of(a: Array, factors: Array, pivots: Array) -> Array:
+    return solving.solve(a, factors, pivots, identity(a.type)).with_weak(a.weak)
+
+
+def inv(a: ArrayLike) -> Array:
+    """The inverse. It is NaN where `a` is singular."""
+    return inverse_of(*factorised(matrices("inv", a)))
+
+
+def _counts(values: Array, a: Array, rtol: ArrayLike | None) -> Array:
+    """Which singular values of `a` are not negligible beside the largest."""
+    rtol = max(a.shape[-2:]) * float(np.finfo(a.dtype).eps) if rtol is None else rtol
+    largest = reductions.max(values, -1, keepdims=True, initial=0)
+    return prim.less(largest * as_column(converted(rtol, a.dtype)), values)
+
+
+def _one_of(name: str, option: str, value: ArrayLike | None, rtol: ArrayLike | None) -> None:
+    if value is not None and rtol is not None:
+        raise ValueError(f"{name} takes `{option}` or `rtol`, got both.")
+
+
+def matrix_rank(
+    A: ArrayLike,
+    tol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: ArrayLike | None = None,
+) -> Array:
+    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    _one_of("matrix_rank", "tol", tol, rtol)
+    x = prim.stop_gradient(as_float(A))
+    if x.ndim < 2:
+        return reductions.count_nonzero(reductions.any(x))
+    values = svdvals(read_as("matrix_rank", x, hermitian))
+    counts = _counts(values, x, rtol) if tol is None else values > as_column(as_float(tol))
+    return reductions.count_nonzero(counts, -1)
+
+
+@custom_jvp
+def _pseudo_inverse(a: Array, values: Array, u: Array, vh: Array, counts: Array) -> Array:
+    reciprocals = prim.select(counts, prim.div(1, prim.select(counts, values, 1)), 0)
+    return product(flipped(vh) * as_row(reciprocals), flipped(u))
+
+
+@_pseudo_inverse.defjvp
+def _pseudo_inverse_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """At constant rank, after Golub and Pereyra. Equal singular values do it no harm."""
+    a, change, p = primals[0], tangents[0], _pseudo_inverse(*primals)
+    if is_wide := a.shape[-2] < a.shape[-1]:  # Keep the square products small.
+        a, change, p = flipped(a), flipped(change), flipped(p)
+    left = product(p, flipped(p), flipped(change))
+    right = product(flipped(change), flipped(p))
+    total = left + product(right - product(left, a) - product(p, a, right) - product(p, change), p)
+    return (flipped(p), flipped(total)) if is_wide else (p, total)
+
+
+def pinv(
+    a: ArrayLike,
+    rcond: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: ArrayLike | None = None,
+) -> Array:
+    """The pseudo-inverse, without the singular values that are at most `rtol` times the largest."""
+    _one_of("pinv", "rcond", rcond, rtol)
+    x = read_as("pinv", a, hermitian)
+    values, u, vh = factorisations.svd(prim.stop_gradient(x), vectors=True)
+    counts = _counts(values, x, rtol if rcond is None else rcond)
+    result: Array = _pseudo_inverse(x, values, u, vh, counts)
+    return result
+
+
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None
+) -> tuple[Array, Array, Array, Array]:
+    """The least `x` that brings `a @ x` nearest to `b`, the residuals, the rank, and the singular
+    values. There are residuals whenever `a` has more rows than columns."""
+    x, y = system("lstsq", a, b, square=False)
+    if x.ndim > 2 or y.ndim > 2:
+        raise ShapeError(f"lstsq needs one matrix, got {x.type} and {y.type}.\nUse `vmap`.")
+    if isinstance(rcond, int | float) and rcond < 0:
+        rcond = float(np.finfo(x.dtype).eps)
+    values, u, vh = factorisations.svd(x, vectors=True)
+    counts = _counts(values, x, rcond)
+    inverse = _pseudo_inverse(x, *map(prim.stop_gradient, (values, u, vh)), counts)
+    solution = on_columns(lambda columns: product(inverse, columns), y)
+    errors = on_columns(lambda columns: product(x, columns), solution) - y
+    residuals = reductions.sum(errors * errors, 0).reshape(-1)
+    if x.shape[0] <= x.shape[1]:
+        residuals = residuals[:0]
+    return solution, residuals, reductions.count_nonzero(counts).astype(np.int32), values

@@ -1,0 +1,98 @@
+"""Norms of vectors and matrices, and condition numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.numpy import reductions
+from tracer.numpy.arguments import Axes, checked_axes
+from tracer.numpy.eager import at_once
+from tracer.numpy.elementwise import absolute, power, sqrt, square
+from tracer.numpy.linalg.decompositions import svdvals
+from tracer.numpy.linalg.inverses import inv
+from tracer.numpy.linalg.operands import matrices, require_choice
+from tracer.numpy.promotion import ArrayLike, as_float, cast
+from tracer.numpy.shapes import expand_dims, moveaxis
+
+Order = float | str | None
+
+_MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+def _euclidean(x: Any, ord: None = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord is not None:
+        raise TypeError("Other orders may need LAPACK, where NumPy's manners are not ours.")
+    return np.linalg.norm(x, None, axis, keepdims)
+
+
+@at_once(_euclidean)
+def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    """A vector norm along one axis, or a matrix norm along two. By default it is Euclidean."""
+    values = as_float(x)
+    axes = checked_axes("norm", axis, values.ndim)
+    if len(axes) == 1 or (ord is None and axis is None):
+        return vector_norm(values, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ShapeError(
+            f"norm needs one axis or two, got {axes} of {values.type}.\n"
+            "`vector_norm` takes any number."
+        )
+    result = matrix_norm(moveaxis(values, axes, (-2, -1)), ord=ord)
+    return expand_dims(result, axes) if keepdims else result
+
+
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2
+) -> Array:
+    """The norm of any order, of the vectors that these axes hold together."""
+    values = as_float(x)
+    axes = checked_axes("vector_norm", axis, values.ndim)
+    if ord is None or ord == 2:
+        return sqrt(reductions.sum(square(values), axes, keepdims=keepdims))
+    if isinstance(ord, str):
+        raise ValueError(f"The norm of a vector needs a number as `ord`, got {ord!r}.")
+    if ord == 0:
+        count = reductions.count_nonzero(values, axes, keepdims=keepdims)
+        return cast(count, values.dtype, values.weak)
+    sizes = absolute(values)
+    if ord == math.inf:
+        return reductions.max(sizes, axes, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return reductions.min(sizes, axes, keepdims=keepdims)
+    return power(reductions.sum(power(sizes, ord), axes, keepdims=keepdims), 1 / ord)
+
+
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
+    """The Frobenius or nuclear norm, or the operator norm of order 1, 2 or infinity. A negative
+    order takes the least where that takes the greatest."""
+    require_choice("The norm of a matrix", "ord", ord, _MATRIX_ORDERS)
+    a = matrices("matrix_norm", x, square=False)
+    if ord == "nuc":
+        result = reductions.sum(svdvals(a), -1)
+    elif ord is None or isinstance(ord, str):
+        result = vector_norm(a, axis=(-2, -1))
+    else:
+        sizes = svdvals(a) if abs(ord) == 2 else reductions.sum(abs(a), -2 if abs(ord) == 1 else -1)
+        result = reductions.max(sizes, -1, initial=0) if ord > 0 else reductions.min(sizes, -1)
+    return expand_dims(result, (-2, -1)) if keepdims else result
+
+
+def cond(x: ArrayLike, p: Order = None) -> Array:
+    """The condition number in the norm of order `p`. It is infinite for a singular matrix."""
+    by_values = p in (None, 2, -2)
+    a = matrices("cond", x, square=not by_values)
+    if 0 in a.shape[-2:]:
+        raise ShapeError(f"cond needs matrices that are not empty, got {a.type}.")
+    with np.errstate(all="ignore"):
+        if by_values:
+            values = svdvals(a)
+            first, last = values[..., 0], values[..., -1]
+            ratio = last / first if p == -2 else first / last
+        else:
+            ratio = matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p)
+    holds_nan = reductions.any(a != a, (-2, -1))
+    return prim.select(holds_nan | (ratio == ratio), ratio, math.inf)

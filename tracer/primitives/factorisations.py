@@ -1,0 +1,194 @@
+"""Factorisations of stacks of matrices. Where one fails, that matrix's results are all NaN."""
+
+from collections.abc import Sequence
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.dtypes import INT32
+from tracer.core.graph import Type
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import apply
+from tracer.primitives.matrices import (
+    as_column,
+    as_row,
+    diagonal,
+    flipped,
+    identity,
+    leading_columns,
+    product,
+    require_matrices,
+    routine,
+    stack_like,
+    symmetric,
+    triangle,
+)
+from tracer.primitives.solving import swap_rows, triangular_solve
+
+Duals = tuple[Sequence[Array], Sequence[Array | None]]
+
+
+def _factorised(primitive: Primitive, a: Array, **params: bool) -> list[Array]:
+    if a.size:
+        results = apply(primitive, [a], params)
+    else:  # LAPACK takes no empty matrices. What has elements is then an orthogonal factor, or R.
+        types = primitive.result_types([a.type], params)
+        results = [identity(x) if x.ndim == a.ndim else prim.zeros(x) for x in types]
+    return [x.with_weak(x.dtype == a.dtype) for x in results] if a.weak else results
+
+
+def _right_solve(b: Array, upper: Array) -> Array:
+    """`b` times the inverse of an upper triangle."""
+    return flipped(triangular_solve(upper, flipped(b), lower=False, transposed=True))
+
+
+def _or_zero(divisor: Array) -> Array:
+    """The reciprocal, or zero for zero."""
+    is_zero = prim.equal(divisor, 0)
+    return prim.select(is_zero, 0, prim.div(1, prim.select(is_zero, 1, divisor)))
+
+
+def _completed(basis: Array, tangent: Array) -> Array:
+    """The tangent of an orthonormal basis, given that of its leading columns. The other columns
+    turn only as far as they must to stay orthogonal to those."""
+    count, axis = tangent.shape[-1], basis.ndim - 1
+    if count == basis.shape[-1]:
+        return tangent
+    others = prim.slice_axis(basis, axis, count, basis.shape[-1] - count)
+    turned = product(leading_columns(basis, count), product(flipped(tangent), prim.neg(others)))
+    return prim.concatenate([tangent, turned], axis)
+
+
+def lu(a: Array) -> list[Array]:
+    """L and U in one matrix, transposed as LAPACK leaves it, and the pivots for `swap_rows`.
+
+    A singular matrix has a zero on the diagonal.
+    """
+    return _factorised(_lu, a)
+
+
+def _lu_types(a: Type) -> list[Type]:
+    require_matrices("lu", a)
+    return [a, Type(a.shape[:-1], INT32)]
+
+
+def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Duals:
+    factors, pivots = lu(*primals)
+    both = flipped(factors)
+    left = triangular_solve(both, swap_rows(pivots, *tangents), lower=True, unit=True)
+    inner = _right_solve(left, both)
+    below = triangle(inner, True, strict=True)
+    change_of_l = below + product(triangle(both, True, strict=True), below)
+    change_of_u = product(triangle(inner, False), triangle(both, False))
+    return [factors, pivots], [flipped(change_of_l + change_of_u), None]
+
+
+def cholesky(a: Array) -> Array:
+    """The lower factor, from the lower triangle of `a`."""
+    return _factorised(_cholesky, a)[0]
+
+
+def _cholesky_types(a: Type) -> list[Type]:
+    require_matrices("cholesky", a)
+    return [a]
+
+
+def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Duals:
+    factor = cholesky(*primals)
+    half = triangular_solve(factor, symmetric(*tangents), lower=True)
+    inner = triangular_solve(factor, flipped(half), lower=True)
+    halved_diagonal = 1 - identity(Type(factor.shape[-2:], factor.dtype)) / 2
+    return [factor], [product(factor, triangle(inner * halved_diagonal, True))]
+
+
+def qr(a: Array, *, vectors: bool, full: bool = False) -> list[Array]:
+    """R, and then Q if `vectors`, which is square if `full`."""
+    return _factorised(_qr, a, vectors=vectors, full=full)
+
+
+def _qr_types(a: Type, vectors: bool, full: bool) -> list[Type]:
+    require_matrices("qr", a, square=False)
+    m, n = a.shape[-2:]
+    kept = m if full else min(m, n)
+    return [stack_like(a, kept, n), stack_like(a, m, kept)][: 1 + vectors]
+
+
+def _qr_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array], vectors: bool, full: bool
+) -> Duals:
+    (a,), (change,) = primals, tangents
+    least, count = min(a.shape[-2:]), 1 + vectors
+    results = qr(a, vectors=True, full=full)
+    r, q = prim.slice_axis(results[0], a.ndim - 2, 0, least), leading_columns(results[1], least)
+    scaled = _right_solve(leading_columns(change, least), leading_columns(r, least))
+    within = product(flipped(q), scaled)
+    below = triangle(within, True, strict=True)
+    turn = below - flipped(below)
+    change_of_r = triangle(product(flipped(q), change) - product(turn, r), False)
+    zero_rows = [whole - part for whole, part in zip(results[0].shape, r.shape, strict=True)]
+    change_of_r = prim.pad(change_of_r, (0,) * a.ndim, zero_rows)
+    change_of_q = _completed(results[1], scaled + product(q, turn - within))
+    return results[:count], [change_of_r, change_of_q][:count]
+
+
+def eigh(a: Array, *, vectors: bool) -> list[Array]:
+    """Increasing eigenvalues, and then the `vectors` as columns, from the lower triangle of `a`."""
+    return _factorised(_eigh, a, vectors=vectors)
+
+
+def _eigh_types(a: Type, vectors: bool) -> list[Type]:
+    require_matrices("eigh", a)
+    return [stack_like(a, a.shape[-1]), a][: 1 + vectors]
+
+
+def _eigh_jvp(primals: Sequence[Array], tangents: Sequence[Array], vectors: bool) -> Duals:
+    values, v = eigh(*primals, vectors=True)
+    moved = product(symmetric(*tangents), v)
+    change_of_values = prim.reduce_sum(v * moved, (v.ndim - 2,))
+    if not vectors:
+        return [values], [change_of_values]
+    # Vectors that share a value do not turn into each other.
+    turn = _or_zero(as_row(values) - as_column(values)) * product(flipped(v), moved)
+    return [values, v], [change_of_values, product(v, turn)]
+
+
+def svd(a: Array, *, vectors: bool, full: bool = False) -> list[Array]:
+    """Decreasing singular values, and then U and Vh if `vectors`, which are square if `full`."""
+    return _factorised(_svd, a, vectors=vectors, full=full and vectors)
+
+
+def _svd_types(a: Type, vectors: bool, full: bool) -> list[Type]:
+    require_matrices("svd", a, square=False)
+    m, n = a.shape[-2:]
+    left, right = (m, n) if full else (min(m, n),) * 2
+    types = [stack_like(a, min(m, n)), stack_like(a, m, left), stack_like(a, right, n)]
+    return types[: 1 + 2 * vectors]
+
+
+def _svd_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array], vectors: bool, full: bool
+) -> Duals:
+    (a,), (change,) = primals, tangents
+    values, whole_u, whole_vh = results = svd(a, vectors=True, full=full)
+    u, v = (leading_columns(x, values.shape[-1]) for x in (whole_u, flipped(whole_vh)))
+    moved = product(change, v)
+    if not vectors:
+        return [values], [prim.reduce_sum(u * moved, (a.ndim - 2,))]
+    inner, row, column = product(flipped(u), moved), as_row(values), as_column(values)
+    together = (inner + flipped(inner)) * (_or_zero(row - column) / 2)
+    apart = (inner - flipped(inner)) * (_or_zero(row + column) / 2)
+    change_of_u, change_of_v = product(u, together + apart), product(v, together - apart)
+    # The vectors of the longer side also leave their span.
+    if a.shape[-2] > a.shape[-1]:
+        change_of_u += (moved - product(u, inner)) * _or_zero(row)
+    elif a.shape[-2] < a.shape[-1]:
+        change_of_v += (product(flipped(change), u) - product(v, flipped(inner))) * _or_zero(row)
+    change_of_values = prim.reduce_sum(u * moved, (a.ndim - 2,))
+    change_of_vh = flipped(_completed(flipped(whole_vh), change_of_v))
+    return results, [change_of_values, _completed(whole_u, change_of_u), change_of_vh]
+
+
+_lu = routine("lu", _lu_types, _lu_jvp)
+_cholesky = routine("cholesky", _cholesky_types, _cholesky_jvp)
+_qr = routine("qr", _qr_types, _qr_jvp)
+_eigh = routine("eigh", _eigh_types, _eigh_jvp)
+_svd = routine("svd", _svd_types, _svd_jvp)

@@ -1,0 +1,199 @@
+"""SciPy's linear algebra, on stacks of matrices.
+
+Arrays never change and failures give NaN, so `overwrite_*` and `check_finite` make no difference.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.control import builders
+from tracer.core.array import Array
+from tracer.core.dtypes import FLOAT32, FLOAT64, INT32
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.tracing import current_trace
+from tracer.numpy import linalg, reductions
+from tracer.numpy.linalg.operands import matrices, on_columns, require_choice, system
+from tracer.numpy.promotion import ArrayLike, operand, promote
+from tracer.numpy.shapes import atleast_2d
+from tracer.primitives import factorisations, solving
+from tracer.primitives.matrices import flipped, identity, product, symmetric
+
+__all__ = [
+    "block_diag",
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "expm",
+    "lu_factor",
+    "lu_solve",
+    "solve",
+    "solve_triangular",
+]
+
+_TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+_DEFINITE = ("pos", "positive definite")
+_SYMMETRIC = ("sym", "her", "symmetric", "hermitian")
+_TRIANGULAR = ("lower triangular", "upper triangular")
+# The degree of a Padé approximant, and the greatest norm that it takes to full precision (Higham,
+# "The scaling and squaring method for the matrix exponential revisited", 2005).
+_PADE = {FLOAT32: (7, 3.9), FLOAT64: (13, 5.37)}
+
+
+def _is_transposed(name: str, trans: int | str) -> bool:
+    require_choice(name, "trans", trans, _TRANSPOSES)
+    return _TRANSPOSES[trans]
+
+
+def solve_triangular(
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    """Solve with one triangle of `a`, or with that triangle's transpose."""
+    x, y = system("solve_triangular", a, b)
+    options = {"lower": bool(lower), "unit": bool(unit_diagonal)}
+    options["transposed"] = _is_transposed("solve_triangular", trans)
+    return on_columns(lambda columns: solving.triangular_solve(x, columns, **options), y)
+
+
+def cholesky(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    """Cholesky's factor, which unlike NumPy's is the upper one by default."""
+    return linalg.cholesky(a, upper=not lower)
+
+
+def cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    """What `cho_solve` takes."""
+    return cholesky(a, lower), lower
+
+
+def cho_solve(
+    c_and_lower: tuple[ArrayLike, bool],
+    b: ArrayLike,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    """Solve with a positive definite matrix, given its factor and whether that is the lower one."""
+    (factor, y), lower = system("cho_solve", c_and_lower[0], b), bool(c_and_lower[1])
+
+    def solved(columns: Array) -> Array:
+        half = solving.triangular_solve(factor, columns, lower=lower, transposed=not lower)
+        return solving.triangular_solve(factor, half, lower=lower, transposed=lower)
+
+    return on_columns(solved, y)
+
+
+def lu_factor(
+    a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Array]:
+    """L and U in one square matrix, and for each row in turn the row that it was swapped with."""
+    factors, pivots = factorisations.lu(matrices("lu_factor", a))
+    return flipped(factors), pivots
+
+
+def lu_solve(
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    """Solve with a matrix or its transpose, given what `lu_factor` makes of it."""
+    (factors, y), given = system("lu_solve", lu_and_piv[0], b), operand(lu_and_piv[1], borrow=True)
+    if given.shape != factors.shape[:-1] or given.dtype.kind not in "iu":
+        error = DTypeError if given.shape == factors.shape[:-1] else ShapeError
+        raise error(f"lu_solve needs an integer for each row of {factors.type}, got {given.type}.")
+    pivots, transposed = given.astype(INT32), _is_transposed("lu_solve", trans)
+
+    def solved(x: Array) -> Array:
+        x = x if transposed else solving.swap_rows(pivots, x)
+        for is_l in (not transposed, transposed):
+            x = solving.triangular_solve(factors, x, lower=is_l, unit=is_l, transposed=transposed)
+        return solving.swap_rows(pivots, x, transposed=True) if transposed else x
+
+    return on_columns(solved, y)
+
+
+def solve(
+    a: ArrayLike,
+    b: ArrayLike,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Array:
+    """The `x` for which `a @ x` is `b`. Of a symmetric or definite `a`, one triangle is read."""
+    kinds = (None, "gen", "general", *_SYMMETRIC, *_DEFINITE, *_TRIANGULAR)
+    require_choice("solve", "assume_a", assume_a, kinds)
+    x, y = system("solve", a, b)
+    if assume_a in _TRIANGULAR:
+        return solve_triangular(x, y, int(transposed), lower=assume_a == "lower triangular")
+    if assume_a in _DEFINITE:
+        return cho_solve(cho_factor(x, lower), y)
+    if assume_a in _SYMMETRIC:
+        x = symmetric(x if lower else flipped(x))
+    return linalg.solve(flipped(x) if transposed else x, y)
+
+
+def expm(A: ArrayLike) -> Array:
+    """The matrix exponential: that of a halved matrix, squared once for each halving."""
+    a = matrices("expm", A)
+    degree, greatest = _PADE[a.dtype]
+    size = linalg.matrix_norm(prim.stop_gradient(a), ord=1, keepdims=True)
+    needed = prim.ceil(prim.log(prim.maximum(size / greatest, 1)) / math.log(2))
+    halvings = prim.select(needed < math.inf, needed, 0)  # The result is NaN already.
+
+    def goes_on(state: tuple[Array, Array]) -> Array:
+        return reductions.any(state[1] > 0)
+
+    def square(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, left = state
+        return prim.select(left > 0, product(x, x), x), left - 1
+
+    state = _pade(a * prim.pow(0.5, halvings), degree), halvings
+    if current_trace() is not None:
+        state = builders.while_loop(goes_on, square, state)
+    else:  # A loop would be compiled for each shape.
+        while goes_on(state):
+            state = square(state)
+    return state[0].with_weak(a.weak)
+
+
+def _pade(a: Array, degree: int) -> Array:
+    """`p(a) / p(-a)`, for an odd degree."""
+    powers = [identity(a.type), product(a, a)]
+    while len(powers) <= degree // 2:
+        powers.append(product(powers[-1], powers[1]))
+    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+
+    def part(first: int) -> Array:
+        terms = [weight * power for weight, power in zip(weights[first::2], powers, strict=True)]
+        return functools.reduce(prim.add, reversed(terms))
+
+    even, odd = part(0), product(a, part(1))
+    return linalg.solve(even - odd, even + odd)
+
+
+def block_diag(*arrs: ArrayLike) -> Array:
+    """The matrices along the diagonal of one, among zeros. A vector is a row."""
+    blocks = [atleast_2d(x) for x in promote(*arrs or [np.zeros((1, 0))], borrow=False)]
+    stack = np.broadcast_shapes(*[x.shape[:-2] for x in blocks])
+    before, after, zeros, rows = 0, sum(x.shape[-1] for x in blocks), (0,) * (len(stack) + 1), []
+    for block in blocks:
+        after -= block.shape[-1]
+        whole = prim.broadcast_to(block, (*stack, *block.shape[-2:]))
+        rows.append(prim.pad(whole, (*zeros, before), (*zeros, after)))
+        before += block.shape[-1]
+    return prim.concatenate(rows, len(stack))
