@@ -81,7 +81,7 @@ def sorted_indices(x: NumpyArray) -> NumpyArray:
 
 def _evaluate(x: NumpyArray, *kth: NumpyArray, indices: bool) -> list[NumpyArray]:
     if kth:
-        return [x.argpartition(*kth) if indices else np.partition(x, *kth)]
+        return [x.argpartition(kth[0]) if indices else np.partition(x, kth[0])]
     return [sorted_indices(x) if indices else sorted_values(x)]
 
 
@@ -178,16 +178,21 @@ def _bitonic(arrays: list[Array]) -> list[Array]:
     for level in range((length - 1).bit_length()):
         flips += [2 ** (level + 1) - 1, *[2**bit for bit in reversed(range(level))]]
 
-    def exchange(own: list[Array], flipped: Array) -> tuple[list[Array], None]:
+    def exchange(own: list[Array], flipped: Array) -> list[Array]:
         place = prim.iota(length, INT64)
         partner = prim.minimum(prim.bitwise_xor(place, flipped), length)
         partner = prim.select(prim.equal(partner, length), place, partner)
         other = [take_along(x, prim.broadcast(partner, shape, (last,))) for x in own]
         takes = prim.equal(_precedes(other, own), prim.less(place, partner))
-        return [prim.select(takes, *pair) for pair in zip(other, own, strict=True)], None
+        return [prim.select(takes, *pair) for pair in zip(other, own, strict=True)]
 
-    passes = Concrete(np.array(flips, INT64))
-    result: list[Array] = builders.scan(exchange, arrays, passes, len(flips), False)[0]
+    def there_and_back(own: list[Array], pair: list[Array]) -> tuple[list[Array], None]:
+        """A pass cannot work in place, so a loop over single ones would copy after each."""
+        return exchange(exchange(own, pair[0]), pair[1]), None
+
+    flips += [0] * (len(flips) % 2)
+    pairs = [Concrete(np.array(flips[first::2], INT64)) for first in (0, 1)]
+    result: list[Array] = builders.scan(there_and_back, arrays, pairs, len(flips) // 2, False)[0]
     return result
 
 

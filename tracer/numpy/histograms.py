@@ -11,6 +11,7 @@ from tracer.control.sorting import take_along
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.numpy import reductions
 from tracer.numpy.arguments import checked_shape
 from tracer.numpy.comparison import isfinite
 from tracer.numpy.creation import linspace
@@ -65,7 +66,9 @@ def bincount(
     require(bins >= 0, "bincount needs integers that are not negative.")
     (least,) = checked_shape("bincount", minlength)
     if length is None:
-        length = max(known_length("bincount", bins.max(initial=-1), "length") + 1, least)
+        length = max(
+            known_length("bincount", reductions.max(bins, initial=-1), "length") + 1, least
+        )
     (length,) = checked_shape("bincount", length)
     bins = prim.minimum(prim.maximum(bins, 0), length)
     return _tally(bins, length, None if shares is None else _float(shares))
@@ -87,11 +90,11 @@ def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
         raise ValueError(f"{name} needs 1 or more bins, or a vector of edges, got {bins!r:.60}.")
     x = _float(x)
     if limits is None and x.size:
-        low, high = x.min(), x.max()
+        low, high = reductions.min(x), reductions.max(x)
     else:
         low, high = (converted(limit, FLOAT64) for limit in ((0, 1) if limits is None else limits))
     require(isfinite(low) & isfinite(high) & (low <= high), f"{name} needs a finite, rising range.")
-    margin = cast(low == high, low.dtype) / 2
+    margin = cast(prim.equal(low, high), low.dtype) / 2
     return linspace(low - margin, high + margin, int(bins) + 1, dtype=x.dtype)
 
 
@@ -135,7 +138,7 @@ def _histogram(
     counts = prim.reshape(_tally(prim.select(is_inside, bins, size), size, weights), shape)
     if not density:
         return counts
-    shares = cast(counts, FLOAT64) / counts.sum()
+    shares = cast(counts, FLOAT64) / reductions.sum(counts)
     for axis, limits in enumerate(edges):
         shares /= prim.broadcast(cast(limits[1:] - limits[:-1], FLOAT64), shape, (axis,))
     return cast(shares, np.result_type(*[_float(x).dtype for x in samples]))
@@ -157,6 +160,7 @@ def histogram(
     ), edges
 
 
+@at_once(np.histogram2d, 2)
 def histogram2d(
     x: ArrayLike,
     y: ArrayLike,

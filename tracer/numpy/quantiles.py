@@ -10,6 +10,7 @@ from tracer.control.sorting import sort, take_along
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.graph import Shape
+from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, refuse_out
 from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote
@@ -64,7 +65,7 @@ def _samples(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Sh
 def _count(rows: Array, skips_nan: bool) -> Array:
     """How many of each row count, or else 1, as a column."""
     if skips_nan:
-        return prim.maximum((rows == rows).sum(1, keepdims=True), 1)
+        return prim.maximum(reductions.sum(rows == rows, 1, keepdims=True), 1)
     return prim.full((1, 1), rows.shape[1], INT64)
 
 
@@ -74,14 +75,14 @@ def _ranked(rows: Array, ranks: list[Array], skips_nan: bool) -> list[Array]:
     found = [take_along(ordered, prim.broadcast_to(x, (len(rows), x.shape[1]))) for x in ranks]
     if skips_nan or rows.dtype.kind != "f":
         return found
-    return [prim.select((rows != rows).any(1, keepdims=True), math.nan, x) for x in found]
+    return [prim.select(reductions.any(rows != rows, 1, keepdims=True), math.nan, x) for x in found]
 
 
 def _median(name: str, a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Array:
     rows, shape = _samples(name, operand(a, borrow=True), axis, keepdims)
     count = _count(rows, skips_nan)
     low, high = map(as_float, _ranked(rows, [(count - 1) >> 1, count >> 1], skips_nan))
-    return prim.reshape(prim.select(count & 1 == 1, low, _middle(low, high)), shape)
+    return prim.reshape(prim.select(prim.equal(count & 1, 1), low, _middle(low, high)), shape)
 
 
 @at_once(lambda a, axis=None: np.median(a, axis))
@@ -97,6 +98,7 @@ def median(
     return _median("median", a, axis, keepdims, skips_nan=False)
 
 
+@at_once(lambda a: np.nanmedian(a))
 def nanmedian(
     a: ArrayLike,
     axis: Axes = None,
@@ -151,10 +153,12 @@ def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., 
         f"The value with `q` parts in {whole} of the elements below it. The axes of `q` come first."
         + "\n\nElements that are NaN are left out." * skips_nan
     )
-    return function
+    # Along an axis, NumPy leaves out NaN by a loop in Python.
+    theirs = getattr(np, name)
+    return at_once((lambda a, q: theirs(a, q)) if skips_nan else theirs)(function)
 
 
-quantile = at_once(np.quantile)(_quantile_function("quantile", 1, skips_nan=False))
-percentile = at_once(np.percentile)(_quantile_function("percentile", 100, skips_nan=False))
+quantile = _quantile_function("quantile", 1, skips_nan=False)
+percentile = _quantile_function("percentile", 100, skips_nan=False)
 nanquantile = _quantile_function("nanquantile", 1, skips_nan=True)
 nanpercentile = _quantile_function("nanpercentile", 100, skips_nan=True)

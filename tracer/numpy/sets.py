@@ -55,6 +55,8 @@ class _Chosen(NamedTuple):
 
     def of(self, x: Array, fill_value: ArrayLike) -> Array:
         """The chosen rows of `x`. By default the first of them also fills the rest."""
+        if self.is_real is None and eager_value(x) is not None:
+            return x[self.places]
         if not len(x):
             return self.filled(prim.full((len(self.places), *x.shape[1:]), 0, x.dtype), fill_value)
         places = (
@@ -68,7 +70,7 @@ def _choose(name: str, mask: Array, size: int | None) -> _Chosen:
         return _Chosen(Concrete(known.nonzero()[0]), None)
     ones = prim.convert(mask, INT32 if len(mask) < 2**31 else INT64)
     rank = prim.convert(cumulate(ones, combine="add", axis=0), INT64)
-    count = rank[-1:].sum()
+    count = prim.reduce_sum(rank[-1:], (0,))
     (length,) = checked_shape(name, known_length(name, count) if size is None else size)
     places = prim.full((length,), 0, INT64)
     if length and len(mask):
@@ -85,8 +87,8 @@ def _coordinates(name: str, x: Array, size: int | None, fill_value: Any) -> tupl
     chosen = _choose(name, ravel(x), size)
     rest, found = chosen.places, []
     for length in x.shape[:0:-1]:
-        rest, index = divmod(rest, max(length, 1))
-        found.append(index)
+        found.append(rest % max(length, 1))
+        rest //= max(length, 1)
     return tuple(map(chosen.filled, [rest, *reversed(found)], fills))
 
 
@@ -158,7 +160,7 @@ def _is_new(rows: Array, equal_nan: bool = True) -> Array:
     """Which of the sorted rows differ from the one before."""
     if not len(rows):
         return prim.full((0,), True, bool)
-    differs = rows[1:] != rows[:-1]
+    differs = prim.not_equal(rows[1:], rows[:-1])
     if equal_nan and rows.dtype.kind == "f":
         differs &= rows[:-1] == rows[:-1]
     differs = prim.reduce_max(differs, range(1, rows.ndim))
@@ -169,7 +171,7 @@ def _order_of_rows(rows: Array) -> Array:
     width = math.prod(rows.shape[1:])
     if not rows.size:
         return prim.iota(len(rows), INT64)
-    columns = prim.reshape(rows, (len(rows), width)).T
+    columns = prim.transpose(prim.reshape(rows, (len(rows), width)), (1, 0))
     return lexsort(columns[::-1]) if width > 1 else sort(columns[0], indices=True)
 
 
@@ -252,12 +254,16 @@ unique_inverse = _standard("unique_inverse", UniqueInverseResult, False, True)
 unique_values = _standard("unique_values", None)
 
 
+def _equal(a: Array, b: Array) -> Array:
+    return prim.equal(comparable(a, b), comparable(b, a))
+
+
 def _find(x: Array, ordered: Array) -> tuple[Array, Array]:
     """Whether each element is in a sorted vector, and where it first is if so."""
     if not len(ordered):
         return prim.full(x.shape, False, bool), prim.full(x.shape, 0, INT64)
     places = prim.minimum(searchsorted(ordered, x), len(ordered) - 1)
-    return comparable(take(ordered, places, mode="clip"), x) == comparable(x, ordered), places
+    return _equal(take(ordered, places, mode="clip"), x), places
 
 
 @at_once(np.isin, 2, ANY)
@@ -274,8 +280,8 @@ def isin(
         raise ValueError(f"isin takes a `kind` of None, 'sort' or 'table', got {kind!r}.")
     x, tests = operand(element, borrow=True), ravel(test_elements)
     if len(tests) <= MOST_COMPARED:
-        column = prim.reshape(comparable(tests, x), (len(tests), *[1] * x.ndim))
-        found = prim.reduce_max(column == comparable(x, tests), (0,))
+        column = prim.reshape(tests, (len(tests), *[1] * x.ndim))
+        found = prim.reduce_max(_equal(column, x), (0,))
     else:
         found = _find(x, sort(tests))[0]
     return ~found if invert else found

@@ -15,6 +15,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT32, INT64, canonical
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
+from tracer.numpy import reductions
 from tracer.numpy.arguments import checked_axis, integers, require_axes
 from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import take
@@ -108,6 +109,9 @@ def _all_lines(name: str, arrays: Sequence[ArrayLike], axis: int) -> tuple[list[
 
 
 def _order_by(keys: Sequence[Array]) -> Array:
+    known = [values for values in map(eager_value, keys) if values is not None]
+    if len(known) == len(keys) > 1:
+        return Concrete(np.lexsort(known))
     return functools.reduce(_by_next_key, keys[1:], sorting.sort(keys[0], indices=True))
 
 
@@ -212,8 +216,9 @@ def _least(keys: Array, k: int) -> Array:
     left = prim.full(keys.shape, True, bool)
     for _ in range(k):
         key = least_of(prim.select(left, keys, greatest))
-        found.append(least_of(prim.select(left & (keys == key), place, length)))
-        left = (keys > key) | ((keys == key) & (place > found[-1]))
+        is_tied = prim.equal(keys, key)
+        found.append(least_of(prim.select(left & is_tied, place, length)))
+        left = (keys > key) | (is_tied & (place > found[-1]))
     return prim.convert(prim.concatenate(found, last), INT64)
 
 
@@ -283,7 +288,7 @@ def _value_error(_: int, message: str) -> ValueError:
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     """The bin of each element. With `right`, a bin holds its greater edge, and not its lesser."""
     edges, side = _vector("digitize", "bins", bins), "left" if right else "right"
-    falls = (edges[1:] < edges[:-1]).any()
-    require(~(falls & (edges[1:] > edges[:-1]).any()), "digitize needs `bins` that are in order.")
+    falls = reductions.any(edges[1:] < edges[:-1])
+    require(~(falls & (edges[1:] > edges[:-1])), "digitize needs `bins` that are in order.")
     found = searchsorted(prim.select(falls, edges[::-1], edges), x, side)
     return prim.select(falls, len(edges) - found, found)

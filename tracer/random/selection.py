@@ -97,7 +97,7 @@ def _weighted(key: Array, weights: Array, *, shape: Shape, replace: bool) -> Arr
         return _categorical(key, tnp.log(weights), axis=0, shape=shape, replace=False)
     # Whole numbers have the same sums in any order, and so on any device. None that is positive
     # rounds to zero.
-    shares = cast(weights, FLOAT64) / weights.max() * 2.0 ** (62 - len(weights).bit_length())
+    shares = cast(weights, FLOAT64) / tnp.max(weights) * 2.0 ** (62 - len(weights).bit_length())
     totals = cast(tnp.cumsum(cast(prim.ceil(shares), INT64)), FLOAT64)
     unit = cast(draw_unit(words_of(key), shape, weights.dtype), FLOAT64)
     return tnp.searchsorted(totals[:-1], totals[-1] * (1 - unit))
