@@ -3,6 +3,7 @@
 A row's function takes a namespace first, so the same text runs on tracer and on the reference.
 """
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 
 import tracer
 import tracer.numpy as tnp
+import tracer.scipy
 from tests import references
 from tracer import lax, nn, ops, primitives
 
@@ -65,6 +67,18 @@ REFERENCE = SimpleNamespace(
     jit=lambda function: function,
     erf=lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x),
 )
+
+
+def public_functions():
+    """Every function of the vocabulary by its full name. A distribution counts as one."""
+    modules = [getattr(tracer.scipy, name) for name in tracer.scipy.__all__]
+    return {
+        f"{module.__name__}.{name}": value
+        for module in (tnp, tnp.linalg, nn, lax, ops, *modules)
+        for name in getattr(module, "__all__", dir(module))
+        if inspect.isfunction(value := getattr(module, name)) or ".stats" in module.__name__
+        if value.__module__.startswith("tracer.") and not name.startswith("_")
+    }
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,8 @@ from tests.checks import (
     float_outputs,
     on_each_backend,
 )
-from tests.operations import REFERENCE, ROWS, TRACER
-from tracer import lax, nn, ops, tree
+from tests.operations import REFERENCE, ROWS, TRACER, public_functions
+from tracer import tree
 from tracer.core import dtypes
 from tracer.core.array import placed
 from tracer.core.devices import CPU
@@ -249,15 +249,6 @@ def test_every_public_function_is_reached_by_a_row():
     taken = set()
     for row in ROWS:
         row.function(Recorder(TRACER, taken), *first_arguments(row))
-    public = {
-        name: getattr(module, name)
-        for module in (tnp, tnp.linalg, nn, lax, ops)
-        for name in getattr(module, "__all__", dir(module))
-    }
-    functions = {
-        name: value
-        for name, value in public.items()
-        if inspect.isfunction(value) and value.__module__.startswith("tracer.")
-    }
-    assert {"sum", "norm", "relu", "select"} < functions.keys()
+    functions = public_functions()
+    assert {"tracer.numpy.sum", "tracer.nn.relu", "tracer.scipy.special.erf"} < functions.keys()
     assert [name for name, function in functions.items() if function not in taken] == []

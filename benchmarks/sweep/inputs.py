@@ -10,6 +10,7 @@ _VECTOR = (12,), (2**20,)
 _MATRIX = (4, 4), (1024, 1024)
 _FACTORED = (4, 4), (512, 512)
 _BATCH = (2, 3, 3), (20_000, 4, 4)
+_EVEN = [1 / 3] * 3
 
 
 def _normal(rng, shape):
@@ -69,6 +70,8 @@ INPUTS = {
     "factors": (_MATRIX, _between(0.99, 1.01)),
     "few": (((3,), (16,)), _normal),
     "knots": (((5,), (1024,)), lambda rng, shape: np.sort(rng.standard_normal(shape))),
+    "shares": (((4,), (300_000,)), lambda rng, shape: (1 + rng.multinomial(61, _EVEN, shape)) / 64),
+    "counts": (((4,), (300_000,)), lambda rng, shape: rng.multinomial(10, _EVEN, shape)),
     "square": (_FACTORED, _near_identity),
     "definite": (_FACTORED, _definite),
     "tall": (((6, 3), (1000, 500)), _normal),

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from .inputs import kinds_in
 
 
@@ -13,6 +15,8 @@ class Entry(NamedTuple):
     call: Callable
     static: Callable | None = None
     """From the first input, the keywords that fix a size under `jit`."""
+    options: tuple = ()
+    """Keywords that NumPy lacks, as pairs."""
     compared: Callable | None = None
     """From the results, what does not depend on a choice of sign or order."""
 
@@ -39,15 +43,19 @@ def special(names, call, label=""):
     add(names, call, label, "scipy.special.")
 
 
-def densities(names, call, functions="logpdf"):
-    for name in names.split():
-        add(functions, call, prefix=f"scipy.stats.{name}.")
+def densities(names, call, method="logpdf"):
+    add(" ".join(f"{name}.{method}" for name in names.split()), call, prefix="scipy.stats.")
 
 
-# These compute nothing from elements, or run a function that is the user's.
+def only(index):
+    return {"compared": lambda *results: [results[index]]}
+
+
+# These compute nothing from elements, run a function that is the user's, or cannot be jitted.
 UNTIMED = """
-    broadcast_shapes from_dlpack ndim result_type shape size
-    lax.cond lax.fori_loop lax.map lax.scan lax.switch lax.while_loop
+    can_cast from_dlpack iscomplexobj isdtype isrealobj isscalar ndim promote_types result_type
+    shape size apply_along_axis apply_over_axes fromfunction vectorize
+    trim_zeros lax.cond lax.fori_loop lax.map lax.scan lax.switch lax.while_loop
 """.split()  # noqa: SIM905
 
 # Elementwise
@@ -72,6 +80,15 @@ add("logical_and logical_or logical_xor", lambda f, mask, other_mask: f(mask, ot
 add("logical_not", lambda f, mask: f(mask))
 add("where lax.select", lambda f, mask, x, y: f(mask, x, y))
 add("clip", lambda f, x: f(x, -1.0, 1.0))
+add("angle cbrt conj frexp imag iscomplex isreal modf sinc spacing", lambda f, x: f(x))
+add("array_equiv fmax fmin heaviside logaddexp2 nextafter", lambda f, x, y: f(x, y))
+add("float_power fmod", lambda f, u, v: f(u, v))
+add("gcd lcm", lambda f, indices, labels: f(indices, labels))
+add("bitwise_count", lambda f, indices: f(indices))
+add("ldexp", lambda f, x, m: f(x, m))
+add("choose", lambda f, m, x, y: f(m, (x, y), mode="wrap"))
+add("select", lambda f, mask, other_mask, x, y: f([mask, other_mask], [x, y]))
+add("piecewise", lambda f, x, mask: f(x, [mask], [lambda y: 2 * y, 1.0]))
 add("astype", lambda f, u: f(u, "int32"))
 
 # Reductions and running totals
@@ -86,6 +103,22 @@ add("cumulative_sum cumulative_prod", lambda f, factors: f(factors, axis=1))
 add("lax.cumsum lax.cumprod lax.cummax lax.cummin lax.cumlogsumexp", lambda f, factors: f(factors))
 add("lax.associative_scan", lambda f, x: f(lambda a, b: a + b, x))
 add("nancumsum nancumprod nanmedian", lambda f, gaps: f(gaps, 1))
+add("nanargmax nanargmin nanmax nanmean nanmin nanstd nansum nanvar", lambda f, gaps: f(gaps, 1))
+add("nanprod", lambda f, factors: f(factors, 1))
+add("average", lambda f, x, p: f(x, weights=p))
+add("corrcoef cov", lambda f, tall: f(tall))
+
+# Signals and polynomials
+add("ediff1d gradient ptp trapezoid unwrap", lambda f, x: f(x))
+add("convolve correlate", lambda f, x, few: f(x, few))
+add("convolve", lambda f, row, column: f(row, column), "long")
+add("interp", lambda f, x, knots: f(x, knots, knots * knots))
+add("polyval", lambda f, few, p: f(few, p))
+add("polyadd polysub", lambda f, x, y: f(x, y))
+add("polymul", lambda f, row, column: f(row, column))
+add("polyder polyint", lambda f, x: f(x))
+add("bartlett blackman hamming hanning", lambda f, x: f(len(x)))
+add("kaiser", lambda f, x: f(len(x), 5.0))
 
 # Order and sets
 add("sort median lax.sort", lambda f, x: f(x))
@@ -119,6 +152,12 @@ add(
     "ops.segment_max ops.segment_min ops.segment_prod ops.segment_sum",
     lambda f, p, labels: f(p, labels, kinds_in(labels)),
 )
+AS_COPY = {"options": [("inplace", False)]}
+add("put", lambda f, x, m, y: f(x, m, y, mode="clip"), **AS_COPY)
+add("put_along_axis", lambda f, a, places: f(a, places, 1.0, 1), **AS_COPY)
+add("fill_diagonal", lambda f, a: f(a, 1.0), **AS_COPY)
+add("ravel_multi_index", lambda f, m, n: f((m, n), (20, 20), mode="clip"))
+add("unravel_index", lambda f, indices: f(indices, (4, len(indices) // 4)))
 add("nn.one_hot", lambda f, places: f(places[0], len(places)))
 add("lax.dynamic_slice", lambda f, a, m: f(a, (m[0] % 2, m[1] % 2), (len(a) - 1,) * 2))
 add("lax.dynamic_slice_in_dim", lambda f, a, m: f(a, m[0] % 2, len(a) - 1))
@@ -142,6 +181,16 @@ add("array_split pad repeat roll split tile", lambda f, a: f(a, 2))
 add("column_stack concatenate hstack stack vstack", lambda f, a, b: f((a, b)))
 add("append", lambda f, a, b: f(a, b))
 add("unstack", lambda f, points: f(points, axis=1))
+add("ascontiguousarray atleast_3d rot90", lambda f, a: f(a))
+add("rollaxis", lambda f, a: f(a, 1))
+add("hsplit vsplit", lambda f, a: f(a, 2))
+add("dsplit", lambda f, a: f(a[None], 2))
+add("dstack", lambda f, a, b: f((a, b)))
+add("block", lambda f, a, b: f([[a, b], [b, a]]))
+add("delete", lambda f, a: f(a, 1, 1))
+add("insert", lambda f, a, row: f(a, 1, row, 1))
+add("resize", lambda f, x: f(x, len(x) * 3 // 2))
+add("ix_", lambda f, m, n: f(m, n))
 add("diagflat", lambda f, row: f(row))
 add("meshgrid", lambda f, row, column: f(row, column))
 
@@ -152,7 +201,8 @@ add("full", lambda f, x: f(x.shape, 2.0, x.dtype))
 add("ones_like zeros_like", lambda f, x: f(x))
 add("full_like", lambda f, x: f(x, 2.0))
 add("arange", lambda f, x: f(x.size))
-add("linspace", lambda f, x: f(0.0, 1.0, x.size))
+add("geomspace linspace logspace", lambda f, x: f(1.0, 2.0, x.size))
+add("indices", lambda f, a: f(a.shape))
 add("eye identity tri tril_indices triu_indices", lambda f, a: f(len(a)))
 add("diag_indices", lambda f, x: f(len(x)))
 add("diag_indices_from tril_indices_from triu_indices_from", lambda f, a: f(a))
@@ -168,5 +218,50 @@ add("kron", lambda f, block, other_block: f(block, other_block))
 add("cross", lambda f, points, other_points: f(points, other_points))
 add("vander", lambda f, p: f(p, 4))
 
-# Linear algebra
-linalg("norm", lambda f, a: f(a))
+# Linear algebra, on one large matrix and on a batch of tiny ones
+linalg("diagonal matrix_norm norm trace vector_norm", lambda f, a: f(a))
+linalg("cross", lambda f, points, other_points: f(points, other_points))
+linalg("outer", lambda f, row, column: f(row, column))
+linalg("multi_dot", lambda f, a, b, row: f([a, b, row]))
+linalg("lstsq", lambda f, tall, targets: f(tall, targets), **only(0))
+linalg("solve", lambda f, square, sides: f(square, sides))
+linalg("solve", lambda f, squares, right_sides: f(squares, right_sides), "batch")
+linalg("matrix_power", lambda f, square: f(square, 5))
+SIZES = {"compared": lambda *results: map(abs, results)}
+for label, general, symmetric in (
+    ("", lambda f, square: f(square), lambda f, definite: f(definite)),
+    ("batch", lambda f, squares: f(squares), lambda f, definites: f(definites)),
+):
+    linalg("cond det inv matrix_rank pinv slogdet svdvals", general, label)
+    linalg("cholesky eigvalsh", symmetric, label)
+    linalg("qr", general, label, **SIZES)
+    linalg("svd", general, label, **only(1))
+    linalg("eigh", symmetric, label, **only(0))
+    add("cholesky expm lu_factor", symmetric, label, "scipy.linalg.")
+    add("cho_factor", symmetric, label, "scipy.linalg.", compared=lambda c, _: [np.triu(c)])
+for name, call in {
+    "block_diag": lambda f, square, definite: f(square, definite),
+    "solve": lambda f, square, sides: f(square, sides),
+    "solve_triangular": lambda f, square, sides: f(square, sides),
+    "cho_solve": lambda f, square, sides: f((square, False), sides),
+    "lu_solve": lambda f, square, sides: f((square, np.arange(len(square), dtype="i")), sides),
+}.items():
+    add(name, call, prefix="scipy.linalg.")
+
+# Special functions and distributions
+special("erf erfc erfcx expit i0 i0e i1 i1e log_expit log_ndtr ndtr", lambda f, x: f(x))
+special("entr erfcinv erfinv logit ndtri", lambda f, p: f(p))
+special("digamma gamma gammaln", lambda f, u: f(u))
+special("beta betaln rel_entr xlog1py xlogy", lambda f, u, v: f(u, v))
+special("polygamma", lambda f, u: f(1, u))
+special("log_softmax logsumexp softmax", lambda f, a: f(a, 1))
+densities("cauchy laplace logistic norm uniform expon", lambda f, p: f(p, -0.5, 2.0))
+densities("chi2 gamma invgamma lognorm pareto t", lambda f, u: f(u, 2.5))
+add("cdf isf logcdf logsf pdf ppf sf", lambda f, p: f(p), prefix="scipy.stats.norm.")
+densities("beta", lambda f, p, u, v: f(p, u, v))
+densities("bernoulli geom", lambda f, m, p: f(m % 2, p), "logpmf")
+densities("binom nbinom", lambda f, m, p: f(m, 20, p), "logpmf")
+densities("poisson", lambda f, m, u: f(m, u), "logpmf")
+densities("dirichlet", lambda f, shares: f(shares.T, 1 + shares[0]))
+densities("multinomial", lambda f, counts, shares: f(counts, 10, shares[0]), "logpmf")
+densities("multivariate_normal", lambda f, sides, definite: f(sides.T, definite[0], definite))

@@ -15,6 +15,16 @@ from .table import ENTRIES
 
 CHECKED_ELEMENTS = 2**14
 
+
+def _on_a_copy(write: Callable) -> Callable:
+    def function(array: np.ndarray, *arguments: Any, **options: Any) -> np.ndarray:
+        result = array.copy()
+        write(result, *arguments, **options)
+        return result
+
+    return function
+
+
 _STAND_INS = {
     "nn.relu": lambda x: np.maximum(x, 0),
     "nn.sigmoid": "scipy.special.expit",
@@ -22,6 +32,9 @@ _STAND_INS = {
     "nn.softmax": "scipy.special.softmax",
     "nn.log_softmax": "scipy.special.log_softmax",
     "nn.logsumexp": "scipy.special.logsumexp",
+    "put": _on_a_copy(np.put),
+    "put_along_axis": _on_a_copy(np.put_along_axis),
+    "fill_diagonal": _on_a_copy(np.fill_diagonal),
     "lax.select": np.where,
     "lax.sort": np.sort,
     "lax.cumsum": lambda x: np.cumsum(x, 0),
@@ -59,6 +72,10 @@ class FunctionTrial(Trial):
         entry = ENTRIES[case.workload]
         arguments = [self._array(name, case.size, case.precision) for name in entry.inputs]
         function = find(self.package, entry.function)
+        options = dict(entry.options) if self.framework != "numpy" else {}
+        if entry.static and self.framework in ("tracer", "jax"):
+            options |= entry.static(arguments[0])
+        function = functools.partial(function, **options) if options else function
 
         start = time.perf_counter()
         if self.framework in ("numpy", "eager"):
@@ -66,9 +83,8 @@ class FunctionTrial(Trial):
             if case.size == inputs.LARGE and _has_views(call(), arguments):
                 call = functools.partial(_copied, call)
         else:
-            static = entry.static(arguments[0]) if entry.static else {}
-            bound = functools.partial(entry.call, functools.partial(function, **static))
-            call = functools.partial(self.ops.api.jit(bound), *arguments)
+            jitted = self.ops.api.jit(functools.partial(entry.call, function))
+            call = functools.partial(jitted, *arguments)
             if self.framework == "jax":
                 call = functools.partial(_awaited, self.ops.api.block_until_ready, call)
         results = [np.asarray(result) for result in _leaves(call())]

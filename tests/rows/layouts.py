@@ -1,5 +1,7 @@
 """Rows for views, for joining and cutting, and for making arrays."""
 
+import numpy as np
+
 from tests.operations import (
     ANY_RANK,
     BINARY,
@@ -65,6 +67,7 @@ each("eye tri", NO_ARGUMENTS, 5, 17, -1, kinds="f")
 each("identity arange", NO_ARGUMENTS, 19, kinds="f")
 each("arange", NO_ARGUMENTS, 40, -9, -3, "int8", label="down", kinds="f")
 each("arange", NO_ARGUMENTS, 0.3, 2, 0.1, label="floats", kinds="f")
+each("from_dlpack", NO_ARGUMENTS, np.arange(3.0), kinds="f")
 row("full", lambda xp, x: xp.full((2, 17), x), (((),), ((17,),)))
 each("linspace", (((), ()), ((3,), ())), 17, kinds="f", special=False, ulps=4)
 row("inspection", lambda xp, x: xp.full(xp.shape(x), xp.ndim(x) + xp.size(x), x.dtype), UNARY)
