@@ -8,15 +8,16 @@ from tracer.transforms.simplify import simplify
 
 from .. import steps as step_kinds
 from ..coalesce import coalesce
-from ..expressions import Buffer, Role
+from ..expressions import Buffer
 from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
 from ..memory import overwrite_inputs, plan_arena
 from ..stages import Stage
-from ..steps import Step, all_steps, own_buffers
-from .chains import Chain, form_chains
+from ..steps import Step
+from .chains import form_chains
 from .executable import Branch, Command, Executable, HostCall, Repeat, Scalar, Verify, While
-from .kernels import KernelWriter, homes_of
+from .homes import in_arena
+from .kernels import KernelWriter
 from .lanes import separate_lanes
 from .launches import CountedRepeat, Grid, Verification, form_grids, with_verification
 from .ptx import ptx_of
@@ -42,7 +43,7 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
 
 def compile_graph(graph: Graph, donated: Collection[int], target: Target) -> Executable:
     program = plan(graph, donated, target)
-    offsets, arena_bytes = plan_arena(program.steps, _in_arena(program.steps))
+    offsets, arena_bytes = plan_arena(program.steps, in_arena(program.steps))
     writer = KernelWriter(program, target, offsets)
     can_fault = any(isinstance(step, Verification) for step in program.steps)
     commands = list(_commands(program.steps, writer, {}, [Verify()] * can_fault))
@@ -65,13 +66,6 @@ def _suits_one_loop(producer: Stage, consumer: Stage, axes: AxisMap, merged: Sta
     is_kept = len(merged.stores) > len(consumer.stores)
     sums_rows = 0 in merged.reduced - producer.reduced and len(merged.extents) > 1
     return not (is_kept and sums_rows and merged.volume < _LARGEST_IN_CACHE)
-
-
-def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
-    homes = [homes_of(step) for step in all_steps(steps) if isinstance(step, Chain)]
-    elsewhere = {buffer for own in homes for buffer in (*own.in_registers, *own.in_shared)}
-    used = [buffer for step in all_steps(steps) for buffer in own_buffers(step)]
-    return {x: x.nbytes for x in used if x.role is Role.TEMPORARY and x not in elsewhere}
 
 
 def _commands(

@@ -1,7 +1,8 @@
 """The cost model behind every choice of schedule and chain.
 
-The unit is a cycle of a multiprocessor, about 0.55 ns. The figures were measured on an H100;
-only their rough proportions matter.
+The unit is a cycle of a multiprocessor, about 0.55 ns. The figures that are not round were fitted
+to the times of 4,000 schedules of 68 stages on an H100, so that the cheapest schedule by the model
+is among the fastest. They are weights, and some exceed what the hardware can do.
 """
 
 import math
@@ -12,13 +13,20 @@ from ..expressions import Expr
 from .scatters import UPDATE
 from .target import THREADS, WARP, Target
 
+USUAL_TRIPS = 100
+"""A guess at how long a `while` loop runs."""
+
+# For each time that it happens
 LAUNCH = 1200.0
-"""One more kernel in a graph, which must fill its pipelines and then drain them."""
 SPLIT = 2400.0
 """A kernel to finish a reduction, whose first part can then join no chain."""
 HOST_WAIT = 25_000.0
-USUAL_TRIPS = 100
-"""A guess at how long a `while` loop runs."""
+NEW_BLOCK = 83.0
+CODE = 0.6
+"""Meeting an instruction for the first time."""
+CACHE_PASS = 0.86
+PARTIAL_BYTE = 0.18
+"""Writing a byte of partial totals, and reading it again."""
 
 # How long a thread waits
 GLOBAL_LATENCY = 280.0
@@ -28,31 +36,27 @@ TURN = 64.0
 """Of a product's loop over panels."""
 EXCHANGE = 24.0
 INSTRUCTION_LATENCY = 3.3
-NEW_BLOCK = 83.0
-CODE = 0.6
-"""For each instruction, the first time that a multiprocessor meets it."""
-
+MEMORY_SLOWNESS = 2.2
+"""How many times longer a load waits if it misses the second-level cache."""
 UNROLLED_BY_DRIVER = 17.0
 """About how many instructions of a loop the driver lets wait together."""
-MEMORY_SLOWNESS = 2.2
-"""How much longer a load waits if it misses the second-level cache."""
 
 # What a multiprocessor gets through in a cycle
 WARP_INSTRUCTIONS = 5.4
 L2_BYTES = 66.0
 MEMORY_BYTES = 13.0
 
-OVERLAP = 2.7
-CACHE_PASS = 0.86
-PANEL_PASS = 1.0
-PARTIAL_BYTE = 0.18
 TENSOR_INSTRUCTION = 6.6
 """In ordinary instructions."""
+OVERLAP = 2.7
+"""The order of the norm in which simultaneous costs add up."""
 
-# As so many more bytes
+# As so many more bytes to move
 NEW_PIECE = 52.0
 MEMORY_PIECE = 22.0
+"""Starting a run of consecutive bytes: in the second-level cache, and in memory."""
 PART_SECTOR = 200.0
+"""Writing only a part of a sector."""
 
 LINE = 128
 SECTOR = 32

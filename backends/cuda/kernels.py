@@ -16,15 +16,15 @@ from ..expressions import Buffer, Index, Role, argument
 from ..flatten import flatten
 from ..kernel import Module, Value
 from ..lower import Program
-from ..memory import plan_arena
 from ..points import Environment
 from ..stages import Stage
-from ..steps import Branch, HostCall, Repeat, Step, While, all_stages, all_steps, own_buffers
-from ..tilings import flatten_tile, tile_bytes
+from ..steps import Branch, HostCall, Repeat, Step, While, all_stages, all_steps
+from ..tilings import flatten_tile
 from . import nest
 from .blocks import BlockKernel
 from .chains import PLACE, Chain
 from .executable import Launch
+from .homes import Homes, homes_of
 from .launches import Grid
 from .nest import Limit, Place
 from .products import generate_product
@@ -33,51 +33,13 @@ from .search import choose_schedule
 from .splits import Split, best_alone
 from .target import THREADS, Target
 from .tiles import Tiles
-from .tiling import PRIVATE_BYTES, WhileActive, is_tiny, is_usually_idle
+from .tiling import WhileActive, is_tiny, is_usually_idle
 
 _WORD = 8
 _TILE = "tile"
-_MOST_BYTES_IN_REGISTERS = 256
 # Every team of a `while` loop reads the host's memory after about so many instructions: often
 # enough to stop within a blink, and seldom enough not to crowd the bus.
 _WORK_BETWEEN_POLLS = 2**20
-
-
-class Homes(NamedTuple):
-    """Where a chain keeps its private buffers. Any others are in the arena, at their full size."""
-
-    in_registers: dict[Buffer, int]
-    """Their sizes."""
-    in_shared: dict[Buffer, int]
-    """Their offsets."""
-    shared_bytes: int
-
-
-def homes_of(chain: Chain) -> Homes:
-    (steps,) = chain.blocks
-    sizes = {buffer: buffer.nbytes for buffer in chain.private}
-    if chain.extent > 1:
-        sizes = tile_bytes(chain.private, chain.tile)
-    if chain.is_by_thread:
-        return Homes(sizes, {}, 0)
-    of_block = _used_by_block(steps) if chain.extent == 1 else set(sizes)
-    alone = {x: n for x, n in sizes.items() if x not in of_block and n <= _MOST_BYTES_IN_REGISTERS}
-    wanted = sorted((x for x in sizes if x not in alone), key=sizes.__getitem__)
-    while True:
-        offsets, nbytes = plan_arena(steps, {buffer: sizes[buffer] for buffer in wanted})
-        if nbytes <= PRIVATE_BYTES:
-            return Homes(alone, offsets, nbytes)
-        wanted.pop()
-
-
-def _used_by_block(steps: Sequence[Step]) -> set[Buffer]:
-    """What the steps use, but for those that the first thread runs alone."""
-    found: set[Buffer] = set()
-    for step in itertools.filterfalse(is_tiny, steps):
-        found.update(own_buffers(step))
-        if not isinstance(step, Stage):
-            found.update(*map(_used_by_block, step.blocks))
-    return found
 
 
 class _Part(NamedTuple):
@@ -85,6 +47,7 @@ class _Part(NamedTuple):
     blocks: int
     generate: Callable[[_Frame, Value], None]
     """Given which of its blocks this is."""
+    needs_all_registers: bool = False
 
 
 @dataclass
@@ -116,7 +79,8 @@ class KernelWriter:
         k.switch(k.block, starts[:-1], run_part)
         # Before capability 8.0 a second block of a product would find no shared memory anyway.
         is_crowded = starts[-1] > self.target.processors and self.target.capability >= 80
-        self.residents[k.function.name] = 2 if is_crowded else 1
+        is_greedy = any(part.needs_all_registers for part in parts)
+        self.residents[k.function.name] = 2 if is_crowded and not is_greedy else 1
         return Launch(k.function.name, starts[-1])
 
     def prepare(self, step: Step) -> _Part:
@@ -125,14 +89,13 @@ class KernelWriter:
         assert isinstance(step, Stage)
         stage = flatten(step, {})
         plan = best_alone(stage, self.target, step.chunks if isinstance(step, Split) else 1)
-
         if is_usually_idle(step):
             assert not isinstance(plan, Tiles)
             blocks = min(plan.blocks, 2 * self.target.processors)
-            return _Part(
-                step, blocks, partial(_Frame.run_copy, stage=stage, plan=plan, blocks=blocks)
-            )
-        return _Part(step, plan.blocks, partial(_Frame.run_alone, stage=stage, plan=plan))
+            copy = partial(_Frame.run_copy, stage=stage, plan=plan, blocks=blocks)
+            return _Part(step, blocks, copy)
+        run = partial(_Frame.run_alone, stage=stage, plan=plan)
+        return _Part(step, plan.blocks, run, isinstance(plan, Tiles) and plan.needs_all_registers)
 
 
 @dataclass

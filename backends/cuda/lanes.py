@@ -6,7 +6,7 @@ lane. And a `while` that runs as long as any lane is active is told which are.
 
 import functools
 import itertools
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,13 +38,14 @@ def separate_lanes(steps: Sequence[Step], target: Target) -> list[Step]:
         return [x for step in block for x in ([step] if isinstance(step, Stage) else best(step))]
 
     def best(step: Control) -> Sequence[Step]:
-        is_read_outside = readers - _count_readers([step])
+        inside = _count_readers([step])
         step = step.map_blocks(in_block)
-        separated = _separated(step, is_read_outside)
+        separated = _separated(step, {x for x in step.writes if readers[x] > inside[x]})
         if separated is None:
             return [step]
-        # Here a buffer counts as private even if steps outside use it, which favours neither.
-        costs = [cost_in_chains(x, count_users(x) | users, target) for x in ([step], separated)]
+        costs = [
+            cost_in_chains(x, ChainMap(users, count_users(x)), target) for x in ([step], separated)
+        ]
         return separated if costs[1] < costs[0] else [step]
 
     return in_block(steps)
@@ -54,7 +55,7 @@ def _count_readers(steps: Sequence[Step]) -> Counter[Buffer]:
     return Counter(buffer for step in all_steps(steps) for buffer in own_reads(step))
 
 
-def _separated(step: Control, outside_readers: Counter[Buffer]) -> list[Step] | None:
+def _separated(step: Control, read_outside: set[Buffer]) -> list[Step] | None:
     loop = _by_flags(step)
     if not isinstance(loop, Repeat | WhileActive):
         return None
@@ -86,9 +87,9 @@ def _separated(step: Control, outside_readers: Counter[Buffer]) -> list[Step] | 
 
     carried = _read_before_written(stages)
     return [
-        *(copy_in(x) for x in copies if x in carried or outside_readers[x]),
+        *(copy_in(x) for x in copies if x in carried or x in read_outside),
         result,
-        *(copy_back(x) for x in copies if outside_readers[x]),
+        *(copy_back(x) for x in copies if x in read_outside),
     ]
 
 

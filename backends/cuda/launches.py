@@ -48,9 +48,9 @@ def with_verification(steps: Sequence[Step], donated: Sequence[Buffer]) -> list[
     faulting = [number for number, step in enumerate(steps) if can_fault(step)]
     result = [
         replace(step, results=[*step.results, WORLD])
-        if isinstance(step, Control) and number in faulting
+        if isinstance(step, Control) and can_fault(step)
         else step
-        for number, step in enumerate(steps)
+        for step in steps
     ]
     if faulting:
         result.insert(faulting[-1] + 1, Verification(operands=donated, results=[WORLD]))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..expressions import AFTER_REDUCTION, Access, Buffer, factors_of, walk
+from ..expressions import Access, Buffer, factors_of, walk
 from ..stages import Stage
 from . import costs
 from .points import vector_width
@@ -126,23 +126,21 @@ def memory_traffic(stage: Stage) -> int:
 def facts_of(stage: Stage, in_shared: Mapping[Buffer, int]) -> Facts:
     axes = range(len(stage.extents))
     early = {expr.attribute for expr in stage.body if expr.op == "load"}
-    kinds = [(access, access not in early, True) for access in stage.loads]
-    kinds += [(store.access, store.is_late, False) for store in stage.stores]
-    uses = [
-        Use(
-            strides_of(access, stage),
-            tuple(vector_width(access, axis) for axis in axes),
-            access.buffer.dtype.itemsize,
-            access.buffer in in_shared,
-            *kind,
-            all(x < costs.SECTOR // 2 or x % costs.SECTOR == 0 for x in strides_of(access, stage)),
-        )
-        for access, *kind in kinds
-    ]
+
+    def use_of(access: Access, is_late: bool, is_load: bool) -> Use:
+        strides, buffer = strides_of(access, stage), access.buffer
+        widths = tuple(vector_width(access, axis) for axis in axes)
+        is_aligned = all(x < costs.SECTOR // 2 or x % costs.SECTOR == 0 for x in strides)
+        itemsize, is_shared = buffer.dtype.itemsize, buffer in in_shared
+        return Use(strides, widths, itemsize, is_shared, is_late, is_load, is_aligned)
+
+    uses = [use_of(access, access not in early, True) for access in stage.loads]
+    uses += [use_of(store.access, store.is_late, False) for store in stage.stores]
     stored = [x for store in stage.stores if not store.is_late for x in store.operands]
-    arithmetic: Counter[int] = Counter({AFTER_REDUCTION: len(stage.reductions)})
+    every_axis = -1
+    arithmetic = defaultdict(float, {every_axis: float(len(stage.reductions))})
     for expr in walk([*(x for total in stage.reductions for x in factors_of(total)), *stored]):
-        arithmetic[expr.axes] += costs.arithmetic([expr])  # type: ignore[assignment]
+        arithmetic[expr.axes] += costs.arithmetic([expr])
     return Facts(
         stage.extents,
         stage.reduced,

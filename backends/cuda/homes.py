@@ -1,0 +1,59 @@
+"""Decides where each temporary lives: in registers, in shared memory or in the arena."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..expressions import Buffer, Role
+from ..memory import plan_arena
+from ..stages import Stage
+from ..steps import Step, all_steps, own_buffers
+from ..tilings import tile_bytes
+from .chains import Chain
+from .tiling import PRIVATE_BYTES, is_tiny
+
+_MOST_BYTES_IN_REGISTERS = 256
+
+
+class Homes(NamedTuple):
+    """Where a chain keeps its private buffers. Any others are in the arena, at their full size."""
+
+    in_registers: dict[Buffer, int]
+    """Their sizes."""
+    in_shared: dict[Buffer, int]
+    """Their offsets."""
+    shared_bytes: int
+
+
+def homes_of(chain: Chain) -> Homes:
+    (steps,) = chain.blocks
+    sizes = {buffer: buffer.nbytes for buffer in chain.private}
+    if chain.extent > 1:
+        sizes = tile_bytes(chain.private, chain.tile)
+    if chain.is_by_thread:
+        return Homes(sizes, {}, 0)
+    of_block = _used_by_block(steps) if chain.extent == 1 else set(sizes)
+    alone = {x: n for x, n in sizes.items() if x not in of_block and n <= _MOST_BYTES_IN_REGISTERS}
+    wanted = sorted((x for x in sizes if x not in alone), key=sizes.__getitem__)
+    while True:
+        offsets, nbytes = plan_arena(steps, {buffer: sizes[buffer] for buffer in wanted})
+        if nbytes <= PRIVATE_BYTES:
+            return Homes(alone, offsets, nbytes)
+        wanted.pop()
+
+
+def _used_by_block(steps: Sequence[Step]) -> set[Buffer]:
+    """What the steps use, but for those that the first thread runs alone."""
+    found: set[Buffer] = set()
+    for step in itertools.filterfalse(is_tiny, steps):
+        found.update(own_buffers(step))
+        if not isinstance(step, Stage):
+            found.update(*map(_used_by_block, step.blocks))
+    return found
+
+
+def in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
+    homes = [homes_of(step) for step in all_steps(steps) if isinstance(step, Chain)]
+    elsewhere = {buffer for own in homes for buffer in (*own.in_registers, *own.in_shared)}
+    used = [buffer for step in all_steps(steps) for buffer in own_buffers(step)]
+    return {x: x.nbytes for x in used if x.role is Role.TEMPORARY and x not in elsewhere}
