@@ -56,7 +56,7 @@ CASES = [
     (lambda x: (x > 0) - (x < 0), DTypeError, "subtract needs numbers"),
     (lambda x: x.astype(int) ** -1, ValueError, "as a float"),
     (lambda x: x.view("f8"), DTypeError, "one width"),
-    (lambda x: tnp.clip(x, 0, min=1), TypeError, "each bound once"),
+    (lambda x: tnp.clip(x, 0, a_min=1), TypeError, "each bound once"),
 ]
 
 

@@ -1,8 +1,13 @@
+import math
 from collections import deque
 
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.linalg
 import scipy.optimize
+import scipy.special
+import scipy.stats
 
 import tracer
 import tracer.numpy as tnp
@@ -40,8 +45,8 @@ def test_numpy_calls_are_differentiated():
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (np.median, "numpy.median"),
-        (np.spacing, "spacing"),
+        (np.linalg.eigvals, "numpy.linalg.eigvals"),
+        (scipy.special.zetac, "zetac"),
         (np.fft.fft, "numpy.fft.fft"),
         (np.subtract.accumulate, "subtract.accumulate"),
     ],
@@ -65,6 +70,34 @@ def test_an_argument_that_we_lack_is_never_ignored(function, message):
     assert_same(function(tnp.asarray(X)), function(X))
     with pytest.raises((TypeError, NotImplementedError), match=message):
         tracer.make_ir(function)(X)
+
+
+@pytest.mark.parametrize("transform", [tracer.jit, tracer.jacrev])
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: np.array([x[0, 0], x[0, 1]]), "np.array"),
+        (lambda x: np.asarray(x, dtype=object), "np.asarray"),
+        (lambda x: np.vectorize(abs)(x), "np.vectorize"),
+        (lambda x: math.sin(x[0, 0]), "math.sin"),
+        (lambda x: scipy.linalg.schur(x), "scipy.linalg.schur"),
+        (lambda x: scipy.stats.norm.logpdf(x), "scipy.stats.norm.logpdf"),
+        (eval("lambda x: scipy.special.softmax(x)"), "softmax"),  # with no source text
+    ],
+)
+def test_a_function_that_is_not_handed_over_is_named(transform, function, name):
+    with pytest.raises(tracer.ConcretizationError, match=f"{name}.*` asked for it"):
+        transform(function)(X)
+
+
+def test_scipy_takes_our_arrays():
+    for function in (
+        scipy.linalg.expm,
+        scipy.special.softmax,
+        scipy.stats.zscore,
+        scipy.integrate.simpson,
+    ):
+        assert_same(function(tnp.asarray(X)), function(X))
 
 
 def test_arrays_in_other_containers_reach_numpy():

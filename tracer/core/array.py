@@ -50,6 +50,8 @@ class Array:
         __xor__: ClassVar[_Binary]
         __lshift__: ClassVar[_Binary]
         __rshift__: ClassVar[_Binary]
+        __eq__: ClassVar[_Binary]  # type: ignore[assignment]
+        __ne__: ClassVar[_Binary]  # type: ignore[assignment]
         __lt__: ClassVar[_Binary]
         __le__: ClassVar[_Binary]
         __gt__: ClassVar[_Binary]

@@ -90,10 +90,10 @@ def _called_name() -> str | None:
     frame, name = sys._getframe(1), None
     while frame.f_back:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package in ("numpy", "scipy"):
-            name = f"{package}.{frame.f_code.co_name}"
-        elif package not in ("tracer", "contextlib"):
+        if package not in ("numpy", "scipy", "tracer", "contextlib"):
             break
+        if package in ("numpy", "scipy") and frame.f_code.co_name in frame.f_globals:
+            name = frame.f_code.co_name
         frame = frame.f_back
     # A function written in C has no frame, so the name is read from the text of the call.
     place = inspect.getframeinfo(frame, context=0).positions

@@ -249,7 +249,7 @@ def clip(
     """`a` limited to a range, either end of which may be None."""
     refuse_out("clip", out)
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
-        raise TypeError("clip takes each bound once, got it by position and by keyword.")
+        raise TypeError("clip takes each bound once, got one under both of its names.")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     x = operand(a, borrow=True)
     if x.dtype.kind in "iu":

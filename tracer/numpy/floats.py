@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.control.custom import custom_jvp
 from tracer.core import dtypes
 from tracer.core.array import Array
+from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
 from tracer.numpy.comparison import isfinite, isinf, isnan
 from tracer.numpy.eager import at_once
@@ -55,22 +57,25 @@ def spacing(x: ArrayLike, /) -> Array:
     return prim.select(isfinite(values), beyond - values, math.nan).with_weak(values.weak)
 
 
+def _power_of_two(n: Array, dtype: DType) -> Array:
+    """`2**n` where that is a normal float, for integers of the width of `dtype`."""
+    limits = np.finfo(dtype)
+    return prim.bitcast((n + (limits.maxexp - 1)) << limits.nmant, dtype).with_weak(True)
+
+
 def _scaled(x: Array, exponent: Array) -> Array:
-    """`x * 2**exponent` with one rounding, for exponents of the width of `x`."""
+    """`x * 2**exponent`, with one rounding."""
     limits = np.finfo(x.dtype)
     least, greatest = limits.minexp, limits.maxexp - 1
-
-    def power_of_two(n: Array) -> Array:
-        return prim.bitcast((n + greatest) << limits.nmant, x.dtype).with_weak(True)
-
     # A step down leaves at least a significand's width to go, so that only the last one rounds.
     for _ in range(2):
         step = prim.select(exponent > greatest, greatest, prim.full((), 0, exponent.dtype))
         step = prim.select(exponent < least, least + limits.nmant + 1, step)
-        x, exponent = x * power_of_two(step), exponent - step
-    return x * power_of_two(minimum(maximum(exponent, least), greatest))
+        x, exponent = x * _power_of_two(step, x.dtype), exponent - step
+    return x * _power_of_two(minimum(maximum(exponent, least), greatest), x.dtype)
 
 
+@at_once(np.ldexp, 2, apart=(1, "i"))
 @_quietly
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2`, for integers `x2`."""
@@ -89,12 +94,13 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """The `m` and `e` for which `x == m * 2**e` and `0.5 <= abs(m) < 1`."""
     values = as_float(x)
-    limits, sizes = np.finfo(values.dtype), prim.abs(values)
-    is_tiny = sizes < float(limits.tiny)
-    field = _bits(prim.select(is_tiny, sizes * 2.0**limits.nmant, sizes)) >> limits.nmant
-    exponent = prim.select(is_tiny, field - limits.nmant, field) + limits.minexp
-    exponent = prim.select(_is_regular(values), exponent, 0)
-    return _scaled(values, -exponent), cast(exponent, dtypes.INT32)
+    limits, is_regular = np.finfo(values.dtype), _is_regular(values)
+    is_tiny = is_regular & (prim.abs(values) < float(limits.tiny))
+    normal = prim.select(is_tiny, values * 2.0**limits.nmant, values)
+    exponent = prim.select(is_regular, (_bits(prim.abs(normal)) >> limits.nmant) + limits.minexp, 0)
+    # `2**-exponent` itself may be too small to be normal.
+    mantissa = normal * _power_of_two(2 - exponent, values.dtype) * 0.25
+    return mantissa, cast(prim.select(is_tiny, exponent - limits.nmant, exponent), dtypes.INT32)
 
 
 @at_once(np.modf)
@@ -131,23 +137,37 @@ def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return prim.select(x == 0, y, prim.select(x < 0, 0.0, prim.sign(x)))
 
 
-@at_once(np.float_power, 2)
 def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2` in float64, whatever the operands' dtypes."""
     return prim.pow(converted(x1, dtypes.FLOAT64), converted(x2, dtypes.FLOAT64))
 
 
-@at_once(np.cbrt)
+@custom_jvp
 @_quietly
+def _cube_root(x: Array) -> Array:
+    limits = np.finfo(x.dtype)
+    is_tiny, lift = prim.abs(x) < float(limits.tiny), limits.nmant // 3 + 1
+    size = prim.select(is_tiny, prim.abs(x) * 8.0**lift, prim.abs(x))
+    # A float's bits are nearly its logarithm, so this is within 4% of `size ** (-1 / 3)`.
+    origin = (limits.maxexp - 1.05) * 2**limits.nmant * 4 / 3
+    guess = cast(origin - cast(_bits(size), x.dtype) * (1 / 3), _bits(size).dtype)
+    inverse = prim.bitcast(guess, x.dtype)
+    for _ in range(2 if x.dtype == dtypes.FLOAT32 else 3):  # Newton's method, with no division
+        inverse = inverse * (4 / 3 - size * inverse * (inverse * inverse) * (1 / 3))
+    root = size * (inverse * inverse)
+    root = root + (size / (root * root) - root) * (1 / 3)
+    root = prim.copysign(prim.select(is_tiny, root * 0.5**lift, root), x)
+    return prim.select(_is_regular(x), root, x).with_weak(x.weak)
+
+
+_cube_root.defjvps(lambda tangent, root, x: tangent / (3 * root * root))
+
+
+@at_once(np.cbrt)
 def cbrt(x: ArrayLike, /) -> Array:
     """The cube root."""
-    values = as_float(x)
-    sizes = prim.abs(values)
-    estimate = prim.exp(prim.log(sizes) * (1 / 3))
-    # One step of Newton's method takes away the error that `exp` makes of the logarithm's.
-    root = estimate + (sizes / (estimate * estimate) - estimate) * (1 / 3)
-    # At 0 and at infinity the square root has the same value and the same slope.
-    return prim.copysign(prim.select(_is_regular(values), root, prim.sqrt(sizes)), values)
+    root: Array = _cube_root(as_float(x))
+    return root
 
 
 @at_once(np.logaddexp2, 2)

@@ -13,6 +13,7 @@ from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
 from tracer.numpy.creation import arange, array, linspace, meshgrid
+from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import log10, power
 from tracer.numpy.indexing import in_range
 from tracer.numpy.keys import mask_positions
@@ -111,11 +112,13 @@ def ravel_multi_index(
     if not len(multi_index) == len(shape) == len(modes):
         raise ValueError(f"{name} needs an index and a mode for each axis of {shape}.")
     flat = prim.full((), 0, dtypes.INT64)
-    for *axis, stride in zip(multi_index, shape, modes, _strides(name, shape, order), strict=True):
-        flat += in_range(name, *axis) * stride
+    strides = _strides(name, shape, order)
+    for index, size, own_mode, stride in zip(multi_index, shape, modes, strides, strict=True):
+        flat += in_range(name, index, size, own_mode) * stride
     return flat
 
 
+@at_once(np.unravel_index, kinds="i")
 def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Array, ...]:
     """The indices along each axis of the elements with these flat indices."""
     name = "unravel_index"
@@ -136,6 +139,8 @@ def _window(theirs: Callable[..., Any]) -> Callable[..., Array]:
     return function
 
 
-bartlett, blackman, hamming, hanning, kaiser = map(
-    _window, (np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser)
-)
+bartlett = _window(np.bartlett)
+blackman = _window(np.blackman)
+hamming = _window(np.hamming)
+hanning = _window(np.hanning)
+kaiser = _window(np.kaiser)

@@ -133,7 +133,11 @@ def _to_numpy(value: Any) -> Any:
 
 def install(vocabulary: Mapping[str, Any]) -> None:
     """Have NumPy hand its calls on an `Array` to the functions of the same names."""
-    for theirs, ours in (vars(np), vocabulary), (vars(np.linalg), vars(vocabulary["linalg"])):
+    for theirs, ours in (
+        (vars(np), vocabulary),
+        (vars(np.linalg), vars(vocabulary["linalg"])),
+        (vars(np.lib.stride_tricks), vars(vocabulary["lib"].stride_tricks)),
+    ):
         for name in ours.get("__all__", ours.keys()) & theirs.keys():
             if callable(ours[name]):
                 _FUNCTIONS[theirs[name]] = ours[name]

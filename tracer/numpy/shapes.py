@@ -54,8 +54,11 @@ def _numpy_reshape(a: Any, shape: Any, order: str = "C") -> Any:
 
 
 @at_once(_numpy_reshape, kinds=ANY)
-def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C") -> Array:
-    """`a` with a new shape, in which one size may be -1 for "whatever fits"."""
+def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Array:
+    """`a` with a new shape, in which one size may be -1 for "whatever fits".
+
+    Arrays are immutable, so `copy` makes no difference.
+    """
     x, wanted = operand(a), integers(shape)
     if order == "F":
         return transpose(reshape(transpose(x), wanted[::-1]))
