@@ -66,6 +66,11 @@ def polynomials(xp, p, q):
     return xp.polyval(p, q), xp.polyadd(p, q), xp.polysub(p, q), product, calculus
 
 
+def fit(xp, x, y):
+    points = np.linspace(-2, 2, len(x), dtype=x.dtype) + xp.tanh(x) / (2 * len(x))
+    return like(x, xp.polyfit(points, y, 2, w=2 + xp.tanh(x), cov=True))
+
+
 row("nansum", nan_totals, MATRIX, least=2, **FLOATS)
 row("nanmax", nan_extremes, MATRIX, least=1, **FLOATS)
 row("average", averages, MATRIX, domain=POSITIVE, least=1, **FLOATS)
@@ -75,3 +80,4 @@ row("gradient", calculus, MATRIX, special=False, least=3, **FLOATS)
 row("convolve", convolutions, (((19,), (4,)),), least=1, **FLOATS)
 row("interp", interpolations, (((7,), (4,)),), special=False, least=1, **FLOATS)
 row("polyval", polynomials, (((4,), (3,)),), domain=(-1, 1), least=1, **FLOATS)
+row("polyfit", fit, (((6,), (6,)),), special=False, least=5, **FLOATS)

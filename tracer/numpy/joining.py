@@ -1,14 +1,14 @@
 """Joining arrays, and cutting them apart."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer import primitives as prim
 from tracer.core import dtypes
-from tracer.core.array import Array, Concrete
+from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import (
     ShapeLike,
@@ -21,7 +21,7 @@ from tracer.numpy.eager import at_once, joined_at_once
 from tracer.numpy.indexing import getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote
 from tracer.numpy.shapes import atleast_3d, expand_dims, ravel, transpose, with_axes
-from tracer.primitives.checks import ANY, eager_value
+from tracer.primitives.checks import ANY
 
 __all__ = [
     "append", "array_split", "column_stack", "concat", "concatenate", "dsplit", "dstack", "hsplit",
@@ -39,26 +39,12 @@ def common_arrays(name: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Ar
     return promote(*given, borrow=len(given) > 1)
 
 
-def _joined_at_once(join: Callable[..., Any], arrays: Any, axis: int | None) -> Array | None:
-    """NumPy's result, if these are host arrays of one dtype, the first not weak, and they fit."""
-    values: list[Any] = list(map(eager_value, arrays)) if type(arrays) in (list, tuple) else []
-    for value in values:
-        if value is None or value.dtype is not values[0].dtype:
-            return None
-    try:
-        return Concrete(join(values, axis)) if values and not arrays[0].weak else None
-    except (TypeError, ValueError):
-        return None  # The long way has the better message.
-
-
 @joined_at_once(np.concatenate)
 def concatenate(
     arrays: Iterable[ArrayLike], axis: int | None = 0, out: None = None, *, dtype: Any = None
 ) -> Array:
     """Arrays joined along an existing axis, or flattened and joined if `axis` is None."""
     refuse_out("concatenate", out)
-    if dtype is None and (joined := _joined_at_once(np.concatenate, arrays, axis)) is not None:
-        return joined
     pieces = common_arrays("concatenate", arrays, dtype)
     if axis is None:
         pieces, axis = [ravel(x) for x in pieces], 0
@@ -82,8 +68,6 @@ def stack(
 ) -> Array:
     """Arrays of one shape joined along a new axis."""
     refuse_out("stack", out)
-    if dtype is None and (joined := _joined_at_once(np.stack, arrays, axis)) is not None:
-        return joined
     pieces = common_arrays("stack", arrays, dtype)
     if len({x.shape for x in pieces}) > 1:
         raise ShapeError(
@@ -107,6 +91,7 @@ def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     return concatenate([with_axes(x, 2) for x in common_arrays("vstack", tup, dtype)])
 
 
+@joined_at_once(np.dstack)
 def dstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     """Arrays joined along their third axis, once each is `atleast_3d`."""
     return concatenate([atleast_3d(x) for x in common_arrays("dstack", tup, dtype)], 2)

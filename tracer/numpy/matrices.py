@@ -140,7 +140,7 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     return diag_indices(len(x), x.ndim)
 
 
-@at_once(np.vander)
+@at_once(lambda x, *args, **options: np.vander(x, *args, **options).astype(x.dtype, copy=False))
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """The powers of a vector as `N` columns, from the highest to the zeroth unless `increasing`."""
     base = operand(x, borrow=True)

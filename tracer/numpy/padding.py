@@ -13,9 +13,11 @@ from tracer.core.graph import NumpyArray, Shape
 from tracer.numpy import quantiles, reductions
 from tracer.numpy.arguments import checked_axis
 from tracer.numpy.creation import full, linspace
+from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.numpy.shapes import flip, squeeze
+from tracer.primitives.checks import ANY
 from tracer.primitives.indexing import window_shape
 
 __all__ = ["pad"]
@@ -36,6 +38,8 @@ _OPTIONS = {
 }
 
 
+# NumPy would leave an "empty" border unset.
+@at_once(lambda a, widths, mode: np.pad(a, widths, mode.replace("empty", "constant")), kinds=ANY)
 def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     """`array` with a border. Widths and values are one for all, a pair, or a pair for each axis.
 

@@ -1,5 +1,7 @@
 """Polynomials as vectors of coefficients, the highest power first."""
 
+from typing import Any
+
 import numpy as np
 
 from tracer import primitives as prim
@@ -9,14 +11,17 @@ from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import checked_shape, require_axes
 from tracer.numpy.creation import arange
 from tracer.numpy.eager import at_once
-from tracer.numpy.elementwise import add, subtract
+from tracer.numpy.elementwise import add, sqrt, subtract
 from tracer.numpy.joining import concatenate
-from tracer.numpy.promotion import ArrayLike, promote_pair
-from tracer.numpy.shapes import with_axes
+from tracer.numpy.linalg import inv, lstsq
+from tracer.numpy.matrices import vander
+from tracer.numpy.promotion import ArrayLike, cast, operand, promote, promote_pair
+from tracer.numpy.reductions import sum
+from tracer.numpy.shapes import transpose, with_axes
 from tracer.numpy.signals import convolve
 from tracer.primitives.checks import ANY
 
-__all__ = ["polyadd", "polyder", "polyint", "polymul", "polysub", "polyval"]
+__all__ = ["polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval"]
 
 # So many steps of Horner's rule are written out, and so fused into one pass over the points.
 _UNROLLED = 32
@@ -68,7 +73,8 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The product of two polynomials. Leading zeros stay, since no value may fix a shape."""
     factors = (_coefficients("polymul", p) for p in (a1, a2))
-    return convolve(*[x if x.size else prim.pad(x, [1], [0]) for x in factors])
+    first, second = (x if x.size else prim.pad(x, [1], [0]) for x in factors)
+    return convolve(first, second)
 
 
 def polyder(p: ArrayLike, m: int = 1) -> Array:
@@ -89,3 +95,52 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
         constant = constants[step % len(constants), None]
         x = concatenate([x / arange(len(x), 0, -1), constant])
     return x
+
+
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike = None,
+    cov: bool | str = False,
+) -> Any:
+    """The polynomial of degree `deg` nearest to `y`, or to each of its columns, at the points `x`.
+
+    `w` scales each residual. `full` adds the other results of `linalg.lstsq` and `rcond`, and `cov`
+    the covariance of the coefficients, which the residuals scale unless it is "unscaled".
+    """
+    points, targets = promote(x, y, floating=True)
+    order = checked_shape("polyfit", deg)[0] + 1
+    weights = prim.full(points.shape, 1, points.dtype) if w is None else operand(w)
+    if not (
+        points.size and points.shape == weights.shape == targets.shape[:1] and targets.ndim < 3
+    ):
+        raise ShapeError(
+            "polyfit needs a vector of points, with a value or a row of them and a weight for "
+            f"each, got {points.type}, {targets.type} and {weights.type}."
+        )
+    weights = cast(weights, points.dtype, points.weak)
+    powers = vander(points, order) * weights[:, None]
+    # Columns of one length are far better conditioned.
+    lengths = sqrt(sum(powers * powers, 0))
+    powers = powers / lengths
+    if rcond is None:
+        rcond = len(points) * float(np.finfo(points.dtype).eps)
+    scaled, residuals, *others = lstsq(powers, transpose(transpose(targets) * weights), rcond)
+    coefficients = transpose(transpose(scaled) / lengths)
+    if full:
+        return coefficients, residuals, *others, operand(rcond)
+    if not cov:
+        return coefficients
+
+    covariance = inv(transpose(powers) @ powers) / (lengths[:, None] * lengths)
+    if cov == "unscaled":
+        residuals = prim.full((1,), 1, points.dtype).with_weak(points.weak)
+    elif len(points) > order:
+        residuals = residuals / (len(points) - order)
+    else:
+        raise ValueError(f"polyfit needs more than {order} points for `cov`, got {len(points)}.")
+    covariances = covariance[..., None] * residuals
+    return coefficients, covariances[..., 0] if targets.ndim == 1 else covariances

@@ -26,7 +26,7 @@ from tracer.numpy.indexing import get, getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, converted, operand
 from tracer.numpy.shapes import moveaxis, ravel, tile, with_axes
 from tracer.numpy.updates import At
-from tracer.primitives.checks import ANY
+from tracer.primitives.checks import ANY, eager_value
 from tracer.primitives.indexing import window_shape
 from tracer.primitives.views import positions
 
@@ -48,9 +48,8 @@ def _whole(name: str, value: ArrayLike) -> Array:
     return cast(x, INT64)
 
 
-def _taken(x: Array, axis: int, indices: Any) -> Array:
-    """The elements along `axis` at indices that are known to be in range."""
-    return get(x, (slice(None),) * axis + (indices,), "clip")
+def _taken(x: Array, axis: int, indices: NumpyArray) -> Array:
+    return getitem(x, (slice(None),) * axis + (indices,))
 
 
 @at_once(np.ndarray.repeat, kinds=ANY)
@@ -74,7 +73,8 @@ def repeat(
         )
     if total_repeat_length is not None:
         (total,) = checked_shape("repeat", total_repeat_length)
-        return _taken(x, axis, _sources(prim.broadcast_to(counts, (length,)), total))
+        sources = _sources(prim.broadcast_to(counts, (length,)), total)
+        return get(x, (slice(None),) * axis + (sources,), "clip")
     known = counts.known_value("the counts of `repeat`, which lacks `total_repeat_length=`")
     if (known < 0).any():
         raise _negative_count(known.min())
@@ -97,7 +97,7 @@ def _sources(counts: Array, total: int) -> Array:
     return cumsum(At(prim.full((total,), 0, INT64))[ends].add(1, mode="drop"))
 
 
-@at_once(np.roll, kinds=ANY)
+@at_once(lambda a, shift, axis=None: np.roll(a, integers(shift), axis), kinds=ANY)
 def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
     """`a` shifted along `axis`, with what leaves at one end coming back at the other."""
     x = operand(a)
@@ -123,6 +123,7 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
     return x
 
 
+@at_once(np.resize, kinds=ANY)
 def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
     """The elements of `a` over and over, as far as `new_shape` has room. No elements give zeros."""
     x, shape = ravel(a), checked_shape("resize", new_shape)
@@ -142,15 +143,14 @@ def _known_indices(name: str, obj: Any) -> Any:
 
 
 def _in_order(sources: list[Array], axis: int, order: NumpyArray) -> Array:
-    """The elements at `order` in the concatenated sources, the first of which is the largest."""
-    first, joined = sources[0], prim.concatenate(sources, axis)
-    size = first.shape[axis]
+    """The elements at `order` in one source, or in two that are joined along `axis`."""
+    size = sources[0].shape[axis]
     breaks = np.flatnonzero((np.diff(order) != 1) | (order[1:] == size)) + 1
     if len(breaks) >= _FEW_RUNS or not order.size:
-        return _taken(joined, axis, order)
+        return _taken(prim.concatenate(sources, axis), axis, order)
     pieces = []
     for run in np.split(order, breaks):
-        source, start = (first, run[0]) if run[0] < size else (sources[1], run[0] - size)
+        source, start = (sources[0], run[0]) if run[0] < size else (sources[1], run[0] - size)
         pieces.append(prim.slice_axis(source, axis, int(start), len(run)))
     return prim.concatenate(pieces, axis)
 
@@ -171,6 +171,8 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     x, axis = _along("insert", arr, axis)
     size, places = x.shape[axis], _known_indices("insert", obj)
     new = with_axes(converted(values, x.dtype), x.ndim)
+    if (old := eager_value(x)) is not None and (fresh := eager_value(new)) is not None:
+        return Concrete(np.insert(old, places, fresh, axis), x.weak)
     if isinstance(places, slice):
         places = np.arange(size)[places]
     elif places.dtype.kind == "b":

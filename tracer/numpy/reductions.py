@@ -28,7 +28,7 @@ __all__ = [
 Reducer = Callable[[Array, tuple[int, ...]], Array]
 
 
-def _if_accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
+def if_accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy's `reduce`, which adds the terms of a float32 sum in pairs only along memory."""
 
     def function(a: Any, axis: Axes, keepdims: bool) -> Any:
@@ -81,7 +81,7 @@ def accumulator(a: ArrayLike, dtype: Any) -> Array:
     return cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64, x.weak)
 
 
-@reduced_at_once(_if_accurate(np.add.reduce), ANY)
+@reduced_at_once(if_accurate(np.add.reduce), ANY)
 def sum(
     a: ArrayLike,
     axis: Axes = None,
@@ -239,7 +239,7 @@ def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) -> 
     return cast(divide(total, _count(x, axes, keepdims, where)), x.dtype, x.weak)
 
 
-@reduced_at_once(_if_accurate(np.ndarray.mean), FLOATS)
+@reduced_at_once(if_accurate(np.ndarray.mean), FLOATS)
 def mean(
     a: ArrayLike,
     axis: Axes = None,
@@ -255,7 +255,7 @@ def mean(
     return _mean(x, _axes("mean", x, axis), keepdims, where)
 
 
-@reduced_at_once(_if_accurate(np.ndarray.var), FLOATS)
+@reduced_at_once(if_accurate(np.ndarray.var), FLOATS)
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -286,7 +286,7 @@ def var(
     return divide(sum(squares, axes, keepdims=keepdims, where=where), freedom)
 
 
-@reduced_at_once(_if_accurate(np.ndarray.std), FLOATS)
+@reduced_at_once(if_accurate(np.ndarray.std), FLOATS)
 def std(
     a: ArrayLike,
     axis: Axes = None,

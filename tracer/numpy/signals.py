@@ -1,9 +1,11 @@
 """Convolving, correlating and interpolating samples along one axis."""
 
+from typing import Any
+
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
 from tracer.numpy.comparison import isfinite, isinf, where
@@ -12,11 +14,11 @@ from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import absolute, maximum
 from tracer.numpy.indexing import get
 from tracer.numpy.joining import concatenate
-from tracer.numpy.promotion import ArrayLike, cast, promote, promote_pair
+from tracer.numpy.promotion import ArrayLike, cast, operand, promote, promote_pair
 from tracer.numpy.shapes import flip, with_axes
 from tracer.numpy.sorting import argsort, searchsorted
 from tracer.primitives import convolution
-from tracer.primitives.checks import ANY
+from tracer.primitives.checks import ANY, eager_value
 
 __all__ = ["convolve", "correlate", "interp"]
 
@@ -55,7 +57,6 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     return _convolved("correlate", x, flip(y), mode, leans_right=x.size < y.size)
 
 
-@at_once(np.interp, 3)
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -75,9 +76,14 @@ def interp(
             "interp needs vectors `xp` and `fp` of one size that are not empty, "
             f"got {knots.type} and {values.type}."
         )
+    arrays: list[Any] = [eager_value(table) for table in (places, knots, values)]
+    are_numbers = all(isinstance(option, int | float | None) for option in (left, right, period))
+    if are_numbers and all(array is not None for array in arrays):
+        found = np.interp(arrays[0], arrays[1], arrays[2], left, right, period)
+        return Concrete(np.asarray(found, places.dtype), places.weak)
     if period is None:
         ends = [
-            values[end] if given is None else cast(promote(given)[0], values.dtype, values.weak)
+            values[end] if given is None else cast(operand(given), values.dtype, values.weak)
             for given, end in ((left, 0), (right, -1))
         ]
         inside = where(places < knots[0], ends[0], _on_lines(places, knots, values))
@@ -98,9 +104,10 @@ def _on_lines(places: Array, knots: Array, values: Array) -> Array:
     gaps, starts, ends = diff(knots), values[:-1], values[1:]
     # A line that starts at an infinity stays there, unless it ends at the other.
     rises = where(isinf(starts), where(isfinite(ends), 0, ends), ends - starts)
-    slopes = rises / where(gaps == 0, 1, gaps)
+    slopes = rises / where(prim.equal(gaps, 0), 1, gaps)
     # The last knot begins a line of its own, so that its value too is met exactly.
     slopes = concatenate([slopes, slopes[-1:]])
     line = maximum(searchsorted(knots, places, "right") - 1, 0)
     knot, value, slope = (get(table, line, "clip") for table in (knots, values, slopes))
-    return where((places == knot) & ~isfinite(slope), value, slope * (places - knot) + value)
+    is_exact = prim.equal(places, knot) & ~isfinite(slope)
+    return where(is_exact, value, slope * (places - knot) + value)

@@ -12,13 +12,13 @@ from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, refuse_out
 from tracer.numpy.comparison import isnan, logical_and, logical_not, where
 from tracer.numpy.creation import full_like
-from tracer.numpy.eager import at_once
+from tracer.numpy.eager import at_once, reduced_at_once
 from tracer.numpy.elementwise import clip, maximum, sqrt, subtract
 from tracer.numpy.joining import concatenate
 from tracer.numpy.matrices import diagonal
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote
 from tracer.numpy.shapes import squeeze, transpose, with_axes
-from tracer.primitives.checks import NUMBERS
+from tracer.primitives.checks import FLOATS, NUMBERS
 from tracer.primitives.products import align
 from tracer.primitives.reductions import extremes
 
@@ -135,6 +135,7 @@ def _present(a: ArrayLike, chosen: ArrayLike) -> Array:
     return is_number if chosen is None else logical_and(is_number, chosen)
 
 
+@reduced_at_once(reductions.if_accurate(np.nansum), FLOATS)
 def nansum(
     a: ArrayLike,
     axis: Axes = None,
@@ -148,6 +149,7 @@ def nansum(
     return reductions.sum(_replaced(a, 0), axis, dtype, out, keepdims, initial, where)
 
 
+@reduced_at_once(np.nanprod, FLOATS)
 def nanprod(
     a: ArrayLike,
     axis: Axes = None,
@@ -161,6 +163,7 @@ def nanprod(
     return reductions.prod(_replaced(a, 1), axis, dtype, out, keepdims, initial, where)
 
 
+@reduced_at_once(reductions.if_accurate(np.nanmean), FLOATS)
 def nanmean(
     a: ArrayLike,
     axis: Axes = None,
@@ -174,6 +177,7 @@ def nanmean(
     return reductions.mean(a, axis, dtype, out, keepdims, where=_present(a, where))
 
 
+@reduced_at_once(reductions.if_accurate(np.nanvar), FLOATS)
 def nanvar(
     a: ArrayLike,
     axis: Axes = None,
@@ -193,6 +197,7 @@ def nanvar(
     return prim.select(count > (correction or ddof), variance, np.nan)
 
 
+@reduced_at_once(reductions.if_accurate(np.nanstd), FLOATS)
 def nanstd(
     a: ArrayLike,
     axis: Axes = None,
@@ -235,9 +240,7 @@ def _nan_extreme(name: str, ufunc: np.ufunc) -> Any:
 
     function.__name__ = function.__qualname__ = f"nan{name}"
     function.__doc__ = f"`{name}`, leaving out NaN. It is NaN where nothing else is left."
-    return at_once(
-        lambda a, axis=None, *, keepdims=False: ufunc.reduce(a, axis, keepdims=keepdims)
-    )(function)
+    return reduced_at_once(ufunc.reduce, FLOATS)(function)
 
 
 nanmax = _nan_extreme("max", np.fmax)
@@ -254,7 +257,7 @@ def _nan_first_extreme(name: str) -> Any:
 
     function.__name__ = function.__qualname__ = f"nan{name}"
     function.__doc__ = f"`{name}`, leaving out NaN. It raises where nothing else is left."
-    return function
+    return reduced_at_once(getattr(np, f"nan{name}"), FLOATS)(function)
 
 
 def _only_nan(index: int, name: str) -> ValueError:

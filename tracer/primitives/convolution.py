@@ -58,6 +58,11 @@ def _convolve_jvp(
     return convolve(a, b, low, high), sum_tangents([convolve(x, y, low, high) for x, y in pairs])
 
 
+def _batch_convolve(operands: Sequence[Array], batched: Sequence[bool], **ends: int) -> Array:
+    a, b = views.with_batch_axis(operands, batched)
+    return convolve(a, b, **ends)
+
+
 def _reversed(x: Array) -> Array:
     return views.slice_axis(x, x.ndim - 1, x.shape[-1] - 1, x.shape[-1], -1)
 
@@ -112,7 +117,7 @@ _convolve = Primitive(
     _convolve_type,
     _convolve_values,
     _convolve_jvp,
-    lambda operands, batched, **ends: convolve(*views.with_batch_axis(operands, batched), **ends),
+    _batch_convolve,
     _transpose_convolve,
     simplify=_as_products,
 )
