@@ -1,4 +1,4 @@
-"""Prints the worst error that a search finds in each elementary function, in ulps.
+"""Prints the worst error that a search finds in each elementary or special function, in ulps.
 
 Run it as `python -m benchmarks.accuracy`. `TRACER_CPU` names another processor to compile for.
 """
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks import special_references
 from tracer.backends import maths
 from tracer.backends.builder import Kernel
 from tracer.backends.cpu.native import Library, object_code
@@ -22,26 +23,25 @@ Numbers = NDArray[Any]
 
 WIDER: dict[DType, DType] = {FLOAT32: FLOAT64, FLOAT64: np.dtype(np.longdouble)}
 
-
-def _erf(x: Numbers) -> Numbers:
-    """From a series of positive terms, since no library's erf takes long doubles."""
-    x = np.clip(x, -7, 7)
-    x, tiny = np.where(abs(x) < 1e-12, 0, x), np.where(abs(x) < 1e-12, x, 0)
-    total, ratio = np.ones_like(x), 2 * x * x
-    for odd in range(301, 1, -2):
-        total = 1 + total * ratio / odd
-    return np.where(x == 0, tiny, x * total * np.exp(-x * x)) / np.sqrt(np.arctan(x.dtype.type(1)))
-
-
 _UNARY = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 REFERENCES: dict[str, Callable[..., Numbers]] = {
     **{name: getattr(np, name) for name in _UNARY.split()},
-    "erf": _erf,
+    "erf": special_references.erf,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "logaddexp": np.logaddexp,
     "atan2": np.atan2,
     "pow": np.pow,
 }
+SPECIAL_REFERENCES: dict[str, Callable[..., Numbers]] = {
+    name: getattr(special_references, name) for name in special_references.__all__
+}
+VARIANTS: dict[str, tuple[str, dict[str, float]]] = {
+    "digamma": ("polygamma", {"order": 0}),
+    "trigamma": ("polygamma", {"order": 1}),
+    "gaussian": ("gaussian", {"scale": -0.5}),
+}
+"""The primitive and the parameters behind some of those names."""
+_BINARY = "atan2 logaddexp pow floor_divide remainder xlogy xlog1py log_ratio"
 
 
 def build(
@@ -66,6 +66,7 @@ def build(
 
 def evaluate(name: str, *operands: Any, lanes: int | None = None, **params: Any) -> Numbers:
     """Compile one primitive, and run it over vectors of one length and NumPy scalars."""
+    name, params = VARIANTS.get(name, (name, params))
     target = current_target()
     lanes = lanes or target.vector_bytes // operands[-1].itemsize
     module, dtype = build(name, operands, lanes, target, **params)
@@ -107,7 +108,7 @@ def spread(dtype: DType, count: int, random: np.random.Generator) -> Numbers:
 def arguments(name: str, dtype: DType, count: int) -> list[Numbers]:
     random = np.random.default_rng(0)
     special, x = special_values(dtype), spread(dtype, count, random)
-    if name not in ("atan2", "logaddexp", "pow", "floor_divide", "remainder"):
+    if name not in _BINARY.split():
         return [np.concatenate([special, x])]
     y = spread(dtype, count, random)
     with np.errstate(all="ignore"):
@@ -117,6 +118,8 @@ def arguments(name: str, dtype: DType, count: int) -> list[Numbers]:
             y[::4] = np.round(y[::4])
         if name == "logaddexp":
             y[::2] = 0
+        if name == "log_ratio":
+            special, x, y = abs(special), abs(x), abs(y)
     pairs = np.meshgrid(special, special)
     return [np.concatenate([pair.ravel(), rest]) for pair, rest in zip(pairs, (x, y), strict=True)]
 
@@ -125,11 +128,13 @@ def errors(name: str, operands: Sequence[Numbers], result: Numbers) -> Numbers:
     """In ulps of the true value. A wrong NaN, infinity or sign of zero counts as infinite."""
     dtype = result.dtype
     with np.errstate(all="ignore"):
-        exact = REFERENCES[name](*[x.astype(WIDER[dtype]) for x in operands])
+        exact = (REFERENCES | SPECIAL_REFERENCES)[name](*[x.astype(WIDER[dtype]) for x in operands])
         rounded = exact.astype(dtype)
         size = abs(rounded)
         if name == "logaddexp":  # A negative maximum cancels the logarithm, as it does in NumPy.
             size = np.maximum(size, -np.maximum(*operands))
+        if name in ("gammaln", "digamma"):  # The reflection's terms cancel at its many zeros.
+            size = np.where(operands[0] < 0, np.maximum(size, 4), size)
         ulp = np.spacing(np.minimum(size, np.nextafter(np.finfo(dtype).max, 0)))
         error = np.nan_to_num(abs(result - exact) / ulp, nan=np.inf, posinf=np.inf)
     error[(result == rounded) & np.isinf(result) | np.isnan(result) & np.isnan(exact)] = 0
@@ -149,7 +154,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=1_000_000, help="arguments for each function")
     count = parser.parse_args().count
     print(f"{current_target().name:12}{'float32':>7}{'':33}{'float64':>7}")
-    for name in REFERENCES:
+    for name in REFERENCES | SPECIAL_REFERENCES:
         row = f"{name:12}"
         for dtype in WIDER:
             error, where = worst_error(name, dtype, count)

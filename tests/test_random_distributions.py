@@ -10,7 +10,7 @@ from scipy import stats
 import tracer
 from tracer import numpy as tnp
 from tracer import random
-from tracer.random import continuous, special
+from tracer.random import continuous
 
 KEY = np.uint32([0, 1])
 MANY = (50_000,)

@@ -11,7 +11,18 @@ from tracer.core.dtypes import FLOAT64, DType
 
 from ..builder import Kernel
 from ..kernel import Value
-from . import division, exponential, inverse_trigonometric, logarithm, power, simple, trigonometric
+from . import (
+    bessel,
+    division,
+    error_functions,
+    exponential,
+    gammas,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    simple,
+    trigonometric,
+)
 
 __all__ = ["apply", "cost"]
 
@@ -80,6 +91,22 @@ _OPERATIONS = {
     "pow": _Operation(power.power, 80, 90),
     "floor_divide": _Operation(division.floor_divide, 30, 36),
     "remainder": _Operation(division.remainder, 20, 24),
+    "xlogy": _Operation(logarithm.xlogy, 23, 29),
+    "xlog1py": _Operation(logarithm.xlog1py, 25, 31),
+    "log_ratio": _Operation(logarithm.log_ratio, 34, 44),
+    "logit": _Operation(logarithm.logit, 34, 44),
+    "gaussian": _Operation(error_functions.gaussian, 18, 24),
+    "erfc": _Operation(error_functions.erfc, 38, 58),
+    "erfcx": _Operation(error_functions.erfcx, 48, 68),
+    "ndtr": _Operation(error_functions.ndtr, 40, 60),
+    "log_ndtr": _Operation(error_functions.log_ndtr, 68, 96),
+    "erfinv": _Operation(error_functions.erfinv, 58, 94),
+    "ndtri": _Operation(error_functions.ndtri, 60, 98),
+    "gamma": _Operation(gammas.gamma, 120, 160),
+    "gammaln": _Operation(gammas.gammaln, 52, 78),
+    "polygamma": _Operation(gammas.polygamma, 60, 110),
+    "i0e": _Operation(bessel.i0e, 54, 86),
+    "i1e": _Operation(bessel.i1e, 54, 86),
 }
 
 

@@ -1,7 +1,7 @@
 """What the elementary functions share: the layout of floats, and small building blocks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from tracer.core.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 
 from ..builder import Kernel
-from ..kernel import Value
+from ..kernel import Operand, Value
 
 LN2 = math.log(2)
 _LONGEST_CHAIN = 10
@@ -80,6 +80,19 @@ def polynomial(k: Kernel, x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients):
         total = k.fma(total, x, coefficient)
     return total
+
+
+def fraction(
+    k: Kernel, x: Value, ratios: Mapping[DType, Sequence[Sequence[float]]]
+) -> Sequence[Value]:
+    """A numerator and a denominator, so that a choice of several takes one division."""
+    return [polynomial(k, x, coefficients) for coefficients in ratios[x.dtype]]
+
+
+def choose(
+    k: Kernel, condition: Value, first: Sequence[Operand], second: Sequence[Operand]
+) -> Sequence[Value]:
+    return [k.select(condition, a, b) for a, b in zip(first, second, strict=True)]
 
 
 def flip_sign(k: Kernel, x: Value, flips: Value) -> Value:

@@ -22,6 +22,7 @@ from .floats import (
     two_product,
     two_sum,
 )
+from .rare import mend
 from .scaling import decompose, log_at_the_ends, nearest_exponent
 from .simple import maximum
 
@@ -112,3 +113,32 @@ def acosh(k: Kernel, x: Value) -> Value:
 def atanh(k: Kernel, x: Value) -> Value:
     size = abs(x)
     return log1p(k, (size + size) / (1 - size)) * copysign(k, 0.5, x)
+
+
+def _zero_or_product(k: Kernel, x: Value, y: Value, logarithm: Value) -> Value:
+    return k.select(x.equals(0) & y.equals(y), 0, x * logarithm)
+
+
+def xlogy(k: Kernel, x: Value, y: Value) -> Value:
+    return _zero_or_product(k, x, y, log(k, y))
+
+
+def xlog1py(k: Kernel, x: Value, y: Value) -> Value:
+    return _zero_or_product(k, x, y, log1p(k, y))
+
+
+def _log_ratio(k: Kernel, x: Value, y: Value, difference: Value) -> Value:
+    """log1p of the greater's excess over the lesser, unless that overflows."""
+    lesser = at_most(k, x, y)
+    excess = abs(difference / lesser)
+    result = k.select(lesser < 0, math.nan, copysign(k, log1p(k, excess), difference))
+    overflows = excess.equals(math.inf) & (lesser > 0)
+    return mend(k, result, overflows, "log_ratio", lambda k, x, y: log(k, x) - log(k, y), x, y)
+
+
+def log_ratio(k: Kernel, x: Value, y: Value) -> Value:
+    return _log_ratio(k, x, y, x - y)
+
+
+def logit(k: Kernel, p: Value) -> Value:
+    return _log_ratio(k, p, 1 - p, k.fma(p, 2, -1))

@@ -4,6 +4,7 @@ The callables here are strict about dtypes: promotion belongs to `tracer.numpy`.
 """
 
 from tracer.core.tracing import constant
+from tracer.primitives.bessel import i0e, i1e
 from tracer.primitives.elementary import (
     acos,
     acosh,
@@ -14,7 +15,6 @@ from tracer.primitives.elementary import (
     atanh,
     cos,
     cosh,
-    erf,
     exp,
     expm1,
     integer_pow,
@@ -42,7 +42,19 @@ from tracer.primitives.elementwise import (
     stop_gradient,
     sub,
 )
+from tracer.primitives.error_functions import (
+    erf,
+    erfc,
+    erfcx,
+    erfinv,
+    gaussian,
+    log_ndtr,
+    ndtr,
+    ndtri,
+)
+from tracer.primitives.gammas import gamma, gammaln, polygamma
 from tracer.primitives.indexing import gather, scatter
+from tracer.primitives.logarithms import log_ratio, logit, xlog1py, xlogy
 from tracer.primitives.logic import (
     bitwise_and,
     bitwise_or,
@@ -116,26 +128,40 @@ __all__ = [
     "dot",
     "equal",
     "erf",
+    "erfc",
+    "erfcx",
+    "erfinv",
     "exp",
     "expm1",
     "floor",
     "floor_divide",
     "full",
+    "gamma",
+    "gammaln",
     "gather",
+    "gaussian",
+    "i0e",
+    "i1e",
     "integer_pow",
     "iota",
     "less",
     "less_equal",
     "log",
     "log1p",
+    "log_ndtr",
+    "log_ratio",
     "logaddexp",
+    "logit",
     "maximum",
     "minimum",
     "move_axis",
     "mul",
+    "ndtr",
+    "ndtri",
     "neg",
     "not_equal",
     "pad",
+    "polygamma",
     "pow",
     "reduce_max",
     "reduce_min",
@@ -161,5 +187,7 @@ __all__ = [
     "tanh",
     "transpose",
     "trunc",
+    "xlog1py",
+    "xlogy",
     "zeros",
 ]

@@ -1,6 +1,5 @@
 """Powers, exponentials, logarithms and trigonometry."""
 
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -48,11 +47,6 @@ def _hypotenuse_with_one(x: Array) -> Array:
     return select(less(1e9, abs(x)), abs(x), sqrt(add(1, mul(x, x))))
 
 
-def _erf_values(x: NumpyArray) -> Any:
-    # SciPy takes longer to import than all of tracer.
-    return importlib.import_module("scipy.special").erf(x)
-
-
 def _sigmoid_values(x: NumpyArray) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) * (1 / (1 + small))
@@ -75,7 +69,6 @@ tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)))
 asinh = inverse("asinh", np.arcsinh, lambda x, y: _hypotenuse_with_one(x))
 acosh = inverse("acosh", np.arccosh, lambda x, y: mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
 atanh = inverse("atanh", np.arctanh, lambda x, y: _one_minus_square(x))
-erf = smooth("erf", _erf_values, lambda x, y: mul(2 / math.sqrt(math.pi), exp(neg(mul(x, x)))))
 # 1 - y would be 0 for large x. Compiled, the two sigmoids share their exponential and division.
 sigmoid: Elementwise = smooth("sigmoid", _sigmoid_values, lambda x, y: mul(y, sigmoid(neg(x))))
 

@@ -14,7 +14,6 @@ from tracer.core.dtypes import DType
 from tracer.core.graph import Shape
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike
-from tracer.random import special
 from tracer.random.arguments import checked_dtype, checked_key, floats, sample_shape, words_of
 from tracer.random.compilation import compiled
 from tracer.random.threefry import Words, random_bits
@@ -38,7 +37,7 @@ def draw_unit(key: Words, shape: Shape, dtype: DType) -> Array:
 
 def normal_from_unit(unit: Array) -> Array:
     # The offset makes the values symmetric about 0 but for one step, and keeps them off -1.
-    return _ROOT_TWO * special.erfinv(2 * unit + float(np.finfo(unit.dtype).epsneg - 1))
+    return _ROOT_TWO * prim.erfinv(2 * unit + float(np.finfo(unit.dtype).epsneg - 1))
 
 
 def exponential_from_unit(unit: Array) -> Array:
@@ -50,17 +49,19 @@ def gumbel_from_unit(unit: Array) -> Array:
 
 
 def truncated_normal_from_unit(unit: Array, lower: Array, upper: Array) -> Array:
-    """Interpolates erf, 1 - erf and 1 + erf apart, so that bounds far out keep their digits."""
+    """Interpolates the centre and each tail apart, so that all of them keep their digits."""
     info = np.finfo(unit.dtype)
     # Keeping off 0 keeps the sample finite, and its gradient too, where there is no lower bound.
     unit = tnp.maximum(unit, float(info.epsneg))
 
     def between(function: Callable[[Array], Array]) -> Array:
-        return (1 - unit) * function(lower / _ROOT_TWO) + unit * function(upper / _ROOT_TWO)
+        return (1 - unit) * function(lower) + unit * function(upper)
 
-    gap = between(special.erfc) * between(lambda x: special.erfc(-x))
-    gap = tnp.maximum(gap, float(info.smallest_normal))
-    sample = _ROOT_TWO * special.erfinv(between(prim.erf), gap)
+    centred = between(lambda x: prim.erf(x / _ROOT_TWO))
+    tail = tnp.where(centred < 0, between(prim.ndtr), between(lambda x: prim.ndtr(-x)))
+    far = prim.ndtri(tnp.maximum(tail, float(info.smallest_normal)))
+    far = tnp.where(centred < 0, far, -far)
+    sample = tnp.where(abs(centred) < 0.5, _ROOT_TWO * prim.erfinv(centred), far)
     sample = tnp.clip(sample, _just_above(lower), -_just_above(-upper))
     return tnp.where(lower <= upper, sample, math.nan)
 

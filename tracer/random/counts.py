@@ -15,8 +15,8 @@ from tracer.numpy.promotion import ArrayLike, cast
 from tracer.random.arguments import checked_dtype, checked_key, floats, sample_shape, words_of
 from tracer.random.compilation import compiled
 from tracer.random.continuous import unit_from_bits
-from tracer.random.special import log_poisson
 from tracer.random.threefry import Words, child, children
+from tracer.scipy.stirling import log_poisson
 
 __all__ = ["poisson"]
 

@@ -18,7 +18,6 @@ from tracer.numpy.promotion import ArrayLike, cast
 from tracer.random.arguments import checked_dtype, checked_key, floats, sample_shape, words_of
 from tracer.random.compilation import compiled
 from tracer.random.continuous import draw_unit, exponential_from_unit, normal_from_unit
-from tracer.random.special import digamma
 from tracer.random.threefry import Words, child, children
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import jvp
@@ -165,7 +164,7 @@ def _log_slope(a: Array, log_x: Array) -> Array:
         return series, 1 / (far - a + 1 - tail)
 
     (series, fraction), (series_slope, fraction_slope) = jvp(expansions, (a,), (tnp.ones_like(a),))
-    score = log_x - digamma(a)
+    score = log_x - prim.polygamma(a, order=0)
     from_below = -((score - 1 / a) * series + series_slope) / a
     from_above = score * fraction + fraction_slope
 

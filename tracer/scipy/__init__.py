@@ -1,5 +1,5 @@
 """SciPy's vocabulary over our arrays. SciPy itself is loaded when a function first needs it."""
 
-from tracer.scipy import linalg, special
+from tracer.scipy import linalg, special, stats
 
-__all__ = ["linalg", "special"]
+__all__ = ["linalg", "special", "stats"]

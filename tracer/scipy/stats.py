@@ -1,0 +1,227 @@
+"""Densities and masses of the common distributions, with the parameters of `scipy.stats`.
+
+A logarithm is -inf outside the support, and NaN where the parameters make no distribution.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tracer import numpy as tnp
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.numpy.promotion import ArrayLike, promote
+from tracer.scipy.families import Continuous, Density, Discrete, Multivariate, is_count, located
+from tracer.scipy.linalg import solve_triangular
+from tracer.scipy.stirling import (
+    LOG_ROOT_TWO_PI,
+    log_beta,
+    log_binomial,
+    log_gamma_density,
+    log_poisson,
+)
+
+__all__ = [
+    "bernoulli", "beta", "binom", "cauchy", "chi2", "dirichlet", "expon", "gamma", "geom",
+    "invgamma", "laplace", "logistic", "lognorm", "multinomial", "multivariate_normal", "nbinom",
+    "norm", "pareto", "poisson", "t", "uniform",
+]  # fmt: skip
+
+
+def _log_normal(x: Array) -> Array:
+    return -0.5 * x * x - LOG_ROOT_TWO_PI
+
+
+def _log1p_square(x: Array) -> Array:
+    """The 1 is lost to rounding long before the square overflows."""
+    is_huge = abs(x) > 1e16
+    logarithm = tnp.log1p(tnp.where(is_huge, abs(x), x * x))
+    return tnp.where(is_huge, 2 * logarithm, logarithm)
+
+
+def _is_chance(p: Array) -> Array:
+    return (p >= 0) & (p <= 1)
+
+
+class _Normal(Continuous):
+    def __init__(self, form: Callable[..., Density]) -> None:
+        super().__init__(form)
+        self.pdf = located(self._pdf, "x")
+        self.cdf = located(lambda x, loc, scale: prim.ndtr((x - loc) / scale), "x")
+        self.sf = located(lambda x, loc, scale: prim.ndtr((loc - x) / scale), "x")
+        self.logcdf = located(lambda x, loc, scale: prim.log_ndtr((x - loc) / scale), "x")
+        self.logsf = located(lambda x, loc, scale: prim.log_ndtr((loc - x) / scale), "x")
+        self.ppf = located(lambda q, loc, scale: loc + scale * prim.ndtri(q), "q")
+        self.isf = located(lambda q, loc, scale: loc - scale * prim.ndtri(q), "q")
+
+    def _pdf(self, x: Array, loc: Array, scale: Array) -> Array:
+        return prim.gaussian((x - loc) / scale, scale=-0.5) / (scale * math.sqrt(2 * math.pi))
+
+
+@_Normal
+def norm(x: Array) -> Density:
+    return Density(_log_normal(x))
+
+
+@Continuous
+def lognorm(x: Array, s: Array) -> Density:
+    return Density(_log_normal(tnp.log(x) / s) - tnp.log(x) - tnp.log(s), x <= 0, s > 0)
+
+
+@Continuous
+def uniform(x: Array) -> Density:
+    return Density(tnp.zeros_like(x), (x < 0) | (x > 1), ~tnp.isnan(x))
+
+
+@Continuous
+def expon(x: Array) -> Density:
+    return Density(-x, x < 0)
+
+
+@Continuous
+def gamma(x: Array, a: Array) -> Density:
+    return Density(log_gamma_density(x, a), x < 0, a > 0)
+
+
+@Continuous
+def invgamma(x: Array, a: Array) -> Density:
+    return Density(log_poisson(a, 1 / x) - prim.log_ratio(x, a), x <= 0, a > 0)
+
+
+@Continuous
+def chi2(x: Array, df: Array) -> Density:
+    return Density(log_gamma_density(x / 2, df / 2) - math.log(2), x < 0, df > 0)
+
+
+@Continuous
+def beta(x: Array, a: Array, b: Array) -> Density:
+    # The plain formula's terms cancel only if both shapes are large.
+    plain = prim.xlogy(a - 1, x) + prim.xlog1py(b - 1, -x) - log_beta(a, b)
+    peaked = log_binomial(a - 1, b - 1, x) + tnp.log(a + b - 1)
+    logarithm = tnp.where((a > 10) & (b > 10), peaked, plain)
+    return Density(logarithm, (x < 0) | (x > 1), (a > 0) & (b > 0))
+
+
+@Continuous
+def t(x: Array, df: Array) -> Density:
+    peak = -log_beta(df / 2, tnp.full_like(df, 0.5)) - tnp.log(df) / 2
+    logarithm = peak - (df + 1) / 2 * _log1p_square(x / tnp.sqrt(df))
+    return Density(tnp.where(df == math.inf, _log_normal(x), logarithm), valid=df > 0)
+
+
+@Continuous
+def cauchy(x: Array) -> Density:
+    return Density(-math.log(math.pi) - _log1p_square(x))
+
+
+@Continuous
+def laplace(x: Array) -> Density:
+    return Density(-math.log(2) - abs(x))
+
+
+@Continuous
+def logistic(x: Array) -> Density:
+    return Density(-abs(x) - 2 * prim.logaddexp(-abs(x), 0))
+
+
+@Continuous
+def pareto(x: Array, b: Array) -> Density:
+    return Density(tnp.log(b) - (b + 1) * tnp.log(x), x < 1, b > 0)
+
+
+@Discrete
+def bernoulli(k: Array, p: Array) -> Density:
+    return Density(tnp.where(k == 1, tnp.log(p), tnp.log1p(-p)), k > 1, _is_chance(p))
+
+
+@Discrete
+def binom(k: Array, n: Array, p: Array) -> Density:
+    return Density(log_binomial(k, n - k, p), k > n, is_count(n) & _is_chance(p))
+
+
+@Discrete
+def poisson(k: Array, mu: Array) -> Density:
+    return Density(log_poisson(k, mu), valid=mu >= 0)
+
+
+@Discrete
+def geom(k: Array, p: Array) -> Density:
+    return Density(prim.xlog1py(k - 1, -p) + tnp.log(p), k < 1, (p > 0) & (p <= 1))
+
+
+@Discrete
+def nbinom(k: Array, n: Array, p: Array) -> Density:
+    return Density(log_binomial(n, k, p) - tnp.log1p(k / n), valid=(n > 0) & (p > 0) & (p <= 1))
+
+
+def _is_off_simplex(p: Array) -> Array:
+    tolerance = math.sqrt(np.finfo(p.dtype).eps)
+    return tnp.any(p < 0, -1) | (abs(tnp.sum(p, -1) - 1) > tolerance)
+
+
+def _drift(p: Array) -> Array:
+    """Zero, with the derivative of sum(p).
+
+    Independent gamma or Poisson terms carry a factor exp(-total sum(p)). It is constant on the
+    simplex, but would show in each partial derivative.
+    """
+    return tnp.sum(p - prim.stop_gradient(p), -1)
+
+
+@partial(Multivariate, kind="pdf")
+def dirichlet(x: ArrayLike, alpha: ArrayLike) -> Density:
+    """The components lie along the first axis of `x`, and the last may be left out."""
+    x, alpha = promote(x, alpha, floating=True)
+    if alpha.ndim != 1 or x.ndim == 0 or len(alpha) - len(x) not in (0, 1):
+        raise ShapeError(
+            "dirichlet needs a vector `alpha`, and as many entries or one fewer along the first "
+            f"axis of `x`. Got {x.type} and {alpha.type}.\nUse `vmap` for a batch of `alpha`."
+        )
+    if len(x) < len(alpha):
+        x = tnp.concatenate([x, 1 - tnp.sum(x, 0, keepdims=True)])
+    x, total = tnp.moveaxis(x, 0, -1), tnp.sum(alpha)
+    joint = tnp.sum(log_gamma_density(total * x, alpha), -1) + total * _drift(x)
+    logarithm = joint - log_gamma_density(total, total) + (len(alpha) - 1) * tnp.log(total)
+    return Density(logarithm, _is_off_simplex(x), tnp.all(alpha > 0))
+
+
+@partial(Multivariate, kind="pmf")
+def multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Density:
+    """The categories lie along the last axes of `x` and `p`."""
+    x, n, p = promote(x, n, p, floating=True)
+    if x.ndim == 0 or x.shape[-1:] != p.shape[-1:]:
+        raise ShapeError(
+            f"multinomial needs `x` and `p` with last axes of one size, got {x.type} and {p.type}."
+            "\nGive each category a count and a probability."
+        )
+    joint = tnp.sum(log_poisson(x, n[..., None] * p), -1) + n * _drift(p)
+    outside = ~tnp.all(is_count(x), -1) | (tnp.sum(x, -1) != n)
+    valid = is_count(n) & ~_is_off_simplex(p) & ~tnp.any(tnp.isnan(x + p), -1)
+    return Density(joint - log_poisson(n, n), outside, valid)
+
+
+@partial(Multivariate, kind="pdf")
+def multivariate_normal(x: ArrayLike, mean: ArrayLike = None, cov: ArrayLike = 1) -> Density:
+    """The components lie along the last axis. `cov` is a variance, a diagonal, or matrices."""
+    x, centre, cov = promote(x, 0 if mean is None else mean, cov, floating=True)
+    size = (centre.shape[-1:] or cov.shape[-1:] or (1,))[0]
+    if size == 1 and x.ndim < 2:
+        x = x.reshape(-1, 1) if x.size != 1 else x.reshape(1)
+    if x.shape[-1:] != (size,) or set(cov.shape[-2:]) - {size}:
+        raise ShapeError(
+            f"multivariate_normal needs {size} components along the last axes of `x` and `cov`, "
+            f"got {x.type} and {cov.type}.\nGive `mean` an entry for each component."
+        )
+    offsets = x - centre
+    if cov.ndim < 2:
+        return Density(tnp.sum(norm.logpdf(offsets, scale=tnp.sqrt(cov)), -1))
+    factor = tnp.linalg.cholesky(cov)
+    if cov.ndim == 2:  # One solve serves every point.
+        columns = offsets.reshape(math.prod(offsets.shape[:-1]), size).T
+        whitened = solve_triangular(factor, columns, lower=True).T.reshape(offsets.shape)
+    else:
+        whitened = solve_triangular(factor, offsets[..., None], lower=True)[..., 0]
+    return Density(tnp.sum(_log_normal(whitened) - tnp.log(tnp.diagonal(factor, 0, -2, -1)), -1))
