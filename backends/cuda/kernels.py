@@ -47,7 +47,6 @@ class _Part(NamedTuple):
     blocks: int
     generate: Callable[[_Frame, Value], None]
     """Given which of its blocks this is."""
-    needs_all_registers: bool = False
 
 
 @dataclass
@@ -79,8 +78,7 @@ class KernelWriter:
         k.switch(k.block, starts[:-1], run_part)
         # Before capability 8.0 a second block of a product would find no shared memory anyway.
         is_crowded = starts[-1] > self.target.processors and self.target.capability >= 80
-        is_greedy = any(part.needs_all_registers for part in parts)
-        self.residents[k.function.name] = 2 if is_crowded and not is_greedy else 1
+        self.residents[k.function.name] = 2 if is_crowded else 1
         return Launch(k.function.name, starts[-1])
 
     def prepare(self, step: Step) -> _Part:
@@ -94,8 +92,7 @@ class KernelWriter:
             blocks = min(plan.blocks, 2 * self.target.processors)
             copy = partial(_Frame.run_copy, stage=stage, plan=plan, blocks=blocks)
             return _Part(step, blocks, copy)
-        run = partial(_Frame.run_alone, stage=stage, plan=plan)
-        return _Part(step, plan.blocks, run, isinstance(plan, Tiles) and plan.needs_all_registers)
+        return _Part(step, plan.blocks, partial(_Frame.run_alone, stage=stage, plan=plan))
 
 
 @dataclass

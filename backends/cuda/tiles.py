@@ -54,11 +54,6 @@ class Tiles(NamedTuple):
     chunks: int
     blocks: int
 
-    @property
-    def needs_all_registers(self) -> bool:
-        """Whether a multiprocessor can hold only one block."""
-        return math.prod(self.unroll) > _MOST_WORDS
-
     def size(self, side: int) -> int:
         return self.threads[side] * self.unroll[side]
 
@@ -123,7 +118,7 @@ def possible_tiles(stage: Stage, setting: Setting) -> Iterator[Tiles]:
         stage.totals,
     )
     batches = math.prod(stage.extents[axis] for axis in product.batch_axes)
-    unrolls = [(2, 2), (4, 2), (2, 4), (4, 4), (8, 4), (4, 8), (8, 8)] + [(16, 8)] * may_round
+    unrolls = [(2, 2), (4, 2), (2, 4), (4, 4), (8, 4), (4, 8), (8, 8)]
     for rows, unroll, depth in itertools.product([8, 16, 32, 64], unrolls, [8, 16, 32]):
         threads = (rows, THREADS // rows)
         tiles = Tiles(0, product, threads, unroll, depth, may_round, 1, 0)
@@ -157,14 +152,14 @@ def _estimate(tiles: Tiles, work: _Work, setting: Setting) -> float | None:
         rounds, products = depth // 4, products // 32 * costs.TENSOR_INSTRUCTION
     else:
         reads, rounds = [n * words for n in tiles.unroll], depth
-    is_too_long = products > _MOST_PRODUCTS_IN_A_TURN
-    if shared > SHARED_BYTES or is_too_long or slots * work.epilogue > _LONGEST_EPILOGUE:
-        return None
-    if slots * words > _MOST_WORDS and not tiles.uses_tensor_cores:
+    is_too_long = (
+        slots * depth * words > _MOST_PRODUCTS_IN_A_TURN
+        or slots * work.epilogue > _LONGEST_EPILOGUE
+    )
+    if is_too_long or shared > SHARED_BYTES or slots * words > _MOST_WORDS:
         return None
     registers = words * (slots + sum(staged)) + 2 * sum(reads) + _SPARE_REGISTERS
     resident = min(costs.resident_blocks(registers), costs.SHARED_BYTES // shared)
-    resident = 1 if tiles.needs_all_registers else resident
     instructions = products + rounds * sum(-(-n // 4) for n in reads) + 12.0
     passes = rounds * sum(n if tiles.uses_tensor_cores else max(1, n / 2) for n in reads)
     nbytes = pieces = 0.0
