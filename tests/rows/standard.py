@@ -49,6 +49,7 @@ def assignments(xp, x, y):
     return (
         assigned(xp.put, places(y[0], 99), y[1, :3], mode="wrap"),
         assigned(xp.put_along_axis, places(y[:1], 3), y[1], 0),
+        assigned(xp.place, y > 0, y[0]),
         assigned(xp.fill_diagonal, y[0, :2]),
     )
 

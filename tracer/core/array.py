@@ -58,7 +58,9 @@ class Array:
         __ge__: ClassVar[_Binary]
         __getitem__: ClassVar[_Binary]
         __neg__: ClassVar[_Unary]
+        __abs__: ClassVar[_Unary]
         __invert__: ClassVar[_Unary]
+        T: ClassVar[Any]
         at: ClassVar[Any]
         nonzero: ClassVar[Any]
 

@@ -20,6 +20,7 @@ from numpy import nan as nan
 from numpy import newaxis as newaxis
 from numpy import number as number
 from numpy import pi as pi
+from numpy import s_ as s_
 from numpy import signedinteger as signedinteger
 from numpy import unsignedinteger as unsignedinteger
 

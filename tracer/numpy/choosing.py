@@ -12,13 +12,14 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.numpy.arguments import refuse_out, require_axes
 from tracer.numpy.comparison import where
 from tracer.numpy.creation import arange, array, zeros_like
+from tracer.numpy.cumulative import cumsum
 from tracer.numpy.indexing import in_range, key_along, take, take_along_axis, wrapped
 from tracer.numpy.joining import stack
 from tracer.numpy.keys import integer_array
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, as_bool, cast, converted, operand, promote
 from tracer.numpy.shapes import broadcast_arrays, ravel, with_axes
 
-__all__ = ["choose", "fill_diagonal", "piecewise", "put", "put_along_axis", "select"]
+__all__ = ["choose", "fill_diagonal", "piecewise", "place", "put", "put_along_axis", "select"]
 
 # Up to this many choices, comparing the index with each is quicker than gathering.
 _FEW_CHOICES = 8
@@ -100,6 +101,15 @@ def put(
     x, index = _updated("put", a, inplace), ravel(integer_array(ind, "put"))
     index, mode = wrapped(index, x.size, 0, mode)
     return prim.reshape(ravel(x).at[index].set(_cycled(v, index.size), mode=mode), x.shape)
+
+
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
+    """`arr` with the values `vals`, repeated as needed, in turn where `mask` holds."""
+    x, chosen = _updated("place", arr, inplace), as_bool(mask)
+    if chosen.size != x.size:
+        raise ShapeError(f"place needs a mask of the size of {x.type}, got {chosen.type}.")
+    values = take(converted(vals, x.dtype), cumsum(chosen) - 1, mode="wrap")
+    return prim.select(prim.reshape(chosen, x.shape), prim.reshape(values, x.shape), x)
 
 
 def put_along_axis(
