@@ -41,7 +41,7 @@ def vander(xp, x):
 row("einsum", einsums, (((2, 3, 3), (1, 3, 3), (3,)),), kinds="bf", **SUMS)
 row("vecdot", vector_products, (((2, 3, 3), (3,)),), kinds="f", **SUMS)
 each("kron", (((2, 3), (2,)), ((), (0,))), kinds="f")
-row("cross", lambda xp, a, b: xp.cross(a, b, axisc=0), (((2, 3), (3,)),), kinds="f")
+row("cross", lambda xp, a, b: xp.cross(a, b, axisc=0), (((2, 3), (3,)),), kinds="f", least=3)
 row("tril_indices", lambda xp, x: triangles(xp, xp.asarray(x)), (((3, 4),),), kinds="f")
 each("diagflat", (((2, 2),),), 1, kinds="f")
 row("vander", vander, (((3,),), ((0,),)), kinds="f", **SUMS)
