@@ -47,7 +47,7 @@ functions("ndtri logit", domain=(0.1, 0.9))
 functions("erfcinv", domain=(0.1, 1.9), special=False)
 functions("i0 i1", special=False)
 functions("gamma entr", domain=POSITIVE)
-functions("gammaln digamma", domain=(2.3, 14), ulps=128)
+functions("gammaln digamma", domain=(2.3, 14), special=False)
 functions("xlogy xlog1py", 2, domain=POSITIVE)
 functions("rel_entr", 2, domain=POSITIVE, special=False)
 
@@ -80,7 +80,7 @@ def call(xp, method, *args):
     name, method = method.split(".")
     if xp is REFERENCE:
         return widely(getattr(getattr(scipy.stats, name), method))(*args)
-    return getattr(getattr(stats, name), method)(*args)
+    return getattr(getattr(xp.stats, name), method)(*args)
 
 
 def distributions(label, function, shapes=(((7,), ()),), **options):
@@ -122,8 +122,8 @@ def counts(call, p):
 
 def simplex(call, x, alpha):
     k = np.array([[0, 3, 17], [9, 10, 1]], x.dtype)
-    # SciPy wants sums that are 1 in float64. Past 1/4, a float32 leaves an exact remainder.
-    chances = (0.25 + x[0] / 16) * np.array([1, -0.5, -0.5], x.dtype)
+    # SciPy wants sums that are 1 in float64. From 1/4 on, the difference from 1/2 is exact.
+    chances = (0.25 + x[0] / 16) * np.array([1, -1, 0], x.dtype)
     return (
         call("dirichlet.logpdf", x[:2] / x.sum(), 5 * alpha),
         call("multinomial.logpmf", k, 20, chances + np.array([0, 0.5, 0.5], x.dtype)),

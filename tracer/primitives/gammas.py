@@ -14,7 +14,7 @@ from tracer.primitives.elementary import smooth
 from tracer.primitives.elementwise import Elementwise, mul
 from tracer.primitives.series import from_scipy, mended
 
-_gammaln, _digamma, _zeta = map(from_scipy, ("gammaln", "digamma", "zeta"))
+_gammaln, _loggamma, _digamma, _zeta = map(from_scipy, ("gammaln", "loggamma", "digamma", "zeta"))
 
 
 @functools.cache
@@ -31,17 +31,9 @@ def value_at_poles(order: int) -> float:
     return math.nan if order == 0 else math.inf if order % 2 else -math.inf
 
 
-@functools.cache
-def _taylor_terms() -> list[float]:
-    """Of gammaln(2 + x) / x, for |x| <= 1/2."""
-    zetac = from_scipy("zetac")
-    return [1 - np.euler_gamma, *[(-1) ** n * zetac(n) / n for n in range(2, 28)]]
-
-
 def _gammaln_near_zeros(x: NumpyArray) -> Any:
-    is_low = x < 1.5
-    offset = x - np.where(is_low, 1, 2)
-    return offset * np.polyval(_taylor_terms()[::-1], offset) - np.log(np.where(is_low, x, 1))
+    """SciPy's complex function has Taylor series within 0.2 of 1 and 2. Adding 0 mends a -0."""
+    return _loggamma(x + 0j).real + 0
 
 
 def _gammaln_values(x: NumpyArray) -> Any:
@@ -50,7 +42,7 @@ def _gammaln_values(x: NumpyArray) -> Any:
     if x.dtype != FLOAT64:
         return result
     result = mended(result, np.abs(x) < 1e-300, lambda x: -np.log(np.abs(x)), x)
-    return mended(result, np.abs(x - 1.25) < 0.75, _gammaln_near_zeros, x)
+    return mended(result, np.abs(np.abs(x - 1.5) - 0.5) < 0.2, _gammaln_near_zeros, x)
 
 
 def _reflected(x: NumpyArray, order: int) -> Any:

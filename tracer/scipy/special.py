@@ -91,7 +91,7 @@ beta = _binary("beta", _beta)
 betaln = _binary("betaln", np.errstate(all="ignore")(log_beta))
 
 i0 = _unary("i0", _i0)
-i1 = _unary("i1", lambda x: _unscaled(prim.i1e(x), x))
+i1: Callable[..., Array] = _unary("i1", lambda x: _unscaled(prim.i1e(x), x))
 i0e = _unary("i0e", prim.i0e)
 i1e = _unary("i1e", prim.i1e)
 
