@@ -94,5 +94,14 @@ def test_ode_fit(run, tmp_path):
     assert is_picture(tmp_path / "ode_fit.png")
 
 
+def test_gaussian_process(run, tmp_path):
+    *_, (first, last, _), (_, length, noise), (covered,) = map(numbers, run("gaussian_process"))
+    assert last < first - 20
+    assert 0.5 < length < 1.5
+    assert noise == pytest.approx(0.2, rel=0.2)
+    assert covered >= 90
+    assert is_picture(tmp_path / "gaussian_process.png")
+
+
 def test_hmc(run):
     assert numbers(run("hmc")[-1]) == pytest.approx([0, 0.5, 1, 1.5], abs=0.04)

@@ -93,8 +93,8 @@ def triangular(xp, a, b):
 
 def definite(xp, a, b):
     linalg, a = xp.scipy_linalg, apart(a)
-    factor = xp.linalg.cholesky(a)
-    return factor, linalg.cho_solve((factor, True), b), linalg.solve(a, b, assume_a="pos")
+    solutions = linalg.cho_solve(linalg.cho_factor(a, True), b), linalg.solve(a, b, assume_a="pos")
+    return xp.linalg.cholesky(a), linalg.cholesky(a), *solutions
 
 
 def lu(xp, a, b):
@@ -107,13 +107,16 @@ SINGLE_SYSTEMS = (((3, 3), (3, 2)), *SYSTEMS[1:])
 
 matrices("linalg.solve", lambda xp, a, b: xp.linalg.solve(pivoted(a), b), SYSTEMS)
 matrices("linalg.inv", inverses, SQUARES)
-matrices("linalg.det", determinants, SQUARES)
+matrices("linalg.det", determinants, (*SQUARES, ((4, 4),)))
 matrices("linalg.eigh", eigen, SQUARES[:1])
 matrices("linalg.qr", qr, OBLONGS)
 matrices("linalg.svd", svd, OBLONGS)
 matrices("linalg.pinv", pseudo_inverse, OBLONGS, least=1)
 matrices(
-    "linalg.lstsq", lambda xp, a, b: xp.linalg.lstsq(apart(a), b), (((5, 3), (5, 2)),), least=1
+    "linalg.lstsq",
+    lambda xp, a, b: xp.linalg.lstsq(apart(a), b),
+    (((5, 3), (5, 2)), ((9, 2), (9,))),
+    least=1,
 )
 matrices("linalg.matrix_norm", norms, SQUARES[:1], least=1)
 matrices("linalg.products", products, (((3, 3), (3,)),), kinds="if", domain=(-2, 2), least=None)

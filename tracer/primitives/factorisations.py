@@ -11,7 +11,6 @@ from tracer.core.tracing import apply
 from tracer.primitives.matrices import (
     as_column,
     as_row,
-    diagonal,
     flipped,
     identity,
     leading_columns,

@@ -113,7 +113,7 @@ def lu_solve(
     if given.shape != factors.shape[:-1] or given.dtype.kind not in "iu":
         error = DTypeError if given.shape == factors.shape[:-1] else ShapeError
         raise error(f"lu_solve needs an integer for each row of {factors.type}, got {given.type}.")
-    pivots, transposed = given.astype(INT32), _is_transposed("lu_solve", trans)
+    pivots, transposed = prim.convert(given, INT32), _is_transposed("lu_solve", trans)
 
     def solved(x: Array) -> Array:
         x = x if transposed else solving.swap_rows(pivots, x)

@@ -27,9 +27,6 @@ from ..runtime import jobs, pool
 from ..runtime.routine import WORD, Routine, load_for_ever
 from .threads import one_thread
 
-# About 5 ms. From here on, what OpenBLAS's threads save outweighs what their spinning costs ours.
-_WORK_WORTH_THEIR_THREADS = 1.5e7
-
 _INTEGERS = {"int": INT32, "int32_t": INT32, "int64_t": INT64, "long long": INT64, "long": INT64}
 
 
@@ -82,6 +79,12 @@ class Matrix:
         k, (down, across) = self.k, self.strides
         return k.offset(self.start, k.cast(row) * down + k.cast(column) * across, k.dtype.itemsize)
 
+    def corner(self, row: Operand, column: Operand) -> Matrix:
+        """What lies below and to the right of an element, with that element."""
+        rows, columns = self.shape
+        shape = self.k.cast(rows) - row, self.k.cast(columns) - column
+        return Matrix(self.k, self.address(row, column), shape, self.strides)
+
     def column(self, number: Value, first_row: Value) -> Matrix:
         """The lower part of a column, as a row."""
         shape = (1, self.shape[0] - first_row)
@@ -107,11 +110,12 @@ class Matrix:
 class Lapack(Routine):
     """A routine for floats of one dtype. One that `is_tiny` calls nothing."""
 
-    def __init__(self, name: str, dtype: DType, is_tiny: bool) -> None:
-        super().__init__(Module(), name, jobs.PARAMETERS, exported=True)
+    def __init__(self, name: str, dtype: DType, is_tiny: bool, owner: Lapack | None = None) -> None:
+        module = owner.module if owner else Module()
+        super().__init__(module, name, jobs.PARAMETERS, exported=owner is None)
         self.dtype = dtype
         self.is_tiny = is_tiny
-        self.imports: dict[str, int] = {}
+        self.imports: dict[str, int] = owner.imports if owner else {}
 
     @property
     def integer(self) -> DType:
@@ -132,6 +136,20 @@ class Lapack(Routine):
     def between(self, start: Value, end: Operand) -> Iterator[Value]:
         with self.loop(end - start) as step:
             yield start + step
+
+    def least(self, a: Operand, b: Operand) -> Value:
+        return self.select(self.cast(a) < b, a, b)
+
+    def share_out(self, chunks: Value, task: Callable[..., None], *given: Value) -> None:
+        """Have our pool run what `task(k, chunk, *given)` writes, once for each chunk."""
+        k = Lapack(f"task{len(self.module.functions)}", self.dtype, self.is_tiny, self)
+        context, chunk, _ = k.parameters
+        task(k, chunk, *[k.load(k.field(context, i), x.dtype) for i, x in enumerate(given)])
+        table = self.allocate(len(given) * WORD)
+        for field, value in enumerate(given):
+            self.put(table, field, value)
+        self.imports.update(pool.symbols())
+        self.call("tracer_parallel", self.symbol(k.function.name), table, chunks)
 
     def invoke(self, name: str, *arguments: Operand | str | Matrix) -> None:
         """Call a function, named without its dtype's letter. Fortran takes everything by address,
@@ -188,12 +206,16 @@ def job(
     work: float,
     workspace: int = 0,
     is_tiny: bool = False,
+    is_long: bool = False,
 ) -> Job:
-    """For the routine that `generate(k, *options)` writes. `workspace` is in elements."""
+    """For the routine that `generate(k, *options)` writes. `workspace` is in elements.
+
+    Only a single matrix whose work `is_long` gets the library's own threads.
+    """
     if not is_tiny and max(sizes) > np.iinfo(_integer()).max:
         raise ValueError(f"{matrices} is too large for SciPy's LAPACK, whose sizes have 32 bits.")
     items = math.prod(matrices.shape[:-2])
-    is_threaded = items == 1 and work > _WORK_WORTH_THEIR_THREADS and pool.thread_count() > 1
+    is_threaded = items == 1 and is_long and pool.thread_count() > 1
     symbol, address = _routine(generate, matrices.dtype, is_tiny, is_threaded, *options)
     return Job(symbol, address, items, tuple(sizes), workspace * matrices.dtype.itemsize, work)
 

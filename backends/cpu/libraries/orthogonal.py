@@ -4,6 +4,8 @@ Each works on a column-major copy, and so makes the choices of sign that NumPy m
 is not finite never reaches LAPACK, which might print a complaint or iterate for ever.
 """
 
+from collections.abc import Callable
+
 from tracer.core.graph import Type
 
 from ...kernel import Value
@@ -15,6 +17,14 @@ from .lapack import Lapack, job
 # LAPACK takes reflections in blocks of at most 64 if it has room: that many vectors, and a table.
 _BLOCK = 64
 _TABLE = 65 * _BLOCK
+# About 0.1 s, which is as long as OpenBLAS's threads may spin afterwards and slow ours.
+_LONG_WORK = 3e8
+
+
+def _job(
+    generate: Callable[..., None], a: Type, sizes: list[int], *options: bool, work: float, room: int
+) -> Job:
+    return job(generate, a, sizes, *options, work=work, workspace=room, is_long=work > _LONG_WORK)
 
 
 def _room(vectors: int, length: int) -> int:
@@ -29,7 +39,7 @@ def qr_job(a: Type, vectors: bool, full: bool) -> Job:
     room = _room(least, widest)
     work = (1 + vectors) * (m * widest * (least / 2 + 20) + 1000)
     sizes, workspace = [m, n, least, kept, widest, room], m * widest + least + room
-    return job(_qr, a, sizes, vectors, work=work, workspace=workspace)
+    return _job(_qr, a, sizes, vectors, work=work, room=workspace)
 
 
 def _qr(k: Lapack, vectors: bool) -> None:
@@ -54,7 +64,7 @@ def eigh_job(a: Type, vectors: bool) -> Job:
     integers = 3 + 5 * n
     work = (1 + 2 * vectors) * n * n * (n / 3 + 60) + 1000
     workspace = n * n + room + 2 * integers
-    return job(_eigh, a, [n, room, integers], vectors, work=work, workspace=workspace)
+    return _job(_eigh, a, [n, room, integers], vectors, work=work, room=workspace)
 
 
 def _eigh(k: Lapack, vectors: bool) -> None:
@@ -82,7 +92,7 @@ def svd_job(a: Type, vectors: bool, full: bool) -> Job:
     work = (1 + vectors) * m * n * (least + 80) + m * left + n * right + 2000
     workspace = m * n + m * left + right * n + room + 2 * 8 * least
     sizes = [m, n, least, left, right, room]
-    return job(_svd, a, sizes, vectors, full, work=work, workspace=workspace)
+    return _job(_svd, a, sizes, vectors, full, work=work, room=workspace)
 
 
 def _svd(k: Lapack, vectors: bool, full: bool) -> None:

@@ -1,11 +1,13 @@
 """LU, Cholesky, and solving with their triangles.
 
 LAPACK sees a row-major matrix as its transpose. Tiny matrices take plain loops, since a call of
-LAPACK costs more than their arithmetic.
+LAPACK costs more than their arithmetic. Large ones are cut into blocks for our own threads, by
+their shapes alone, so that any number of threads gives the same bits.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import Type
@@ -19,6 +21,10 @@ from .lapack import Lapack, Matrix, job
 _TINY_ORDER = 8
 _TINY_SOLVE = 256
 """The most elements of a matrix, times its right-hand sides."""
+_BLOCK = 128
+# Right-hand sides get one more share for each block of them, if it has this many multiplications.
+_LEAST_SHARE = 2**20
+_MOST_SHARES = 64
 
 
 def _work(order: int, columns: float) -> float:
@@ -45,12 +51,42 @@ def _lu(k: Lapack) -> None:
                     with k.loop(n) as row:
                         set_pivot(row, _eliminate(k, a, row))
                 else:
-                    k.succeeds("getrf", n, n, a, workspace)  # A zero pivot is no failure yet.
+                    _lu_by_blocks(k, a, workspace)
                     with k.loop(n) as row:
                         place = k.offset(workspace, row, k.integer.itemsize)
-                        set_pivot(row, k.load(place, k.integer) - 1)
+                        within = k.convert(k.load(place, k.integer), INT64) - 1
+                        set_pivot(row, row - row % _BLOCK + within)
             with k.otherwise(), k.loop(n) as row:
                 set_pivot(row, row)
+
+
+def _blocks(size: Value) -> Value:
+    return (size + (_BLOCK - 1)) / _BLOCK
+
+
+def _lu_by_blocks(k: Lapack, a: Matrix, pivots: Value) -> None:
+    """Each block's pivots count from 1 at its own first row."""
+    n = k.cast(a.shape[0])
+    with k.loop(_blocks(n)) as block:
+        first = block * _BLOCK
+        own, width = k.offset(pivots, first, k.integer.itemsize), k.least(n - first, _BLOCK)
+        # A zero pivot is no failure yet, and the factorisation goes on past it.
+        k.succeeds("getrf", n - first, width, a.corner(first, first), own)
+        k.share_out(_blocks(n), _eliminate_in_block, a.start, n, first, width, own)
+
+
+def _eliminate_in_block(
+    k: Lapack, block: Value, start: Value, n: Value, first: Value, width: Value, pivots: Value
+) -> None:
+    """Do to a block of columns what has been done to the panel at `first`."""
+    a, column = k.by_columns(start, n, n), block * _BLOCK
+    count, top, rest = k.least(n - column, _BLOCK), a.corner(first, column), first + width
+    with k.when(column.differs(first)):
+        k.invoke("laswp", count, top, 1, width, pivots, 1)
+    with k.when(column > first):
+        k.invoke("trsm", *"LLNU", width, count, 1.0, a.corner(first, first), top)
+        left, below = a.corner(rest, first), a.corner(rest, column)
+        k.invoke("gemm", *"NN", n - rest, count, width, -1.0, left, top, 1.0, below)
 
 
 def _eliminate(k: Lapack, a: Matrix, j: Value) -> Value:
@@ -92,9 +128,39 @@ def _cholesky(k: Lapack) -> None:
                     kept, cleared = (i + 1) * k.dtype.itemsize, (n - i - 1) * k.dtype.itemsize
                     k.call("memcpy", factor.address(i, 0), a.address(i, 0), kept, result=POINTER)
                     k.call("memset", factor.address(i, i + 1), k.c_int(0), cleared, result=POINTER)
-                is_good.set(k.succeeds("potrf", "U", n, factor))
+                _cholesky_by_blocks(k, factor.T, is_good)
             # NaN or an infinity anywhere in a row reaches its diagonal.
             _check_diagonal(k, factor, is_good)
+
+
+def _cholesky_by_blocks(k: Lapack, u: Matrix, is_good: Variable) -> None:
+    n = k.cast(u.shape[0])
+    with k.loop(_blocks(n)) as block:
+        first = block * _BLOCK
+        is_good.set(k.succeeds("potrf", "U", k.least(n - first, _BLOCK), u.corner(first, first)))
+        k.leave_if(~is_good.get())
+        for task in (_scale_block, _update_block):
+            k.share_out(_blocks(n) - block - 1, task, u.address(first, first), n, n - first)
+
+
+def _later_block(
+    k: Lapack, block: Value, corner: Value, n: Value, left: Value
+) -> tuple[Matrix, Value, Value]:
+    """What is `left` to factorise, and a later block's first column and width within that."""
+    column = (block + 1) * _BLOCK
+    return k.by_columns(corner, n, left), column, k.least(left - column, _BLOCK)
+
+
+def _scale_block(k: Lapack, *place: Value) -> None:
+    u, column, count = _later_block(k, *place)
+    k.invoke("trsm", *"LUTN", _BLOCK, count, 1.0, u, u.corner(0, column))
+
+
+def _update_block(k: Lapack, *place: Value) -> None:
+    u, column, count = _later_block(k, *place)
+    top, others, above = u.corner(0, column), u.corner(0, _BLOCK), u.corner(_BLOCK, column)
+    k.invoke("gemm", *"TN", column - _BLOCK, count, _BLOCK, -1.0, others, top, 1.0, above)
+    k.invoke("syrk", *"UT", count, _BLOCK, -1.0, top, 1.0, u.corner(column, column))
 
 
 def _cholesky_by_loops(k: Lapack, a: Matrix, factor: Matrix) -> None:
@@ -198,4 +264,13 @@ def _substitute(
     elif single:
         k.invoke("trsv", triangle, "N" if transposed else "T", diagonal, n, a, x.start, 1)
     else:
-        k.invoke("trsm", "R", triangle, "T" if transposed else "N", diagonal, columns, n, 1.0, a, x)
+        most = k.least(k.least(columns / _BLOCK, n * n * columns / _LEAST_SHARE), _MOST_SHARES - 1)
+        task = partial(_substitute_share, options=("R", triangle, "NT"[transposed], diagonal))
+        k.share_out(most + 1, task, most + 1, n, columns, a.start, x.start)
+
+
+def _substitute_share(k: Lapack, share: Value, *given: Value, options: Sequence[str]) -> None:
+    shares, n, columns, a, x = given
+    first, end = share * columns / shares, (share + 1) * columns / shares
+    own = k.by_rows(x, n, columns).corner(0, first)
+    k.invoke("trsm", *options, end - first, n, 1.0, k.by_rows(a, n, n), own)

@@ -46,7 +46,8 @@ def context_of(
     job: Job, workspace: Address, arrays: Sequence[tuple[Address, int]]
 ) -> list[Address | int]:
     """`arrays` has the address and the bytes of each operand, and then of each result."""
-    words = [job.items, chunks_of(job), workspace, aligned(job.workspace), *job.sizes]
+    words: list[Address | int] = [job.items, chunks_of(job), workspace, aligned(job.workspace)]
+    words += job.sizes
     for address, nbytes in arrays:
         words += [address, nbytes // max(job.items, 1)]
     return words
@@ -75,7 +76,7 @@ def _function(address: int) -> Callable[..., None]:
 
 def run_job(job: Job, operands: Sequence[NumpyArray], results: Sequence[NumpyArray]) -> None:
     """Fill `results`, which are C-contiguous."""
-    plain = [x if x.flags.carray else np.require(x, requirements="CA") for x in operands]
+    plain = [x if x.flags.carray else np.require(x, None, ["C", "A"]) for x in operands]
     workspace = np.empty(workspace_bytes(job), UINT8)
     arrays = [(_address(x), x.nbytes) for x in (*plain, *results)]
     words = context_of(job, _address(workspace), arrays)

@@ -16,9 +16,6 @@ from tracer.numpy.linalg.operands import matrices
 from tracer.numpy.promotion import ArrayLike
 from tracer.primitives.matrices import as_column, as_row, diagonal, flipped
 
-# So few pivots are multiplied as they are. More might overflow on the way to a modest product.
-_FEW = 4
-
 
 class SlogdetResult(NamedTuple):
     sign: Array
@@ -27,24 +24,35 @@ class SlogdetResult(NamedTuple):
 
 def det(a: ArrayLike) -> Array:
     """The determinant."""
-    result: Array = _det(*factorised(matrices("det", a)))
+    x = matrices("det", a)
+    result: Array = _by_minors(x) if x.shape[-1] <= 3 else _det(*factorised(x))
     return result
+
+
+def _by_minors(a: Array) -> Array:
+    """A polynomial, which fuses with its neighbours, and all of whose derivatives are exact."""
+    if (n := a.shape[-1]) < 2:
+        return reductions.prod(a, (-2, -1))
+    *first, upper, lower = [[a[..., row, column] for column in range(n)] for row in range(n)]
+
+    def minor(i: int, j: int) -> Array:
+        return upper[i] * lower[j] - upper[j] * lower[i]
+
+    if not first:
+        return minor(0, 1)
+    return first[0][0] * minor(1, 2) + first[0][1] * minor(2, 0) + first[0][2] * minor(0, 1)
 
 
 def slogdet(a: ArrayLike) -> SlogdetResult:
     """The determinant's sign, and the logarithm of its size."""
     x, factors, pivots = factorised(matrices("slogdet", a))
-    return SlogdetResult(_sign(_terms(factors, pivots)), _log_det(x, factors, pivots))
+    return SlogdetResult(_sign(factors, pivots), _log_det(x, factors, pivots))
 
 
-def _terms(factors: Array, pivots: Array) -> Array:
-    """Numbers whose product is the determinant."""
-    own = diagonal(factors)
-    return prim.select(prim.equal(pivots, prim.iota(own.shape[-1], INT32)), own, prim.neg(own))
-
-
-def _sign(terms: Array) -> Array:
-    return reductions.prod(prim.sign(terms), -1) + 0  # Adding zero makes -0.0 positive.
+def _sign(factors: Array, pivots: Array) -> Array:
+    signs = prim.sign(diagonal(factors))
+    signs = prim.select(prim.equal(pivots, prim.iota(signs.shape[-1], INT32)), signs, -signs)
+    return reductions.prod(signs, -1) + 0  # Adding zero makes -0.0 positive.
 
 
 @custom_jvp
@@ -55,10 +63,8 @@ def _log_det(a: Array, factors: Array, pivots: Array) -> Array:
 
 @custom_jvp
 def _det(a: Array, factors: Array, pivots: Array) -> Array:
-    terms = _terms(factors, pivots)
-    if a.shape[-1] <= _FEW:
-        return reductions.prod(terms, -1) + 0
-    return _sign(terms) * prim.exp(_log_det(a, factors, pivots))
+    """By logarithms, since a product might overflow on its way to a modest result."""
+    return _sign(factors, pivots) * prim.exp(_log_det(a, factors, pivots))
 
 
 def _inner(a: Array, b: Array) -> Array:
@@ -76,17 +82,19 @@ def _det_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array
 
 
 def _cofactors(a: Array, factors: Array, pivots: Array) -> Array:
-    if a.shape[-1] <= 3:
-        return _small_cofactors(a)
     fixed = prim.stop_gradient(a)
     # Near a singular matrix the inverse serves the first derivative, but not the second.
-    negligible = reductions.max(abs(fixed), -2) * float(np.finfo(a.dtype).eps) ** 0.5
-    is_singular = reductions.any(abs(diagonal(factors)) <= negligible, -1)
+    negligible = reductions.max(prim.abs(fixed), -2) * float(np.finfo(a.dtype).eps) ** 0.5
+    is_singular = reductions.any(prim.abs(diagonal(factors)) <= negligible, -1)
 
     def by_neighbours() -> Array:
         """Cofactors are affine along a change of rank one, which mends a rank of n - 1."""
         step = prim.select(_per_matrix(is_singular), _rank_one(fixed), 0)
-        return (_by_inverse(*factorised(a + step)) + _by_inverse(*factorised(a - step))) / 2
+        ahead, behind = factorised(a + step), factorised(a - step)
+        # If one is singular still, the rank was lower, and every cofactor is zero.
+        least = prim.minimum(prim.abs(diagonal(ahead[1])), prim.abs(diagonal(behind[1])))
+        vanishes = _per_matrix(reductions.any(prim.equal(least, 0), -1))
+        return prim.select(vanishes, 0, (_by_inverse(*ahead) + _by_inverse(*behind)) / 2)
 
     choice = prim.convert(reductions.any(is_singular), INT64)
     result: Array = builders.cond(choice, [lambda: _by_inverse(a, factors, pivots), by_neighbours])
@@ -98,33 +106,17 @@ def _per_matrix(x: Array) -> Array:
 
 
 def _by_inverse(a: Array, factors: Array, pivots: Array) -> Array:
-    """Right unless the rank is n - 1."""
-    scaled = _per_matrix(_det(a, factors, pivots)) * flipped(inverse_of(a, factors, pivots))
-    return prim.select(_per_matrix(reductions.any(diagonal(factors) == 0, -1)), 0, scaled)
+    return _per_matrix(_det(a, factors, pivots)) * flipped(inverse_of(a, factors, pivots))
 
 
 def _rank_one(a: Array) -> Array:
     """A matrix with the scales of the rows and columns of `a`, and no other likeness to it."""
 
     def scales(x: Array, axis: int) -> Array:
-        largest = reductions.max(abs(x), axis)
-        return prim.select(largest == 0, 1, largest)
+        largest = reductions.max(prim.abs(x), axis)
+        return prim.select(prim.equal(largest, 0), 1, largest)
 
     rows = as_column(scales(a, -1))
     columns = as_row(scales(a / rows, -2))
     squares = prim.integer_pow(prim.iota(a.shape[-1], a.dtype) + 1, 2)
     return (rows * as_column(prim.sin(squares))) * (columns * prim.cos(squares))
-
-
-def _small_cofactors(a: Array) -> Array:
-    """As polynomials, all of whose derivatives are exact."""
-    n = a.shape[-1]
-
-    def moved(rows: int, columns: int) -> Array:
-        return a[..., (np.arange(n)[:, None] + rows) % n, (np.arange(n) + columns) % n]
-
-    if n == 3:
-        return moved(1, 1) * moved(2, 2) - moved(1, 2) * moved(2, 1)
-    if n == 2:
-        return moved(1, 1) * np.array([[1, -1], [-1, 1]], a.dtype)
-    return prim.full(a.shape, 1, a.dtype)

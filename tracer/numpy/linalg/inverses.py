@@ -7,6 +7,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
+from tracer.core.dtypes import INT32
 from tracer.core.errors import ShapeError
 from tracer.numpy import reductions
 from tracer.numpy.linalg.decompositions import read_as, svdvals
@@ -14,6 +15,7 @@ from tracer.numpy.linalg.operands import matrices, on_columns, system
 from tracer.numpy.promotion import ArrayLike, as_float, converted
 from tracer.primitives import factorisations, solving
 from tracer.primitives.matrices import as_column, as_row, flipped, identity, product
+from tracer.transforms.derivatives import jvp
 
 
 def factorised(a: Array) -> list[Array]:
@@ -37,9 +39,13 @@ def inv(a: ArrayLike) -> Array:
     return inverse_of(*factorised(matrices("inv", a)))
 
 
+def _default_rtol(a: Array) -> float:
+    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+
+
 def _counts(values: Array, a: Array, rtol: ArrayLike | None) -> Array:
     """Which singular values of `a` are not negligible beside the largest."""
-    rtol = max(a.shape[-2:]) * float(np.finfo(a.dtype).eps) if rtol is None else rtol
+    rtol = _default_rtol(a) if rtol is None else rtol
     largest = reductions.max(values, -1, keepdims=True, initial=0)
     return prim.less(largest * as_column(converted(rtol, a.dtype)), values)
 
@@ -108,14 +114,32 @@ def lstsq(
     x, y = system("lstsq", a, b, square=False)
     if x.ndim > 2 or y.ndim > 2:
         raise ShapeError(f"lstsq needs one matrix, got {x.type} and {y.type}.\nUse `vmap`.")
-    if isinstance(rcond, int | float) and rcond < 0:
-        rcond = float(np.finfo(x.dtype).eps)
-    values, u, vh = factorisations.svd(x, vectors=True)
-    counts = _counts(values, x, rcond)
-    inverse = _pseudo_inverse(x, *map(prim.stop_gradient, (values, u, vh)), counts)
-    solution = on_columns(lambda columns: product(inverse, columns), y)
-    errors = on_columns(lambda columns: product(x, columns), solution) - y
-    residuals = reductions.sum(errors * errors, 0).reshape(-1)
-    if x.shape[0] <= x.shape[1]:
-        residuals = residuals[:0]
-    return solution, residuals, reductions.count_nonzero(counts).astype(np.int32), values
+    rtol = _default_rtol(x) if rcond is None else rcond
+    if isinstance(rtol, int | float) and rtol < 0:
+        rtol = float(np.finfo(x.dtype).eps)
+    columns = y if y.ndim == 2 else as_column(y)
+    solution, residuals, values, rank = _fit(x, columns, converted(rtol, x.dtype))
+    solution = prim.reshape(solution, (x.shape[1], *y.shape[1:]))
+    return solution, residuals if x.shape[0] > x.shape[1] else residuals[:0], rank, values
+
+
+def _fit_by_svd(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
+    values, u, vh = factorisations.svd(a, vectors=True)
+    counts = _counts(values, a, rtol)
+    solution = product(_pseudo_inverse(a, *map(prim.stop_gradient, (values, u, vh)), counts), b)
+    errors, rank = product(a, solution) - b, reductions.count_nonzero(counts)
+    return solution, reductions.sum(errors * errors, 0), values, prim.convert(rank, INT32)
+
+
+@custom_jvp
+def _fit(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
+    """A tall problem is rotated into a square one, which saves forming its singular vectors."""
+    (rows, unknowns), sides = a.shape, b.shape[1]
+    if sides <= unknowns and rows > 2 * (unknowns + sides):
+        (both,) = factorisations.qr(prim.concatenate([a, b], 1), vectors=False)
+        a, b = both[:, :unknowns], both[:, unknowns:]
+    return _fit_by_svd(a, b, rtol)
+
+
+# The rotation has no derivative unless the rank is full.
+_fit.defjvp(lambda primals, tangents: jvp(_fit_by_svd, primals, tangents))

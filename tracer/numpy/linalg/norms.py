@@ -76,7 +76,8 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
     elif ord is None or isinstance(ord, str):
         result = vector_norm(a, axis=(-2, -1))
     else:
-        sizes = svdvals(a) if abs(ord) == 2 else reductions.sum(abs(a), -2 if abs(ord) == 1 else -1)
+        axis = -2 if abs(ord) == 1 else -1
+        sizes = svdvals(a) if abs(ord) == 2 else reductions.sum(prim.abs(a), axis)
         result = reductions.max(sizes, -1, initial=0) if ord > 0 else reductions.min(sizes, -1)
     return expand_dims(result, (-2, -1)) if keepdims else result
 
@@ -94,5 +95,5 @@ def cond(x: ArrayLike, p: Order = None) -> Array:
             ratio = last / first if p == -2 else first / last
         else:
             ratio = matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p)
-    holds_nan = reductions.any(a != a, (-2, -1))
-    return prim.select(holds_nan | (ratio == ratio), ratio, math.inf)
+    holds_nan = reductions.any(prim.not_equal(a, a), (-2, -1))
+    return prim.select(holds_nan | prim.equal(ratio, ratio), ratio, math.inf)
