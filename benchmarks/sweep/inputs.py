@@ -6,7 +6,7 @@ import numpy as np
 
 SMALL, LARGE = range(2)
 
-_VECTOR = (12,), (2**20,)
+_VECTOR = (16,), (2**20,)
 _MATRIX = (4, 4), (1024, 1024)
 _FACTORED = (4, 4), (512, 512)
 _BATCH = (2, 3, 3), (20_000, 4, 4)
@@ -71,7 +71,7 @@ INPUTS = {
     "few": (((3,), (16,)), _normal),
     "knots": (((5,), (1024,)), lambda rng, shape: np.sort(rng.standard_normal(shape))),
     "shares": (((4,), (300_000,)), lambda rng, shape: (1 + rng.multinomial(61, _EVEN, shape)) / 64),
-    "counts": (((4,), (300_000,)), lambda rng, shape: rng.multinomial(10, _EVEN, shape)),
+    "even": (_VECTOR, lambda rng, shape: np.full(shape, 1 / shape[0])),
     "square": (_FACTORED, _near_identity),
     "definite": (_FACTORED, _definite),
     "tall": (((6, 3), (1000, 500)), _normal),

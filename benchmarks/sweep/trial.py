@@ -80,8 +80,6 @@ class FunctionTrial(Trial):
         start = time.perf_counter()
         if self.framework in ("numpy", "eager"):
             call = functools.partial(entry.call, function, *arguments)
-            if case.size == inputs.LARGE and _has_views(call(), arguments):
-                call = functools.partial(_copied, call)
         else:
             jitted = self.ops.api.jit(functools.partial(entry.call, function))
             call = functools.partial(jitted, *arguments)
@@ -89,6 +87,10 @@ class FunctionTrial(Trial):
                 call = functools.partial(_awaited, self.ops.api.block_until_ready, call)
         results = [np.asarray(result) for result in _leaves(call())]
         first_call = time.perf_counter() - start
+        is_large_numpy = self.framework == "numpy" and case.size == inputs.LARGE
+        # A jitted function writes its results out, so NumPy must too.
+        if is_large_numpy and any(np.may_share_memory(y, x) for y in results for x in arguments):
+            call = functools.partial(_copied, call)
 
         def timer(calls: int) -> float:
             start = time.perf_counter()
@@ -111,11 +113,6 @@ def _leaves(results: Any) -> list[Any]:
     if isinstance(results, tuple | list):
         return [leaf for result in results for leaf in _leaves(result)]
     return [results]
-
-
-def _has_views(results: Any, arguments: list[np.ndarray]) -> bool:
-    """A jitted function writes its results out, so NumPy must too."""
-    return any(np.may_share_memory(y, x) for y in _leaves(results) for x in arguments)
 
 
 def _copied(call: Callable) -> list[np.ndarray]:
