@@ -187,7 +187,7 @@ def _diagonal_grid(name: str, rows: int, columns: int | None, k: int) -> tuple[A
     return positions(shape, 1), prim.add(row, offset) if offset else row
 
 
-@at_once(lambda N, M=None, k=0: np.eye(N, M, k), 0)
+@at_once(lambda N, M=None, k=0, dtype=None: np.eye(N, M, k, dtype), 0)
 def eye(
     N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
@@ -198,9 +198,10 @@ def eye(
 
 def identity(n: int, dtype: Any = None) -> Array:
     """The identity matrix."""
-    return eye(n) if dtype is None else eye(n, dtype=dtype)
+    return eye(n, dtype=dtype)
 
 
+@at_once(lambda N: np.tri(*checked_shape("tri", (N, N))), 0)
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     """An `N` by `M` matrix with ones on and below diagonal `k`."""
     return cast(prim.less_equal(*_diagonal_grid("tri", N, M, k)), _float_by_default(dtype))

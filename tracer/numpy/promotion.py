@@ -82,8 +82,8 @@ def _beside(x: Array, other: ArrayLike, floating: bool) -> Array | None:
 
 def as_float(value: ArrayLike) -> Array:
     """A borrowed operand for a function of floats."""
-    if isinstance(value, Array) and value.dtype.kind == "f":
-        return value
+    if isinstance(value, Array):
+        return value if value.dtype.kind == "f" else cast(value, dtypes.DEFAULT_FLOAT, weak=True)
     return promote(value, floating=True)[0]
 
 
