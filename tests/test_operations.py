@@ -221,6 +221,15 @@ def first_arguments(row):
     return [tnp.asarray(x) for x in first_case(row).args]
 
 
+def test_draws_reach_the_edges():
+    cases = [case for row in ROWS if row.axis for case in drawn(row)]
+    shapes = {x.shape for case in cases for x in case.args}
+    assert {len(shape) for shape in shapes} == set(range(5))
+    assert {0, 1, 17} <= set().union(*shapes)
+    assert {x.dtype for case in cases for x in case.args} == set(dtypes.SUPPORTED)
+    assert {None, (), -2, 1} <= {case.options.get("axis", 0) for case in cases}
+
+
 def test_rows_have_distinct_names():
     assert len({row.name for row in ROWS}) == len(ROWS)
 
