@@ -32,6 +32,7 @@ _STAND_INS = {
     "nn.softmax": "scipy.special.softmax",
     "nn.log_softmax": "scipy.special.log_softmax",
     "nn.logsumexp": "scipy.special.logsumexp",
+    "place": _on_a_copy(np.place),
     "put": _on_a_copy(np.put),
     "put_along_axis": _on_a_copy(np.put_along_axis),
     "fill_diagonal": _on_a_copy(np.fill_diagonal),
