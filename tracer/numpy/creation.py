@@ -201,7 +201,7 @@ def identity(n: int, dtype: Any = None) -> Array:
     return eye(n, dtype=dtype)
 
 
-@at_once(lambda N: np.tri(*checked_shape("tri", (N, N))), 0)
+@at_once(lambda N: np.tri(checked_shape("tri", (N,))[0]), 0)
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     """An `N` by `M` matrix with ones on and below diagonal `k`."""
     return cast(prim.less_equal(*_diagonal_grid("tri", N, M, k)), _float_by_default(dtype))
