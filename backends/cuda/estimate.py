@@ -118,7 +118,7 @@ class Estimator:
                     counts.longest = place
             else:
                 counts.blocks *= share.steps
-                counts.slots *= share.unroll
+                counts.slots *= share.places_within(self.extents[place])
             counts.threads *= share.threads
         if counts.longest is not None:
             steps = shares[counts.longest].steps
@@ -187,10 +187,10 @@ class Estimator:
         excess = max(
             work.words / _MOST_WORDS * (2 if neighbours > 1 else 1),
             code / LONGEST_CODE,
-            counts.slots_in_lane * THREADS * facts.total_bytes * (counts.warps > 1) / SCRATCH_BYTES,
         )
-        if excess > 1 and counts.slots * counts.terms > 1:
-            return UNFIT * excess
+        scratch = counts.slots_in_lane * THREADS * facts.total_bytes * (counts.warps > 1)
+        if scratch > SCRATCH_BYTES or (excess > 1 and counts.slots * counts.terms > 1):
+            return UNFIT * max(excess, scratch / SCRATCH_BYTES)
         in_a_row = counts.trips * counts.terms
         if facts.sums_floats and in_a_row > _MOST_TERMS:
             cost *= 1 + in_a_row / _MOST_TERMS

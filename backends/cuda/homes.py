@@ -1,6 +1,7 @@
 """Decides where each temporary lives: in registers, in shared memory or in the arena."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,13 +11,14 @@ from ..stages import Stage
 from ..steps import Step, all_steps, own_buffers
 from ..tilings import tile_bytes
 from .chains import Chain
+from .target import VECTOR_BYTES
 from .tiling import PRIVATE_BYTES, is_tiny
 
 _MOST_BYTES_IN_REGISTERS = 256
 
 
 class Homes(NamedTuple):
-    """Where a chain keeps its private buffers. Any others are in the arena, at their full size."""
+    """Where a chain keeps its private buffers. Any others are in the arena."""
 
     in_registers: dict[Buffer, int]
     """Their sizes."""
@@ -52,8 +54,18 @@ def _used_by_block(steps: Sequence[Step]) -> set[Buffer]:
     return found
 
 
+def spacing_in_arena(buffer: Buffer) -> int:
+    """A private buffer that is left in the arena has a copy for each place on the outer axes."""
+    return -(-buffer.nbytes // VECTOR_BYTES) * VECTOR_BYTES
+
+
 def in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
-    homes = [homes_of(step) for step in all_steps(steps) if isinstance(step, Chain)]
-    elsewhere = {buffer for own in homes for buffer in (*own.in_registers, *own.in_shared)}
     used = [buffer for step in all_steps(steps) for buffer in own_buffers(step)]
-    return {x: x.nbytes for x in used if x.role is Role.TEMPORARY and x not in elsewhere}
+    sizes = {buffer: buffer.nbytes for buffer in used if buffer.role is Role.TEMPORARY}
+    for chain in all_steps(steps):
+        if isinstance(chain, Chain):
+            homes = homes_of(chain)
+            sizes |= {x: spacing_in_arena(x) * math.prod(chain.outer) for x in chain.private}
+            for buffer in (*homes.in_registers, *homes.in_shared):
+                del sizes[buffer]
+    return sizes

@@ -24,7 +24,7 @@ from . import nest
 from .blocks import BlockKernel
 from .chains import PLACE, Chain
 from .executable import Launch
-from .homes import Homes, homes_of
+from .homes import Homes, homes_of, spacing_in_arena
 from .launches import Grid
 from .nest import Limit, Place
 from .products import generate_product
@@ -170,6 +170,13 @@ class _Frame:
             exists = team < teams
         self.arguments[_TILE], *places = k.digits(team, chain.radices)
         self.arguments |= {f"{PLACE}{number}": x for number, x in enumerate(reversed(places))}
+        place = k.divide(team, chain.radices[0])[0]
+        for buffer in filter(
+            self.writer.offsets.__contains__, chain.private if chain.outer else ()
+        ):
+            self.addresses[buffer] = k.offset(
+                self.addresses[buffer], place, spacing_in_arena(buffer)
+            )
         with k.only_if(exists):
             self.run(chain.blocks[0], meets_at_end=False)
 

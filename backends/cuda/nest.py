@@ -111,10 +111,9 @@ class _Nest:
         if axis not in self.stage.reduced and counters:  # One term makes each address cheaper.
             origin, counters = _NOWHERE, ((start, 1),)
         found = []
-        for offset in share.offsets:
+        count = share.places_within(self.stage.extents[axis] - steps[0] * share.step)
+        for offset in share.offsets[:count]:
             first = offset - offset % share.run
-            if steps[0] * share.step + first >= self.stage.extents[axis]:
-                break
             found.append(Span(counters, origin.offset + offset, 1))
             if steps[-1] * share.step + first + share.threads * share.run > least_end:
                 self.guards[axis, found[-1]] = start + first < end

@@ -31,6 +31,10 @@ class Share(NamedTuple):
     def step(self) -> int:
         return self.threads * self.unroll
 
+    def places_within(self, extent: int) -> int:
+        """How many of a thread's places can lie inside an axis this long."""
+        return min(self.unroll, -(-extent // (self.threads * self.run)) * self.run)
+
     @property
     def offsets(self) -> list[int]:
         """Of a thread's places, from its first."""

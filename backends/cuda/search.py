@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..expressions import Buffer
 from ..stages import Stage
-from .estimate import Estimator
+from .estimate import SCRATCH_BYTES, Estimator
 from .schedule import Facts, Schedule, Setting, Share, Use, facts_of
 from .target import THREADS, WARP
 
@@ -55,7 +55,7 @@ class _Search:
     """Here axes are numbered by their place in `order`."""
 
     def __init__(self, facts: Facts, setting: Setting, order: tuple[int, ...]) -> None:
-        self.setting = setting
+        self.setting, self.total_bytes = setting, facts.total_bytes
         self.extents = [facts.extents[axis] for axis in order]
         self.estimator = Estimator(facts, setting, order)
         short_axis, short_extent = setting.last_extent or (None, 0)
@@ -75,8 +75,10 @@ class _Search:
 
     def starts(self) -> Iterator[_Choice]:
         is_small = math.prod(self.extents) <= THREADS
+        # With many totals, only a single warp is sure to fit.
+        is_wide = self.total_bytes * max(self.widths, default=1) * THREADS > SCRATCH_BYTES
         unrolls = tuple(1 if is_small or place else n for place, n in enumerate(self.widths))
-        threads, left = [], THREADS
+        threads, left = [], WARP if is_wide else THREADS
         for extent, unroll in zip(self.extents, unrolls, strict=True):
             threads.append(min(left, 1 << (-(-extent // unroll) - 1).bit_length()))
             left //= threads[-1]

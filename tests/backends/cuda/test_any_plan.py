@@ -3,6 +3,7 @@
 This reaches on small arrays the chains, splits, tiles, tiling and host loops that large ones get.
 """
 
+import math
 import random
 from contextlib import contextmanager
 
@@ -14,9 +15,10 @@ from hypothesis import strategies as st
 import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import check_program, normal
-from tests.checks import assert_close
+from tests.checks import assert_close, eager
+from tests.programs import random_program
 from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS
-from tracer import lax
+from tracer import lax, nn
 from tracer.backends import coalesce, inlining
 from tracer.backends.cuda import (
     chains,
@@ -155,3 +157,22 @@ def test_any_tiles_give_the_same_product(kind, seed, product, rows, depth, colum
         patch.setattr(chains, "_LONGEST_CHAIN", 1)
         result = tracer.jit(lambda *xs: product(*xs), backend="gpu")(*arguments)
     assert_close(result, product(*map(tnp.asarray, arguments)), 0)
+
+
+def test_rows_too_long_for_shared_memory_are_kept_apart_on_every_axis():
+    def any_plan_with_outer_axes(tilings, users, target):
+        plans = tiling.plans_for(tilings, users, target)
+        return [plan._replace(cost=0) for plan in plans if plan.outer]
+
+    x = normal(3, 2, 11_001)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chains, "plans_for", any_plan_with_outer_axes)
+        patch.setattr(splits, "_SMALLEST_VOLUME", math.inf)
+        assert_close(tracer.jit(lambda x: nn.softmax(x), backend="gpu")(x), nn.softmax(x), 1e-9)
+
+
+def test_totals_fit_shared_memory_however_they_are_unrolled():
+    program = random_program(109751253, 11, 3000)
+    arguments = program.arguments("float64", np.random.default_rng(0))
+    results = tracer.jit(program.function, backend="gpu")(*arguments)
+    assert_close(results, eager(program.unrolled)(*arguments), 1e-11)
