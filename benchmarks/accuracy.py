@@ -23,7 +23,7 @@ Numbers = NDArray[Any]
 
 WIDER: dict[DType, DType] = {FLOAT32: FLOAT64, FLOAT64: np.dtype(np.longdouble)}
 
-_UNARY = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+_UNARY = "exp expm1 log log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 REFERENCES: dict[str, Callable[..., Numbers]] = {
     **{name: getattr(np, name) for name in _UNARY.split()},
     "erf": special_references.erf,

@@ -7,6 +7,8 @@ only their rough proportions matter.
 import math
 from collections.abc import Iterable, Sequence
 
+from tracer.core.dtypes import BOOL, DType
+
 from .. import maths
 from ..expressions import Expr
 from ..stages import Stage
@@ -52,6 +54,12 @@ HUGE_BYTES = 256 * 1024 * 1024
 FAR_BYTES = 2 * 1024 * 1024
 """An array this large is not in a core's own cache from one call to the next."""
 
+MOST_STREAMS = 8
+"""More distant rows than this, read side by side, defeat the prefetchers and share cache sets."""
+DISTANT_BYTES = 1024
+LONGEST_WOVEN_STEP = 4
+"""Elements up to this far apart are moved as whole vectors, and shuffled."""
+
 _LEAVES = frozenset({"constant", "argument", "load"})
 
 
@@ -72,6 +80,15 @@ def lanes_of(stage: Stage, target: Target) -> int:
     dtypes = {expr.dtype for expr in stage.exprs if expr.axes or expr is stage.stores[0].value}
     floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
     return target.vector_bytes // min(floats or [max(dtype.itemsize for dtype in dtypes)])
+
+
+def is_woven(step: int, dtype: DType) -> bool:
+    return 1 < step <= (2 if dtype == BOOL else LONGEST_WOVEN_STEP)
+
+
+def stores_woven(step: int, dtype: DType, lanes: int) -> bool:
+    """That takes masked stores, which are quick only where vectors are as wide as this."""
+    return is_woven(step, dtype) and dtype != BOOL and lanes * dtype.itemsize >= 64
 
 
 def vectors(count: int, lanes: int) -> float:

@@ -11,9 +11,7 @@ from ..steps import Control, Repeat, Step, While, all_steps
 from . import costs
 from .target import Target
 
-# Rows this far apart defeat the prefetchers, and often compete for the same few cache sets.
-_DISTANT_BYTES = 1024
-# A copy that brings such rows together pays if each element is then used this often.
+# A copy that brings distant rows together pays if each element is then used this often.
 _REUSE_WORTH_PACKING = 96
 
 
@@ -85,27 +83,32 @@ class _Planner:
         plans = {axis: self.plan(stage, axis) for axis in reversed(axes)}
         axis = min(plans, key=lambda axis: plans[axis][0])
         stage.vector_axis = axis
-        moved: dict[Access, Buffer] = {}
+
+        def way(access: Access) -> tuple[Buffer, int | None]:
+            """Unlike the access itself, this is the same once the stage is rewritten."""
+            return access.buffer, _dimension_along(access, axis)
+
+        moved: dict[tuple[Buffer, int | None], Buffer] = {}
         copies_back = []
         for access in stage.accesses:
-            buffer, dimension = access.buffer, _dimension_along(access, axis)
+            buffer, dimension = way(access)
             if dimension is None:
                 pass
             elif access not in plans[axis][1]:
                 buffer.order = buffer.order or _order_ending_in(buffer, dimension)
             elif buffer in stage.writes:
-                moved[access] = self.like(buffer, dimension)
-                copies_back.append((moved[access], buffer))
+                moved[buffer, dimension] = self.like(buffer, dimension)
+                copies_back.append((moved[buffer, dimension], buffer))
             else:
                 copies = self.keeper_of(buffer)[0].copies.setdefault(buffer, {})
                 if dimension not in copies:
                     copies[dimension] = self.packed(buffer, dimension)
-                moved[access] = copies[dimension]
+                moved[buffer, dimension] = copies[dimension]
         for factor in stage.factors:
-            if factor.op == "load" and factor.attribute not in moved:
-                moved.update(self.bring_together(stage, factor.attribute, axis))
-        if moved:
-            stage = stage.with_accesses(lambda x: x._replace(buffer=moved.get(x, x.buffer)))
+            if factor.op == "load" and way(factor.attribute) not in moved:
+                moved[way(factor.attribute)] = self.brought_together(stage, factor.attribute, axis)
+        if any(copy is not buffer for (buffer, _), copy in moved.items()):
+            stage = stage.with_accesses(lambda x: x._replace(buffer=moved.get(way(x), x.buffer)))
         self.append(stage)
         for source, destination in copies_back:
             self.copy(source, destination)
@@ -117,7 +120,7 @@ class _Planner:
 
     def plan(self, stage: Stage, axis: int) -> tuple[float, list[Access]]:
         """The cost of vectors along `axis`, and the accesses that should then go to a copy."""
-        cost = 0.0
+        cost, lanes = 0.0, costs.lanes_of(stage, self.target)
         copied = []
         indices = [expr.attribute for expr in stage.exprs if expr.op == "position"]
         for access in stage.accesses:
@@ -129,12 +132,15 @@ class _Planner:
                 if flat.coefficient(axis) != access.flat().coefficient(axis):
                     cost += size * costs.TRANSPOSE / 8  # A later stage may have to turn it back.
                 continue
+            step, is_plain = flat.coefficient(axis), not is_gathered and access.mask is None
+            shuffle = costs.TRANSPOSE * step / 4
             if buffer in stage.writes:
-                direct = stage.points(access.axes) * costs.SCATTER
+                is_shuffle = is_plain and costs.stores_woven(step, buffer.dtype, lanes)
+                direct = stage.points(access.axes) * (shuffle if is_shuffle else costs.SCATTER)
                 can_copy = stage.covers(access) and buffer not in stage.reads
             else:
-                is_shuffle = flat.coefficient(axis) == 2 and not access.operands
-                direct = stage.volume * (costs.TRANSPOSE / 2 if is_shuffle else costs.GATHER)
+                is_shuffle = is_plain and costs.is_woven(step, buffer.dtype)
+                direct = stage.volume * (shuffle if is_shuffle else costs.GATHER)
                 direct /= 4 if stage.factors else 1  # A register tile shares its loads.
                 can_copy = True
             keeper, turns = self.keeper_of(buffer)
@@ -148,9 +154,9 @@ class _Planner:
         for outer in reversed(range(axis)):
             if not copied and continues(stage, indices, outer, axis, run):
                 run *= stage.extents[outer]
-        return cost + costs.work(stage, axis, run, costs.lanes_of(stage, self.target)), copied
+        return cost + costs.work(stage, axis, run, lanes), copied
 
-    def bring_together(self, stage: Stage, access: Access, axis: int) -> dict[Access, Buffer]:
+    def brought_together(self, stage: Stage, access: Access, axis: int) -> Buffer:
         """Pack a product's large operand if each step along the depth lands far from the last.
 
         Tiling then makes a vector operand's copy one narrow panel that stays in cache.
@@ -162,10 +168,10 @@ class _Planner:
             dimension is None
             or not costs.L2_BYTES < buffer.nbytes <= 2 * used * buffer.dtype.itemsize
             or stage.volume < _REUSE_WORTH_PACKING * used
-            or abs(access.flat().coefficient(depth)) * buffer.dtype.itemsize < _DISTANT_BYTES
+            or abs(access.flat().coefficient(depth)) * buffer.dtype.itemsize < costs.DISTANT_BYTES
         ):
-            return {}
-        return {access: self.packed(buffer, dimension)}
+            return buffer
+        return self.packed(buffer, dimension)
 
     def like(self, buffer: Buffer, innermost: int) -> Buffer:
         return Buffer(buffer.shape, buffer.dtype, order=_order_ending_in(buffer, innermost))

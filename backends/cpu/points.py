@@ -1,6 +1,6 @@
 """Loads and stores a vector of a stage's points, whatever the strides."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tracer.core.dtypes import BOOL
 
@@ -8,6 +8,7 @@ from ..builder import Kernel
 from ..expressions import Access, Expr
 from ..kernel import Value
 from ..points import Block, Environment, Evaluator, Point
+from . import costs
 from .lanes import transpose
 from .schedule import lanes_for, stride, transposing_axis
 
@@ -53,9 +54,14 @@ class VectorEvaluator(Evaluator):
         if access.mask is None:
             if (column := self.load_transposed(access, point, values)) is not None:
                 return column
-            if step == 2:
-                wide = read(pointer, 2 * lanes, self.first_lanes(2 * point.length - 1, 2 * lanes))
-                return k.shuffle(wide, wide, range(0, 2 * lanes, 2))
+            if costs.is_woven(step, dtype):
+                value = k.constant(0, dtype, lanes)
+                for first, count, places in _woven(point, step):
+                    within = self.first_lanes(count, lanes)
+                    part = read(k.offset(pointer, first, dtype.itemsize), lanes, within)
+                    order = [lanes + places[i] if i in places else i for i in range(lanes)]
+                    value = k.shuffle(value, part, order)
+                return value
         return read(k.offset(pointer, self.ramp(step, lanes), dtype.itemsize), lanes, mask)
 
     def load_transposed(
@@ -88,6 +94,8 @@ class VectorEvaluator(Evaluator):
     ) -> None:
         k = self.k
         pointer, step = self.address(access, point, values)
+        if access.mask is None and costs.stores_woven(step, value.dtype, point.lanes):
+            return self.store_woven(pointer, k.splat(value, point.lanes), point, step)
         if step not in (0, 1):
             pointer = k.offset(pointer, self.ramp(step, point.lanes), value.dtype.itemsize)
         mask = self.mask(access, point, values)
@@ -95,3 +103,25 @@ class VectorEvaluator(Evaluator):
             return k.store(pointer, k.splat(value, point.lanes), mask)
         with k.when(mask):
             k.store(pointer, value)
+
+    def store_woven(self, pointer: Value, value: Value, point: Point, step: int) -> None:
+        k, lanes = self.k, range(point.lanes)
+        for start, _, places in _woven(point, step):
+            sources = {place: lane for lane, place in places.items()}
+            spread = k.shuffle(value, value, [sources.get(place, 0) for place in lanes])
+            mask = k.constant(tuple(place in sources for place in lanes), BOOL, point.lanes)
+            k.store(k.offset(pointer, start, value.dtype.itemsize), spread, mask)
+
+
+def _woven(point: Point, step: int) -> Iterator[tuple[int, int, dict[int, int]]]:
+    """Vectors that cover a point's elements, `step` apart, and reach no further than the last.
+
+    Each has a start, a length, and the place in it of some of the point's lanes.
+    """
+    reach = (point.length - 1) * step + 1
+    count = min(reach, point.lanes)
+    for first in range(0, reach, count):
+        start = min(first, reach - count)
+        held = [lane for lane in range(point.length) if first <= lane * step < first + count]
+        if held:
+            yield start, count, {lane: lane * step - start for lane in held}

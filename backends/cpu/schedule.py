@@ -146,6 +146,15 @@ class _Chooser:
     def shares_loads(self, axis: int, other: int) -> bool:
         return any(axes >> other & 1 and not axes >> axis & 1 for axes in self.accesses)
 
+    def streams(self, sizes: list[tuple[int, int]]) -> int:
+        """How many distant places an unrolled step reads."""
+
+        def rows(access: Access) -> int:
+            near = costs.DISTANT_BYTES // access.buffer.dtype.itemsize
+            return math.prod([size for axis, size in sizes if abs(stride(access, axis)) >= near])
+
+        return sum(count for count in map(rows, self.stage.loads) if count > 1)
+
     def cost(self, unrolling: Unrolling, totals_axis: int | None) -> float:
         """The time of all steps, whole ones and tails, plus a charge for their code."""
         stage, axes = self.stage, list(unrolling)
@@ -163,6 +172,8 @@ class _Chooser:
             for u in self.transposed:
                 rows = dict(sizes).get(u, 1)
                 accesses += points * (self.lanes * costs.GATHER if rows == 1 else self.lanes / rows)
+            if stage.reduced and not stage.factors:
+                accesses *= max(1, self.streams(sizes) / costs.MOST_STREAMS)
             latency = costs.LATENCY if stage.reduced else 0
             time += steps * (max(arithmetic, accesses, latency) + accesses / 3 + 1)
             code += arithmetic + accesses

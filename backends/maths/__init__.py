@@ -72,6 +72,7 @@ _OPERATIONS = {
     "sigmoid": _Operation(exponential.sigmoid, 18, 24),
     "tanh": _Operation(exponential.tanh, 18, 24),
     "log": _Operation(logarithm.log, 20, 26),
+    "log10": _Operation(logarithm.log10, 22, 28),
     "log1p": _Operation(logarithm.log1p, 22, 28),
     "logaddexp": _Operation(logarithm.logaddexp, 26, 40),
     "expm1": _Operation(exponential.expm1, 18, 24),

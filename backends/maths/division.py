@@ -2,12 +2,14 @@
 
 import math
 
-from tracer.core.dtypes import FLOAT32, FLOAT64
+from tracer.core.dtypes import FLOAT32, FLOAT64, UINT64
 
 from ..builder import Kernel
 from ..kernel import Value
 from .floats import LAYOUTS, copysign, halves, known
 from .rare import mend
+
+_LANES_WORTH_A_TEST = 8
 
 
 def floor_divide(k: Kernel, a: Value, b: Value) -> Value:
@@ -47,20 +49,36 @@ def _safe_divisor(k: Kernel, b: Value) -> Value:
 
 def _integer_quotient(k: Kernel, a: Value, b: Value) -> Value:
     divisor = known(b)
-    if divisor is not None and divisor > 0:
-        if divisor.bit_count() == 1:
-            return a >> (divisor.bit_length() - 1)
-        if a.dtype.kind == "i":
-            # For a < 0 the answer is ~(~a / b). LLVM divides by a constant with a product.
-            flips = a >> (8 * a.dtype.itemsize - 1)
-            return ((a ^ flips) / b) ^ flips
+    if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
+        return a >> (divisor.bit_length() - 1)
+    # No processor divides vectors of integers, nor has the products that divide those of 64 bits.
+    if a.dtype.itemsize == 8 and a.lanes >= _LANES_WORTH_A_TEST:
+        size = k.bitcast(abs(a) if a.dtype.kind == "i" else a, UINT64)
+        quotient = k.variable(a)
+        with k.when(k.any(size >= 2 ** LAYOUTS[FLOAT64].fraction_bits)):
+            quotient.set(_quotient_of_integers(k, a, b))
+        with k.otherwise():
+            quotient.set(_quotient_of_floats(k, a, b))
+        return quotient.get()
     if divisor is None and a.lanes > 1 and a.dtype.itemsize < 8:
-        # No processor divides vectors of integers, and floats this wide never round up to a whole.
-        wide = FLOAT64 if a.dtype.itemsize == 4 else FLOAT32
-        return k.convert(k.operate("floor", k.convert(a, wide) / k.convert(b, wide)), a.dtype)
-    quotient = a / b
+        return _quotient_of_floats(k, a, b)
+    return _quotient_of_integers(k, a, b)
+
+
+def _quotient_of_floats(k: Kernel, a: Value, b: Value) -> Value:
+    """Floats with more digits than `a` never round up to a whole."""
+    wide = FLOAT64 if a.dtype.itemsize >= 4 else FLOAT32
+    return k.convert(k.operate("floor", k.convert(a, wide) / k.convert(b, wide)), a.dtype)
+
+
+def _quotient_of_integers(k: Kernel, a: Value, b: Value) -> Value:
     if a.dtype.kind == "u":
-        return quotient
+        return a / b
+    if (known(b) or 0) > 0:
+        # For a < 0 the answer is ~(~a / b). LLVM divides by a constant with a product.
+        flips = a >> (8 * a.dtype.itemsize - 1)
+        return ((a ^ flips) / b) ^ flips
+    quotient = a / b
     return quotient - k.convert(_has_wrong_sign(a - quotient * b, b), a.dtype)
 
 

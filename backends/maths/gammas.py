@@ -44,7 +44,7 @@ def _with_reflection(k: Kernel, x: Value, name: str, direct: Function, reflect: 
     def widely(kernel: Kernel, negative: Value) -> Value:
         return kernel.convert(reflect(kernel, kernel.convert(negative, FLOAT64)), x.dtype)
 
-    return mend(k, direct(k, x), x < -0.5, name, widely, x)
+    return mend(k, direct(k, x), x < -0.5, name, widely, x, together=8)
 
 
 def _offset(k: Kernel, x: Value) -> Value:

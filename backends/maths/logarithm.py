@@ -26,6 +26,12 @@ from .rare import mend
 from .scaling import decompose, log_at_the_ends, nearest_exponent
 from .simple import maximum
 
+# The first has exact multiples. Both are positive, so that an infinite exponent stays so.
+_LOG10_OF_2 = (
+    1233 / 4096,
+    float(Fraction("0.301029995663981195213738894724") - Fraction(1233, 4096)),
+)
+
 
 def _log1p_series(k: Kernel, f: Value, coefficients: Coefficients) -> Value:
     if f.dtype == FLOAT32:
@@ -39,6 +45,14 @@ def _log1p_series(k: Kernel, f: Value, coefficients: Coefficients) -> Value:
 def log(k: Kernel, x: Value) -> Value:
     e, m = decompose(k, x)
     return k.fma(e, LN2, _log1p_series(k, m - 1, LOG1P_NEAR_ZERO))
+
+
+def log10(k: Kernel, x: Value) -> Value:
+    """Only the last sum's rounding shows, so a power of 10 gives a whole number."""
+    e, m = decompose(k, x)
+    high, low = _LOG10_OF_2
+    rest = _log1p_series(k, m - 1, LOG1P_NEAR_ZERO) * math.log10(math.e)
+    return k.fma(e, high, k.fma(e, low, rest))
 
 
 def log_as_sum(k: Kernel, x: Value) -> tuple[Value, Value]:

@@ -65,6 +65,8 @@ INPUTS = {
     **dict.fromkeys(["points", "other_points"], (((4, 3), (400_000, 3)), _normal)),
     **dict.fromkeys(["block", "other_block"], (((2, 2), (32, 32)), _normal)),
     "indices": (_VECTOR, _below(None)),
+    "last_true": (_VECTOR, lambda rng, shape: np.arange(*shape)[::-1] == 0),
+    "last_false": (_VECTOR, lambda rng, shape: np.arange(*shape)[::-1] != 0),
     "places": (_MATRIX, _below(None)),
     "gaps": (_MATRIX, _with_gaps),
     "factors": (_MATRIX, _between(0.99, 1.01)),

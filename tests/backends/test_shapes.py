@@ -77,6 +77,7 @@ def test_views(shape, dtype):
             x[::-1, ::-1] + x,
             x[1::2, ::2],
             x[::3].T * 2,
+            tnp.stack([x[:, 0], -x[:, 1], x[:, -1]], 1),
             (x.T + 1).reshape(-1)[1:] - x.reshape(-1)[:-1],
             tnp.pad(x, ((1, 2), (3, 0)))[::-1] + 1,
             tnp.pad(x[:1] * x[-1:], 2).sum(0),

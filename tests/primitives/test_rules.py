@@ -8,7 +8,7 @@ from tracer.core.tracing import to_array
 from tracer.primitives.literals import VIEWS
 
 WITHOUT_OPERANDS = {"constant", "iota"}
-WITHOUT_FLOATS = {"check"}
+WITHOUT_FLOATS = {"check", "true_places"}
 LINEAR = VIEWS | {"pad", "concatenate", "add", "sub", "neg", "mul", "div", "select", "convert"}
 LINEAR |= {"reduce_sum", "dot", "call", "gather", "scatter"}
 LINEAR |= {"checkpoint", "custom_linear", "scan", "while", "cond", "only_used", "stop_gradient"}

@@ -122,7 +122,8 @@ def _batch(operands: Sequence[Array], batched: Sequence[bool], axis: int, **para
     return cumulate(*with_batch_axis(operands, batched), axis=axis + 1, **params)
 
 
-def _expand(*operands: Array, platform: str, combine: str, axis: int, reverse: bool) -> Array:
+def as_loops(*operands: Array, platform: str, combine: str, axis: int, reverse: bool) -> Array:
+    """`cumulate` as it is compiled for `platform`."""
     x = operands[0]
     length = x.shape[axis]
     if not x.size or length == 1:
@@ -188,5 +189,5 @@ def _in_blocks(operands: Sequence[Array], combine: str, axis: int) -> Array:
 
 
 _cumulate = Primitive(
-    "cumulate", _infer, _evaluate, jvp=_jvp, batch=_batch, transpose=_transpose, expand=_expand
+    "cumulate", _infer, _evaluate, jvp=_jvp, batch=_batch, transpose=_transpose, expand=as_loops
 )

@@ -72,10 +72,11 @@ def lcm(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @at_once(np.bitwise_count, 1, "iu")
 def bitwise_count(x: ArrayLike, /) -> Array:
     """How many bits of `abs(x)` are set."""
-    counts = _magnitude(*_integers("bitwise_count", x))
-    bits, width = counts.dtype.itemsize * 8, 1
-    while width < bits:  # Each round adds neighbouring fields of `width` bits.
-        alternate = (2**bits - 1) // (2**width + 1)
-        counts = (counts & alternate) + ((counts >> width) & alternate)
-        width *= 2
-    return cast(counts, dtypes.UINT8)
+    word = _magnitude(*_integers("bitwise_count", x))
+    bits = word.dtype.itemsize * 8
+    ones = 2**bits - 1
+    # Fields of 2, 4 and then 8 bits come to hold their counts, and a product sums the last.
+    word -= (word >> 1) & (ones // 3)
+    word = (word & (ones // 5)) + ((word >> 2) & (ones // 5))
+    word = (word + (word >> 4)) & (ones // 17)
+    return cast((word * (ones // 255)) >> (bits - 8), dtypes.UINT8)

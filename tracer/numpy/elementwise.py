@@ -287,13 +287,16 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
 
 
 def _logarithm(x: Array, base: int) -> Array:
-    """A quotient of logarithms, nudged to be whole at powers of `base`, where people floor it."""
+    """A quotient of logarithms, nudged to be whole at powers of `base`, where people floor it.
+
+    Formulas are stabilised by way of `log`, with which `log10` shares nearly all of its code.
+    """
     quotient = prim.div(prim.log(x), math.log(base))
     estimate = prim.stop_gradient(quotient)
     whole = prim.round(estimate)
     with np.errstate(all="ignore"):
         nudge = prim.sub(whole, estimate)
-        matches = _lacks_fraction(x) if base == 2 else prim.equal(prim.pow(float(base), whole), x)
+        matches = _lacks_fraction(x) if base == 2 else prim.equal(prim.log10(x), whole)
         # The second test leaves out infinities, and denormals too coarse to be true powers.
         is_power = prim.bitwise_and(matches, prim.less(prim.abs(nudge), 1e-4))
     return prim.add(quotient, prim.select(is_power, nudge, 0.0))
@@ -308,10 +311,7 @@ def _lacks_fraction(x: Array) -> Array:
 
 
 log2 = _of_float("log2", lambda x: _logarithm(x, 2))
-# NumPy's own float32 logarithm is not whole at every power of 10.
-log10 = _of_float(
-    "log10", lambda x: _logarithm(x, 10), lambda x: np.log10(x, dtype=float).astype(x.dtype)
-)
+log10 = _of_float("log10", lambda x: _logarithm(x, 10), prim.log10.evaluate)
 
 
 @at_once(np.hypot, 2)

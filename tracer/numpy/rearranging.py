@@ -108,19 +108,28 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
         raise ShapeError(
             f"roll needs one shift, or one for each axis in {axis}, got {shifts.type}."
         )
+    cuts = [0] * x.ndim
     for which, given in np.broadcast(np.arange(shifts.size), axes):
         along = checked_axis("roll", given, x.ndim)
         size = max(x.shape[along], 1)
         if isinstance(shifts, Concrete):
-            if cut := -int(shifts.value[which]) % size:
-                halves = [slice_along(x, along, cut, None), slice_along(x, along, None, cut)]
-                x = prim.concatenate(halves, along)
+            cuts[along] = (cuts[along] - int(shifts.value[which])) % size
         elif x.size:
             amount = prim.remainder(getitem(shifts, int(which)), size)
             x = prim.gather(
                 prim.concatenate([x, x], along), [prim.sub(size, amount)], [along], [size]
             )
-    return x
+    return _swapped(x, cuts)
+
+
+def _swapped(x: Array, cuts: list[int], axis: int = 0) -> Array:
+    """`x` with the sides of each cut exchanged. All cuts come first, so each block moves once."""
+    if axis == x.ndim:
+        return x
+    if not cuts[axis]:
+        return _swapped(x, cuts, axis + 1)
+    sides = slice_along(x, axis, cuts[axis], None), slice_along(x, axis, None, cuts[axis])
+    return prim.concatenate([_swapped(side, cuts, axis + 1) for side in sides], axis)
 
 
 @at_once(np.resize, kinds=ANY)

@@ -27,6 +27,8 @@ __all__ = [
 
 Reducer = Callable[[Array, tuple[int, ...]], Array]
 
+_SEARCHED_BLOCK = 1024
+
 
 def if_accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy's `reduce`, which adds the terms of a float32 sum in pairs only along memory."""
@@ -200,6 +202,15 @@ def _first_extreme(
         return prim.reshape(index, (1,) * x.ndim) if keepdims else index
     axis = checked_axis(name, axis, x.ndim)
     _require_elements(name, x, (axis,))
+    if x.ndim == 1 and len(x) >= 64 * _SEARCHED_BLOCK:
+        # One pass finds each block's extreme, and then only the best block is searched.
+        count, last = len(x) // _SEARCHED_BLOCK, len(x) - _SEARCHED_BLOCK
+        blocks = prim.reshape(x[: count * _SEARCHED_BLOCK], (count, _SEARCHED_BLOCK))
+        peaks = prim.concatenate([reducer(y, (1,)) for y in (blocks, x[None, last:])], 0)
+        start = _first_extreme(name, reducer, peaks, 0, False) * _SEARCHED_BLOCK
+        start = prim.minimum(start, last)
+        block = prim.gather(x, [start], (0,), (_SEARCHED_BLOCK,))
+        return start + _first_extreme(name, reducer, block, 0, keepdims)
     found = prim.equal(x, _reduce(reducer, x, (axis,), keepdims=True))
     if x.dtype.kind == "f":
         found = prim.bitwise_or(found, isnan(x))

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.control.compaction import true_places
 from tracer.control.cumulative import cumulate, previous
 from tracer.control.sorting import sort, take_along
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT32, INT64
+from tracer.core.dtypes import INT64
 from tracer.core.errors import ConcretizationError, ShapeError
 from tracer.numpy.arguments import checked_axis, checked_shape, refuse_out, require_axes
 from tracer.numpy.eager import at_once
@@ -18,6 +19,7 @@ from tracer.numpy.indexing import take
 from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote
 from tracer.numpy.shapes import ravel
 from tracer.numpy.sorting import MOST_COMPARED, comparable, lexsort, searchsorted
+from tracer.numpy.tallies import Span, by_flags_or
 from tracer.primitives.checks import ANY, eager_value
 from tracer.primitives.indexing import over_windows
 
@@ -68,16 +70,29 @@ class _Chosen(NamedTuple):
 def _choose(name: str, mask: Array, size: int | None) -> _Chosen:
     if size is None and (known := eager_value(mask)) is not None:
         return _Chosen(Concrete(known.nonzero()[0]), None)
-    ones = prim.convert(mask, INT32 if len(mask) < 2**31 else INT64)
-    rank = prim.convert(cumulate(ones, combine="add", axis=0), INT64)
-    count = prim.reduce_sum(rank[-1:], (0,))
-    (length,) = checked_shape(name, known_length(name, count) if size is None else size)
-    places = prim.full((length,), 0, INT64)
-    if length and len(mask):
-        slot = prim.minimum(prim.maximum(rank, 1), length) - 1
-        source = prim.iota(len(mask), INT64)[:, None]
-        places = prim.scatter(places, source, mask & (rank <= length), [slot], (0,), distinct=True)
+    ones = prim.convert(mask, INT64)
+    wanted = known_length(name, prim.reduce_sum(ones, (0,))) if size is None else size
+    (length,) = checked_shape(name, wanted)
+    places, count = true_places(mask, length)
     return _Chosen(places, None if size is None else prim.iota(length, INT64) < count)
+
+
+def _distinct(
+    name: str,
+    x: Array,
+    size: int | None,
+    fill_value: ArrayLike,
+    flags: Callable[[Span], Array],
+    otherwise: Callable[[], Array],
+) -> Array:
+    """Some of the distinct values in `x`: those with `flags`, where that is the quicker way."""
+
+    def by_flags(span: Span) -> Array:
+        chosen = _choose(name, flags(span), size)
+        filler = span.values(chosen.places[:1]) if fill_value is None else fill_value
+        return chosen.filled(span.values(chosen.places), filler)
+
+    return by_flags_or(x, len(x), by_flags, otherwise) if size else otherwise()
 
 
 def _coordinates(name: str, x: Array, size: int | None, fill_value: Any) -> tuple[Array, ...]:
@@ -167,6 +182,16 @@ def _is_new(rows: Array, equal_nan: bool = True) -> Array:
     return prim.concatenate([prim.full((1,), True, bool), differs], 0)
 
 
+def _unique_values(
+    name: str, x: Array, size: int | None, fill_value: ArrayLike, equal_nan: bool = True
+) -> Array:
+    def by_sorting() -> Array:
+        ordered = sort(x)
+        return _choose(name, _is_new(ordered, equal_nan), size).of(ordered, fill_value)
+
+    return _distinct(name, x, size, fill_value, lambda span: span.flags(x), by_sorting)
+
+
 def _order_of_rows(rows: Array) -> Array:
     width = math.prod(rows.shape[1:])
     if not rows.size:
@@ -196,6 +221,8 @@ def unique(
     x = operand(ar, borrow=True)
     along = 0 if axis is None else checked_axis("unique", axis, x.ndim)
     rows = ravel(x) if axis is None else prim.move_axis(x, along, 0)
+    if rows.ndim == 1 and not (return_index or return_inverse or return_counts):
+        return _unique_values("unique", rows, size, fill_value, equal_nan)
     if return_index or return_inverse or rows.ndim > 1:
         order = _order_of_rows(rows)
         rows = take(rows, order, 0, mode="clip")
@@ -258,6 +285,11 @@ def _equal(a: Array, b: Array) -> Array:
     return prim.equal(comparable(a, b), comparable(b, a))
 
 
+def _are_integers(a: Array, b: Array) -> bool:
+    """Whether one integer dtype holds both, so that their differences mean something."""
+    return np.promote_types(a.dtype, b.dtype).kind in "iu"
+
+
 def _find(x: Array, ordered: Array) -> tuple[Array, Array]:
     """Whether each element is in a sorted vector, and where it first is if so."""
     if not len(ordered):
@@ -283,7 +315,12 @@ def isin(
         column = prim.reshape(tests, (len(tests), *[1] * x.ndim))
         found = prim.reduce_max(_equal(column, x), (0,))
     else:
-        found = _find(x, sort(tests))[0]
+        found = by_flags_or(
+            tests,
+            x.size + len(tests) if _are_integers(x, tests) else 0,
+            lambda span: take(span.flags(tests), span.places(x), mode="clip"),
+            lambda: _find(x, sort(tests))[0],
+        )
     return ~found if invert else found
 
 
@@ -296,8 +333,7 @@ def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
 ) -> Array:
     """The sorted values that are in either array."""
-    both = sort(prim.concatenate(_flat_pair(ar1, ar2), 0))
-    return _choose("union1d", _is_new(both), size).of(both, fill_value)
+    return _unique_values("union1d", prim.concatenate(_flat_pair(ar1, ar2), 0), size, fill_value)
 
 
 @at_once(np.intersect1d, 2, ANY)
@@ -312,14 +348,23 @@ def intersect1d(
 ) -> Any:
     """The sorted values that are in both arrays, and if asked where each first is in each."""
     x, y = _flat_pair(ar1, ar2)
-    ordered = sort(x)
-    is_shared, places = _find(ordered, sort(y))
-    chosen = _choose("intersect1d", is_shared & _is_new(ordered), size)
-    values = chosen.of(ordered, fill_value)
-    if not return_indices:
-        return values
-    in_y = take_along(sort(y, indices=True), places) if len(y) else places
-    return values, chosen.of(sort(x, indices=True), None), chosen.of(in_y, None)
+
+    def by_sorting() -> Any:
+        ordered = sort(x)
+        is_shared, places = _find(ordered, sort(y))
+        chosen = _choose("intersect1d", is_shared & _is_new(ordered), size)
+        values = chosen.of(ordered, fill_value)
+        if not return_indices:
+            return values
+        in_y = take_along(sort(y, indices=True), places) if len(y) else places
+        return values, chosen.of(sort(x, indices=True), None), chosen.of(in_y, None)
+
+    def flags(span: Span) -> Array:
+        return span.flags(x) & span.flags(y)
+
+    if return_indices:
+        return by_sorting()
+    return _distinct("intersect1d", x, size, fill_value, flags, by_sorting)
 
 
 @at_once(np.setdiff1d, 2, ANY)
@@ -332,8 +377,17 @@ def setdiff1d(
     fill_value: ArrayLike = None,
 ) -> Array:
     """The values of `ar1` that are not in `ar2`: sorted, or as they come if `assume_unique`."""
-    x = ravel(ar1) if assume_unique else sort(ravel(ar1))
-    is_kept = isin(x, ar2, invert=True)
-    return _choose("setdiff1d", is_kept if assume_unique else is_kept & _is_new(x), size).of(
-        x, fill_value
-    )
+    x, y = ravel(ar1), ravel(ar2)
+
+    def by_sorting() -> Array:
+        ordered = x if assume_unique else sort(x)
+        is_kept = isin(ordered, y, invert=True)
+        is_kept = is_kept if assume_unique else is_kept & _is_new(ordered)
+        return _choose("setdiff1d", is_kept, size).of(ordered, fill_value)
+
+    def flags(span: Span) -> Array:
+        return span.flags(x) & ~span.flags(y)
+
+    if assume_unique or not _are_integers(x, y):
+        return by_sorting()
+    return _distinct("setdiff1d", x, size, fill_value, flags, by_sorting)

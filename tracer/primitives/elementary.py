@@ -56,6 +56,10 @@ sqrt = inverse("sqrt", np.sqrt, lambda x, y: add(y, y))
 exp = smooth("exp", np.exp, lambda x, y: y)
 expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x))  # y + 1 would be 0 for very negative x
 log = inverse("log", np.log, lambda x, y: x)
+# NumPy's own float32 logarithm is not whole at every power of 10.
+log10 = inverse(
+    "log10", lambda x: np.log10(x, dtype=float).astype(x.dtype), lambda x, y: mul(x, math.log(10))
+)
 log1p = inverse("log1p", np.log1p, lambda x, y: add(1, x))
 sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x))
 cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)))

@@ -11,7 +11,7 @@ from tracer.core.primitive import Primitive
 
 from ...steps import Job
 from ..runtime.jobs import run_job
-from . import orthogonal, sorting, triangular
+from . import compaction, orthogonal, sorting, triangular
 
 JOBS: dict[str, Callable[..., Job]] = {
     "cholesky": triangular.cholesky_job,
@@ -23,6 +23,7 @@ JOBS: dict[str, Callable[..., Job]] = {
     "qr": orthogonal.qr_job,
     "svd": orthogonal.svd_job,
     "sort": sorting.sort_job,
+    "true_places": compaction.true_places_job,
 }
 """For a primitive's name, `(*operand types, **parameters) -> Job`."""
 

@@ -147,4 +147,4 @@ def test_a_rare_path_is_built_once():
     for lanes in (1, 16):
         k = Kernel(module, f"twice{lanes}", [(FLOAT32, lanes)])
         maths.apply(k, "sin", [maths.apply(k, "sin", k.parameters)])
-    assert set(module.functions) == {"twice1", "twice16", "rare_sine_float32"}
+    assert set(module.functions) == {"twice1", "twice16", "rare_sine_float32x1"}

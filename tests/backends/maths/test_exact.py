@@ -95,6 +95,14 @@ def test_each_target(name, dtype, target):
     check(name, *all_pairs(name, dtype), lanes=4)
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_vectors_of_integers_at_the_edge_of_what_floats_divide(dtype):
+    near = np.concatenate([2**bits + np.arange(-8, 8) for bits in (26, 51, 52, 53, 54)])
+    near = np.concatenate([near, -near]).astype(dtype)
+    operands = np.meshgrid(near, np.concatenate([near, samples(dtype)]))
+    check("floor_divide", *[x.ravel() for x in operands], lanes=8)
+
+
 @pytest.mark.parametrize(("name", "dtype"), cases(GUARDED))
 def test_constant_operands(name, dtype):
     x, least = samples(dtype), np.min(samples(dtype))  # For floats the least is NaN.
