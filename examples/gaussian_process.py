@@ -33,11 +33,6 @@ def loss(log_parameters, x, y):
 loss_and_gradient = tracer.jit(tracer.value_and_grad(loss))
 
 
-def objective(log_parameters, x, y):
-    """SciPy needs its numbers on the host, whichever device computes them."""
-    return tracer.device_get(loss_and_gradient(log_parameters, x, y))
-
-
 @tracer.jit
 def predict(parameters, x, y, grid):
     """The posterior's mean and standard deviation at each point of the grid."""
@@ -53,7 +48,7 @@ x = np.concatenate([generator.uniform(0, 5, 35), generator.uniform(7.5, 10, 15)]
 y = truth(x) + NOISE * generator.standard_normal(len(x))
 
 start = np.log([1.0, 1.0, 1.0])
-fit = minimize(objective, start, args=(x, y), jac=True, method="L-BFGS-B")
+fit = minimize(loss_and_gradient, start, args=(x, y), jac=True, method="L-BFGS-B")
 amplitude, length, noise = parameters = np.exp(fit.x)
 
 grid = np.linspace(-1, 11, 300)
@@ -70,6 +65,6 @@ figure.legend(loc="outside right upper")
 figure.savefig("gaussian_process.png")
 
 print("Saved gaussian_process.png")
-print(f"Loss: {objective(start, x, y)[0]:.4f} at first, {fit.fun:.4f} after {fit.nit} steps")
+print(f"Loss: {loss(start, x, y):.4f} at first, {fit.fun:.4f} after {fit.nit} steps")
 print(f"Amplitude {amplitude:.4f}, length {length:.4f}, noise {noise:.4f}")
 print(f"The band holds {covered:.0%} of the true curve")

@@ -31,6 +31,7 @@ def test_plain_numpy_calls(run):
             np.maximum.reduce(x, axis=None, keepdims=True),
             np.logical_and.reduce(x > 1, 1),
             np.subtract.outer(x[0], X),
+            scipy.special.log1p(x),
         ]
 
     results = run(program)(X)
@@ -61,6 +62,7 @@ def test_a_function_that_we_lack_runs_only_on_concrete_arrays(function, name):
     ("function", "message"),
     [
         (lambda x: np.add(x, 1, dtype="f4"), "dtype"),
+        (lambda x: np.divide(1, x, out=np.zeros((2, 2)), where=x > 1), "np.where.mask, divide"),
         (lambda x: np.pad(x, 1, print), "a mode among"),
         (lambda x: np.sum(x, out=np.zeros(())), "`out`"),
         (lambda x: np.multiply(x, 1j), "complex"),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tracer
 import tracer.numpy as tnp
 from tests.checks import assert_close, assert_same, eager_and_compiled
 
@@ -104,3 +105,34 @@ def test_any_layout_of_input(run, layout):
 def test_an_integer_has_no_negative_power(run):
     with pytest.raises(ValueError, match="no negative integer power, got the exponent -1"):
         run(tnp.power)(np.array([2, 1, 3]), np.array([2, -1, 0]))
+
+
+def test_no_integers_have_any_power(run):
+    def powers(x):
+        return x**-1, x[:, None] ** np.array([2, -1])
+
+    assert_same(run(powers)(np.zeros(0, int)), powers(np.zeros(0, int)))
+
+
+def test_a_list_of_integers_widens_narrow_ones(run):
+    def program(xp, x):
+        return x * [1, 2, 3], x @ [299, 587, 114], xp.convolve(x, [1, 2]), xp.polyval([1, 2], x)
+
+    pixels = np.array([200, 3, 255], np.uint8)
+    assert_same(run(lambda x: program(tnp, x))(pixels), program(np, pixels))
+    with pytest.raises(OverflowError, match="300"):
+        run(lambda x: x.at[:2].set([1, 300]))(pixels)
+
+
+def test_a_norm_of_zero_has_a_derivative_of_zero(run):
+    def total(x):
+        gaps = x[:, None] - x
+        norms = [tnp.linalg.norm(gaps[..., None], order, axis=-1) for order in (2, 3)]
+        pairs = tnp.stack([gaps, -gaps])
+        return sum([*norms, tnp.hypot(gaps, 0), pairs.std(0), tnp.nanstd(pairs, 0)]).sum()
+
+    def derivatives(x):
+        return tracer.grad(total)(x), tracer.jacfwd(total)(x), tracer.hessian(total)(x)
+
+    slopes = np.array([-10.0, 10.0])
+    assert_close(run(derivatives)(np.array([1.0, 3.0])), (slopes, slopes, np.zeros((2, 2))), 1e-14)

@@ -109,3 +109,16 @@ def test_components_must_match():
             method(np.ones(4), np.ones(3))
     with pytest.raises(ShapeError, match="last axes of one size"):
         stats.multinomial.logpmf([1, 2], 3, [1.0])
+
+
+@eager_and_compiled
+@pytest.mark.parametrize("name", ["pdf", "cdf", "sf", "logcdf", "logsf"])
+def test_an_open_end_of_an_interval_adds_nothing_to_derivatives(run, name):
+    def derivatives(parameters, ends):
+        def total(parameters):
+            return getattr(stats.norm, name)(ends, *parameters).sum()
+
+        return [transform(total)(parameters) for transform in (grad, tracer.jacfwd, tracer.hessian)]
+
+    parameters, ends = np.array([0.5, 2.0]), np.array([1, -np.inf if "sf" in name else np.inf])
+    assert_close(run(derivatives)(parameters, ends), derivatives(parameters, ends[:1]), 1e-14)

@@ -202,7 +202,7 @@ def _negative_power_error(exponent: float) -> ValueError:
 
 
 def _checked_pow(base: Array, exponent: Array) -> Array:
-    if exponent.dtype.kind == "i":
+    if exponent.dtype.kind == "i" and base.size:
         prim.check(prim.less(exponent, 0), exponent, _negative_power_error)
     return prim.pow(base, exponent)
 
@@ -223,7 +223,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return _general_power(x1, x2)
     base, exponent = promote_pair(x1, x2)
     base = base.with_weak(base.weak and exponent.weak)
-    if x2 == 1:
+    if x2 == 1 or base.size == 0:
         return owned(base)
     if base.dtype.kind != "f":
         if x2 < 0:
@@ -314,6 +314,12 @@ log2 = _of_float("log2", lambda x: _logarithm(x, 2))
 log10 = _of_float("log10", lambda x: _logarithm(x, 10), prim.log10.evaluate)
 
 
+def root_of_total(total: Array, order: float = 2) -> Array:
+    """The last step of a norm. Where it has a corner, at zero, the derivative is taken to be 0."""
+    root = power(total, 1 / order)
+    return prim.select(prim.equal(total, 0), 0, root) if order > 0 else root
+
+
 @at_once(np.hypot, 2)
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow or underflow in the squares."""
@@ -328,7 +334,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     scale = prim.select(prim.less(threshold, longer), 1 / factor, scale).with_weak(True)
     with np.errstate(all="ignore"):
         squares = prim.add(square(prim.mul(x, scale)), square(prim.mul(y, scale)))
-    length = prim.div(prim.sqrt(squares), scale)
+    length = prim.div(root_of_total(squares), scale)
 
     infinite = prim.bitwise_or(prim.equal(width, math.inf), prim.equal(height, math.inf))
     return prim.select(infinite, math.inf, length)

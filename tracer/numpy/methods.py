@@ -90,7 +90,7 @@ def _in_place(name: str) -> Callable[..., NoReturn]:
     def method(self: Array, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
             f"Arrays are immutable, so `.{name}()` cannot change {self.type} in place.\n"
-            "Use the result of a function, as in `x = tracer.numpy.sort(x)`."
+            "Use a new array, as in `x = tracer.numpy.sort(x)` or `x = x.at[i].set(value)`."
         )
 
     return method

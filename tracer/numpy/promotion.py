@@ -44,6 +44,8 @@ def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
 
 def converted(value: ArrayLike, dtype: DType) -> Array:
     """`value` as an array of this dtype. A Python integer that the dtype cannot hold raises."""
+    if isinstance(value, SEQUENCES):
+        return from_nested(value, dtype)
     return _convert(_scalar_or_array(value, borrow=False), dtype, weak=False)
 
 
@@ -99,6 +101,7 @@ def from_nested(nested: Sequence[Any], dtype: DType | None = None) -> Array:
     weak = False
     if dtype is None:
         dtype, weak = dtypes.promote(map(_type_of, items)) if items else (dtypes.FLOAT64, True)
+        weak = weak and dtype.kind == "f"  # As in NumPy, `pixels @ [1, 2, 1]` does not wrap.
     if any(isinstance(item, Tracer) or getattr(item, "placement", None) for item in items):
         return _stack_nested(nested, dtype).with_weak(weak)
     return Concrete(np.array(nested, dtype), weak)

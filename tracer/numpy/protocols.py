@@ -2,7 +2,7 @@
 
 A ufunc, and any call under a transform or on a GPU array, runs our function of the same name.
 Where we have none, or ours does not take the arguments, NumPy's own runs if no array is traced, and
-gives NumPy arrays.
+gives NumPy arrays. So it does for `atleast_1d` and its kin, by which libraries ask for those.
 """
 
 import functools
@@ -24,9 +24,16 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 _PLAIN = frozenset({int, float, bool, str, type, type(None), np.ndarray})
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_CONVERSIONS = {np.atleast_1d, np.atleast_2d, np.atleast_3d}
 
 
 def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    if method == "__call__" and "where" in kwargs and _holds_tracer((args, kwargs)):
+        raise TypeError(
+            f"{_name(ufunc)} cannot take `where=` with a traced value, since it writes nothing in "
+            f"place.\nWrite `np.where(mask, {ufunc.__name__}(...), other)`, whose gradient also "
+            "leaves out the masked elements."
+        )
     if "out" in kwargs and _holds_tracer(args):
         raise TypeError(
             f"numpy.{ufunc.__name__} cannot write a traced value into a NumPy array, as `+=` "
@@ -50,9 +57,11 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs
 def _special_functions() -> dict[np.ufunc, Callable[..., Any]]:
     """Our function for each ufunc of `scipy.special`. They are built on this package."""
     theirs, ours = map(importlib.import_module, ("scipy.special", "tracer.scipy.special"))
+    functions = {name: _FUNCTIONS[getattr(np, name)] for name in ("cbrt", "exp2", "expm1", "log1p")}
+    functions |= {name: getattr(ours, name) for name in ours.__all__}
     return {
-        getattr(theirs, name): getattr(ours, name)
-        for name in ours.__all__
+        getattr(theirs, name): function
+        for name, function in functions.items()
         if isinstance(getattr(theirs, name, None), np.ufunc)
     }
 
@@ -89,7 +98,8 @@ def _array_function(
         if options is not None:
             kwargs = dict(zip(kwargs, options, strict=True)) if kwargs else kwargs
             return getattr(function, "_implementation", function)(*plain, **kwargs)
-    ours = None if _is_on_host((args, kwargs)) else _FUNCTIONS.get(function)
+    is_numpys = _is_on_host((args, kwargs)) or (function in _CONVERSIONS and not current_trace())
+    ours = None if is_numpys else _FUNCTIONS.get(function)
     return _dispatch(function, ours, args, kwargs)
 
 

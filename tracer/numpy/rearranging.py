@@ -75,7 +75,7 @@ def repeat(
         (total,) = checked_shape("repeat", total_repeat_length)
         sources = _sources(prim.broadcast_to(counts, (length,)), total)
         return get(x, (slice(None),) * axis + (sources,), "clip")
-    known = counts.known_value("the counts of `repeat`, which lacks `total_repeat_length=`")
+    known = counts.known_value("`repeat` without `total_repeat_length=`")
     if (known < 0).any():
         raise _negative_count(known.min())
     if known.size != 1:

@@ -15,7 +15,16 @@ from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out
 from tracer.numpy.comparison import isnan
 from tracer.numpy.creation import array
 from tracer.numpy.eager import reduced_at_once
-from tracer.numpy.elementwise import add, divide, maximum, minimum, multiply, sqrt, square, subtract
+from tracer.numpy.elementwise import (
+    add,
+    divide,
+    maximum,
+    minimum,
+    multiply,
+    root_of_total,
+    square,
+    subtract,
+)
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, operand, owned
 from tracer.primitives.checks import ANY, FLOATS
 from tracer.primitives.reductions import SHORT_SUM, extremes
@@ -312,9 +321,7 @@ def std(
 ) -> Array:
     """The square root of `var`."""
     refuse_out("std", out)
-    x = operand(a, borrow=True)
     spread = var(
-        x, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
+        a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
     )
-    # That of one element is always 0 or NaN, and its root would spoil a derivative of 0.
-    return spread if mean is None and spread.size == x.size else sqrt(spread)
+    return root_of_total(spread)

@@ -13,7 +13,7 @@ from tracer.numpy.arguments import Axes, checked_axes, refuse_out
 from tracer.numpy.comparison import isnan, logical_and, logical_not, where
 from tracer.numpy.creation import full_like
 from tracer.numpy.eager import at_once, reduced_at_once
-from tracer.numpy.elementwise import clip, maximum, sqrt, subtract
+from tracer.numpy.elementwise import clip, maximum, root_of_total, sqrt, subtract
 from tracer.numpy.joining import concatenate
 from tracer.numpy.matrices import diagonal
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote
@@ -212,7 +212,7 @@ def nanstd(
 ) -> Array:
     """The square root of `nanvar`."""
     options = {"where": where, "mean": mean, "correction": correction}
-    return sqrt(nanvar(a, axis, dtype, out, ddof, keepdims, **options))
+    return root_of_total(nanvar(a, axis, dtype, out, ddof, keepdims, **options))
 
 
 def _without_nan(name: str, a: ArrayLike) -> Array:

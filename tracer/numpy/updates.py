@@ -109,7 +109,7 @@ def _as_updates(name: str, x: Array, values: ArrayLike) -> Array:
             f"`.at[].{name}` keeps the dtype of {x.type}, which cannot hold {given.type}.\n"
             "Convert one of them with `.astype`."
         )
-    updates = converted(values if isinstance(values, int) else given, x.dtype)
+    updates = converted(values if isinstance(values, int | list | tuple) else given, x.dtype)
     return prim.neg(updates) if name == "subtract" else updates
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.numpy.promotion import ArrayLike, promote
 from tracer.scipy.families import Continuous, Density, Discrete, Multivariate, is_count, located
@@ -46,19 +46,27 @@ def _is_chance(p: Array) -> Array:
     return (p >= 0) & (p <= 1)
 
 
+def _score(offset: Array, scale: Array) -> Array:
+    """An infinite one, as at the open end of a censored interval, moves with no parameter."""
+    score = offset / scale
+    if type(score) is Concrete:
+        return score
+    return tnp.where(tnp.isinf(score), prim.stop_gradient(score), score)
+
+
 class _Normal(Continuous):
     def __init__(self, form: Callable[..., Density]) -> None:
         super().__init__(form)
         self.pdf = located(self._pdf, "x")
-        self.cdf = located(lambda x, loc, scale: prim.ndtr((x - loc) / scale), "x")
-        self.sf = located(lambda x, loc, scale: prim.ndtr((loc - x) / scale), "x")
-        self.logcdf = located(lambda x, loc, scale: prim.log_ndtr((x - loc) / scale), "x")
-        self.logsf = located(lambda x, loc, scale: prim.log_ndtr((loc - x) / scale), "x")
+        self.cdf = located(lambda x, loc, scale: prim.ndtr(_score(x - loc, scale)), "x")
+        self.sf = located(lambda x, loc, scale: prim.ndtr(_score(loc - x, scale)), "x")
+        self.logcdf = located(lambda x, loc, scale: prim.log_ndtr(_score(x - loc, scale)), "x")
+        self.logsf = located(lambda x, loc, scale: prim.log_ndtr(_score(loc - x, scale)), "x")
         self.ppf = located(lambda q, loc, scale: loc + scale * prim.ndtri(q), "q")
         self.isf = located(lambda q, loc, scale: loc - scale * prim.ndtri(q), "q")
 
     def _pdf(self, x: Array, loc: Array, scale: Array) -> Array:
-        return prim.gaussian((x - loc) / scale, scale=-0.5) / (scale * math.sqrt(2 * math.pi))
+        return prim.gaussian(_score(x - loc, scale), scale=-0.5) / (scale * math.sqrt(2 * math.pi))
 
 
 @_Normal

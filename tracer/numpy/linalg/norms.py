@@ -11,7 +11,7 @@ from tracer.core.errors import ShapeError
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes
 from tracer.numpy.eager import at_once
-from tracer.numpy.elementwise import absolute, power, sqrt, square
+from tracer.numpy.elementwise import absolute, power, root_of_total, square
 from tracer.numpy.linalg.decompositions import svdvals
 from tracer.numpy.linalg.inverses import inv
 from tracer.numpy.linalg.operands import matrices, require_choice
@@ -52,7 +52,7 @@ def vector_norm(
     values = as_float(x)
     axes = checked_axes("vector_norm", axis, values.ndim)
     if ord is None or ord == 2:
-        return sqrt(reductions.sum(square(values), axes, keepdims=keepdims))
+        return root_of_total(reductions.sum(square(values), axes, keepdims=keepdims))
     if isinstance(ord, str):
         raise ValueError(f"The norm of a vector needs a number as `ord`, got {ord!r}.")
     if ord == 0:
@@ -63,7 +63,7 @@ def vector_norm(
         return reductions.max(sizes, axes, keepdims=keepdims, initial=0)
     if ord == -math.inf:
         return reductions.min(sizes, axes, keepdims=keepdims)
-    return power(reductions.sum(power(sizes, ord), axes, keepdims=keepdims), 1 / ord)
+    return root_of_total(reductions.sum(power(sizes, ord), axes, keepdims=keepdims), ord)
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.optimize
 
 import tracer
 import tracer.numpy as tnp
@@ -144,6 +145,21 @@ def test_masks_callbacks_and_numpys_other_functions_work():
     assert_on_gpu(x[x > 1], X[X > 1])
     assert_on_gpu(tracer.pure_callback(np.sort, x, -x), np.sort(-X))
     assert np.array_equal(np.cumsum(x), np.cumsum(X))
+
+
+def test_scipy_can_optimise_a_function_on_the_gpu():
+    def residuals(x):
+        return x**2 - 4
+
+    cost = jit(tracer.value_and_grad(lambda x: (residuals(x) ** 2).sum()), backend="gpu")
+    compiled = [jit(f, backend="gpu") for f in (residuals, tracer.jacfwd(residuals))]
+    for found in (
+        scipy.optimize.minimize(cost, np.ones(2), jac=True, method="L-BFGS-B"),
+        scipy.optimize.least_squares(compiled[0], np.ones(2), compiled[1]),
+    ):
+        assert type(found.x) is np.ndarray
+        np.testing.assert_allclose(abs(found.x), 2, rtol=1e-3)
+    assert_on_gpu(tnp.atleast_3d(on_gpu(X)), X[..., None])
 
 
 def test_an_array_behaves_as_a_value():
