@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tracer import primitives as prim
 from tracer.control.branches import cond, switch
 from tracer.control.loops import fori_loop, map, scan, while_loop
@@ -12,6 +14,7 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.numpy.cumulative import associative_scan, cumlogsumexp, cummax, cummin
 from tracer.numpy.cumulative import lax_cumprod as cumprod
 from tracer.numpy.cumulative import lax_cumsum as cumsum
+from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.numpy.sorting import lax_sort as sort
 from tracer.numpy.sorting import top_k
@@ -23,6 +26,7 @@ from tracer.numpy.windows import (
     dynamic_update_slice,
     dynamic_update_slice_in_dim,
 )
+from tracer.primitives.checks import ANY
 
 __all__ = [
     "Precision",
@@ -56,6 +60,13 @@ def stop_gradient(x: Any) -> Any:
     return tree.map(lambda leaf: prim.stop_gradient(operand(leaf)), x)
 
 
+def _numpy_select(pred: Any, on_true: Any, on_false: Any) -> Any:
+    if not pred.shape == on_true.shape == on_false.shape:
+        raise ValueError("NumPy would broadcast.")
+    return np.where(pred, on_true, on_false)
+
+
+@at_once(_numpy_select, 3, ANY, apart=(0, "b"))
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """`on_true` where `pred` holds and `on_false` elsewhere. `pred` may be a scalar."""
     condition, x, y = (operand(value, borrow=True) for value in (pred, on_true, on_false))

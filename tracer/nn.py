@@ -10,13 +10,17 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, checked_shape
+from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
+from tracer.numpy.reductions import numpy_sum
 from tracer.primitives.reductions import finite_peak
 from tracer.primitives.views import positions
 
 __all__ = ["log_softmax", "logsumexp", "one_hot", "relu", "sigmoid", "softmax", "softplus"]
 
 
+# Either zero may win a maximum.
+@at_once(lambda x: np.abs(np.maximum(x, 0.0)))
 def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`, whose gradient at 0 is 0. NaN passes through."""
     values = operand(x, borrow=True)
@@ -48,6 +52,24 @@ def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Arr
     return total + prim.reshape(peak, total.shape)
 
 
+def _numpy_shifted(x: Any, axis: Axes) -> Any:
+    if not x.ndim:
+        raise ValueError("Only NumPy lets a scalar have an axis.")
+    largest = np.finfo(x.dtype).max
+    return x - np.minimum(np.maximum.reduce(x, axis, keepdims=True, initial=-largest), largest)
+
+
+def _numpy_log_softmax(x: Any, axis: Axes = -1) -> Any:
+    shifted = _numpy_shifted(x, axis)
+    return shifted - np.log(numpy_sum(np.exp(shifted), axis, True))
+
+
+def _numpy_softmax(x: Any, axis: Axes = -1) -> Any:
+    weights = np.exp(_numpy_shifted(x, axis))
+    return weights / numpy_sum(weights, axis, True)
+
+
+@at_once(_numpy_log_softmax)
 def log_softmax(x: ArrayLike, axis: Axes = -1) -> Array:
     """`x - logsumexp(x)` along `axis`."""
     values = as_float(x)
@@ -55,6 +77,7 @@ def log_softmax(x: ArrayLike, axis: Axes = -1) -> Array:
     return shifted - tnp.log(tnp.sum(tnp.exp(shifted), axis, keepdims=True))
 
 
+@at_once(_numpy_softmax)
 def softmax(x: ArrayLike, axis: Axes = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`."""
     values = as_float(x)

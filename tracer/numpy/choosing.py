@@ -1,6 +1,6 @@
 """Choosing each element from one of several arrays, and NumPy's assignments as functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from tracer.numpy.arguments import refuse_out, require_axes
 from tracer.numpy.comparison import where
 from tracer.numpy.creation import arange, array, zeros_like
 from tracer.numpy.cumulative import cumsum
+from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import in_range, key_along, take, take_along_axis, wrapped
 from tracer.numpy.joining import stack
 from tracer.numpy.keys import integer_array
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, as_bool, cast, converted, operand, promote
 from tracer.numpy.shapes import broadcast_arrays, ravel, with_axes
+from tracer.primitives.checks import ANY
 
 __all__ = ["choose", "fill_diagonal", "piecewise", "place", "put", "put_along_axis", "select"]
 
@@ -94,6 +96,25 @@ def _cycled(values: ArrayLike, size: int) -> Array:
     return flat[:size] if flat.size >= size else take(flat, arange(size), mode="wrap")
 
 
+def _on_a_copy(write: Callable[..., None]) -> Callable[..., Any]:
+    """NumPy's assignment as a function."""
+
+    def function(a: Any, *args: Any, inplace: bool = True, **options: Any) -> Any:
+        if inplace or not all(getattr(x, "size", 1) for x in (a, *args)):
+            raise ValueError("NumPy lets pass what has no elements.")
+        result = a.copy()
+        write(result, *args, **options)
+        return result
+
+    return function
+
+
+def _numpy_put(a: Any, ind: Any, v: Any, mode: str | None = None) -> None:
+    # NumPy wraps an index by subtracting, for however long that takes.
+    a.put(ind, v, {None: "raise", "raise": "raise", "clip": "clip"}[mode])
+
+
+@at_once(_on_a_copy(_numpy_put), 3, ANY, apart=(1, "i"))
 def put(
     a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
 ) -> Array:
@@ -103,6 +124,7 @@ def put(
     return prim.reshape(ravel(x).at[index].set(_cycled(v, index.size), mode=mode), x.shape)
 
 
+@at_once(_on_a_copy(np.place), 3, ANY, apart=(1, "b"))
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
     """`arr` with the values `vals`, repeated as needed, in turn where `mask` holds."""
     x, chosen = _updated("place", arr, inplace), as_bool(mask)
@@ -112,6 +134,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     return prim.select(prim.reshape(chosen, x.shape), prim.reshape(values, x.shape), x)
 
 
+@at_once(_on_a_copy(np.put_along_axis), 3, ANY, apart=(1, "i"))
 def put_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -127,6 +150,7 @@ def put_along_axis(
     return prim.reshape(x.at[key].set(values, mode=mode), whole.shape)
 
 
+@at_once(_on_a_copy(np.fill_diagonal), 2, ANY)
 def fill_diagonal(
     a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
 ) -> Array:

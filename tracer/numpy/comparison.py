@@ -206,6 +206,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     return _everywhere(logical_or(same, logical_and(isnan(x), isnan(y))) if equal_nan else same)
 
 
+@at_once(lambda a1, a2: (a1 == a2).all(), 2, ANY)
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast to the same values."""
     x, y = operand(a1, borrow=True), operand(a2, borrow=True)

@@ -268,6 +268,14 @@ def linspace(
     return values
 
 
+def _numpy_meshgrid(x: Any, y: Any, indexing: str = "xy") -> tuple[Any, ...]:
+    rows, columns = {"xy": (y, x), "ij": (x, y)}[indexing]
+    shape = rows.size, columns.size
+    grids = np.broadcast_to(rows.reshape(-1, 1), shape), np.broadcast_to(columns.ravel(), shape)
+    return grids[::-1] if indexing == "xy" else grids
+
+
+@at_once(_numpy_meshgrid, 2, ANY)
 def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
     """Coordinate arrays from coordinate vectors; "xy" indexing swaps the first two axes."""
     if indexing not in ("xy", "ij"):

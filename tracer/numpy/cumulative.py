@@ -63,6 +63,7 @@ def _without_nan(a: ArrayLike, value: int) -> Array:
     return prim.select(prim.equal(x, x), x, value) if x.dtype.kind == "f" else x
 
 
+@at_once(lambda a, axis=None: _short_cumsum(np.where(a == a, a, 0), axis))
 def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """`cumsum`, taking NaN for zero."""
     return _accumulate("nancumsum", "add", _without_nan(a, 0), axis, dtype, out)
@@ -74,7 +75,14 @@ def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: No
     return _accumulate("nancumprod", "mul", _without_nan(a, 1), axis, dtype, out)
 
 
-def _standard(name: str, combine: str, noun: str) -> Callable[..., Array]:
+def _standard(
+    name: str, combine: str, noun: str, running: Callable[..., NumpyArray]
+) -> Callable[..., Array]:
+    def theirs(x: NumpyArray, axis: int | None = None) -> NumpyArray:
+        if axis is None and x.ndim > 1:
+            raise ValueError("The standard does not flatten.")
+        return running(x, axis)
+
     def function(
         x: ArrayLike,
         /,
@@ -97,11 +105,11 @@ def _standard(name: str, combine: str, noun: str) -> Callable[..., Array]:
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"The running {noun}, which may begin with the {noun} of no elements."
-    return function
+    return at_once(theirs, kinds=ANY)(function)
 
 
-cumulative_sum = _standard("cumulative_sum", "add", "sum")
-cumulative_prod = _standard("cumulative_prod", "mul", "product")
+cumulative_sum = _standard("cumulative_sum", "add", "sum", _short_cumsum)
+cumulative_prod = _standard("cumulative_prod", "mul", "product", np.ndarray.cumprod)
 
 
 def _strict(name: str, combine: str, noun: str) -> Callable[..., Array]:
@@ -114,10 +122,15 @@ def _strict(name: str, combine: str, noun: str) -> Callable[..., Array]:
     return function
 
 
-lax_cumsum = _strict("cumsum", "add", "sum, in the dtype of `x`,")
-lax_cumprod = _strict("cumprod", "mul", "product, in the dtype of `x`,")
-cummax = _strict("cummax", "maximum", "maximum")
-cummin = _strict("cummin", "minimum", "minimum")
+def _along(running: Callable[..., NumpyArray]) -> Callable[..., Any]:
+    """`at_once` for floats, since NumPy widens integers."""
+    return at_once(lambda x, axis=0: running(x, checked_axis("A scan", axis, x.ndim)))
+
+
+lax_cumsum = _along(_short_cumsum)(_strict("cumsum", "add", "sum, in the dtype of `x`,"))
+lax_cumprod = _along(np.ndarray.cumprod)(_strict("cumprod", "mul", "product, in the dtype of `x`,"))
+cummax = _along(np.maximum.accumulate)(_strict("cummax", "maximum", "maximum"))
+cummin = _along(np.minimum.accumulate)(_strict("cummin", "minimum", "minimum"))
 cumlogsumexp = _strict("cumlogsumexp", "logaddexp", "`logsumexp`")
 
 

@@ -16,7 +16,7 @@ from tracer.numpy.elementwise import absolute, subtract
 from tracer.numpy.indexing import slice_along
 from tracer.numpy.joining import concatenate
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote
-from tracer.numpy.reductions import sum
+from tracer.numpy.reductions import numpy_sum, sum
 from tracer.numpy.shapes import moveaxis, ravel
 from tracer.primitives.checks import ANY, NUMBERS
 from tracer.primitives.indexing import window_shape
@@ -106,6 +106,7 @@ def _slopes(y: Array, spacing: Array, edge_order: int) -> Array:
     return concatenate([edge(0, 1), middle, edge(size - 2, size - 3)], -1)
 
 
+@at_once(lambda y: numpy_sum((y[..., 1:] + y[..., :-1]) * 0.5, -1, False))
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral along `axis` of lines between samples, which lie at `x`, or `dx` apart."""
     heights, widths = as_float(y), dx

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
@@ -32,8 +33,8 @@ def at_once(
 ) -> Callable[[Function], Function]:
     """Have a function of the vocabulary call `theirs` with its arguments, where that is safe.
 
-    The first `operands` arguments are arrays, and the rest are options. The call is handed over
-    only outside a trace, and only if
+    The first `operands` arguments are arrays, and the rest are options. If our function takes
+    `*args`, they are all arrays. The call is handed over only outside a trace, and only if
 
     - the operands are given by position, and are unplaced host arrays (ours or NumPy's), not weak,
       of one dtype whose kind is in `kinds`. Python numbers may stand beside floats. `apart`
@@ -57,6 +58,8 @@ def at_once(
     def decorate(ours: Function) -> Function:
         parameters = inspect.signature(ours).parameters.values()
         most = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+        is_variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+        most = sys.maxsize if is_variadic else most
         keywords = {p.name for p in parameters if p.kind != p.POSITIONAL_ONLY}
 
         # This is one function of plain loops since each further call would cost a tenth of it.
@@ -65,7 +68,8 @@ def at_once(
             if (OPEN_TRACES and current_trace()) or not operands <= len(args) <= most:
                 return ours(*args, **options)
             values: list[Any] = []
-            dtype, left, is_borrowed, has_numbers = first_dtype, operands, False, False
+            dtype, is_borrowed, has_numbers = first_dtype, False, False
+            left = most if is_variadic else operands
             for value in args:
                 kind = type(value)
                 left -= 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.core import dtypes
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
@@ -33,6 +33,7 @@ def _finished(values: Array, dtype: Any, axis: int, bound: Array) -> Array:
     return moveaxis(cast(values, dtypes.canonical(dtype)), 0, axis)
 
 
+@at_once(lambda start, stop, num=50: np.logspace(start, stop, num), 0)
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -52,6 +53,7 @@ def _zero_bound_error(_: int) -> ValueError:
     return ValueError("geomspace needs bounds other than 0.")
 
 
+@at_once(lambda start, stop, num=50: np.geomspace(start, stop, num), 0)
 def geomspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -72,6 +74,7 @@ def geomspace(
     return _finished(where(index == 0, first, values), dtype, axis, first)
 
 
+@at_once(lambda dimensions: np.indices(dimensions), 0)
 def indices(dimensions: Sequence[int], dtype: Any = int, sparse: bool = False) -> Any:
     """For each axis of a shape, every element's index along it."""
     shape = checked_shape("indices", dimensions)
@@ -106,6 +109,20 @@ def ravel_multi_index(
     multi_index: ArrayLike, dims: ShapeLike, mode: str | Sequence[str] = "raise", order: str = "C"
 ) -> Array:
     """The flat indices of the elements with these indices along each axis."""
+    return _flat_index(*multi_index, dims=dims, mode=mode, order=order)
+
+
+def _numpy_flat_index(*multi_index: Any, dims: Any, mode: Any, order: Any) -> Any:
+    flat = np.ravel_multi_index(multi_index, dims, mode, order)
+    if mode not in ("raise", "wrap", "clip") or min(dims) < 1 or not flat.size:
+        raise ValueError("NumPy has more modes, and checks less.")
+    return flat
+
+
+@at_once(_numpy_flat_index, kinds="i")
+def _flat_index(
+    *multi_index: ArrayLike, dims: ShapeLike, mode: str | Sequence[str], order: str
+) -> Array:
     name = "ravel_multi_index"
     shape = checked_shape(name, dims)
     modes = [mode] * len(shape) if isinstance(mode, str) else mode
@@ -132,7 +149,8 @@ def _window(theirs: Callable[..., Any]) -> Callable[..., Array]:
     """A window depends on no array, so it is a constant."""
 
     def function(M: int, *args: float, **kwargs: float) -> Array:
-        return array(theirs(*checked_shape(theirs.__name__, M), *args, **kwargs), float)
+        values = theirs(*checked_shape(theirs.__name__, M), *args, **kwargs)
+        return Concrete(values.astype(dtypes.DEFAULT_FLOAT, copy=False))
 
     function.__name__ = function.__qualname__ = theirs.__name__
     function.__doc__ = f"The window of `M` points that `numpy.{theirs.__name__}` gives."

@@ -160,7 +160,12 @@ def histogram(
     ), edges
 
 
-@at_once(np.histogram2d, 2)
+def _numpy_histogram2d(x: Any, y: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
+    counts, *edges = np.histogram2d(x, y, *args, **options)
+    return counts.astype(x.dtype, copy=False), *edges
+
+
+@at_once(_numpy_histogram2d, 2)
 def histogram2d(
     x: ArrayLike,
     y: ArrayLike,

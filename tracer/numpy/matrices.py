@@ -126,6 +126,7 @@ def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
     return triu_indices(rows, k, columns)
 
 
+@at_once(lambda n: (np.arange(*checked_shape("diag_indices", (n,))),) * 2, 0)
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The indices of the main diagonal of an array with `ndim` axes of size `n`."""
     size, count = checked_shape("diag_indices", (n, ndim))

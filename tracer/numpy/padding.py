@@ -38,8 +38,12 @@ _OPTIONS = {
 }
 
 
-# NumPy would leave an "empty" border unset.
-@at_once(lambda a, widths, mode: np.pad(a, widths, mode.replace("empty", "constant")), kinds=ANY)
+def _numpy_pad(a: Any, pad_width: Any, mode: Any = "constant") -> Any:
+    # NumPy would leave an "empty" border unset.
+    return np.pad(a, pad_width, mode.replace("empty", "constant"))
+
+
+@at_once(_numpy_pad, kinds=ANY)
 def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     """`array` with a border. Widths and values are one for all, a pair, or a pair for each axis.
 

@@ -1,5 +1,6 @@
 """Polynomials as vectors of coefficients, the highest power first."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,11 +61,22 @@ def _aligned(name: str, *polynomials: ArrayLike) -> list[Array]:
     return [prim.pad(x, [max(map(len, vectors)) - len(x)], [0]) for x in vectors]
 
 
+def _for_vectors(theirs: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def function(a1: Any, a2: Any) -> Any:
+        if a1.ndim > 1 or a2.ndim > 1:
+            raise ValueError("Only NumPy takes rows as coefficients.")
+        return theirs(a1, a2)
+
+    return function
+
+
+@at_once(_for_vectors(np.polyadd), 2)
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum of two polynomials."""
     return add(*_aligned("polyadd", a1, a2))
 
 
+@at_once(_for_vectors(np.polysub), 2)
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The difference of two polynomials."""
     return subtract(*_aligned("polysub", a1, a2))
@@ -85,6 +97,13 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
     return x
 
 
+def _numpy_polyint(p: Any) -> Any:
+    result = np.zeros(len(p) + 1, p.dtype)
+    np.divide(p, np.arange(len(p), 0, -1, dtype=p.dtype), result[:-1])
+    return result
+
+
+@at_once(_numpy_polyint)
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
     """Antiderivative number `m` of a polynomial. `k` is one constant, or one for each step."""
     x, (order,) = _coefficients("polyint", p), checked_shape("polyint", m)

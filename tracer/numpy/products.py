@@ -3,7 +3,7 @@
 A `precision` of None is that of `default_matmul_precision`, and outside it, full precision.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,16 @@ def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any, tf32: boo
     return contract(x, y, range(x.ndim), y_labels, free, tf32=tf32)
 
 
-@at_once(np.dot, 2, ANY)
+def _unless_scaling(product: Callable[..., Any]) -> Callable[..., Any]:
+    def function(a: Any, b: Any, *args: Any, **options: Any) -> Any:
+        if a.size == 1 or b.size == 1:
+            raise ValueError("BLAS would scale an infinity or a NaN by zero to zero.")
+        return product(a, b, *args, **options)
+
+    return function
+
+
+@at_once(_unless_scaling(np.dot), 2, ANY)
 def dot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None) -> Array:
     """The sum of products over the last axis of `a` and the second to last (or only) of `b`."""
     tf32 = allows_tf32(precision)
@@ -122,7 +131,7 @@ def dot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None) -> Array
     )
 
 
-@at_once(np.inner, 2, ANY)
+@at_once(_unless_scaling(np.inner), 2, ANY)
 def inner(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """The sum of products over the last axis of each."""
     tf32 = allows_tf32(precision)
@@ -146,7 +155,7 @@ def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     return multiply(prim.reshape(x, (x.size, 1)), prim.reshape(y, (y.size,)))
 
 
-@at_once(lambda a, b, axes=2: np.tensordot(a, b, axes), 2)
+@at_once(_unless_scaling(np.tensordot), 2)
 def tensordot(
     a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: PrecisionLike = None
 ) -> Array:
@@ -179,6 +188,8 @@ def vecdot(
     return expand_dims(products, axis) if keepdims else products
 
 
+# NumPy has these two from 2.2 on. Before that the lookup fails, which leads to ours.
+@at_once(lambda x1, x2: np.matvec(x1, x2), 2, ANY)
 def matvec(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """Each matrix of `x1` times each vector of `x2`, broadcast over the leading axes."""
     x, y = promote_pair(x1, x2)
@@ -188,6 +199,7 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) 
     return prim.reshape(product, product.shape[:-1])
 
 
+@at_once(lambda x1, x2: np.vecmat(x1, x2), 2, ANY)
 def vecmat(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
     """Each vector of `x1` times each matrix of `x2`, broadcast over the leading axes."""
     x, y = promote_pair(x1, x2)
@@ -205,6 +217,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return prim.reshape(multiply(x, y), [blocks * within for blocks, within in pairs])
 
 
+@at_once(lambda a, b: np.linalg.cross(a, b), 2)
 def cross(
     a: ArrayLike,
     b: ArrayLike,

@@ -8,7 +8,9 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.numpy.creation import full_like, zeros_like
+from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, operand
+from tracer.primitives.checks import ANY
 
 __all__ = [
     "angle", "conj", "conjugate", "imag", "iscomplex", "iscomplexobj", "isreal", "isrealobj",
@@ -32,11 +34,13 @@ def angle(z: ArrayLike, deg: bool = False) -> Array:
     return prim.mul(radians, 180 / math.pi) if deg else radians
 
 
+@at_once(lambda x: np.ones(x.shape, bool), kinds=ANY)
 def isreal(x: ArrayLike) -> Array:
     """True everywhere."""
     return full_like(x, True, bool)
 
 
+@at_once(lambda x: np.zeros(x.shape, bool), kinds=ANY)
 def iscomplex(x: ArrayLike) -> Array:
     """False everywhere."""
     return full_like(x, False, bool)

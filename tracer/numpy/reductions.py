@@ -54,6 +54,9 @@ def if_accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+numpy_sum = if_accurate(np.add.reduce)
+
+
 def _axes(name: str, x: Array, axis: Axes) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(x.ndim))

@@ -147,6 +147,7 @@ def _beyond_error(index: int, name: str, length: int) -> IndexError:
     return IndexError(f"{name} cannot choose item {index} of {length}.\nShorten the condition.")
 
 
+@at_once(lambda mask, a: a.compress(mask), 2, ANY, apart=(0, "b"))
 def compress(
     condition: ArrayLike,
     a: ArrayLike,
@@ -164,6 +165,7 @@ def compress(
     return prim.move_axis(rows, 0, axis)
 
 
+@at_once(np.extract, 2, ANY, apart=(0, "b"))
 def extract(
     condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
 ) -> Array:

@@ -118,6 +118,7 @@ def atleast_2d(*arys: ArrayLike) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+@at_once(lambda a: np.atleast_3d(a), kinds=ANY)
 def atleast_3d(*arys: ArrayLike) -> Any:
     """Each argument with at least three axes: `atleast_2d`, and then a last one."""
     arrays = [with_axes(a, 2) for a in arys]
@@ -171,6 +172,7 @@ def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
     return prim.transpose(x, tuple(order))
 
 
+@at_once(lambda a, axis: np.rollaxis(a, axis), kinds=ANY)
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     """`a` with `axis` moved to lie before the axis that is now at `start`."""
     x = operand(a)
@@ -215,6 +217,12 @@ def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
     return prim.broadcast_to(operand(array), checked_shape("broadcast_to", shape))
 
 
+def _numpy_broadcast(*arrays: Any) -> tuple[Any, ...]:
+    common = np.broadcast(*arrays).shape
+    return tuple([x if x.shape == common else np.broadcast_to(x, common) for x in arrays])
+
+
+@at_once(_numpy_broadcast, kinds=ANY)
 def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
     """The arguments, broadcast to one shape."""
     arrays = [operand(a) for a in args]

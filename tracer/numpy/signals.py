@@ -57,6 +57,7 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     return _convolved("correlate", x, flip(y), mode, leans_right=x.size < y.size)
 
 
+@at_once(lambda x, xp, fp: np.interp(x, xp, fp).astype(x.dtype), 3)
 def interp(
     x: ArrayLike,
     xp: ArrayLike,

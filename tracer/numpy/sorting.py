@@ -17,7 +17,7 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
 from tracer.numpy import reductions
 from tracer.numpy.arguments import checked_axis, integers, require_axes
-from tracer.numpy.eager import at_once
+from tracer.numpy.eager import at_once, joined_at_once
 from tracer.numpy.indexing import take
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand
 from tracer.primitives.checks import ANY, describe, eager_value
@@ -55,7 +55,12 @@ def _check_options(name: str, kind: Any, kinds: Sequence[Any], order: Any) -> No
 
 
 def _along_any_axis(function: Callable[[NumpyArray], NumpyArray]) -> Callable[..., NumpyArray]:
-    return lambda a, axis=-1: function(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+    def along(a: NumpyArray, axis: int = -1, *, stable: bool | None = True) -> NumpyArray:
+        if axis == -1 and a.ndim:
+            return function(a)
+        return function(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+
+    return along
 
 
 def _opposite(x: Array) -> Array:
@@ -115,6 +120,7 @@ def _order_by(keys: Sequence[Array]) -> Array:
     return functools.reduce(_by_next_key, keys[1:], sorting.sort(keys[0], indices=True))
 
 
+@joined_at_once(lambda keys, axis=-1: np.lexsort(keys, checked_axis("lexsort", axis, keys[0].ndim)))
 @at_once(np.lexsort, kinds=ANY)
 def lexsort(keys: ArrayLike, axis: int = -1) -> Array:
     """The indices that sort by the last of `keys`, and break ties by those before it."""
@@ -136,6 +142,7 @@ def lexsort(keys: ArrayLike, axis: int = -1) -> Array:
     return _restored(order, axis)
 
 
+@at_once(_along_any_axis(sorted_values), kinds=ANY)
 def lax_sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
     """An array sorted, or a tuple of arrays sorted together by the first `num_keys` of them."""
     if not isinstance(operand, tuple | list):

@@ -65,6 +65,15 @@ def average(
     return (mean, prim.broadcast_to(total, mean.shape)) if returned else mean
 
 
+def _numpy_cov(m: Any) -> Any:
+    """NumPy's own has other results for too few observations, and computes in float64."""
+    if not (0 < m.ndim <= 2 and m.size and m.shape[-1] > 1):
+        raise ValueError("There are no degrees of freedom.")
+    centred = m - reductions.numpy_sum(m, -1, True) / m.shape[-1]
+    return (centred @ centred.T / (m.shape[-1] - 1)).squeeze()
+
+
+@at_once(_numpy_cov)
 def cov(
     m: ArrayLike,
     y: ArrayLike = None,
@@ -115,6 +124,14 @@ def _negative_weight(index: int) -> ValueError:
     return ValueError(f"cov needs weights of zero or more, got a negative one at index {index}.")
 
 
+def _numpy_corrcoef(x: Any) -> Any:
+    covariances = np.atleast_2d(_numpy_cov(x))
+    deviations = np.sqrt(covariances.diagonal())
+    ratios = covariances / deviations[:, None] / deviations
+    return (ratios + (ratios.clip(-1, 1) - ratios)).squeeze()
+
+
+@at_once(_numpy_corrcoef)
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """Pearson's correlations of the variables in `x` and `y`, which are arranged as for `cov`."""
     covariances = with_axes(cov(x, y, rowvar, dtype=dtype), 2)

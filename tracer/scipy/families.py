@@ -25,11 +25,13 @@ class Density(NamedTuple):
     """Where the parameters make a distribution."""
 
     def value(self) -> Array:
+        if self.outside is False:
+            return _or_nan(self.valid, self.logarithm)
         return _or_nan(self.valid, tnp.where(self.outside, -math.inf, self.logarithm))
 
 
 def _or_nan(valid: Any, value: Array) -> Array:
-    return tnp.where(valid, value, math.nan)
+    return value if valid is True else tnp.where(valid, value, math.nan)
 
 
 def _method(compute: Method, names: list[str], **defaults: float) -> Method:
@@ -41,9 +43,12 @@ def _method(compute: Method, names: list[str], **defaults: float) -> Method:
 
     @np.errstate(all="ignore")
     def method(*args: Any, **kwargs: Any) -> Array:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return compute(*promote(*bound.args, floating=True))
+        if kwargs or not 0 <= len(args) - len(names) <= len(defaults):
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = bound.args
+        left_out = list(defaults.values())[len(args) - len(names) :]
+        return compute(*promote(*args, *left_out, floating=True))
 
     method.__signature__ = signature  # type: ignore[attr-defined]
     return method

@@ -16,6 +16,7 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.tracing import current_trace
 from tracer.numpy import linalg, reductions
 from tracer.numpy.linalg.operands import matrices, on_columns, require_choice, system
+from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.numpy.shapes import atleast_2d
 from tracer.primitives import factorisations, solving
@@ -47,6 +48,7 @@ def _is_transposed(name: str, trans: int | str) -> bool:
     return _TRANSPOSES[trans]
 
 
+@compiled_if_repeated(2)
 def solve_triangular(
     a: ArrayLike,
     b: ArrayLike,
@@ -84,7 +86,12 @@ def cho_solve(
     check_finite: bool = True,
 ) -> Array:
     """Solve with a positive definite matrix, given its factor and whether that is the lower one."""
-    (factor, y), lower = system("cho_solve", c_and_lower[0], b), bool(c_and_lower[1])
+    return _cho_solve(c_and_lower[0], b, bool(c_and_lower[1]))
+
+
+@compiled_if_repeated(2)
+def _cho_solve(c: ArrayLike, b: ArrayLike, lower: bool) -> Array:
+    factor, y = system("cho_solve", c, b)
 
     def solved(columns: Array) -> Array:
         half = solving.triangular_solve(factor, columns, lower=lower, transposed=not lower)
@@ -93,6 +100,7 @@ def cho_solve(
     return on_columns(solved, y)
 
 
+@compiled_if_repeated()
 def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Array]:
@@ -109,7 +117,12 @@ def lu_solve(
     check_finite: bool = True,
 ) -> Array:
     """Solve with a matrix or its transpose, given what `lu_factor` makes of it."""
-    (factors, y), given = system("lu_solve", lu_and_piv[0], b), operand(lu_and_piv[1], borrow=True)
+    return _lu_solve(lu_and_piv[0], lu_and_piv[1], b, trans)
+
+
+@compiled_if_repeated(3)
+def _lu_solve(lu: ArrayLike, piv: ArrayLike, b: ArrayLike, trans: int) -> Array:
+    (factors, y), given = system("lu_solve", lu, b), operand(piv, borrow=True)
     if given.shape != factors.shape[:-1] or given.dtype.kind not in "iu":
         error = DTypeError if given.shape == factors.shape[:-1] else ShapeError
         raise error(f"lu_solve needs an integer for each row of {factors.type}, got {given.type}.")

@@ -18,6 +18,7 @@ from tracer.scipy.families import Continuous, Density, Discrete, Multivariate, i
 from tracer.scipy.linalg import solve_triangular
 from tracer.scipy.stirling import (
     LOG_ROOT_TWO_PI,
+    is_never,
     log_beta,
     log_binomial,
     log_gamma_density,
@@ -107,9 +108,10 @@ def chi2(x: Array, df: Array) -> Density:
 @Continuous
 def beta(x: Array, a: Array, b: Array) -> Density:
     # The plain formula's terms cancel only if both shapes are large.
-    plain = prim.xlogy(a - 1, x) + prim.xlog1py(b - 1, -x) - log_beta(a, b)
-    peaked = log_binomial(a - 1, b - 1, x) + tnp.log(a + b - 1)
-    logarithm = tnp.where((a > 10) & (b > 10), peaked, plain)
+    logarithm = prim.xlogy(a - 1, x) + prim.xlog1py(b - 1, -x) - log_beta(a, b)
+    if not is_never(is_peaked := (a > 10) & (b > 10)):
+        peaked = log_binomial(a - 1, b - 1, x) + tnp.log(a + b - 1)
+        logarithm = tnp.where(is_peaked, peaked, logarithm)
     return Density(logarithm, (x < 0) | (x > 1), (a > 0) & (b > 0))
 
 

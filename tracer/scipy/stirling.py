@@ -5,10 +5,13 @@ The densities follow Loader's "Fast and accurate computation of binomial probabi
 
 import math
 
+import numpy as np
+
 from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
+from tracer.primitives.checks import eager_value
 from tracer.primitives.series import STIRLING_FROM, polynomial, stirling_terms
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -19,16 +22,23 @@ def _stirling_error(x: Array) -> Array:
     return polynomial(reciprocal * reciprocal, stirling_terms(x.dtype)) * reciprocal
 
 
+def is_never(condition: Array) -> bool:
+    """Whether an eager call may leave out the branch that `condition` chooses."""
+    return (known := eager_value(condition)) is not None and not np.count_nonzero(known)
+
+
 def log_beta(a: Array, b: Array) -> Array:
     # Unlike an extremum, a choice has the right second derivatives where the two are equal.
     lesser, greater = tnp.where(a < b, a, b), tnp.where(a < b, b, a)
-    total, growth = a + b, prim.log1p(lesser / greater)
-    log_total, first = prim.log(total), prim.gammaln(lesser)
+    total, first = a + b, prim.gammaln(lesser)
+    small = first + (prim.gammaln(greater) - prim.gammaln(total))
+    if is_never(greater > STIRLING_FROM):
+        return small
+    log_total, growth = prim.log(total), prim.log1p(lesser / greater)
     shared = _stirling_error(greater) - _stirling_error(total) - (greater - 0.5) * growth
     one_large = first - lesser * (log_total - 1)
     both_large = (lesser - 0.5) * prim.log(lesser / total) - log_total / 2 + LOG_ROOT_TWO_PI
     large = tnp.where(lesser > STIRLING_FROM, both_large + _stirling_error(lesser), one_large)
-    small = first + (prim.gammaln(greater) - prim.gammaln(total))
     result = tnp.where((greater > STIRLING_FROM) & (total > STIRLING_FROM), large + shared, small)
     return tnp.where((greater == math.inf) & (lesser > 0), -math.inf, result)
 
@@ -47,9 +57,10 @@ def log_poisson(count: Array, rate: Array, shape: Array | None = None) -> Array:
 
     That is also the gamma density at `rate`, whose `shape` is count + 1 but may hold more digits.
     """
-    small = prim.xlogy(count, rate) - rate - prim.gammaln(count + 1 if shape is None else shape)
-    peak = -(prim.log(count) / 2 + LOG_ROOT_TWO_PI + _stirling_error(count))
-    result = tnp.where(count > STIRLING_FROM, peak - _deviance(count, rate), small)
+    result = prim.xlogy(count, rate) - rate - prim.gammaln(count + 1 if shape is None else shape)
+    if not is_never(is_large := count > STIRLING_FROM):
+        peak = -(prim.log(count) / 2 + LOG_ROOT_TWO_PI + _stirling_error(count))
+        result = tnp.where(is_large, peak - _deviance(count, rate), result)
     return tnp.where(rate == math.inf, -math.inf, result)
 
 

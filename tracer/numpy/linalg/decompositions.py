@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tracer.core.array import Array
 from tracer.numpy.linalg.operands import matrices, require_choice
+from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike
 from tracer.primitives import factorisations
 from tracer.primitives.matrices import flipped, symmetric
@@ -25,12 +26,14 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
+@compiled_if_repeated()
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
     """The triangle `L` for which `L @ L.mT` is `a`, or its transpose. NaN if there is none."""
     x = matrices("cholesky", a)
     return flipped(factorisations.cholesky(flipped(x))) if upper else factorisations.cholesky(x)
 
 
+@compiled_if_repeated()
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Orthonormal columns `Q` and an upper triangle `R` whose product is `a`, or `R` alone."""
     require_choice("qr", "mode", mode, ("reduced", "complete", "r"))
@@ -45,11 +48,13 @@ def _as_lower(name: str, a: ArrayLike, triangle: str) -> Array:
     return x if triangle in "Ll" else flipped(x)
 
 
+@compiled_if_repeated()
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
     """The increasing eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
     return EighResult(*factorisations.eigh(_as_lower("eigh", a, UPLO), vectors=True))
 
 
+@compiled_if_repeated()
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     """The increasing eigenvalues of a symmetric matrix."""
     return factorisations.eigh(_as_lower("eigvalsh", a, UPLO), vectors=False)[0]
@@ -61,6 +66,7 @@ def read_as(name: str, a: ArrayLike, hermitian: bool) -> Array:
     return symmetric(x) if hermitian else x
 
 
+@compiled_if_repeated()
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -70,6 +76,7 @@ def svd(
     return SVDResult(vectors[0], values, vectors[1]) if vectors else values
 
 
+@compiled_if_repeated()
 def svdvals(x: ArrayLike, /) -> Array:
     """The singular values, in decreasing order."""
     return factorisations.svd(matrices("svdvals", x, square=False), vectors=False)[0]

@@ -1,7 +1,7 @@
 """Determinants, whose derivatives are right at singular matrices too."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
 from tracer.core.dtypes import INT32, INT64
 from tracer.numpy import reductions
+from tracer.numpy.eager import at_once
 from tracer.numpy.linalg.inverses import factorised, inverse_of
 from tracer.numpy.linalg.operands import matrices
+from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike
 from tracer.primitives.matrices import as_column, as_row, diagonal, flipped
 
@@ -22,6 +24,29 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
+@compiled_if_repeated()
+def _sign_and_pivot_sizes(a: Array) -> tuple[Any, Any]:
+    _, factors, pivots = factorised(matrices("slogdet", a))
+    return _sign(factors, pivots), prim.abs(diagonal(factors))
+
+
+@np.errstate(divide="ignore")
+def _numpy_slogdet(a: Any) -> tuple[Any, Any]:
+    """From our own factors, since NumPy's may find another matrix singular."""
+    sign, sizes = _sign_and_pivot_sizes(a)
+    return sign.value, np.add.reduce(np.log(sizes.value), -1)
+
+
+def _numpy_det(a: Any) -> Any:
+    if a.shape[-2:] in ((2, 2), (3, 3)):
+        return _by_minors(a)
+    if a.shape[-1] < 2:
+        raise ValueError("A logarithm would round what is exact.")
+    sign, logarithm = _numpy_slogdet(a)
+    return sign * np.exp(logarithm)
+
+
+@at_once(_numpy_det)
 def det(a: ArrayLike) -> Array:
     """The determinant."""
     x = matrices("det", a)
@@ -43,6 +68,7 @@ def _by_minors(a: Array) -> Array:
     return first[0][0] * minor(1, 2) + first[0][1] * minor(2, 0) + first[0][2] * minor(0, 1)
 
 
+@at_once(_numpy_slogdet, results=SlogdetResult._make)
 def slogdet(a: ArrayLike) -> SlogdetResult:
     """The determinant's sign, and the logarithm of its size."""
     x, factors, pivots = factorised(matrices("slogdet", a))

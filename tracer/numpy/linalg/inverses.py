@@ -12,6 +12,7 @@ from tracer.core.errors import ShapeError
 from tracer.numpy import reductions
 from tracer.numpy.linalg.decompositions import read_as, svdvals
 from tracer.numpy.linalg.operands import matrices, on_columns, system
+from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, as_float, converted
 from tracer.primitives import factorisations, solving
 from tracer.primitives.matrices import as_column, as_row, flipped, identity, product
@@ -23,6 +24,7 @@ def factorised(a: Array) -> list[Array]:
     return [a, *factorisations.lu(prim.stop_gradient(a))]
 
 
+@compiled_if_repeated(2)
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """The `x` for which `a @ x` is `b`. It is NaN where `a` is singular."""
     x, y = system("solve", a, b)
@@ -34,6 +36,7 @@ def inverse_of(a: Array, factors: Array, pivots: Array) -> Array:
     return solving.solve(a, factors, pivots, identity(a.type)).with_weak(a.weak)
 
 
+@compiled_if_repeated()
 def inv(a: ArrayLike) -> Array:
     """The inverse. It is NaN where `a` is singular."""
     return inverse_of(*factorised(matrices("inv", a)))
@@ -55,6 +58,7 @@ def _one_of(name: str, option: str, value: ArrayLike | None, rtol: ArrayLike | N
         raise ValueError(f"{name} takes `{option}` or `rtol`, got both.")
 
 
+@compiled_if_repeated()
 def matrix_rank(
     A: ArrayLike,
     tol: ArrayLike | None = None,

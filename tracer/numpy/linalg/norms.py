@@ -10,16 +10,19 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes
-from tracer.numpy.eager import at_once
+from tracer.numpy.eager import at_once, reduced_at_once
 from tracer.numpy.elementwise import absolute, power, root_of_total, square
 from tracer.numpy.linalg.decompositions import svdvals
 from tracer.numpy.linalg.inverses import inv
 from tracer.numpy.linalg.operands import matrices, require_choice
+from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, as_float, cast
 from tracer.numpy.shapes import expand_dims, moveaxis
+from tracer.primitives.checks import FLOATS
 
 Order = float | str | None
 
+_BY_VALUES = (None, 2, -2)
 _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
@@ -27,6 +30,10 @@ def _euclidean(x: Any, ord: None = None, axis: Any = None, keepdims: bool = Fals
     if ord is not None:
         raise TypeError("Other orders may need LAPACK, where NumPy's manners are not ours.")
     return np.linalg.norm(x, None, axis, keepdims)
+
+
+def _root_of_squares(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.sqrt(reductions.numpy_sum(x * x, axis, keepdims))
 
 
 @at_once(_euclidean)
@@ -45,6 +52,7 @@ def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = Fa
     return expand_dims(result, axes) if keepdims else result
 
 
+@reduced_at_once(_root_of_squares, FLOATS)
 def vector_norm(
     x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
@@ -66,6 +74,7 @@ def vector_norm(
     return root_of_total(reductions.sum(power(sizes, ord), axes, keepdims=keepdims), ord)
 
 
+@at_once(lambda x: _root_of_squares(x, (-2, -1)))
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
     """The Frobenius or nuclear norm, or the operator norm of order 1, 2 or infinity. A negative
     order takes the least where that takes the greatest."""
@@ -84,7 +93,11 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
 
 def cond(x: ArrayLike, p: Order = None) -> Array:
     """The condition number in the norm of order `p`. It is infinite for a singular matrix."""
-    by_values = p in (None, 2, -2)
+    return _cond_by_values(x, p) if p in _BY_VALUES else _cond(x, p)
+
+
+def _cond(x: ArrayLike, p: Order) -> Array:
+    by_values = p in _BY_VALUES
     a = matrices("cond", x, square=not by_values)
     if 0 in a.shape[-2:]:
         raise ShapeError(f"cond needs matrices that are not empty, got {a.type}.")
@@ -97,3 +110,6 @@ def cond(x: ArrayLike, p: Order = None) -> Array:
             ratio = matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p)
     holds_nan = reductions.any(prim.not_equal(a, a), (-2, -1))
     return prim.select(holds_nan | prim.equal(ratio, ratio), ratio, math.inf)
+
+
+_cond_by_values = compiled_if_repeated()(_cond)

@@ -6,15 +6,26 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy import matrices, products
 from tracer.numpy.arguments import checked_axis, refuse_out
+from tracer.numpy.eager import at_once, joined_at_once
 from tracer.numpy.linalg.inverses import inv
 from tracer.numpy.promotion import ArrayLike, operand, owned, promote, promote_pair
+from tracer.primitives.checks import ANY
 from tracer.primitives.matrices import identity
 
 
+def _numpy_power(a: Any, n: int) -> Any:
+    if n < 2:
+        raise ValueError("The inverse must be ours.")
+    return np.linalg.matrix_power(a, n)
+
+
+@at_once(_numpy_power)
 def matrix_power(a: ArrayLike, n: int) -> Array:
     """`a` multiplied by itself `n` times, by repeated squaring. A negative `n` inverts it first."""
     x, n = operand(a, borrow=True), operator.index(n)
@@ -28,6 +39,13 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
     return result
 
 
+def _numpy_multi_dot(arrays: list[Any]) -> Any:
+    if any(1 in x.shape or not x.ndim for x in arrays) or arrays[0].ndim == arrays[-1].ndim == 1:
+        raise ValueError("With one element, BLAS would scale a NaN by zero to zero.")
+    return np.linalg.multi_dot(arrays)
+
+
+@joined_at_once(_numpy_multi_dot)
 def multi_dot(arrays: Sequence[ArrayLike], *, out: None = None) -> Array:
     """The product of matrices, in the cheapest order. The first and the last may be vectors."""
     refuse_out("multi_dot", out)
@@ -60,6 +78,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, out: None = None) -> Array:
     return multiplied(0, len(xs))
 
 
+@at_once(np.linalg.cross, 2)
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """Cross products of the vectors of size 3 along `axis`."""
     x, y = promote_pair(x1, x2)
@@ -81,6 +100,7 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     return matrices.diagonal(x, offset, -2, -1)
 
 
+@at_once(lambda x, offset=0: x.trace(offset, -2, -1), kinds=ANY)
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The sum of a diagonal of each matrix."""
     return matrices.trace(x, offset, -2, -1, dtype)
