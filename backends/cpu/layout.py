@@ -133,7 +133,8 @@ class _Planner:
                     cost += size * costs.TRANSPOSE / 8  # A later stage may have to turn it back.
                 continue
             step, is_plain = flat.coefficient(axis), not is_gathered and access.mask is None
-            shuffle = costs.TRANSPOSE * step / 4
+            # Beyond pairs, one copy that later stages share beats shuffling out every column.
+            shuffle = costs.TRANSPOSE * step**2 / 8
             if buffer in stage.writes:
                 is_shuffle = is_plain and costs.stores_woven(step, buffer.dtype, lanes)
                 direct = stage.points(access.axes) * (shuffle if is_shuffle else costs.SCATTER)
@@ -141,7 +142,8 @@ class _Planner:
             else:
                 is_shuffle = is_plain and costs.is_woven(step, buffer.dtype)
                 direct = stage.volume * (shuffle if is_shuffle else costs.GATHER)
-                direct /= 4 if stage.factors else 1  # A register tile shares its loads.
+                if stage.factors and not is_shuffle:
+                    direct /= 4  # A register tile shares its loads.
                 can_copy = True
             keeper, turns = self.keeper_of(buffer)
             is_new = dimension not in keeper.copies.get(buffer, ())

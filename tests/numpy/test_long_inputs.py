@@ -71,3 +71,28 @@ def test_every_normal_power_of_ten_has_a_whole_logarithm(dtype):
     exponents = np.arange(-most, most + 1)
     powers = np.array([f"1e{n}" for n in exponents], dtype)
     assert_same(jit(tnp.log10)(powers), exponents.astype(dtype))
+
+
+@pytest.mark.parametrize("mode", ["full", "same"])
+def test_a_convolution_that_overhangs_far(mode):
+    a, b = RNG.integers(-9, 9, 700), RNG.integers(-9, 9, 600)
+    assert_same(jit(lambda a, b: tnp.convolve(a, b, mode))(a, b), np.convolve(a, b, mode))
+
+
+def test_a_large_covariance():
+    x = RNG.standard_normal((257, 256))
+    np.testing.assert_allclose(jit(tnp.cov)(x), np.cov(x), atol=1e-13)
+
+
+def test_least_squares_with_many_unknowns():
+    a, b, function = (
+        RNG.standard_normal((200, 128)),
+        RNG.standard_normal(200),
+        jit(tnp.linalg.lstsq),
+    )
+    for last in a[:, -1].copy(), a[:, 0]:
+        a[:, -1] = last
+        x, _, rank, values = np.linalg.lstsq(a, b)
+        expected = x, [np.sum((a @ x - b) ** 2)], rank, values
+        for found, wanted in zip(function(a, b), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-11)

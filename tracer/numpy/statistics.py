@@ -27,6 +27,8 @@ __all__ = [
     "nanprod", "nanstd", "nansum", "nanvar", "ptp",
 ]  # fmt: skip
 
+_FEWEST_TO_MIRROR = 256
+
 
 @at_once(np.ptp, kinds=NUMBERS)
 def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
@@ -98,7 +100,7 @@ def cov(
     lost = (0 if bias else 1) if ddof is None else ddof
     if fweights is None and aweights is None:
         centred = x - reductions.mean(x, 1, keepdims=True)
-        return squeeze(centred @ transpose(centred) / max(x.shape[1] - lost, 0))
+        return squeeze(_products_of_rows(centred, max(x.shape[1] - lost, 0)))
 
     counts, trust = (_observation_weights(x, given) for given in (fweights, aweights))
     weights = counts * trust
@@ -106,6 +108,15 @@ def cov(
     freedom = total - lost * reductions.sum(weights * trust) / total
     centred = x - mean
     return squeeze(centred @ transpose(centred * weights) / maximum(freedom, 0))
+
+
+def _products_of_rows(x: Array, divisor: int) -> Array:
+    """`x @ x.T / divisor`. It is symmetric, so a quarter of a large one is only copied."""
+    if min(x.shape) < _FEWEST_TO_MIRROR:
+        return x @ transpose(x) / divisor
+    a, b = x[: len(x) // 2], x[len(x) // 2 :]
+    first, mixed, last = (y @ transpose(z) / divisor for y, z in ((a, a), (a, b), (b, b)))
+    return concatenate([concatenate([first, mixed], 1), concatenate([transpose(mixed), last], 1)])
 
 
 def _observation_weights(x: Array, given: ArrayLike) -> Array:

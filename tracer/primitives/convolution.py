@@ -26,6 +26,10 @@ from tracer.primitives.logic import not_equal
 from tracer.primitives.products import dot
 from tracer.primitives.reductions import reduce_sum
 
+# The terms of overhanging windows form a triangle, of which bands skip most of the empty half.
+_MOST_BANDS = 4
+_NARROWEST_BAND = 256
+
 
 def convolve(a: Array, b: Array, low: int, high: int) -> Array:
     """Each of `low` and `high` is less than the size of the shorter operand."""
@@ -90,12 +94,23 @@ def _windows(x: Array, width: int) -> Array:
 
 def _overhanging(part: Array, kernel: Array, low: int, high: int) -> Array:
     """The sums for windows that reach past `part`, where an infinite weight must meet no zero."""
-    last, width = part.ndim - 1, kernel.shape[-1]
-    inside = views.full(part.shape[-1:], 1, part.dtype)
-    is_used = not_equal(_windows(views.pad(inside, [low], [high]), width), 0)
-    windows = _windows(views.pad(part, [0] * last + [low], [0] * last + [high]), width)
-    terms = select(views.broadcast(is_used, windows.shape, (0, last + 1)), mul(windows, kernel), 0)
-    return views.move_axis(reduce_sum(terms, (last + 1,)), 0, last)
+    last, width, size = part.ndim - 1, kernel.shape[-1], part.shape[-1]
+    inside = views.pad(views.full((size,), 1, part.dtype), [low], [high])
+    padded = views.pad(part, [0] * last + [low], [0] * last + [high])
+    count, sums = len(inside) - width + 1, []
+    band = max(-(-count // _MOST_BANDS), _NARROWEST_BAND)
+    for start in range(0, count, band):
+        end = min(start + band, count)
+        first = max(low - end + 1, 0)
+        taps = min(low + size - start, width) - first
+        flags, windows = (
+            _windows(views.slice_axis(x, x.ndim - 1, start + first, end - start + taps - 1), taps)
+            for x in (inside, padded)
+        )
+        is_used = views.broadcast(not_equal(flags, 0), windows.shape, (0, last + 1))
+        terms = mul(windows, views.slice_axis(kernel, last, first, taps))
+        sums.append(reduce_sum(select(is_used, terms, 0), (last + 1,)))
+    return views.move_axis(views.concatenate(sums, 0), 0, last)
 
 
 def _as_products(operands: Sequence[Array], low: int, high: int) -> Array:

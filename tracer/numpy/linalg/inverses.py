@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.control.branches import cond
 from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
 from tracer.core.dtypes import INT32
@@ -17,6 +18,8 @@ from tracer.numpy.promotion import ArrayLike, as_float, converted
 from tracer.primitives import factorisations, solving
 from tracer.primitives.matrices import as_column, as_row, flipped, identity, product
 from tracer.transforms.derivatives import jvp
+
+_FEWEST_TO_SUBSTITUTE = 128
 
 
 def factorised(a: Array) -> list[Array]:
@@ -139,10 +142,25 @@ def _fit_by_svd(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
 def _fit(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
     """A tall problem is rotated into a square one, which saves forming its singular vectors."""
     (rows, unknowns), sides = a.shape, b.shape[1]
-    if sides <= unknowns and rows > 2 * (unknowns + sides):
+    if sides <= unknowns and rows > 1.25 * (unknowns + sides):
         (both,) = factorisations.qr(prim.concatenate([a, b], 1), vectors=False)
         a, b = both[:, :unknowns], both[:, unknowns:]
+        if unknowns >= _FEWEST_TO_SUBSTITUTE:
+            return _fit_triangle(a, b, rtol)
     return _fit_by_svd(a, b, rtol)
+
+
+def _fit_triangle(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
+    """If no singular value is negligible, substitution needs no singular vectors at all."""
+    (values,), size = factorisations.svd(a, vectors=False), a.shape[1]
+
+    def substitute() -> tuple[Array, ...]:
+        solution = solving.triangular_solve(a[:size], b[:size], lower=False)
+        return solution, reductions.sum(b[size:] * b[size:], 0), values, prim.full((), size, INT32)
+
+    is_full = reductions.all(_counts(values, a, rtol))
+    fit: tuple[Array, ...] = cond(is_full, substitute, lambda: _fit_by_svd(a, b, rtol))
+    return fit
 
 
 # The rotation has no derivative unless the rank is full.
