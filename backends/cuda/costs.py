@@ -1,7 +1,7 @@
 """The cost model behind every choice of schedule and chain.
 
 The unit is a cycle of a multiprocessor, about 0.55 ns. The figures that are not round were fitted
-to the times of 4,000 schedules of 68 stages on an H100, so that the cheapest schedule by the model
+to the times of some 5,000 schedules of 70 stages on an H100, so that the cheapest schedule by the model
 is among the fastest. They are weights, and some exceed what the hardware can do.
 """
 
@@ -48,6 +48,8 @@ MEMORY_BYTES = 13.0
 
 TENSOR_INSTRUCTION = 6.6
 """In ordinary instructions."""
+MAP_WORD = 0.003
+"""The share by which a stage without reductions slows for each word that a thread holds."""
 OVERLAP = 2.7
 """The order of the norm in which simultaneous costs add up."""
 

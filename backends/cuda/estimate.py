@@ -181,6 +181,7 @@ class Estimator:
             resident = costs.resident_blocks(work.words + _SPARE_REGISTERS)
             blocks, piece = counts.blocks * counts.chunks, work.nbytes / work.pieces
             cost = costs.launch_time(blocks, resident, busy, latency, facts.nbytes, target, piece)
+            cost *= 1 + work.words * costs.MAP_WORD * (not facts.reduced)
         if counts.chunks > 1:
             cost += costs.finishing(self.totals * counts.chunks * facts.total_bytes, target)
         code = work.body * counts.copies + work.ending
