@@ -1,8 +1,8 @@
 """The cost model behind every choice of schedule and chain.
 
 The unit is a cycle of a multiprocessor, about 0.55 ns. The figures that are not round were fitted
-to the times of some 5,000 schedules of 70 stages on an H100, so that the cheapest schedule by the model
-is among the fastest. They are weights, and some exceed what the hardware can do.
+to the times of some 5,000 schedules of 70 stages on an H100, so that the cheapest schedule by the
+model is among the fastest. They are weights, and some exceed what the hardware can do.
 """
 
 import math

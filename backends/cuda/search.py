@@ -46,7 +46,8 @@ def _orders(facts: Facts) -> list[tuple[int, ...]]:
     axes = sorted((a for a, n in reversed([*enumerate(facts.extents)]) if n > 1), key=distance)
     if not axes:
         return [()]
-    heaviest = sorted(facts.uses, key=weight, reverse=True)[:3]
+    # Stores come first, and so win a tie: memory takes scattered loads better.
+    heaviest = sorted(reversed(facts.uses), key=weight, reverse=True)[:3]
     firsts = [min(axes, key=lambda axis: use.strides[axis] or math.inf) for use in heaviest]
     return [(first, *(a for a in axes if a != first)) for first in dict.fromkeys(firsts)]
 
