@@ -9,7 +9,8 @@ single tile.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..clusters import clusters_of, in_order, merge_neighbours
@@ -62,7 +63,9 @@ def form_chains(steps: Sequence[Step], target: Target) -> list[Step]:
     return _Planner(count_users(steps), target).plan_block(steps)[0]
 
 
-def cost_in_chains(steps: Sequence[Step], users: Mapping[Buffer, int], target: Target) -> float:
+def cost_in_chains(
+    steps: Sequence[Step], users: MutableMapping[Buffer, int], target: Target
+) -> float:
     return _Planner(users, target).plan_block(steps)[1]
 
 
@@ -87,12 +90,21 @@ class _Group:
 
 @dataclass
 class _Planner:
-    users: Mapping[Buffer, int]
+    users: MutableMapping[Buffer, int]
     target: Target
 
     def plan_block(self, steps: Sequence[Step]) -> tuple[list[Step], float]:
-        # A loop that a chain takes whole has its reductions as they were.
-        clusters = clusters_of([*map(self.group_of, split_reductions(steps, self.target))])
+        """The steps, and their cost. Reductions are split only here, so that a loop which a chain
+        takes whole has them as they were."""
+        split = split_reductions(steps, self.target)
+        before, after = [
+            count_users([x for x in own if isinstance(x, Stage)]) for own in (steps, split)
+        ]
+        users = {x: self.users.get(x, 0) - before[x] + count for x, count in after.items()}
+        return replace(self, users=ChainMap(users, self.users)).chain_up(split)
+
+    def chain_up(self, steps: Sequence[Step]) -> tuple[list[Step], float]:
+        clusters = clusters_of([*map(self.group_of, steps)])
         # A merge that gives up the longest axis, such as the batch, would rule out many others.
         for may_join in (_keeps_longest_axis, _may_join):
             merge_neighbours(clusters, self.join, _SMALLEST_WORTH_SHARING, may_join)

@@ -410,7 +410,7 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
     if isinstance(value, Array):
         return value
     if isinstance(value, np.ndarray):
-        if isinstance(value, np.ma.MaskedArray):
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):  # slow to import
             raise DTypeError(
                 "Expected a plain array, got a masked one, whose mask would be lost.\n"
                 "Pass `.filled(...)`, and the mask as an array of its own."

@@ -176,3 +176,7 @@ def test_totals_fit_shared_memory_however_they_are_unrolled():
     arguments = program.arguments("float64", np.random.default_rng(0))
     results = tracer.jit(program.function, backend="gpu")(*arguments)
     assert_close(results, eager(program.unrolled)(*arguments), 1e-11)
+
+
+def test_a_value_that_both_parts_of_a_split_sum_read_is_kept_for_other_readers():
+    check_program(3653213200, 11, 100, True, "gpu", choices_by_chance)
