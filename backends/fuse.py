@@ -9,7 +9,7 @@ from functools import partial
 from .clusters import clusters_of, in_order
 from .expressions import Buffer, Index, Role
 from .stages import Stage, rewrite
-from .steps import Step, all_steps, own_reads
+from .steps import Step, count_readers
 
 AxisMap = Mapping[int, int]
 Judge = Callable[[Stage, Stage, AxisMap, Stage], bool]
@@ -20,8 +20,7 @@ _LONGEST_BODY = 160
 
 
 def fuse(steps: Sequence[Step], wanted: Judge) -> Sequence[Step]:
-    readers = Counter(buffer for step in all_steps(steps) for buffer in own_reads(step))
-    return _fuse_block(steps, wanted, readers)
+    return _fuse_block(steps, wanted, count_readers(steps))
 
 
 def _fuse_block(steps: Sequence[Step], wanted: Judge, readers: Counter[Buffer]) -> list[Step]:

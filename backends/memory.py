@@ -81,8 +81,8 @@ def plan_arena(program: Sequence[Step], sizes: dict[Buffer, int]) -> tuple[dict[
     return offsets, arena.size
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, step: int = ALIGNMENT) -> int:
+    return -(-size // step) * step
 
 
 class _Arena:

@@ -11,7 +11,17 @@ from typing import NamedTuple
 from tracer.core.dtypes import short_name
 from tracer.core.graph import Shape
 
-from .expressions import AFTER_REDUCTION, Access, Buffer, Expr, Index, load, position, walk
+from .expressions import (
+    AFTER_REDUCTION,
+    Access,
+    Buffer,
+    Expr,
+    Index,
+    factors_of,
+    load,
+    position,
+    walk,
+)
 
 
 class Store(NamedTuple):
@@ -49,8 +59,23 @@ class Stage:
     @cached_property
     def body(self) -> list[Expr]:
         """What is computed at every point."""
-        early = [x for store in self.stores if not store.is_late for x in store.operands]
+        early = [x for store in self.early_stores for x in store.operands]
         return list(walk([*(total.operands[0] for total in self.reductions), *early]))
+
+    @cached_property
+    def early_stores(self) -> list[Store]:
+        return [store for store in self.stores if not store.is_late]
+
+    @cached_property
+    def terms(self) -> dict[Expr, Sequence[Expr]]:
+        """What each reduction takes at a point, which for a sum of products is the factors."""
+        return {total: factors_of(total) for total in self.reductions}
+
+    @cached_property
+    def generated_body(self) -> list[Expr]:
+        """`body`, without the products that sums take as `terms`."""
+        stored = [x for store in self.early_stores for x in store.operands]
+        return list(walk([*(x for factors in self.terms.values() for x in factors), *stored]))
 
     @cached_property
     def epilogue(self) -> list[Expr]:

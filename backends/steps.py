@@ -17,6 +17,9 @@ from .stages import Stage
 WORLD = Buffer((0,), BOOL)
 """Stands for everything outside the program. Effects write it, and so keep their order."""
 
+USUAL_TRIPS = 100
+"""A guess at how long a `while` loop runs."""
+
 
 class Callback(NamedTuple):
     """A Python function that takes NumPy arrays, its own to keep, and gives a sequence of them."""
@@ -145,6 +148,10 @@ def count_users(steps: Sequence[Step]) -> Counter[Buffer]:
     """How many steps, at any depth, use each memory."""
     used = [dict.fromkeys(x.storage for x in own_buffers(step)) for step in all_steps(steps)]
     return Counter(buffer for buffers in used for buffer in buffers)
+
+
+def count_readers(steps: Sequence[Step]) -> Counter[Buffer]:
+    return Counter(buffer for step in all_steps(steps) for buffer in own_reads(step))
 
 
 def can_fail(step: Step) -> bool:

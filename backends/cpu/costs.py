@@ -38,9 +38,6 @@ CALL = 25.0
 NEW_STREAM = 16.0
 FORK = 6000.0
 
-USUAL_TRIPS = 100
-"""A guess at how long a `while` loop runs."""
-
 CODE = 8.0
 """The run time that one more instruction must save to be worth compiling."""
 CODE_FRACTION = 1 / 4000

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..expressions import Access, Buffer, Index, expressions_in
 from ..flatten import continues
 from ..stages import Stage, copy_stage
-from ..steps import Control, Repeat, Step, While, all_steps
+from ..steps import USUAL_TRIPS, Control, Repeat, Step, While, all_steps
 from . import costs
 from .target import Target
 
@@ -51,7 +51,7 @@ class _Planner:
         self.target = target
         self.outer = outer
         self.changing = set(loop.writes if loop else ())
-        self.trips = loop.count if isinstance(loop, Repeat) else costs.USUAL_TRIPS
+        self.trips = loop.count if isinstance(loop, Repeat) else USUAL_TRIPS
         self.steps: list[Step] = []
         self.copies: dict[Buffer, dict[int, Buffer]] = {}
         """For a buffer, its up-to-date copies by their innermost dimension."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .. import maths
 from ..builder import Kernel, Variable
-from ..expressions import Expr, factors_of, identity_of, walk
+from ..expressions import Expr, identity_of
 from ..kernel import Value
 from ..points import Block, Environment, Point, Span, accumulate
 from ..stages import Stage
@@ -97,12 +97,7 @@ class _Nest:
                 self.reduced_loops += self.split(loop)
             else:
                 self.parallel_loops.append(loop)
-        # A sum takes the factors of a product, and not the product itself.
-        self.terms = {x: factors_of(x) for x in stage.reductions}
-        self.stores = [store for store in stage.stores if not store.is_late]
-        needed = [x for store in self.stores for x in store.operands]
         self.cursors = [(k.variable(start), nbytes) for start, nbytes in environment.ahead]
-        self.body = list(walk([*itertools.chain(*self.terms.values()), *needed]))
 
     def split(self, loop: _Loop) -> list[_Loop]:
         """A long loop as loops over blocks, of a length that leaves no tail if there is one."""
@@ -179,12 +174,12 @@ class _Nest:
             if self.stage.ordered:  # A point may load what the one before it stored.
                 evaluator.known.clear()
             values: dict[Expr, Value] = {}
-            evaluator.evaluate(self.body, point, values)
-            for store in self.stores:
+            evaluator.evaluate(self.stage.generated_body, point, values)
+            for store in self.stage.early_stores:
                 evaluator.store(store.access, values[store.value], point, values)
             sums_lanes = point.axis in self.stage.reduced
             mask = evaluator.first_lanes(point.length, point.lanes) if sums_lanes else None
-            for reduction, factors in self.terms.items():
+            for reduction, factors in self.stage.terms.items():
                 slot = self.slot(reduction, block, point)
                 totals.add(slot, [values[x] for x in factors], point.lanes, mask)
 
@@ -196,7 +191,7 @@ class _Nest:
             for axis, step, _ in loops:
                 first[axis] = first[axis].part(0, min(step, first[axis].length))
             for point in self.body_points(tuple(first)):
-                for reduction in self.terms:
+                for reduction in self.stage.terms:
                     totals.declare(self.slot(reduction, tuple(first), point), point.lanes)
         if len(loops) > 1 and math.prod(loop.trips for loop in loops) > 2 * self.block_length:
             for inner in self.sweep(loops[:1], block):

@@ -17,7 +17,17 @@ from ..lower import Program
 from ..memory import plan_arena
 from ..points import Environment
 from ..stages import Stage
-from ..steps import Branch, HostCall, NativeCall, Repeat, Step, While, all_steps, own_buffers
+from ..steps import (
+    USUAL_TRIPS,
+    Branch,
+    HostCall,
+    NativeCall,
+    Repeat,
+    Step,
+    While,
+    all_steps,
+    own_buffers,
+)
 from ..tilings import tile_bytes
 from . import costs, nest
 from .chains import Chain, Prefetch
@@ -143,7 +153,7 @@ class _Frame:
                         inner.run(body)
                         self.poll(body)
                 case While(blocks=[test, body]):
-                    inner = replace(self, repeats=self.repeats * costs.USUAL_TRIPS)
+                    inner = replace(self, repeats=self.repeats * USUAL_TRIPS)
                     with k.forever():
                         inner.run(test)
                         k.leave_if(~self.scalar(step.operands[0]))

@@ -13,9 +13,6 @@ from ..expressions import Expr
 from .scatters import UPDATE
 from .target import THREADS, WARP, Target
 
-USUAL_TRIPS = 100
-"""A guess at how long a `while` loop runs."""
-
 # For each time that it happens
 LAUNCH = 1200.0
 SPLIT = 2400.0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..expressions import Buffer, Role
-from ..memory import plan_arena
+from ..memory import aligned, plan_arena
 from ..stages import Stage
 from ..steps import Step, all_steps, own_buffers
 from ..tilings import tile_bytes
@@ -56,7 +56,7 @@ def _used_by_block(steps: Sequence[Step]) -> set[Buffer]:
 
 def spacing_in_arena(buffer: Buffer) -> int:
     """A private buffer that is left in the arena has a copy for each place on the outer axes."""
-    return -(-buffer.nbytes // VECTOR_BYTES) * VECTOR_BYTES
+    return aligned(buffer.nbytes, VECTOR_BYTES)
 
 
 def in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:

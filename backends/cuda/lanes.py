@@ -6,7 +6,7 @@ lane. And a `while` that runs as long as any lane is active is told which are.
 
 import functools
 import itertools
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,10 +18,9 @@ from ..steps import (
     Step,
     While,
     all_stages,
-    all_steps,
+    count_readers,
     count_users,
     map_stages,
-    own_reads,
 )
 from ..tilings import Tiling, join_all
 from .chains import cost_in_chains
@@ -32,13 +31,13 @@ _MOST_COPIED_BYTES = 128
 
 
 def separate_lanes(steps: Sequence[Step], target: Target) -> list[Step]:
-    users, readers = count_users(steps), _count_readers(steps)
+    users, readers = count_users(steps), count_readers(steps)
 
     def in_block(block: Sequence[Step]) -> list[Step]:
         return [x for step in block for x in ([step] if isinstance(step, Stage) else best(step))]
 
     def best(step: Control) -> Sequence[Step]:
-        inside = _count_readers([step])
+        inside = count_readers([step])
         step = step.map_blocks(in_block)
         separated = _separated(step, {x for x in step.writes if readers[x] > inside[x]})
         if separated is None:
@@ -49,10 +48,6 @@ def separate_lanes(steps: Sequence[Step], target: Target) -> list[Step]:
         return separated if costs[1] < costs[0] else [step]
 
     return in_block(steps)
-
-
-def _count_readers(steps: Sequence[Step]) -> Counter[Buffer]:
-    return Counter(buffer for step in all_steps(steps) for buffer in own_reads(step))
 
 
 def _separated(step: Control, read_outside: set[Buffer]) -> list[Step] | None:

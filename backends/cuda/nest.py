@@ -7,19 +7,18 @@ from typing import NamedTuple
 from tracer.core.dtypes import INT32, INT64, DType
 
 from ..builder import Variable
-from ..expressions import Expr, factors_of, identity_of, walk
+from ..expressions import Expr, identity_of, walk
 from ..kernel import Operand, Value
 from ..points import Environment, Point, Span, accumulate
 from ..stages import Stage
 from .blocks import BlockKernel
-from .points import Guards, ThreadEvaluator, Values, point_at
+from .points import NOWHERE, Guards, ThreadEvaluator, Values, point_at
 from .schedule import Schedule
 from .target import LANE_BITS, THREADS
 from .totals import combine
 
 CHUNK = "chunk"
 """The argument that tells a block which of its partial totals to write."""
-_NOWHERE = Span((), 0, 1)
 
 
 class Limit(NamedTuple):
@@ -84,10 +83,6 @@ class _Nest:
             self.lanes[axis], used = k.convert(k.thread_bits(bits), self.integer), bits.stop
             self.reduced_bits += bits if axis in stage.reduced else []
         self.is_needed = None if place.is_alone or 1 << used == THREADS else k.thread < 1 << used
-        self.terms = {reduction: factors_of(reduction) for reduction in stage.reductions}
-        self.early_stores = [store for store in stage.stores if not store.is_late]
-        needed = [x for store in self.early_stores for x in store.operands]
-        self.body = list(walk([*itertools.chain(*self.terms.values()), *needed]))
 
     def evaluator(self, has_runs: bool = True) -> ThreadEvaluator:
         runs = {axis: self.schedule.shares[axis].run for axis in self.schedule.order if has_runs}
@@ -109,7 +104,7 @@ class _Nest:
         for counter, scale in counters:
             start = counter * scale + start
         if axis not in self.stage.reduced and counters:  # One term makes each address cheaper.
-            origin, counters = _NOWHERE, ((start, 1),)
+            origin, counters = NOWHERE, ((start, 1),)
         found = []
         count = share.places_within(self.stage.extents[axis] - steps[0] * share.step)
         for offset in share.offsets[:count]:
@@ -126,7 +121,7 @@ class _Nest:
         axes, places = list(spans)[::-1], range(len(self.stage.extents))
         combinations = itertools.product(*[spans[axis] for axis in axes])
         chosen = [dict(zip(axes, x, strict=True)) for x in combinations]
-        return [point_at(choice.get(axis, _NOWHERE) for axis in places) for choice in chosen]
+        return [point_at(choice.get(axis, NOWHERE) for axis in places) for choice in chosen]
 
     def run_block(self, block: Value) -> None:
         k, schedule = self.k, self.schedule
@@ -141,7 +136,7 @@ class _Nest:
         totals = {
             point: {
                 x: k.variable(k.constant(identity_of(x.attribute, x.dtype), x.dtype))
-                for x in self.terms
+                for x in self.stage.terms
             }
             for point in self.points(spans)
         }
@@ -149,7 +144,7 @@ class _Nest:
         with k.only_if(self.is_needed):
             for inner in self.sweep(reduced, chunk):
                 self.run_body(totals, inner)
-        if self.terms:
+        if self.stage.terms:
             slots = {p: {x: total.get() for x, total in own.items()} for p, own in totals.items()}
             self.finish(slots, spans)
 
@@ -167,7 +162,7 @@ class _Nest:
             return (inner | {axis: spans} for inner in self.sweep(axes[1:], chunk))
 
         if whole == chunks == 1:
-            yield from inside(_NOWHERE, range(1))
+            yield from inside(NOWHERE, range(1))
         elif whole:  # The chunks take the steps in turn.
             own = ((chunk, step),) if chunks > 1 else ()
             count = k.constant(whole // chunks, self.integer)
@@ -192,17 +187,19 @@ class _Nest:
             for owner in totals
         }
         # With every load first, they are all under way before any is waited for.
-        loads = list(walk(expr for expr in self.body if expr.op == "load"))
+        loads = list(walk(expr for expr in self.stage.generated_body if expr.op == "load"))
         for point in owners:
             evaluator.values_at(loads, point)
-        points = {point: evaluator.values_at(self.body, point) for point in owners}
-        evaluator.store(self.early_stores, points, self.place.is_alone)
+        points = {point: evaluator.values_at(self.stage.generated_body, point) for point in owners}
+        evaluator.store(self.stage.early_stores, points, self.place.is_alone)
         sums = {owner: {x: y.get() for x, y in own.items()} for owner, own in totals.items()}
         for point, values in points.items():
             inside = evaluator.is_inside(point, sum(1 << axis for axis in inner))
             own = sums[owners[point]]
             for reduction, old in own.items():
-                new = accumulate(k, reduction, old, [values[x] for x in self.terms[reduction]])
+                new = accumulate(
+                    k, reduction, old, [values[x] for x in self.stage.terms[reduction]]
+                )
                 own[reduction] = new if inside is None else k.select(inside, new, old)
         for owner, variables in totals.items():
             for reduction, variable in variables.items():

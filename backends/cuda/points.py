@@ -13,6 +13,8 @@ from .blocks import BlockKernel, all_of
 from .scatters import UPDATE, update
 from .target import VECTOR_BYTES
 
+NOWHERE = Span((), 0, 1)
+"""The place on an axis that nothing moves along."""
 _MOST_LANES = 4
 
 Guards = dict[tuple[int, Span], Value]

@@ -16,11 +16,10 @@ from ..points import Environment, Point, Span
 from ..stages import Stage
 from .blocks import BlockKernel
 from .nest import CHUNK, finish_totals, index_type
-from .points import Guards, ThreadEvaluator, point_at
+from .points import NOWHERE, Guards, ThreadEvaluator, point_at
 from .target import THREADS, VECTOR_BYTES
 from .tiles import TENSOR_DEPTH, Tiles
 
-_NOWHERE = Span((), 0, 1)
 # Which side each bit of a thread's number moves along, as long as that side needs more. Lanes
 # that read the same words of shared memory are served together if they are 1 or 2 apart.
 _PLAIN_BITS = (0, 1, 1, 1, 0)
@@ -123,7 +122,7 @@ class _Product:
 
     def point(self, *places: dict[int, Span]) -> Point:
         spans = {axis: span for place in (self.batch, *places) for axis, span in place.items()}
-        return point_at(spans.get(axis, _NOWHERE) for axis in range(len(self.stage.extents)))
+        return point_at(spans.get(axis, NOWHERE) for axis in range(len(self.stage.extents)))
 
     def along_side(self, side: int, start: Value, offset: int, run: int) -> list[dict[int, Span]]:
         own = self.product.sides[side]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..expressions import Access, Buffer, factors_of, walk
+from ..expressions import Access, Buffer
 from ..stages import Stage
 from . import costs
 from .points import vector_width
@@ -140,10 +140,9 @@ def facts_of(stage: Stage, in_shared: Mapping[Buffer, int]) -> Facts:
 
     uses = [use_of(access, access not in early, True) for access in stage.loads]
     uses += [use_of(store.access, store.is_late, False) for store in stage.stores]
-    stored = [x for store in stage.stores if not store.is_late for x in store.operands]
     every_axis = -1
     arithmetic = defaultdict(float, {every_axis: float(len(stage.reductions))})
-    for expr in walk([*(x for total in stage.reductions for x in factors_of(total)), *stored]):
+    for expr in stage.generated_body:
         arithmetic[expr.axes] += costs.arithmetic([expr])
     return Facts(
         stage.extents,

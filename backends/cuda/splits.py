@@ -91,7 +91,7 @@ def _with_partials(
     stage: Stage, shape: Sequence[int], written: Indices, read: Indices
 ) -> tuple[list[Store], list[Store]]:
     """The stores of a stage that leaves partial totals, and of one that finishes them."""
-    stores = [store for store in stage.stores if not store.is_late]
+    stores = list(stage.early_stores)
     totals = {}
     for total in stage.reductions:
         partial = Buffer(tuple(shape), total.dtype)

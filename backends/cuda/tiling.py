@@ -16,6 +16,7 @@ from typing import NamedTuple
 from ..expressions import Buffer, Role
 from ..stages import Stage
 from ..steps import (
+    USUAL_TRIPS,
     Branch,
     Control,
     Repeat,
@@ -89,7 +90,7 @@ def is_usually_idle(stage: Stage) -> bool:
 def trips(step: Control) -> int:
     if isinstance(step, Repeat):
         return step.count
-    return costs.USUAL_TRIPS if isinstance(step, While) else 1
+    return USUAL_TRIPS if isinstance(step, While) else 1
 
 
 def _runs_apart(stage: Stage) -> bool:
