@@ -89,4 +89,5 @@ def _merge(
         or readers[buffer] > (buffer in consumer.reads)
     ]
     reduced = producer.reduced | {axes[axis] for axis in consumer.reduced}
-    return replace(producer, stores=[*kept, *moved.stores], reduced=reduced)
+    origins = producer.origins + consumer.origins
+    return replace(producer, stores=[*kept, *moved.stores], reduced=reduced, origins=origins)

@@ -78,16 +78,25 @@ class Lowering:
         nodes = with_late_scatters(graph.nodes)
         stored = stored_values(nodes, graph.outputs)
         for node in nodes:
+            first = len(inner.steps)
             if node.primitive.multiple_results:
                 CONTROL.get(node.primitive.name, library_call)(inner, node)
             elif node.output.type.size:
                 inner.lower_node(node, node.output in stored)
             else:  # Nothing reads an element of it.
                 inner.new_home(node.output)
+            inner.credit(first, node)
         for var, homes in inner.destinations.items():
+            first = len(inner.steps)
             for home in homes:
                 inner.write(var, home)
+            inner.credit(first, graph.producers.get(var))
         return inner.steps
+
+    def credit(self, first: int, node: Node | None) -> None:
+        """Note that the steps from `first` on come from `node`."""
+        for step in self.steps[first:]:
+            step.origins = (node,) if node else ()
 
     def new_home(self, var: Var) -> Home:
         """Memory for `var`: one of its destinations if it has any, which saves a copy."""

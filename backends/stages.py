@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tracer.core.dtypes import short_name
-from tracer.core.graph import Shape
+from tracer.core.graph import Node, Shape
 
 from .expressions import (
     AFTER_REDUCTION,
@@ -51,6 +51,8 @@ class Stage:
     ordered: frozenset[int] = frozenset()
     """The axes along which two points may store to one element, so that they run in turn."""
     allows_tf32: bool = False
+    origins: tuple[Node, ...] = ()
+    """The nodes that it was lowered from, apart from those inlined. Only reports use them."""
 
     @cached_property
     def exprs(self) -> list[Expr]:

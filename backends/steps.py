@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from tracer.core.dtypes import BOOL
-from tracer.core.graph import Type
+from tracer.core.graph import Node, Type
 
 from .expressions import Buffer
 from .stages import Stage
@@ -54,6 +54,7 @@ class Control:
     blocks: Sequence[Sequence[Step]] = ()
     operands: Sequence[Buffer] = ()
     results: Sequence[Buffer] = ()
+    origins: tuple[Node, ...] = ()
     is_concurrent: ClassVar[bool] = False
     """Whether threads may be at different steps of it at one time."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tracer.core.dtypes import INT64, DType
@@ -74,6 +74,12 @@ class ProgramWriter:
         replace(frame, fuel=None).run(program.steps[len(harmless) :])
         k.finish(0)
 
+    def watch(
+        self, steps: Sequence[Step], k: Kernel, task: tuple[Value, Value] | None
+    ) -> Iterable[Step]:
+        """The steps, as they are to be generated. A subclass may put code around each."""
+        return steps
+
 
 def _new_fuel(k: Kernel, polls: bool) -> Variable | None:
     return k.variable(_WORK_BETWEEN_POLLS) if polls else None
@@ -138,7 +144,7 @@ class _Frame:
 
     def run(self, steps: Sequence[Step]) -> None:
         k = self.k
-        for number, step in enumerate(steps, 1):
+        for number, step in enumerate(self.writer.watch(steps, k, self.task), 1):
             if number % _STEPS_IN_A_BASIC_BLOCK == 0:
                 self.end_basic_block()
             match step:
