@@ -6,16 +6,26 @@ Values enter and leave a loop or a branch by plain copies. Coalescing removes th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tracer.core.dtypes import BOOL, INT64
-from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
+from tracer.core.graph import Graph, Node, Type, Var
 
 from .elements import Alias, Elements, Home
 from .expressions import Buffer, Expr, Index, argument, constant, identity_of
 from .stages import copy_stage
-from .steps import WORLD, Branch, Callback, Control, HostCall, Repeat, Step, While
+from .steps import (
+    WORLD,
+    Branch,
+    Callback,
+    Complaint,
+    Control,
+    Evaluation,
+    HostCall,
+    Repeat,
+    Step,
+    While,
+)
 from .views import Indices
 
 if TYPE_CHECKING:
@@ -94,7 +104,7 @@ def library_call(lowering: Lowering, node: Node) -> None:
     evaluate it."""
     caller = lowering.program.native_caller
     if caller is None:
-        return _through_python(lowering, node, partial(node.primitive.evaluate, **node.params), [])
+        return _through_python(lowering, node, Evaluation(node.primitive.name, node.params), [])
     operands = [lowering.memory_of(var) for var in node.inputs]
     results = [lowering.new_home(var).buffer for var in node.outputs]
     _in_row_major_order(operands + results)
@@ -118,14 +128,11 @@ def _check(lowering: Lowering, node: Node) -> None:
         least = constant(identity_of("maximum", INT64), INT64)
         return Expr("select", [elements.of(bad, at), elements.of(value, at), least], INT64, {})
 
-    def complain(value: NumpyArray) -> None:
-        raise fault(int(value))
-
     lowering.reduce(any_bad, "maximum", bad.type.shape, lambda elements, at: elements.of(bad, at))
     # Finding the culprit only after a failure would keep all of the values in memory until then.
     lowering.reduce(culprit, "maximum", bad.type.shape, value_if_bad)
     failure = lowering.nested()
-    _call(failure, complain, [culprit], [], [WORLD])
+    _call(failure, Complaint(fault), [culprit], [], [WORLD])
     lowering.steps.append(Branch(blocks=[[], failure.steps], operands=[any_bad], is_check=True))
 
 

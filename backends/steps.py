@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from tracer.core.dtypes import BOOL
-from tracer.core.graph import Node, Type
+from tracer.core.graph import Node, NumpyArray, Type
+from tracer.core.primitive import REGISTRY
 
 from .expressions import Buffer
 from .stages import Stage
@@ -27,6 +28,25 @@ class Callback(NamedTuple):
     function: Callable[..., Any]
     operands: Sequence[Type]
     results: Sequence[Type]
+
+
+class Complaint(NamedTuple):
+    """The function of a failed check's callback."""
+
+    fault: Callable[[int], Exception]
+
+    def __call__(self, value: NumpyArray) -> None:
+        raise self.fault(int(value))
+
+
+class Evaluation(NamedTuple):
+    """A primitive with its parameters. As a callback's function, it has the host evaluate that."""
+
+    name: str
+    params: dict[str, Any]
+
+    def __call__(self, *values: NumpyArray) -> Any:
+        return REGISTRY[self.name].evaluate(*values, **self.params)
 
 
 class Job(NamedTuple):

@@ -19,6 +19,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+# Many tests patch the compiler, which a cache on disk cannot know. Subprocesses inherit this.
+os.environ["TRACER_CACHE_MB"] = "0"
 
 
 def pytest_configure(config):

@@ -1,9 +1,10 @@
 """The passes that take a graph to CPU code, in order."""
 
 from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from tracer.core.dtypes import UINT8
-from tracer.core.graph import Graph, Node
+from tracer.core.graph import Graph, Node, Type
 from tracer.transforms.rewriting import expanded
 from tracer.transforms.simplify import simplify
 
@@ -12,8 +13,9 @@ from ..expressions import Buffer
 from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
 from ..memory import overwrite_inputs
+from ..reuse import remembered
 from ..stages import Stage
-from ..steps import NativeCall, all_steps
+from ..steps import Evaluation, Job, NativeCall, all_steps
 from . import costs
 from .chains import form_chains
 from .executable import ENTRY, Executable
@@ -30,6 +32,27 @@ _LONG_WORK = 100_000
 _DEAREST_EPILOGUE = 8
 
 
+class _Request(NamedTuple):
+    """All that is needed to make a job, whose routine's address differs between processes."""
+
+    operation: Evaluation
+    operands: list[Type]
+
+    def job(self) -> Job:
+        return JOBS[self.operation.name](*self.operands, **self.operation.params)
+
+
+class Unloaded(NamedTuple):
+    """A program as the disk keeps it."""
+
+    code: bytes
+    requests: list[_Request]
+    shares_work: bool
+    calls_host: bool
+    details: dict[str, Any]
+    """The other fields of its `Executable`."""
+
+
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     program = lower(simplify(expanded(graph, "cpu")), _native_call)
     steps = coalesce(program.steps, program.results)
@@ -42,29 +65,50 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
 
 def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
     target = current_target()
-    program = plan(graph, donated, target)
-    writer = ProgramWriter(program, target)
+
+    def generate() -> Unloaded:
+        program = plan(graph, donated, target)
+        return assemble(program, ProgramWriter(program, target))
+
+    options = sorted(donated), target, pool.thread_count()
+    return load(graph, remembered(graph, options, generate, (Unloaded, _Request)))
+
+
+def assemble(program: Program, writer: ProgramWriter) -> Unloaded:
     calls = [step for step in all_steps(program.steps) if isinstance(step, NativeCall)]
-    imports = {call.job.symbol: call.job.address for call in calls}
-    if writer.shares_work:
-        imports |= pool.symbols()
-    if writer.polls or program.callbacks:
-        imports |= host.symbols()
-    return Executable(
-        Library(object_code(writer.module, target), [ENTRY], imports),
-        graph.input_types,
-        graph.output_types,
-        program.constants,
-        writer.arena_bytes,
-        writer.scratch_bytes,
+    details = dict(
+        constants=program.constants,
+        arena_bytes=writer.arena_bytes,
+        scratch_bytes=writer.scratch_bytes,
         reusable={x.position: x.overwrites.position for x in program.results if x.overwrites},
-        is_long=writer.work > _LONG_WORK,
+        is_long=bool(writer.work > _LONG_WORK),
         callbacks=program.callbacks,
+    )
+    return Unloaded(
+        object_code(writer.module, writer.target),
+        [*{call.job.symbol: _request(*call.origins) for call in calls}.values()],
+        writer.shares_work,
+        bool(writer.polls or program.callbacks),
+        details,
     )
 
 
+def load(graph: Graph, unloaded: Unloaded) -> Executable:
+    imports = {job.symbol: job.address for job in map(_Request.job, unloaded.requests)}
+    if unloaded.shares_work:
+        imports |= pool.symbols()
+    if unloaded.calls_host:
+        imports |= host.symbols()
+    library = Library(unloaded.code, [ENTRY], imports)
+    return Executable(library, graph.input_types, graph.output_types, **unloaded.details)
+
+
+def _request(node: Node) -> _Request:
+    return _Request(Evaluation(node.primitive.name, node.params), [x.type for x in node.inputs])
+
+
 def _native_call(node: Node, operands: list[Buffer], results: list[Buffer]) -> NativeCall:
-    job = JOBS[node.primitive.name](*[var.type for var in node.inputs], **node.params)
+    job = _request(node).job()
     workspace = Buffer((jobs.workspace_bytes(job),), UINT8)
     return NativeCall(operands=operands, results=[*results, workspace], job=job)
 

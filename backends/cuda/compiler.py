@@ -1,6 +1,7 @@
 """The passes that take a graph to GPU kernels, in order."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import get_args
 
 from tracer.core.graph import Graph
 from tracer.transforms.rewriting import expanded
@@ -12,6 +13,7 @@ from ..expressions import Buffer
 from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
 from ..memory import overwrite_inputs, plan_arena
+from ..reuse import remembered
 from ..stages import Stage
 from ..steps import Step
 from .chains import form_chains
@@ -42,6 +44,12 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
 
 
 def compile_graph(graph: Graph, donated: Collection[int], target: Target) -> Executable:
+    records = (Executable, Scalar, *get_args(Command))
+    options = sorted(donated), target
+    return remembered(graph, options, lambda: _generate(graph, donated, target), records)
+
+
+def _generate(graph: Graph, donated: Collection[int], target: Target) -> Executable:
     program = plan(graph, donated, target)
     offsets, arena_bytes = plan_arena(program.steps, in_arena(program.steps))
     writer = KernelWriter(program, target, offsets)

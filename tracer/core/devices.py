@@ -4,11 +4,14 @@ import functools
 import importlib
 import os
 import re
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 _NAME = re.compile(r"cpu|gpu(:(0|[1-9][0-9]*))?")
+IMPORTED_AT = time.time_ns()
+"""A back end keeps nothing on disk if any source file has changed since then."""
 _DLPACK_GPUS = (2, 13)  # CUDA's device memory, and its managed memory
 
 

@@ -12,7 +12,7 @@ from ...kernel import POINTER, Module, Value
 from ..native import Library
 from . import memory, objects, steps
 from .objects import DATA, LIST_ITEMS, SIZE, TUPLE_ITEMS, ObjectRoutine
-from .routine import WORD, immortal, load_for_ever, static_words
+from .routine import WORD, immortal, load_fixed, static_words
 
 _METH_VARARGS, _METH_KEYWORDS = 1, 2
 _NO_KEYWORDS: dict[str, Any] = immortal({})
@@ -68,14 +68,8 @@ def address(name: str) -> int:
 @functools.cache
 def _library() -> Library:
     imports = objects.imports() | memory.imports() | {"no_keywords": id(_NO_KEYWORDS)}
-    module = Module()
-    _define_dispatch(module)
-    _define_follow(module)
-    _define_take_steps(module)
-    for definition in steps.OPERANDS:
-        steps.define(module, definition)
-    memory.define(module)
-    return load_for_ever(module, imports)
+    definitions = _define_dispatch, _define_follow, _define_take_steps, steps.define, memory.define
+    return load_fixed(definitions, imports)
 
 
 def _define_dispatch(module: Module) -> None:

@@ -17,7 +17,7 @@ from tracer.core.graph import NumpyArray, Type
 from ...kernel import POINTER, Module, Value
 from ...steps import Callback
 from .objects import ObjectRoutine
-from .routine import WORD, load_for_ever
+from .routine import WORD, load_fixed
 
 # A call's state. The thread's state is null while the call holds the GIL.
 _THREAD_STATE, _NEXT_POLL = range(2)
@@ -65,11 +65,8 @@ def _viewer(type: Type) -> Callable[[int], NumpyArray]:
 @functools.cache
 def symbols() -> dict[str, int]:
     """What a program that calls the host imports."""
-    module = Module()
-    _define_host_call(module)
-    _define_poll(module)
-    library = load_for_ever(module, {})
-    return {name: library.address(name) for name in module.functions}
+    library = load_fixed([_define_host_call, _define_poll], {})
+    return {name: library.address(name) for name in ("tracer_host_call", "tracer_poll")}
 
 
 def _release_gil(k: ObjectRoutine, state: Value) -> None:

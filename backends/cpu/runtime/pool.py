@@ -14,7 +14,7 @@ import sys
 from tracer.core.dtypes import INT32, INT64
 
 from ...kernel import POINTER, Module, Value
-from .routine import WORD, Routine, load_for_ever, static_words
+from .routine import WORD, Routine, load_fixed, static_words
 
 # Long enough to span the Python between the steps of a training loop.
 SPIN_NANOSECONDS = 300_000
@@ -66,10 +66,8 @@ def symbols() -> dict[str, int]:
 
     reset()
     os.register_at_fork(after_in_child=reset)  # A child has none of the workers.
-    module = Module()
-    for define in (_define_parallel, _define_worker, _define_sleep, _define_work):
-        define(module)
-    library = load_for_ever(module, {"pool": state.ctypes.data})
+    definitions = _define_parallel, _define_worker, _define_sleep, _define_work
+    library = load_fixed(definitions, {"pool": state.ctypes.data})
     return {"tracer_parallel": library.address("tracer_parallel")}
 
 

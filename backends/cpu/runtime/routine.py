@@ -1,8 +1,9 @@
 """Writing the runtime's own native functions, which work on records of 64-bit words."""
 
 import ctypes
+import marshal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import NumpyArray
 
+from ... import disk
 from ...builder import Kernel
 from ...kernel import POINTER, Module, Operand, Value
+from ...llvm import emit
 from ..native import Library, object_code
 from ..target import CACHE_LINE, current_target
 
@@ -63,5 +66,34 @@ def static_words(count: int, alignment: int = CACHE_LINE) -> NumpyArray:
 
 def load_for_ever(module: Module, imports: Mapping[str, int], effort: int = 0) -> Library:
     """Most such code only calls and waits, and its compilation delays the first result."""
-    exports = [name for name, function in module.functions.items() if function.exported]
-    return immortal(Library(object_code(module, current_target(), effort), exports, imports))
+    return _load(emit(module), lambda: module, imports, effort)
+
+
+def load_fixed(
+    definitions: Sequence[Callable[[Module], None]], imports: Mapping[str, int]
+) -> Library:
+    """For code that is the same in every process, so that it is found on disk by name alone."""
+
+    def write() -> Module:
+        module = Module()
+        for define in definitions:
+            define(module)
+        return module
+
+    return _load([(x.__module__, x.__name__) for x in definitions], write, imports, effort=0)
+
+
+def _load(
+    identity: object, write: Callable[[], Module], imports: Mapping[str, int], effort: int
+) -> Library:
+    target = current_target()
+    key = disk.key_of(identity, target, effort) if disk.is_on() else None
+    entry = disk.read(key) if key else None
+    if entry is None:
+        module = write()
+        exports = [name for name, function in module.functions.items() if function.exported]
+        entry = marshal.dumps((object_code(module, target, effort), exports))
+        if key:
+            disk.write(key, entry)
+    code, exports = marshal.loads(entry)
+    return immortal(Library(code, exports, imports))

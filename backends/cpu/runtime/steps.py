@@ -108,11 +108,12 @@ def symbol(definition: Definition) -> str:
     return f"step_{definition.__name__}"
 
 
-def define(module: Module, definition: Definition) -> None:
-    k = Step(module, symbol(definition), [POINTER, POINTER], INT64, exported=True)
-    record, kinds = k.parameters[0], OPERANDS[definition]
-    definition(k, *[_operand(k, kind, k.field(record, 1 + i)) for i, kind in enumerate(kinds)])
-    k.finish(k.bitcast(k.field(record, 1 + len(kinds)), INT64))
+def define(module: Module) -> None:
+    for definition, kinds in OPERANDS.items():
+        k = Step(module, symbol(definition), [POINTER, POINTER], INT64, exported=True)
+        record = k.parameters[0]
+        definition(k, *[_operand(k, kind, k.field(record, 1 + i)) for i, kind in enumerate(kinds)])
+        k.finish(k.bitcast(k.field(record, 1 + len(kinds)), INT64))
 
 
 def _operand(k: Step, kind: Operand, word: Value) -> Value:
