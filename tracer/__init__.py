@@ -17,6 +17,7 @@ from tracer.core.errors import (
     EscapedTracerError,
     ShapeError,
 )
+from tracer.saving import CheckpointError, load, save
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import grad, jvp, linearize, value_and_grad, vjp
 from tracer.transforms.inspection import block_until_ready, make_ir
@@ -27,6 +28,7 @@ remat = checkpoint
 
 __all__ = [
     "Array",
+    "CheckpointError",
     "ConcretizationError",
     "DTypeError",
     "Device",
@@ -55,6 +57,7 @@ __all__ = [
     "jvp",
     "lax",
     "linearize",
+    "load",
     "make_ir",
     "nn",
     "numpy",
@@ -62,6 +65,7 @@ __all__ = [
     "pure_callback",
     "random",
     "remat",
+    "save",
     "scipy",
     "tree",
     "value_and_grad",

@@ -269,6 +269,17 @@ def leaf_paths(treedef: TreeDef) -> list[str]:
     return [step + path for step, child in pairs for path in leaf_paths(child)]
 
 
+def leaf_keys(treedef: TreeDef) -> list[tuple[Any, ...]]:
+    """The keys, positions and names of attributes that lead to each leaf: `(0, "w", "bias")`."""
+    if treedef.kind is None:
+        return [()]
+    keys = _keys(treedef) or [
+        step[1:] if step.startswith(".") else index for index, step in enumerate(_steps(treedef))
+    ]
+    pairs = zip(keys, treedef.children, strict=True)
+    return [(key, *rest) for key, child in pairs for rest in leaf_keys(child)]
+
+
 def _keys(treedef: TreeDef) -> Sequence[Any] | None:
     if treedef.kind in (dict, OrderedDict, defaultdict):
         keys: Sequence[Any] = treedef.aux[1] if treedef.kind is defaultdict else treedef.aux

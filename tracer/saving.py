@@ -1,0 +1,197 @@
+"""Pytrees of arrays in safetensors files. docs/saving.md defines the format."""
+
+import enum
+import json
+import numbers
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracer.core import dtypes
+from tracer.core.array import Array, placed
+from tracer.core.files import replace_file
+from tracer.core.graph import NumpyArray, Type
+from tracer.core.tracing import Tracer, resumed
+from tracer.core.tree import TreeDef, flatten, leaf_keys
+from tracer.transforms.arguments import named_array
+from tracer.transforms.shapes import ShapeDtypeStruct
+
+FORMAT_VERSION = 1
+
+_METADATA = "__metadata__"  # The one name in a header that is not an array's.
+_MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
+_DTYPES = {dtypes.short_name(dtype).upper(): dtype for dtype in dtypes.SUPPORTED}
+_KINDS_OF_NUMBERS = {bool: "b", int: "iu", float: "f"}
+_ABSENT: Any = object()
+
+
+class CheckpointError(ValueError):
+    """A file is damaged, or does not hold the tree that was asked for."""
+
+
+def save(path: str | os.PathLike[str], tree: Any) -> None:
+    """Write the arrays and numbers of a pytree to a safetensors file, all at once or not at all."""
+    import safetensors.numpy
+
+    file = _checked_path(path, "save(path, tree)")
+    leaves, structure = flatten(tree)
+    values, weak = {}, []
+    for name, leaf in zip(_names(structure), leaves, strict=True):
+        x = _array(leaf, f"`save` cannot store the leaf `{name}`")
+        # safetensors copies memory as it lies, whatever the strides.
+        values[name] = np.asarray(x.known_value("`save`"), order="C")
+        weak += [name] * x.weak
+
+    # One entry, since several would be written in a different order each time.
+    metadata = {"tracer": json.dumps({"version": FORMAT_VERSION, "weak": weak})}
+    replace_file(file, safetensors.numpy.save(values, metadata))
+
+
+def load(path: str | os.PathLike[str], like: Any = _ABSENT) -> Any:
+    """The saved pytree, which must have the leaves, shapes and dtypes of `like`.
+
+    Each leaf comes back as the kind of thing that `like` has there, and on the same device.
+    Without `like`, the result is a dict of arrays by name, and any safetensors file will do.
+    """
+    import safetensors
+
+    file = _checked_path(path, "load(path, like)")
+    file.open("rb").close()  # Python's errors say more than the library's.
+    try:
+        with safetensors.safe_open(file, "numpy") as stored:
+            weak = _weak_names(file, stored.metadata())
+            types = {name: _type(file, name, stored.get_slice(name)) for name in stored.keys()}  # noqa: SIM118
+            leaves, structure = flatten(like if like is not _ABSENT else _described(types))
+            templates = dict(zip(_names(structure), leaves, strict=True))
+            _check_fit(file, types, templates)
+            return structure.unflatten(
+                _restored(stored.get_tensor(name), name in weak, template)
+                for name, template in templates.items()
+            )
+    except safetensors.SafetensorError as error:
+        fault = _truncation(file) or f"is damaged, or is not a safetensors file ({error})"
+        raise CheckpointError(f"{file} {fault}.\nSave it or copy it again.") from None
+
+
+def _checked_path(path: Any, call: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`{call}` needs a file's path first, got {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
+def _array(leaf: Any, subject: str) -> Array:
+    if isinstance(leaf, Tracer):
+        raise TypeError(f"{subject}, which is traced.\nCall it outside `jit`, `grad` and `vmap`.")
+    with resumed(None):
+        return named_array(leaf, subject, "Leave it out of the tree.", borrow=True)
+
+
+def _names(structure: TreeDef) -> list[str]:
+    """A name for each leaf. Files depend on these, so a change needs a new `FORMAT_VERSION`."""
+    routes = leaf_keys(structure)
+    is_flat = all(len(keys) == 1 and isinstance(keys[0], str) for keys in routes)
+    if is_flat and (_METADATA,) not in routes:
+        names = [str.__str__(name) for (name,) in routes]
+    else:
+        names = [".".join(map(_spelt, keys)) for keys in routes]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{count} leaves would be named `{name}`.\nGive them distinct keys.")
+    return names
+
+
+def _spelt(key: Any) -> str:
+    if isinstance(key, enum.Enum):
+        key = key.name
+    if isinstance(key, str) and key.isascii() and key.isidentifier() and key != _METADATA:
+        return key
+    if isinstance(key, numbers.Integral):
+        return str(int(key))
+    try:
+        return json.dumps([key])
+    except TypeError:
+        raise TypeError(
+            f"The key {key!r:.60} has no spelling that would last in a file.\n"
+            "Use strings, numbers, enums, or tuples of strings and numbers."
+        ) from None
+
+
+def _weak_names(file: Path, metadata: dict[str, str] | None) -> set[str]:
+    if not metadata or "tracer" not in metadata:
+        return set()
+    try:
+        notes = json.loads(metadata["tracer"])
+        if notes["version"] <= FORMAT_VERSION:
+            return set(notes["weak"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise CheckpointError(f"{file} has damaged metadata: {metadata['tracer']:.100}") from None
+    raise CheckpointError(
+        f"{file} has format version {notes['version']}, and this release of tracer reads versions "
+        f"up to {FORMAT_VERSION}.\nUpgrade tracer to load it."
+    )
+
+
+def _type(file: Path, name: str, entry: Any) -> Type:
+    if entry.get_dtype() not in _DTYPES:
+        raise CheckpointError(
+            f"{file} holds `{name}` as {entry.get_dtype()}, and tracer supports bool, integers, "
+            "float32 and float64.\nConvert it with the library that wrote it."
+        )
+    return Type(tuple(entry.get_shape()), _DTYPES[entry.get_dtype()])
+
+
+def _described(types: dict[str, Type]) -> dict[str, ShapeDtypeStruct]:
+    return {name: ShapeDtypeStruct(*type) for name, type in types.items()}
+
+
+def _check_fit(file: Path, types: dict[str, Type], templates: dict[str, Any]) -> None:
+    faults = [_misfit(name, types.get(name), template) for name, template in templates.items()]
+    faults += [f"it has `{name}`, which `like` lacks" for name in types if name not in templates]
+    if found := list(filter(None, faults)):
+        listed = [*found[:5], f"and {len(found) - 5} more"] if len(found) > 5 else found
+        raise CheckpointError(
+            "\n  ".join([f"{file} holds another tree than `like`:", *listed])
+            + "\nBuild `like` as the saved tree was built. `load(path)` shows what the file holds."
+        )
+
+
+def _misfit(name: str, found: Type | None, template: Any) -> str | None:
+    if not isinstance(template, Array | ShapeDtypeStruct):
+        wanted = _array(template, f"`load` cannot fill the leaf `{name}` of `like`").type
+    else:
+        wanted = template.type
+    if found is None:
+        return f"it lacks `{name}`, which is {wanted} in `like`"
+    # Python's numbers have no width.
+    is_number = not found.shape and found.dtype.kind in _KINDS_OF_NUMBERS.get(type(template), "")
+    if found == wanted or is_number:
+        return None
+    return f"`{name}` is {found} in the file, and {wanted} in `like`"
+
+
+def _restored(values: NumpyArray, weak: bool, template: Any) -> Any:
+    if isinstance(template, np.ndarray | np.generic):
+        return values if isinstance(template, np.ndarray) else values[()]
+    if isinstance(template, int | float):
+        return values.item()
+    return placed(values, weak, getattr(template, "placement", None))
+
+
+def _truncation(file: Path) -> str | None:
+    """Where a file that the library refused is cut off, if that is what is wrong with it."""
+    with file.open("rb") as stream:
+        size, length = file.stat().st_size, int.from_bytes(stream.read(8), "little")
+        header = stream.read(length) if length <= _MAX_HEADER_BYTES else None
+    if size <= 8 or (header and header.startswith(b"{") and len(header) < length):
+        return f"is cut off after {size} bytes, in its header and before its first leaf"
+    try:
+        entries = json.loads(header or b"")
+        spans = [(*entries[name]["data_offsets"], name) for name in entries if name != _METADATA]
+        lost = sorted((8 + length + end, start, name) for start, end, name in spans)
+        lost = [span for span in lost if span[0] > size]
+        return f"is cut off after {size} of {lost[-1][0]} bytes, in the leaf `{lost[0][2]}`"
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return None
