@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tracer.core.checking import is_checking
 from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, DType
 
-from .kernel import ARITHMETIC, COMPARISONS, POINTER, VOID, Function, Module, Value, wrap
+from .kernel import ARITHMETIC, COMPARISONS, POINTER, VOID, Function, Module, Value, check, wrap
 
 # Each row gives the instruction for floats, signed integers, and everything else.
 _INSTRUCTIONS = {
@@ -355,6 +356,8 @@ class FunctionWriter:
 
 
 def emit(module: Module, writer: type[FunctionWriter] = FunctionWriter) -> str:
+    if is_checking():
+        check(module)
     declarations: dict[str, str] = {}
     parts = [writer(function, declarations).write() for function in module.functions.values()]
     for name, table in module.tables.items():

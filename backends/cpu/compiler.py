@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from tracer.core.checking import is_checking
 from tracer.core.dtypes import UINT8
 from tracer.core.graph import Graph, Node, Type
 from tracer.transforms.rewriting import expanded
@@ -16,8 +17,10 @@ from ..memory import overwrite_inputs
 from ..reuse import remembered
 from ..stages import Stage
 from ..steps import Evaluation, Job, NativeCall, all_steps
+from ..verify import run_pass, verify
 from . import costs
 from .chains import form_chains
+from .checked import CheckedWriter
 from .executable import ENTRY, Executable
 from .layout import choose_layouts
 from .libraries import JOBS
@@ -55,11 +58,13 @@ class Unloaded(NamedTuple):
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     program = lower(simplify(expanded(graph, "cpu")), _native_call)
-    steps = coalesce(program.steps, program.results)
-    steps = choose_layouts(steps, target)
-    steps = overwrite_inputs(steps, [program.inputs[i] for i in sorted(donated)], program.results)
-    steps = form_chains(steps, target)
-    program.steps = fuse(steps, _suits_one_loop)
+    verify(program, "lower")
+    given_up = [program.inputs[position] for position in sorted(donated)]
+    run_pass(program, coalesce, program.results)
+    run_pass(program, choose_layouts, target)
+    run_pass(program, overwrite_inputs, given_up, program.results)
+    run_pass(program, form_chains, target)
+    run_pass(program, fuse, _suits_one_loop)
     return program
 
 
@@ -68,7 +73,8 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
 
     def generate() -> Unloaded:
         program = plan(graph, donated, target)
-        return assemble(program, ProgramWriter(program, target))
+        writer = CheckedWriter if is_checking() else ProgramWriter
+        return assemble(program, writer(program, target))
 
     options = sorted(donated), target, pool.thread_count()
     return load(graph, remembered(graph, options, generate, (Unloaded, _Request)))

@@ -13,6 +13,8 @@ from .target import Target
 
 
 class StageFunctions:
+    kernel_type = Kernel
+
     def __init__(self, module: Module, target: Target) -> None:
         self.module = module
         self.target = target
@@ -37,7 +39,7 @@ class StageFunctions:
         key = (describe(stage, roles.__getitem__), repeats, *[nbytes for _, nbytes in ahead])
         if key not in self.names:
             self.names[key] = f"stage{len(self.names)}"
-            k = Kernel(self.module, self.names[key], [value.dtype for value in given])
+            k = self.kernel_type(self.module, self.names[key], [value.dtype for value in given])
             parameters = iter(k.parameters)
             own = Environment(
                 {buffer: next(parameters) for buffer in pointers},

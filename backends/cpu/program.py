@@ -52,10 +52,12 @@ _POINTERS, _ARENA, _STATUS, _ARGUMENTS = range(4)
 class ProgramWriter:
     """Makes `module`, whose entry is as `Executable` describes."""
 
+    functions_type = StageFunctions
+
     def __init__(self, program: Program, target: Target) -> None:
         self.target = target
         self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
-        self.stages = StageFunctions(self.module, target)
+        self.stages = self.functions_type(self.module, target)
         self.work = costs.total_work(program.steps, target)
         self.polls = self.work > _WORK_WORTH_INTERRUPTING
         inputs, results = len(program.inputs), len(program.results)
@@ -67,12 +69,15 @@ class ProgramWriter:
         self.shares_work = False
         k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
         pointers, arena = k.parameters
-        frame = _Frame(self, k, pointers, arena, _new_fuel(k, self.polls))
+        frame = self.new_frame(k, pointers, arena, _new_fuel(k, self.polls))
         # Once a donated argument is being overwritten, the call must run to its end.
         harmless = list(itertools.takewhile(_keeps_arguments, program.steps))
         frame.run(harmless)
         replace(frame, fuel=None).run(program.steps[len(harmless) :])
         k.finish(0)
+
+    def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
+        return Frame(self, k, pointers, arena, fuel)
 
     def watch(
         self, steps: Sequence[Step], k: Kernel, task: tuple[Value, Value] | None
@@ -106,7 +111,7 @@ def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
 
 
 @dataclass
-class _Frame:
+class Frame:
     """Generates steps inside one function: the entry, or a chain's task."""
 
     writer: ProgramWriter
@@ -184,6 +189,11 @@ class _Frame:
                 ahead.append((self.k.offset(tile, start), nbytes))
             stage = chain.flatten(stage, size)
         pointers = {access.buffer: self.address(access.buffer) for access in stage.accesses}
+        self.generate(stage, pointers, ahead)
+
+    def generate(
+        self, stage: Stage, pointers: Mapping[Buffer, Value], ahead: Sequence[tuple[Value, int]]
+    ) -> None:
         if _is_tiny(stage):
             environment = Environment(pointers, self.arguments, frozenset())
             nest.generate(self.k, stage, scalar_schedule(stage), environment)
@@ -265,7 +275,7 @@ class _Frame:
             return k.load(k.offset(context, number, WORD), dtype)
 
         pointers, arena = given(_POINTERS, POINTER), given(_ARENA, POINTER)
-        frame = _Frame(writer, k, pointers, arena, _new_fuel(k, self.fuel is not None))
+        frame = writer.new_frame(k, pointers, arena, _new_fuel(k, self.fuel is not None))
         frame.prefetches = chain.share_prefetching(writer.target)
         frame.task = thread, k.offset(context, _STATUS, WORD)
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}

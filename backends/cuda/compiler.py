@@ -16,6 +16,7 @@ from ..memory import overwrite_inputs, plan_arena
 from ..reuse import remembered
 from ..stages import Stage
 from ..steps import Step
+from ..verify import run_pass, verify
 from .chains import form_chains
 from .executable import Branch, Command, Executable, HostCall, Repeat, Scalar, Verify, While
 from .homes import in_arena
@@ -31,15 +32,16 @@ _LARGEST_IN_CACHE = 2**21
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     program = lower(simplify(expanded(graph, "gpu")))
+    verify(program, "lower")
     given_up = [program.inputs[position] for position in sorted(donated)]
-    steps = coalesce(program.steps, program.results)
-    steps = overwrite_inputs(steps, given_up, program.results)
-    steps = with_verification(steps, given_up)
-    steps = parallelise_scatters(steps)
-    steps = fuse(steps, _suits_one_loop)
-    steps = separate_lanes(steps, target)
-    steps = form_chains(steps, target)
-    program.steps = form_grids(steps, target)
+    run_pass(program, coalesce, program.results)
+    run_pass(program, overwrite_inputs, given_up, program.results)
+    run_pass(program, with_verification, given_up)
+    run_pass(program, parallelise_scatters)
+    run_pass(program, fuse, _suits_one_loop)
+    run_pass(program, separate_lanes, target)
+    run_pass(program, form_chains, target)
+    run_pass(program, form_grids, target)
     return program
 
 

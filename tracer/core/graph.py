@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from tracer.core.checking import is_checking
 from tracer.core.dtypes import DType, short_name
 from tracer.core.errors import InvalidIRError, Location
 
@@ -86,6 +87,10 @@ class Graph:
     nodes: Sequence[Node]
     outputs: Sequence[Var]
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if is_checking():
+            check(self)
 
     def derive(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """`compute()`, remembered under `key` for as long as this graph lives."""

@@ -1,0 +1,149 @@
+"""The checking mode's code, which poisons memory before use and bounds-checks every access.
+
+An access that would leave its buffer goes to a harmless place instead, and leaves a report. So a
+worker thread never fails, and the program raises at the end of the block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from tracer.core.dtypes import INT32, INT64, DType
+from tracer.core.errors import InvalidIRError
+from tracer.core.graph import NumpyArray, Type
+
+from ..builder import Kernel, Variable
+from ..expressions import Buffer
+from ..kernel import POINTER, Value
+from ..lower import Program
+from ..stages import Stage
+from ..steps import Callback, Control, HostCall, Step, all_steps
+from ..tilings import tile_bytes
+from .chains import Chain
+from .functions import StageFunctions
+from .program import Frame, ProgramWriter
+from .runtime.routine import WORD
+from .target import Target
+
+# These bytes make a NaN of a float, and -1 of an integer.
+_POISON = 0xFF
+_REPORT = Buffer((256,), INT64)
+"""The number of an access that strayed, or poison. Stray accesses go to the rest of it."""
+_LIMITS = Buffer((), INT64)
+"""A stage's first parameter: a table of the words below, and then of each buffer's bytes."""
+_REPORT_ADDRESS, _FIRST_NUMBER, _SIZES = range(3)
+_HARMLESS_OFFSET = 64
+
+
+class _GuardedKernel(Kernel):
+    """A stage's function."""
+
+    def load(
+        self,
+        pointer: Value,
+        dtype: DType,
+        lanes: int = 1,
+        mask: Value | None = None,
+        *,
+        unchanging: bool = False,
+    ) -> Value:
+        pointer = self.guarded(pointer, dtype, lanes, mask)
+        return super().load(pointer, dtype, lanes, mask, unchanging=unchanging)
+
+    def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
+        super().store(self.guarded(pointer, value.dtype, value.lanes, mask), value, mask)
+
+    def limit(self, number: int, dtype: DType = INT64) -> Value:
+        return super().load(self.offset(self.parameters[0], number, WORD), dtype, unchanging=True)
+
+    def guarded(self, pointer: Value, dtype: DType, lanes: int, mask: Value | None) -> Value:
+        base = pointer
+        while base.op in ("offset", "splat", "select"):
+            base = base.operands[base.op == "select"]
+        if base.op in ("allocate", "symbol"):  # The maths' own memory
+            return pointer
+        assert base.op == "parameter", f"cannot tell which buffer a {base.op} points into"
+        number, size = base.attribute - 1, dtype.itemsize
+        first = last = self.bitcast(pointer, INT64) - self.bitcast(base, INT64)
+        if pointer.lanes == 1 and mask is None:
+            last += (lanes - 1) * size
+        elif pointer.lanes == 1 and lanes > 1:
+            first = last = first + self.constant(tuple(range(0, lanes * size, size)), INT64, lanes)
+        is_outside = (first < 0) | (last > self.limit(_SIZES + number) - size)
+        strays = self.any(is_outside if mask is None else is_outside & mask)
+        report = self.limit(_REPORT_ADDRESS, POINTER)
+        with self.when(strays, rarely=True):
+            super().store(report, self.limit(_FIRST_NUMBER) + number)
+        return self.select(strays, self.offset(report, _HARMLESS_OFFSET), pointer)
+
+
+class _GuardedFunctions(StageFunctions):
+    kernel_type = _GuardedKernel
+
+
+class _CheckedFrame(Frame):
+    writer: CheckedWriter
+
+    def run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            for buffer in self.writer.births.get(step, ()):
+                arguments = self.address(buffer), self.k.constant(_POISON, INT32), self.size(buffer)
+                self.k.call("memset", *arguments, result=POINTER)
+            super().run([step])
+        if self.task is None:
+            with self.k.when(self.scalar(_REPORT) >= 0, rarely=True):
+                self.call_host(self.writer.complaint)
+
+    def size(self, buffer: Buffer) -> int:
+        """In bytes. Of a private buffer, the last tile may use less than there is."""
+        if self.tile is None:
+            return buffer.nbytes
+        chain, _ = self.tile
+        return tile_bytes(chain.private, chain.tile).get(buffer, buffer.nbytes)
+
+    def generate(
+        self, stage: Stage, pointers: Mapping[Buffer, Value], ahead: Sequence[tuple[Value, int]]
+    ) -> None:
+        words = [len(self.writer.accesses), *map(self.size, pointers)]
+        self.writer.accesses += [(buffer, stage) for buffer in pointers]
+        limits = self.table([self.address(_REPORT), *map(self.k.constant, words)])
+        given = {_LIMITS: limits, **pointers}
+        self.writer.stages.call(self.k, stage, given, self.arguments, ahead, self.repeats)
+
+
+class CheckedWriter(ProgramWriter):
+    """It adds a callback to `program`."""
+
+    functions_type = _GuardedFunctions
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.accesses: list[tuple[Buffer, Stage]] = []
+        """What each number in a report stands for."""
+        self.complaint = HostCall(number=len(program.callbacks), arrays=[_REPORT])
+        program.callbacks.append(Callback(partial(_complain, self.accesses), [Type((), INT64)], []))
+        steps = [Control(results=[_REPORT]), *program.steps, Control(operands=[_REPORT])]
+        self.births = _births(steps)
+        super().__init__(replace(program, steps=steps), target)
+
+    def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
+        return _CheckedFrame(self, k, pointers, arena, fuel)
+
+
+def _births(steps: Sequence[Step]) -> dict[Step, list[Buffer]]:
+    """The buffers that each step is the first to write: of the program's, or of a tile's own."""
+    chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
+    private = {buffer for chain in chains for buffer in chain.private}
+    shared = {x for step in steps for x in step.writes if x not in private and not x.overwrites}
+    births = {}
+    for block, unborn in [(steps, shared), *[(x.blocks[0], set(x.private)) for x in chains]]:
+        for step in block:
+            births[step] = [x for x in step.writes if x in unborn and x.nbytes]
+            unborn.difference_update(step.writes)
+    return births
+
+
+def _complain(accesses: Sequence[tuple[Buffer, Stage]], number: NumpyArray) -> None:
+    buffer, stage = accesses[int(number)]
+    raise InvalidIRError(f"This stage reached outside {buffer}, which is a bug in tracer:\n{stage}")
