@@ -125,7 +125,7 @@ NODES: dict[type, tuple[Flatten, Unflatten]] = {
 }
 """How to open and rebuild each kind of node. Namedtuples need no entry."""
 
-_DATA_FIELDS: dict[type, Sequence[str]] = {}
+_CHILD_NAMES: dict[type, Callable[[Any], Sequence[str]]] = {}
 
 
 def register_node(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
@@ -135,6 +135,11 @@ def register_node(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
     if cls in NODES:
         raise ValueError(f"{cls.__name__} is already a tree node. Register each class once.")
     NODES[cls] = flatten, unflatten
+
+
+def name_children(cls: type, names: Callable[[Any], Sequence[str]]) -> None:
+    """Have paths spell the children of `cls` as attributes, which `names(aux)` lists."""
+    _CHILD_NAMES[cls] = names
 
 
 def register_dataclass(
@@ -167,7 +172,7 @@ def register_dataclass(
         return nodetype(**dict(zip(data + meta, (*children, *aux), strict=True)))
 
     register_node(nodetype, flatten_fields, unflatten_fields)
-    _DATA_FIELDS[nodetype] = data
+    name_children(nodetype, lambda _: data)
     return nodetype
 
 
@@ -290,8 +295,8 @@ def _keys(treedef: TreeDef) -> Sequence[Any] | None:
 def _steps(treedef: TreeDef) -> list[str]:
     """The subscript or attribute that leads to each child."""
     kind: Any = treedef.kind
-    fields = _DATA_FIELDS.get(kind) if kind in NODES else kind._fields
-    if fields is not None:
+    if kind in _CHILD_NAMES or kind not in NODES:
+        fields = _CHILD_NAMES[kind](treedef.aux) if kind in NODES else kind._fields
         return [f".{name}" for name in fields]
     return [f"[{key!r}]" for key in _keys(treedef) or range(len(treedef.children))]
 

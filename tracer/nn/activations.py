@@ -16,8 +16,6 @@ from tracer.numpy.reductions import numpy_sum
 from tracer.primitives.reductions import finite_peak
 from tracer.primitives.views import positions
 
-__all__ = ["log_softmax", "logsumexp", "one_hot", "relu", "sigmoid", "softmax", "softplus"]
-
 
 # Either zero may win a maximum.
 @at_once(lambda x: np.abs(np.maximum(x, 0.0)))

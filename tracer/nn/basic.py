@@ -1,0 +1,172 @@
+"""Dense layers, embeddings, dropout, and putting layers in a row."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tracer import numpy as tnp
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.dtypes import UINT32
+from tracer.core.errors import ShapeError
+from tracer.core.graph import Shape
+from tracer.nn import initializers
+from tracer.nn.arguments import checked_ids, checked_input, checked_size, require_single
+from tracer.nn.initializers import Initializer
+from tracer.nn.layer import Layer, as_layer
+from tracer.numpy.promotion import ArrayLike, as_float, operand
+from tracer.random import threefry
+from tracer.random.arguments import checked_dtype, checked_key, words_of
+from tracer.random.compilation import compiled
+
+GLOROT = initializers.glorot_uniform()
+_UNIT_NORMAL = initializers.normal(1.0)
+
+
+def new_weight(layer: Layer, init: Initializer, key: ArrayLike, shape: Shape, dtype: Any) -> Array:
+    name = type(layer).__name__
+    if not callable(init) or (inspect.isfunction(init) and _makes_initializers(init)):
+        raise TypeError(
+            f"{name} needs a function of `(key, shape, dtype)` for `init`, got {init!r:.60}.\n"
+            "Call the maker to get one, as in `init=nn.initializers.he_normal()`."
+        )
+    dtype = checked_dtype(name, dtype)
+    weight = tnp.asarray(init(checked_key(name, key), shape, dtype), dtype)
+    if weight.shape != shape:
+        raise ShapeError(f"{name} needs a weight of shape {shape} from `init`, got {weight.type}.")
+    return weight
+
+
+def _makes_initializers(function: Callable[..., Any]) -> bool:
+    return function.__annotations__.get("return") is Initializer
+
+
+class Dense(Layer):
+    """`x @ weight + bias`, over the last axis."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        key: ArrayLike,
+        bias: bool = True,
+        init: Initializer = GLOROT,
+        dtype: Any = np.float32,
+    ) -> None:
+        inputs = checked_size(self, "in_features", in_features)
+        outputs = checked_size(self, "out_features", out_features)
+        self.weight = new_weight(self, init, key, (inputs, outputs), dtype)
+        self.bias = tnp.zeros(outputs, self.weight.dtype) if bias else None
+
+    def __call__(self, x: ArrayLike) -> Array:
+        require_single(self, self.weight, 2)
+        y = checked_input(self, x, self.weight, self.weight.shape[0], "...") @ self.weight
+        return y if self.bias is None else y + self.bias
+
+
+class Embedding(Layer):
+    """A row of `weight` for each integer. One outside `range(count)` raises IndexError."""
+
+    def __init__(
+        self,
+        count: int,
+        features: int,
+        *,
+        key: ArrayLike,
+        init: Initializer = _UNIT_NORMAL,
+        dtype: Any = np.float32,
+    ) -> None:
+        shape = checked_size(self, "count", count), checked_size(self, "features", features)
+        self.weight = new_weight(self, init, key, shape, dtype)
+
+    def __call__(self, ids: ArrayLike) -> Array:
+        require_single(self, self.weight, 2)
+        rows = checked_ids("Embedding", "ids", ids, len(self.weight))
+        return tnp.take(self.weight, rows, 0, mode="clip")
+
+
+class Flatten(Layer):
+    """Merges all axes after the batch's."""
+
+    def __call__(self, x: ArrayLike) -> Array:
+        values = operand(x)
+        if values.ndim < 2:
+            raise ShapeError(
+                f"Flatten needs an input of shape [batch, ...], with two axes or more, got "
+                f"{values.type}.\n`x[None]` makes a batch of one example."
+            )
+        return tnp.reshape(values, (len(values), math.prod(values.shape[1:])))
+
+
+class Dropout(Layer):
+    """In training, zeroes each element with probability `rate`, and scales up the rest."""
+
+    def __init__(self, rate: float = 0.5) -> None:
+        self.rate = _checked_rate(rate)
+
+    def __call__(self, x: ArrayLike) -> Array:
+        rate = _checked_rate(self.rate)  # `replace` may have set it
+        if not self.is_training or not rate:
+            return operand(x)
+        values = as_float(x)
+        kept = _kept(self.next_key(), shape=values.shape, rate=rate)
+        return tnp.where(kept, values * (1 / (1 - rate)), 0)
+
+
+def _checked_rate(rate: float) -> float:
+    if not 0 <= rate < 1:
+        raise ValueError(
+            f"Dropout needs a rate of at least 0 and less than 1, got {rate}.\n"
+            "It is the share of the elements to drop."
+        )
+    return float(rate)
+
+
+@compiled
+def _kept(key: Array, *, shape: Shape, rate: float) -> Array:
+    """A mask that spends the fewest bits on an element that resolve `rate`: one for a half."""
+    tolerance = min(2**-17, rate / 1000, (1 - rate) / 1000)
+    widths = (n for n in (1, 2, 4, 8, 16) if abs(round(rate * 2**n) / 2**n - rate) <= tolerance)
+    width, size = next(widths, 32), math.prod(shape)
+    words = tnp.concatenate(threefry.children(words_of(key), (-(-size * width // 64),)))
+    shifts = prim.iota(32 // width, UINT32) * width
+    draws = (words >> shifts[:, None]) & (2**width - 1)
+    kept = draws >= min(round(rate * 2**width), 2**width - 1)
+    return kept.ravel()[:size].reshape(shape)
+
+
+class Sequential(Layer):
+    """Layers and plain functions, each called on the result of the last."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for position, layer in enumerate(layers):
+            if not callable(layer) or isinstance(layer, type):
+                raise TypeError(
+                    f"Sequential needs layers or functions, got {layer!r:.60} at position "
+                    f"{position}.\nWrite `nn.Flatten()`, not `nn.Flatten`, and `*layers` for a list."
+                )
+        self.layers: tuple[Layer, ...] = tuple(map(as_layer, layers))
+
+    def __call__(self, x: Any) -> Any:
+        for position, layer in enumerate(self.layers):
+            try:
+                x = layer(x)
+            except ShapeError as error:
+                error.add_note(f"This is in `.layers[{position}]` of a Sequential.")
+                raise
+        return x
+
+    def __getitem__(self, index: int | slice) -> Any:
+        """A layer, or for a slice, a Sequential."""
+        found = self.layers[index]
+        return Sequential(*found) if isinstance(found, tuple) else found
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)

@@ -1,0 +1,116 @@
+"""Initialisers. Each is called as `init(key, shape, dtype)`, and gives float32 by default.
+
+A weight's last axis counts its outputs and the one before its inputs. Any earlier axes are a
+kernel's, and multiply both fans.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer import numpy as tnp
+from tracer import random
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.numpy.promotion import ArrayLike
+
+__all__ = [
+    "constant",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "lecun_normal",
+    "lecun_uniform",
+    "normal",
+    "ones",
+    "uniform",
+    "zeros",
+]
+
+Initializer = Callable[..., Array]
+
+
+def constant(value: ArrayLike) -> Initializer:
+    """`value`, broadcast to the shape."""
+    return lambda key, shape, dtype=np.float32: tnp.full(shape, value, dtype)
+
+
+def zeros(key: ArrayLike, shape: Sequence[int], dtype: Any = np.float32) -> Array:
+    """An initialiser itself: write `init=zeros`."""
+    return tnp.zeros(shape, dtype)
+
+
+def ones(key: ArrayLike, shape: Sequence[int], dtype: Any = np.float32) -> Array:
+    """An initialiser itself: write `init=ones`."""
+    return tnp.ones(shape, dtype)
+
+
+def _sampled(sample: Initializer, scale: Callable[[Sequence[int]], float]) -> Initializer:
+    def init(key: ArrayLike, shape: Sequence[int], dtype: Any = np.float32) -> Array:
+        # A sampler is compiled for each shape. Rounding up lets most layers share a few programs.
+        size = math.prod(shape)
+        drawn = max(4096, 1 << (size - 1).bit_length()) if size < 2**20 else size
+        return sample(key, (drawn,), dtype)[:size].reshape(shape) * float(scale(shape))
+
+    return init
+
+
+def _symmetric(key: ArrayLike, shape: Sequence[int], dtype: Any) -> Array:
+    return random.uniform(key, shape, dtype, -1.0, 1.0)
+
+
+def uniform(scale: float = 0.01) -> Initializer:
+    """Uniform between `-scale` and `scale`."""
+    return _sampled(_symmetric, lambda shape: scale)
+
+
+def normal(stddev: float = 0.01) -> Initializer:
+    """Normal, with mean 0."""
+    return _sampled(random.normal, lambda shape: stddev)
+
+
+def _by_fans(sample: Initializer, variance: Callable[[int, int], float]) -> Initializer:
+    def scale(shape: Sequence[int]) -> float:
+        if len(shape) < 2 or not all(shape):
+            raise ShapeError(
+                f"An initialiser that scales by fans needs inputs and outputs, got the shape "
+                f"{tuple(shape)}.\nUse `uniform`, `normal` or `zeros` for a vector."
+            )
+        field = math.prod(shape[:-2])
+        wanted = variance(field * shape[-2], field * shape[-1])
+        return math.sqrt(3 * wanted if sample is _symmetric else wanted)
+
+    return _sampled(sample, scale)
+
+
+def glorot_uniform() -> Initializer:
+    """Uniform, with variance `2 / (fan_in + fan_out)`."""
+    return _by_fans(_symmetric, lambda fan_in, fan_out: 2 / (fan_in + fan_out))
+
+
+def glorot_normal() -> Initializer:
+    """Normal, with variance `2 / (fan_in + fan_out)`."""
+    return _by_fans(random.normal, lambda fan_in, fan_out: 2 / (fan_in + fan_out))
+
+
+def he_uniform() -> Initializer:
+    """Uniform, with variance `2 / fan_in`."""
+    return _by_fans(_symmetric, lambda fan_in, fan_out: 2 / fan_in)
+
+
+def he_normal() -> Initializer:
+    """Normal, with variance `2 / fan_in`."""
+    return _by_fans(random.normal, lambda fan_in, fan_out: 2 / fan_in)
+
+
+def lecun_uniform() -> Initializer:
+    """Uniform, with variance `1 / fan_in`."""
+    return _by_fans(_symmetric, lambda fan_in, fan_out: 1 / fan_in)
+
+
+def lecun_normal() -> Initializer:
+    """Normal, with variance `1 / fan_in`."""
+    return _by_fans(random.normal, lambda fan_in, fan_out: 1 / fan_in)

@@ -1,0 +1,296 @@
+"""`Layer`: an immutable pytree, whose arrays and sub-layers are found when it is built."""
+
+from __future__ import annotations
+
+import abc
+import ast
+import inspect
+import math
+import operator
+import re
+import textwrap
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tracer.control.signature import name_of
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.graph import Type
+from tracer.core.tracing import to_array
+from tracer.nn.training import Run, State, current_run, required_run, running
+from tracer.numpy.promotion import ArrayLike
+from tracer.random.arguments import checked_key
+
+
+class _Layout:
+    """All of a layer but its children. Equal layouts are one object, so they compare quickly."""
+
+    def __init__(self, kind: type[Layer], names: tuple[str, ...], static: dict[str, Any]) -> None:
+        self.kind, self.names, self.static = kind, names, static
+
+    def build(self, children: Sequence[Any]) -> Any:
+        layer = _allocate(self.kind)
+        attributes = layer.__dict__
+        attributes.update(self.static)
+        attributes.update(zip(self.names, children))  # noqa: B905 (a keyword doubles its cost)
+        _set_parts(layer, (children, self))
+        return layer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _layout, (self.kind, self.names, self.static)
+
+    def __repr__(self) -> str:
+        return repr(self.static)
+
+
+_layouts: weakref.WeakValueDictionary[Hashable, _Layout] = weakref.WeakValueDictionary()
+
+
+def _layout(kind: type[Layer], names: tuple[str, ...], static: dict[str, Any]) -> _Layout:
+    key = kind, names, tree.static_key(sorted(static.items()))
+    return _layouts.setdefault(key, _Layout(kind, names, static))
+
+
+class _Sealing(abc.ABCMeta):
+    """Seals a layer when its outermost `__init__` returns."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return _sealed(cls, vars(super().__call__(*args, **kwargs)))
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        return inspect.Signature(parameters)
+
+
+class Layer(metaclass=_Sealing):
+    """The base of all layers. A subclass sets attributes in `__init__`, and writes `__call__`.
+
+    It is a pytree. Attributes that hold arrays, `State` or layers, in containers too, are its
+    children; the others are static. `model(x)` is inference, and `model.train(x)` is training.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_parts")
+    _parts: tuple[Sequence[Any], _Layout]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        tree.register_node(cls, operator.attrgetter("_parts"), _Layout.build)
+        tree.name_children(cls, operator.attrgetter("names"))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a `__call__` method.")
+
+    def train(self, /, *args: Any, key: ArrayLike = None, **kwargs: Any) -> tuple[Any, Self]:
+        """Call the model in training mode. Gives its output, and the model with its new `State`.
+
+        `key` is needed if a layer draws random numbers, and should be new at each step.
+        """
+        model = tree.map(lambda leaf: leaf, self)
+        run = Run(list(_nodes(model)), None if key is None else checked_key("train", key))
+        with running(run):
+            output = model(*args, **kwargs)
+        if run.unkept:
+            raise RuntimeError(
+                f"{type(self).__name__} calls `train` on a {run.unkept} while it is being trained "
+                "itself, and drops the new State.\nWrite `layer(x)`, which trains already, or "
+                "give the layer that `train` returns to `layer.keep_state`."
+            )
+        if run.has_updates and (outer := current_run()):
+            outer.unkept = type(self).__name__
+        return output, model
+
+    def infer(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the layer for inference, even from a model that is being trained."""
+        with running(None):
+            return self(*args, **kwargs)
+
+    @property
+    def is_training(self) -> bool:
+        """For use in `__call__`: whether the call comes from `train`."""
+        return current_run() is not None
+
+    def next_key(self) -> Array:
+        """For use in `__call__` while training: a key that no other use gets."""
+        return required_run("next_key").next_key(type(self).__name__)
+
+    def keep_state(self, trained: Self) -> None:
+        """For use in `__call__` while training: take the `State` from this layer's own `train`."""
+        run = required_run("keep_state")
+        states, structure = tree.flatten(self, _is_state)
+        for old, new in zip(states, structure.flatten_up_to(trained), strict=True):
+            if _is_state(old):
+                old.update(new.value)
+        run.unkept = None
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A copy with other values for some attributes. `__init__` does not run again."""
+        children, layout = self._parts
+        attributes = dict(zip(layout.names, children, strict=True)) | layout.static
+        for name, value in changes.items():
+            if name not in attributes:
+                raise AttributeError(
+                    f"{type(self).__name__} has no attribute `{name}` to replace.\n"
+                    f"It has {', '.join(attributes) or 'none'}."
+                )
+            stays_state = _is_state(attributes[name]) and not _is_state(value)
+            attributes[name] = State(value) if stays_state else value
+        changed: Self = _sealed(type(self), attributes, layout.names)
+        return changed
+
+    def replace_at(self, path: str, value: Any) -> Self:
+        """A copy with `value` at a path such as `.layers[0].weight`, at any depth."""
+        steps = re.findall(r"\[.*?\]|[^.\[]+", path)
+        changed: Self = _replaced(self, steps, value)
+        return changed
+
+    @property
+    def parameter_count(self) -> int:
+        """How many numbers an optimiser trains: those of all arrays outside `State`."""
+        return sum(math.prod(x.shape) for x in tree.leaves(self, _is_state) if hasattr(x, "shape"))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._require_unsealed(name)
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._require_unsealed(name)
+        object.__delattr__(self, name)
+
+    def _require_unsealed(self, name: str) -> None:
+        if hasattr(self, "_parts"):
+            raise AttributeError(
+                f"A {type(self).__name__} cannot be changed once it is built.\n"
+                f"`layer.replace({name}=...)` gives a changed copy. What training itself changes "
+                "belongs in an `nn.State`."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        children, layout = self._parts
+        return _Layout.build, (layout, children)
+
+    def __repr__(self) -> str:
+        return _show(self)
+
+
+_allocate = object.__new__
+_set_parts = vars(Layer)["_parts"].__set__
+
+
+def _is_state(value: Any) -> bool:
+    return isinstance(value, State)
+
+
+def _is_node(value: Any) -> bool:
+    return isinstance(value, Layer | State)
+
+
+def _nodes(value: Any) -> Iterator[Layer | State]:
+    """The layers and states in `value`, at any depth."""
+    for node in filter(_is_node, tree.leaves(value, _is_node)):
+        yield node
+        if isinstance(node, Layer):
+            yield from _nodes(node._parts[0])
+
+
+def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) -> Any:
+    """A layer with these attributes. The `known` ones are children, whatever they now hold."""
+    children, static = {}, {}
+    for name, value in attributes.items():
+        subject = f"The attribute `{name}` of {kind.__name__}"
+        leaves = tree.leaves(value, _is_node)
+        if name in known or any(map(_is_child, leaves)):
+            if name not in known and (odd := [x for x in leaves if not _can_be_child(x)]):
+                raise TypeError(
+                    f"{subject} holds {odd[0]!r:.40} among arrays or layers.\n"
+                    "Give it an attribute of its own, where it is static, or make it an array."
+                )
+            children[name] = tree.map(_as_child, value, is_leaf=lambda x: isinstance(x, Layer))
+            continue
+        try:
+            hash(tree.static_key(value))
+        except TypeError:
+            raise TypeError(
+                f"{subject} is static, so it must be hashable, got {value!r:.60}.\n"
+                "Use numbers, strings, functions, containers or dataclasses."
+            ) from None
+        static[name] = value
+    return _layout(kind, tuple(children), static).build(tuple(children.values()))
+
+
+def _is_child(leaf: Any) -> bool:
+    return isinstance(leaf, Array | np.ndarray | Layer | State)
+
+
+def _can_be_child(leaf: Any) -> bool:
+    return _is_child(leaf) or callable(leaf)
+
+
+def _as_child(leaf: Any) -> Any:
+    return to_array(leaf) if isinstance(leaf, np.ndarray) else as_layer(leaf)
+
+
+def _replaced(node: Any, steps: list[str], value: Any) -> Any:
+    if not steps:
+        return value
+    step, *rest = steps
+    if step.startswith("["):
+        index = ast.literal_eval(step[1:-1])
+        items = node.copy() if isinstance(node, dict) else list(node)
+        items[index] = _replaced(node[index], rest, value)
+        return items if isinstance(node, dict) else type(node)(items)
+    new = _replaced(getattr(node, step), rest, value)
+    return State(new) if _is_state(node) else node.replace(**{step: new})
+
+
+class Lambda(Layer):
+    """A plain function among layers. It is static, so the same function makes an equal layer."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def as_layer(value: Any) -> Any:
+    return Lambda(value) if callable(value) and not isinstance(value, Layer) else value
+
+
+def _show(value: Any) -> str:
+    return _lines(value)
+
+
+def _lines(value: Any, ending: str = "") -> str:
+    """`value` on one line, or if it holds layers, with a line for each item."""
+    if isinstance(value, Lambda):
+        return name_of(value.function) + ending
+    if isinstance(value, State):
+        return f"State({_lines(value.value)}){ending}"
+    note = ""
+    if isinstance(value, Layer):
+        children, layout = value._parts
+        opening, closing = f"{type(value).__name__}(", ")"
+        named = [*zip(layout.names, children, strict=True), *layout.static.items()]
+        items = [(f"{name}=", item) for name, item in named]
+        if [name for name, _ in named] == ["layers"] and isinstance(children[0], tuple):
+            items = [("", item) for item in children[0]]
+        if count := value.parameter_count:
+            note = f"  # {count:,} parameter{'s' * (count != 1)}"
+    elif isinstance(value, dict):
+        opening, closing, items = "{", "}", [(f"{key!r}: ", x) for key, x in value.items()]
+    elif isinstance(value, list | tuple):
+        opening, closing = "[]" if isinstance(value, list) else "()"
+        items = [("", item) for item in value]
+    elif isinstance(value, Array | np.ndarray):
+        return f"{Type(value.shape, value.dtype)}{ending}"
+    else:
+        return (name_of(value) if callable(value) else repr(value)) + ending
+    if not any(isinstance(node, Layer) for node in _nodes([item for _, item in items])):
+        inside = ", ".join(label + _lines(item) for label, item in items)
+        return f"{opening}{inside}{closing}{ending}{note}"
+    inside = "\n".join(label + _lines(item, ",") for label, item in items)
+    return f"{opening}{note}\n{textwrap.indent(inside, '  ')}\n{closing}{ending}"
