@@ -12,7 +12,7 @@ import numpy as np
 
 from .trial import Case, Trial
 from .worker import TooSlowError, Worker, WorkerError
-from .workloads import WORKLOADS
+from .workloads import EVERYTHING, WORKLOADS
 
 # How far a result may be from another framework's, as a share of its norm.
 TOLERANCES = {np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}
@@ -54,7 +54,7 @@ def measure(
             entrants.append((partial(trial.time, case), result))
         take_turns(entrants, rounds, seconds)
 
-    check_agreement(results)
+    check_agreement(results, workload=workload)
     return results
 
 
@@ -79,17 +79,23 @@ def take_turns(
                     result.rounds.append(timer(calls) / calls)
 
 
-def check_agreement(results: dict[str, Measurement], precision: str | None = None) -> None:
+def check_agreement(
+    results: dict[str, Measurement], precision: str | None = None, workload: str = ""
+) -> None:
     """Mark as wrong each result that differs from the one that most frameworks agree on."""
     finished = {name: result for name, result in results.items() if not result.status}
     if not finished:
         return
     tolerances = TF32_TOLERANCES if precision == "tensorfloat32" else TOLERANCES
+    slack = EVERYTHING[workload].slack if workload in EVERYTHING else 1.0
+
+    def allowed(value: np.ndarray) -> float:
+        return tolerances[value.dtype] * (slack if value.ndim else 1.0)
 
     def faults(result: Measurement, reference: Measurement) -> list[float]:
         pairs = zip(result.values, reference.values, strict=True)
-        distances = [(_distance(value, expected), value.dtype) for value, expected in pairs]
-        return [distance for distance, dtype in distances if not distance <= tolerances[dtype]]
+        distances = [(_distance(value, expected), allowed(value)) for value, expected in pairs]
+        return [distance for distance, limit in distances if not distance <= limit]
 
     def support(name: str) -> tuple[int, bool]:
         votes = sum(not faults(other, finished[name]) for other in finished.values())

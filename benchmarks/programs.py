@@ -26,15 +26,21 @@ class Training:
     data: list[np.ndarray]
     rate: float
     momentum: float = 0.0
+    nesterov: bool = False
     has_loop: bool = False
     # Whether the loss looks up rows of a table. PyTorch's optimiser must be chosen to suit.
     has_lookup: bool = False
 
     def descend(self, parameters: list, velocities: list, gradients: list) -> tuple[list, list]:
         """The next parameters and velocities, in any framework's arrays."""
+
+        def accelerated(velocities):
+            return [self.momentum * v + g for v, g in zip(velocities, gradients, strict=True)]
+
+        directions = gradients
         if self.momentum:
-            velocities = [self.momentum * v + g for v, g in zip(velocities, gradients, strict=True)]
-        directions = velocities if self.momentum else gradients
+            velocities = accelerated(velocities)
+            directions = accelerated(velocities) if self.nesterov else velocities
         return [p - self.rate * d for p, d in zip(parameters, directions, strict=True)], velocities
 
     def initial_velocities(self) -> list[np.ndarray]:
@@ -46,6 +52,9 @@ class Workload:
     make: Callable[[Any, np.random.Generator, int], Function | Training]
     standard: int
     sizes: tuple[int, ...]  # In order, with the standard one among them.
+    # Widens the check of a step's moves. A relu whose input rounds to the other side of 0 changes
+    # the gradient by far more than the rounding did. The loss is checked as tightly as ever.
+    slack: float = 1.0
 
     @property
     def name(self) -> str:
@@ -57,6 +66,8 @@ class Workload:
         return list(inspect.signature(self.make).parameters)[-1]
 
 
-def sized(standard: int, sweep: tuple[int, ...] = ()) -> Callable[[Any], Workload]:
+def sized(
+    standard: int, sweep: tuple[int, ...] = (), slack: float = 1.0
+) -> Callable[[Any], Workload]:
     """Makes a workload of a function whose last parameter is its size."""
-    return lambda make: Workload(make, standard, tuple(sorted([standard, *sweep])))
+    return lambda make: Workload(make, standard, tuple(sorted([standard, *sweep])), slack)

@@ -89,6 +89,16 @@ def test_tf32_has_a_wider_tolerance():
         assert [result.status for result in row.values()] == ["", status]
 
 
+@pytest.mark.parametrize(
+    ("loss", "move", "status"), [(1, 1.02, ""), (1.02, 1, "wrong"), (1, 1.1, "wrong")]
+)
+def test_a_network_of_relus_has_slack_in_its_moves_alone(loss, move, status):
+    row = {"jax": Measurement(values=[np.float32(1), np.float32([1])])}
+    row["tracer"] = Measurement(values=[np.float32(loss), np.float32([move])])
+    check_agreement(row, workload="mnist_cnn")
+    assert row["tracer"].status == status
+
+
 @pytest.mark.parametrize(("call", "rounds"), [(1e-5, 5), (0.2, 3), (3.0, 1)])
 def test_slow_cases_get_fewer_rounds(call, rounds):
     result = Measurement()

@@ -137,7 +137,7 @@ class Teams:
     def _measure(self, team: int, case: Case, row: Row) -> None:
         entrants = [(partial(self._member(team, name).time, case), x) for name, x in row.items()]
         take_turns(entrants, self.method.rounds, self.method.seconds, BUDGET_SECONDS)
-        check_agreement(row, case.precision)
+        check_agreement(row, case.precision, case.workload)
         for result in row.values():
             result.values = []
 

@@ -13,6 +13,7 @@ from ..programs import Function, Training
 Run = Callable[[int], list[Any]]
 
 LAYER_NORM_EPSILON = 1e-5
+BATCH_NORM_EPSILON = 1e-4
 
 
 class Framework(ABC):
@@ -20,6 +21,9 @@ class Framework(ABC):
 
     Besides these, an adaptor has JAX's `grad`, `vmap`, `scan` (of one array) and `fori_loop`,
     `set_element(x, i, value)`, `relu`, `sigmoid`, and `softmax` and `log_softmax` of the last axis.
+
+    Images are NHWC and filters HWIO, in shape. For them there are `max_pool(x)`, of 2x2 windows,
+    and `conv(x, w, stride=1, padding=0, groups=1)`, which pads each side by `padding`.
     """
 
     np: Any  # The framework's module of NumPy-like functions.
@@ -44,6 +48,10 @@ class Framework(ABC):
     def to_numpy(self, value: Any) -> Any:
         return np.array(value)
 
+    def laid_out(self, filters: np.ndarray) -> np.ndarray:
+        """The same filters, in the order in memory that the framework convolves fastest."""
+        return filters
+
     def affine(self, x, w, b):
         return x @ w + b
 
@@ -60,6 +68,12 @@ class Framework(ABC):
         centred = x - x.mean(axis=-1, keepdims=True)
         variance = (centred**2).mean(axis=-1, keepdims=True)
         return centred / self.np.sqrt(variance + LAYER_NORM_EPSILON) * gain + bias
+
+    def batch_norm(self, x, gain, bias):
+        """As in training, by the statistics of the batch."""
+        centred = x - x.mean(axis=(0, 1, 2))
+        variance = (centred**2).mean(axis=(0, 1, 2))
+        return centred * (gain / self.np.sqrt(variance + BATCH_NORM_EPSILON)) + bias
 
     def attention(self, query, key, value, scale):
         return self.softmax(query @ key.swapaxes(-1, -2) * scale) @ value

@@ -1,5 +1,6 @@
 """tracer and JAX, which share an API and so an adaptor: `jit`, with the state donated."""
 
+import math
 from importlib import import_module
 
 from .base import Framework, repeated
@@ -34,6 +35,20 @@ class Functional(Framework):
 
     def set_element(self, x, index, value):
         return x.at[index].set(value)
+
+    def conv(self, x, w, stride=1, padding=0, groups=1):
+        return self.api.lax.conv_general_dilated(
+            x,
+            w,
+            (stride, stride),
+            [(padding, padding)] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            feature_group_count=groups,
+        )
+
+    def max_pool(self, x):
+        lax, window = self.api.lax, (1, 2, 2, 1)
+        return lax.reduce_window(x, -math.inf, lax.max, window, window, "VALID")
 
     def compile_function(self, program, arguments):
         function = self.api.jit(self._with_precision(program.function))

@@ -5,7 +5,7 @@ from importlib import import_module
 import torch
 from torch.nn import functional
 
-from .base import LAYER_NORM_EPSILON, Framework, repeated
+from .base import BATCH_NORM_EPSILON, LAYER_NORM_EPSILON, Framework, repeated
 
 
 class PyTorch(Framework):
@@ -19,6 +19,7 @@ class PyTorch(Framework):
             return torch.tensor(value)
         if not torch.cuda.is_available():
             raise NotImplementedError(f"PyTorch {torch.__version__} finds no GPU")
+        torch.backends.cudnn.benchmark = True
         return torch.from_numpy(value).cuda()
 
     def to_numpy(self, value):
@@ -42,6 +43,22 @@ class PyTorch(Framework):
     def layer_norm(self, x, gain, bias):
         return functional.layer_norm(x, gain.shape, gain, bias, LAYER_NORM_EPSILON)
 
+    def laid_out(self, filters):
+        """`channels_last` filters lie as OHWI. Tensors, gradients and velocities keep the order."""
+        return filters.transpose(3, 0, 1, 2).copy().transpose(1, 2, 3, 0)
+
+    def conv(self, x, w, stride=1, padding=0, groups=1):
+        return _on_images(
+            functional.conv2d, x, w.permute(3, 2, 0, 1), None, stride, padding, 1, groups
+        )
+
+    def max_pool(self, x):
+        return _on_images(functional.max_pool2d, x, 2)
+
+    def batch_norm(self, x, gain, bias):
+        options = {"training": True, "eps": BATCH_NORM_EPSILON}
+        return _on_images(functional.batch_norm, x, None, None, gain, bias, **options)
+
     def attention(self, query, key, value, scale):
         return functional.scaled_dot_product_attention(query, key, value, scale=scale)
 
@@ -60,12 +77,18 @@ class PyTorch(Framework):
 
         def run(calls):
             torch.backends.cuda.matmul.allow_tf32 = self.precision == "tensorfloat32"
+            torch.backends.cudnn.allow_tf32 = self.precision != "float32"
             results = launch(calls)
             if self.device == "gpu":
                 torch.cuda.synchronize()
             return results
 
         return run
+
+
+def _on_images(layer, x, *arguments, **options):
+    """Seen as NCHW, an NHWC tensor is `channels_last`, so neither view copies."""
+    return layer(x.permute(0, 3, 1, 2), *arguments, **options).permute(0, 2, 3, 1)
 
 
 class Eager(PyTorch):
@@ -103,7 +126,13 @@ class Eager(PyTorch):
             parameter.requires_grad_()
         # The fused optimiser refuses sparse gradients, which save far more than it does.
         is_sparse = program.has_lookup and self.has_sparse_gradients
-        optimiser = torch.optim.SGD(parameters, program.rate, program.momentum, fused=not is_sparse)
+        optimiser = torch.optim.SGD(
+            parameters,
+            program.rate,
+            program.momentum,
+            nesterov=program.nesterov,
+            fused=not is_sparse,
+        )
 
         def steps(calls):
             for _ in range(calls):

@@ -13,6 +13,7 @@ GROUPS = {
         tutorials.autoencoder,
         tutorials.mnist_mlp,
         tutorials.softmax_regression,
+        tutorials.mnist_cnn,
     ],
     "general": [
         general.elementwise,
@@ -21,6 +22,8 @@ GROUPS = {
         general.per_example_grads,
         general.nbody_grad,
         general.transformer,
+        general.residual_block,
+        general.depthwise_block,
     ],
     "loops": [loops.ode_grad, loops.gru, loops.embedding, loops.update_loop],
 }

@@ -1,9 +1,19 @@
 """Array programs beyond the tutorials, each of which leans on another part of a compiler."""
 
 from functools import partial
+from itertools import chain
 
 from ..programs import Function, Training, sized
-from .layers import digits, glorot, mlp_loss, mlp_parameters, normal, zeros
+from .layers import (
+    digits,
+    glorot,
+    mlp_loss,
+    mlp_parameters,
+    normal,
+    normalised_conv,
+    normalised_filters,
+    zeros,
+)
 
 
 @sized(2**20, sweep=(2**12, 2**16, 2**24))
@@ -81,3 +91,42 @@ def transformer(ops, generator, batch):
     ]
     data = [normal(generator, batch, length, width) for _ in range(2)]
     return Training(loss, parameters, data, rate=0.01)
+
+
+def _inner_block(block, layers, x, y):
+    """A step of a block inside a network, where the gradient by its input is needed too.
+
+    A learnt scale on the input asks for that. It has one value for each place and channel, since
+    a batch norm would cancel one for a whole channel, and leave no gradient to check.
+    """
+
+    def loss(parameters, x, y):
+        scale, *rest = parameters
+        triples = [rest[start : start + 3] for start in range(0, len(rest), 3)]
+        return ((block(x * scale, *triples) - y) ** 2).mean()
+
+    return Training(loss, [1 + zeros(*x.shape[1:]), *chain(*layers)], [x, y], rate=0.1)
+
+
+@sized(32, sweep=(2, 256), slack=5)
+def residual_block(ops, generator, batch):
+    def block(x, first, second, shortcut):
+        hidden = ops.relu(normalised_conv(ops, x, *first, stride=2, padding=1))
+        hidden = normalised_conv(ops, hidden, *second, padding=1)
+        return ops.relu(hidden + normalised_conv(ops, x, *shortcut, stride=2))
+
+    shapes = (3, 64, 128), (3, 128, 128), (1, 64, 128)
+    layers = [normalised_filters(ops, generator, *shape) for shape in shapes]
+    x, y = normal(generator, batch, 32, 32, 64), normal(generator, batch, 16, 16, 128)
+    return _inner_block(block, layers, x, y)
+
+
+@sized(32, sweep=(2, 256), slack=5)
+def depthwise_block(ops, generator, batch):
+    def block(x, depthwise, pointwise):
+        hidden = ops.relu(normalised_conv(ops, x, *depthwise, padding=1, groups=64))
+        return ops.relu(normalised_conv(ops, hidden, *pointwise))
+
+    layers = [normalised_filters(ops, generator, *shape) for shape in [(3, 1, 64), (1, 64, 128)]]
+    x, y = normal(generator, batch, 32, 32, 64), normal(generator, batch, 32, 32, 128)
+    return _inner_block(block, layers, x, y)

@@ -13,6 +13,17 @@ def glorot(generator, rows, columns):
     return normal(generator, rows, columns, scale=(2 / (rows + columns)) ** 0.5)
 
 
+def normalised_filters(ops, generator, side, inputs, outputs):
+    """Glorot's filters, and the gain and bias of the batch norm that follows them."""
+    scale = (2 / (side * side * (inputs + outputs))) ** 0.5
+    filters = normal(generator, side, side, inputs, outputs, scale=scale)
+    return [ops.laid_out(filters), 1 + zeros(outputs), zeros(outputs)]
+
+
+def normalised_conv(ops, x, filters, gain, bias, **options):
+    return ops.batch_norm(ops.conv(x, filters, **options), gain, bias)
+
+
 def small_uniform(generator, *shape):
     return generator.uniform(-0.05, 0.05, shape).astype(np.float32)
 

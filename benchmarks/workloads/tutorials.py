@@ -1,11 +1,21 @@
-"""One training step of each of the classic dense tutorials."""
+"""One training step of each of the classic tutorials."""
 
 from functools import partial
 
 import numpy as np
 
 from ..programs import Training, sized
-from .layers import cross_entropy, digits, mlp_loss, mlp_parameters, small_uniform, zeros
+from .layers import (
+    cross_entropy,
+    digits,
+    glorot,
+    mlp_loss,
+    mlp_parameters,
+    normalised_conv,
+    normalised_filters,
+    small_uniform,
+    zeros,
+)
 
 
 @sized(10, sweep=(1000, 100_000, 10_000_000))
@@ -72,3 +82,28 @@ def softmax_regression(ops, generator, batch):
         return cross_entropy(ops, ops.affine(x, *parameters), targets)
 
     return Training(loss, [zeros(784, 10), zeros(10)], [*digits(generator, batch)], rate=0.1)
+
+
+# One relu of a dense layer that opens by rounding makes 1.5% of difference in three steps.
+@sized(128, sweep=(8, 32, 1024), slack=50)
+def mnist_cnn(ops, generator, batch):
+    def loss(parameters, x, targets, *masks):
+        for layer in parameters[:3], parameters[3:6]:
+            x = ops.max_pool(ops.relu(normalised_conv(ops, x, *layer)))
+        x = x.reshape((batch, 512))
+        for layer, mask in zip([parameters[6:8], parameters[8:10]], masks, strict=True):
+            x = ops.relu(ops.affine(x, *layer)) * mask
+        return cross_entropy(ops, ops.affine(x, *parameters[10:]), targets)
+
+    parameters = [
+        *normalised_filters(ops, generator, 5, 1, 32),
+        *normalised_filters(ops, generator, 5, 32, 32),
+        *(glorot(generator, 512, 800), zeros(800)),
+        *(glorot(generator, 800, 800), zeros(800)),
+        *(glorot(generator, 800, 10), zeros(10)),
+    ]
+    pixels, targets = digits(generator, batch)
+    # Dropout's masks are inputs, so that every framework drops the same units.
+    masks = [generator.choice(np.float32([0, 2]), (batch, 800)) for _ in range(2)]
+    data = [pixels.reshape(batch, 28, 28, 1), targets, *masks]
+    return Training(loss, parameters, data, rate=0.01, momentum=0.9, nesterov=True)
