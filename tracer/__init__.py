@@ -1,6 +1,6 @@
 """Trace NumPy functions, differentiate and batch them, and compile them to native code."""
 
-from tracer import datasets, debug, lax, nn, numpy, ops, random, scipy, tree
+from tracer import datasets, debug, lax, nn, numpy, ops, optim, random, scipy, tree
 from tracer.control.checkpoint import checkpoint
 from tracer.control.custom import custom_jvp, custom_vjp
 from tracer.control.host import pure_callback
@@ -62,6 +62,7 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "optim",
     "pure_callback",
     "random",
     "remat",

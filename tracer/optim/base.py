@@ -1,0 +1,130 @@
+"""What an optimiser is, and how it walks a model: past the arrays that are not trained."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from tracer import numpy as tnp
+from tracer import tree
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.core.tracing import current_trace
+from tracer.core.tree import leaf_paths
+from tracer.nn import State
+from tracer.numpy.promotion import cast, operand
+
+Tree: TypeAlias = Any
+
+
+class Update(Protocol):
+    def __call__(self, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]: ...
+
+
+class GradientTransformation(NamedTuple):
+    """`state = init(params)`, and then `updates, state = update(gradients, state, params)`."""
+
+    init: Callable[[Tree], Tree]
+    update: Update
+
+
+def chain(*transformations: GradientTransformation) -> GradientTransformation:
+    """Each transformation in turn, on the updates of the last. The state is a tuple of theirs."""
+    for part in transformations:
+        if not (hasattr(part, "init") and hasattr(part, "update")):
+            raise TypeError(
+                f"`chain` needs transformations, got {part!r:.60}.\n"
+                "Call each, and pass them one by one: `chain(clip(1.0), adam(0.001))`."
+            )
+
+    def init(params: Tree) -> Tree:
+        return tuple(part.init(params) for part in transformations)
+
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        if type(state) is not tuple or len(state) != len(transformations):
+            raise foreign_state(state)
+        states = []
+        for part, own in zip(transformations, state, strict=True):
+            updates, own = part.update(updates, own, params)
+            states.append(own)
+        return updates, tuple(states)
+
+    return GradientTransformation(init, update)
+
+
+def apply_updates(params: Tree, updates: Tree) -> Tree:
+    """`params + updates`, leaf by leaf, in the dtypes of `params`. An `nn.State` is kept as is."""
+    return map_trained(tnp.add, params, updates, untrained=lambda state: state)
+
+
+def foreign_state(state: Tree) -> TypeError:
+    return TypeError(
+        f"Expected the state that this optimiser's `init` made, got {tree.structure(state)!r:.200}."
+        "\nThe call is `updates, state = optimiser.update(gradients, state, params)`."
+    )
+
+
+def is_state(node: Tree) -> bool:
+    return isinstance(node, State)
+
+
+def trained_leaves(params: Tree) -> list[Array]:
+    leaves = tree.leaves(params, is_state)
+    return [operand(leaf, borrow=True) for leaf in leaves if not is_state(leaf)]
+
+
+def map_trained(
+    function: Callable[..., Array],
+    first: Tree,
+    *others: Tree,
+    untrained: Callable[[State], State] = lambda state: tree.map(tnp.zeros_like, state),
+) -> Tree:
+    """`tree.map` over arrays of equal shapes, whose results keep the types that `first` has.
+
+    Types that never drift let a step compile once, and be the body of a `scan`. Each `nn.State`
+    of `first` goes to `untrained` instead.
+    """
+    leaves, structure = tree.flatten(first, is_state)
+
+    def apply(index: int, leaf: Any, *rest: Any) -> Any:
+        if is_state(leaf):
+            return untrained(leaf)
+        x, *partners = (operand(value) for value in (leaf, *rest))
+        if x.dtype.kind != "f":
+            raise TypeError(
+                f"An optimiser trains floats, got {x.type} at {place(index)}.\n"
+                "Convert it, or wrap it in `nn.State` to leave it as it is."
+            )
+        for partner in partners:
+            if partner.shape != x.shape:
+                raise ShapeError(
+                    "Parameters, gradients and an optimiser's state need the same shapes, got "
+                    f"{x.type} and {partner.type} at {place(index)}.\n"
+                    "Make all of them from the same model."
+                )
+        return cast(function(x, *partners), x.dtype, x.weak)
+
+    def place(index: int) -> str:
+        return leaf_paths(structure)[index] or "the root"
+
+    groups = zip(leaves, *map(structure.flatten_up_to, others), strict=True)
+    return structure.unflatten([apply(index, *group) for index, group in enumerate(groups)])
+
+
+def zero_moments(params: Tree) -> Tree:
+    """Zeros for each trained array, and an empty `nn.State` for the others."""
+    return map_trained(tnp.zeros_like, params, untrained=lambda _: State(None))
+
+
+def next_moments(function: Callable[..., Array], moments: Tree, updates: Tree) -> Tree:
+    return map_trained(function, moments, updates, untrained=lambda empty: empty)
+
+
+def scalar_beside(params: Tree, value: Any, dtype: Any) -> Array:
+    """A scalar of a state, on the device where the first step would leave it."""
+    devices = (getattr(leaf, "placement", None) for leaf in tree.leaves(params))
+    device = next(filter(None, devices), None) if current_trace() is None else None
+    return tnp.full((), value, dtype, device=device)
+
+
+def weak(scalar: Any) -> Array:
+    """A scalar of a state as a weak float, which is rounded to the dtype of each leaf it meets."""
+    return operand(scalar).with_weak(True)

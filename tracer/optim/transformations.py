@@ -1,0 +1,165 @@
+"""The parts that optimisers are chained from: momentum, scaling, weight decay and clipping."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tracer import numpy as tnp
+from tracer import tree
+from tracer.core import dtypes
+from tracer.core.array import Array
+from tracer.core.tree import broadcast_prefix
+from tracer.numpy.promotion import cast
+from tracer.optim.arguments import FRACTION, POSITIVE, Scalar, checked
+from tracer.optim.base import (
+    GradientTransformation,
+    Tree,
+    map_trained,
+    next_moments,
+    scalar_beside,
+    trained_leaves,
+    weak,
+    zero_moments,
+)
+
+
+# The names of these fields are in every saved state, so they cannot change.
+class TraceState(NamedTuple):
+    trace: Tree
+
+
+class ScaleByRmsState(NamedTuple):
+    nu: Tree
+
+
+class ScaleByAdamState(NamedTuple):
+    count: Array
+    mu: Tree
+    nu: Tree
+
+
+def trace(decay: Scalar, nesterov: bool = False) -> GradientTransformation:
+    """Momentum: `v = g + decay * v`. The update is `v`, or with `nesterov`, `g + decay * v`."""
+    decay = checked("decay", decay, FRACTION)
+
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, TraceState]:
+        velocity = next_moments(lambda v, g: g + decay * v, state.trace, updates)
+        updates = map_trained(lambda g, v: g + decay * v if nesterov else v, updates, velocity)
+        return updates, TraceState(velocity)
+
+    return GradientTransformation(lambda params: TraceState(zero_moments(params)), update)
+
+
+def _mean_squares(decay: Scalar, means: Tree, updates: Tree) -> Tree:
+    return next_moments(lambda nu, g: decay * nu + (1 - decay) * g * g, means, updates)
+
+
+def scale_by_rms(
+    decay: Scalar = 0.9, eps: Scalar = 1e-8, *, eps_in_sqrt: bool = True
+) -> GradientTransformation:
+    """Divides by the root of a running mean of squares."""
+    decay, eps = checked("decay", decay, FRACTION), checked("eps", eps)
+
+    def scaled(g: Array, nu: Array) -> Array:
+        return g / (tnp.sqrt(nu + eps) if eps_in_sqrt else tnp.sqrt(nu) + eps)
+
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, ScaleByRmsState]:
+        nu = _mean_squares(decay, state.nu, updates)
+        return map_trained(scaled, updates, nu), ScaleByRmsState(nu)
+
+    return GradientTransformation(lambda params: ScaleByRmsState(zero_moments(params)), update)
+
+
+def scale_by_adam(
+    b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
+) -> GradientTransformation:
+    """A running mean over the root of a running mean of squares, both corrected for their start."""
+    b1, b2, eps = checked("b1", b1, FRACTION), checked("b2", b2, FRACTION), checked("eps", eps)
+
+    def init(params: Tree) -> ScaleByAdamState:
+        count = scalar_beside(params, 0, dtypes.INT64)
+        return ScaleByAdamState(count, zero_moments(params), zero_moments(params))
+
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, ScaleByAdamState]:
+        count = state.count + 1
+        mu = next_moments(lambda mu, g: b1 * mu + (1 - b1) * g, state.mu, updates)
+        nu = _mean_squares(b2, state.nu, updates)
+
+        # Both corrections fold into two scalars. In float32, `1 - b2**count` would lose 3 digits.
+        steps = tnp.astype(count, dtypes.FLOAT64)
+        root = tnp.sqrt(1 - b2**steps)
+        gain, floor = weak(root / (1 - b1**steps)), weak(eps * root)
+        updates = map_trained(lambda _, m, v: gain * m / (tnp.sqrt(v) + floor), updates, mu, nu)
+        return updates, ScaleByAdamState(count, mu, nu)
+
+    return GradientTransformation(init, update)
+
+
+def _stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformation:
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        return transform(updates, params), state
+
+    return GradientTransformation(lambda _: (), update)
+
+
+def add_decayed_weights(weight_decay: Scalar = 0.0, mask: Tree = None) -> GradientTransformation:
+    """Adds `weight_decay * params` where `mask` is true, or everywhere if there is none.
+
+    `mask` is a tree of bools like the parameters or a prefix of them, or a function that gives one.
+    """
+    weight_decay = checked("weight_decay", weight_decay)
+
+    def decayed(g: Array, p: Array, is_chosen: Array) -> Array:
+        return tnp.where(is_chosen, g + weight_decay * p, g)
+
+    def transform(updates: Tree, params: Tree) -> Tree:
+        if params is None:
+            raise TypeError(
+                "Weight decay needs the parameters, and got none.\n"
+                "Call `optimiser.update(gradients, state, params)`."
+            )
+        return map_trained(decayed, updates, params, _flags(mask, params))
+
+    return _stateless(transform)
+
+
+def _flags(mask: Tree, params: Tree) -> Tree:
+    # A mask in the shape of a model can be called too, but is not a leaf.
+    if callable(mask) and tree.structure(mask).kind is None:
+        mask = mask(params)
+    flags = broadcast_prefix(True if mask is None else mask, params)
+    for flag in flags:
+        if tnp.ndim(flag) or tnp.result_type(flag) != dtypes.BOOL:
+            raise TypeError(f"`mask` must have one bool for each array, got {flag!r:.60}.")
+    spread = map(tnp.broadcast_to, flags, map(tnp.shape, tree.leaves(params)))
+    return tree.structure(params).unflatten(spread)
+
+
+def clip(max_delta: Scalar) -> GradientTransformation:
+    """Limits each element to `[-max_delta, max_delta]`."""
+    limit = checked("max_delta", max_delta, POSITIVE)
+    return _stateless(lambda updates, _: map_trained(lambda g: tnp.clip(g, -limit, limit), updates))
+
+
+def _wide_norm(leaves: list[Array]) -> Array:
+    """In float64, no square of a float32 overflows or vanishes."""
+    squares = [tnp.sum(tnp.square(tnp.astype(x, dtypes.FLOAT64))) for x in leaves]
+    return tnp.sqrt(sum(squares, 0.0))
+
+
+def global_norm(updates: Tree) -> Array:
+    """The Euclidean norm of all the arrays together, but for those in an `nn.State`."""
+    leaves = trained_leaves(updates)
+    dtype = dtypes.promote([(dtypes.FLOAT64, True), *((x.dtype, x.weak) for x in leaves)])
+    return cast(_wide_norm(leaves), *dtype)
+
+
+def clip_by_global_norm(max_norm: Scalar) -> GradientTransformation:
+    """Shrinks all the arrays by one factor, if that is needed to bring their norm to `max_norm`."""
+    limit = checked("max_norm", max_norm, POSITIVE)
+
+    def transform(updates: Tree, _: Tree) -> Tree:
+        # The factor may be too small for a float32 when its root is not.
+        root = weak(1 / tnp.sqrt(tnp.maximum(_wide_norm(trained_leaves(updates)) / limit, 1)))
+        return map_trained(lambda g: g * root * root, updates)
+
+    return _stateless(transform)
