@@ -29,8 +29,10 @@ class PyTensor(Framework):
     def log_softmax(self, x):
         return pt.special.log_softmax(x, axis=-1)
 
-    def conv(self, x, w, stride=1, padding=0, groups=1):
-        raise NotImplementedError("it has no convolution layer")
+    def conv(self, *arguments, **options):
+        raise NotImplementedError("it has no layers for convolution or pooling")
+
+    max_pool = conv
 
     def grad(self, function):
         return lambda first, *others: pt.grad(function(first, *others), first)
