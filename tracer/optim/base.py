@@ -39,8 +39,7 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
         return tuple(part.init(params) for part in transformations)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
-        if type(state) is not tuple or len(state) != len(transformations):
-            raise foreign_state(state)
+        require_state(state, tuple, len(transformations))
         states = []
         for part, own in zip(transformations, state, strict=True):
             updates, own = part.update(updates, own, params)
@@ -55,11 +54,13 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     return map_trained(tnp.add, params, updates, untrained=lambda state: state)
 
 
-def foreign_state(state: Tree) -> TypeError:
-    return TypeError(
-        f"Expected the state that this optimiser's `init` made, got {tree.structure(state)!r:.200}."
-        "\nThe call is `updates, state = optimiser.update(gradients, state, params)`."
-    )
+def require_state(state: Tree, kind: type, length: int | None = None) -> None:
+    if type(state) is not kind or length not in (None, len(state)):
+        found = tree.structure(state)
+        raise TypeError(
+            f"Expected the state that this optimiser's `init` made, got {found!r:.200}.\n"
+            "The call is `updates, state = optimiser.update(gradients, state, params)`."
+        )
 
 
 def is_state(node: Tree) -> bool:

@@ -11,8 +11,8 @@ from tracer.optim.arguments import Scalar, checked
 from tracer.optim.base import (
     GradientTransformation,
     Tree,
-    foreign_state,
     map_trained,
+    require_state,
     scalar_beside,
     weak,
 )
@@ -49,8 +49,7 @@ def scale_by_learning_rate(
         return state_at(count, scalar_beside(params, first_scale, dtypes.FLOAT64))
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, RateState]:
-        if not isinstance(state, RateState):
-            raise foreign_state(state)
+        require_state(state, RateState)
         step = weak(-state.rate)
         return map_trained(lambda x: step * x, updates), state_at(state.count + 1, state.scale)
 

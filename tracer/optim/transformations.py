@@ -15,6 +15,7 @@ from tracer.optim.base import (
     Tree,
     map_trained,
     next_moments,
+    require_state,
     scalar_beside,
     trained_leaves,
     weak,
@@ -42,6 +43,7 @@ def trace(decay: Scalar, nesterov: bool = False) -> GradientTransformation:
     decay = checked("decay", decay, FRACTION)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, TraceState]:
+        require_state(state, TraceState)
         velocity = next_moments(lambda v, g: g + decay * v, state.trace, updates)
         updates = map_trained(lambda g, v: g + decay * v if nesterov else v, updates, velocity)
         return updates, TraceState(velocity)
@@ -63,6 +65,7 @@ def scale_by_rms(
         return g / (tnp.sqrt(nu + eps) if eps_in_sqrt else tnp.sqrt(nu) + eps)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, ScaleByRmsState]:
+        require_state(state, ScaleByRmsState)
         nu = _mean_squares(decay, state.nu, updates)
         return map_trained(scaled, updates, nu), ScaleByRmsState(nu)
 
@@ -80,6 +83,7 @@ def scale_by_adam(
         return ScaleByAdamState(count, zero_moments(params), zero_moments(params))
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, ScaleByAdamState]:
+        require_state(state, ScaleByAdamState)
         count = state.count + 1
         mu = next_moments(lambda mu, g: b1 * mu + (1 - b1) * g, state.mu, updates)
         nu = _mean_squares(b2, state.nu, updates)
