@@ -10,7 +10,7 @@ from tracer.core.graph import Node, Shape, Var
 
 from . import views
 from .expressions import Access, Buffer, Expr, Index, constant, load, position
-from .inlining import VIEWS
+from .inlining import VIEWS, dot_sizes
 from .views import Indices
 
 
@@ -36,9 +36,11 @@ Sources = ChainMap[Var, Home | Alias | Node]
 class Elements:
     """Builds the expressions of one stage."""
 
-    def __init__(self, sources: Sources, extents: Shape) -> None:
+    def __init__(self, sources: Sources, extents: Shape, depth: Indices = ()) -> None:
         self.sources = sources
         self.extents = extents
+        self.depth = depth
+        """Which term of a product to take, along each of its summed axes."""
         self.known: dict[tuple[Var, Indices, Expr | None], Expr] = {}
 
     def of(self, var: Var, indices: Indices, mask: Expr | None = None) -> Expr:
@@ -74,6 +76,15 @@ class Elements:
             return value
         if name in VIEWS:
             return self.of(node.inputs[0], views.operand_indices(node, indices), mask)
+        if name == "dot":
+            *operand_labels, kept = node.params["labels"]
+            summed = [label for label in dot_sizes(node) if label not in kept]
+            along = dict(zip([*kept, *summed], indices + self.depth, strict=True))
+            factors = [
+                self.or_zero(var, tuple(along[label] for label in labels))
+                for var, labels in zip(node.inputs, operand_labels, strict=True)
+            ]
+            return Expr("mul", factors, type.dtype, {})
         if name == "gather":
             operand, *starts = node.inputs
             return self.of(operand, self.windowed(starts, node.params["axes"], indices, mask), mask)
@@ -90,6 +101,13 @@ class Elements:
             moved = _as_index(self.of(start, indices[:rank], mask))
             place[axis] = Index.sum([(place[axis], 1), (moved, 1)])
         return tuple(place)
+
+    def or_zero(self, var: Var, indices: Indices) -> Expr:
+        """An element of `var`, or zero where the indices leave it."""
+        spans = [views.bounds(index, self.extents) for index in indices]
+        sizes = zip(spans, var.type.shape, strict=True)
+        frame = tuple(int(max(high + 1, size) - min(low, 0)) for (low, high), size in sizes)
+        return self.within(var, frame, indices, None, constant(0, var.type.dtype))
 
     def within(
         self, var: Var, frame: Shape, indices: Indices, mask: Expr | None, outside: Expr

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from tracer.core.graph import Node, Var
+from tracer.core.graph import Node, Shape, Var
 from tracer.primitives import literals
 
 from . import maths
@@ -17,7 +17,7 @@ REDUCTIONS = {
     "reduce_max": "maximum",
     "reduce_min": "minimum",
 }
-_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "scatter"})
+_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "scatter", "overlap_add"})
 
 # Storing a vector and loading it again costs about this many cycles.
 _WORTH_RECOMPUTING = 4
@@ -123,7 +123,37 @@ def with_late_scatters(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _expands(node: Node) -> bool:
+    if node.primitive.name == "windows":
+        return any(
+            slide.width > slide.tap_step for slide in node.params["slides"] if slide.count > 1
+        )
     return node.primitive.name == "broadcast" and node.output.type.size > node.inputs[0].type.size
+
+
+def overlapped_products(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
+    """The products that only an `overlap_add` uses, which can then sum their terms itself."""
+    uses = Counter([*outputs, *(var for node in nodes for var in node.inputs)])
+    wanted: set[Var] = set()
+    found = set()
+    for node in reversed(nodes):
+        name = node.primitive.name
+        if name == "dot" and node.output in wanted and all(x.type.size for x in node.inputs):
+            found.add(node.output)
+        elif name == "overlap_add" or (_only_reorders(node) and node.output in wanted):
+            wanted.update(var for var in node.inputs if uses[var] == 1)
+    return found
+
+
+def _only_reorders(node: Node) -> bool:
+    if node.primitive.name != "reshape":
+        return node.primitive.name == "transpose"
+    old, new = ([n for n in var.type.shape if n != 1] for var in (node.inputs[0], node.output))
+    return old == new
+
+
+def summed_sizes(node: Node) -> Shape:
+    kept = node.params["labels"][2]
+    return tuple(size for label, size in dot_sizes(node).items() if label not in kept)
 
 
 def dot_sizes(node: Node) -> dict[int, int]:

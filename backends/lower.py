@@ -16,8 +16,16 @@ from tracer.core.graph import Graph, Node, NumpyArray, Shape, Var, prune
 from . import views
 from .elements import Alias, Elements, Home, Sources
 from .expressions import Access, Buffer, Expr, Role, constant, identity_of, load, walk
-from .inlining import REDUCTIONS, VIEWS, dot_sizes, stored_values, with_late_scatters
+from .inlining import (
+    REDUCTIONS,
+    VIEWS,
+    overlapped_products,
+    stored_values,
+    summed_sizes,
+    with_late_scatters,
+)
 from .lower_control import CONTROL, NativeCaller, library_call
+from .lower_windows import lower_overlap_add
 from .stages import Stage, Store, map_stage, own_indices
 from .steps import Callback, Step
 from .views import Indices
@@ -31,9 +39,13 @@ class Program:
     constants: list[NumpyArray] = field(default_factory=list)
     callbacks: list[Callback] = field(default_factory=list)
     native_caller: NativeCaller | None = None
+    accumulates: bool = False
+    """Whether the target likes a product that adds to memory, in turns, better than masks."""
 
 
-def lower(graph: Graph, native_caller: NativeCaller | None = None) -> Program:
+def lower(
+    graph: Graph, native_caller: NativeCaller | None = None, accumulates: bool = False
+) -> Program:
     # Memory is the same whatever its shape, so a result need not be reshaped.
     producers = {var: node for node in graph.nodes for var in node.outputs}
     outputs = []
@@ -45,6 +57,7 @@ def lower(graph: Graph, native_caller: NativeCaller | None = None) -> Program:
         [Buffer(*var.type, Role.INPUT, number) for number, var in enumerate(graph.inputs)],
         [Buffer(*var.type, Role.RESULT, number) for number, var in enumerate(outputs)],
         native_caller=native_caller,
+        accumulates=accumulates,
     )
     program.steps = Lowering(program, ChainMap()).block(
         prune(Graph(graph.inputs, graph.nodes, outputs)),
@@ -77,10 +90,13 @@ class Lowering:
             inner.destinations.setdefault(var, []).append(home)
         nodes = with_late_scatters(graph.nodes)
         stored = stored_values(nodes, graph.outputs)
+        deferred = overlapped_products(nodes, graph.outputs)
         for node in nodes:
             first = len(inner.steps)
             if node.primitive.multiple_results:
                 CONTROL.get(node.primitive.name, library_call)(inner, node)
+            elif node.output in deferred:
+                inner.sources[node.output] = node
             elif node.output.type.size:
                 inner.lower_node(node, node.output in stored)
             else:  # Nothing reads an element of it.
@@ -120,6 +136,8 @@ class Lowering:
             self.lower_concatenate(node)
         elif name == "scatter":
             self.lower_scatter(node)
+        elif name == "overlap_add":
+            lower_overlap_add(self, node)
         elif views.merges_dimensions(node):
             self.lower_reshape(node)
         elif is_stored or (var in self.destinations and node.inputs and name not in VIEWS):
@@ -160,7 +178,12 @@ class Lowering:
         return [expr.attribute.buffer for expr in exprs if expr.op == "load"]
 
     def reduce(
-        self, result: Buffer, how: str, sizes: Shape, term: Callable[[Elements, Indices], Expr]
+        self,
+        result: Buffer,
+        how: str,
+        sizes: Shape,
+        term: Callable[[Elements, Indices], Expr],
+        product: Node | None = None,
     ) -> None:
         """`term` takes the indices of the result, followed by those of the reduced `sizes`."""
         outer, outer_extents = own_indices(result.shape)
@@ -180,7 +203,8 @@ class Lowering:
             value = term(Elements(self.sources, extents), outer + inner)
             value = Expr("reduce", [value], dtype, how) if inner_extents else value
         reduced = frozenset(range(len(outer_extents), len(extents)))
-        self.steps.append(Stage(extents, [Store(Access(result, outer), value)], reduced))
+        store, tf32 = Store(Access(result, outer), value), bool(product and product.params["tf32"])
+        self.steps.append(Stage(extents, [store], reduced, allows_tf32=tf32))
 
     def lower_reduction(self, node: Node) -> None:
         (operand,), axes = node.inputs, node.params["axes"]
@@ -193,18 +217,13 @@ class Lowering:
         self.reduce(self.new_home(node.output).buffer, REDUCTIONS[node.primitive.name], sizes, term)
 
     def lower_dot(self, node: Node) -> None:
-        *operand_labels, kept = node.params["labels"]
-        summed = {label: size for label, size in dot_sizes(node).items() if label not in kept}
+        rank = node.output.type.ndim
 
         def term(elements: Elements, indices: Indices) -> Expr:
-            factors = [
-                elements.of(var, _arrange(indices, [*kept, *summed], labels))
-                for var, labels in zip(node.inputs, operand_labels, strict=True)
-            ]
-            return Expr("mul", factors, node.output.type.dtype, {})
+            elements.depth = indices[rank:]
+            return elements.compute(node, indices[:rank], None)
 
-        self.reduce(self.new_home(node.output).buffer, "add", tuple(summed.values()), term)
-        self.steps[-1] = replace(self.steps[-1], allows_tf32=node.params["tf32"])
+        self.reduce(self.new_home(node.output).buffer, "add", summed_sizes(node), term, node)
 
     def lower_concatenate(self, node: Node) -> None:
         buffer = self.new_home(node.output).buffer

@@ -115,7 +115,8 @@ def touches_of(stage: Stage, axis: int | None) -> dict[Buffer, Touch]:
 def stage_tiling(stage: Stage, axis: int, work: Counter[Any]) -> Tiling | None:
     touches = touches_of(stage, axis)
     # Only a reduction's partial totals can be gathered from several tiles.
-    if axis not in stage.reduced and any(x.is_written and not x.slab for x in touches.values()):
+    has_totals = axis in stage.reduced and not stage.ordered
+    if not has_totals and any(x.is_written and not x.slab for x in touches.values()):
         return None
     return Tiling(stage.extents[axis], {stage: axis}, touches, work)
 

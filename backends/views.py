@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tracer.core.graph import Node, Shape, Var
+from tracer.primitives.windows import Slide
 
 from .expressions import Index
 
@@ -12,7 +13,7 @@ Group = tuple[range, range]
 
 
 def operand_indices(node: Node, indices: Indices) -> Indices:
-    """For a broadcast, transpose or slice, or a reshape that only splits dimensions."""
+    """For a broadcast, transpose, slice or windows, or a reshape that only splits dimensions."""
     shape, params = node.inputs[0].type.shape, node.params
     match node.primitive.name:
         case "broadcast":
@@ -23,10 +24,22 @@ def operand_indices(node: Node, indices: Indices) -> Indices:
         case "slice":
             parts = zip(indices, params["starts"], params["steps"], strict=True)
             return tuple(Index.sum([(index, step)], start) for index, start, step in parts)
+        case "windows":
+            return under_windows(indices, params["slides"])
     result = [Index()] * len(shape)
     for old, new in reshape_groups(shape, node.output.type.shape):
         result[old.start] = merged(indices, node.output.type.shape, new)
     return tuple(result)
+
+
+def under_windows(indices: Indices, slides: Sequence[Slide]) -> Indices:
+    """The place on which a tap of a window lies."""
+    rank = len(indices) - len(slides)
+    place = list(indices[:rank])
+    for slide, tap in zip(slides, indices[rank:], strict=True):
+        parts = [(place[slide.axis], slide.stride), (tap, slide.dilation)]
+        place[slide.axis] = Index.sum(parts, -slide.low)
+    return tuple(place)
 
 
 def shifted(indices: Indices, offsets: Sequence[int]) -> Indices:

@@ -73,6 +73,43 @@ def _switch(index, branches, *operands):
     return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
 
 
+def _windows(x, widths, strides, padding, spacings, dilations, fill):
+    """Axes for the windows of the leading axes, for their taps, and then the others."""
+    rank = len(widths)
+    spacings, dilations = spacings or [1] * rank, dilations or [1] * rank
+    sizes = [
+        (max((n - 1) * spacing + 1, 0) + sum(pair) - (width - 1) * dilation - 1) // stride + 1
+        for n, spacing, pair, width, dilation, stride in zip(
+            x.shape, spacings, padding, widths, dilations, strides, strict=False
+        )
+    ]
+    result = np.full((*np.maximum(sizes, 0), *widths, *x.shape[rank:]), fill, x.dtype)
+    for index in np.ndindex(result.shape[: 2 * rank]):
+        place = np.multiply(index[:rank], strides) + np.multiply(index[rank:], dilations)
+        source, between = np.divmod(place - [low for low, _ in padding], spacings)
+        if not between.any() and all(0 <= i < n for i, n in zip(source, x.shape, strict=False)):
+            result[index] = x[tuple(source)]
+    return result
+
+
+def _convolution(
+    x, w, strides, padding, spacings=None, dilations=None, dimension_numbers=None, groups=1
+):
+    """For channels last, and padding as pairs."""
+    rank = x.ndim - 2
+    taps = _windows(np.moveaxis(x, 0, -2), w.shape[:rank], strides, padding, spacings, dilations, 0)
+    axes = [*range(rank, 2 * rank), -1], range(rank + 1)
+    pairs = zip(np.split(taps, groups, -1), np.split(w, groups, -1), strict=True)
+    return np.moveaxis(np.concatenate([np.tensordot(a, b, axes) for a, b in pairs], -1), -2, 0)
+
+
+def _reduce_window(x, initial, ufunc, widths, strides, padding, spacings=None, dilations=None):
+    taps = _windows(
+        x, widths, strides, padding, spacings, dilations, 0 if ufunc is np.add else initial
+    )
+    return ufunc.reduce(taps, tuple(range(x.ndim, taps.ndim)), x.dtype, initial=initial)
+
+
 CONTROL_FLOW = {
     "scan": _scan,
     "while_loop": _while_loop,
@@ -83,6 +120,12 @@ CONTROL_FLOW = {
 }
 LAX = SimpleNamespace(
     select=np.where,
+    add=np.add,
+    max=np.maximum,
+    min=np.minimum,
+    conv_general_dilated=_convolution,
+    conv_transpose=lambda x, w, strides, pads: _convolution(x, w, [1] * len(pads), pads, strides),
+    reduce_window=_reduce_window,
     stop_gradient=lambda x: x,
     dynamic_slice=lambda x, starts, sizes: x[_block(x, starts, sizes)],
     dynamic_slice_in_dim=lambda x, start, size, axis=0: x.take(start + np.arange(size), axis),

@@ -11,11 +11,16 @@ from tracer.control.precision import Precision
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.numpy.convolutions import ConvDimensionNumbers, conv_general_dilated, conv_transpose
 from tracer.numpy.cumulative import associative_scan, cumlogsumexp, cummax, cummin
 from tracer.numpy.cumulative import lax_cumprod as cumprod
 from tracer.numpy.cumulative import lax_cumsum as cumsum
 from tracer.numpy.eager import at_once
+from tracer.numpy.elementwise import add
+from tracer.numpy.elementwise import maximum as max
+from tracer.numpy.elementwise import minimum as min
 from tracer.numpy.promotion import ArrayLike, operand, promote
+from tracer.numpy.sliding import reduce_window
 from tracer.numpy.sorting import lax_sort as sort
 from tracer.numpy.sorting import top_k
 from tracer.numpy.windows import (
@@ -29,9 +34,13 @@ from tracer.numpy.windows import (
 from tracer.primitives.checks import ANY
 
 __all__ = [
+    "ConvDimensionNumbers",
     "Precision",
+    "add",
     "associative_scan",
     "cond",
+    "conv_general_dilated",
+    "conv_transpose",
     "cumlogsumexp",
     "cummax",
     "cummin",
@@ -45,6 +54,9 @@ __all__ = [
     "dynamic_update_slice_in_dim",
     "fori_loop",
     "map",
+    "max",
+    "min",
+    "reduce_window",
     "scan",
     "select",
     "sort",

@@ -57,7 +57,7 @@ class Unloaded(NamedTuple):
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
-    program = lower(simplify(expanded(graph, "cpu")), _native_call)
+    program = lower(simplify(expanded(graph, "cpu")), _native_call, accumulates=True)
     verify(program, "lower")
     given_up = [program.inputs[position] for position in sorted(donated)]
     run_pass(program, coalesce, program.results)

@@ -56,6 +56,7 @@ UNTIMED = """
     can_cast from_dlpack iscomplexobj isdtype isrealobj isscalar ndim promote_types result_type
     shape size apply_along_axis apply_over_axes fromfunction vectorize
     trim_zeros lax.cond lax.fori_loop lax.map lax.scan lax.switch lax.while_loop
+    lax.add lax.max lax.min lax.conv_general_dilated lax.conv_transpose lax.reduce_window
 """.split()  # noqa: SIM905
 
 # Elementwise

@@ -12,7 +12,7 @@ WITHOUT_FLOATS = {"check", "true_places"}
 LINEAR = VIEWS | {"pad", "concatenate", "add", "sub", "neg", "mul", "div", "select", "convert"}
 LINEAR |= {"reduce_sum", "dot", "call", "gather", "scatter"}
 LINEAR |= {"checkpoint", "custom_linear", "scan", "while", "cond", "only_used", "stop_gradient"}
-LINEAR |= {"solve", "swap_rows", "triangular_solve", "convolve", "cumulate"}
+LINEAR |= {"solve", "swap_rows", "triangular_solve", "convolve", "cumulate", "overlap_add"}
 FLAT = {"floor", "ceil", "round", "trunc", "sign", "floor_divide", "stop_gradient", "bitcast"}
 
 

@@ -45,6 +45,10 @@ def of(
         varying = [params["axes"][axis] for axis in varying]
     elif name == "transpose":
         varying = [params["permutation"].index(axis) for axis in varying]
+    elif name == "windows":
+        varying += [
+            tap for tap, slide in enumerate(params["slides"], x.ndim) if slide.axis in varying
+        ]
     elif name == "reshape":
         varying = _after_reshape(varying, x.shape, mask.shape)
     return frozenset(other_axes(varying, mask.ndim))

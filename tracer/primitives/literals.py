@@ -10,7 +10,7 @@ from tracer.core.dtypes import DType
 from tracer.core.graph import NumpyArray
 from tracer.core.tracing import producer
 
-VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
+VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows"})
 """The primitives whose every element is an element of their one operand."""
 
 

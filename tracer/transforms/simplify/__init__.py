@@ -12,13 +12,28 @@ from tracer.core.graph import Graph, Node, map_subgraphs
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply, apply_node, replay
 from tracer.transforms.rewriting import flattened
-from tracer.transforms.simplify import algebra, folding, identities, indexing, logistic, views
+from tracer.transforms.simplify import (
+    algebra,
+    folding,
+    identities,
+    indexing,
+    logistic,
+    views,
+    windows,
+)
 from tracer.transforms.simplify.matching import Simplifier
 
 __all__ = ["simplify"]
 
 # For each operation, the first of these that gives a result wins.
-_PHASES = (folding.rewrite, identities.rewrite, indexing.rewrite, views.rewrite, algebra.rewrite)
+_PHASES = (
+    folding.rewrite,
+    identities.rewrite,
+    indexing.rewrite,
+    views.rewrite,
+    windows.rewrite,
+    algebra.rewrite,
+)
 
 
 class _Trace(Simplifier):

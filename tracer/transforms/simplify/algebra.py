@@ -51,7 +51,7 @@ def _sum(x: Array, axes: Axes) -> Array | None:
     if (total := _sum_before_flattening(x, axes)) is not None:
         return total
     labels = tuple(range(x.ndim))
-    factors = _factors(x, labels, open_any=True)
+    factors = factors_of(x, labels, open_any=True)
     whole = [factor for factor in factors if factor.array.size == x.size]
     smaller = [factor for factor in factors if factor.array.size < x.size]
     # Beside a whole factor, one that is constant along the sum saves too little to reorder for.
@@ -60,7 +60,7 @@ def _sum(x: Array, axes: Axes) -> Array | None:
     if x.dtype == FLOAT32 and not whole and _are_summed_apart(factors, axes):
         # One factor's own sum, above all of squares, may overflow where no term of the whole does.
         factors = [Factor(prim.convert(array, FLOAT64), labels) for array, labels in factors]
-    total = _contract(factors, other_axes(axes, x.ndim), dict(enumerate(x.shape)), tf32=False)
+    total = contracted(factors, other_axes(axes, x.ndim), dict(enumerate(x.shape)), tf32=False)
     return prim.convert(total, x.dtype)
 
 
@@ -97,22 +97,22 @@ def _dot(a: Array, b: Array, labels: Labels, tf32: bool) -> Array:
         if (total := _sum_before_flattening(prim.mul(a, a), summed)) is not None:
             return total
     sizes = dict(zip(a_labels + b_labels, a.shape + b.shape, strict=True))
-    factors = _factors(a, a_labels) + _factors(b, b_labels)
+    factors = factors_of(a, a_labels) + factors_of(b, b_labels)
 
     order = sorted(range(len(factors)), key=lambda index: factors[index].array.size)
     small, large = factors[order[0]], factors[order[-1]]
     opposite = argument_of(large.array, "neg")
     if opposite is None or small.array.size == large.array.size:
-        return _contract(factors, out_labels, sizes, tf32)
+        return contracted(factors, out_labels, sizes, tf32)
     negate_result = math.prod(sizes[label] for label in out_labels) < small.array.size
     if not negate_result:
         factors[order[0]] = Factor(prim.neg(small.array), small.labels)
-    factors[order[-1] : order[-1] + 1] = _factors(opposite, large.labels)
-    result = _contract(factors, out_labels, sizes, tf32)
+    factors[order[-1] : order[-1] + 1] = factors_of(opposite, large.labels)
+    result = contracted(factors, out_labels, sizes, tf32)
     return prim.neg(result) if negate_result else result
 
 
-def _factors(x: Array, labels: Axes, open_any: bool = False, depth: int = _DEPTH) -> list[Factor]:
+def factors_of(x: Array, labels: Axes, open_any: bool = False, depth: int = _DEPTH) -> list[Factor]:
     """Arrays, free of broadcasts, transposes and axes of size 1, whose product is `x`.
 
     A product is opened if it is larger than all of its factors. With `open_any`, so is any other
@@ -124,9 +124,9 @@ def _factors(x: Array, labels: Axes, open_any: bool = False, depth: int = _DEPTH
         return [Factor(x, labels)]
     node, operands = made
     if node.primitive.name == "mul":
-        parts = [part for y in operands for part in _factors(y, labels, open_any, depth - 1)]
+        parts = [part for y in operands for part in factors_of(y, labels, open_any, depth - 1)]
     elif node.primitive.name == "integer_pow" and node.params["exponent"] == 2:
-        parts, open_any = _factors(operands[0], labels, False, depth - 1) * 2, False
+        parts, open_any = factors_of(operands[0], labels, False, depth - 1) * 2, False
     else:
         return [Factor(x, labels)]
     smaller = [part.array.size < x.size for part in parts]
@@ -150,7 +150,7 @@ def _without_views(x: Array, labels: Axes) -> Factor:
         x, labels = source, tuple(labels[axis] for axis in axes)
 
 
-def _contract(factors: list[Factor], out: Axes, sizes: dict[int, int], tf32: bool) -> Array:
+def contracted(factors: list[Factor], out: Axes, sizes: dict[int, int], tf32: bool) -> Array:
     """The product of `factors`, summed over every label of `sizes` that is not in `out`."""
 
     def size(labels: Iterable[int]) -> int:
