@@ -120,6 +120,47 @@ def common_type(a: Input, b: Input, fault: str) -> Input:
     return Input(Type(a.type.shape, dtype), weak)
 
 
+def next_carry_types(
+    operation: str,
+    taken: tuple[Sequence[Input], tree.TreeDef],
+    returned: tuple[Sequence[Input], tree.TreeDef],
+    names: Sequence[str] | None,
+) -> list[Input]:
+    """The types that suit both the carry that a loop's body takes and the one that it returns."""
+    (old_types, structure), (new_types, new_structure) = taken, returned
+    needs = f"`{operation}` needs a body that returns a carry like the one it takes"
+    if new_structure != structure:
+        raise TypeError(
+            f"{needs}, but {structure} becomes {new_structure}.\n"
+            "Return the same containers, with the same keys, as the initial value has."
+        )
+    names = names or [f"carry{path}" for path in tree.leaf_paths(structure)]
+    return [
+        common_type(old, new, f"{needs}, but `{name}` goes in as {{a}} and comes out as {{b}}.")
+        for old, new, name in zip(old_types, new_types, names, strict=False)
+    ]
+
+
+def carry_of(result: tree.TreeDef) -> tree.TreeDef:
+    """The structure of the carry, within that of what the body of a `scan` returns."""
+    kind, children = result.kind, result.children
+    if kind is None or not issubclass(kind, tuple | list) or len(children) != 2:
+        raise TypeError(
+            f"`scan` needs a body that returns a pair, got {result}.\n"
+            "Return `(carry, y)`, with None for `y` if there is nothing to stack."
+        )
+    return children[0]
+
+
+def require_one_boolean(structure: tree.TreeDef, results: Sequence[Input]) -> None:
+    if structure.kind is not None or results[0].type != Type((), dtypes.BOOL):
+        got = structure if structure.kind else results[0].type
+        raise TypeError(
+            f"`while_loop` needs a `cond_fun` that returns one boolean scalar, got {got}.\n"
+            "Compare a number, as in `x != 0`, and reduce an array with `.any()` or `.all()`."
+        )
+
+
 def converted(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
     """Only a weak value changes its dtype here, though a graph's outputs do not say so."""
     for x, to in zip(values, types, strict=True):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.control import builders
+from tracer.control import builders, stepping
 from tracer.control.bodies import (
     Body,
     Runner,
@@ -20,9 +20,11 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.modes import entry_point, modes
 from tracer.transforms.arguments import Function, named_array
 
 
+@entry_point
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
     """`true_fun(*operands)` if the scalar `pred` is not zero, and otherwise `false_fun(*operands)`.
 
@@ -33,6 +35,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     return _choose("cond", index, {"false_fun": false_fun, "true_fun": true_fun}, operands)
 
 
+@entry_point
 def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
     """`branches[index](*operands)`, where an index out of range takes the nearest branch."""
     x = _scalar("switch", "index", index)
@@ -61,6 +64,8 @@ def _scalar(operation: str, name: str, value: Any) -> Array:
 
 def _choose(operation: str, index: Array, branches: dict[str, Function], operands: Any) -> Any:
     arrays, structure = flatten_named(operation, "operands", operands)
+    if modes.in_python and (chosen := stepping.known(index)) is not None:
+        return stepping.call(operation, list(branches.values())[chosen], *operands)
     inputs = [like(x) for x in arrays]
     bodies = [Body(operation, branch, structure, inputs) for branch in branches.values()]
     first, out_tree, types = next(iter(branches)), bodies[0].out_tree, bodies[0].results

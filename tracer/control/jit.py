@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any, overload
 
-from tracer.control import compiled
+from tracer.control import compiled, stepping
 from tracer.control.call import Backend, call
+from tracer.control.contexts import mode_guards
 from tracer.control.guards import find_guards
-from tracer.control.precision import precision_guard
 from tracer.control.programs import Program, ProgramCache, cache_for
 from tracer.control.signature import (
     Names,
@@ -25,6 +25,7 @@ from tracer.control.signature import (
 )
 from tracer.core.array import Array, Committed, Concrete
 from tracer.core.devices import Device, backend, checked_name
+from tracer.core.modes import entry_point, modes
 from tracer.core.tracing import Tracer, current_trace, require_untraced, to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
 from tracer.transforms.staging import Input, stage
@@ -106,6 +107,7 @@ class Jitted:
         self._caller = _Caller(function, static, donated, backend, cache)
         self.__call__ = self._call_before_dispatch
 
+    @entry_point
     def _call_before_dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         """A function that is only ever traced needs no back end."""
         if current_trace() is not None:
@@ -140,8 +142,11 @@ class _Caller:
     backend: Backend
     cache: ProgramCache
 
+    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten_call(self.function, self.static, args, kwargs)
+        if modes.in_python:
+            return stepping.run(self._arguments(args, kwargs))
         try:
             arrays = [to_array(leaf, borrow=True) for leaf in leaves]
         except (TypeError, OverflowError):
@@ -178,11 +183,12 @@ class _Caller:
         function = self.function
         if args and args[0] is not None and self.static.has(0, len(args)):
             function = MethodType(function, args[0])  # This guards what a method reads of `self`.
-        guards = [precision_guard(), *find_guards([function, *statics])]
+        guards = [*mode_guards(), *find_guards([function, *statics])]
         inputs = {index: Input(*leaf) for index, leaf in enumerate(signature.leaves)}
         staged = stage(self._arguments(args, kwargs), inputs)
         # What the function rebinds itself, such as a counter, would make it trace for ever.
         program = Program(signature, [guard for guard in guards if guard.holds()], staged)
+        self.cache.log_trace(signature, self.function)
         if not any(isinstance(x, Tracer) for x in staged.captures):
             self.cache.add(program, self.function)
         return program
@@ -190,6 +196,8 @@ class _Caller:
     def _run(
         self, program: Program, device: Device | None, leaves: list[Any], operands: list[Array]
     ) -> list[Array]:
+        if modes.supervisor:  # It may need the arguments again, so they are not donated.
+            return compiled.run_on(device, program.staged.graph, operands)
         donated = program.signature.leaves_of(self.donated)
         if all(map(backend().reads_natively, leaves)):
             key = (device, *map(type, leaves))

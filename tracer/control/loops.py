@@ -6,21 +6,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.control import builders
+from tracer.control import builders, stepping
 from tracer.control.bodies import (
     Body,
     Runner,
-    common_type,
+    carry_of,
     converted,
     flatten_named,
     like,
+    next_carry_types,
+    require_one_boolean,
     run_bodies,
     with_weakness,
 )
 from tracer.core import dtypes, tree
 from tracer.core.array import Array
 from tracer.core.errors import ConcretizationError, DTypeError, ShapeError
-from tracer.core.graph import Type
+from tracer.core.modes import entry_point, modes
 from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Function, named_array, require_callable
 from tracer.transforms.batch import vmap
@@ -38,25 +40,16 @@ def _trace_until_settled(
 
     `trace` gives the body for a carry, and the structure of the carry that it returns.
     """
-    names = names or [f"carry{path}" for path in tree.leaf_paths(structure)]
     types = [like(x) for x in init]
-    needs = f"`{operation}` needs a body that returns a carry like the one it takes"
     while True:
         body, returned = trace(types)
-        if returned != structure:
-            raise TypeError(
-                f"{needs}, but {structure} becomes {returned}.\n"
-                "Return the same containers, with the same keys, as the initial value has."
-            )
-        settled = [
-            common_type(old, new, f"{needs}, but `{name}` goes in as {{a}} and comes out as {{b}}.")
-            for old, new, name in zip(types, body.results, names, strict=False)
-        ]
+        settled = next_carry_types(operation, (types, structure), (body.results, returned), names)
         if settled == types:
             return body, types
         types = settled
 
 
+@entry_point
 def scan(
     f: Function,
     init: Any,
@@ -87,17 +80,13 @@ def _scan(
     stacks, xs_tree = flatten_named(operation, "xs", xs)
     steps, count = _common_length(operation, stacks, xs_tree, length), len(carry)
     group = _steps_per_trip(unroll, steps)
+    if modes.in_python and steps:
+        return stepping.scan(operation, f, init, xs, steps, reverse, names)
     rows = [Input(builders.row_type(x.type), x.weak) for x in stacks]
 
     def trace(types: list[Input]) -> tuple[Body, tree.TreeDef]:
         body = Body(operation, f, tree.structure((init, xs)), [*types, *rows])
-        kind, children = body.out_tree.kind, body.out_tree.children
-        if kind is None or not issubclass(kind, tuple | list) or len(children) != 2:
-            raise TypeError(
-                f"`scan` needs a body that returns a pair, got {body.out_tree}.\n"
-                "Return `(carry, y)`, with None for `y` if there is nothing to stack."
-            )
-        return body, children[0]
+        return body, carry_of(body.out_tree)
 
     body, types = _trace_until_settled(operation, trace, carry, carry_tree, names)
 
@@ -189,6 +178,7 @@ def _unrolled_scan(
     return carry, [prim.concatenate(column, 0) for column in columns]
 
 
+@entry_point
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """`val = body_fun(val)`, from `init_val`, for as long as `cond_fun(val)` holds.
 
@@ -200,6 +190,10 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 def _while_loop(
     operation: str, holds: Function, advance: Function, init: Any, names: list[str] | None = None
 ) -> Any:
+    if modes.in_python:
+        init, has_ended = stepping.while_loop(operation, holds, advance, init, names)
+        if has_ended:
+            return init
     carry, structure = flatten_named(operation, "init_val", init)
     arguments = tree.structure((init,))
 
@@ -209,12 +203,7 @@ def _while_loop(
 
     body, types = _trace_until_settled(operation, trace, carry, structure, names)
     test = Body(operation, holds, arguments, types)
-    if test.out_tree.kind is not None or test.results[0].type != Type((), dtypes.BOOL):
-        got = test.out_tree if test.out_tree.kind else test.results[0].type
-        raise TypeError(
-            f"`while_loop` needs a `cond_fun` that returns one boolean scalar, got {got}.\n"
-            "Compare a number, as in `x != 0`, and reduce an array with `.any()` or `.all()`."
-        )
+    require_one_boolean(test.out_tree, test.results)
 
     def program(runners: list[Runner], operands: list[Array]) -> Any:
         return builders.while_loop(
@@ -226,6 +215,7 @@ def _while_loop(
     return structure.unflatten(with_weakness(run_bodies(program, [test, body], carry), types))
 
 
+@entry_point
 def fori_loop(
     lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
@@ -278,6 +268,7 @@ def fori_loop(
     return _while_loop("fori_loop", lambda x: prim.less(x[0], stop), advance, init, names)[1]
 
 
+@entry_point
 def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
     """`f` of each row of `xs`, stacked. With `batch_size`, `vmap` takes that many rows a step."""
     require_callable("map", f)

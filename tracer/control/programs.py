@@ -1,6 +1,7 @@
 """The programs that `jit` keeps for a function: finding, bounding and sharing them."""
 
 import collections
+import logging
 import warnings
 import weakref
 from collections.abc import Hashable
@@ -10,13 +11,15 @@ from typing import Any
 
 from tracer.control.guards import Guard
 from tracer.control.signature import Signature, name_of
-from tracer.core.errors import user_location
+from tracer.core.errors import describe_location, user_location
 from tracer.transforms.arguments import Function
 from tracer.transforms.staging import Staged
 
 MOST_PROGRAMS = 256
 MOST_SHARED_CACHES = 64
 RETRACES_BEFORE_WARNING = 10
+
+_log = logging.getLogger("tracer.jit")
 
 
 class RetracingWarning(UserWarning):
@@ -50,6 +53,20 @@ class ProgramCache:
     def find(self, signature: Signature) -> Program | None:
         return next((x for x in self._with_signature(signature) if not x.broken_guards()), None)
 
+    def log_trace(self, signature: Signature, function: Function) -> None:
+        """Say why none of the programs would do."""
+        if not _log.isEnabledFor(logging.INFO):
+            return
+        if guard := self._broken_guard(signature):
+            reason = f"again, because `{guard.spelling}`, which it reads from outside, has changed"
+        elif self.programs:
+            change = signature.difference(self.programs[0].signature, function)
+            reason = "again, because {} has changed from {} to {}".format(*change)
+        else:
+            reason = "for the first time"
+        place = describe_location(user_location())
+        _log.info("%s: compiling `%s` %s", place, name_of(function), reason)
+
     def add(self, program: Program, function: Function) -> None:
         if self.programs:
             self._count_retrace(self._cause(program.signature, function), function)
@@ -72,15 +89,18 @@ class ProgramCache:
         wanted = hash(signature)
         return [x for x in self.programs if x.signature_hash == wanted and x.signature == signature]
 
+    def _broken_guard(self, signature: Signature) -> Guard | None:
+        earlier = self._with_signature(signature)
+        return next((guard for program in earlier for guard in program.broken_guards()), None)
+
     def _cause(self, signature: Signature, function: Function) -> str:
-        for earlier in self._with_signature(signature):
-            for guard in earlier.broken_guards():
-                return (
-                    f"`{guard.spelling}`, which it reads from outside, keeps being rebound.\n"
-                    "Pass that as an argument."
-                )
+        if guard := self._broken_guard(signature):
+            return (
+                f"`{guard.spelling}`, which it reads from outside, keeps being rebound.\n"
+                "Pass that as an argument."
+            )
         return (
-            f"{signature.difference(self.programs[0].signature, function)} keeps changing.\n"
+            f"{signature.difference(self.programs[0].signature, function)[0]} keeps changing.\n"
             "Pad data to a few shapes, and make static only what takes few values."
         )
 
@@ -91,7 +111,7 @@ class ProgramCache:
                 f"`jit` has traced `{name_of(function)}` again {RETRACES_BEFORE_WARNING} times, "
                 f"because {cause}"
             )
-            warnings.warn_explicit(message, RetracingWarning, *user_location())
+            warnings.warn_explicit(message, RetracingWarning, *user_location()[:2])
 
 
 # An entry goes when its function does. Guards can keep that alive, so their number is bounded too.

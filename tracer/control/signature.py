@@ -149,8 +149,9 @@ class Signature(NamedTuple):
         chosen = [span for key, _, span in self.arguments() if selection.has(key, count)]
         return tuple([position for span in chosen for position in span])
 
-    def difference(self, other: "Signature", function: Function) -> str:
-        """Words for the first thing in which two unequal signatures differ."""
+    def difference(self, other: "Signature", function: Function) -> tuple[str, str, str]:
+        """Words for the first thing in which two unequal signatures differ, for what it is in the
+        other, and for what it is in this one."""
         earlier = {key: (child, span) for key, child, span in other.arguments()}
         for key, child, span in self.arguments():
             if key not in earlier:
@@ -158,9 +159,17 @@ class Signature(NamedTuple):
             old_child, old_span = earlier[key]
             name = _argument_name(function, key)
             if child != old_child:
-                aspect = "value of the static" if child.kind is Static else "structure of the"
-                return f"the {aspect} argument `{name}`"
+                if child.kind is Static:
+                    values = f"{old_child.aux!r:.60}", f"{child.aux!r:.60}"
+                    return f"the value of the static argument `{name}`", *values
+                structures = f"{old_child!s:.200}", f"{child!s:.200}"
+                return f"the structure of the argument `{name}`", *structures
             for path, new, old in zip(tree.leaf_paths(child), span, old_span, strict=True):
                 if self.leaves[new] != other.leaves[old]:
-                    return f"the shape or dtype of `{name}{path}`"
-        return "the set of arguments"
+                    types = _show_leaf(*other.leaves[old]), _show_leaf(*self.leaves[new])
+                    return f"the shape or dtype of `{name}{path}`", *types
+        return "the set of arguments", str([*earlier]), str([key for key, _, _ in self.arguments()])
+
+
+def _show_leaf(type: Type, weak: bool) -> str:
+    return f"weak {type}" if weak else str(type)

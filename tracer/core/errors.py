@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
+from typing import NamedTuple
 
-_PACKAGE_PREFIX = "tracer."
+_INTERNAL = ("tracer.", "numpy.", "opt_einsum.", "contextlib")
 
 
 class ShapeError(TypeError, ValueError):
@@ -56,19 +57,43 @@ def index_error(index: int, size: int, axis: int) -> IndexError:
     )
 
 
-Location = tuple[str, int]
+class Location(NamedTuple):
+    """A line of the user's, and how a node comes from it."""
+
+    file: str
+    line: int
+    function: str
+    derivative_of: str = ""
+    """The operation there whose derivative the node helps to compute, if any."""
+    is_backward: bool = False
+
+    def within(self, caller: "Location") -> "Location":
+        """This location, or if it has no line of its own, that of the node around it."""
+        if self.line:
+            return self
+        return caller._replace(is_backward=True) if self.is_backward else caller
+
+
+CALLERS_LINE = Location("", 0, "")
+
+
+def is_internal(frame: FrameType) -> bool:
+    """Whether a frame is ours, or of a library that passes the user's calls on to us."""
+    return str(frame.f_globals.get("__name__")).startswith(_INTERNAL)
 
 
 def user_location() -> Location:
-    """The file and line of the innermost frame that is not part of tracer."""
+    """The line of the innermost frame that is not internal."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PACKAGE_PREFIX):
+    # Every node comes this way, so it spares itself the calls of `is_internal`.
+    while frame.f_globals.get("__name__", "").startswith(_INTERNAL) and frame.f_back:
         frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    code = frame.f_code
+    return Location(code.co_filename, frame.f_lineno, code.co_name)
 
 
 def describe_location(location: Location) -> str:
-    return f"{os.path.basename(location[0])}:{location[1]}"
+    return f"{os.path.basename(location.file)}:{location.line}" if location.line else "the call"
 
 
 @contextmanager

@@ -22,13 +22,14 @@ from tracer.core.errors import (
     ConcretizationError,
     DTypeError,
     EscapedTracerError,
-    Location,
     describe_location,
     naming_the_call,
     user_location,
 )
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, live_nodes
+from tracer.core.locations import crediting, current_location
 from tracer.core.primitive import Primitive
+from tracer.core.tracebacks import leading_to
 
 constant = Primitive(
     "constant",
@@ -186,7 +187,7 @@ class Trace:
         if earlier is not None:
             return earlier
         types = primitive.result_types([var.type for var in inputs], params)
-        node = Node(primitive, inputs, tuple(map(Var, types)), params, _location())
+        node = Node(primitive, inputs, tuple(map(Var, types)), params, current_location())
         self.nodes.append(node)
         for var in node.outputs:
             self.producers[var] = node
@@ -273,18 +274,6 @@ def _same_bits(a: NumpyArray, b: NumpyArray) -> bool:
     return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
 
 
-class _ReplayState(threading.local):
-    location: Location | None = None
-
-
-_replaying = _ReplayState()
-
-
-def _location() -> Location:
-    """Nodes that a transform derives from a node point at the line that the user wrote."""
-    return _replaying.location or user_location()
-
-
 def apply(primitive: Primitive, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
     """Record `primitive` in the open trace, or evaluate it if there is none."""
     trace = _state.trace
@@ -368,18 +357,21 @@ def replay(
     """
     values = dict(zip(graph.inputs, inputs, strict=True))
     dying = graph.derive("last uses", lambda: _last_uses(graph))
-    outer_location = _replaying.location
+    outer_location = crediting.fixed
     try:
         # Branches that `where` discards are computed too, so warnings would be noise.
         with np.errstate(all="ignore"):
             for node in graph.nodes:
-                _replaying.location = node.location
+                crediting.fixed = node.location
                 results = step(node, [values[var] for var in node.inputs])
                 values.update(zip(node.outputs, results, strict=True))
                 for var in dying.get(node, ()):
                     del values[var]
+    except Exception as error:
+        leading_to(node.location, error)
+        raise
     finally:
-        _replaying.location = outer_location
+        crediting.fixed = outer_location
     return [values[var] for var in graph.outputs]
 
 

@@ -1,16 +1,19 @@
 """`check`: raising an error for a value that is known only when the program runs."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64, UINT64, DType
-from tracer.core.errors import DTypeError, show_checked
+from tracer.core.errors import CALLERS_LINE, DTypeError, Location, show_checked
 from tracer.core.graph import NumpyArray, Type
+from tracer.core.locations import current_location
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import apply, producer
+from tracer.core.tracebacks import leading_to
+from tracer.core.tracing import apply, current_trace, producer
 from tracer.primitives.checks import describe
 from tracer.primitives.elementwise import convert
 from tracer.primitives.literals import VIEWS, constant_value
@@ -19,14 +22,16 @@ from tracer.primitives.piecewise import minimum
 from tracer.primitives.views import with_batch_axis
 
 
-class Fault(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Fault:
     """Makes the error for a value. Unlike a closure, it lets equal checks compare equal."""
 
     make: Callable[..., Exception]
     details: tuple[Any, ...]
+    location: Location = field(default=CALLERS_LINE, compare=False)
 
     def __call__(self, value: int) -> Exception:
-        return self.make(value, *self.details)
+        return leading_to(self.location, self.make(value, *self.details))
 
     def __repr__(self) -> str:
         return f"{self.make.__name__}({', '.join(map(str, self.details))})"
@@ -34,7 +39,8 @@ class Fault(NamedTuple):
 
 def check(bad: Array, value: Array, error: Callable[..., Exception], *details: Any) -> None:
     """When the program gets here, raise `error(v, *details)` for the greatest `bad` value `v`."""
-    apply(_check, [bad, convert(value, INT64)], {"fault": Fault(error, details)})
+    fault = Fault(error, details, current_location() if current_trace() else CALLERS_LINE)
+    apply(_check, [bad, convert(value, INT64)], {"fault": fault})
 
 
 def _check_type(bad: Type, value: Type, fault: Fault) -> list[Type]:

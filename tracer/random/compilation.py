@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from tracer.control.jit import jit
 from tracer.core import tree
+from tracer.core.modes import modes, setting
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -25,6 +26,9 @@ def compiled(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, 
 
     @functools.wraps(function)
     def call(*arrays: _Parameters.args, **static: _Parameters.kwargs) -> _Result:
+        if modes.in_python:
+            with setting("in_python", False):
+                return call(*arrays, **static)
         shapes = [x.shape for x in tree.leaves(arrays)]
         return variant(*shapes, **static)(*arrays)  # type: ignore[arg-type]
 

@@ -10,6 +10,7 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Graph, Node, Type
+from tracer.core.modes import entry_point
 from tracer.core.tracing import Trace, apply_node, replay
 from tracer.transforms.arguments import Arguments, Function, require_callable
 from tracer.transforms.partial import Flags
@@ -58,6 +59,7 @@ def vmap(
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @functools.wraps(fun, updated=())
+    @entry_point
     def mapped(*args: Any, **kwargs: Any) -> Any:
         arguments = Arguments("vmap", fun, args, kwargs)
         axes = _leaf_axes("in_axes", in_axes, args, "the tuple of positional arguments")

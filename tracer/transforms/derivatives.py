@@ -11,6 +11,7 @@ from tracer.core.array import Array, Concrete, placed
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Type
+from tracer.core.modes import entry_point
 from tracer.core.tracing import current_trace, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms import reverse
@@ -33,6 +34,7 @@ def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False)
     both = _value_and_grad("grad", fun, argnums, has_aux)
 
     @functools.wraps(fun, updated=())
+    @entry_point
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
@@ -53,6 +55,7 @@ def _value_and_grad(
     require_callable(transform, fun)
 
     @functools.wraps(fun, updated=())
+    @entry_point
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         traced = positions("argnums", argnums, len(args))
         call = Differentiable(Arguments(transform, fun, args, kwargs, traced), has_aux)
@@ -64,6 +67,7 @@ def _value_and_grad(
     return value_and_gradient
 
 
+@entry_point
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from a cotangent of that to a tuple of the primals' own.
 
@@ -75,12 +79,14 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     value, pull_back = call.reverse()
     names = [f"result{path}" for path in tree.leaf_paths(call.out_tree)]
 
+    @entry_point
     def pullback(cotangent: Any) -> Any:
         return pull_back(_matching("cotangent", cotangent, call.out_tree, call.out_types, names))
 
     return (value[0], pullback, value[1]) if has_aux else (value, pullback)
 
 
+@entry_point
 def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -103,6 +109,7 @@ def jvp(
     return (value[0], derivative, value[1]) if has_aux else (value, derivative)
 
 
+@entry_point
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from tangents of the primals to the tangent of that.
 
@@ -115,6 +122,7 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     value, push_forward = call.linear()
     types = [x.type for x in call.primals]
 
+    @entry_point
     def derivative(*tangents: Any) -> Any:
         return push_forward(_matching("tangent", tangents, arguments.tree, types, arguments.names))
 

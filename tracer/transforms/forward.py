@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tracer.core.array import Array
+from tracer.core.errors import Location
 from tracer.core.graph import Graph, Node, Var
+from tracer.core.locations import crediting
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import Trace, apply_node, replay
+from tracer.core.tracing import Trace, apply_node, producer, replay
 from tracer.primitives import neg
 from tracer.transforms.partial import Flags, partition, separate
 
@@ -21,10 +23,17 @@ def _jvp_node(node: Node, operands: list[Dual]) -> Sequence[Dual]:
     if all(tangent is None for tangent in tangents):
         return [(result, None) for result in apply_node(node, primals)]
     assert node.primitive.jvp is not None
+    file, line, function, derivative_of, is_backward = node.location
+    if not (node.primitive.multiple_results and node.subgraphs):
+        derivative_of = derivative_of or node.primitive.name
+    crediting.fixed = place = Location(file, line, function, derivative_of, is_backward)
     result, tangent = node.primitive.jvp(primals, tangents, **node.params)
-    if node.primitive.multiple_results:
-        return list(zip(result, tangent, strict=True))
-    return [(result, tangent)]
+    duals = zip(result, tangent, strict=True) if node.primitive.multiple_results else None
+    results = [(result, tangent)] if duals is None else list(duals)
+    for value, _ in results:  # The rule has computed these too, which are no derivatives.
+        if (made := producer(value)) and made[0].location is place:
+            made[0].location = node.location
+    return results
 
 
 class _JvpTrace(Trace):

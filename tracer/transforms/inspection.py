@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.graph import Graph
+from tracer.core.modes import entry_point
 from tracer.transforms.arguments import Arguments, Function, positions, require_callable
 from tracer.transforms.staging import stage
 
@@ -18,6 +19,7 @@ def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Callable
     require_callable("make_ir", fun)
 
     @functools.wraps(fun, updated=())
+    @entry_point
     def graph_of(*args: Any, **kwargs: Any) -> Graph:
         static = positions("static_argnums", static_argnums, len(args))
         traced: list[int | str] = [index for index in range(len(args)) if index not in static]

@@ -8,13 +8,18 @@ import numpy as np
 
 from tracer.core.graph import Graph
 from tracer.core.tracing import constant_key
+from tracer.primitives.validation import Fault
 
 MOST_GRAPHS = 256
 
 
-def interned(graph: Graph) -> Graph:
-    """The first of the recent graphs that have this one's structure."""
-    return _slot(_structure(graph)).setdefault("first", graph)
+def interned(graph: Graph, *, same_lines: bool = False) -> Graph:
+    """The first of the recent graphs that have this one's structure, and fail at the same lines.
+
+    With `same_lines`, all of its nodes come from the same lines.
+    """
+    lines = tuple([node.location for node in graph.nodes]) if same_lines else ()
+    return _slot((_structure(graph), lines)).setdefault("first", graph)
 
 
 @functools.lru_cache(MOST_GRAPHS)
@@ -42,6 +47,8 @@ def _structure(graph: Graph) -> Hashable:
 def _parameter_key(value: Any) -> Any:
     if isinstance(value, Graph):
         return _structure(value)
+    if isinstance(value, Fault):
+        return value, value.location
     if isinstance(value, np.ndarray):
         return constant_key(value)
     return tuple(map(_parameter_key, value)) if type(value) is tuple else value

@@ -10,6 +10,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import INT64
 from tracer.core.errors import DTypeError
 from tracer.core.graph import Type
+from tracer.core.modes import entry_point
 from tracer.transforms.arguments import Arguments, Function, positions, require_callable
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import Differentiable
@@ -49,6 +50,7 @@ def _jacobian(
     require_callable(transform, fun)
 
     @functools.wraps(fun, updated=())
+    @entry_point
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         traced = positions("argnums", argnums, len(args))
         arguments = Arguments(transform, fun, args, kwargs, traced)

@@ -10,8 +10,10 @@ from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
-from tracer.core.errors import NonlinearError, describe_location
+from tracer.core.errors import CALLERS_LINE, Location, NonlinearError, describe_location
 from tracer.core.graph import Graph, Node, Type, Var
+from tracer.core.locations import credited_to, crediting
+from tracer.core.tracebacks import leading_to
 from tracer.core.tracing import Trace, apply_node, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.levels import Level
@@ -42,7 +44,7 @@ def transpose_graph(
     leaves, structure = tree.flatten(list(cotangents))
 
     def build() -> tuple[Graph, tree.TreeDef]:
-        with Trace("vjp") as trace:
+        with Trace("vjp") as trace, credited_to(CALLERS_LINE):
             pairs = zip(graph.inputs, linear, strict=True)
             known = {var: trace.new_input(var.type) for var, is_linear in pairs if not is_linear}
             seeds = structure.unflatten([trace.new_input(leaf.type) for leaf in leaves])
@@ -106,6 +108,7 @@ def _backward_pass(
     linear_nodes = []
     for node in graph.nodes:
         if linear.isdisjoint(node.inputs):
+            crediting.fixed = node.location
             results = apply_node(node, [known[var] for var in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
         else:
@@ -126,19 +129,26 @@ def _backward_pass(
     def finished(var: Var) -> Cotangent | None:
         return totals.pop(var).result() if var in totals else None
 
+    def transpose(node: Node, arriving: Cotangents) -> None:
+        primitive = node.primitive
+        if primitive.transpose is None or not _is_linear_in(node, linear):
+            raise NonlinearError(
+                "Reverse mode needs a rule that is linear in its tangents, but the "
+                f"`{primitive}` at {describe_location(node.location)} is not.\n"
+                "Make the tangent a sum of tangents, each times a function of the primals."
+            )
+        operands = [var.type if var in linear else known[var] for var in node.inputs]
+        cotangent = arriving if primitive.multiple_results else arriving[0]
+        extra = [functools.partial(take, node.inputs)] if primitive.accumulates else []
+        accumulate(node.inputs, primitive.transpose(cotangent, operands, *extra, **node.params))
+
     accumulate(graph.outputs, seeds)
     for node in reversed(linear_nodes):
-        arriving = [finished(var) for var in node.outputs]
-        if any(arriving):
-            primitive = node.primitive
-            if primitive.transpose is None or not _is_linear_in(node, linear):
-                raise NonlinearError(
-                    "Reverse mode needs a rule that is linear in its tangents, but the "
-                    f"`{primitive}` at {describe_location(node.location)} is not.\n"
-                    "Make the tangent a sum of tangents, each times a function of the primals."
-                )
-            operands = [var.type if var in linear else known[var] for var in node.inputs]
-            cotangent = arriving if primitive.multiple_results else arriving[0]
-            extra = [functools.partial(take, node.inputs)] if primitive.accumulates else []
-            accumulate(node.inputs, primitive.transpose(cotangent, operands, *extra, **node.params))
+        crediting.fixed = Location(*node.location[:4], is_backward=True)
+        try:
+            if any(arriving := [finished(var) for var in node.outputs]):
+                transpose(node, arriving)
+        except Exception as error:
+            leading_to(node.location, error)
+            raise
     return [finished(var) for var in graph.inputs]

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tracer.core.array import Array
+from tracer.core.errors import CALLERS_LINE, Location
 from tracer.core.graph import Graph, Node, Var, map_subgraphs
+from tracer.core.locations import crediting
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, Tracer, apply, apply_node, build_graph, replay
 
@@ -45,12 +48,13 @@ def _any_body(node: Node) -> Graph | None:
 
 
 def _inline(graph: Graph, body_of: Callable[[Node], Graph | None]) -> Graph:
-    def step(node: Node, operands: list[Array]) -> Sequence[Array]:
+    def step(caller: Location, node: Node, operands: list[Array]) -> Sequence[Array]:
+        crediting.fixed = place = node.location.within(caller)
         body = body_of(node)
-        return replay(body, operands, step) if body else apply_node(node, operands)
+        return replay(body, operands, partial(step, place)) if body else apply_node(node, operands)
 
     def inline(*inputs: Array) -> list[Array]:
-        return replay(graph, inputs, step)
+        return replay(graph, inputs, partial(step, CALLERS_LINE))
 
     return build_graph(inline, graph.input_types) if any(map(body_of, graph.nodes)) else graph
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracer.core import dtypes
 from tracer.core.graph import Shape, Type
+from tracer.core.modes import entry_point
 from tracer.transforms.arguments import Arguments, Function, require_callable
 from tracer.transforms.staging import Input, stage
 
@@ -45,13 +46,8 @@ class ShapeDtypeStruct:
         return math.prod(self.shape)
 
 
-def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
-    """What `fun(*args, **kwargs)` gives, with a `ShapeDtypeStruct` for each array.
-
-    Nothing is computed, so a `ShapeDtypeStruct` may stand for any array among the arguments too.
-    """
-    require_callable("eval_shape", fun)
-    arguments = Arguments("eval_shape", fun, args, kwargs)
+def described_inputs(arguments: Arguments) -> dict[int, Input]:
+    """An input for each leaf, which may be an array or a `ShapeDtypeStruct`."""
     inputs = {}
     for index, leaf in enumerate(arguments.leaves):
         if isinstance(leaf, ShapeDtypeStruct):
@@ -59,6 +55,17 @@ def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
         else:
             x = arguments.array(index, borrow=True)
             inputs[index] = Input(x.type, x.weak)
-    staged = stage(arguments, inputs)
+    return inputs
+
+
+@entry_point
+def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
+    """What `fun(*args, **kwargs)` gives, with a `ShapeDtypeStruct` for each array.
+
+    Nothing is computed, so a `ShapeDtypeStruct` may stand for any array among the arguments too.
+    """
+    require_callable("eval_shape", fun)
+    arguments = Arguments("eval_shape", fun, args, kwargs)
+    staged = stage(arguments, described_inputs(arguments))
     results = zip(staged.graph.output_types, staged.out_weak, strict=True)
     return staged.out_tree.unflatten(ShapeDtypeStruct(*type, weak) for type, weak in results)

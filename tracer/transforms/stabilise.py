@@ -50,7 +50,8 @@ class StabilisingTrace(RewritingTrace):
         if not trial.rewrote:
             return None
         inputs = tuple(map(self.variable_of, trial.captures.values()))
-        results = Trace.record(self, call, inputs, {**params, "graph": interned(body)})
+        body = interned(body, same_lines=True)
+        results = Trace.record(self, call, inputs, {**params, "graph": body})
         return [Tracer(self, var) for var in results]
 
 

@@ -15,6 +15,7 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ConcretizationError
 from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
+from tracer.core.locations import own_lines
 from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, resumed
 from tracer.transforms.arguments import Arguments, named_array
 from tracer.transforms.partial import silenced
@@ -53,22 +54,28 @@ def stage(arguments: Arguments, inputs: Mapping[int, Input] | None = None) -> St
         arrays = [arguments.array(index, borrow=True) for index in range(len(arguments.leaves))]
         inputs = {index: Input(x.type, x.weak) for index, x in enumerate(arrays)}
     leaves = list(arguments.leaves)
-    with StagingTrace(arguments.transform) as trace:
+    with StagingTrace(arguments.transform) as trace, own_lines(arguments.transform == "jit"):
         for index, (type, weak, value) in inputs.items():
             leaves[index] = stand_in = trace.new_input(type, arguments.names[index], weak)
             if value is not None:
                 trace.differentiated[stand_in.variable] = value
-        results, out_tree = tree.flatten(arguments.call(leaves))
-        outputs = [
-            named_array(
-                result,
-                f"`{arguments.transform}` cannot return `result{path}`",
-                "Return only arrays and numbers, in containers such as tuples and dicts.",
-            )
-            for result, path in zip(results, tree.leaf_paths(out_tree), strict=True)
-        ]
+        outputs, out_tree = result_arrays(arguments, leaves)
         graph = trace.finish(outputs)
     return Staged(graph, list(trace.captures.values()), out_tree, tuple(x.weak for x in outputs))
+
+
+def result_arrays(arguments: Arguments, leaves: Sequence[Any]) -> tuple[list[Array], tree.TreeDef]:
+    """Call the function on these leaves, and take its result apart."""
+    results, structure = tree.flatten(arguments.call(leaves))
+    arrays = [
+        named_array(
+            result,
+            f"`{arguments.transform}` cannot return `result{path}`",
+            "Return only arrays and numbers, in containers such as tuples and dicts.",
+        )
+        for result, path in zip(results, tree.leaf_paths(structure), strict=True)
+    ]
+    return arrays, structure
 
 
 class _Known(NamedTuple):

@@ -15,6 +15,7 @@ from tracer.core import tree
 from tracer.core.array import Array, Committed, Concrete, Stored
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Type
+from tracer.core.modes import is_debugging
 from tracer.core.tracing import OPEN_TRACES, current_trace
 from tracer.core.tree import TreeDef, static_key
 
@@ -89,8 +90,8 @@ def reads_natively(leaf: Any) -> bool:
     return leaf < 2**63 if kind is int else kind in (float, bool) or isinstance(leaf, Stored)
 
 
-def _is_outside_traces() -> bool:
-    return current_trace() is None
+def _runs_plainly() -> bool:
+    return current_trace() is None and not is_debugging()
 
 
 def _is_immutable(value: Any) -> bool:
@@ -158,7 +159,7 @@ class _Writer:
     # Checking the arguments
 
     def match_call(self, call: CallShape) -> None:
-        self.add(steps.watch_word, id(OPEN_TRACES) + SIZE * WORD, 0, _is_outside_traces)
+        self.add(steps.watch_word, id(OPEN_TRACES) + SIZE * WORD, 0, _runs_plainly)
         leaves, sources = iter(call.leaves), (self.arguments, self.keywords)
         for structure, source in zip(call.arguments.children, sources, strict=True):
             self.match_tree(structure, source, leaves)
