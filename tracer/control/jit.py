@@ -11,6 +11,7 @@ from typing import Any, overload
 from tracer.control import compiled, stepping
 from tracer.control.call import Backend, call
 from tracer.control.contexts import mode_guards
+from tracer.control.contexts import mode_guards
 from tracer.control.guards import find_guards
 from tracer.control.programs import Program, ProgramCache, cache_for
 from tracer.control.signature import (

@@ -1,11 +1,10 @@
 """Whether products of float32 arrays may round their operands to TF32, as tensor cores need."""
 
 import enum
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tracer.control.guards import LENGTH, Guard
+from tracer.control.contexts import Mode
 
 
 class Precision(enum.Enum):
@@ -21,21 +20,13 @@ PrecisionLike = Precision | str | None
 _FULL = ("highest", "float32")
 _REDUCED = ("high", "tensorfloat32", "default", "bfloat16", "fastest")
 
-
-class _ThreadState(threading.local):
-    tf32 = False
-
-
-_state = _ThreadState()
-
-_OPEN_CONTEXTS: list[None] = []
-"""An item for each open context of any thread."""
+_TF32 = Mode("default_matmul_precision")
 
 
 def allows_tf32(precision: PrecisionLike = None) -> bool:
     """What `precision` says, or if it is None, what this thread's innermost context does."""
     if precision is None:
-        return _state.tf32
+        return bool(_TF32.here.value)
     if isinstance(precision, Precision):
         return precision is not Precision.HIGHEST
     is_name = isinstance(precision, str)
@@ -53,26 +44,5 @@ def default_matmul_precision(precision: PrecisionLike) -> Iterator[None]:
 
     None restores full precision. A jitted function is traced once for each setting.
     """
-    outer, _state.tf32 = _state.tf32, precision is not None and allows_tf32(precision)
-    _OPEN_CONTEXTS.append(None)
-    try:
+    with _TF32.set_to(precision is not None and allows_tf32(precision)):
         yield
-    finally:
-        _state.tf32 = outer
-        _OPEN_CONTEXTS.pop()
-
-
-class _SettingGuard(Guard):
-    """The dispatcher asks `holds` only if the number of open contexts is not `value`.
-
-    So a program of full precision expects none, and one with TF32 a number that there never is.
-    """
-
-    def holds(self) -> bool:
-        return _state.tf32 == bool(self.value)
-
-
-def precision_guard() -> Guard:
-    """A guard that holds wherever the setting is what it is here."""
-    expected = -1 if _state.tf32 else 0
-    return _SettingGuard(_OPEN_CONTEXTS, LENGTH, expected, "default_matmul_precision", False)

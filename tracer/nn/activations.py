@@ -1,6 +1,8 @@
 """Activations and normalisers for neural networks, finite wherever the true value is."""
 
+import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
+from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, checked_shape
 from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
@@ -33,6 +36,106 @@ def sigmoid(x: ArrayLike) -> Array:
 def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`."""
     return prim.logaddexp(as_float(x), 0.0)
+
+
+def log_sigmoid(x: ArrayLike) -> Array:
+    """`log(sigmoid(x))`."""
+    return -softplus(-as_float(x))
+
+
+def soft_sign(x: ArrayLike) -> Array:
+    """`x / (1 + abs(x))`."""
+    values = as_float(x)
+    finite = tnp.where(tnp.isinf(values), 0, values)
+    return tnp.where(tnp.isinf(values), tnp.sign(values), finite / (1 + abs(finite)))
+
+
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
+    """`x`, times `negative_slope` where it is negative."""
+    values = as_float(x)
+    return tnp.where(values >= 0, values, values * negative_slope)
+
+
+def relu6(x: ArrayLike) -> Array:
+    """`x` clipped to [0, 6], whose gradient at both corners is 0."""
+    values = operand(x, borrow=True)
+    return tnp.where(values >= 6, 6, relu(values))
+
+
+def hard_tanh(x: ArrayLike) -> Array:
+    """`x` clipped to [-1, 1], whose gradient at both corners is 1."""
+    values = as_float(x)
+    return tnp.where(values > 1, 1, tnp.where(values < -1, -1, values))
+
+
+def hard_sigmoid(x: ArrayLike) -> Array:
+    """`relu6(x + 3) / 6`."""
+    return relu6(as_float(x) + 3) / 6
+
+
+def _linear_above_zero(x: ArrayLike, below: Callable[[Array], Array]) -> Array:
+    values = as_float(x)
+    is_positive = values > 0
+    return tnp.where(is_positive, values, below(tnp.where(is_positive, 0, values)))
+
+
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
+    return _linear_above_zero(x, lambda x: tnp.expm1(x) * alpha)
+
+
+def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """`x` where it is positive, and elsewhere `alpha * (exp(x / alpha) - 1)`."""
+    return _linear_above_zero(x, lambda x: tnp.expm1(x / alpha) * alpha)
+
+
+def selu(x: ArrayLike) -> Array:
+    """`elu`, scaled so that a standard normal keeps its mean and variance."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+def _gated(x: ArrayLike, gate: Callable[[Array], Array]) -> Array:
+    """`x * gate(x)`, for a gate that is exactly 0 or 1 beyond ±1000, where it is not evaluated."""
+    values = as_float(x)
+    near = tnp.where(abs(values) > 1000, 0, values)
+    return tnp.where(values > 1000, values, near * gate(near))
+
+
+def silu(x: ArrayLike) -> Array:
+    """`x * sigmoid(x)`."""
+    return _gated(x, sigmoid)
+
+
+def hard_silu(x: ArrayLike) -> Array:
+    """`x * hard_sigmoid(x)`."""
+    return _gated(x, hard_sigmoid)
+
+
+swish = silu
+hard_swish = hard_silu
+
+
+def mish(x: ArrayLike) -> Array:
+    """`x * tanh(softplus(x))`."""
+    return _gated(x, lambda x: tnp.tanh(softplus(x)))
+
+
+def gelu(x: ArrayLike, approximate: bool = True) -> Array:
+    """`x` times the normal distribution function, or by default its approximation with `tanh`."""
+    if not approximate:
+        return _gated(x, prim.ndtr)
+    # This is `(1 + tanh(u)) / 2` as `sigmoid(2 * u)`, which does not cancel for negative `u`.
+    slope = math.sqrt(8 / math.pi)
+    return _gated(x, lambda x: sigmoid(x * (slope + slope * 0.044715 * (x * x))))
+
+
+def glu(x: ArrayLike, axis: int = -1) -> Array:
+    """The first half of `x` along `axis`, times the sigmoid of the second."""
+    values = as_float(x)
+    if values.shape[checked_axis("glu", axis, values.ndim)] % 2:
+        raise ShapeError(f"glu needs an even size along axis {axis} to halve, got {values.type}.")
+    linear, gate = tnp.split(values, 2, axis)
+    return linear * sigmoid(gate)
 
 
 def _peak(x: Array, axis: Axes) -> Array:

@@ -147,7 +147,7 @@ class Sequential(Layer):
             if not callable(layer) or isinstance(layer, type):
                 raise TypeError(
                     f"Sequential needs layers or functions, got {layer!r:.60} at position "
-                    f"{position}.\nWrite `nn.Flatten()`, not `nn.Flatten`, and `*layers` for a list."
+                    f"{position}.\nWrite `nn.Flatten()`, not `nn.Flatten`; unpack a list with `*`."
                 )
         self.layers: tuple[Layer, ...] = tuple(map(as_layer, layers))
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import abc
 import ast
+import contextlib
+import copy
+import functools
 import inspect
 import math
 import operator
@@ -11,16 +14,18 @@ import re
 import textwrap
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from types import FunctionType, MethodType
 from typing import Any, Self
 
 import numpy as np
 
+from tracer.control.bytecode import loads
 from tracer.control.signature import name_of
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.graph import Type
 from tracer.core.tracing import to_array
-from tracer.nn.training import Run, State, current_run, required_run, running
+from tracer.nn.training import TRAINING, Run, State, is_training, required_run
 from tracer.numpy.promotion import ArrayLike
 from tracer.random.arguments import checked_key
 
@@ -50,15 +55,29 @@ _layouts: weakref.WeakValueDictionary[Hashable, _Layout] = weakref.WeakValueDict
 
 
 def _layout(kind: type[Layer], names: tuple[str, ...], static: dict[str, Any]) -> _Layout:
-    key = kind, names, tree.static_key(sorted(static.items()))
+    key = kind, names, *[(name, _static_key(static[name])) for name in sorted(static)]
     return _layouts.setdefault(key, _Layout(kind, names, static))
+
+
+def _static_key(value: Any) -> Hashable:
+    """`static_key`, but a lambda or a partial that is made again in the same way is the same."""
+    if isinstance(value, FunctionType) and not value.__closure__:
+        defaults = tree.static_key((value.__defaults__, value.__kwdefaults__))
+        return id(value.__code__), id(value.__globals__), defaults
+    if type(value) is functools.partial:
+        return _static_key(value.func), tree.static_key((value.args, value.keywords))
+    return tree.static_key(value)
 
 
 class _Sealing(abc.ABCMeta):
     """Seals a layer when its outermost `__init__` returns."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return _sealed(cls, vars(super().__call__(*args, **kwargs)))
+        layer = super().__call__(*args, **kwargs)
+        sealed = _sealed(cls, vars(layer))
+        vars(layer).update(vars(sealed))
+        _set_parts(layer, sealed._parts)
+        return layer
 
     @property
     def __signature__(cls) -> inspect.Signature:
@@ -91,7 +110,7 @@ class Layer(metaclass=_Sealing):
         """
         model = tree.map(lambda leaf: leaf, self)
         run = Run(list(_nodes(model)), None if key is None else checked_key("train", key))
-        with running(run):
+        with TRAINING.set_to(run):
             output = model(*args, **kwargs)
         if run.unkept:
             raise RuntimeError(
@@ -99,19 +118,19 @@ class Layer(metaclass=_Sealing):
                 "itself, and drops the new State.\nWrite `layer(x)`, which trains already, or "
                 "give the layer that `train` returns to `layer.keep_state`."
             )
-        if run.has_updates and (outer := current_run()):
+        if run.has_updates and (outer := TRAINING.here.value):
             outer.unkept = type(self).__name__
         return output, model
 
     def infer(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the layer for inference, even from a model that is being trained."""
-        with running(None):
+        with TRAINING.set_to(False):
             return self(*args, **kwargs)
 
     @property
     def is_training(self) -> bool:
         """For use in `__call__`: whether the call comes from `train`."""
-        return current_run() is not None
+        return is_training(self)
 
     def next_key(self) -> Array:
         """For use in `__call__` while training: a key that no other use gets."""
@@ -173,7 +192,7 @@ class Layer(metaclass=_Sealing):
         return _Layout.build, (layout, children)
 
     def __repr__(self) -> str:
-        return _show(self)
+        return _lines(self)
 
 
 _allocate = object.__new__
@@ -211,14 +230,48 @@ def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) 
             children[name] = tree.map(_as_child, value, is_leaf=lambda x: isinstance(x, Layer))
             continue
         try:
-            hash(tree.static_key(value))
+            hash(_static_key(value))
         except TypeError:
             raise TypeError(
                 f"{subject} is static, so it must be hashable, got {value!r:.60}.\n"
                 "Use numbers, strings, functions, containers or dataclasses."
             ) from None
-        static[name] = value
+        for function in filter(callable, leaves):
+            _require_no_hidden_layer(function)
+        static[name] = copy.copy(value) if isinstance(value, list | dict | set) else value
     return _layout(kind, tuple(children), static).build(tuple(children.values()))
+
+
+def _require_no_hidden_layer(function: Any) -> None:
+    for layer in _layers_used(function):
+        # One that is not sealed is still being built: the function has closed over `self`.
+        if not hasattr(layer, "_parts") or tree.leaves(layer):
+            raise TypeError(
+                f"The function `{name_of(function)}` uses a {type(layer).__name__} that it hides "
+                "from the model, so that layer would never be trained.\nWrite a Layer that has it "
+                "as an attribute. If it is meant to stay as it is, call `layer.infer`."
+            )
+
+
+def _layers_used(function: Any) -> Iterator[Layer]:
+    """Those that a function is bound to, or that its code names, other than to call `infer`."""
+    function = inspect.unwrap(function)
+    used: list[Any] = []
+    if isinstance(function, functools.partial):
+        yield from _layers_used(function.func)
+        used = [*function.args, *function.keywords.values()]
+    elif isinstance(function, MethodType) and function.__name__ != "infer":
+        used = [function.__self__]
+    elif isinstance(function, FunctionType):
+        code = function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        for is_global, name, steps in loads(code):
+            if "infer" not in steps and (is_global or name in cells):
+                with contextlib.suppress(KeyError, ValueError):  # It is not bound yet.
+                    value = function.__globals__[name] if is_global else cells[name].cell_contents
+                    is_attribute = steps and isinstance(value, Layer)
+                    used.append(vars(value).get(steps[0], value) if is_attribute else value)
+    yield from (value for value in [function, *used] if isinstance(value, Layer))
 
 
 def _is_child(leaf: Any) -> bool:
@@ -258,10 +311,6 @@ class Lambda(Layer):
 
 def as_layer(value: Any) -> Any:
     return Lambda(value) if callable(value) and not isinstance(value, Layer) else value
-
-
-def _show(value: Any) -> str:
-    return _lines(value)
 
 
 def _lines(value: Any, ending: str = "") -> str:

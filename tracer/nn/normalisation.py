@@ -75,8 +75,6 @@ class BatchNorm(_Normaliser):
             )
         mean = tnp.mean(x, axes)
         centred = x - mean
-        # Deviations sum to 0, so the mean has no say in the variance's first derivative; but it
-        # has in the second, and must not be stopped.
         variance = tnp.mean(centred * centred, axes)
         for state, value in (self.mean, mean), (self.variance, variance * (count / (count - 1))):
             state.update(self.momentum * state.value + (1 - self.momentum) * value)

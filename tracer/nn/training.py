@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from tracer import random
+from tracer.control.contexts import Mode
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
@@ -99,33 +97,25 @@ class Run:
         return random.fold_in(self._key, self._keys_given)
 
 
-class _ThreadState(threading.local):
-    run: Run | None = None
+TRAINING = Mode("Layer.train")
+"""A `Run` under `train`, False under `infer`, and otherwise None."""
 
 
-_state = _ThreadState()
-OPEN_RUNS: list[Run] = []
-"""Those of all threads."""
-
-
-def current_run() -> Run | None:
-    return _state.run
+def is_training(layer: object) -> bool:
+    mode = TRAINING.here.value
+    if mode is None and any(run and id(layer) in run.nodes for run in TRAINING.open_contexts[:]):
+        raise RuntimeError(
+            f"{type(layer).__name__} is being trained, but was called on another thread than "
+            "`train` was.\nCall a model's layers on the thread that calls the model."
+        )
+    return bool(mode)
 
 
 def required_run(subject: str) -> Run:
-    if _state.run is None:
+    run: Run | None = TRAINING.here.value
+    if not run:
         raise RuntimeError(
             f"`{subject}` works only under `model.train(...)`, and this call is inference.\n"
             "Put it under `if self.is_training:`."
         )
-    return _state.run
-
-
-@contextmanager
-def running(run: Run | None) -> Iterator[None]:
-    """Train on this thread, or with None, do not."""
-    outer, _state.run = _state.run, run
-    try:
-        yield
-    finally:
-        _state.run = outer
+    return run

@@ -1,0 +1,181 @@
+"""Layers over sequences, which are laid out as `[batch, time, features]`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer import lax, random
+from tracer import numpy as tnp
+from tracer.core.array import Array
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Shape
+from tracer.nn.activations import sigmoid, softmax
+from tracer.nn.arguments import checked_input, checked_size, require_single
+from tracer.nn.basic import GLOROT, Dense, Dropout, new_weight
+from tracer.nn.initializers import Initializer
+from tracer.nn.layer import Layer
+from tracer.numpy.promotion import ArrayLike, operand
+from tracer.random.arguments import checked_key
+
+
+def _checked_mask(layer: Layer, mask: ArrayLike, *shapes: Shape) -> Array:
+    """Booleans of one of these shapes, where any size may be 1 instead."""
+    name, values = type(layer).__name__, operand(mask)
+    if values.dtype.kind != "b":
+        raise DTypeError(
+            f"{name} needs a mask of booleans, true where an input counts, got {values.type}.\n"
+            "For one of zeros and ones, pass `mask != 0`."
+        )
+    for shape in shapes:
+        pairs = zip(values.shape, shape, strict=False)
+        if values.ndim == len(shape) and all(size in (1, wanted) for size, wanted in pairs):
+            return values
+    raise ShapeError(
+        f"{name} needs a mask of shape {' or '.join(map(str, shapes))}, got {values.type}.\n"
+        "An axis along which it does not vary may have size 1, as in `mask[:, None]`."
+    )
+
+
+class GRU(Layer):
+    """A gated recurrent unit, which gives its hidden state after each step.
+
+    The columns of its weights are those of the reset gate, the update gate and the candidate.
+    The reset gate acts after the product with the state, as in PyTorch and Keras.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden_features: int,
+        *,
+        key: ArrayLike,
+        reverse: bool = False,
+        init: Initializer = GLOROT,
+        dtype: Any = np.float32,
+    ) -> None:
+        inputs = checked_size(self, "in_features", in_features)
+        size = checked_size(self, "hidden_features", hidden_features)
+        keys = random.split(checked_key("GRU", key), (2, 3))
+
+        def gates(keys: Array, rows: int) -> Array:
+            return tnp.hstack([new_weight(self, init, key, (rows, size), dtype) for key in keys])
+
+        self.input_weight = gates(keys[0], inputs)
+        self.hidden_weight = gates(keys[1], size)
+        self.bias = tnp.zeros(3 * size, self.input_weight.dtype)
+        self.hidden_bias = tnp.zeros(size, self.input_weight.dtype)
+        self.reverse = bool(reverse)
+
+    def __call__(self, x: ArrayLike, state: ArrayLike = None, *, mask: ArrayLike = None) -> Array:
+        """Start from `state`, or from zeros. A step that `mask` marks false keeps the state."""
+        weight = self.input_weight
+        require_single(self, weight, 2)
+        values = checked_input(self, x, weight, len(weight), "batch", "time")
+        shape = len(values), len(self.hidden_weight)
+        start = (
+            tnp.zeros(shape, weight.dtype) if state is None else tnp.asarray(state, weight.dtype)
+        )
+        if start.shape != shape:
+            raise ShapeError(
+                f"GRU needs a state of shape {shape} for the input {values.type}, got {start.type}."
+                "\nTo go on from the output `y` of an earlier call, pass `y[:, -1]`."
+            )
+        active = None
+        if mask is not None:
+            flags = tnp.broadcast_to(_checked_mask(self, mask, values.shape[:2]), values.shape[:2])
+            values, active = tnp.where(flags[..., None], values, 0), flags.T[..., None]
+        drives = tnp.swapaxes(values, 0, 1) @ weight + self.bias
+        _, states = lax.scan(self._step, start, (drives, active), reverse=self.reverse)
+        return tnp.swapaxes(states, 0, 1)
+
+    def _step(self, state: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, Array]:
+        drive, active = inputs
+        outer, inner = tnp.split(drive, 3, -1), tnp.split(state @ self.hidden_weight, 3, -1)
+        reset, update = sigmoid(outer[0] + inner[0]), sigmoid(outer[1] + inner[1])
+        candidate = tnp.tanh(outer[2] + reset * (inner[2] + self.hidden_bias))
+        new = candidate + update * (state - candidate)
+        new = new if active is None else tnp.where(active, new, state)
+        return new, new
+
+
+class MultiHeadAttention(Layer):
+    """Scaled dot-product attention in `heads` heads, between projections of `features` each.
+
+    With `causal`, position i attends to none after i. `dropout` acts on the attention weights.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        heads: int,
+        *,
+        key: ArrayLike,
+        context_features: int | None = None,
+        causal: bool = False,
+        dropout: float = 0.0,
+        bias: bool = True,
+        init: Initializer = GLOROT,
+        dtype: Any = np.float32,
+    ) -> None:
+        self.heads = checked_size(self, "heads", heads)
+        if checked_size(self, "features", features) % heads:
+            raise ValueError(
+                f"MultiHeadAttention needs `heads` that divide {features} features, got {heads}."
+            )
+        source = features if context_features is None else context_features
+        sizes = features, checked_size(self, "context_features", source), source, features
+        self.query, self.key, self.value, self.output = (
+            Dense(size, features, key=part, bias=bias, init=init, dtype=dtype)
+            for size, part in zip(
+                sizes, random.split(checked_key("MultiHeadAttention", key), 4), strict=True
+            )
+        )
+        self.dropout = Dropout(dropout)
+        self.causal = bool(causal)
+
+    def __call__(
+        self,
+        x: ArrayLike,
+        context: ArrayLike = None,
+        *,
+        mask: ArrayLike = None,
+        causal: bool | None = None,
+    ) -> Array:
+        """Attend from `x` to `context`, or to `x` itself, wherever `mask` is true.
+
+        A mask is `[queries, keys]`, `[batch, queries, keys]` or `[batch, heads, queries, keys]`.
+        A query that may attend to nothing gets weights of 0.
+        """
+        queries = self._project(self.query, x, "an input")
+        source = x if context is None else context
+        keys, values = (self._project(part, source, "a context") for part in (self.key, self.value))
+        if len(keys) != len(queries):
+            raise ShapeError(
+                f"MultiHeadAttention needs a context for each of {len(queries)} inputs, got "
+                f"{len(keys)}.\nRepeat a shared one with `broadcast_to`."
+            )
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+        weights = self._weights(scores, mask, self.causal if causal is None else causal)
+        mixed = tnp.swapaxes(self.dropout(weights) @ values, 1, 2)
+        return self.output(mixed.reshape(*mixed.shape[:2], math.prod(mixed.shape[2:])))
+
+    def _project(self, dense: Dense, x: ArrayLike, name: str) -> Array:
+        """To `[batch, heads, time, features // heads]`."""
+        weight = dense.weight
+        require_single(self, weight, 2)
+        y = dense(checked_input(self, x, weight, len(weight), "batch", "time", name=name))
+        return tnp.swapaxes(y.reshape(*y.shape[:2], self.heads, y.shape[2] // self.heads), 1, 2)
+
+    def _weights(self, scores: Array, mask: ArrayLike, causal: bool) -> Array:
+        batch, _, rows, columns = scores.shape
+        earlier = tnp.arange(rows)[:, None] >= tnp.arange(columns) if causal else None
+        if mask is None:
+            return softmax(scores if earlier is None else tnp.where(earlier, scores, -math.inf))
+        allowed = _checked_mask(self, mask, (rows, columns), (batch, rows, columns), scores.shape)
+        allowed = allowed[:, None] if allowed.ndim == 3 else allowed
+        allowed = allowed if earlier is None else allowed & earlier
+        # A row of -inf alone would give NaN, in the gradient too.
+        is_open = tnp.any(allowed, -1, keepdims=True)
+        weights = softmax(tnp.where(allowed, scores, tnp.where(is_open, -math.inf, 0.0)))
+        return tnp.where(is_open, weights, 0)
