@@ -1,6 +1,6 @@
 """Trace NumPy functions, differentiate and batch them, and compile them to native code."""
 
-from tracer import datasets, debug, lax, nn, numpy, ops, optim, random, scipy, tree
+from tracer import datasets, debug, lax, nn, numpy, ops, optim, random, scipy, train, tree
 from tracer.control.checkpoint import checkpoint
 from tracer.control.custom import custom_jvp, custom_vjp
 from tracer.control.host import pure_callback
@@ -18,6 +18,7 @@ from tracer.core.errors import (
     ShapeError,
 )
 from tracer.saving import CheckpointError, load, save
+from tracer.debug.switches import debug_nans, disable_jit
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import grad, jvp, linearize, value_and_grad, vjp
 from tracer.transforms.inspection import block_until_ready, make_ir
@@ -43,11 +44,13 @@ __all__ = [
     "custom_vjp",
     "datasets",
     "debug",
+    "debug_nans",
     "default_backend",
     "default_matmul_precision",
     "device_get",
     "device_put",
     "devices",
+    "disable_jit",
     "eval_shape",
     "grad",
     "hessian",
@@ -68,6 +71,7 @@ __all__ = [
     "remat",
     "save",
     "scipy",
+    "train",
     "tree",
     "value_and_grad",
     "vjp",

@@ -1,0 +1,159 @@
+"""Sets of examples: pytrees of arrays that share their first axis."""
+
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer import lax, tree
+from tracer import numpy as tnp
+from tracer.control.jit import jit
+from tracer.control.placement import default_backend, device_put
+from tracer.core.array import Array
+from tracer.core.devices import Device
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.tree import leaf_paths
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Inputs and their targets. With no targets, the inputs are their own."""
+
+    x: Any
+    y: Any
+    prefix: str = ""
+    """What comes before `x` and `y` in messages."""
+
+    def __len__(self) -> int:
+        return len(tree.leaves(self.x)[0])
+
+    @property
+    def targets(self) -> Any:
+        return self.x if self.y is None else self.y
+
+    def named_arrays(self) -> list[tuple[str, Any]]:
+        return named_leaves(f"{self.prefix}x", self.x) + named_leaves(f"{self.prefix}y", self.y)
+
+    def on(self, device: Device | None) -> "Examples":
+        """Copied to `device` once, which a compiled call would otherwise do each time."""
+        if device is None:
+            return self
+        x, y = device_put((self.x, self.y), device)
+        return Examples(x, y, self.prefix)
+
+    def window(self, start: int, size: int) -> tuple[Any, Any]:
+        """Consecutive rows of `x` and `y`. On the host they are views."""
+
+        def rows(array: Any) -> Any:
+            is_on_host = isinstance(array, np.ndarray)
+            return array[start : start + size] if is_on_host else _rows(array, start, size)
+
+        x, y = tree.map(rows, (self.x, self.y))
+        return x, y
+
+    def windows(self, most: int) -> Iterator[tuple[int, int]]:
+        """The starts and sizes of windows that cover the set.
+
+        Each size is compiled for, so one that leaves no remainder is preferred.
+        """
+        count = len(self)
+        most = min(most, count)
+        size = next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+        return ((start, min(size, count - start)) for start in range(0, count, size))
+
+
+@jit(static_argnums=2)
+def _rows(array: Any, start: int, size: int) -> Any:
+    return lax.dynamic_slice_in_dim(array, start, size, mode="clip")
+
+
+def named_leaves(name: str, arrays: Any) -> list[tuple[str, Any]]:
+    leaves, structure = tree.flatten(arrays)
+    return [(name + path, leaf) for path, leaf in zip(leaf_paths(structure), leaves, strict=True)]
+
+
+def device_of(*trees: Any) -> Device | None:
+    """The device that compiled code would run on, or None for the CPU where none is asked for."""
+    leaves = tree.leaves(trees)
+    placed = {x.placement for x in leaves if isinstance(x, Array) and x.placement}
+    if len(placed) > 1:
+        raise ValueError(
+            "The model and the data must be on one device, got "
+            f"{' and '.join(sorted(map(str, placed)))}.\nMove them with `tracer.device_put`."
+        )
+    if placed:
+        return placed.pop()
+    return None if default_backend() == "cpu" else device_put(0).device
+
+
+def examples(x: Any, y: Any, prefix: str = "") -> Examples:
+    """The user's data, checked, and in a form that compiled code reads without a copy."""
+    data = Examples(_arrays(f"{prefix}x", x), _arrays(f"{prefix}y", y), prefix)
+    if not tree.leaves(data.x):
+        raise ValueError(f"`{prefix}x` must hold at least one array of examples, got {x!r:.60}.")
+    (first, inputs), *others = data.named_arrays()
+    for name, array in others:
+        if len(array) != len(inputs):
+            raise ShapeError(
+                f"`{first}` has {len(inputs):,} examples, but `{name}` has {len(array):,}: their "
+                f"shapes are {inputs.shape} and {array.shape}.\n"
+                "Every array needs one row for each example."
+            )
+    if not len(data):
+        raise ValueError(f"`{first}` must have at least one example, got the shape {inputs.shape}.")
+    return data
+
+
+def _is_nested_numbers(value: Any) -> bool:
+    if type(value) not in (list, tuple):
+        return False
+    return (
+        not value
+        or isinstance(value[0], numbers.Number | np.generic)
+        or (_is_nested_numbers(value[0]))
+    )
+
+
+def _arrays(name: str, data: Any) -> Any:
+    leaves, structure = tree.flatten(data, is_leaf=_is_nested_numbers)
+    pairs = zip(leaf_paths(structure), leaves, strict=True)
+    return structure.unflatten(_array(name + path, leaf) for path, leaf in pairs)
+
+
+def _array(name: str, value: Any) -> Any:
+    if hasattr(value, "__cuda_array_interface__") and not isinstance(value, Array):
+        value = tnp.asarray(value)
+    if not (isinstance(value, Array) and value.placement):
+        value = np.asarray(value)
+        if value.dtype.kind not in "biuf":
+            raise DTypeError(
+                f"`{name}` must be an array of numbers, got one of {value.dtype}.\nTo number "
+                "classes that have names, use `np.unique(names, return_inverse=True)`."
+            )
+        value = np.require(value, value.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
+    if not value.ndim:
+        raise ShapeError(f"`{name}` must have one row for each example, got a scalar.")
+    return value
+
+
+def split(data: Examples, validation: Any) -> tuple[Examples, Examples | None]:
+    """The examples to train on, and those to validate on."""
+    if validation is None:
+        return data, None
+    if isinstance(validation, numbers.Real):
+        held = round(len(data) * float(validation)) if 0 < float(validation) < 1 else 0
+        if not 0 < held < len(data):
+            raise ValueError(
+                f"`validation` must be a fraction that leaves examples on both sides, got "
+                f"{validation} of {len(data):,}.\nFor no validation, pass None."
+            )
+        kept = len(data) - held
+        return Examples(*data.window(0, kept)), Examples(*data.window(kept, held))
+    has_targets = data.y is not None
+    is_pair = isinstance(validation, tuple | list) and len(validation) == 2
+    if not is_pair or (validation[1] is not None) != has_targets:
+        pair = "(x, y)" if has_targets else "(x, None)"
+        raise TypeError(f"`validation` must be a fraction or `{pair}`, got {validation!r:.60}.")
+    return data, examples(*validation, prefix="validation ")  # type: ignore[misc]

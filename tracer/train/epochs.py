@@ -1,0 +1,110 @@
+"""The steps of a run, in stretches after each of which the model is looked at and kept."""
+
+import copy
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tracer import numpy as tnp
+from tracer import tree
+from tracer.control.placement import device_get
+from tracer.train import steps
+from tracer.train.data import Examples, named_leaves
+from tracer.train.results import DivergenceError, Result
+from tracer.train.tasks import Task, compiled
+
+# Short enough for a lively bar, and long enough that looking costs nothing. It changes no result.
+STRETCH_SECONDS = 0.1
+# The time of a few steps says little about that of many.
+MOST_GROWTH = 16
+
+
+@dataclass
+class Stepper:
+    data: Examples
+    task: Task
+    batch_size: int
+    shuffle: bool
+    stretch: int = 1
+
+    def __post_init__(self) -> None:
+        self.batches = -(-len(self.data) // self.batch_size)
+        last = len(self.data) - (self.batches - 1) * self.batch_size
+        self.full_step = compiled(steps.train_step, self.task, self.batch_size, donate=True)
+        self.last_step = compiled(steps.train_step, self.task, last, donate=True)
+
+    def order(self, result: Result) -> Any:
+        """The rows of the present epoch. They follow from the key, so no checkpoint holds them."""
+        rows = np.arange(len(self.data))
+        if self.shuffle:
+            np.random.default_rng([*result.key.tolist(), result.epochs]).shuffle(rows)
+        return tnp.asarray(rows)
+
+    def rest_of_epoch(self, result: Result) -> Iterator[Result]:
+        """The run after each stretch. It stays valid whatever becomes of the next one."""
+        source = self.data.x, self.data.y, self.order(result), result.key
+        end, is_replaying = (result.epochs + 1) * self.batches, False
+        while result.steps < end:
+            count = 1 if is_replaying else min(self.stretch, end - result.steps)
+            started = time.perf_counter()
+            after = self._advanced(result, source, count)
+            fault = _fault(result, after)
+            pace = STRETCH_SECONDS * count / (time.perf_counter() - started)
+            self.stretch = max(1, min(int(pace), MOST_GROWTH * self.stretch))
+            if fault is None:
+                yield (result := after)
+            elif count == 1:
+                raise self._divergence(result, fault)
+            else:
+                is_replaying = True
+
+    def _advanced(self, result: Result, source: tuple[Any, ...], count: int) -> Result:
+        leaves, structure = tree.flatten((result.model, result.optimizer_state))
+        # Memory that a second handle shares is not given away, so `result` survives donation.
+        carry = [copy.copy(leaf) for leaf in (*leaves, result.totals)]
+        for number in range(result.steps, result.steps + count):
+            batch = number % self.batches
+            step = self.last_step if batch == self.batches - 1 else self.full_step
+            carry = step(carry, source, batch * self.batch_size, number)
+        *leaves, totals = carry
+        model, state = structure.unflatten(leaves)
+        return replace(
+            result, model=model, optimizer_state=state, totals=totals, steps=result.steps + count
+        )
+
+    def _divergence(self, result: Result, fault: str) -> DivergenceError:
+        batch = result.steps % self.batches
+        rows = np.asarray(self.order(result))[batch * self.batch_size :][: self.batch_size]
+        place = f"batch {batch + 1:,} of {self.batches:,} in epoch {result.epochs + 1}"
+        step, advice = result.steps + 1, advice_on(self.data, rows)
+        return divergence(f"{fault} at step {step:,}, which is {place}.\n{advice}", step, result)
+
+
+def _fault(before: Result, after: Result) -> str | None:
+    """What is no longer finite. Later steps would not mend it, so one look serves a stretch."""
+    flags = steps.stayed_finite(tree.leaves(before.model), tree.leaves(after.model))
+    if not np.isfinite(loss := np.asarray(after.totals)[0]):
+        return f"The loss became {loss}"
+    if not (flags := np.asarray(flags)).all():
+        name, _ = named_leaves("model", after.model)[flags.argmin()]
+        return f"`{name}` became NaN or infinite"
+    return None
+
+
+def advice_on(data: Examples, rows: Any) -> str:
+    """What to do about a loss that is not finite on these rows."""
+    for name, array in data.named_arrays():
+        values = device_get(array)[rows]
+        is_finite = np.isfinite(values).all(tuple(range(1, values.ndim)))
+        if not is_finite.all():
+            return f"`{name}[{rows[is_finite.argmin()]}]` is not finite: mend or drop that example."
+    return "Try a lower rate, or clip the gradients."
+
+
+def divergence(message: str, step: int, result: Result) -> DivergenceError:
+    error = DivergenceError(f"{message}\nThis error's `model` is the last that was finite.")
+    error.step, error.result = step, result
+    return error

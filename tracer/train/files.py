@@ -1,0 +1,102 @@
+"""What a run writes: the best model, the log and the checkpoint."""
+
+import csv
+import json
+import os
+import tempfile
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracer.control.placement import device_get
+from tracer.saving import CheckpointError, load, save
+from tracer.train.history import History
+from tracer.train.results import Result
+
+Layout = dict[str, Any]
+"""What must not change if a run is to go on as it would have."""
+
+
+@dataclass
+class Files:
+    best: Path | None
+    log: Path | None
+    checkpoint: Path | None
+    layout: Layout
+
+    def begin(self, result: Result) -> None:
+        """A kill may have left the other files an epoch ahead of the checkpoint."""
+        if self.best and result.epochs:
+            save(self.best, result.best_model)
+        if self.log:
+            _write_log(self.log, result.history, first=0)
+
+    def add_epoch(self, result: Result) -> None:
+        if self.best and result.best_epoch == result.epochs:
+            save(self.best, result.best_model)
+        if self.log:
+            _write_log(self.log, result.history, first=result.epochs - 1)
+        if self.checkpoint:
+            save(self.checkpoint, _as_tree(result, self.layout))
+
+    def rescue(self, result: Result) -> str:
+        """Keep an interrupted run, even if the process then ends, and say where it is."""
+        note = (
+            f"`fit` stopped after step {result.steps:,}. The model is this exception's "
+            "`result.model`: at a prompt, `sys.last_value.result.model`.\n"
+        )
+        try:
+            path = self.checkpoint or _new_temporary_file()
+            save(path, _as_tree(result, self.layout))
+        except OSError as error:
+            return f"{note}The run could not be saved: {error}"
+        return f"{note}The run is saved. To go on, add `checkpoint={str(path)!r}, resume=True`."
+
+
+def _new_temporary_file() -> Path:
+    descriptor, name = tempfile.mkstemp(".safetensors", "tracer-fit-")
+    os.close(descriptor)
+    return Path(name)
+
+
+def _write_log(path: Path, history: History, first: int) -> None:
+    """Write the rows from `first` on, after those that the file has before it."""
+    with path.open("a" if first else "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        if not first:
+            writer.writerow(["epoch", *map(_as_text, history)])
+        writer.writerows([n, *row] for n, row in enumerate(history.rows[first:], first + 1))
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would take other names for formulas, numbers or dates."""
+    return name if name[:1].isalpha() else f"'{name}"
+
+
+def _as_tree(result: Result, layout: Layout) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in fields(result)} | {
+        "history": np.reshape(result.history.rows, (result.epochs, len(result.history))),
+        "layout": np.frombuffer(json.dumps(layout).encode(), np.uint8),
+    }
+
+
+def load_checkpoint(path: Path, like: Result, layout: Layout) -> Result:
+    stored = device_get(load(path))
+    if not {"layout", "history"} <= stored.keys():
+        raise CheckpointError(
+            f"{path} is not a checkpoint of `fit`.\n"
+            "To start from a saved model, pass `tracer.load(path, model)` as the model."
+        )
+    earlier = json.loads(stored["layout"].tobytes())
+    for name, value in layout.items():
+        if earlier.get(name) != value:
+            raise CheckpointError(
+                f"{path} is of a run whose {name} was {earlier.get(name)}, and is now {value}.\n"
+                "Resume with the same arguments, or start afresh without `resume`."
+            )
+    arrays = load(path, _as_tree(like, layout) | {"history": stored["history"]})
+    del arrays["layout"]
+    arrays["history"] = History(like.history.names, arrays["history"].tolist())
+    return replace(like, **arrays)

@@ -1,0 +1,206 @@
+"""`fit`: the loop over epochs, and what happens at the end of each."""
+
+import contextlib
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import inf, isfinite
+from typing import Any
+
+import numpy as np
+
+from tracer import numpy as tnp
+from tracer import optim, random, tree
+from tracer.control.placement import device_put
+from tracer.core.errors import ShapeError
+from tracer.train import checks
+from tracer.train.checks import File
+from tracer.train.data import Examples, device_of, examples, split
+from tracer.train.epochs import Stepper, advice_on, divergence
+from tracer.train.files import Files, load_checkpoint
+from tracer.train.history import History
+from tracer.train.inference import BATCH_SIZE, mean_scores, require_evaluable
+from tracer.train.progress import Bar
+from tracer.train.results import Result
+from tracer.train.tasks import Function, Task
+
+# Inference keeps no activations, so this many times a batch of training fits in its memory.
+VALIDATION_BATCHES = 4
+
+
+class Signal(enum.Enum):
+    STOP = enum.auto()
+
+
+STOP = Signal.STOP
+"""What `after_epoch` returns to end the run."""
+
+
+def fit(
+    model: Any,
+    loss: Function,
+    optimizer: optim.GradientTransformation,
+    x: Any,
+    y: Any = None,
+    *,
+    epochs: int = 1,
+    batch_size: int = 32,
+    validation: float | tuple[Any, Any] | None = None,
+    metrics: checks.Metrics = (),
+    key: Any = None,
+    shuffle: bool = True,
+    patience: int | None = None,
+    adapt_rate: bool | tuple[float, float] = False,
+    save_best: File | None = None,
+    log: File | None = None,
+    checkpoint: File | None = None,
+    resume: bool = False,
+    after_epoch: Callable[[Result], Any] | None = None,
+    progress: bool | None = None,
+    check_labels: bool = True,
+) -> Result:
+    """Train `model` on mini-batches, to lower `loss(model(x), y)`. No argument is changed.
+
+    `x` and `y` are arrays, or pytrees of them, with a row for each example. With no `y`, `x` is
+    the target. `loss` and each of `metrics` give a mean over a batch. `key` decides the shuffling
+    and the dropout, and defaults to `random.key(0)`.
+
+    `validation` is the fraction of the examples to hold out, from their end, or a pair `(x, y)`.
+    Its loss, or else the training loss, is watched:
+
+    - `patience` ends the run after that many epochs with no new least loss.
+    - `adapt_rate` multiplies the rate by 1.2 after a fall and by 0.5 otherwise, or by a given pair.
+    - `save_best` is a file for the best model so far.
+
+    `log` is a CSV file for the history, and `checkpoint` a file for the whole run. With `resume`,
+    a run goes on from its checkpoint if there is one, until `epochs` are done in all.
+    `after_epoch(result)` may return `STOP`. `progress` shows a bar: by default, on a terminal.
+    `check_labels=False` lets through labels that name no class.
+
+    A loss or model that turns NaN or infinite raises `DivergenceError`. Both that and the
+    `KeyboardInterrupt` of Ctrl-C carry the run so far as `result`.
+    """
+    checks.require_count("epochs", epochs, least=0)
+    checks.require_count("batch_size", batch_size)
+    if patience is not None:
+        checks.require_count("patience", patience)
+    if after_epoch is not None:
+        checks.require_function("after_epoch", after_epoch, "after_epoch(result)")
+    checks.require_optimizer(optimizer)
+    save_best, log, checkpoint = checks.paths(save_best=save_best, log=log, checkpoint=checkpoint)
+    if resume and (checkpoint is None or resume is not True):
+        raise ValueError("To resume a run, pass `checkpoint=path` and `resume=True`.")
+
+    scorers = checks.named_scorers(loss, metrics)
+    data, held_out = split(examples(x, y), validation)
+    batch_size = min(int(batch_size), len(data))
+    checks.require_scorable(model, scorers, data, batch_size, check_labels)
+    device = device_of(model, data.x, data.y)
+    validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
+    if held_out is not None:
+        require_evaluable(model, scorers, held_out, validation_size, check_labels)
+        held_out = held_out.on(device := device_of(model, data.x, data.y, held_out.x, held_out.y))
+
+    names = [*scorers, *(f"validation_{name}" for name in scorers if held_out is not None)]
+    result = _start(model, optimizer, key, names, len(scorers), device)
+    factors = checks.rate_factors(adapt_rate, "rate" in result.history)
+    layout = {
+        "number of examples": len(data),
+        "`batch_size`": batch_size,
+        "`shuffle`": bool(shuffle),
+        "list of columns": list(result.history),
+    }
+    if resume and checkpoint is not None and checkpoint.exists():
+        result = load_checkpoint(checkpoint, result, layout)
+
+    structure = tree.structure((result.model, result.optimizer_state))
+    task = Task(structure, tuple(scorers.values()), optimizer)
+    stepper = Stepper(data.on(device), task, batch_size, shuffle)
+    judge = _Judge(scorers, len(data), held_out, validation_size, factors)
+    files = Files(save_best, log, checkpoint, layout)
+    return _run(result, stepper, judge, files, epochs, patience, after_epoch, progress)
+
+
+def _start(
+    model: Any, optimizer: Any, key: Any, names: list[str], scores: int, device: Any
+) -> Result:
+    key = np.array(random.key_data(random.key(0) if key is None else key))
+    if key.ndim != 1:
+        raise ShapeError(f"`key` must be one key, got keys of the shape {key.shape}.")
+    model = device_put(model, device)
+    state, totals = device_put((optimizer.init(model), np.zeros(scores)), device)
+    with contextlib.suppress(ValueError):  # An optimiser may have no rate, or several.
+        optim.get_rate(state)
+        names = [*names, "rate"]
+    return Result(model, state, model, History(names), key, totals)
+
+
+def _run(
+    result: Result,
+    stepper: Stepper,
+    judge: "_Judge",
+    files: Files,
+    epochs: int,
+    patience: int | None,
+    after_epoch: Callable[[Result], Any] | None,
+    progress: bool | None,
+) -> Result:
+    """`result` is only ever replaced whole, so it is sound wherever Ctrl-C strikes."""
+    first = result
+    files.begin(result)
+    try:
+        with Bar(result, epochs, stepper.batches, progress) as bar:
+            while result.epochs < epochs and result.epochs - result.best_epoch < (patience or inf):
+                for later in stepper.rest_of_epoch(result):
+                    bar.show(result := later)
+                result = judge.end_epoch(result)
+                files.add_epoch(result)
+                bar.show(result)
+                if after_epoch is not None and after_epoch(result) is STOP:
+                    break
+    except KeyboardInterrupt as interrupt:
+        # It goes on as itself, so that a loop of fits ends, in Python or in a shell.
+        interrupt.result = result  # type: ignore[attr-defined]
+        if result is not first:
+            interrupt.add_note(files.rescue(result))
+        raise
+    return result
+
+
+@dataclass
+class _Judge:
+    """Scores an epoch, and draws the consequences."""
+
+    scorers: dict[str, Function]
+    examples: int
+    held_out: Examples | None
+    batch_size: int
+    rate_factors: tuple[float, float] | None
+
+    def end_epoch(self, result: Result) -> Result:
+        row = (np.asarray(result.totals) / self.examples).tolist()
+        watched = 0
+        if self.held_out is not None:
+            watched = len(row)
+            row += self._validate(result, self.held_out)
+        if "rate" in result.history:
+            row.append(float(optim.get_rate(result.optimizer_state)))
+
+        loss, rows, state = row[watched], result.history.rows, result.optimizer_state
+        if not rows or loss < rows[result.best_epoch - 1][watched]:
+            result = replace(result, best_model=result.model, best_epoch=len(rows) + 1)
+        if rows and self.rate_factors:
+            up, down = self.rate_factors
+            state = optim.scale_rate(state, up if loss < rows[-1][watched] else down)
+        history = History(result.history.names, (*rows, row))
+        totals = tnp.zeros_like(result.totals)
+        return replace(result, optimizer_state=state, history=history, totals=totals)
+
+    def _validate(self, result: Result, held_out: Examples) -> list[float]:
+        scores = mean_scores(result.model, self.scorers, held_out, self.batch_size)
+        if not isfinite(scores[0]):
+            fault = f"The validation loss became {scores[0]} after step {result.steps:,}"
+            advice = advice_on(held_out, np.arange(len(held_out)))
+            message = f"{fault}, which ends epoch {result.epochs + 1}.\n{advice}"
+            raise divergence(message, result.steps, result)
+        return scores

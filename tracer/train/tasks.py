@@ -1,0 +1,88 @@
+"""Sharing compiled code between calls whose models, losses and optimisers are alike."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from tracer import nn, tree
+from tracer.control.jit import jit
+from tracer.core.tree import static_key
+
+Function = Callable[..., Any]
+MOST_FUNCTIONS_KEPT = 64
+
+
+class Task(NamedTuple):
+    """All that compiled code depends on besides arrays."""
+
+    structure: tree.TreeDef
+    """Of the model, or in training of the model and the optimiser's state."""
+    scorers: tuple[Function, ...] = ()
+    """The loss, and then the metrics."""
+    optimizer: Any = None
+    code: tuple[Any, ...] = ()
+    """The classes and functions within those, listed so that `jit` guards what they read."""
+
+
+def compiled(function: Function, task: Task, *fixed: Any, donate: bool = False) -> Function:
+    """`function(task, *fixed, ...)`, jitted. The first of its other arguments may be donated."""
+    return _jitted(function, _Alike(_likeness(task), task), fixed, donate)
+
+
+@dataclass(frozen=True)
+class _Alike:
+    likeness: Hashable
+    task: Task = field(compare=False)
+
+
+@functools.lru_cache(MOST_FUNCTIONS_KEPT)
+def _jitted(function: Function, alike: _Alike, fixed: tuple[Any, ...], donate: bool) -> Function:
+    code = {id(value): value for value in _callables(alike.task)}
+    bound = functools.partial(function, alike.task._replace(code=tuple(code.values())), *fixed)
+    vars(bound)["__name__"] = function.__name__
+    return jit(bound, donate_argnums=0 if donate else None)
+
+
+def _parts(value: Any) -> Iterable[Any] | None:
+    """What decides how `value` behaves, so that two calls of `optim.sgd(0.1)` give like results.
+
+    A closure of the user's is like itself alone, since its variables may be rebound.
+    """
+    match value:
+        case tuple() | list():
+            return value
+        case dict():
+            return value.items()
+        case tree.TreeDef(kind=kind, aux=aux, children=children):
+            is_layer = kind is not None and issubclass(kind, nn.Layer)
+            return kind, (aux.names, aux.static) if is_layer else aux, children
+        case functools.partial():
+            return value.func, value.args, value.keywords
+        case FunctionType() if not value.__closure__ or _is_ours(value):
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            defaults = value.__defaults__, value.__kwdefaults__
+            return value.__code__, id(value.__globals__), defaults, cells
+    return None
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return function.__globals__.get("__name__", "").startswith("tracer.optim.")
+
+
+def _likeness(value: Any) -> Hashable:
+    if (parts := _parts(value)) is not None:
+        return type(value), *map(_likeness, parts)
+    try:
+        hash(key := static_key(value))
+    except TypeError:
+        return id(value)  # The kept task holds it, so the id stays its own.
+    return key
+
+
+def _callables(value: Any) -> Iterator[Any]:
+    if callable(value):
+        yield value
+    for part in _parts(value) or ():
+        yield from _callables(part)
