@@ -165,6 +165,15 @@ add("place", lambda f, x, mask, y: f(x, mask, y), **AS_COPY)
 add("fill_diagonal", lambda f, a: f(a, 1.0), **AS_COPY)
 add("ravel_multi_index", lambda f, m, n: f((m, n), (20, 20), mode="clip"))
 add("unravel_index", lambda f, indices: f(indices, (4, len(indices) // 4)))
+add(
+    "celu elu gelu glu hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid mish relu6 selu "
+    "silu soft_sign",
+    lambda f, x: f(x),
+    prefix="nn.",
+)
+add("nn.huber_loss nn.mean_absolute_error nn.mean_squared_error", lambda f, x, y: f(x, y))
+add("nn.binary_cross_entropy", lambda f, x, p: f(x, p))
+add("nn.cross_entropy", lambda f, a, places: f(a, places[0]))
 add("nn.one_hot", lambda f, places: f(places[0], len(places)))
 add("lax.dynamic_slice", lambda f, a, m: f(a, (m[0] % 2, m[1] % 2), (len(a) - 1,) * 2))
 add("lax.dynamic_slice_in_dim", lambda f, a, m: f(a, m[0] % 2, len(a) - 1))
