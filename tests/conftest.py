@@ -1,6 +1,7 @@
 """Settings and fixtures for the whole suite."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,14 @@ def standin():
     controls.finish()
     controls.reset_counts()
     return controls
+
+
+@pytest.fixture
+def dot_program():
+    if not shutil.which("dot"):
+        if os.environ.get("TRACER_TEST_REQUIRE_GRAPHVIZ") == "1":
+            pytest.fail("pictures must be drawn here, but `dot` is not on PATH", pytrace=False)
+        pytest.skip("needs Graphviz's `dot` program")
 
 
 @pytest.fixture(scope="session")

@@ -51,12 +51,17 @@ def compile_graph(graph: Graph, donated: Collection[int], target: Target) -> Exe
     return remembered(graph, options, lambda: _generate(graph, donated, target), records)
 
 
-def _generate(graph: Graph, donated: Collection[int], target: Target) -> Executable:
-    program = plan(graph, donated, target)
+def write(program: Program, target: Target) -> tuple[KernelWriter, list[Command], int]:
+    """The kernels, the commands that launch them, and the bytes of the arena."""
     offsets, arena_bytes = plan_arena(program.steps, in_arena(program.steps))
     writer = KernelWriter(program, target, offsets)
     can_fault = any(isinstance(step, Verification) for step in program.steps)
-    commands = list(_commands(program.steps, writer, {}, [Verify()] * can_fault))
+    return writer, list(_commands(program.steps, writer, {}, [Verify()] * can_fault)), arena_bytes
+
+
+def _generate(graph: Graph, donated: Collection[int], target: Target) -> Executable:
+    program = plan(graph, donated, target)
+    writer, commands, arena_bytes = write(program, target)
     return Executable(
         ptx_of(writer.module, writer.residents, target),
         commands,

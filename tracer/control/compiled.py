@@ -20,7 +20,8 @@ def device_for(
     backends = _backends_in(graph)
     if requested is not None:
         backends = backends | {requested}
-    device = common_device(subject, [x.placement for x in operands], describe, backends)
+    placements = [getattr(x, "placement", None) for x in operands]
+    device = common_device(subject, placements, describe, backends)
     return device or (None if DEFAULT.platform == "cpu" else DEFAULT)
 
 

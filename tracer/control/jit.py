@@ -11,8 +11,8 @@ from typing import Any, overload
 from tracer.control import compiled, stepping
 from tracer.control.call import Backend, call
 from tracer.control.contexts import mode_guards
-from tracer.control.contexts import mode_guards
 from tracer.control.guards import find_guards
+from tracer.control.lowered import Lowered
 from tracer.control.programs import Program, ProgramCache, cache_for
 from tracer.control.signature import (
     Names,
@@ -24,11 +24,13 @@ from tracer.control.signature import (
     name_of,
     select,
 )
+from tracer.core import tree
 from tracer.core.array import Array, Committed, Concrete
-from tracer.core.devices import Device, backend, checked_name
-from tracer.core.modes import entry_point, modes
+from tracer.core.devices import CPU, Device, backend, checked_name
+from tracer.core.modes import entry_point, modes, setting
 from tracer.core.tracing import Tracer, current_trace, require_untraced, to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
+from tracer.transforms.shapes import described_inputs
 from tracer.transforms.staging import Input, stage
 
 
@@ -116,6 +118,11 @@ class Jitted:
         self.__call__ = backend().dispatcher(self._caller.cache.plans, self._caller)
         return self(*args, **kwargs)
 
+    @entry_point
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """What this call compiles to. A `ShapeDtypeStruct` may stand for any array."""
+        return self._caller.lower(args, kwargs)[0]
+
     def __get__(self, instance: Any, owner: type | None = None) -> Function:
         return self if instance is None else MethodType(self, instance)
 
@@ -169,6 +176,20 @@ class _Caller:
         else:
             outputs = call(*operands, graph=staged.graph, name=name, backend=self.backend)
         return staged.results(outputs)
+
+    def lower(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Lowered, list[Any]]:
+        """The call, and what it would give its program."""
+        leaves, structure = flatten_call(self.function, self.static, args, kwargs)
+        inputs = described_inputs(self._arguments(args, kwargs)).values()
+        signature = Signature(structure, tuple([(x.type, x.weak) for x in inputs]))
+        with setting("in_python", False):
+            staged = (self.cache.find(signature) or self._trace(signature, args, kwargs)).staged
+        name, operands = name_of(self.function), [*leaves, *staged.captures]
+        describe = functools.partial(self._describe, args, kwargs)
+        device = compiled.device_for(f"`{name}`", staged.graph, operands, describe, self.backend)
+        results = [f"result{path}" for path in tree.leaf_paths(staged.out_tree)]
+        donated = signature.leaves_of(self.donated)
+        return Lowered(name, staged.graph, device or CPU, donated, results), operands
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         keys: list[int | str] = [*range(len(args)), *sorted(kwargs)]

@@ -9,6 +9,7 @@ from tracer.control.loop import Loop, Values
 from tracer.control.residuals import cost_per_element
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Node, Var
+from tracer.core.locations import credited_to
 from tracer.core.tracing import apply_node, replay
 from tracer.primitives.literals import VIEWS, literal
 from tracer.primitives.views import shifted
@@ -177,12 +178,13 @@ class _Sums(_Plan):
             values = self.loop.consts | {inner: self.total(inner, stacks)}
             return apply_node(node, compute(self.loop.graph, values, node.inputs))[0]
         operands = _for_all_steps(self.loop, stacks, node.inputs)
-        if node.primitive is prim.reduce_sum:
-            return prim.reduce_sum(operands[0], (0, *shifted(node.params["axes"])))
-        if node.primitive is prim.mul:
-            return prim.reduce_sum(prim.mul(*operands), (0,))
-        a, b, out = map(shifted, node.params["labels"])
-        return prim.dot(operands[0], operands[1], ((0, *a), (0, *b), out), node.params["tf32"])
+        with credited_to(node.location):
+            if node.primitive is prim.reduce_sum:
+                return prim.reduce_sum(operands[0], (0, *shifted(node.params["axes"])))
+            if node.primitive is prim.mul:
+                return prim.reduce_sum(prim.mul(*operands), (0,))
+            a, b, out = map(shifted, node.params["labels"])
+            return prim.dot(operands[0], operands[1], ((0, *a), (0, *b), out), node.params["tf32"])
 
 
 def _added(total: Array, terms: Iterable[tuple[Array, bool]]) -> Array:

@@ -227,7 +227,7 @@ def _format_graph(graph: Graph, names: dict[Var, str]) -> list[str]:
     lines = [f"graph({declare(graph.inputs)}):"]
     for node in graph.nodes:
         params = [
-            f"{key}={_format_param(value)}"
+            f"{key}={format_param(value)}"
             for key, value in node.params.items()
             if not _graphs_in(value)
         ]
@@ -238,7 +238,7 @@ def _format_graph(graph: Graph, names: dict[Var, str]) -> list[str]:
     return [*lines, f"  return {', '.join(use(graph.outputs))}"]
 
 
-def _format_param(value: Any) -> str:
+def format_param(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 8 else "..."
     return short_name(value) if isinstance(value, np.dtype) else str(value)

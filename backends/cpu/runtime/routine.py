@@ -23,6 +23,12 @@ WORD = 8
 Kept = TypeVar("Kept")
 
 
+def nanoseconds(k: Kernel) -> Value:
+    clock = k.allocate(2 * WORD)
+    k.call("clock_gettime", k.constant(time.CLOCK_MONOTONIC, INT32), clock, result=INT32)
+    return k.load(clock, INT64) * 10**9 + k.load(k.offset(clock, WORD), INT64)
+
+
 class Routine(Kernel):
     """A kernel that reads and writes records. A field is the number of a word in its record."""
 
@@ -41,10 +47,7 @@ class Routine(Kernel):
     def c_int(self, number: int) -> Value:
         return self.constant(number, INT32)
 
-    def nanoseconds(self) -> Value:
-        clock = self.allocate(2 * WORD)
-        self.call("clock_gettime", self.c_int(time.CLOCK_MONOTONIC), clock, result=INT32)
-        return self.word(clock, 0) * 10**9 + self.word(clock, 1)
+    nanoseconds = nanoseconds
 
     def finish_if(self, condition: Value, result: Operand | None = None) -> None:
         with self.when(condition):

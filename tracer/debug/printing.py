@@ -12,8 +12,6 @@ from typing import Any
 from tracer.control.host import ARRAYS, NUMERIC, host_effect
 from tracer.transforms.arguments import Function, require_callable
 
-__all__ = ["callback", "print"]
-
 
 def callback(callback: Function, *args: Any, ordered: bool = False, **kwargs: Any) -> None:
     """Call `callback(*args, **kwargs)`, with NumPy arrays in place of arrays and numbers.

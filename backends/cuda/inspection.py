@@ -1,0 +1,54 @@
+"""What a graph becomes on a GPU, for people to read. It needs neither a card nor PyCUDA."""
+
+import importlib
+from collections.abc import Collection, Sequence
+from typing import NoReturn
+
+from tracer.core.devices import Device
+from tracer.core.graph import Graph
+from tracer.transforms.rewriting import expanded
+from tracer.transforms.simplify import simplify
+
+from ..listing import Listing, Memory, memory_of
+from .compiler import plan, write
+from .ptx import llvm_text, ptx_of
+from .target import Target
+
+_H100 = Target(capability=90, processors=132)
+
+
+class Inspection:
+    def __init__(
+        self, graph: Graph, donated: Collection[int], names: Sequence[str], device: Device
+    ) -> None:
+        self._target = _target_of(device)
+        self._program = plan(graph, donated, self._target)
+        self._writer, _, self._arena_bytes = write(self._program, self._target)
+        self.listing = Listing(self._program, simplify(expanded(graph, "gpu")), names)
+
+    def llvm_ir(self) -> str:
+        return llvm_text(self._writer.module, self._writer.residents)
+
+    def assembly(self) -> str:
+        return ptx_of(self._writer.module, self._writer.residents, self._target)
+
+    def memory(self) -> Memory:
+        return memory_of(self._program, self._arena_bytes)
+
+    def profile(self, values: object, seconds: float) -> NoReturn:
+        raise NotImplementedError(
+            "`debug.profile` times kernels on the CPU, but this call runs on a GPU.\n"
+            "Run the script under `nsys profile --cuda-graph-trace=node`, or profile the call "
+            'with `backend="cpu"` and arguments that are not on the GPU.'
+        )
+
+
+def _target_of(device: Device) -> Target:
+    """The device's own, if it is a card that can be used."""
+    if device.platform != "gpu":
+        return _H100
+    try:
+        target: Target = importlib.import_module(".runtime.gpu", __package__).gpu_of(device).target
+    except (ImportError, RuntimeError):
+        return _H100
+    return target

@@ -1,0 +1,135 @@
+"""`check_grads`: comparing a function's derivatives with finite differences."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.core import tree
+from tracer.core.errors import DTypeError
+from tracer.core.graph import NumpyArray
+from tracer.core.modes import entry_point
+from tracer.core.tracing import to_array
+from tracer.transforms.arguments import Arguments, Function, require_callable
+from tracer.transforms.derivatives import jvp, vjp
+
+# The step and the tolerance, by the size of the narrowest float. Each step is near the cube root
+# of the rounding error, which balances that with the error of a central difference.
+_DEFAULTS = {8: (1e-6, 1e-5), 4: (2e-3, 1e-2)}
+_MODES = ("fwd", "rev")
+
+
+@entry_point
+def check_grads(
+    f: Function,
+    args: Sequence[Any],
+    order: int,
+    modes: Collection[str] = _MODES,
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+) -> None:
+    """Raise `AssertionError` unless the derivatives of `f` at `args` match finite differences.
+
+    Each of `modes` is compared along a random direction, which is the same on every run, and then
+    its own derivatives are, up to `order`. An error may be `atol` plus `rtol` times the size of
+    the slopes. `eps` is the step. Arguments and results that are not floats are left out.
+    """
+    require_callable("check_grads", f)
+    if not isinstance(args, tuple | list):
+        raise TypeError(
+            f"`check_grads` needs a tuple of arguments, got {type(args).__name__}.\n"
+            "For one argument, write `check_grads(f, (x,), order)`."
+        )
+    if operator.index(order) < 1 or not modes or not set(modes) <= set(_MODES):
+        raise ValueError(
+            f"`check_grads` needs an order of 1 or more and modes among {_MODES}, got {order} and "
+            f"{modes!r}."
+        )
+    arguments = Arguments("check_grads", f, args, {})
+    leaves = [arguments.array(index) for index in range(len(arguments.leaves))]
+    floats = [index for index, x in enumerate(leaves) if x.dtype.kind == "f"]
+
+    def flat(*values: Any) -> list[Any]:
+        given = dict(zip(floats, map(to_array, values), strict=True))
+        result = arguments.call([given.get(index, x) for index, x in enumerate(leaves)])
+        return [x for x in map(to_array, tree.leaves(result)) if x.dtype.kind == "f"]
+
+    if not floats:
+        raise DTypeError("`check_grads` needs a float argument, got none.\nWrite 3.0 for 3.")
+    _Check(modes, atol, rtol, eps).run(flat, _values([leaves[i] for i in floats]), order, "f")
+
+
+class _Check:
+    def __init__(
+        self, modes: Collection[str], atol: float | None, rtol: float | None, eps: float | None
+    ) -> None:
+        self.modes, self.given = modes, (atol, rtol, eps)
+        self.generator = np.random.default_rng(0)
+
+    def run(self, function: Function, args: list[NumpyArray], order: int, name: str) -> None:
+        """`function` takes float arrays, and gives a list of them."""
+        count, tangents = len(args), self.directions(args)
+
+        def forward(*both: Any) -> Any:
+            return jvp(function, both[:count], both[count:])[1]
+
+        def reverse(*both: Any) -> Any:
+            return list(vjp(function, *both[:count])[1](list(both[count:])))
+
+        def moved(step: float) -> list[NumpyArray]:
+            pairs = zip(args, tangents, strict=True)
+            return _values(function(*[np.asarray(x + step * t) for x, t in pairs]))
+
+        atol, rtol, step = self.settings(args)
+        ahead = moved(step)
+        if (narrower := self.settings(args + ahead)) != (atol, rtol, step):
+            atol, rtol, step = narrower
+            ahead = moved(step)
+        slopes = [
+            np.asarray((a - b) / (2 * step)) for a, b in zip(ahead, moved(-step), strict=True)
+        ]
+        cotangents = self.directions(slopes)
+
+        if "fwd" in self.modes:
+            for found, slope in zip(_values(forward(*args, *tangents)), slopes, strict=True):
+                size = np.abs(slope).max(initial=0, where=np.isfinite(slope))
+                _compare(f"jvp({name})", found, slope, atol + rtol * size)
+        if "rev" in self.modes:
+            found = _inner(_values(reverse(*args, *cotangents)), tangents)
+            allowed = atol + rtol * np.sqrt(_inner(slopes, slopes))
+            _compare(f"vjp({name})", found, _inner(slopes, cotangents), allowed)
+        if order > 1 and "fwd" in self.modes:
+            self.run(forward, args + tangents, order - 1, f"jvp({name})")
+        if order > 1 and "rev" in self.modes:
+            self.run(reverse, args + cotangents, order - 1, f"vjp({name})")
+
+    def directions(self, likes: list[NumpyArray]) -> list[NumpyArray]:
+        return [self.generator.standard_normal(x.shape).astype(x.dtype) for x in likes]
+
+    def settings(self, values: list[NumpyArray]) -> tuple[float, ...]:
+        step, tolerance = _DEFAULTS[min(x.itemsize for x in values)]
+        pairs = zip(self.given, (tolerance, tolerance, step), strict=True)
+        return tuple(default if given is None else given for given, default in pairs)
+
+
+def _values(arrays: Sequence[Any]) -> list[NumpyArray]:
+    return [np.asarray(x) for x in arrays]
+
+
+def _inner(xs: list[NumpyArray], ys: list[NumpyArray]) -> NumpyArray:
+    return np.asarray(sum(np.vdot(x.astype(float), y) for x, y in zip(xs, ys, strict=True)))
+
+
+def _compare(name: str, found: NumpyArray, expected: NumpyArray, allowed: float) -> None:
+    with np.errstate(invalid="ignore"):
+        errors = np.nan_to_num(np.abs(found - expected), nan=np.inf)
+    if errors.size and not errors.max() <= allowed:
+        worst = np.unravel_index(errors.argmax(), errors.shape)
+        raise AssertionError(
+            f"`{name}` gives {found[worst]:.8g} along a random direction, where finite "
+            f"differences give {expected[worst]:.8g}. They may differ by {allowed:.2g}.\n"
+            "Mend the rule, or if the function has a kink or is not finite near these arguments, "
+            "check it elsewhere."
+        )

@@ -1,0 +1,223 @@
+"""Finding the operation that made a NaN, by running the graph again with NumPy.
+
+Each NaN is tagged, in its payload bits, with the number of the operation that made it. The tag
+follows it through views, loops and branches, and is lost with it where it is masked off.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.core import tree
+from tracer.core.array import Array, Concrete
+from tracer.core.errors import CALLERS_LINE, Location, describe_location
+from tracer.core.graph import Graph, Node, NumpyArray
+from tracer.core.tracebacks import leading_to
+from tracer.core.tracing import apply_node, replay
+from tracer.primitives.literals import VIEWS
+from tracer.transforms.arguments import Arguments, Function
+from tracer.transforms.rewriting import flattened
+from tracer.transforms.simplify import simplify
+from tracer.transforms.staging import stage
+
+_GIVEN = 2**22 - 1
+"""The tag of a NaN that the program did not make. It fills the payload of a float32."""
+_MOST_TAGS_TOLD_APART = 8
+_MOST_OPERANDS_SHOWN = 3
+_ADVICE = "Keep its operands in range, or mask its result off with `where`."
+
+Values = list[NumpyArray]
+
+
+def call_checked(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    with np.errstate(invalid="ignore"):
+        result = function(*args, **kwargs)
+    if not any(map(_has_nan, _arrays(result))):
+        return result
+    # The arguments become constants, so the function may ask for their values as it did before.
+    args, kwargs = tree.map(_given_if_scalar, (args, kwargs))
+    staged = stage(Arguments("debug_nans", lambda: _arrays(function(*args, **kwargs)), (), {}))
+    inputs = [_tagged(np.asarray(x), _GIVEN) for x in staged.captures]
+    for form in flattened, simplify:
+        search = _Search()
+        outputs = search.run(form(staged.graph), inputs, _Place(CALLERS_LINE, ""))
+        if tags := _tags_in(outputs):
+            if tags[0] == _GIVEN:
+                return result
+            raise search.culprits[tags[0] - 1].error()
+        if any(map(_has_nan, outputs)):  # The function returns `nan` itself.
+            return result
+    raise FloatingPointError(
+        "The compiled function made a NaN that its operations do not make one by one.\n"
+        "It rounds and orders sums differently, so look for values near overflow or near the "
+        "edge of a function's domain."
+    )
+
+
+def _arrays(values: Any) -> list[Array]:
+    return [leaf for leaf in tree.leaves(values) if isinstance(leaf, Array)]
+
+
+def _has_nan(x: Any) -> bool:
+    return bool(x.dtype.kind == "f" and np.isnan(np.asarray(x)).any())
+
+
+def _given_if_scalar(leaf: Any) -> Any:
+    """A scalar constant would otherwise pass for a `nan` in the function's own code."""
+    if isinstance(leaf, float) and leaf != leaf:
+        return type(leaf)(_tagged(np.array(leaf), _GIVEN))
+    if isinstance(leaf, Array | np.ndarray | np.generic) and not leaf.shape and _has_nan(leaf):
+        return Concrete(_tagged(np.asarray(leaf), _GIVEN), getattr(leaf, "weak", False))
+    return leaf
+
+
+def _shift(x: NumpyArray) -> int:
+    """Converting a float keeps the highest bits of its payload."""
+    return int(np.finfo(x.dtype).nmant - _GIVEN.bit_length() - 1)
+
+
+def _tags(x: NumpyArray) -> NumpyArray:
+    """For each element, its tag, which is 0 if it has none and -1 if it is no NaN."""
+    if x.dtype.kind != "f":
+        return np.full(x.shape, -1)
+    return np.where(np.isnan(x), x.view(f"i{x.itemsize}") >> _shift(x) & _GIVEN, -1)
+
+
+def _tags_in(values: Values) -> list[int]:
+    found = {int(tag) for x in values if _has_nan(x) for tag in np.unique(_tags(x))}
+    return sorted(found - {-1, 0})
+
+
+def _tagged(x: NumpyArray, tags: Any) -> NumpyArray:
+    if not _has_nan(x):
+        return x
+    bits = np.dtype(f"i{x.itemsize}")
+    nans = np.array(np.nan, x.dtype).view(bits) | np.asarray(tags, bits) << _shift(x)
+    return np.where(np.isnan(x), np.asarray(nans).view(x.dtype), x)
+
+
+def _evaluate(node: Node, operands: Values) -> Values:
+    return [np.asarray(x) for x in apply_node(node, [Concrete(x) for x in operands])]
+
+
+class _Place(NamedTuple):
+    location: Location
+    loops: str
+    """Words for the turn of each loop around it."""
+
+
+class _Culprit(NamedTuple):
+    operation: str
+    place: _Place
+    example: str
+
+    def error(self) -> FloatingPointError:
+        location = self.place.location
+        subject = f"`{self.operation}`"
+        if location.derivative_of:
+            subject += f", in the derivative of `{location.derivative_of}`,"
+        direction = " in the backward pass" if location.is_backward else ""
+        advice = _ADVICE
+        if location.derivative_of or location.is_backward:
+            advice = (
+                "A slope may be infinite or undefined where the value is finite. Keep the "
+                "operand away from that point, or give the function a rule with `custom_jvp`."
+            )
+        message = (
+            f"{subject} made a NaN{direction} at {describe_location(location)}{self.place.loops}"
+            f"{self.example}.\n{advice}"
+        )
+        return leading_to(location, FloatingPointError(message))
+
+
+def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
+    if any((_tags(x) == 0).any() for x in operands):
+        return ", from a `nan` in the code"
+    is_elementwise = not node.primitive.multiple_results and "axes" not in node.params
+    is_elementwise &= node.primitive.name != "dot" and 0 < len(operands) <= _MOST_OPERANDS_SHOWN
+    if not is_elementwise or any(x.shape != is_new.shape for x in operands):
+        return ", from an infinity" if any(np.isinf(x).any() for x in operands) else ""
+    values = ", ".join(str(x.flat[is_new.argmax()]) for x in operands)
+    return f", as {node.primitive.name}({values})"
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.culprits: list[_Culprit] = []
+
+    def run(self, graph: Graph, inputs: Sequence[NumpyArray], place: _Place) -> Values:
+        return replay(graph, inputs, partial(self.step, place))
+
+    def step(self, outer: _Place, node: Node, operands: Values) -> Values:
+        name = node.primitive.name
+        place = _Place(node.location.within(outer.location), outer.loops)
+        if node.primitive.has_effects:  # They have happened already.
+            return []
+        if name == "scan":
+            return self.scan(node, operands, place)
+        if name == "while":
+            return self.while_loop(node, operands, place)
+        if name == "cond":
+            return self.run(node.params["branches"][int(operands[0])], operands[1:], place)
+        results = _evaluate(node, operands)
+        if name == "constant":
+            return [_tagged(x, _GIVEN) if x.shape else x for x in results]
+        if name in VIEWS or not any(map(_has_nan, results)):
+            return results
+        return [self.attribute(node, operands, n, x, place) for n, x in enumerate(results)]
+
+    def attribute(
+        self, node: Node, operands: Values, number: int, result: NumpyArray, place: _Place
+    ) -> NumpyArray:
+        """The result, with each NaN given the earliest tag of those that suffice to make it."""
+        tags, arriving = _tags(result), _tags_in(operands)
+        if len(arriving) <= 1 and not (tags == 0).any():
+            return result
+
+        def nans_with_only(kept: int) -> NumpyArray:
+            ones = [
+                np.where(np.isin(_tags(x), (-1, 0, kept)), x, x.dtype.type(1)) for x in operands
+            ]
+            return np.asarray(np.isnan(_evaluate(node, ones)[number]) & (tags >= 0))
+
+        # A sort or a factorisation of other values says nothing of these.
+        is_traceable = not node.primitive.multiple_results
+        if is_traceable and len(arriving) <= _MOST_TAGS_TOLD_APART:
+            for tag in reversed(arriving):
+                tags = np.where(nans_with_only(tag), tag, tags)
+        is_new = tags == 0
+        if arriving:
+            is_new = nans_with_only(0) if is_traceable else np.zeros_like(is_new)
+            tags = np.where(tags == 0, arriving[0], tags)
+        if is_new.any():
+            self.culprits.append(
+                _Culprit(node.primitive.name, place, _example(node, operands, is_new))
+            )
+            tags = np.where(is_new, min(len(self.culprits), _GIVEN - 1), tags)
+        return _tagged(result, tags)
+
+    def turn(self, graph: Graph, place: _Place, step: int) -> Callable[..., Values]:
+        words = f", in step {step} of the loop at {describe_location(place.location)}"
+        return lambda *inputs: self.run(graph, inputs, place._replace(loops=words + place.loops))
+
+    def scan(self, node: Node, operands: Values, place: _Place) -> Values:
+        first, count, length = (node.params[key] for key in ("consts", "carries", "length"))
+        consts, carry, xs = operands[:first], operands[first:][:count], operands[first + count :]
+        stacks = [np.empty(*var.type) for var in node.outputs[count:]]
+        for step in reversed(range(length)) if node.params["reverse"] else range(length):
+            body = self.turn(node.params["graph"], place, step)
+            results = body(*consts, *carry, *[x[step, ...] for x in xs])
+            carry = results[:count]
+            for stack, row in zip(stacks, results[count:], strict=True):
+                stack[step] = row
+        return carry + stacks
+
+    def while_loop(self, node: Node, operands: Values, place: _Place) -> Values:
+        first, step = node.params["consts"], 0
+        consts, carry = operands[:first], operands[first:]
+        while self.turn(node.params["test"], place, step)(*consts, *carry)[0]:
+            carry = self.turn(node.params["body"], place, step)(*consts, *carry)
+            step += 1
+        return carry
