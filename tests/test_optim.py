@@ -227,7 +227,7 @@ def test_clipping_by_norm_holds_over_the_range_of_float32(wrap):
         (optim.warmup_cosine_decay_schedule(0, 4, 2, 4, 1), [0, 2, 4, 2.5, 1]),
         (optim.warmup_cosine_decay_schedule(0, 4, 0, 2), [4, 2, 0, 0, 0]),
         (optim.piecewise_constant_schedule(8, {3: 0.25, 1: 0.5}), [8, 4, 4, 1, 1]),
-        (optim.join_schedules([lambda n: 9, lambda n: n, tnp.negative], [1, 3]), [9, 0, 1, 0, -1]),
+        (optim.join_schedules([lambda n: 9, lambda n: 1 << n, abs], [1, 3]), [9, 1, 2, 0, 1]),
     ],
 )
 def test_schedules(schedule, values):

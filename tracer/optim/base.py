@@ -55,7 +55,8 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
 
 
 def require_state(state: Tree, kind: type, length: int | None = None) -> None:
-    if type(state) is not kind or length not in (None, len(state)):
+    is_other_chain = isinstance(state, tuple) and length not in (None, len(state))
+    if is_other_chain or type(state) is not kind:
         found = tree.structure(state)
         raise TypeError(
             f"Expected the state that this optimiser's `init` made, got {found!r:.200}.\n"

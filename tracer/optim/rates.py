@@ -20,7 +20,7 @@ from tracer.optim.schedules import Schedule
 
 
 class RateState(NamedTuple):
-    count: Array
+    count: Array  # type: ignore[assignment]
     """The steps taken."""
     scale: Array
     """What multiplies the schedule and the decay. A fixed rate is all scale."""

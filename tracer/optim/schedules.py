@@ -102,7 +102,8 @@ def warmup_cosine_decay_schedule(
     warmup = checked("warmup_steps", warmup_steps)
     length = checked("decay_steps", decay_steps) - warmup
     length = checked("decay_steps - warmup_steps", length, POSITIVE)
-    rise = linear_schedule(init_value, peak, tnp.maximum(warmup, 1))
+    span: Scalar = tnp.maximum(warmup, 1)
+    rise = linear_schedule(init_value, peak, span)
     return join_schedules([rise, _cosine(peak, last, length, exponent)], [warmup])
 
 
@@ -142,9 +143,10 @@ def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> 
         raise ValueError(f"`boundaries` must be in rising order, got {list(boundaries)}.")
 
     def formula(steps: Array) -> Any:
-        value = schedules[0](steps)
-        for start, schedule in zip(starts, schedules[1:], strict=True):
-            value = tnp.where(steps < start, value, schedule(tnp.maximum(steps - start, 0)))
+        value: Any = 0.0
+        for start, schedule in zip([0, *starts], schedules, strict=True):
+            count = tnp.astype(tnp.maximum(steps - start, 0), dtypes.INT64)
+            value = tnp.where(steps < start, value, schedule(count))
         return value
 
     return _schedule(formula)

@@ -33,7 +33,7 @@ class ScaleByRmsState(NamedTuple):
 
 
 class ScaleByAdamState(NamedTuple):
-    count: Array
+    count: Array  # type: ignore[assignment]  # Optax's name, which hides a tuple's method
     mu: Tree
     nu: Tree
 
