@@ -161,30 +161,28 @@ def require_scorable(
                 "Take the mean over the batch."
             )
     if check_labels:
-        _require_labels(scorers["loss"], outputs, data.targets, name)
+        for path, labels, most, subject in _bounds(scorers["loss"], outputs, data.targets, name):
+            _require_range(path, np.asarray(labels), most, subject, data.first_row)
 
 
-def _require_labels(loss: Function, outputs: Any, targets: Any, name: str) -> None:
+def _bounds(loss: Function, outputs: Any, targets: Any, name: str) -> Iterator[tuple[Any, ...]]:
     """Integers are taken for class labels where the outputs have one more axis than they."""
     if getattr(loss, "func", loss) is nn.binary_cross_entropy:
-        _require_range(name, targets, 1, "`binary_cross_entropy` needs targets")
+        yield name, targets, 1, "`binary_cross_entropy` needs targets"
     elif tree.structure(outputs) == tree.structure(targets):
         pairs = zip(tree.leaves(outputs), named_leaves(name, targets), strict=True)
         for logits, (path, labels) in pairs:
-            is_integer = labels.dtype.kind in "iu"
-            if is_integer and logits.ndim == labels.ndim + 1 and logits.shape[-1] > 1:
-                classes = logits.shape[-1]
-                _require_range(path, labels, classes - 1, f"{classes} classes need labels")
+            classes = logits.shape[-1] if logits.ndim == labels.ndim + 1 else 0
+            if labels.dtype.kind in "iu" and classes > 1:
+                yield path, labels, classes - 1, f"A model with {classes} outputs needs labels"
 
 
-def _require_range(name: str, labels: Any, most: int, subject: str) -> None:
-    labels = np.asarray(labels)
+def _require_range(name: str, labels: Any, most: int, subject: str, first_row: int) -> None:
     if not labels.size or (labels.min() >= 0 and labels.max() <= most):
         return
-    wrong = np.argwhere(~((labels >= 0) & (labels <= most)))
+    row, *rest = np.argwhere(~((labels >= 0) & (labels <= most)))[0].tolist()
     raise ValueError(
-        f"{subject} from 0 to {most}, but `{name}{wrong[0].tolist()}` is "
-        f"{labels[tuple(wrong[0])]}, and {len(wrong):,} in all are out of range.\n"
-        "Mend the labels or the model's last layer. If your loss allows for such values, pass "
-        "`check_labels=False`."
+        f"{subject} from 0 to {most}, but `{name}{[first_row + row, *rest]}` is "
+        f"{labels[row, *rest]}.\nMend the labels or the model's last layer. If your loss allows "
+        "for such values, pass `check_labels=False`."
     )

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ class Examples:
     y: Any
     prefix: str = ""
     """What comes before `x` and `y` in messages."""
+    first_row: int = 0
+    """Where these begin in the user's arrays."""
 
     def __len__(self) -> int:
         return len(tree.leaves(self.x)[0])
@@ -41,7 +43,7 @@ class Examples:
         if device is None:
             return self
         x, y = device_put((self.x, self.y), device)
-        return Examples(x, y, self.prefix)
+        return replace(self, x=x, y=y)
 
     def window(self, start: int, size: int) -> tuple[Any, Any]:
         """Consecutive rows of `x` and `y`. On the host they are views."""
@@ -106,18 +108,15 @@ def examples(x: Any, y: Any, prefix: str = "") -> Examples:
     return data
 
 
-def _is_nested_numbers(value: Any) -> bool:
+def _is_nested_scalars(value: Any) -> bool:
+    """Such lists stand for one array, where other lists are trees of arrays."""
     if type(value) not in (list, tuple):
         return False
-    return (
-        not value
-        or isinstance(value[0], numbers.Number | np.generic)
-        or (_is_nested_numbers(value[0]))
-    )
+    return not value or np.isscalar(value[0]) or _is_nested_scalars(value[0])
 
 
 def _arrays(name: str, data: Any) -> Any:
-    leaves, structure = tree.flatten(data, is_leaf=_is_nested_numbers)
+    leaves, structure = tree.flatten(data, is_leaf=_is_nested_scalars)
     pairs = zip(leaf_paths(structure), leaves, strict=True)
     return structure.unflatten(_array(name + path, leaf) for path, leaf in pairs)
 
@@ -150,7 +149,7 @@ def split(data: Examples, validation: Any) -> tuple[Examples, Examples | None]:
                 f"{validation} of {len(data):,}.\nFor no validation, pass None."
             )
         kept = len(data) - held
-        return Examples(*data.window(0, kept)), Examples(*data.window(kept, held))
+        return Examples(*data.window(0, kept)), Examples(*data.window(kept, held), first_row=kept)
     has_targets = data.y is not None
     is_pair = isinstance(validation, tuple | list) and len(validation) == 2
     if not is_pair or (validation[1] is not None) != has_targets:

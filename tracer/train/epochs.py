@@ -100,7 +100,8 @@ def advice_on(data: Examples, rows: Any) -> str:
         values = device_get(array)[rows]
         is_finite = np.isfinite(values).all(tuple(range(1, values.ndim)))
         if not is_finite.all():
-            return f"`{name}[{rows[is_finite.argmin()]}]` is not finite: mend or drop that example."
+            row = data.first_row + rows[is_finite.argmin()]
+            return f"`{name}[{row}]` is not finite: mend or drop that example."
     return "Try a lower rate, or clip the gradients."
 
 

@@ -55,7 +55,7 @@ def score(task: Task, leaves: Leaves, x: Any, y: Any) -> Any:
 
 
 def _stacked(scores: list[Any]) -> Any:
-    return tnp.stack([tnp.asarray(value).astype(np.float64) for value in scores])
+    return tnp.stack([tnp.asarray(value, np.float64) for value in scores])
 
 
 @jit

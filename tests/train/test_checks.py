@@ -1,0 +1,76 @@
+"""Bad input is named before anything is run or written."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.train.problems import COUNT, X, Y, linear
+from tracer import DTypeError, ShapeError, nn, optim, random, train
+from tracer.train import epochs
+
+
+def with_label(row, label):
+    labels = Y.astype(int)
+    labels[row] = label
+    return labels
+
+
+BINARY = {"loss": nn.binary_cross_entropy, "y": np.full((COUNT, 3), -1.0)}
+MISTAKES = [
+    ({"y": Y[:-1]}, ShapeError, "`x` has 44 examples, but `y` has 43"),
+    ({"x": {"a": X, "b": X[1:]}}, ShapeError, "`x['b']` has 43"),
+    ({"validation": (X, Y[1:])}, ShapeError, "`validation y` has 43"),
+    ({"y": with_label(7, 3)}, ValueError, "from 0 to 2, but `y[7]` is 3"),
+    ({"y": with_label(43, -1), "validation": 0.1}, ValueError, "`y[43]` is -1"),
+    ({"validation": (X, with_label(2, 9))}, ValueError, "`validation y[2]` is 9"),
+    (BINARY, ValueError, "from 0 to 1, but `y[0, 0]` is -1.0"),
+    ({"x": X[:, :3]}, ShapeError, "`x` is float32[44, 3]"),
+    ({"validation": (X[:, :3], Y)}, ShapeError, "`validation x` is float32[44, 3]"),
+    ({"y": Y[:, None]}, ShapeError, "`y` is uint8[44, 1]"),
+    ({"y": None}, ShapeError, "With no `y`, the inputs are the targets"),
+    ({"x": X[:0], "y": Y[:0]}, ValueError, "at least one example"),
+    ({"x": [], "y": []}, ValueError, "at least one example"),
+    ({"x": None}, ValueError, "at least one array"),
+    ({"x": 1.0}, ShapeError, "got a scalar"),
+    ({"y": ["cat"] * COUNT}, DTypeError, "`y` must be an array of numbers"),
+    ({"validation": 0.001}, ValueError, "leaves examples on both sides"),
+    ({"validation": 10}, ValueError, "leaves examples on both sides"),
+    ({"validation": X}, TypeError, "a fraction or `(x, y)`"),
+    ({"epochs": 1.5}, TypeError, "`epochs` must be an integer"),
+    ({"batch_size": 0}, ValueError, "`batch_size` must be at least 1"),
+    ({"patience": 0}, ValueError, "`patience` must be at least 1"),
+    ({"adapt_rate": (0.5, 1.2)}, ValueError, "the larger first"),
+    ({"adapt_rate": True, "optimizer": optim.clip(1)}, ValueError, "one learning rate"),
+    ({"optimizer": optim.adam}, TypeError, "must have `init` and `update`"),
+    ({"model": np.tanh}, TypeError, "pytree of arrays"),
+    ({"loss": "mse"}, TypeError, "`loss` must be called as"),
+    ({"loss": lambda logits, _: logits[:, 0]}, ShapeError, "must give one number"),
+    ({"metrics": train.accuracy}, TypeError, "a list or dict"),
+    ({"metrics": [train.accuracy] * 2}, ValueError, "'accuracy' is taken"),
+    ({"key": random.split(random.key(0))}, ShapeError, "one key"),
+    ({"resume": True}, ValueError, "`checkpoint=path`"),
+    ({"save_best": "nowhere/best"}, FileNotFoundError, "does not exist"),
+    ({"checkpoint": "."}, IsADirectoryError, "is a folder"),
+    ({"checkpoint": "log"}, ValueError, "a file each"),
+]
+
+
+@pytest.mark.parametrize(("change", "kind", "words"), MISTAKES, ids=[row[2] for row in MISTAKES])
+def test_a_mistake_is_named(change, kind, words, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(epochs.Stepper, "rest_of_epoch")
+    arguments = {"model": linear(), "loss": nn.cross_entropy, "optimizer": optim.sgd(0.1)}
+    with pytest.raises(kind, match=re.escape(words)):
+        train.fit(**(arguments | {"x": X, "y": Y, "log": "log"} | change))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_loss_may_allow_for_labels_out_of_range():
+    def share_ignored(logits, labels):
+        return np.mean(labels < 0)
+
+    arguments = linear(), share_ignored, X, with_label(0, -1)
+    with pytest.raises(ValueError, match="check_labels=False"):
+        train.evaluate(*arguments)
+    assert train.evaluate(*arguments, check_labels=False) == {"loss": pytest.approx(1 / COUNT)}

@@ -1,0 +1,136 @@
+"""Checkpoints, Ctrl-C and divergence: a run is never lost."""
+
+import pickle
+import shutil
+import signal
+import tempfile
+
+import numpy as np
+import pytest
+
+import tracer
+from tests.checks import assert_same
+from tests.train.problems import BATCH, BATCHES, HELD_OUT, X, Y, fit, linear, noisy
+from tracer import nn, optim, train
+from tracer.train import epochs
+
+
+def fit_into(folder, **options):
+    folder.mkdir(exist_ok=True)
+    files = {name: folder / name for name in ("save_best", "log", "checkpoint")}
+    settings = {"epochs": 30, "validation": HELD_OUT, "adapt_rate": (3, 0.5), "patience": 2}
+    return fit(noisy(), **(files | settings | options))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def whole(tmp_path):
+    """The files of an uninterrupted run. Its checkpoint holds every bit of its state."""
+    assert 4 < fit_into(tmp_path / "whole").epochs < 30
+    return contents(tmp_path / "whole")
+
+
+@pytest.fixture
+def interrupt_after(monkeypatch):
+    """Press Ctrl-C once, in a stretch of one step, after that step has run."""
+    advanced, pending = epochs.Stepper._advanced, []
+
+    def interrupted(*args):
+        result = advanced(*args)
+        if result.steps in pending:
+            pending.clear()
+            signal.default_int_handler(signal.SIGINT, None)
+        return result
+
+    monkeypatch.setattr(epochs, "STRETCH_SECONDS", 0)
+    monkeypatch.setattr(epochs.Stepper, "_advanced", interrupted)
+    return pending.append
+
+
+def test_a_run_resumes_from_any_epoch(whole, tmp_path):
+    folder = tmp_path / "parts"
+    for count in range(1, 30):
+        if fit_into(folder, epochs=count, resume=True).epochs < count:
+            break
+    assert contents(folder) == whole
+
+
+def test_files_that_ran_ahead_of_the_checkpoint_are_set_right(whole, tmp_path):
+    folder = tmp_path / "parts"
+    fit_into(folder, epochs=2)
+    shutil.copy(tmp_path / "whole" / "log", folder)
+    (folder / "save_best").unlink()
+    fit_into(folder, resume=True)
+    assert contents(folder) == whole
+
+
+@pytest.mark.parametrize("step", [2, BATCHES + 1, 3 * BATCHES])
+def test_an_interrupted_run_resumes_bit_for_bit(step, whole, interrupt_after, tmp_path):
+    interrupt_after(step)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit_into(tmp_path / "parts")
+    assert caught.type is KeyboardInterrupt
+    assert caught.value.result.steps == step - 1
+    fit_into(tmp_path / "parts", resume=True)
+    assert contents(tmp_path / "parts") == whole
+
+
+def test_ctrl_c_with_no_checkpoint_makes_one(interrupt_after, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    interrupt_after(BATCHES + 1)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit()
+    (path,) = tmp_path.iterdir()
+    assert f"checkpoint='{path}', resume=True" in caught.value.__notes__[-1]
+    assert_same(caught.value.result.model, fit(epochs=1).model)
+    assert_same(fit(checkpoint=path, resume=True).model, fit().model)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"batch_size": 4}, "`batch_size` was 8, and is now 4"),
+        ({"x": X[:40], "y": Y[:40]}, "number of examples was 44, and is now 40"),
+        ({"metrics": []}, "columns was"),
+        ({"model": nn.Dense(4, 5, key=tracer.random.key(0))}, r"`model.weight` is f32\[4,3\]"),
+    ],
+)
+def test_a_checkpoint_of_another_run_is_refused(change, message, tmp_path):
+    fit(checkpoint=tmp_path / "run")
+    with pytest.raises(tracer.CheckpointError, match=message):
+        fit(checkpoint=tmp_path / "run", resume=True, **change)
+
+
+def test_a_saved_model_is_no_checkpoint(tmp_path):
+    tracer.save(tmp_path / "model", linear())
+    with pytest.raises(tracer.CheckpointError, match="not a checkpoint"):
+        fit(checkpoint=tmp_path / "model", resume=True)
+
+
+def test_a_nan_loss_names_its_step_and_keeps_the_model_before_it(monkeypatch):
+    monkeypatch.setattr(epochs, "STRETCH_SECONDS", 1e6)
+    x = X.copy()
+    x[3 * BATCH + 1, 2] = np.nan
+    with pytest.raises(train.DivergenceError, match=r"(?s)nan at step 4,.*`x\[25\]`") as caught:
+        fit(x=x, shuffle=False)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.step, error.result.steps) == (4, 3)
+    assert_same(error.model, fit(x=X[:24], y=Y[:24], epochs=1, shuffle=False).model)
+
+
+def test_an_infinite_parameter_is_caught_while_the_loss_is_finite():
+    optimizer = optim.sgd(lambda count: np.where(count < 2, 0.1, np.inf))
+    with pytest.raises(train.DivergenceError, match=r"`model.weight` .* step 3,") as caught:
+        train.fit(linear(), nn.cross_entropy, optimizer, X, Y, epochs=5, batch_size=len(X))
+    assert len(caught.value.history["loss"]) == 2
+    assert np.isfinite(caught.value.model.weight).all()
+
+
+def test_a_nan_in_validation_is_named():
+    x = HELD_OUT[0].copy()
+    x[5] = np.nan
+    with pytest.raises(train.DivergenceError, match=r"(?s)validation loss.*`validation x\[5\]`"):
+        fit(validation=(x, HELD_OUT[1]))
