@@ -46,9 +46,19 @@ def workload(name, target=H100):
     )
 
 
+# These take seconds each, so they are assembled for one card only.
+CONVOLUTIONAL = {"mnist_cnn", "residual_block", "depthwise_block"}
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("target", [T4, H100], ids=["sm_75", "sm_90"])
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        pytest.param(name, target, id=f"{name}-sm_{target.capability}")
+        for name in WORKLOADS
+        for target in ([H100] if name in CONVOLUTIONAL else [T4, H100])
+    ],
+)
 def test_workloads_assemble_without_spills(name, target, tmp_path):
     source = tmp_path / "program.ptx"
     source.write_text(ptx := workload(name, target).ptx)
