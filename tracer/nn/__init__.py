@@ -12,8 +12,6 @@ from tracer.nn.activations import (
     hard_tanh,
     leaky_relu,
     log_sigmoid,
-    log_softmax,
-    logsumexp,
     mish,
     one_hot,
     relu,
@@ -22,11 +20,11 @@ from tracer.nn.activations import (
     sigmoid,
     silu,
     soft_sign,
-    softmax,
     softplus,
     swish,
 )
 from tracer.nn.basic import Dense, Dropout, Embedding, Flatten, Sequential
+from tracer.nn.convolution import AvgPool, Conv, ConvTranspose, MaxPool
 from tracer.nn.layer import Lambda, Layer
 from tracer.nn.losses import (
     binary_cross_entropy,
@@ -39,10 +37,14 @@ from tracer.nn.normalisation import BatchNorm, LayerNorm
 from tracer.nn.sequences import GRU, MultiHeadAttention
 from tracer.nn.training import State
 from tracer.numpy import tanh
+from tracer.numpy.normalisers import log_softmax, logsumexp, softmax
 
 __all__ = [
     "GRU",
+    "AvgPool",
     "BatchNorm",
+    "Conv",
+    "ConvTranspose",
     "Dense",
     "Dropout",
     "Embedding",
@@ -50,6 +52,7 @@ __all__ = [
     "Lambda",
     "Layer",
     "LayerNorm",
+    "MaxPool",
     "MultiHeadAttention",
     "Sequential",
     "State",

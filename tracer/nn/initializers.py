@@ -53,7 +53,7 @@ def _sampled(sample: Initializer, scale: Callable[[Sequence[int]], float]) -> In
         # A sampler is compiled for each shape. Rounding up lets most layers share a few programs.
         size = math.prod(shape)
         drawn = max(4096, 1 << (size - 1).bit_length()) if size < 2**20 else size
-        return sample(key, (drawn,), dtype)[:size].reshape(shape) * float(scale(shape))
+        return tnp.reshape(sample(key, (drawn,), dtype)[:size], shape) * float(scale(shape))
 
     return init
 

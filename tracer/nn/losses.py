@@ -6,8 +6,9 @@ Targets take the dtype of the predictions, and must have their shape exactly.
 from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.nn.activations import log_softmax, softplus
+from tracer.nn.activations import softplus
 from tracer.nn.arguments import checked_ids
+from tracer.numpy.normalisers import log_softmax
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
 from tracer.numpy.sorting import require
 

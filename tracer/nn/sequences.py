@@ -10,11 +10,12 @@ from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
-from tracer.nn.activations import sigmoid, softmax
+from tracer.nn.activations import sigmoid
 from tracer.nn.arguments import checked_input, checked_size, require_single
 from tracer.nn.basic import GLOROT, Dense, Dropout, new_weight
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
+from tracer.numpy.normalisers import softmax
 from tracer.numpy.promotion import ArrayLike, operand
 from tracer.random.arguments import checked_key
 
@@ -59,7 +60,9 @@ class GRU(Layer):
         keys = random.split(checked_key("GRU", key), (2, 3))
 
         def gates(keys: Array, rows: int) -> Array:
-            return tnp.hstack([new_weight(self, init, key, (rows, size), dtype) for key in keys])
+            return tnp.hstack(
+                [new_weight(self, init, keys[n], (rows, size), dtype) for n in range(3)]
+            )
 
         self.input_weight = gates(keys[0], inputs)
         self.hidden_weight = gates(keys[1], size)
@@ -125,11 +128,10 @@ class MultiHeadAttention(Layer):
             )
         source = features if context_features is None else context_features
         sizes = features, checked_size(self, "context_features", source), source, features
+        keys = random.split(checked_key("MultiHeadAttention", key), 4)
         self.query, self.key, self.value, self.output = (
-            Dense(size, features, key=part, bias=bias, init=init, dtype=dtype)
-            for size, part in zip(
-                sizes, random.split(checked_key("MultiHeadAttention", key), 4), strict=True
-            )
+            Dense(size, features, key=keys[n], bias=bias, init=init, dtype=dtype)
+            for n, size in enumerate(sizes)
         )
         self.dropout = Dropout(dropout)
         self.causal = bool(causal)
@@ -155,17 +157,20 @@ class MultiHeadAttention(Layer):
                 f"MultiHeadAttention needs a context for each of {len(queries)} inputs, got "
                 f"{len(keys)}.\nRepeat a shared one with `broadcast_to`."
             )
-        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+        scores = (queries * queries.shape[-1] ** -0.5) @ tnp.matrix_transpose(keys)
         weights = self._weights(scores, mask, self.causal if causal is None else causal)
         mixed = tnp.swapaxes(self.dropout(weights) @ values, 1, 2)
-        return self.output(mixed.reshape(*mixed.shape[:2], math.prod(mixed.shape[2:])))
+        return self.output(tnp.reshape(mixed, (*mixed.shape[:2], math.prod(mixed.shape[2:]))))
 
     def _project(self, dense: Dense, x: ArrayLike, name: str) -> Array:
         """To `[batch, heads, time, features // heads]`."""
         weight = dense.weight
         require_single(self, weight, 2)
         y = dense(checked_input(self, x, weight, len(weight), "batch", "time", name=name))
-        return tnp.swapaxes(y.reshape(*y.shape[:2], self.heads, y.shape[2] // self.heads), 1, 2)
+        batch, steps, features = y.shape
+        return tnp.swapaxes(
+            tnp.reshape(y, (batch, steps, self.heads, features // self.heads)), 1, 2
+        )
 
     def _weights(self, scores: Array, mask: ArrayLike, causal: bool) -> Array:
         batch, _, rows, columns = scores.shape

@@ -123,7 +123,7 @@ def conv_transpose(
         )
     if isinstance(padding, str) and padding.upper() in ("SAME", "VALID"):
         spans = [(kernel.shape[a] - 1) * d + 1 for a, d in zip(spatial, dilations, strict=True)]
-        pairs = _transposed_padding(padding.upper(), spans, strides)
+        pairs = transposed_padding(padding.upper(), spans, strides)
     else:
         pairs = checked_pairs(name, padding, rank, '"SAME", "VALID"')
     return conv_general_dilated(
@@ -133,7 +133,7 @@ def conv_transpose(
     )
 
 
-def _transposed_padding(padding: str, spans: Sequence[int], strides: Sequence[int]) -> Pairs:
+def transposed_padding(padding: str, spans: Sequence[int], strides: Sequence[int]) -> Pairs:
     pairs = []
     for span, stride in zip(spans, strides, strict=True):
         total = span + stride - 2 + (max(span - stride, 0) if padding == "VALID" else 0)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer import nn
 from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
+from tracer.numpy import normalisers
 from tracer.numpy.arguments import Axes, checked_axes
 from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, promote_pair
@@ -97,7 +97,7 @@ i1e = _unary("i1e", prim.i1e)
 
 expit = _unary("expit", prim.sigmoid)
 logit = _unary("logit", prim.logit)
-log_expit = at_once(from_scipy("log_expit"))(_unary("log_expit", lambda x: -nn.softplus(-x)))
+log_expit = at_once(from_scipy("log_expit"))(_unary("log_expit", lambda x: -prim.logaddexp(-x, 0)))
 xlogy = _binary("xlogy", prim.xlogy)
 xlog1py = _binary("xlog1py", prim.xlog1py)
 entr = at_once(from_scipy("entr"))(
@@ -125,7 +125,7 @@ def logsumexp(
 ) -> Any:
     """`log(sum(b * exp(a)))`. With `return_sign`, the logarithm of the sum's size, and its sign."""
     if b is None and not return_sign:
-        return nn.logsumexp(a, axis, keepdims=keepdims)
+        return normalisers.logsumexp(a, axis, keepdims=keepdims)
     x, weights = tnp.broadcast_arrays(*promote_pair(a, 1 if b is None else b, floating=True))
     axes = sorted(checked_axes("logsumexp", axis, x.ndim))
     peak = tnp.expand_dims(finite_peak(tnp.where(weights == 0, -math.inf, x), axes), axes)
@@ -140,9 +140,9 @@ def logsumexp(
 
 def softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """`exp(x) / sum(exp(x))`, over all axes unless told otherwise."""
-    return nn.softmax(x, axis)
+    return normalisers.softmax(x, axis)
 
 
 def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """`x - logsumexp(x)`, over all axes unless told otherwise."""
-    return nn.log_softmax(x, axis)
+    return normalisers.log_softmax(x, axis)
