@@ -66,7 +66,7 @@ def _control_faults(step: Control, written: set[Buffer], turns: Mapping[str, int
         written.update(step.results if step.blocks else ())
         for block in step.blocks:
             yield from _faults(block, written, turns)
-    written.update(step.results)
+    written.update(x for x in step.results if x.role in _WRITABLE)
 
 
 def _read_faults(step: Step, written: set[Buffer]) -> Iterator[str]:

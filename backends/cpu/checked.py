@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from tracer.core.dtypes import INT32, INT64, DType
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import NumpyArray, Type
 
 from ..builder import Kernel, Variable
-from ..expressions import Buffer
+from ..expressions import Buffer, Role
 from ..kernel import POINTER, Value
 from ..lower import Program
 from ..stages import Stage
@@ -55,6 +55,10 @@ class _GuardedKernel(Kernel):
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
         super().store(self.guarded(pointer, value.dtype, value.lanes, mask), value, mask)
 
+    @cached_property
+    def unheard(self) -> Value:
+        return self.allocate(WORD)
+
     def limit(self, number: int, dtype: DType = INT64) -> Value:
         return super().load(self.offset(self.parameters[0], number, WORD), dtype, unchanging=True)
 
@@ -74,8 +78,9 @@ class _GuardedKernel(Kernel):
         is_outside = (first < 0) | (last > self.limit(_SIZES + number) - size)
         strays = self.any(is_outside if mask is None else is_outside & mask)
         report = self.limit(_REPORT_ADDRESS, POINTER)
-        with self.when(strays, rarely=True):
-            super().store(report, self.limit(_FIRST_NUMBER) + number)
+        # A branch for each access would make LLVM much slower.
+        code = self.limit(_FIRST_NUMBER) + number
+        super().store(self.select(strays, report, self.unheard), code)
         return self.select(strays, self.offset(report, _HARMLESS_OFFSET), pointer)
 
 
@@ -135,7 +140,8 @@ def _births(steps: Sequence[Step]) -> dict[Step, list[Buffer]]:
     """The buffers that each step is the first to write: of the program's, or of a tile's own."""
     chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
     private = {buffer for chain in chains for buffer in chain.private}
-    shared = {x for step in steps for x in step.writes if x not in private and not x.overwrites}
+    own = [x for step in steps for x in step.writes if x.role in (Role.TEMPORARY, Role.RESULT)]
+    shared = {x for x in own if x not in private and not x.overwrites}
     births = {}
     for block, unborn in [(steps, shared), *[(x.blocks[0], set(x.private)) for x in chains]]:
         for step in block:
