@@ -12,8 +12,8 @@ import scipy.special
 from numpy.typing import NDArray
 
 __all__ = [
-    "digamma", "erfc", "erfcx", "erfinv", "gamma", "gammaln", "gaussian", "i0e", "i1e", "log_ndtr",
-    "log_ratio", "logit", "ndtr", "ndtri", "trigamma", "xlog1py", "xlogy",
+    "digamma", "erfc", "erfcinv", "erfcx", "erfinv", "gamma", "gammaln", "gaussian", "i0e", "i1e",
+    "log_ndtr", "log_ratio", "logit", "ndtr", "ndtri", "trigamma", "xlog1py", "xlogy",
 ]  # fmt: skip
 
 Numbers = NDArray[Any]
@@ -166,6 +166,26 @@ def _scaled_bessel(order: int) -> Callable[[Numbers], Numbers]:
         return np.copysign(result, x) if order else result
 
     return function
+
+
+def unscaled(scaled: Callable[[Numbers], Numbers]) -> Callable[[Numbers], Numbers]:
+    return lambda x: np.where(np.isinf(x), np.nan, scaled(x) * np.exp(abs(x)))
+
+
+def sinc(x: Numbers) -> Numbers:
+    return np.where(x == 0, 1, _sin_pi(x) / _pi(x) / x + 0)
+
+
+def erfcinv(x: Numbers) -> Numbers:
+    tail = np.minimum(x, 2 - x)
+    guess = scipy.special.ndtri_exp(np.log(tail / 2).astype(float)) / np.sqrt(2)
+    return _inverse(
+        np.where(tail > 0.5, scipy.special.erfinv(1 - x.astype(float)), guess), 1 - x, tail
+    )
+
+
+def rel_entr(x: Numbers, y: Numbers) -> Numbers:
+    return np.where((x == 0) & ~np.isnan(y), 0, x * log_ratio(x, y))
 
 
 def logit(p: Numbers) -> Numbers:

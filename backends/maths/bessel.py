@@ -1,22 +1,23 @@
 """The modified Bessel functions of orders 0 and 1, times exp(-|x|)."""
 
+import math
+
 from ..builder import Kernel
 from ..kernel import Value
-from .coefficients import Coefficients
-from .exponential import exp_of_negative
-from .floats import copysign, polynomial
-from .special_coefficients import I0_FAR, I0_NEAR, I1_FAR, I1_NEAR
+from .floats import at_most, copysign, correction
+from .special_coefficients import I0, I1, Ratios
 
 
-def _scaled(k: Kernel, size: Value, unscaled: Value, far: Coefficients) -> Value:
-    large = polynomial(k, 1 / size, far[size.dtype]) / k.operate("sqrt", size)
-    return k.select(size > 8, large, unscaled * exp_of_negative(k, -size))
+def _root(k: Kernel, size: Value, start: float, ratios: Ratios) -> Value:
+    """sqrt(start + 2 pi size + R(size)), by way of a sixteenth of that sum, which stays finite."""
+    total = k.fma(size, math.pi / 8, correction(k, size, ratios) * 0.0625) + start / 16
+    return k.operate("sqrt", total) * 4
 
 
 def i0e(k: Kernel, x: Value) -> Value:
-    return _scaled(k, abs(x), polynomial(k, x * x, I0_NEAR[x.dtype]), I0_FAR)
+    return 1 / _root(k, abs(x), 1, I0)
 
 
 def i1e(k: Kernel, x: Value) -> Value:
-    unscaled = polynomial(k, x * x, I1_NEAR[x.dtype]) * abs(x)
-    return copysign(k, _scaled(k, abs(x), unscaled, I1_FAR), x)
+    size, root = at_most(k, abs(x), 2.0**56), _root(k, abs(x), 4, I1)
+    return copysign(k, size / k.fma(size, root, root), x)

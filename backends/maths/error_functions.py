@@ -1,62 +1,65 @@
 """The complementary error function, the normal distribution function, and the inverses."""
 
 import math
+from fractions import Fraction
 
-from tracer.core.dtypes import FLOAT32
+import numpy as np
+
 from tracer.primitives.error_functions import GAUSSIAN_REACH, ROOT_HALF
 
 from ..builder import Kernel
 from ..kernel import Value
-from .exponential import exp_of_negative, exp_of_sum
-from .floats import at_most, choose, fraction, two_product
+from .exponential import exp_of_sum
+from .floats import LAYOUTS, at_most, choose, correction, fraction, parts, rational, two_product
 from .logarithm import log
 from .rare import mend
 from .special_coefficients import ERFCX, ERFINV_CENTRE, ERFINV_FAR, ERFINV_TAIL
 
+_ROOT_TWO = Fraction("1.414213562373095048801688724209698078570")
+_QUARTER_SLOPES = {1: (0.5, -0.056886537273620996), ROOT_HALF: (0.25, 0.06332853432887506)}
+"""sqrt(pi) / 4 times each scale, as a power of two, whose products are exact, and the rest."""
 _FAR = 6.05
 """Where `ERFINV_FAR` takes over, which no float64 argument of `erfinv` reaches."""
 
 
 def gaussian(k: Kernel, x: Value, scale: float) -> Value:
     size = at_most(k, abs(x), GAUSSIAN_REACH)
-    exponential = exp_of_negative if scale < 0 else exp_of_sum
-    return exponential(k, *two_product(k, size * scale, size))
+    return exp_of_sum(k, *two_product(k, size * scale, size))
 
 
-def _erfcx_of_size(k: Kernel, size: Value) -> Value:
-    """It is 1 / (x sqrt(pi)) to the last place well before the polynomials overflow."""
-    is_huge = size > (2.0**13 if size.dtype == FLOAT32 else 2.0**28)
-    near = fraction(k, size, ERFCX)
-    numerator, denominator = choose(k, is_huge, (1 / math.sqrt(math.pi), size), near)
-    return numerator / denominator
+def _quarter_over_erfcx(k: Kernel, size: Value, scale: float = 1) -> Value:
+    """1 / (4 erfcx(size scale)), which is finite for any size."""
+    rest = correction(k, size if scale == 1 else size * scale, ERFCX) * 0.25
+    high, low = _QUARTER_SLOPES[scale]
+    finite = at_most(k, size, float(np.finfo(size.dtype).max))
+    return k.fma(size, high, k.fma(finite, low, rest)) + 0.25
 
 
 def erfcx(k: Kernel, x: Value) -> Value:
-    mirrored = _erfcx_of_size(k, abs(x))
+    mirrored = 0.25 / _quarter_over_erfcx(k, abs(x))
     return k.select(x < 0, k.fma(gaussian(k, x, 1), 2, -mirrored), mirrored)
 
 
 def erfc(k: Kernel, x: Value) -> Value:
-    tail = _erfcx_of_size(k, abs(x)) * gaussian(k, x, -1)
+    tail = gaussian(k, x, -1) / (_quarter_over_erfcx(k, abs(x)) * 4)
     return k.select(x < 0, 2 - tail, tail)
 
 
-def _scaled_normal_tail(k: Kernel, x: Value) -> Value:
-    return _erfcx_of_size(k, abs(x) * ROOT_HALF) * 0.5
+def _normal_tail(k: Kernel, x: Value) -> Value:
+    return gaussian(k, x, -0.5) / (_quarter_over_erfcx(k, abs(x), ROOT_HALF) * 8)
 
 
 def ndtr(k: Kernel, x: Value) -> Value:
-    tail = _scaled_normal_tail(k, x) * gaussian(k, x, -0.5)
+    tail = _normal_tail(k, x)
     return k.select(x > 0, 1 - tail, tail)
 
 
 def log_ndtr(k: Kernel, x: Value) -> Value:
     """One logarithm serves both sides. Above 0 it is that of 1 - tail, whose rounding is undone."""
-    scaled = _scaled_normal_tail(k, x)
-    tail = scaled * gaussian(k, x, -0.5)
+    tail = _normal_tail(k, x)
     mass = 1 - tail
-    logarithm = log(k, k.select(x > 0, mass, scaled))
-    return -(k.select(x > 0, (tail - (1 - mass)) / mass, x * 0.5 * x) - logarithm)
+    logarithm = log(k, k.select(x > 0, mass, _quarter_over_erfcx(k, abs(x), ROOT_HALF) * 8))
+    return -k.select(x > 0, (tail - (1 - mass)) / mass - logarithm, x * 0.5 * x + logarithm)
 
 
 def _erfinv_over_argument(k: Kernel, gap: Value) -> tuple[Value, Value]:
@@ -65,7 +68,8 @@ def _erfinv_over_argument(k: Kernel, gap: Value) -> tuple[Value, Value]:
     root = k.operate("sqrt", w)
     centre, tail = fraction(k, w, ERFINV_CENTRE), fraction(k, root - 2, ERFINV_TAIL)
     numerator, denominator = choose(k, w < 4, centre, tail)
-    ratio = k.select(w < 4, numerator / denominator, root - numerator / denominator)
+    rest = numerator / denominator
+    ratio = k.select(w < 4, k.fma(w, 0.25, rest) + 0.875, root - rest)
     return k.select(gap.equals(0), math.inf, ratio), root
 
 
@@ -74,12 +78,18 @@ def erfinv(k: Kernel, u: Value) -> Value:
 
 
 def _far_ratio(k: Kernel, root: Value) -> Value:
-    numerator, denominator = fraction(k, root - _FAR, ERFINV_FAR)
-    return root - numerator / denominator
+    return root - rational(k, root - _FAR, ERFINV_FAR)
+
+
+def erfcinv(k: Kernel, x: Value) -> Value:
+    ratio, root = _erfinv_over_argument(k, x * (2 - x))
+    if x.dtype in ERFINV_FAR:
+        ratio = mend(k, ratio, (root > _FAR) & (root < math.inf), "erfcinv", _far_ratio, root)
+    return (1 - x) * ratio
 
 
 def ndtri(k: Kernel, p: Value) -> Value:
-    ratio, root = _erfinv_over_argument(k, p * 4 * (1 - p))
-    if p.dtype in ERFINV_FAR:
-        ratio = mend(k, ratio, (root > _FAR) & (p > 0) & (p < 1), "ndtri", _far_ratio, root)
-    return k.fma(p, 2, -1) * ratio * math.sqrt(2)
+    digits = LAYOUTS[p.dtype].digits
+    root, root_low = parts(_ROOT_TWO, digits, digits)
+    z = 0 - erfcinv(k, p + p)
+    return k.select(abs(z) < math.inf, k.fma(z, root, z * root_low), z)

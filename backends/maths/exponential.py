@@ -41,8 +41,8 @@ def exp(k: Kernel, x: Value, doublings: int = 0) -> Value:
     return scale(k, series, n, biased)
 
 
-def exp_of_sum(k: Kernel, x: Value, correction: Value) -> Value:
-    """exp(x + correction), so closely that a result which the dtype can hold is exact."""
+def exp_of_sum(k: Kernel, x: Value, correction: Value, doublings: int = 0) -> Value:
+    """exp(x + correction) 2^doublings, so closely that a result which the dtype holds is exact."""
     clamped = _clamp(k, x)
     n, biased = _nearest_multiple(k, clamped, 2 * LAYOUTS[x.dtype].bias)
     high, low = LN2_PARTS[x.dtype]
@@ -50,7 +50,7 @@ def exp_of_sum(k: Kernel, x: Value, correction: Value) -> Value:
     r, r_low = two_sum(k.fma(n, -high, clamped), k.fma(n, -low, correction))
     head, tail = two_sum(1, r)
     tail = k.fma(polynomial(k, r, EXPM1[x.dtype]) * r, r, k.fma(r_low, head, tail))
-    return scale(k, head + tail, n, biased)
+    return scale(k, (head + tail) * 2.0**doublings if doublings else head + tail, n, biased)
 
 
 def exp_of_negative(k: Kernel, x: Value, correction: Value | None = None) -> Value:

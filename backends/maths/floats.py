@@ -13,6 +13,10 @@ from tracer.core.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 from ..builder import Kernel
 from ..kernel import Operand, Value
 
+Pair = tuple[Value, Value]
+"""A number to twice the precision: a rounded value, and what it lacks."""
+_Ratios = Mapping[DType, Sequence[Sequence[float]]]
+
 LN2 = math.log(2)
 _LONGEST_CHAIN = 10
 """A processor cannot look far enough ahead to hide the latency of more dependent steps."""
@@ -82,11 +86,19 @@ def polynomial(k: Kernel, x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def fraction(
-    k: Kernel, x: Value, ratios: Mapping[DType, Sequence[Sequence[float]]]
-) -> Sequence[Value]:
+def fraction(k: Kernel, x: Value, ratios: _Ratios) -> Sequence[Value]:
     """A numerator and a denominator, so that a choice of several takes one division."""
     return [polynomial(k, x, coefficients) for coefficients in ratios[x.dtype]]
+
+
+def rational(k: Kernel, x: Value, ratios: _Ratios) -> Value:
+    numerator, denominator = fraction(k, x, ratios)
+    return numerator / denominator
+
+
+def correction(k: Kernel, x: Value, ratios: _Ratios) -> Value:
+    """A bounded rational function to add to a multiple of `x`. It stops before it overflows."""
+    return rational(k, at_most(k, x, 2.0 ** (LAYOUTS[x.dtype].digits // 2 + 2)), ratios)
 
 
 def choose(
@@ -138,3 +150,21 @@ def two_sum(larger: Value | float, smaller: Value) -> tuple[Value, Value]:
     """The rounded sum, and what rounding lost. `larger` may also be zero."""
     total = smaller + larger
     return total, (larger - total) + smaller
+
+
+def times(k: Kernel, a: Pair, b: Pair | Value) -> Pair:
+    factor = b if isinstance(b, Value) else b[0]
+    high, low = two_product(k, a[0], factor)
+    low = k.fma(a[1], factor, low)
+    return high, low if isinstance(b, Value) else k.fma(a[0], b[1], low)
+
+
+def over(k: Kernel, a: Pair, b: Pair) -> Pair:
+    high = a[0] / b[0]
+    return high, (a[1] - residual(k, high, b[0], a[0]) - high * b[1]) / b[0]
+
+
+def rounded_sum(k: Kernel, pair: Pair) -> Value:
+    """The low part of a zero, an infinity or a NaN means nothing."""
+    high, low = pair
+    return k.select(abs(low) < abs(high), high + low, high)

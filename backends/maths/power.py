@@ -2,21 +2,54 @@
 
 import math
 
+from tracer.core.dtypes import FLOAT32, FLOAT64
+
 from ..builder import Kernel
 from ..kernel import Value
 from .exponential import exp_of_sum
-from .floats import LAYOUTS, at_least, at_most, copysign, known, two_product
+from .floats import (
+    LAYOUTS,
+    Pair,
+    at_least,
+    at_most,
+    copysign,
+    known,
+    rounded_sum,
+    times,
+    two_product,
+)
 from .logarithm import log_as_sum
 
+_MOST_PLAIN_FACTORS = 4
+"""Each factor of a product can add an ulp of error, so more are multiplied in twice the digits."""
 _MOST_FACTORS = 16
-"""Each factor of a product can add an ulp of error, so higher powers take the logarithm."""
+"""Higher powers take the logarithm."""
 
 
 def _multiply_out(k: Kernel, x: Value, exponent: int) -> Value:
     if exponent < 2:
         return x if exponent else k.constant(1, x.dtype, x.lanes)
-    root = _multiply_out(k, x, exponent // 2)
+    if exponent > _MOST_PLAIN_FACTORS and x.dtype == FLOAT64:
+        return rounded_sum(k, _multiply_closely(k, x, exponent))
+    if exponent > _MOST_PLAIN_FACTORS and x.dtype == FLOAT32:
+        return k.convert(_multiply_plainly(k.convert(x, FLOAT64), exponent), FLOAT32)
+    return _multiply_plainly(x, exponent)
+
+
+def _multiply_plainly(x: Value, exponent: int) -> Value:
+    if exponent == 1:
+        return x
+    root = _multiply_plainly(x, exponent // 2)
     return root * root * x if exponent % 2 else root * root
+
+
+def _multiply_closely(k: Kernel, x: Value, exponent: int) -> Pair:
+    if exponent < 4:
+        power = two_product(k, x, x)
+    else:
+        root = _multiply_closely(k, x, exponent // 2)
+        power = times(k, root, root)
+    return times(k, power, x) if exponent % 2 else power
 
 
 def integer_pow(k: Kernel, x: Value, exponent: int) -> Value:

@@ -81,7 +81,7 @@ add("logical_and logical_or logical_xor", lambda f, mask, other_mask: f(mask, ot
 add("logical_not", lambda f, mask: f(mask))
 add("where lax.select", lambda f, mask, x, y: f(mask, x, y))
 add("clip", lambda f, x: f(x, -1.0, 1.0))
-add("angle cbrt conj frexp imag iscomplex isreal modf sinc spacing", lambda f, x: f(x))
+add("angle cbrt conj frexp i0 imag iscomplex isreal modf sinc spacing", lambda f, x: f(x))
 add("array_equiv fmax fmin heaviside logaddexp2 nextafter", lambda f, x, y: f(x, y))
 add("float_power fmod", lambda f, u, v: f(u, v))
 add("gcd lcm", lambda f, indices, labels: f(indices, labels))

@@ -12,6 +12,7 @@ EXACT = {"elementwise": True, "kinds": "f"}
 each("frexp modf spacing", ONE, **EXACT)
 each("cbrt", ONE, domain=POSITIVE, ulps=2, **EXACT)
 each("sinc", ONE, domain=(-0.9, 0.9), special=False, ulps=4, **EXACT)
+each("i0", ONE, special=False, ulps=8, kinds="f")
 each("nextafter heaviside", TWO, **EXACT)
 each("float_power", TWO[:2], domain=POSITIVE, ulps=4, **EXACT)
 each("logaddexp2", TWO, ulps=4, cancels=True, **EXACT)

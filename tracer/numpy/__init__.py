@@ -29,6 +29,7 @@ from tracer.numpy import lib as lib
 from tracer.numpy import linalg as linalg
 from tracer.numpy import methods, protocols, ufuncs
 from tracer.numpy.applying import *
+from tracer.numpy.bessel import *
 from tracer.numpy.blocks import *
 from tracer.numpy.choosing import *
 from tracer.numpy.comparison import *

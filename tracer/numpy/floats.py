@@ -14,6 +14,7 @@ from tracer.numpy.comparison import isfinite, isinf, isnan
 from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import maximum, minimum
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, operand, promote
+from tracer.primitives.elementary import lead
 
 __all__ = [
     "cbrt", "float_power", "fmax", "fmin", "frexp", "heaviside", "ldexp", "logaddexp2", "modf",
@@ -170,23 +171,42 @@ def cbrt(x: ArrayLike, /) -> Array:
     return root
 
 
-@at_once(np.logaddexp2, 2)
+@custom_jvp
 @_quietly
+def _logaddexp2(x: Array, y: Array) -> Array:
+    greater, lesser = prim.maximum(x, y), prim.minimum(x, y)
+    gap = lead(lesser, greater)
+    # Where the greater is near zero, the gap's rounding would show.
+    lost = prim.select(isfinite(lesser - greater), lesser - gap - greater, 0.0)
+    ratio = prim.pow(2.0, gap)
+    return greater + prim.log1p(ratio + ratio * lost * math.log(2)) / math.log(2)
+
+
+_logaddexp2.defjvps(
+    lambda tangent, _, x, y: tangent * prim.sigmoid(lead(x, y) * math.log(2)),
+    lambda tangent, _, x, y: tangent * prim.sigmoid(lead(y, x) * math.log(2)),
+)
+
+
+@at_once(np.logaddexp2, 2)
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, without overflow."""
-    x, y = promote(x1, x2, floating=True)
-    peak = prim.stop_gradient(prim.maximum(x, y))
-    peak = prim.select(isfinite(peak), peak, 0.0)
-    return peak + prim.logaddexp((x - peak) * math.log(2), (y - peak) * math.log(2)) / math.log(2)
+    result: Array = _logaddexp2(*promote(x1, x2, floating=True))
+    return result
 
 
 @at_once(np.sinc)
 @_quietly
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
-    angle = as_float(x) * math.pi
+    values = as_float(x)
+    angle = values * math.pi
     square = angle * angle
     # Near 0 the quotient's derivatives cancel. Up to here the series is exact to rounding.
     reach = float(1e5 * np.finfo(angle.dtype).eps) ** (1 / 8)
     series = square * (square * (square * (-1 / 5040) + 1 / 120) - 1 / 6) + 1
-    return prim.select(prim.abs(angle) < reach, series, prim.sin(angle) / angle)
+    # Whole turns come off before the product with pi is rounded, so the zeros are exact.
+    whole = prim.round(values)
+    sine = prim.sin((values - whole) * math.pi)
+    sine = prim.select(whole == 2 * prim.round(whole / 2), sine, -sine)
+    return prim.select(prim.abs(angle) < reach, series, sine / angle + 0)

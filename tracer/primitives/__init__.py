@@ -46,6 +46,7 @@ from tracer.primitives.elementwise import (
 from tracer.primitives.error_functions import (
     erf,
     erfc,
+    erfcinv,
     erfcx,
     erfinv,
     gaussian,
@@ -130,6 +131,7 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfcinv",
     "erfcx",
     "erfinv",
     "exp",

@@ -68,6 +68,15 @@ def _log_ndtr_values(x: NumpyArray) -> Any:
     return mended(_log_ndtr(x), x > 1, lambda x: np.log1p(-_upper_tail(x)), x)
 
 
+def _erfcinv_values(x: NumpyArray) -> Any:
+    """SciPy halves `x`, which rounds a denormal. Adding 0 mends a -0."""
+
+    def from_logarithm(x: NumpyArray) -> Any:
+        return from_scipy("ndtri_exp")(np.log(x) - math.log(2)) * -ROOT_HALF
+
+    return mended(from_scipy("erfcinv")(x) + 0, x < np.float64(1e-300), from_logarithm, x)
+
+
 def _gaussian_tangent(tangent: Array, x: Array, y: Array, scale: float) -> Array:
     # The bound keeps infinity from meeting a result of 0.
     bounded = select(less(GAUSSIAN_REACH, abs(x)), GAUSSIAN_REACH, x) if scale < 0 else x
@@ -112,4 +121,9 @@ erfinv = smooth(
     "erfinv",
     odd_from_scipy("erfinv"),
     lambda x, y: div(_exp_of_square(y, sub(1, abs(x))), _ERF_SLOPE),
+)
+erfcinv = smooth(
+    "erfcinv",
+    _erfcinv_values,
+    lambda x, y: div(_exp_of_square(y, minimum(x, sub(2, x))), -_ERF_SLOPE),
 )

@@ -14,7 +14,7 @@ from tracer.primitives.elementary import smooth
 from tracer.primitives.elementwise import Elementwise, mul
 from tracer.primitives.series import from_scipy, mended
 
-_gammaln, _loggamma, _digamma, _zeta = map(from_scipy, ("gammaln", "loggamma", "digamma", "zeta"))
+_gammaln, _digamma, _zeta = map(from_scipy, ("gammaln", "digamma", "zeta"))
 
 
 @functools.cache
@@ -31,9 +31,18 @@ def value_at_poles(order: int) -> float:
     return math.nan if order == 0 else math.inf if order % 2 else -math.inf
 
 
+@functools.cache
+def _series_at_two() -> Any:
+    """Taylor's series of gammaln(2 + t) / t, highest power first."""
+    powers = np.arange(24, 1, -1)
+    return np.append(_zeta(powers, 2) * (-1.0) ** powers / powers, 1 - np.euler_gamma)
+
+
 def _gammaln_near_zeros(x: NumpyArray) -> Any:
-    """SciPy's complex function has Taylor series within 0.2 of 1 and 2. Adding 0 mends a -0."""
-    return _loggamma(x + 0j).real + 0
+    """Adding 0 mends a -0."""
+    offset, series = x - np.rint(x), _series_at_two()
+    raised = np.vander(offset, len(series)) @ series * offset
+    return raised - np.log1p(offset) * (x < 1.5) + 0
 
 
 def _gammaln_values(x: NumpyArray) -> Any:
@@ -42,7 +51,7 @@ def _gammaln_values(x: NumpyArray) -> Any:
     if x.dtype != FLOAT64:
         return result
     result = mended(result, np.abs(x) < 1e-300, lambda x: -np.log(np.abs(x)), x)
-    return mended(result, np.abs(np.abs(x - 1.5) - 0.5) < 0.2, _gammaln_near_zeros, x)
+    return mended(result, np.abs(np.abs(x - 1.5) - 0.5) < 0.4, _gammaln_near_zeros, x)
 
 
 def _reflected(x: NumpyArray, order: int) -> Any:
@@ -50,12 +59,14 @@ def _reflected(x: NumpyArray, order: int) -> Any:
     cotangent = np.sin(np.pi * (0.5 - np.abs(offset))) / np.sin(np.pi * offset)
     periodic = polynomials.polyval(cotangent, cotangent_slopes(order))
     result = (-1) ** order * _polygamma_values(1 - x, order) - periodic
+    if order == 0:  # Near digamma's root, the rounding of 1 - x would show.
+        result += (1 - (1 - x) - x) / (0.5 - x)
     return np.where(offset == 0, value_at_poles(order), result)
 
 
 def _polygamma_values(x: NumpyArray, order: int) -> Any:
     """Below 0 SciPy loses digits near the poles, and its zeta takes a step for each unit."""
-    reflects = x < -0.5
+    reflects = x < -0.25
     direct = np.where(reflects, 1, x)
     if order == 0:
         result = _digamma(direct)

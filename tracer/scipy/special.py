@@ -9,13 +9,11 @@ import numpy as np
 
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.numpy import normalisers
+from tracer.numpy import bessel, normalisers
 from tracer.numpy.arguments import Axes, checked_axes
 from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, promote_pair
-from tracer.primitives.error_functions import ROOT_HALF
 from tracer.primitives.reductions import finite_peak
 from tracer.primitives.series import from_scipy
 from tracer.scipy.stirling import log_beta
@@ -60,26 +58,11 @@ def _relative_entropy(x: Array, y: Array) -> Array:
     return tnp.where(tnp.isnan(x) | tnp.isnan(y), math.nan, result)
 
 
-@np.errstate(all="ignore")
-def _unscaled(scaled: Array, x: Array) -> Array:
-    """In two halves, since exp(|x|) overflows before the product does."""
-    root = prim.exp(abs(x) / 2)
-    return scaled * root * root
-
-
-@custom_jvp
-def _i0(x: Array) -> Array:
-    return _unscaled(prim.i0e(x), x)
-
-
-# The product rule would cancel near 0.
-_i0.defjvps(lambda tangent, result, x: tangent * i1(x))
-
 erf = _unary("erf", prim.erf)
 erfc = _unary("erfc", prim.erfc)
 erfcx = _unary("erfcx", prim.erfcx)
 erfinv = _unary("erfinv", prim.erfinv)
-erfcinv = _unary("erfcinv", lambda x: 0 - prim.ndtri(x / 2) * ROOT_HALF)
+erfcinv = _unary("erfcinv", prim.erfcinv)
 ndtr = _unary("ndtr", prim.ndtr)
 log_ndtr = _unary("log_ndtr", prim.log_ndtr)
 ndtri = _unary("ndtri", prim.ndtri)
@@ -90,8 +73,8 @@ digamma = psi = _unary("digamma", lambda x: prim.polygamma(x, order=0))
 beta = _binary("beta", _beta)
 betaln = _binary("betaln", np.errstate(all="ignore")(log_beta))
 
-i0 = _unary("i0", _i0)
-i1: Callable[..., Array] = _unary("i1", lambda x: _unscaled(prim.i1e(x), x))
+i0 = _unary("i0", bessel.i0)
+i1 = _unary("i1", bessel.i1)
 i0e = _unary("i0e", prim.i0e)
 i1e = _unary("i1e", prim.i1e)
 

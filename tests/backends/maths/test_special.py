@@ -14,15 +14,22 @@ pytestmark = pytest.mark.skipif(
     np.finfo(np.longdouble).eps == np.finfo(FLOAT64).eps, reason="long doubles are no reference"
 )
 over_dtypes = pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
-BOUNDS = {"digamma": 12, "erfinv": 4, "ndtri": 5, "logit": 2.5}
-"""In ulps. The others are held to 8."""
+BOUNDS = {"gaussian": 1, "logit": 2.5}
+"""In ulps. The others are held to 4."""
 
 
 @over_dtypes
 @pytest.mark.parametrize("name", SPECIAL_REFERENCES)
 def test_whole_range_and_special_values(name, dtype, target):
     error, where = accuracy.worst_error(name, dtype, 2000)
-    assert error <= BOUNDS.get(name, 8), where
+    assert error <= BOUNDS.get(name, 4), where
+
+
+@over_dtypes
+@pytest.mark.parametrize("name", accuracy.COMPOSED)
+def test_functions_that_are_composed(name, dtype):
+    error, where = accuracy.search(name, dtype, 2000, rounds=0)
+    assert error <= (5 if name == "i1" else 4), where
 
 
 @over_dtypes
