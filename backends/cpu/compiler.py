@@ -13,6 +13,7 @@ from ..coalesce import coalesce
 from ..expressions import Buffer
 from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
+from ..machines import collection_paused
 from ..memory import overwrite_inputs
 from ..reuse import remembered
 from ..stages import Stage
@@ -71,6 +72,7 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
 def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
     target = current_target()
 
+    @collection_paused()
     def generate() -> Unloaded:
         program = plan(graph, donated, target)
         writer = CheckedWriter if is_checking() else ProgramWriter

@@ -32,14 +32,16 @@ def _machine(target: Target, effort: int) -> llvm.TargetMachine:
 def assembly(module: Module, target: Target) -> str:
     with LOCK:
         machine = _machine(target, 2)
-        return str(machine.emit_assembly(prepared(emit(module), machine)))
+        with prepared(emit(module), machine) as parsed:
+            return str(machine.emit_assembly(parsed))
 
 
 def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
     """Relocatable code, which holds no addresses. `effort` is LLVM's level, from 0 to 3."""
     with LOCK:
         machine = _machine(target, effort)
-        return bytes(machine.emit_object(prepared(emit(module), machine, tidied=effort > 0)))
+        with prepared(emit(module), machine, tidied=effort > 0) as parsed:
+            return bytes(machine.emit_object(parsed))
 
 
 @functools.lru_cache(maxsize=1)

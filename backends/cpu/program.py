@@ -33,14 +33,12 @@ from . import costs, nest
 from .chains import Chain, Prefetch
 from .executable import ENTRY
 from .functions import StageFunctions
+from .parts import TINY_WORK, Parts, generalised, is_tiny
 from .runtime import jobs
 from .runtime.routine import WORD
 from .schedule import scalar_schedule
 from .target import Target
 
-# A stage this small is written out as scalars in its caller.
-_TINY_VOLUME = 8
-_TINY_WORK = 64
 _STEPS_IN_A_BASIC_BLOCK = 100
 # A program that may run for longer than 0.1 s looks for signals about once in a millisecond.
 _WORK_WORTH_INTERRUPTING = 3e8
@@ -64,7 +62,9 @@ class ProgramWriter:
         self.first_pointer = {Role.INPUT: 0, Role.RESULT: inputs, Role.CONSTANT: inputs + results}
         self.first_callback = inputs + results + len(program.constants)
         self.state_pointer = self.first_callback + len(program.callbacks)
-        self.offsets, self.arena_bytes = plan_arena(program.steps, _in_arena(program.steps))
+        self.parts = Parts(program.steps)
+        sizes = _in_arena(program.steps, self.parts)
+        self.offsets, self.arena_bytes = plan_arena(program.steps, sizes)
         self.scratch_bytes = 0
         self.shares_work = False
         k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
@@ -94,25 +94,21 @@ def _keeps_arguments(step: Step) -> bool:
     return not any(buffer.role is Role.RESULT and buffer.overwrites for buffer in step.writes)
 
 
-def _is_tiny(stage: Stage) -> bool:
-    work = stage.volume * (1 + costs.arithmetic(stage.exprs))
-    return stage.volume == 1 or (stage.volume <= _TINY_VOLUME and work <= _TINY_WORK)
-
-
-def _in_arena(steps: Sequence[Step]) -> dict[Buffer, int]:
+def _in_arena(steps: Sequence[Step], parts: Parts) -> dict[Buffer, int]:
     """The size of each temporary that is not a thread's own, nor small enough for registers."""
     chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
     private = {buffer for chain in chains for buffer in chain.private}
     needed = [buffer for chain in chains for buffer in (*chain.reads, *chain.writes)]
+    needed += parts.shared_buffers(steps)
     for step in all_steps(steps):
-        is_call = isinstance(step, Stage) and not _is_tiny(step)
-        needed += [x for x in own_buffers(step) if is_call or x.nbytes > _TINY_WORK * WORD]
+        is_call = isinstance(step, Stage) and not is_tiny(step)
+        needed += [x for x in own_buffers(step) if is_call or x.nbytes > TINY_WORK * WORD]
     return {x: x.nbytes for x in needed if x.role is Role.TEMPORARY and x not in private}
 
 
 @dataclass
 class Frame:
-    """Generates steps inside one function: the entry, or a chain's task."""
+    """Generates steps inside one function: the entry, a part, or a chain's task."""
 
     writer: ProgramWriter
     k: Kernel
@@ -129,6 +125,8 @@ class Frame:
     prefetches: Mapping[Stage, Sequence[Prefetch]] = field(default_factory=dict)
     task: tuple[Value, Value] | None = None
     """In a task, its thread and the address of the status that all threads share."""
+    inlines: bool = True
+    """Whether a tiny stage is written out in this function."""
 
     def pointer(self, number: int) -> Value:
         return self.k.load(self.k.offset(self.pointers, number, WORD), POINTER, unchanging=True)
@@ -148,6 +146,30 @@ class Frame:
         return self.k.load(self.address(buffer), buffer.dtype)
 
     def run(self, steps: Sequence[Step]) -> None:
+        for first, part in itertools.groupby(steps, self.writer.parts.first_of.get):
+            (self.run_here if first is None else self.run_part)(list(part))
+
+    def run_part(self, steps: Sequence[Step]) -> None:
+        """Run steps in a function of their own, which is lent the fuel and gives a status."""
+        tank = self.table([self.fuel.get()]) if self.fuel else self.k.constant(0, POINTER)
+        given = [self.pointers, self.arena, tank, *self.arguments.values()]
+        module = self.writer.module
+        k = Kernel(module, f"part{len(module.functions)}", [x.dtype for x in given], INT64)
+        pointers, arena, lent, *arguments = k.parameters
+        frame = self.writer.new_frame(
+            k, pointers, arena, self.fuel and k.variable(k.load(lent, INT64))
+        )
+        frame.arguments = dict(zip(self.arguments, arguments, strict=True))
+        frame.repeats = self.repeats
+        frame.run_here(steps)
+        if frame.fuel:
+            k.store(lent, frame.fuel.get())
+        k.finish(0)
+        self.stop_on(self.k.call(k.function.name, *given, result=INT64))
+        if self.fuel:
+            self.fuel.set(self.k.load(tank, INT64))
+
+    def run_here(self, steps: Sequence[Step]) -> None:
         k = self.k
         for number, step in enumerate(self.writer.watch(steps, k, self.task), 1):
             if number % _STEPS_IN_A_BASIC_BLOCK == 0:
@@ -178,7 +200,8 @@ class Frame:
                     self.run_job(step)
 
     def run_stage(self, stage: Stage) -> None:
-        ahead = []
+        ahead, parts = [], self.writer.parts
+        is_repetitive, is_shared = stage in parts.repetitive, stage in parts.first_of
         if self.tile is None:
             stage = flatten(stage, {})
         else:
@@ -189,12 +212,17 @@ class Frame:
                 ahead.append((self.k.offset(tile, start), nbytes))
             stage = chain.flatten(stage, size)
         pointers = {access.buffer: self.address(access.buffer) for access in stage.accesses}
-        self.generate(stage, pointers, ahead)
+        frame = self
+        if is_shared or (is_repetitive and not is_tiny(stage)):
+            stage, given = generalised(stage)
+            values = {name: self.k.constant(*value) for name, value in given.items()}
+            frame = replace(self, arguments={**self.arguments, **values}, inlines=False)
+        frame.generate(stage, pointers, ahead)
 
     def generate(
         self, stage: Stage, pointers: Mapping[Buffer, Value], ahead: Sequence[tuple[Value, int]]
     ) -> None:
-        if _is_tiny(stage):
+        if self.inlines and is_tiny(stage):
             environment = Environment(pointers, self.arguments, frozenset())
             nest.generate(self.k, stage, scalar_schedule(stage), environment)
         else:

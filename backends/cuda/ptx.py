@@ -111,4 +111,5 @@ def llvm_text(module: Module, residents: Mapping[str, int]) -> str:
 def ptx_of(module: Module, residents: Mapping[str, int], target: Target) -> str:
     with LOCK:
         machine = _machine(target.capability)
-        return str(machine.emit_assembly(prepared(llvm_text(module, residents), machine)))
+        with prepared(llvm_text(module, residents), machine) as parsed:
+            return str(machine.emit_assembly(parsed))

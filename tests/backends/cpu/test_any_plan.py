@@ -12,7 +12,7 @@ from hypothesis import given, note, settings
 from tests.backends.programs import check_program
 from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS
 from tracer.backends import coalesce, inlining
-from tracer.backends.cpu import chains, costs, layout, nest, schedule, tiling
+from tracer.backends.cpu import chains, costs, layout, nest, parts, schedule, tiling
 from tracer.backends.cpu.target import runnable_levels
 
 
@@ -45,6 +45,8 @@ def choices_by_chance(seed):
             (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
             (nest, "_SUM_BLOCK", [4, 128]),
             (nest, "_PRODUCT_BLOCK", [4, 1024]),
+            (parts, "_LONGEST_BLOCK", [0, 2500]),
+            (parts, "_LONGEST_PART", [1, 20]),
         ]:
             patch.setattr(module, name, chance.choice(values))
         yield
