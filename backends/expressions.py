@@ -86,8 +86,10 @@ class Index(NamedTuple):
             offset += index.offset * scale
             for term, coefficient in index.terms:
                 terms[term] = terms.get(term, 0) + coefficient * scale
-        ordered = sorted(terms.items(), key=lambda x: x[0] if isinstance(x[0], int) else math.inf)
-        return Index(tuple([term for term in ordered if term[1]]), offset)
+        kept = [term for term in terms.items() if term[1]]
+        if len(kept) > 1:
+            kept.sort(key=lambda x: x[0] if isinstance(x[0], int) else math.inf)
+        return Index(tuple(kept), offset)
 
     @property
     def axis(self) -> int | None:

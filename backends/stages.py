@@ -186,6 +186,7 @@ def rewrite(
     `on_access`. A load that is then `known` is replaced by that value, and an expression
     that is `replaced` by that one, as it stands."""
     new: dict[Expr, Expr] = {}
+    indices: dict[Index, Index] = {}
     loaded = dict(known or {})
 
     def term_of(term: int | Expr) -> Index:
@@ -194,18 +195,23 @@ def rewrite(
         return axes[term] if axes and term in axes else Index.of(term)
 
     def index_of(index: Index) -> Index:
-        return Index.sum([(term_of(term), scale) for term, scale in index.terms], index.offset)
+        if index not in indices:  # Most accesses of a stage have the same few.
+            parts = [(term_of(term), scale) for term, scale in index.terms]
+            indices[index] = Index.sum(parts, index.offset)
+        return indices[index]
 
     def access_of(access: Access) -> Access:
-        indices = tuple(map(index_of, access.indices))
-        return on_access(Access(access.buffer, indices, access.mask and new[access.mask]))
+        place = tuple(map(index_of, access.indices))
+        return on_access(Access(access.buffer, place, access.mask and new[access.mask]))
 
     for expr in stage.exprs:
         if replaced and expr in replaced:
             new[expr] = replaced[expr]
         elif expr.op == "load":
             access = access_of(expr.attribute)
-            new[expr] = loaded.setdefault(access, load(access))
+            if access not in loaded:
+                loaded[access] = load(access)
+            new[expr] = loaded[access]
         elif expr.op == "position":
             new[expr] = position(index_of(expr.attribute), expr.dtype)
         elif expr.operands:
