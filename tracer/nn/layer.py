@@ -28,13 +28,16 @@ from tracer.core.tracing import to_array
 from tracer.nn.training import TRAINING, Run, State, is_training, required_run
 from tracer.numpy.promotion import ArrayLike
 from tracer.random.arguments import checked_key
+from tracer.transforms.shapes import ShapeDtypeStruct
 
 
 class _Layout:
-    """All of a layer but its children. Equal layouts are one object, so they compare quickly."""
+    """All of a layer but its children. Equal layouts are shared, so `jit` knows them at once."""
 
     def __init__(self, kind: type[Layer], names: tuple[str, ...], static: dict[str, Any]) -> None:
         self.kind, self.names, self.static = kind, names, static
+        self.key = kind, names, *[(name, _static_key(static[name])) for name in sorted(static)]
+        self._hash = hash(self.key)
 
     def build(self, children: Sequence[Any]) -> Any:
         layer = _allocate(self.kind)
@@ -43,6 +46,12 @@ class _Layout:
         attributes.update(zip(self.names, children))  # noqa: B905 (a keyword doubles its cost)
         _set_parts(layer, (children, self))
         return layer
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Layout) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _layout, (self.kind, self.names, self.static)
@@ -55,8 +64,8 @@ _layouts: weakref.WeakValueDictionary[Hashable, _Layout] = weakref.WeakValueDict
 
 
 def _layout(kind: type[Layer], names: tuple[str, ...], static: dict[str, Any]) -> _Layout:
-    key = kind, names, *[(name, _static_key(static[name])) for name in sorted(static)]
-    return _layouts.setdefault(key, _Layout(kind, names, static))
+    layout = _Layout(kind, names, static)
+    return _layouts.setdefault(layout.key, layout)
 
 
 def _static_key(value: Any) -> Hashable:
@@ -334,12 +343,13 @@ def _lines(value: Any, ending: str = "") -> str:
     elif isinstance(value, list | tuple):
         opening, closing = "[]" if isinstance(value, list) else "()"
         items = [("", item) for item in value]
-    elif isinstance(value, Array | np.ndarray):
+    elif isinstance(value, Array | np.ndarray | ShapeDtypeStruct):
         return f"{Type(value.shape, value.dtype)}{ending}"
     else:
         return (name_of(value) if callable(value) else repr(value)) + ending
     if not any(isinstance(node, Layer) for node in _nodes([item for _, item in items])):
         inside = ", ".join(label + _lines(item) for label, item in items)
-        return f"{opening}{inside}{closing}{ending}{note}"
+        comma = "," * (isinstance(value, tuple) and len(value) == 1)
+        return f"{opening}{inside}{comma}{closing}{ending}{note}"
     inside = "\n".join(label + _lines(item, ",") for label, item in items)
     return f"{opening}{note}\n{textwrap.indent(inside, '  ')}\n{closing}{ending}"

@@ -77,3 +77,29 @@ def test_select_neither_broadcasts_nor_promotes():
         lax.select(np.ones(2, bool), np.ones(2), np.ones(1))
     with pytest.raises(DTypeError, match="one dtype"):
         lax.select(True, np.ones(2), np.ones(2, np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_activations_reach_their_limits_with_finite_gradients(dtype):
+    large = np.finfo(dtype).max / 2
+    x = np.array([-INF, -large, large, INF], dtype)
+    ramps = nn.silu, nn.hard_silu, nn.mish, nn.gelu, lambda x: nn.gelu(x, approximate=False)
+    cases = [(ramp, [0, 0, large, INF], [0, 0, 1, 1]) for ramp in ramps] + [
+        (nn.elu, [-1, -1, large, INF], [0, 0, 1, 1]),
+        (nn.celu, [-1, -1, large, INF], [0, 0, 1, 1]),
+        (nn.log_sigmoid, [-INF, -large, 0, 0], [1, 1, 0, 0]),
+        (nn.soft_sign, [-1, -1, 1, 1], [0, 0, 0, 0]),
+        (nn.hard_tanh, [-1, -1, 1, 1], [0, 0, 0, 0]),
+        (nn.hard_sigmoid, [0, 0, 1, 1], [0, 0, 0, 0]),
+        (nn.relu6, [0, 0, 6, 6], [0, 0, 0, 0]),
+    ]
+    for function, values, slopes in cases:
+        assert_same(function(x), np.array(values, dtype))
+        assert_close(tracer.vmap(tracer.grad(function))(x), np.array(slopes, dtype), 1e-30)
+        with np.errstate(invalid="ignore"):
+            assert np.isnan(function(NAN))
+
+
+def test_glu_needs_an_even_size():
+    with pytest.raises(ShapeError, match="even size along axis -1"):
+        nn.glu(np.ones(3))
