@@ -10,7 +10,7 @@ from tracer.core.errors import Location, is_internal
 
 Error = TypeVar("Error", bound=BaseException)
 
-# We never raise these on purpose, so our frames are what a report of the bug needs.
+# From our own code these mostly mean a bug in it, and a report of that needs our frames.
 _BUGS = (AssertionError, KeyError, NameError, UnboundLocalError)
 
 
@@ -39,7 +39,8 @@ def leading_to(location: Location, error: Error) -> Error:
     """The error, whose traceback now ends at a line that was traced earlier, unless it passes
     through the user's code already."""
     entries = list(_entries(error))
-    if location.line and all(is_internal(entry.tb_frame) for entry in entries):
+    is_ours = all(is_internal(entry.tb_frame) for entry in entries)
+    if location.line and is_ours and not isinstance(error, _BUGS):
         frame = _frame_at(location)
         _relink(error, [*entries, TracebackType(None, frame, frame.f_lasti, location.line)])
     return error

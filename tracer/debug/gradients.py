@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.core import tree
 from tracer.core.errors import DTypeError
-from tracer.core.graph import NumpyArray
+from tracer.core.graph import NumpyArray, Type
 from tracer.core.modes import entry_point
 from tracer.core.tracing import to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
@@ -18,6 +18,8 @@ from tracer.transforms.derivatives import jvp, vjp
 # of the rounding error, which balances that with the error of a central difference.
 _DEFAULTS = {8: (1e-6, 1e-5), 4: (2e-3, 1e-2)}
 _MODES = ("fwd", "rev")
+# Not a usual one, or the direction might be the very argument, along which a mistake can vanish.
+_SEED = 0x7ACE5
 
 
 @entry_point
@@ -33,7 +35,7 @@ def check_grads(
     """Raise `AssertionError` unless the derivatives of `f` at `args` match finite differences.
 
     Each of `modes` is compared along a random direction, which is the same on every run, and then
-    its own derivatives are, up to `order`. An error may be `atol` plus `rtol` times the size of
+    its own derivatives are, up to `order`. An error may be `atol`, or `rtol` times the size of
     the slopes. `eps` is the step. Arguments and results that are not floats are left out.
     """
     require_callable("check_grads", f)
@@ -66,7 +68,7 @@ class _Check:
         self, modes: Collection[str], atol: float | None, rtol: float | None, eps: float | None
     ) -> None:
         self.modes, self.given = modes, (atol, rtol, eps)
-        self.generator = np.random.default_rng(0)
+        self.generator = np.random.default_rng(_SEED)
 
     def run(self, function: Function, args: list[NumpyArray], order: int, name: str) -> None:
         """`function` takes float arrays, and gives a list of them."""
@@ -87,18 +89,18 @@ class _Check:
         if (narrower := self.settings(args + ahead)) != (atol, rtol, step):
             atol, rtol, step = narrower
             ahead = moved(step)
-        slopes = [
-            np.asarray((a - b) / (2 * step)) for a, b in zip(ahead, moved(-step), strict=True)
-        ]
+        pairs = zip(ahead, moved(-step), strict=True)
+        slopes = [np.asarray((a - b) / (2 * step)) for a, b in pairs]
         cotangents = self.directions(slopes)
 
         if "fwd" in self.modes:
-            for found, slope in zip(_values(forward(*args, *tangents)), slopes, strict=True):
+            results = _like(f"jvp({name})", forward(*args, *tangents), slopes)
+            for found, slope in zip(results, slopes, strict=True):
                 size = np.abs(slope).max(initial=0, where=np.isfinite(slope))
-                _compare(f"jvp({name})", found, slope, atol + rtol * size)
+                _compare(f"jvp({name})", found, slope, max(atol, rtol * size))
         if "rev" in self.modes:
-            found = _inner(_values(reverse(*args, *cotangents)), tangents)
-            allowed = atol + rtol * np.sqrt(_inner(slopes, slopes))
+            found = _inner(_like(f"vjp({name})", reverse(*args, *cotangents), args), tangents)
+            allowed = max(atol, rtol * np.sqrt(_inner(slopes, slopes)))
             _compare(f"vjp({name})", found, _inner(slopes, cotangents), allowed)
         if order > 1 and "fwd" in self.modes:
             self.run(forward, args + tangents, order - 1, f"jvp({name})")
@@ -116,6 +118,13 @@ class _Check:
 
 def _values(arrays: Sequence[Any]) -> list[NumpyArray]:
     return [np.asarray(x) for x in arrays]
+
+
+def _like(name: str, derivatives: Sequence[Any], likes: list[NumpyArray]) -> list[NumpyArray]:
+    found, expected = ([Type(x.shape, x.dtype) for x in xs] for xs in (derivatives, likes))
+    if found != expected:
+        raise AssertionError(f"`{name}` must give {expected}, got {found}.")
+    return _values(derivatives)
 
 
 def _inner(xs: list[NumpyArray], ys: list[NumpyArray]) -> NumpyArray:

@@ -27,6 +27,10 @@ _GIVEN = 2**22 - 1
 _MOST_TAGS_TOLD_APART = 8
 _MOST_OPERANDS_SHOWN = 3
 _ADVICE = "Keep its operands in range, or mask its result off with `where`."
+_ADVICE_ON_SLOPES = (
+    "A slope may be infinite or undefined where the value is finite. Keep the operand away from "
+    "that point, or give the function a rule with `custom_jvp`."
+)
 
 Values = list[NumpyArray]
 
@@ -62,6 +66,10 @@ def _arrays(values: Any) -> list[Array]:
 
 def _has_nan(x: Any) -> bool:
     return bool(x.dtype.kind == "f" and np.isnan(np.asarray(x)).any())
+
+
+def _has_infinity(values: Values) -> bool:
+    return any(np.isinf(x).any() for x in values)
 
 
 def _given_if_scalar(leaf: Any) -> Any:
@@ -108,37 +116,42 @@ class _Place(NamedTuple):
     """Words for the turn of each loop around it."""
 
 
+def _subject(operation: str, location: Location) -> str:
+    if location.derivative_of:
+        return f"`{operation}`, in the derivative of `{location.derivative_of}`,"
+    return f"`{operation}`"
+
+
+def _line(place: _Place) -> str:
+    return describe_location(place.location) + place.loops
+
+
 class _Culprit(NamedTuple):
     operation: str
     place: _Place
     example: str
+    infinity: str
+    """Where its infinite operand is likely to come from, if it has one."""
 
     def error(self) -> FloatingPointError:
         location = self.place.location
-        subject = f"`{self.operation}`"
-        if location.derivative_of:
-            subject += f", in the derivative of `{location.derivative_of}`,"
         direction = " in the backward pass" if location.is_backward else ""
-        advice = _ADVICE
-        if location.derivative_of or location.is_backward:
-            advice = (
-                "A slope may be infinite or undefined where the value is finite. Keep the "
-                "operand away from that point, or give the function a rule with `custom_jvp`."
-            )
-        message = (
-            f"{subject} made a NaN{direction} at {describe_location(location)}{self.place.loops}"
-            f"{self.example}.\n{advice}"
-        )
-        return leading_to(location, FloatingPointError(message))
+        lines = [
+            f"{_subject(self.operation, location)} made a NaN{direction} at {_line(self.place)}"
+            f"{self.example}.",
+            self.infinity and f"The last infinity before it came from {self.infinity}.",
+            _ADVICE_ON_SLOPES if location.derivative_of or location.is_backward else _ADVICE,
+        ]
+        return leading_to(location, FloatingPointError("\n".join(filter(None, lines))))
 
 
 def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
     if any((_tags(x) == 0).any() for x in operands):
-        return ", from a `nan` in the code"
+        return ", from a constant NaN"
     is_elementwise = not node.primitive.multiple_results and "axes" not in node.params
     is_elementwise &= node.primitive.name != "dot" and 0 < len(operands) <= _MOST_OPERANDS_SHOWN
     if not is_elementwise or any(x.shape != is_new.shape for x in operands):
-        return ", from an infinity" if any(np.isinf(x).any() for x in operands) else ""
+        return ""
     values = ", ".join(str(x.flat[is_new.argmax()]) for x in operands)
     return f", as {node.primitive.name}({values})"
 
@@ -146,6 +159,8 @@ def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
 class _Search:
     def __init__(self) -> None:
         self.culprits: list[_Culprit] = []
+        self.last_infinity = ""
+        """Words for the latest operation that gave one from finite operands."""
 
     def run(self, graph: Graph, inputs: Sequence[NumpyArray], place: _Place) -> Values:
         return replay(graph, inputs, partial(self.step, place))
@@ -164,6 +179,8 @@ class _Search:
         results = _evaluate(node, operands)
         if name == "constant":
             return [_tagged(x, _GIVEN) if x.shape else x for x in results]
+        if name not in VIEWS and _has_infinity(results) and not _has_infinity(operands):
+            self.last_infinity = f"{_subject(name, place.location)} at {_line(place)}"
         if name in VIEWS or not any(map(_has_nan, results)):
             return results
         return [self.attribute(node, operands, n, x, place) for n, x in enumerate(results)]
@@ -192,9 +209,9 @@ class _Search:
             is_new = nans_with_only(0) if is_traceable else np.zeros_like(is_new)
             tags = np.where(tags == 0, arriving[0], tags)
         if is_new.any():
-            self.culprits.append(
-                _Culprit(node.primitive.name, place, _example(node, operands, is_new))
-            )
+            example = _example(node, operands, is_new)
+            infinity = self.last_infinity if _has_infinity(operands) else ""
+            self.culprits.append(_Culprit(node.primitive.name, place, example, infinity))
             tags = np.where(is_new, min(len(self.culprits), _GIVEN - 1), tags)
         return _tagged(result, tags)
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from tracer.control.jit import Jitted, jit
 from tracer.core.modes import entry_point
-from tracer.transforms.arguments import Function, named_array, require_callable
+from tracer.core.tracing import require_untraced, to_array
+from tracer.transforms.arguments import Function, require_callable
+from tracer.transforms.shapes import ShapeDtypeStruct
 
 _SECONDS = 0.2
 _MOST_ROWS = 30
@@ -59,7 +61,12 @@ def profile(fun: Function, /, *args: Any, **kwargs: Any) -> Profile:
     require_callable("debug.profile", fun)
     jitted = fun if isinstance(fun, Jitted) else jit(fun)
     lowered, operands = jitted._caller.lower(args, kwargs)
-    subject, advice = "`debug.profile` cannot run the call", "Pass arrays, and not only shapes."
-    arrays = [named_array(x, subject, advice, borrow=True) for x in operands]
+    if any(isinstance(x, ShapeDtypeStruct) for x in operands):
+        raise TypeError(
+            "`debug.profile` runs the call, so it needs arrays, and not only shapes.\n"
+            "To see the kernels without running them, use `jit(f).lower(*args)`."
+        )
+    arrays = [to_array(x, borrow=True) for x in operands]
+    require_untraced(arrays)
     kernels = lowered.inspection.profile(arrays, _SECONDS)
     return Profile(sorted(kernels, key=lambda kernel: -kernel.seconds))
