@@ -4,13 +4,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test standin lint format docs bench
+.PHONY: demo test fuzz standin lint format docs bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
 
 test: standin
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+# Random programs, for long:  make fuzz ARGS="--count 20000 --seed 1 --processes 2"
+fuzz: standin
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 # The stand-in CUDA driver and PyCUDA, where there is a CUDA toolkit to build them with.
 standin: .venv/has-test

@@ -91,12 +91,12 @@ class _GuardedFunctions(StageFunctions):
 class _CheckedFrame(Frame):
     writer: CheckedWriter
 
-    def run(self, steps: Sequence[Step]) -> None:
+    def run_here(self, steps: Sequence[Step]) -> None:
         for step in steps:
             for buffer in self.writer.births.get(step, ()):
                 arguments = self.address(buffer), self.k.constant(_POISON, INT32), self.size(buffer)
                 self.k.call("memset", *arguments, result=POINTER)
-            super().run([step])
+            super().run_here([step])
         if self.task is None:
             with self.k.when(self.scalar(_REPORT) >= 0, rarely=True):
                 self.call_host(self.writer.complaint)

@@ -1,14 +1,8 @@
 """Helpers for looking at what the compiler makes of a function."""
 
-import random
-
 import numpy as np
 
 import tracer
-import tracer.numpy as tnp
-from tests.checks import assert_close, eager
-from tests.programs import random_program
-from tests.test_random_programs import TOLERANCES
 from tracer.backends.cpu import compiler
 from tracer.backends.cpu.chains import Chain
 from tracer.backends.cpu.program import ProgramWriter
@@ -48,23 +42,3 @@ def assert_compiled_matches_eager(function, *arguments):
             )
         else:
             np.testing.assert_array_equal(got, want, strict=True)
-
-
-def check_program(seed, length, largest, differentiated, backend, choices_by_chance):
-    """A random program or its gradient, with its arguments donated."""
-    dtype = "float64" if differentiated else random.Random(seed).choice(list(TOLERANCES))
-    program = random_program(seed, length, largest)
-    arguments = program.arguments(dtype, np.random.default_rng(seed))
-    positions = tuple(range(len(arguments)))
-
-    def transformed(function):
-        def loss(*arguments):
-            return sum(tnp.sin(result).sum() for result in function(*arguments))
-
-        return tracer.grad(loss, positions) if differentiated else function
-
-    expected = eager(transformed(program.unrolled))(*arguments)
-    donating = tracer.jit(transformed(program.function), donate_argnums=positions, backend=backend)
-    with choices_by_chance(seed):
-        results = donating(*map(tnp.asarray, arguments))
-    assert_close(results, expected, 1e-9 if differentiated else TOLERANCES[dtype])

@@ -1,83 +1,24 @@
-"""The cost model may only decide the speed: with its choices made by chance, results stay right.
-
-This reaches on small arrays the chains, splits, tiles, tiling and host loops that large ones get.
-"""
+"""Choices that random programs seldom reach: the lanes of a loop, and the tiles of a product."""
 
 import math
 import random
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from hypothesis import given, note, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tracer
 import tracer.numpy as tnp
-from tests.backends.programs import check_program, normal
-from tests.checks import assert_close, eager
-from tests.programs import random_program
-from tests.test_random_programs import EXAMPLES, LENGTHS, SEEDS
+from tests.backends.programs import normal
+from tests.checks import assert_close
+from tests.fuzz.plans import any_gpu_plan
 from tracer import lax, nn
-from tracer.backends import coalesce, inlining
-from tracer.backends.cuda import (
-    chains,
-    costs,
-    estimate,
-    homes,
-    launches,
-    search,
-    splits,
-    tiles,
-    tiling,
-)
+from tracer.backends.cuda import chains, splits, tiles, tiling
 
 pytestmark = pytest.mark.gpu
 
-
-@contextmanager
-def choices_by_chance(seed):
-    chance = random.Random(seed)
-
-    def any_cost(*_):
-        return chance.uniform(1, 10) * costs.LAUNCH
-
-    def anywhere(space, choice):
-        for _ in range(chance.randrange(8)):
-            moved = chance.choice([choice, *space.moves(choice)])
-            choice = moved if space.schedule(moved).cost < estimate.UNFIT else choice
-        return space.schedule(choice)._replace(cost=any_cost())
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(costs, "launch_time", any_cost)
-        patch.setattr(search._Search, "descend", anywhere)
-        patch.setattr(search, "_search", search._search.__wrapped__)
-        for module, name, values in [
-            (costs, "HOST_WAIT", [-1e6, 1e6]),
-            (tiling, "_LARGEST_ROW_OF_A_THREAD", [0, 16, 64]),
-            (tiling, "_MOST_WORK_OF_ONE_THREAD", [0, 64, 1000]),
-            (chains, "_SMALLEST_WORTH_SHARING", [0, 2**22]),
-            (chains, "_LONGEST_CHAIN", [1, 96, 96]),
-            (homes, "PRIVATE_BYTES", [200, 2**15]),
-            (launches, "_MOST_PARTS", [1, 32]),
-            (splits, "_SMALLEST_VOLUME", [2, 2**14]),
-            (splits, "_FEWEST_TERMS", [2, 64]),
-            (tiles, "_SMALLEST_VOLUME", [0, 2**18]),
-            (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
-            (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
-            (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
-        ]:
-            patch.setattr(module, name, chance.choice(values))
-        yield
-
-
-@pytest.mark.parametrize("differentiated", [False, True])
-@pytest.mark.parametrize("largest", [100, 3000])
-@settings(max_examples=EXAMPLES)
-@given(seed=SEEDS, length=LENGTHS)
-def test_any_plan_gives_the_same_results(largest, differentiated, seed, length):
-    note(f"check_program({seed}, {length}, {largest}, {differentiated})")
-    check_program(seed, length, largest, differentiated, "gpu", choices_by_chance)
+SEEDS = st.integers(0, 2**32 - 1)
 
 
 def ragged(x, scale):
@@ -99,7 +40,7 @@ def nested(x, scale):
     return lax.fori_loop(0, 3, lambda i, y: ragged(x + i, y / (i + 2))[1], scale)
 
 
-@settings(max_examples=EXAMPLES)
+@settings(max_examples=15)
 @given(
     seed=SEEDS,
     loop=st.sampled_from([ragged, counted, nested]),
@@ -109,7 +50,8 @@ def nested(x, scale):
 def test_any_plan_of_a_batched_loop_gives_the_same_results(seed, loop, lanes, shape):
     arguments = normal(lanes, dtype=np.float64), normal(lanes, *shape, dtype=np.float64)
     expected = tracer.jit(tracer.vmap(loop), backend="cpu")(*arguments)
-    with choices_by_chance(seed):
+    with pytest.MonkeyPatch.context() as patch:
+        any_gpu_plan(patch, random.Random(seed))
         results = tracer.jit(tracer.vmap(lambda *xs: loop(*xs)), backend="gpu")(*arguments)
     assert_close(results, expected, 1e-12)
 
@@ -133,7 +75,7 @@ PRODUCTS = [
 
 
 @pytest.mark.parametrize("kind", ["float32", "float64", "tensorfloat32"])
-@settings(max_examples=EXAMPLES)
+@settings(max_examples=8)
 @given(seed=SEEDS, product=st.sampled_from(PRODUCTS), rows=SIZES, depth=SIZES, columns=SIZES)
 def test_any_tiles_give_the_same_product(kind, seed, product, rows, depth, columns):
     """Small whole numbers are exact in TF32 too."""
@@ -169,14 +111,3 @@ def test_rows_too_long_for_shared_memory_are_kept_apart_on_every_axis():
         patch.setattr(chains, "plans_for", any_plan_with_outer_axes)
         patch.setattr(splits, "_SMALLEST_VOLUME", math.inf)
         assert_close(tracer.jit(lambda x: nn.softmax(x), backend="gpu")(x), nn.softmax(x), 1e-9)
-
-
-def test_totals_fit_shared_memory_however_they_are_unrolled():
-    program = random_program(109751253, 11, 3000)
-    arguments = program.arguments("float64", np.random.default_rng(0))
-    results = tracer.jit(program.function, backend="gpu")(*arguments)
-    assert_close(results, eager(program.unrolled)(*arguments), 1e-11)
-
-
-def test_a_value_that_both_parts_of_a_split_sum_read_is_kept_for_other_readers():
-    check_program(3653213200, 11, 100, True, "gpu", choices_by_chance)

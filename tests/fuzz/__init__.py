@@ -1,0 +1,1 @@
+"""The differential fuzzer: random programs, each run in several ways that must agree."""

@@ -1,0 +1,96 @@
+"""Runs the fuzzer for long. It prints each failure as a script, to run in the repository's root."""
+
+import argparse
+import queue
+import random
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import hypothesis
+
+from .comparisons import COMPARISONS
+from .trials import Outcome, possible_comparisons, recipes, run_trial
+from .workers import Worker, WorkerError
+
+_BATCH = 500
+
+
+def drawn_recipes(count, seed, names):
+    drawn = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(max_examples=count, database=None, deadline=None, derandomize=False)
+    @hypothesis.given(recipes(*names))
+    def collect(recipe):
+        drawn.append(recipe)
+
+    collect()
+    return drawn
+
+
+def outcome_in(worker, recipe):
+    try:
+        return worker.call(run_trial, recipe)
+    except WorkerError as error:
+        return Outcome(b"", Counter(), f"{worker.last_note or f'# {recipe}'}\n# {error}")
+
+
+def fuzz(count, seed, workers, names=()):
+    """Run `count` distinct programs, and give the number that failed."""
+    idle = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def attempt(recipe):
+        worker = idle.get()
+        try:
+            return outcome_in(worker, recipe)
+        finally:
+            idle.put(worker)
+
+    seeds, start = random.Random(seed), time.monotonic()
+    passed, counts, failures = set(), Counter(), 0
+    with ThreadPoolExecutor(len(workers)) as threads:
+        while left := count - len(passed) - failures:
+            batch = drawn_recipes(min(left, _BATCH), seeds.getrandbits(64), names)
+            for outcome in threads.map(attempt, batch):
+                counts.update(outcome.counts)
+                if outcome.failure:
+                    failures += 1
+                    print(f"\n# Program {len(passed) + failures} fails:\n{outcome.failure}\n")
+                else:
+                    passed.add(outcome.digest)
+            print(
+                f"# {len(passed)} passed and {failures} failed in {time.monotonic() - start:.0f} s"
+            )
+    print(f"# {len(passed)} distinct programs agreed with eager mode. The comparisons were:")
+    for name in dict.fromkeys([*COMPARISONS, *counts]):
+        lacking = name in COMPARISONS and name not in possible_comparisons()
+        print(f"# {counts[name]:7} {name}{', which this machine cannot make' * lacking}")
+    return failures
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
+    parser.add_argument("--count", type=int, default=20_000, help="of distinct programs")
+    parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="else a new one")
+    parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--only", action="append", default=[], choices=possible_comparisons())
+    options = parser.parse_args(arguments)
+    if options.count < 1 or options.processes < 1:
+        parser.error("--count and --processes must be at least 1")
+    print(f"# Seed {options.seed}")
+    settings = dict(TRACER_NUM_THREADS="3", TRACER_CACHE_MB="0", OPENBLAS_NUM_THREADS="1")
+    workers = [Worker(**settings) for _ in range(options.processes)]
+    try:
+        return int(fuzz(options.count, options.seed, workers, options.only) > 0)
+    finally:
+        for worker in workers:
+            worker.close()
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    sys.exit(main())

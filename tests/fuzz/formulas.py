@@ -1,0 +1,217 @@
+"""Statements that are one formula with blanks. Each is defined for all values of its operands."""
+
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+
+UNARY = (
+    "tnp.tanh({x})",
+    "tnp.sin({x})",
+    "tnp.exp(-{x} ** 2)",
+    "tnp.log(1 + {x} * {x})",
+    "tnp.sqrt({x} ** 2 + 1)",
+    "tnp.clip({x}, -0.45, 0.7)",
+    "abs({x})",
+    "0.3 - {x}",
+    "-{x}",
+    "{x} * 1.5",
+    "{x} ** 3",
+    "1 / (1 + tnp.exp(-{x}))",
+    "nn.relu({x})",
+    "nn.softplus({x})",
+)
+BINARY = (
+    "{x} + {y}",
+    "{y} - {x}",
+    "{x} * {y}",
+    "{x} / (1.5 + tnp.cos({y}))",
+    "tnp.maximum({x}, {y})",
+    "tnp.minimum({y}, {x})",
+    "tnp.logaddexp({x}, {y})",
+    "tnp.where({x} < {y}, {x}, {y})",
+)
+
+_ON_THE_LINE = "tnp.cos tnp.arctan tnp.sinh tnp.cosh tnp.arcsinh tnp.expm1 special.i0e special.i1e "
+_ON_THE_LINE += "special.erf special.erfc special.ndtr special.log_ndtr special.expit"
+_STEPS = "tnp.floor tnp.ceil tnp.round tnp.trunc tnp.sign"
+_WITHIN_ONE = "tnp.tan tnp.arcsin tnp.arccos tnp.arctanh tnp.log1p special.erfinv special.erfcx"
+_ABOVE_ONE = "tnp.log10 tnp.arccosh special.gammaln special.gamma special.digamma"
+MATHS = (
+    *[f"{name}({{x}})" for name in _ON_THE_LINE.split()],
+    *[f"{name}({{x}} * 3)" for name in _STEPS.split()],
+    *[f"{name}(0.9 * tnp.sin({{x}}))" for name in _WITHIN_ONE.split()],
+    *[f"{name}(1.1 + abs({{x}}))" for name in _ABOVE_ONE.split()],
+    "special.ndtri(0.5 + 0.45 * tnp.sin({x}))",
+    "special.erfcinv(1 + 0.9 * tnp.sin({x}))",
+    "special.logit(0.5 + 0.45 * tnp.sin({x}))",
+    "special.polygamma(1, 1 + abs({x}))",
+    "special.xlogy({x}, 0.5 + abs({y}))",
+    "special.xlog1py({x}, abs({y}))",
+    "special.rel_entr(0.5 + abs({x}), 0.5 + abs({y}))",
+    "stats.norm.pdf({x})",
+    "tnp.arctan2({x}, 0.5 + abs({y}))",
+    "(0.5 + abs({x})) ** tnp.sin({y})",
+    "(1 + abs({x})) ** -2",
+    "{x} % (0.5 + abs({y}))",
+    "{x} // (0.5 + abs({y}))",
+    "tnp.copysign({x}, {y} + 0.1)",
+    "tnp.nextafter({x}, {y})",
+    "lax.stop_gradient({x}) * {y}",
+)
+# What a wrapper or a rewrite must leave as it is, and NaN that must neither spread nor vanish
+PITFALLS = (
+    "with_own_jvp(lambda a: tnp.sin(a) * a)({x})",
+    "with_own_vjp(lambda a: tnp.tanh(a) + a)({x})",
+    "tnp.log(tnp.exp({x}) + tnp.exp({y}))",
+    "1 - tnp.exp(-abs({x}))",
+    "tnp.where({x} > 0.1, tnp.sqrt({x}), {y})",
+    "tnp.isnan(tnp.maximum(tnp.log({x} + 0.9), {y}))",
+    "{x} * 0 + {x} / 1 - 0",
+    "{x} - {x}",
+)
+# These need an axis.
+ALONG_AN_AXIS = (
+    "nn.softmax({x}, {axis})",
+    "nn.log_softmax({x}, {axis})",
+    "({x} - {x}.mean({axes}, keepdims=True)) / tnp.sqrt(tnp.var({x}, {axes}, keepdims=True) + 1)",
+    "{x} + tnp.arange({last}) / {last}",
+    "{x} * np.linspace(-1, 1, {last}, dtype='{dtype}')",
+    "{x} * tracer.random.uniform(tracer.random.key({small}), ({last},), '{dtype}')",
+)
+REDUCTIONS = (
+    "{x}.sum({axes}, keepdims={flag})",
+    "{x}.sum({axes}, keepdims={flag})",
+    "({x} * {y} * 0.5).sum({axis})",
+    "{x}.mean({axes}, keepdims={flag})",
+    "{x}.max({axes}, keepdims={flag})",
+    "{x}.min({axes}, keepdims={flag})",
+    "(1 + tnp.sin({x}) / {size}).prod({axes}, keepdims={flag})",
+    "tnp.var({x}, {axes}, keepdims={flag})",
+    "nn.logsumexp({x}, {axes}, keepdims={flag})",
+    "tnp.isnan(tnp.where({mask} & ({x} > 1), np.nan, {x}).max({axis}))",
+    "{x} + {x}[..., :0].sum(-1, keepdims=True)",
+)
+RUNNING = (
+    "tnp.cumsum({x}, {axis})",
+    "lax.cumsum({x}, {axis}, reverse={flag})",
+    "lax.cummax({x}, {axis}, reverse={flag})",
+    "lax.cumprod(1 + tnp.sin({x}) / {size}, {axis}, reverse={flag})",
+)
+ORDERING = (
+    "tnp.sort({x}, {axis})",
+    "tnp.argsort({x}, {axis})",
+    "tnp.argmax({x}, {axis})",
+    "lax.top_k({x}, {count})[{bit}]",
+    "tnp.flatnonzero({x} > 0, size={last})",
+)
+
+# For every dtype
+ANY_DTYPE = (
+    "tnp.where({mask}, {x}, {y})",
+    "tnp.where({mask}, {x}, tnp.zeros_like({x}))",
+    "{x} * {mask}",
+    "{x} {comparison} {y}",
+    "{x}.astype(bool)",
+)
+MOVES = (
+    "tnp.flip({x}, {axis})",
+    "tnp.roll({x}, {small}, {axis})",
+    "tnp.tril(tnp.atleast_2d({x}), {bit})",
+)
+FROM_FLOATS = (
+    "{x}.astype('{float}')",
+    "tnp.clip({x} * 9, 0, 127).astype('{integer}')",
+    "tnp.clip({x} * 99, -999, 999).astype('int32')",
+    "{x} {comparison} 0.25",
+)
+_OPERATORS = "+ - * // % & | ^ << >>"
+ON_INTEGERS = (
+    *[f"{{x}} {operator} {{y}}" for operator in _OPERATORS.split()],
+    *[f"{{x}} {operator} {{small}}" for operator in ("*", "//", "%", "<<", ">>", "**")],
+    "tnp.maximum({x}, {y})",
+    "tnp.minimum({x}, {y})",
+    "-{x}",
+    "~{x}",
+    "abs({x})",
+    "tnp.sign({x})",
+    "{x}.astype('{integer}')",
+    "{x}.astype('{integer}')",
+    "{x}.view('{unsigned}')",
+)
+ON_BOOLS = ("{x} & {y}", "{x} | {y}", "{x} ^ {y}", "~{x}", "{x}.astype('{integer}')")
+TO_FLOATS = (
+    "tnp.sin(({x}.astype('int64') % 11).astype('{own_float}')) * {floats}",
+    "tnp.arctan({x}.astype('{own_float}')) + {floats}",
+    "through_python({x})",
+)
+EXACT_REDUCTIONS = (
+    "{x}.sum({axes}, keepdims={flag})",
+    "{x}.sum({axes}, dtype='{integer}')",
+    "({x}.astype('{integer}') | 1).prod({axes})",
+    "{x}.max({axes}, keepdims={flag})",
+    "{x}.min({axes})",
+    "({x} & {y}).any({axes})",
+    "({x} | {y}).all({axes})",
+    "tnp.cumsum({x}, {axis})",
+    "lax.cummin({x}, {axis}, reverse={flag})",
+)
+
+# `{x}` is a stack of square matrices, and `{regular}` one that is far from singular.
+MATRICES = (
+    "tnp.linalg.solve({regular}, {x})",
+    "tnp.linalg.inv({regular})",
+    "tnp.linalg.slogdet({regular})[1]",
+    "linalg.solve_triangular({regular}, {x}, trans={bit}, lower={flag})",
+    "linalg.lu_solve(linalg.lu_factor(tnp.flip({regular}, -2)), {x}, trans={bit})",
+    "tnp.linalg.cholesky({regular} @ {regular}.mT)",
+    "abs(tnp.linalg.qr({regular})[{bit}])",
+    "tnp.linalg.eigh({regular} + {regular}.mT)[0]",
+    "tnp.linalg.eigh({regular} + {regular}.mT)[1] ** 2",
+    "tnp.linalg.svdvals({regular})",
+    "tnp.linalg.svd({regular}, full_matrices=False)[0] ** 2",
+)
+
+
+class Formulas(tuple):
+    """Writes one of them, with its blanks filled."""
+
+    def __call__(self, writer, x):
+        return writer.choose(*self).format_map(_Blanks(writer, x))
+
+
+class _Blanks(dict):
+    """Draws what a formula asks for, once each."""
+
+    def __init__(self, writer, x):
+        self.writer, self.x = writer, x
+
+    def __missing__(self, name):
+        writer, x = self.writer, self.x
+        own_float = writer.values[0].dtype
+        self[name] = {
+            "x": lambda: x,
+            "y": lambda: writer.broadcastable(x.shape, x.dtype),
+            "mask": lambda: writer.broadcastable(x.shape, "bool"),
+            "floats": lambda: writer.broadcastable(x.shape, own_float),
+            "regular": lambda: writer.add(_regular(x)),
+            "axis": lambda: writer.axis(x),
+            "axes": lambda: tuple({writer.axis(x) for _ in range(writer.choose(1, 1, 3))}),
+            "last": lambda: x.shape[-1],
+            "count": lambda: writer.size(x.shape[-1]),
+            "size": lambda: x.size,
+            "small": lambda: writer.choose(1, 2, 3, 7, 8),
+            "bit": lambda: writer.choose(0, 1),
+            "flag": lambda: writer.chance(0.5),
+            "comparison": lambda: writer.choose("<", "<=", "==", "!=", ">", ">="),
+            "dtype": lambda: x.dtype,
+            "own_float": lambda: own_float,
+            "float": lambda: writer.choose("float32", "float64"),
+            "integer": lambda: writer.choose(*INTEGERS),
+            "unsigned": lambda: "u" + x.dtype.removeprefix("u"),
+        }[name]()
+        return self[name]
+
+
+def _regular(x):
+    """Its diagonal dominates, and keeps the eigenvalues apart."""
+    size = x.shape[-1]
+    diagonal = f"np.diag(np.linspace(2, 4, {size}, dtype='{x.dtype}'))"
+    return f"tnp.sin({x}) / {size} + {diagonal}"

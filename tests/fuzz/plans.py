@@ -1,0 +1,108 @@
+"""Ways to make the compiler plan otherwise. They may change the speed and the rounding only.
+
+Made by chance, its choices reach on small arrays the tiles, tails and splits that large ones get.
+"""
+
+from tracer.backends import coalesce, inlining, lower
+from tracer.backends.cpu import chains, compiler, costs, layout, nest, parts, schedule, tiling
+from tracer.backends.cpu.target import runnable_levels
+from tracer.backends.cuda import chains as gpu_chains
+from tracer.backends.cuda import costs as gpu_costs
+from tracer.backends.cuda import estimate, homes, launches, search, splits, tiles
+from tracer.backends.cuda import tiling as gpu_tiling
+
+_CPU_LIMITS = [
+    (costs, "FORK", [0, 0, 6000]),
+    (costs, "GATHER", [0, 100]),
+    (costs, "SCATTER", [0, 100]),
+    (costs, "FAR_BYTES", [0, 2**21]),
+    (chains, "_TOLERANCE", [1, 100]),
+    (nest, "_SUM_BLOCK", [4, 128]),
+    (nest, "_PRODUCT_BLOCK", [4, 1024]),
+    (parts, "_LONGEST_BLOCK", [0, 2500]),
+    (parts, "_LONGEST_PART", [1, 20]),
+]
+_GPU_LIMITS = [
+    (gpu_costs, "HOST_WAIT", [-1e6, 1e6]),
+    (gpu_tiling, "_LARGEST_ROW_OF_A_THREAD", [0, 16, 64]),
+    (gpu_tiling, "_MOST_WORK_OF_ONE_THREAD", [0, 64, 1000]),
+    (gpu_chains, "_SMALLEST_WORTH_SHARING", [0, 2**22]),
+    (gpu_chains, "_LONGEST_CHAIN", [1, 96, 96]),
+    (homes, "PRIVATE_BYTES", [200, 2**15]),
+    (launches, "_MOST_PARTS", [1, 32]),
+    (splits, "_SMALLEST_VOLUME", [2, 2**14]),
+    (splits, "_FEWEST_TERMS", [2, 64]),
+    (tiles, "_SMALLEST_VOLUME", [0, 2**18]),
+]
+_COMMON_LIMITS = [
+    (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
+    (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
+    (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
+]
+
+
+def tuned(patch, chance):
+    """The compiler as it is."""
+
+
+def unfused(patch, chance):
+    """Each operation is a loop of its own, with nothing in place or tiled."""
+
+    def is_computed(node):
+        return node.inputs and node.primitive.name not in inlining.VIEWS
+
+    def every_value(nodes, outputs):
+        return {var for node in nodes for var in node.outputs if is_computed(node)}
+
+    patch.setattr(lower, "stored_values", every_value)
+    for name in ("coalesce", "form_chains", "fuse"):
+        patch.setattr(compiler, name, lambda steps, _: steps)
+
+
+def on_level(level):
+    return lambda patch, chance: patch.setenv("TRACER_CPU", level)
+
+
+def eager_to_share(patch, chance):
+    """Even small arrays are split between threads."""
+    patch.setattr(costs, "FORK", 0)
+    patch.setattr(tiling, "_TURN_WORTH_SHARING", 0)
+
+
+def any_cpu_plan(patch, chance):
+    plan_layout = layout._Planner.plan
+
+    def any_tile(found, users):
+        tile = chance.randint(1, found.extent)
+        tile = chance.choice([tile, -(-tile // 4)])
+        return tiling.Plan(chance.random(), tile, chance.randint(1, -(-found.extent // tile)))
+
+    def any_axis(self, stage, axis):
+        return chance.random(), plan_layout(self, stage, axis)[1]
+
+    patch.setenv("TRACER_CPU", chance.choice(["", *runnable_levels()]))
+    patch.setattr(chains, "best_plan", any_tile)
+    patch.setattr(layout._Planner, "plan", any_axis)
+    patch.setattr(schedule._Chooser, "cost", lambda *_: chance.random())
+    _choose_limits(patch, chance, _CPU_LIMITS)
+
+
+def any_gpu_plan(patch, chance):
+    def any_cost(*_):
+        return chance.uniform(1, 10) * gpu_costs.LAUNCH
+
+    def anywhere(space, choice):
+        for _ in range(chance.randrange(8)):
+            moved = chance.choice([choice, *space.moves(choice)])
+            choice = moved if space.schedule(moved).cost < estimate.UNFIT else choice
+        return space.schedule(choice)._replace(cost=any_cost())
+
+    patch.setattr(gpu_costs, "launch_time", any_cost)
+    patch.setattr(search._Search, "descend", anywhere)
+    patch.setattr(search, "_search", search._search.__wrapped__)
+    _choose_limits(patch, chance, _GPU_LIMITS)
+
+
+def _choose_limits(patch, chance, limits):
+    for module, name, values in limits + _COMMON_LIMITS:
+        patch.setattr(module, name, chance.choice(values))
