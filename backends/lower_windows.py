@@ -63,7 +63,9 @@ def _gather(
             place[tap] = Index.sum([(place[tap], 1), (turn, slide.tap_step)])
         if product:
             elements.depth = reduced[len(slides) :]
-            return elements.of(operand, tuple(place))
+            # The factors give zero for a window that is not there, unless they lack its axis.
+            frame = tuple(max(size, 2) for size in operand.type.shape)
+            return elements.within(operand, frame, tuple(place), None, constant(0, home.dtype))
         return elements.or_zero(operand, tuple(place))
 
     def locate(indices: Indices) -> Indices:
