@@ -72,6 +72,12 @@ class Node:
         return [graph for value in self.params.values() for graph in _graphs_in(value)]
 
     @property
+    def operations(self) -> int:
+        if not self.primitive.multiple_results:
+            return 1
+        return 1 + sum(graph.operations for graph in self.subgraphs)
+
+    @property
     def has_effects(self) -> bool:
         """Whether the node must run, and in program order, even if nothing uses its results."""
         if self.primitive.has_effects or not self.primitive.multiple_results:
@@ -116,6 +122,11 @@ class Graph:
     @property
     def has_effects(self) -> bool:
         return self.derive("effects", lambda: any(node.has_effects for node in self.nodes))
+
+    @property
+    def operations(self) -> int:
+        """How many nodes there are, with those of a graph counted wherever it is held."""
+        return self.derive("operations", lambda: sum(node.operations for node in self.nodes))
 
     def __repr__(self) -> str:
         return "\n".join(_format_graph(self, {}))

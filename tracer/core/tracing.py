@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tracer.core import devices, dtypes
+from tracer.core import devices, dtypes, limits
 from tracer.core.array import Array, Committed, Concrete, Stored
 from tracer.core.errors import (
     ConcretizationError,
@@ -141,6 +141,7 @@ class Trace:
         self._captured: dict[Hashable, Var] = {}
         self._recorded: dict[Hashable, tuple[Var, ...]] = {}
         self._snapshots: dict[int, NumpyArray] = {}
+        self._operations = 0
         self._pauses_collection = False
 
     def __enter__(self) -> Self:
@@ -188,6 +189,11 @@ class Trace:
             return earlier
         types = primitive.result_types([var.type for var in inputs], params)
         node = Node(primitive, inputs, tuple(map(Var, types)), params, current_location())
+        for type in types:
+            limits.check_shape(primitive.name, type.shape)
+        self._operations += node.operations
+        if self._operations > limits.MOST_OPERATIONS:
+            raise limits.too_many_operations(self.transform, self._operations)
         self.nodes.append(node)
         for var in node.outputs:
             self.producers[var] = node

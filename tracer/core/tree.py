@@ -20,6 +20,8 @@ Class = TypeVar("Class", bound=type)
 
 # Walks over a tree recurse with a few frames a level, and Python allows 1000 frames by default.
 MAX_DEPTH = 200
+# A list that holds another twice, which holds another twice and so on, would never be walked.
+MAX_LEAVES = 1_000_000
 
 
 def static_key(value: Any) -> Hashable:
@@ -199,6 +201,11 @@ def _flatten(tree: Any, is_leaf: IsLeaf, found: list[Any], depth: int) -> TreeDe
         raise ValueError(
             f"Expected a tree at most {MAX_DEPTH} levels deep, got a {type(tree).__name__} that "
             "contains itself or is nested more deeply.\nBreak the cycle, or use a flat list."
+        )
+    if len(found) > MAX_LEAVES:
+        raise ValueError(
+            f"Expected a tree of at most {MAX_LEAVES:,} leaves, got more.\n"
+            "Stack leaves of one shape into an array."
         )
     children, aux = opened
     structures = [_flatten(child, is_leaf, found, depth + 1) for child in children]

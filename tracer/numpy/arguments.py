@@ -1,6 +1,5 @@
 """Checking the arguments that are not arrays: axes, shapes and NumPy's options."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ import numpy as np
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
+from tracer.core.limits import check_shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -40,8 +40,7 @@ def checked_shape(name: str, shape: ShapeLike) -> Shape:
     sizes = integers(shape)
     if sizes and min(sizes) < 0:
         raise ShapeError(f"{name} needs sizes of zero or more, got {sizes}.")
-    if math.prod(filter(None, sizes)) >= 2**63:
-        raise MemoryError(f"{name} needs a shape of fewer than 2**63 elements, got {sizes}.")
+    check_shape(name, sizes)
     return sizes
 
 

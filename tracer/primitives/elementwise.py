@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -113,16 +114,22 @@ def _as_arrays(operands: Sequence[Operand]) -> list[Array]:
     ]
 
 
+def _broadcast_shape(shapes: set[Shape]) -> Shape | None:
+    """`np.broadcast_shapes` stops at 32 axes, and calls too great a size a mismatch."""
+    aligned = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    axes = [{*sizes} - {1} or {1} for sizes in aligned]
+    return tuple(map(min, axes[::-1])) if max(map(len, axes)) == 1 else None
+
+
 def _broadcast_operands(name: str, operands: list[Array]) -> list[Array]:
     shapes = {x.shape for x in operands if x.shape}
-    try:
-        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
-    except ValueError:
+    shape = _broadcast_shape(shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    if shape is None:
         raise ShapeError(
             f"{name} needs shapes that broadcast: counted from the last axis, sizes must match or "
             f"be 1. Got {describe([x.type for x in operands])}.\n"
             "Add axes of size 1 to line them up, as in `x[:, None]`."
-        ) from None
+        )
     return [x if x.shape == shape else broadcast_to(x, shape) for x in operands]
 
 
