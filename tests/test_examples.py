@@ -16,9 +16,9 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 def run(tmp_path):
     """Run an example in an empty folder, and give the lines that it prints."""
 
-    def run(name, **environment):
+    def run(name, *options, **environment):
         finished = subprocess.run(
-            [sys.executable, "-W", "error::RuntimeWarning", EXAMPLES / f"{name}.py"],
+            [sys.executable, "-W", "error::RuntimeWarning", EXAMPLES / f"{name}.py", *options],
             cwd=tmp_path,
             env=os.environ | environment,
             capture_output=True,
@@ -40,6 +40,13 @@ def is_picture(path):
 
 def test_every_example_has_a_test():
     assert {f"test_{script.stem}" for script in EXAMPLES.glob("*.py")} <= set(globals())
+
+
+def test_basics(run, tmp_path):
+    expected = "Results: [11, 17], [12, 18]; (-1, -1), (4, 3), (nan, nan); [2, 4, 6]"
+    assert run("basics")[-1] == expected
+    (picture,) = tmp_path.iterdir()
+    assert "sqrt" in picture.read_text("utf-8")
 
 
 def test_linear_regression(run, tmp_path):
@@ -77,6 +84,25 @@ def test_softmax_regression(run, mnist_dir):
 def test_mnist_mlp(run, mnist_dir):
     (percent,) = numbers(run("mnist_mlp", MNIST_DIR=str(mnist_dir))[-1])
     assert percent >= 93
+
+
+def test_autoencoder(run, mnist_dir, tmp_path):
+    options = "--epochs=3", "--examples=6000", "--noise=0.2"
+    first, second, third = numbers(run("autoencoder", *options, MNIST_DIR=str(mnist_dir))[-1])
+    assert 0.25 > first > second > third
+    assert third < 0.18  # Grey pictures would give 0.23.
+    assert is_picture(tmp_path / "autoencoder.png")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "least"), [("mnist_cnn", [], 90), ("mnist_plain", ["--plain"], 75)]
+)
+def test_mnist_cnn(name, options, least, run, mnist_dir, tmp_path):
+    """Sixty steps. The whole run takes minutes."""
+    lines = run("mnist_cnn", "--epochs=2", "--examples=4608", *options, MNIST_DIR=str(mnist_dir))
+    assert numbers(lines[-1])[0] >= least
+    assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == 3
+    assert is_picture(tmp_path / f"{name}.png")
 
 
 def test_demo(run):

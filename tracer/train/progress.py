@@ -48,5 +48,5 @@ def _scores(result: Result) -> str:
     scores = dict(zip(result.history, result.history.rows[-1], strict=True))
     prefix = "validation_" if "validation_loss" in scores else ""
     shown = [name for name in scores if name.startswith(prefix) and name != "rate"]
-    text = ", ".join(f"{name.removeprefix(prefix)} {scores[name]:.4g}" for name in shown)
+    text = ", ".join(f"{name.removeprefix(prefix)} {scores[name]:#.4g}" for name in shown)
     return prefix.replace("_", " ") + text

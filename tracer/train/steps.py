@@ -3,6 +3,7 @@
 Models cross into compiled code as flat lists of leaves, which the dispatcher reads without Python.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def train_step(
     *leaves, totals = carry
     model, state = task.structure.unflatten(leaves)
     rows = lax.dynamic_slice_in_dim(order, start, size, mode="clip")
-    x, y = tree.map(lambda array: tnp.take(array, rows, axis=0, mode="clip"), (x, y))
+    x, y = tree.map(lambda array: _gathered(array, rows), (x, y))
     targets = x if y is None else y
     loss, *metrics = task.scorers
 
@@ -43,6 +44,13 @@ def train_step(
     model = optim.apply_updates(model, updates)
     scores = _stacked([value, *[metric(outputs, targets) for metric in metrics]])
     return [*tree.leaves((model, state)), totals + size * scores]
+
+
+def _gathered(array: Any, rows: Any) -> Any:
+    """Each example is copied as one run, which is quicker than by its short last axis."""
+    count, *shape = array.shape
+    flat = tnp.take(array.reshape(count, math.prod(shape)), rows, axis=0, mode="clip")
+    return flat.reshape(len(rows), *shape)
 
 
 def forward(task: Task, leaves: Leaves, x: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -10,12 +11,19 @@ import tracer
 from tests.checks import assert_close, eager
 from tests.test_examples import EXAMPLES
 from tracer import datasets
+from tracer.core.tracing import Tracer
+from tracer.train import tasks
 
 pytestmark = pytest.mark.gpu
 
 CALLS = 3
-# The sampler does all of its work in one call.
-SHORTER = {"CHAINS": 40, "WARM_UP": 2, "DRAWS": 3}
+# What to replace, where the stand-in would take minutes. The sampler does all its work in one call.
+SHORTER = {
+    "autoencoder": {"784, 500": "784, 24"},
+    "hmc": {"CHAINS = .*": "CHAINS = 40", "WARM_UP = .*": "WARM_UP = 2", "DRAWS = .*": "DRAWS = 3"},
+    "mnist_cnn": {"batch_size=128": "batch_size=2", r"\b800\b": "24", r"\b32\b": "4"},
+    "mnist_mlp": {"batch_size=300": "batch_size=30"},
+}
 
 
 class Enough(Exception):
@@ -35,12 +43,14 @@ def some_digits():
 def test_example_agrees_with_eager(script, monkeypatch, tmp_path):
     jit, devices = tracer.jit, []
 
-    def checked_jit(function):
-        compiled = jit(function, backend="gpu")
+    def checked_jit(function, donate_argnums=None):
+        compiled = jit(function, backend="gpu", donate_argnums=donate_argnums)
 
         def call(*args):
-            results = compiled(*args)
+            if any(isinstance(x, Tracer) for x in tracer.tree.leaves(args)):
+                return function(*args)
             expected = eager(function)(*tracer.device_get(args))
+            results = compiled(*args)
             is_single = any(x.dtype == np.float32 for x in tracer.tree.leaves(results))
             assert_close(results, expected, 1e-5 if is_single else 1e-10)
             devices.append({x.device.platform for x in tracer.tree.leaves(results)})
@@ -51,11 +61,15 @@ def test_example_agrees_with_eager(script, monkeypatch, tmp_path):
         return call
 
     monkeypatch.setattr(tracer, "jit", checked_jit)
+    monkeypatch.setattr(tasks, "jit", checked_jit)
+    monkeypatch.setattr(tasks, "_jitted", tasks._jitted.__wrapped__)
+    monkeypatch.setattr(sys, "argv", [script.name])
     monkeypatch.setattr(datasets, "mnist", some_digits)
     monkeypatch.chdir(tmp_path)
     source = script.read_text()
-    for name, value in SHORTER.items():
-        source = re.sub(f"(?m)^{name} = .*", f"{name} = {value}", source)
+    for pattern, shorter in SHORTER.get(script.stem, {}).items():
+        source, count = re.subn(pattern, shorter, source)
+        assert count, pattern
     with contextlib.suppress(Enough):
         exec(compile(source, script, "exec"), {"__name__": "__main__"})
     assert devices
