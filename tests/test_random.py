@@ -202,7 +202,7 @@ def test_derivatives_by_parameters(sample, point):
         (lambda: random.key(1.5), DTypeError, "integer `seed`"),
         (lambda: random.key(np.arange(2)), ShapeError, "scalar `seed`"),
         (lambda: random.key(0, impl="rbg"), NotImplementedError, "threefry2x32"),
-        (lambda: random.fold_in(KEY, 2**32), OverflowError, "32 bits"),
+        (lambda: random.fold_in(KEY, 2**64), OverflowError, "64 bits"),
         (lambda: random.normal(KEY, (-1,)), ShapeError, "zero or more"),
         (lambda: random.uniform(KEY, 0.5), TypeError, "shape made of integers"),
         (lambda: random.uniform(KEY, None, int), DTypeError, "float dtype"),
@@ -224,3 +224,11 @@ def test_derivatives_by_parameters(sample, point):
 def test_errors(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_fold_in_uses_all_of_a_wide_integer():
+    data = np.array([1, 2**32 + 1, 2**62 + 1, 1 - 2**32, -1])
+    keys = tracer.vmap(random.fold_in, (None, 0))(KEY, data)
+    assert len(np.unique(np.asarray(keys), axis=0)) == len(data)
+    np.testing.assert_array_equal(keys[1], random.fold_in(KEY, 2**32 + 1))
+    np.testing.assert_array_equal(keys[4], random.fold_in(KEY, np.int8(-1)))

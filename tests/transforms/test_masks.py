@@ -110,3 +110,30 @@ def test_a_last_carry_that_nothing_uses_may_be_nan():
 def test_what_a_backward_function_adds_of_its_own_is_not_masked():
     pushed = custom(lambda x: x, lambda x, g: g + x)
     assert grad(lambda x: pushed(x)[0])(np.array([3.0, 4.0])).tolist() == [4, 4]
+
+
+@eager_and_compiled
+@pytest.mark.parametrize("function", [tnp.convolve, lambda a, v: tnp.correlate(a, v[::-1], "full")])
+def test_a_nan_that_meets_only_unused_sums_of_a_convolution(run, function):
+    signal, kernel = np.array([1, 2, 3, np.nan]), np.array([4, 5, np.nan])
+    gradients = run(grad(lambda a, v: function(a, v)[:2].sum(), (0, 1)))(signal, kernel)
+    assert [x.tolist() for x in gradients] == [[9, 4, 0, 0], [3, 1, 0]]
+
+
+COLUMNS = {
+    "plain": sqrt,
+    "jitted": jit(lambda x: jit(sqrt)(x * 1.0)),
+    "moved": lambda x: sqrt(tnp.concatenate([x[:1], tnp.pad(x, 1)[np.array([2])]])),
+    "summed": lambda x: sqrt(tnp.stack([x, x]).sum(0) / 2),
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_an_infinite_slope_stays_in_its_own_column_of_a_jacobian(name):
+    for jacobian in tracer.jacfwd, tracer.jacrev:
+        assert jacobian(COLUMNS[name])(np.array([0.0, 4.0])).tolist() == [[np.inf, 0], [0, 0.25]]
+
+
+def test_an_infinite_curvature_stays_on_the_diagonal_of_a_hessian():
+    hessian = jit(tracer.hessian(lambda x: (x**1.5).sum()))
+    assert hessian(np.array([0.0, 4.0])).tolist() == [[np.inf, 0], [0, 0.375]]

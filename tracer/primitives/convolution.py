@@ -19,7 +19,7 @@ from tracer.core.primitive import Primitive
 from tracer.core.tracing import bind
 from tracer.primitives import views
 from tracer.primitives.checks import NUMBERS, common_dtype
-from tracer.primitives.cotangent import Cotangent
+from tracer.primitives.cotangent import Cotangent, only_used
 from tracer.primitives.elementwise import convert, mul, select, sum_tangents
 from tracer.primitives.indexing import gather
 from tracer.primitives.logic import not_equal
@@ -71,20 +71,32 @@ def _reversed(x: Array) -> Array:
     return views.slice_axis(x, x.ndim - 1, x.shape[-1] - 1, x.shape[-1], -1)
 
 
+def _pulled_back(cotangent: Array, other: Array, size: int, low: int) -> Array:
+    """The cotangent of an operand of this `size`."""
+    width, count = other.shape[-1], cotangent.shape[-1]
+    # Where the wanted elements begin in the full convolution of the cotangent with `other`.
+    start = width - min(size, width) + low
+    ends = min(count, width) - 1 - start, start + size - max(count, width)
+    return convolve(cotangent, _reversed(other), *ends)
+
+
+def _reached(mask: Array, operand: Array | Type, other: Array | Type, low: int) -> Array:
+    """Which elements of `operand` meet any result that is in the `mask`."""
+    ones = views.full(other.shape, 1, FLOAT32)
+    return not_equal(_pulled_back(convert(mask, FLOAT32), ones, operand.shape[-1], low), 0)
+
+
 def _transpose_convolve(
     cotangent: Cotangent, operands: Sequence[Any], low: int, high: int
 ) -> list[Cotangent | None]:
     is_first = isinstance(operands[0], Type)
     linear, other = operands if is_first else operands[::-1]
-    size, width, count = linear.shape[-1], other.shape[-1], cotangent.value.shape[-1]
-    # Where the wanted elements begin in the full convolution of the cotangent with `other`.
-    start = width - min(size, width) + low
-    ends = min(count, width) - 1 - start, start + size - max(count, width)
-    value, mask = convolve(cotangent.applied(), _reversed(other), *ends), None
+    mask = None
     if cotangent.mask is not None:
-        uses = convert(cotangent.mask, FLOAT32)
-        mask = not_equal(convolve(uses, views.full(other.shape, 1, FLOAT32), *ends), 0)
-    return [Cotangent(value, mask), None] if is_first else [None, Cotangent(value, mask)]
+        mask = _reached(cotangent.mask, linear, other, low)
+        other = only_used(_reached(cotangent.mask, other, linear, low), other)
+    result = Cotangent(_pulled_back(cotangent.applied(), other, linear.shape[-1], low), mask)
+    return [result, None] if is_first else [None, result]
 
 
 def _windows(x: Array, width: int) -> Array:

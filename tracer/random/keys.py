@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.dtypes import UINT32, UINT64, DType
+from tracer.core.dtypes import INT64, UINT32, UINT64, DType
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
 from tracer.numpy.arguments import ShapeLike
@@ -71,17 +69,17 @@ def _split(key: Array, *, shape: Shape) -> Array:
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
-    """A new key for each value of `data`, an integer of 32 bits such as a step's number."""
-    if isinstance(data, int | np.integer) and not -(2**31) <= data < 2**32:
-        raise OverflowError(
-            f"fold_in needs `data` that fits 32 bits, got {data}.\nFold in each half in turn."
-        )
+    """A new key for each value of `data`, an integer such as a step's number or a hash."""
     return _fold_in(checked_key("fold_in", key), _scalar("fold_in", "data", data))
 
 
 @compiled
 def _fold_in(key: Array, data: Array) -> Array:
-    return threefry.child(words_of(key), cast(data, UINT32)).stacked()
+    high, low = threefry.halves(cast(data, UINT64))
+    if data.dtype.kind == "i":  # What fits an int32 gives the same key in any dtype.
+        wide = cast(data, INT64)
+        high = prim.select((wide < 0) & (wide >= -(2**31)), 0, high)
+    return threefry.encipher(words_of(key), threefry.Words(high, low)).stacked()
 
 
 def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:

@@ -38,7 +38,7 @@ def halves(x: Array) -> Words:
 
 
 @compiled  # so that the rounds are traced and batched once for each shape
-def _encipher(key: Words, counter: Words) -> Words:
+def encipher(key: Words, counter: Words) -> Words:
     schedule = (key.high, key.low, key.high ^ key.low ^ _PARITY)
     x, y = counter.high + key.high, counter.low + key.low
     for group in range(1, 6):
@@ -53,7 +53,7 @@ def _encipher(key: Words, counter: Words) -> Words:
 def child(key: Words, number: Array | int) -> Words:
     """The key at this position among those that `key` splits into."""
     low = prim.full((), number, UINT32) if isinstance(number, int) else number
-    return _encipher(key, Words(prim.full((), 0, UINT32), low))
+    return encipher(key, Words(prim.full((), 0, UINT32), low))
 
 
 def children(key: Words, shape: Shape) -> Words:
@@ -61,7 +61,7 @@ def children(key: Words, shape: Shape) -> Words:
     # A scalar takes an iota too: that is never folded, so NumPy's maths never makes a sample.
     size = math.prod(shape)
     if size > 2**32:
-        return _encipher(key, halves(prim.reshape(prim.iota(size, UINT64), shape)))
+        return encipher(key, halves(prim.reshape(prim.iota(size, UINT64), shape)))
     return child(key, prim.reshape(prim.iota(size, UINT32), shape))
 
 

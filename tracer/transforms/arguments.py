@@ -8,6 +8,7 @@ from typing import Any
 
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.errors import ConcretizationError
 from tracer.core.tracing import to_array
 
 Function = Callable[..., Any]
@@ -56,18 +57,28 @@ class Arguments:
         given = self._given.copy()
         given.update(zip(self._traced, self.tree.unflatten(leaves), strict=True))
         args = [given.pop(position) for position in range(self._count)]
-        return (function or self.function)(*args, **given)
+        try:
+            return (function or self.function)(*args, **given)
+        except ValueError as error:
+            # NumPy hides our error behind "setting an array element with a sequence".
+            if isinstance(error.__cause__, ConcretizationError) and "array element" in str(error):
+                raise ConcretizationError(
+                    "A NumPy array cannot hold a traced value, so none can be assigned to it.\n"
+                    "Make the array with `tracer.numpy`, and write `a = a.at[i].set(value)`."
+                ).with_traceback(error.__traceback__) from None
+            raise
 
 
 def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) -> Array:
-    """`to_array`, whose errors begin with `subject`, and end in `advice` if they have none."""
+    """`to_array`, whose errors begin with `subject`, and end in `advice` for what is no array."""
     try:
         return to_array(value, borrow=borrow)
     except (TypeError, OverflowError) as error:
         if dataclasses.is_dataclass(value):
             advice = "Make its class a pytree with `tracer.tree.register_dataclass`."
-        ending = "" if "\n" in str(error) else f"\n{advice}"
-        raise type(error)(f"{subject}. {error}{ending}") from None
+        fault, _, own_advice = str(error).partition("\n")
+        advice = advice if type(error) is TypeError else own_advice or advice
+        raise type(error)(f"{subject}. {fault}\n{advice}") from None
 
 
 def _positional_names(function: Function, count: int) -> list[str]:
@@ -84,16 +95,23 @@ def require_callable(transform: str, function: Any) -> None:
     if not callable(function):
         raise TypeError(
             f"`{transform}` needs a function, got {type(function).__name__}.\n"
-            f"Write `{transform}(f)(x)`, not `{transform}(f(x))`."
+            "Pass the function itself, as `f` or `lambda ...: ...`, and not its result, `f(x)`."
         )
+
+
+def checked_positions(option: str, argnums: int | Sequence[int]) -> list[int]:
+    try:
+        return list(map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums]))
+    except TypeError:
+        raise TypeError(
+            f"`{option}` must be an integer or integers, got {argnums!r:.60}.\n"
+            "It numbers the arguments from 0. Pass their values to the function that comes back."
+        ) from None
 
 
 def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int]:
     """The positions that an option such as `argnums` picks from `count` arguments."""
-    try:
-        numbers = list(map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums]))
-    except TypeError:
-        raise TypeError(f"`{option}` must be an integer or integers, got {argnums!r}.") from None
+    numbers = checked_positions(option, argnums)
     if not all(-count <= number < count for number in numbers):
         raise TypeError(
             f"`{option}` is {argnums}, but the call has {count} positional argument(s).\n"

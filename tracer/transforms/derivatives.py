@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from itertools import compress
+from types import NoneType
 from typing import Any
 
 from tracer import primitives as prim
@@ -18,11 +19,13 @@ from tracer.transforms import reverse
 from tracer.transforms.arguments import (
     Arguments,
     Function,
+    checked_positions,
     named_array,
     positions,
     require_callable,
 )
 from tracer.transforms.forward import jvp_graph, linearise, spread
+from tracer.transforms.masking import replay_on_masked
 from tracer.transforms.staging import Input, Staged, stage
 
 
@@ -53,6 +56,7 @@ def _value_and_grad(
     transform: str, fun: Function, argnums: int | Sequence[int], has_aux: bool
 ) -> Function:
     require_callable(transform, fun)
+    checked_positions("argnums", argnums)
 
     @functools.wraps(fun, updated=())
     @entry_point
@@ -153,10 +157,10 @@ class Differentiable:
     def scalar_type(self) -> Type:
         needs = f"`{self.arguments.transform}` needs a function that returns one float scalar"
         if self.out_tree.kind is not None:
-            raise TypeError(
-                f"{needs}, got {self.out_tree}.\n"
-                "To return more, return `(scalar, rest)` and pass `has_aux=True`."
-            )
+            advice = "To return more, return `(scalar, rest)` and pass `has_aux=True`"
+            if self.out_tree.kind is NoneType:
+                advice = "Check that it ends with a `return`"
+            raise TypeError(f"{needs}, got {self.out_tree}.\n{advice}.")
         (type,) = self.out_types
         if type.shape:
             raise ShapeError(
@@ -167,11 +171,14 @@ class Differentiable:
             raise DTypeError(f"{needs}, got {type}.\nIntegers and booleans have no derivative.")
         return type
 
-    def forward(self, seeds: Sequence[Array]) -> tuple[Any, Any]:
+    def forward(self, seeds: Sequence[Array], *, is_sparse: bool = False) -> tuple[Any, Any]:
         """The function's result, and the tangent of what is not aux."""
         graph, varying = jvp_graph(self.staged.graph, self.varying)
         seeds = [_following(x, self.device) for x in compress(seeds, self.varying)]
-        outputs = replay(graph, [*self.operands, *seeds])
+        if is_sparse:
+            outputs = replay_on_masked(graph, [*self.operands, *map(_sparse, seeds)])
+        else:
+            outputs = replay(graph, [*self.operands, *seeds])
         count = len(varying)
         return self.staged.results(outputs[:count]), self._tangent(outputs[count:], varying)
 
@@ -192,7 +199,7 @@ class Differentiable:
         tangents = [_zeros(type, self.device) if t is None else t for t, type in found]
         return self.staged._replace(out_tree=self.out_tree).results(tangents)
 
-    def reverse(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
+    def reverse(self, *, is_sparse: bool = False) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
         """The function's result, and a function from flat cotangents to those of the arguments."""
         forward, linear, varying = linearise(self.staged.graph, self.varying)
         count = len(varying)
@@ -206,7 +213,9 @@ class Differentiable:
 
         def pull_back(seeds: Sequence[Array]) -> Any:
             seeds = [_following(x, device) for x in compress(seeds, varying)]
-            cotangents: list[Cotangent | None] = list(map(Cotangent, seeds))
+            cotangents: list[Cotangent | None] = list(
+                map(_sparse if is_sparse else Cotangent, seeds)
+            )
             cotangents += [None] * (len(linear.outputs) - len(cotangents))
             found = reverse.pull_back(linear, operands, cotangents, keep_masks=False)
             found = spread(found[len(residuals) :], floats)
@@ -216,6 +225,11 @@ class Differentiable:
             )
 
         return self.staged.results(outputs[:count]), pull_back
+
+
+def _sparse(seed: Array) -> Cotangent:
+    """A seed whose zeros contribute nothing, even where a slope is infinite."""
+    return Cotangent(seed, prim.not_equal(seed, 0))
 
 
 def _following(x: Array, device: Device | None) -> Array:

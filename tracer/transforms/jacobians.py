@@ -66,7 +66,8 @@ def _jacobian(
 def _by_columns(call: Differentiable) -> tuple[Any, Blocks]:
     types = [x.type for x in call.primals]
     size, basis = _basis(types)
-    value, columns = vmap(call.forward, out_axes=(None, -1), axis_size=size)(basis)
+    forward = functools.partial(call.forward, is_sparse=size > 1)
+    value, columns = vmap(forward, out_axes=(None, -1), axis_size=size)(basis)
     return value, [_split(y, y.ndim - 1, types) for y in tree.leaves(columns)]
 
 
@@ -77,7 +78,7 @@ def _by_rows(call: Differentiable) -> tuple[Any, Blocks]:
                 f"`{call.arguments.transform}` needs float results, got {type} for "
                 f"`result{path}`.\nReturn it as `(result, aux)` and pass `has_aux=True`."
             )
-    value, pull_back = call.reverse()
+    value, pull_back = call.reverse(is_sparse=sum(type.size for type in call.out_types) > 1)
     size, basis = _basis(call.out_types)
     rows = tree.leaves(vmap(pull_back, axis_size=size)(basis))
     by_argument = [_split(x, 0, call.out_types) for x in rows]

@@ -1,4 +1,4 @@
-"""Following masks through a backward function that a user wrote.
+"""Following masks through a backward function that a user wrote, or along a Jacobian's column.
 
 Every operation runs as it is written. Those that take a zero cotangent to zero, for any finite
 residual, pass its mask on; the others get the plain array.
@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer import primitives as prim
+from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.dtypes import BOOL
 from tracer.core.graph import Graph, Node
-from tracer.core.tracing import apply_node, replay
+from tracer.core.tracing import Trace, apply, apply_node, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.literals import VIEWS, literal
 from tracer.transforms.rewriting import inline_calls
@@ -20,6 +22,11 @@ def replay_with_masks(graph: Graph, inputs: Sequence[Array | Cotangent]) -> list
     if any(map(_is_masked, inputs)):
         graph = inline_calls(graph)
     return list(map(_as_cotangent, replay(graph, list(map(_plain_if_whole, inputs)), _step)))
+
+
+def replay_on_masked(graph: Graph, inputs: Sequence[Array | Cotangent]) -> list[Array]:
+    """The plain outputs of `graph`. Its calls stay calls, so that they still run compiled."""
+    return list(map(_plain, replay(graph, inputs, _step)))
 
 
 def _is_masked(x: Array | Cotangent) -> bool:
@@ -39,9 +46,34 @@ def _as_cotangent(x: Array | Cotangent) -> Cotangent:
 
 
 def _step(node: Node, operands: list[Any]) -> Sequence[Array | Cotangent]:
-    if any(map(_is_masked, operands)) and (result := _masked_result(node, operands)):
-        return [_plain_if_whole(result)]
+    if any(map(_is_masked, operands)):
+        if node.primitive.name == "call":
+            return _masked_call(node, operands)
+        if result := _masked_result(node, operands):
+            return [_plain_if_whole(result)]
     return apply_node(node, list(map(_plain, operands)))
+
+
+def _masked_call(node: Node, operands: list[Any]) -> Sequence[Array | Cotangent]:
+    graph = node.params["graph"]
+    leaves, structure = tree.flatten(operands)
+
+    def build() -> tuple[Graph, tree.TreeDef]:
+        with Trace("masks") as trace:
+            inputs = structure.unflatten([trace.new_input(leaf.type) for leaf in leaves])
+            outputs, out_structure = tree.flatten(replay(graph, inputs, _step))
+            return trace.finish(outputs), out_structure
+
+    body, out_structure = graph.derive(("masks", structure), build)
+    return list(
+        out_structure.unflatten(apply(node.primitive, leaves, node.params | {"graph": body}))
+    )
+
+
+def _mask_of(x: Array | Cotangent) -> Array:
+    if isinstance(x, Cotangent):
+        return x.full_mask()
+    return prim.full(x.shape, literal(x) != 0, BOOL)
 
 
 def _masked_result(node: Node, operands: list[Any]) -> Cotangent | None:
@@ -53,8 +85,12 @@ def _masked_result(node: Node, operands: list[Any]) -> Cotangent | None:
     def operation(y: Array) -> Array:
         return apply_node(node, [*others[:position], y, *others[position:]])[0]
 
-    if name in VIEWS:
+    if name in VIEWS or name == "gather":
         return x.moved(operation)
+    if name == "pad":
+        return x.placed(operation)
+    if name == "concatenate":
+        return Cotangent(operation(x.applied()), apply_node(node, list(map(_mask_of, operands)))[0])
     if name == "reduce_sum":
         return x.sum(node.params["axes"])
     if name == "dot":
