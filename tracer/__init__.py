@@ -17,8 +17,9 @@ from tracer.core.errors import (
     EscapedTracerError,
     ShapeError,
 )
-from tracer.saving import CheckpointError, load, save
+from tracer.core.missing import explain_missing as _explain_missing
 from tracer.debug.switches import debug_nans, disable_jit
+from tracer.saving import CheckpointError, load, save
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import grad, jvp, linearize, value_and_grad, vjp
 from tracer.transforms.inspection import block_until_ready, make_ir
@@ -77,3 +78,6 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+
+_explain_missing(globals())

@@ -11,6 +11,7 @@ from tracer.control.precision import Precision
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.missing import explain_missing as _explain_missing
 from tracer.numpy.convolutions import ConvDimensionNumbers, conv_general_dilated, conv_transpose
 from tracer.numpy.cumulative import associative_scan, cumlogsumexp, cummax, cummin
 from tracer.numpy.cumulative import lax_cumprod as cumprod
@@ -88,3 +89,6 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     if x.shape != y.shape or condition.shape not in ((), x.shape):
         raise ShapeError(f"select needs operands of one shape, {got} broadcasts.")
     return prim.select(condition, *promote(on_true, on_false))
+
+
+_explain_missing(globals())

@@ -1,5 +1,6 @@
 """Bad arguments get an error that says what was expected and what came."""
 
+import math
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import tracer
 import tracer.numpy as tnp
 from tests.checks import eager_and_compiled
+from tracer import lax
 from tracer.core.errors import DTypeError, ShapeError
 
 AxisError = np.exceptions.AxisError
@@ -76,3 +78,60 @@ def test_a_size_that_would_overflow_is_refused(make):
 def test_a_size_that_is_a_float_is_explained():
     with pytest.raises(TypeError, match="Divide with `//`"):
         tnp.zeros((4 / 2, 3))
+
+
+def _assign(x):
+    np.zeros(3)[0] = x[0]
+
+
+def _nested_in_itself():
+    items = []
+    items.append(items)
+    return items
+
+
+X = tnp.arange(3.0)
+MISTAKES = [
+    (lambda: tracer.jit(_assign)(X), TypeError, "A NumPy array cannot hold a traced value"),
+    (lambda: tracer.jit(math.sin)(1.0), TypeError, "`tracer.numpy` for `math`'s"),
+    (lambda: tracer.jit(lambda x: max(x, 0))(1.0), TypeError, "`maximum` for"),
+    (lambda: tracer.jit(tnp.zeros)(3), TypeError, "Take sizes from shapes"),
+    (lambda: lax.fori_loop(0, 2, lambda i, c: [0, 1][i], 0), TypeError, "the argument `i`"),
+    (lambda: lax.scan(tnp.add, 0.0, X), TypeError, "a pair, got one array"),
+    (lambda: lax.cond(True, X, X), TypeError, "got Array.\nPass the function itself"),
+    (lambda: tracer.grad(lambda x: None)(1.0), TypeError, "got None.\nCheck that it ends"),
+    (lambda: tracer.grad(lambda x: (x, x))(1.0), TypeError, "got (array, array)"),
+    (lambda: tracer.grad(tnp.sum, X), TypeError, "numbers the arguments from 0"),
+    (lambda: tracer.tree.map([X], tnp.sin), TypeError, "a function first"),
+    (lambda: tracer.Array([1.0]), TypeError, "`tracer.numpy.asarray`"),
+    (lambda: tnp.zeros(2, 3), DTypeError, "A shape is one tuple"),
+    (lambda: tnp.max(X, X), TypeError, "`maximum`"),
+    (lambda: tnp.sum(x for x in X), TypeError, "in a list"),
+    (lambda: tnp.sin({"w": X}), TypeError, "`tracer.tree.map`"),
+    (lambda: X.at(0), TypeError, "in brackets"),
+    (lambda: X + None, TypeError, "'Array' and 'NoneType'"),
+    (lambda: tracer.shared, AttributeError, "Pass the value as an argument"),
+    (lambda: tracer.scan, AttributeError, "It is in `tracer.lax`"),
+    (lambda: tnp.random, AttributeError, "Use `tracer.random`"),
+    (lambda: tracer.random.seed, AttributeError, "no hidden state"),
+    (lambda: tracer.jit(tnp.sin)(10**5000), OverflowError, "<16610 bits>"),
+    (lambda: X[10**5000], IndexError, "<16610 bits>"),
+    (lambda: tnp.block(_nested_in_itself()), ValueError, "at most 64 deep"),
+]
+
+
+@pytest.mark.parametrize(("mistake", "error", "message"), MISTAKES, ids=[m[2] for m in MISTAKES])
+def test_a_newcomers_mistake(mistake, error, message):
+    with pytest.raises(error, match=re.escape(message)):
+        mistake()
+
+
+@pytest.mark.parametrize("call", [tnp.asarray, tnp.zeros, lambda n: tnp.array_split(X, len(n))])
+def test_a_huge_count_is_refused_at_once(call):
+    with pytest.raises(MemoryError):
+        call(range(2**58))
+
+
+@pytest.mark.parametrize("function", [tnp.diff, tnp.polyder])
+def test_a_huge_order_leaves_nothing_at_once(function):
+    assert tracer.eval_shape(lambda x: function(x, 10**12), X).shape == (0,)

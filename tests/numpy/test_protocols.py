@@ -147,3 +147,10 @@ def test_scipy_can_optimise_a_compiled_function():
         scipy.optimize.least_squares(tracer.jit(residuals), start, jacobian),
     ):
         np.testing.assert_allclose(abs(found.x), 2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["lu_factor", "inv", "cholesky", "qr", "eigh"])
+def test_scipy_cannot_overwrite_an_array(name):
+    x = tnp.asarray([[4.0, 1], [1, 3]]).T
+    getattr(scipy.linalg, name)(x, overwrite_a=True)
+    assert x.tolist() == [[4, 1], [1, 3]]

@@ -39,10 +39,17 @@ class Body:
     """A user's function, traced on arguments of this `structure` with leaves like `inputs`."""
 
     def __init__(
-        self, operation: str, function: Function, structure: tree.TreeDef, inputs: Sequence[Input]
+        self,
+        operation: str,
+        function: Function,
+        structure: tree.TreeDef,
+        inputs: Sequence[Input],
+        names: Sequence[str] | None = None,
     ) -> None:
         require_callable(operation, function)
         arguments = Arguments(operation, function, structure.unflatten(range(len(inputs))), {})
+        if names:
+            arguments.names[: len(names)] = names
         staged = stage(arguments, dict(enumerate(inputs)))
         self.out_tree = staged.out_tree
         self.results = list(map(Input, staged.graph.output_types, staged.out_weak))

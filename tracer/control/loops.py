@@ -85,7 +85,7 @@ def _scan(
     rows = [Input(builders.row_type(x.type), x.weak) for x in stacks]
 
     def trace(types: list[Input]) -> tuple[Body, tree.TreeDef]:
-        body = Body(operation, f, tree.structure((init, xs)), [*types, *rows])
+        body = Body(operation, f, tree.structure((init, xs)), [*types, *rows], names)
         return body, carry_of(body.out_tree)
 
     body, types = _trace_until_settled(operation, trace, carry, carry_tree, names)
@@ -112,7 +112,7 @@ def _common_length(
         if not x.shape:
             raise ShapeError(
                 f"`{operation}` needs a first axis to step along, got {x.type} for `xs{path}`.\n"
-                "Close over a value that is the same for every step."
+                "Make a list one array with `asarray`, and close over what every step shares."
             )
         lengths[f"xs{path}"] = x.shape[0]
     if not lengths:

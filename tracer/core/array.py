@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -17,6 +19,19 @@ from tracer.core.graph import NumpyArray, Shape, Type
 if TYPE_CHECKING:
     _Binary = Callable[["Array", Any], "Array"]
     _Unary = Callable[["Array"], "Array"]
+
+_GO_BETWEENS = ("tracer.", "numpy.", "contextlib")
+
+# Why Python may need a value, and on a second line what to write instead under a transform.
+_AS_TRUTH = (
+    "a Python `if`, `while` or `bool()`\nBranch with `where` or `lax.cond`, loop with "
+    "`lax.while_loop`, and write `&`, `|` and `maximum` for `and`, `or` and `max`"
+)
+_AS_INDEX = (
+    "a size, axis or list index\nTake sizes from shapes, index an array of `tracer.numpy` in place "
+    "of a list, and loop with `lax.fori_loop`"
+)
+_KEEP_IT = "\nKeep it an array: use `.astype`, and the functions of `tracer.numpy` for `math`'s"
 
 
 class Array:
@@ -64,6 +79,12 @@ class Array:
         at: ClassVar[Any]
         nonzero: ClassVar[Any]
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("`Array` is only a type.\nMake an array with `tracer.numpy.asarray`.")
+
+    def __init_subclass__(cls) -> None:
+        cls.__name__ = "Array"  # Python's own errors show it, and users know no other.
+
     @property
     def type(self) -> Type:
         raise NotImplementedError
@@ -79,6 +100,7 @@ class Array:
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
         """The values, for Python code that needs them now; `use` names that code in errors.
 
+        A second line in `use` says what to write instead, if the values are not known.
         A branch or a shape `keeps_gradient`. A use that does not, such as `float(x)`, is refused
         for a value that is being differentiated.
         """
@@ -112,10 +134,10 @@ class Array:
         return self
 
     def item(self, *index: Any) -> Any:
-        return self.known_value("`.item()`").item(*index)
+        return self.known_value("`.item()`" + _KEEP_IT).item(*index)
 
     def tolist(self) -> Any:
-        return self.known_value("`.tolist()`").tolist()
+        return self.known_value("`.tolist()`" + _KEEP_IT).tolist()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -123,26 +145,26 @@ class Array:
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        return bool(self.known_value("a Python `if`, `while` or `bool()`", keeps_gradient=True))
+        return bool(self.known_value(_AS_TRUTH, keeps_gradient=True))
 
     def __int__(self) -> int:
-        return int(self.known_value("`int()`", keeps_gradient=True))
+        return int(self.known_value("`int()`" + _KEEP_IT, keeps_gradient=True))
 
     def __index__(self) -> int:
-        return operator.index(self.known_value("a size, axis or list index", keeps_gradient=True))
+        return operator.index(self.known_value(_AS_INDEX, keeps_gradient=True))
 
     def __float__(self) -> float:
-        return float(self.known_value("`float()`"))
+        return float(self.known_value("`float()`" + _KEEP_IT))
 
     def __trunc__(self) -> int:
         return int(self)
 
     def __floor__(self) -> int:
-        number: float = self.known_value("`math.floor()`", keeps_gradient=True).item()
+        number: float = self.known_value("`math.floor()`" + _KEEP_IT, keeps_gradient=True).item()
         return math.floor(number)
 
     def __ceil__(self) -> int:
-        number: float = self.known_value("`math.ceil()`", keeps_gradient=True).item()
+        number: float = self.known_value("`math.ceil()`" + _KEEP_IT, keeps_gradient=True).item()
         return math.ceil(number)
 
     def __format__(self, spec: str) -> str:
@@ -153,7 +175,7 @@ class Array:
                 f"The format {spec!r} needs a scalar, got {self.type}.\n"
                 "Format the elements one by one, or use `np.array2string(x, precision=...)`."
             )
-        use = "formatting (to print when the program runs, use `tracer.debug.print`)"
+        use = "formatting\nTo print when the program runs, use `tracer.debug.print`"
         return format(self.known_value(use, keeps_gradient=True), spec)
 
     def __copy__(self) -> Array:
@@ -166,10 +188,12 @@ class Array:
         return placed, (self.known_value("pickling"), self.weak, self.placement)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
-        use = "conversion to a NumPy array"
+        use = "conversion to a NumPy array\nUse `tracer.numpy` for `np.array` and `np.asarray`"
         if self.dtype.kind != "f":  # NumPy gives no sign of whether it is indexing.
-            use += " (to index one by a traced value, write `tracer.numpy.asarray(a)[i]`)"
+            use += ", and index a NumPy array as `tracer.numpy.asarray(a)[i]`"
         values = self.known_value(use)
+        if copy is None and is_for_scipy():
+            return np.array(values, dtype=dtype)
         # A view of a read-only buffer, unlike a view with its flag cleared, cannot be unlocked.
         view = np.asarray(values.data.toreadonly())
         return np.array(view, dtype=dtype, copy=copy)
@@ -267,6 +291,15 @@ def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
         return (Concrete if device is None else Committed)(values, weak)
     on_gpu: Array = backend(device.platform).put(values, weak, device)
     return on_gpu
+
+
+def is_for_scipy() -> bool:
+    """Whether SciPy is asking, whose `overwrite_a=True` writes through a read-only flag."""
+    frame: FrameType | None = sys._getframe(1)
+    module = ""
+    while frame and (module := frame.f_globals.get("__name__", "")).startswith(_GO_BETWEENS):
+        frame = frame.f_back
+    return module.startswith("scipy.")
 
 
 def donated_error() -> DonatedError:

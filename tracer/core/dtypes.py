@@ -54,7 +54,13 @@ def canonical(dtype: Any) -> DType:
     """The supported, native-order dtype that `dtype` names."""
     if dtype is float:
         return DEFAULT_FLOAT
-    given = np.dtype(dtype)
+    try:
+        given = np.dtype(dtype)
+    except TypeError:
+        raise DTypeError(
+            f"Expected a dtype such as `float32`, got {dtype!r:.60}.\nCheck the order of the "
+            "arguments. A shape is one tuple, as in `zeros((2, 3))`."
+        ) from None
     found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
     if found is None:
         advice = {

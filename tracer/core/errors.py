@@ -43,7 +43,12 @@ class InvalidIRError(AssertionError):
 
 def show_checked(value: int) -> str:
     """Compiled code holds what it checks in an int64, where a larger unsigned value saturates."""
-    return f"{value} or more" if value == 2**63 - 1 else str(value)
+    return f"{value} or more" if value == 2**63 - 1 else show_integer(int(value))
+
+
+def show_integer(value: int) -> str:
+    """Python refuses to print a very long one."""
+    return str(value) if value.bit_length() < 256 else f"<{value.bit_length()} bits>"
 
 
 def index_error(index: int, size: int, axis: int) -> IndexError:

@@ -24,6 +24,7 @@ from tracer.core.errors import (
     EscapedTracerError,
     describe_location,
     naming_the_call,
+    show_integer,
     user_location,
 )
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, live_nodes
@@ -229,6 +230,7 @@ class Trace:
 
     def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
         """The value of `var`, if it can be known. Traces of the user's code override this."""
+        use = use.splitlines()[0]
         raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
 
 
@@ -399,6 +401,13 @@ def build_graph(function: Callable[..., Sequence[Array]], types: Sequence[Type])
     return graph
 
 
+_ADVICE: dict[type, str] = {
+    type(None): "Check for a function that lacks a `return`.",
+    dict: "To work on each of its arrays, use `tracer.tree.map`.",
+    Iterator: "Collect its items in a list.",
+}
+
+
 def to_array(value: Any, *, borrow: bool = False) -> Array:
     """An `Array` from an array or scalar of Python's, NumPy's or ours.
 
@@ -428,7 +437,8 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
     if isinstance(value, int):
         if not -(2**63) <= value < 2**64:
             raise OverflowError(
-                f"Expected an integer that fits 64 bits, got {value}.\nWrite it as a float."
+                f"Expected an integer that fits 64 bits, got {show_integer(value)}.\n"
+                "Write it as a float."
             )
         return Concrete(np.array(value, dtypes.INT64 if value < 2**63 else dtypes.UINT64), True)
     if isinstance(value, complex):
@@ -436,4 +446,6 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
     if devices.is_foreign_gpu_array(value):
         imported: Array = devices.backend("gpu").import_array(value)
         return imported
-    raise TypeError(f"Expected an array or a number, got {type(value).__name__}: {value!r:.60}.")
+    advice = next((text for kind, text in _ADVICE.items() if isinstance(value, kind)), "")
+    fault = f"Expected an array or a number, got {type(value).__name__}: {value!r:.60}."
+    raise TypeError(f"{fault}\n{advice}".rstrip())

@@ -91,6 +91,10 @@ class TreeDef:
     def __repr__(self) -> str:
         return f"TreeDef({_format(self)})"
 
+    def __format__(self, spec: str) -> str:
+        """Words for the message of an error."""
+        return format(_format(self, "array") if self.kind else "one array", spec)
+
 
 LEAF = TreeDef(None, None, ())
 
@@ -242,6 +246,8 @@ def structure(tree: Any, is_leaf: IsLeaf = None) -> TreeDef:
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """`tree` with `f` applied to each leaf and to what the other trees hold in its place."""
+    if not callable(f):
+        raise TypeError(f"`tree.map` needs a function first, got {type(f).__name__}.")
     first, treedef = flatten(tree, is_leaf)
     others = [treedef.flatten_up_to(other) for other in rest]
     return _build(treedef, iter([f(*group) for group in zip(first, *others, strict=True)]))
@@ -308,11 +314,11 @@ def _steps(treedef: TreeDef) -> list[str]:
     return [f"[{key!r}]" for key in _keys(treedef) or range(len(treedef.children))]
 
 
-def _format(treedef: TreeDef) -> str:
+def _format(treedef: TreeDef, leaf: str = "*") -> str:
     kind, keys = treedef.kind, _keys(treedef)
     if kind is None or kind is NoneType:
-        return "None" if kind else "*"
-    parts = [_format(child) for child in treedef.children]
+        return "None" if kind else leaf
+    parts = [_format(child, leaf) for child in treedef.children]
     if keys is not None:
         items = ", ".join(f"{key!r}: {part}" for key, part in zip(keys, parts, strict=True))
         return f"{{{items}}}" if kind is dict else f"{kind.__name__}({{{items}}})"

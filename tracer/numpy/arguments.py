@@ -24,6 +24,8 @@ def integers(value: Any) -> tuple[int, ...]:
     if type(value) is tuple and _INT.issuperset(map(type, value)):
         return value
     several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    if type(value) is range:
+        return tuple(value)  # This fails at once if it is too long for memory.
     return tuple(map(_integer, value)) if several else (_integer(value),)
 
 
@@ -32,6 +34,11 @@ def _integer(value: Any) -> int:
         raise TypeError(
             f"A size or an axis must be an integer, got {value!r}.\n"
             "Divide with `//`, or convert with `int()`."
+        )
+    if isinstance(value, Array | np.ndarray) and (value.ndim or value.dtype.kind == "f"):
+        raise TypeError(
+            f"A size or an axis must be an integer, got an array of {value.dtype}.\nPut arrays "
+            "to join in one list, compare two with `maximum` or `minimum`, or convert with `int()`."
         )
     return operator.index(value)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.core.array import Array
+from tracer.core.limits import MOST_AXES
 from tracer.numpy.creation import arange, linspace
 from tracer.numpy.joining import column_stack, concatenate
 from tracer.numpy.promotion import operand
@@ -17,6 +18,8 @@ def block(arrays: Any) -> Array:
     depth, first = 0, arrays
     while isinstance(first, list) and first:
         depth, first = depth + 1, first[0]
+        if depth > MOST_AXES:
+            raise ValueError(f"block needs lists nested at most {MOST_AXES} deep, got deeper ones.")
 
     def joined(item: Any, levels: int) -> Array:
         if isinstance(item, tuple):

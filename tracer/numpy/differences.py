@@ -39,7 +39,7 @@ def diff(
         parts = promote(*[part for part in (prepend, x, append) if part is not None])
         x = concatenate([y if y.ndim else prim.broadcast_to(y, end) for y in parts], axis)
     difference = not_equal if x.dtype.kind == "b" else subtract
-    for _ in range(n):
+    for _ in range(min(n, x.shape[axis])):
         x = difference(slice_along(x, axis, 1, None), slice_along(x, axis, None, -1))
     return x
 

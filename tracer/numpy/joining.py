@@ -49,7 +49,10 @@ def concatenate(
     if axis is None:
         pieces, axis = [ravel(x) for x in pieces], 0
     if any(x.ndim == 0 for x in pieces):
-        raise ShapeError("concatenate needs arrays with an axis, got a scalar.\nUse `stack`.")
+        raise ShapeError(
+            "concatenate needs a list of arrays with an axis, got a scalar among them.\n"
+            "Use `stack` for scalars, and write `concatenate([a, b])` for `concatenate(a, b)`."
+        )
     axis = checked_axis("concatenate", axis, pieces[0].ndim)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
         raise ShapeError(
@@ -123,7 +126,8 @@ def _split(name: str, x: Array, where: ShapeLike, axis: int) -> list[Array]:
                 f"{name} needs equal sections, got {count} for axis {axis} of {x.type}.\n"
                 "Use `array_split`, or list the positions of the cuts."
             )
-        cuts = tuple(i * each + min(i, extra) for i in range(1, count))
+        # As a tuple, a range that is too long for memory fails at once.
+        cuts = tuple(i * each + min(i, extra) for i in tuple(range(1, count)))
     return [slice_along(x, axis, *ends) for ends in itertools.pairwise((0, *cuts, length))]
 
 

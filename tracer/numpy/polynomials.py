@@ -92,7 +92,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """Derivative number `m` of a polynomial."""
     x, (order,) = _coefficients("polyder", p), checked_shape("polyder", m)
-    for _ in range(order):
+    for _ in range(min(order, len(x))):
         x = x[:-1] * arange(len(x) - 1, 0, -1)
     return x
 

@@ -10,6 +10,7 @@ from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import DType
 from tracer.core.errors import ShapeError
+from tracer.core.limits import MOST_AXES
 from tracer.core.tracing import Tracer, to_array
 from tracer.primitives.checks import eager_value
 from tracer.primitives.validation import check_fits
@@ -18,7 +19,6 @@ ArrayLike: TypeAlias = Any
 """An array of ours or NumPy's, a number, or nested lists of those."""
 
 SEQUENCES = (list, tuple, range)
-_MAX_AXES = 64  # NumPy's limit, which also stops the walk of a list that contains itself
 
 
 def operand(value: ArrayLike, *, borrow: bool = False) -> Array:
@@ -109,8 +109,10 @@ def from_nested(nested: Sequence[Any], dtype: DType | None = None) -> Array:
 
 def _distinct_items(nested: Sequence[Any], depth: int) -> list[Any]:
     """The arrays in nested lists, and a sample of each type of Python scalar in each list."""
-    if depth > _MAX_AXES:
-        raise ShapeError(f"An array has at most {_MAX_AXES} axes, got lists nested more deeply.")
+    if depth > MOST_AXES:  # This also stops the walk of a list that contains itself.
+        raise ShapeError(f"An array has at most {MOST_AXES} axes, got lists nested more deeply.")
+    if isinstance(nested, range) and nested:
+        return [max(nested[0], nested[-1])]
     kinds = set(map(type, nested))
     if kinds == {int}:
         return [max(nested)]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracer.core import tree
-from tracer.core.array import Array, Concrete
+from tracer.core.array import Array, Concrete, is_for_scipy
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import OPEN_TRACES, Tracer, current_trace
 from tracer.numpy import indexing
@@ -93,6 +93,8 @@ def _array_function(
     self: Array, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     # Libraries such as SciPy count on a NumPy array from `np.atleast_1d(x)` or `np.zeros_like(x)`.
+    if function in _CONVERSIONS and is_for_scipy():
+        return function(*map(np.asarray, args))
     if not (OPEN_TRACES and current_trace()) and (plain := _plain_on_host(args)) is not None:
         options = _plain_on_host(kwargs.values()) if kwargs else ()
         if options is not None:

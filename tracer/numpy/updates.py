@@ -1,7 +1,7 @@
 """`x.at[key]`: reading with options, and making an array that differs from `x` at `key`."""
 
 import functools
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -37,6 +37,14 @@ class At:
 
     def __getitem__(self, key: Any) -> "Elements":
         return Elements(self._array, key)
+
+    def __call__(self, *args: Any) -> NoReturn:
+        raise TypeError(
+            "`x.at` takes an index in brackets, and then a method.\n"
+            "Write `x = x.at[i].set(value)`, or `.add(value)`."
+        )
+
+    __setitem__ = __call__
 
     # Without this, Python would iterate by indexing, and never stop.
     __iter__ = None

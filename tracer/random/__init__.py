@@ -8,9 +8,12 @@ A key gives the same samples each time that it is used, so split off a new one f
 
 # ruff: noqa: F403
 
+from tracer.core.missing import explain_missing as _explain_missing
 from tracer.random.continuous import *
 from tracer.random.counts import *
 from tracer.random.discrete import *
 from tracer.random.gammas import *
 from tracer.random.keys import *
 from tracer.random.selection import *
+
+_explain_missing(globals())

@@ -113,7 +113,8 @@ def _checked(option: str, axis: int, ndim: int, subject: str) -> int:
     if not -ndim <= axis < ndim:
         raise ShapeError(
             f"`vmap` has no axis {axis} to use in {subject}.\n"
-            f"In `{option}`, name an axis that it has, or None if it is not mapped."
+            f"In `{option}`, name an axis that it has, or None if it is not mapped. "
+            "A list is many arguments: make it one with `asarray`."
         )
     return axis % ndim
 

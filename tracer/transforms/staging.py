@@ -98,7 +98,7 @@ class StagingTrace(StabilisingTrace):
         value, gradient = self._know(var, use)
         if gradient and not keeps_gradient:
             raise ConcretizationError(
-                f"{use} would drop the gradient of a {var.type} that depends on {gradient}.\n"
+                f"{use.splitlines()[0]} would drop the gradient of a {var.type} that depends on {gradient}.\n"
                 "Use the functions of `tracer.numpy` on it, or call `lax.stop_gradient` on it "
                 "first if it is meant as a constant."
             )
@@ -124,7 +124,8 @@ class StagingTrace(StabilisingTrace):
         subject = f"the argument `{var.name}` of `{self.transform}`"
         source = self.captures.get(var, self.differentiated.get(var))
         if source is None:
-            advice = "Branch with `where` or `lax.cond`, and loop with `lax.while_loop`"
+            use, _, advice = use.partition("\n")
+            advice = advice or "Compute it from shapes and constants alone"
             if self.transform in ("jit", "make_ir"):
                 advice += "; or list the argument in `static_argnums`, to trace for each value"
             raise ConcretizationError(
