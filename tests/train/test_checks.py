@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.train.problems import COUNT, X, Y, linear
+from tests.train.problems import COUNT, X, Y, linear, noisy
 from tracer import DTypeError, ShapeError, nn, optim, random, train
 from tracer.train import epochs
 
@@ -29,6 +29,8 @@ MISTAKES = [
     ({"validation": (X[:, :3], Y)}, ShapeError, "`validation x` is float32[44, 3]"),
     ({"y": Y[:, None]}, ShapeError, "`y` is uint8[44, 1]"),
     ({"y": None}, ShapeError, "With no `y`, the inputs are the targets"),
+    ({"model": noisy(), "batch_size": COUNT - 1}, ShapeError, "last batch, which has 1 of"),
+    ({"x": [[1.0, 2.0], [3.0]]}, ValueError, "`x` must make one array"),
     ({"x": X[:0], "y": Y[:0]}, ValueError, "at least one example"),
     ({"x": [], "y": []}, ValueError, "at least one example"),
     ({"x": None}, ValueError, "at least one array"),
@@ -48,7 +50,7 @@ MISTAKES = [
     ({"loss": lambda logits, _: logits[:, 0]}, ShapeError, "must give one number"),
     ({"metrics": train.accuracy}, TypeError, "a list or dict"),
     ({"metrics": [train.accuracy] * 2}, ValueError, "'accuracy' is taken"),
-    ({"key": random.split(random.key(0))}, ShapeError, "one key"),
+    ({"key": random.split(random.key(0))}, ShapeError, "fit needs"),
     ({"resume": True}, ValueError, "`checkpoint=path`"),
     ({"save_best": "nowhere/best"}, FileNotFoundError, "does not exist"),
     ({"checkpoint": "."}, IsADirectoryError, "is a folder"),

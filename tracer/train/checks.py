@@ -5,7 +5,6 @@ import math
 import numbers
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from tracer import nn, tree
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.train import steps
-from tracer.train.data import Examples, named_leaves
+from tracer.train.data import Examples, named_leaves, noting
 from tracer.train.tasks import Function, Task, compiled
 from tracer.transforms.shapes import ShapeDtypeStruct, eval_shape
 
@@ -109,15 +108,6 @@ def _name_of(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-@contextmanager
-def _noting(note: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(note)
-        raise
-
-
 def _batch_of(arrays: Any, size: int) -> Any:
     return tree.map(lambda x: ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), arrays)
 
@@ -138,7 +128,7 @@ def output_shapes(model: Any, data: Examples, size: int) -> Any:
             )
     leaves, structure = tree.flatten(model)
     inputs = _describe(f"{data.prefix}x", data.x)
-    with _noting(f"The model cannot take batches of these examples: {inputs}."):
+    with noting(f"The model cannot take batches of these examples: {inputs}."):
         forward = compiled(steps.forward, Task(structure))
         return eval_shape(forward, leaves, _batch_of(data.x, size))
 
@@ -153,7 +143,7 @@ def require_scorable(
     if data.y is None:
         given += ". With no `y`, the inputs are the targets"
     for title, scorer in scorers.items():
-        with _noting(f"`{title}` cannot compare the model's outputs with the targets: {given}."):
+        with noting(f"`{title}` cannot compare the model's outputs with the targets: {given}."):
             value = eval_shape(scorer, outputs, targets)
         if getattr(value, "shape", None) != ():
             raise ShapeError(

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,14 +72,23 @@ def _rows(array: Any, start: int, size: int) -> Any:
     return lax.dynamic_slice_in_dim(array, start, size, mode="clip")
 
 
+@contextmanager
+def noting(note: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
+
+
 def named_leaves(name: str, arrays: Any) -> list[tuple[str, Any]]:
     leaves, structure = tree.flatten(arrays)
     return [(name + path, leaf) for path, leaf in zip(leaf_paths(structure), leaves, strict=True)]
 
 
-def device_of(*trees: Any) -> Device | None:
+def device_of(model: Any, *sets: Examples | None) -> Device | None:
     """The device that compiled code would run on, or None for the CPU where none is asked for."""
-    leaves = tree.leaves(trees)
+    leaves = tree.leaves([model, *[(data.x, data.y) for data in sets if data]])
     placed = {x.placement for x in leaves if isinstance(x, Array) and x.placement}
     if len(placed) > 1:
         raise ValueError(
@@ -101,7 +111,7 @@ def examples(x: Any, y: Any, prefix: str = "") -> Examples:
             raise ShapeError(
                 f"`{first}` has {len(inputs):,} examples, but `{name}` has {len(array):,}: their "
                 f"shapes are {inputs.shape} and {array.shape}.\n"
-                "Every array needs one row for each example."
+                "Every array needs one row for each example. `np.stack` joins a list of rows."
             )
     if not len(data):
         raise ValueError(f"`{first}` must have at least one example, got the shape {inputs.shape}.")
@@ -125,7 +135,8 @@ def _array(name: str, value: Any) -> Any:
     if hasattr(value, "__cuda_array_interface__") and not isinstance(value, Array):
         value = tnp.asarray(value)
     if not (isinstance(value, Array) and value.placement):
-        value = np.asarray(value)
+        with noting(f"`{name}` must make one array, whose rows all have one shape."):
+            value = np.asarray(value)
         if value.dtype.kind not in "biuf":
             raise DTypeError(
                 f"`{name}` must be an array of numbers, got one of {value.dtype}.\nTo number "

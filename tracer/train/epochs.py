@@ -12,9 +12,10 @@ from tracer import numpy as tnp
 from tracer import tree
 from tracer.control.placement import device_get
 from tracer.train import steps
-from tracer.train.data import Examples, named_leaves
+from tracer.train.data import Examples, named_leaves, noting
 from tracer.train.results import DivergenceError, Result
 from tracer.train.tasks import Task, compiled
+from tracer.transforms.shapes import eval_shape
 
 # Short enough for a lively bar, and long enough that looking costs nothing. It changes no result.
 STRETCH_SECONDS = 0.1
@@ -32,9 +33,21 @@ class Stepper:
 
     def __post_init__(self) -> None:
         self.batches = -(-len(self.data) // self.batch_size)
-        last = len(self.data) - (self.batches - 1) * self.batch_size
+        self.last_size = len(self.data) - (self.batches - 1) * self.batch_size
         self.full_step = compiled(steps.train_step, self.task, self.batch_size, donate=True)
-        self.last_step = compiled(steps.train_step, self.task, last, donate=True)
+        self.last_step = compiled(steps.train_step, self.task, self.last_size, donate=True)
+
+    def require_short_batch(self, result: Result) -> None:
+        """That the model can train on the last batch, lest that be found out after an epoch."""
+        if self.last_size == self.batch_size:
+            return
+        carry = tree.leaves((result.model, result.optimizer_state, result.totals))
+        source = self.data.x, self.data.y, np.arange(len(self.data)), result.key
+        with noting(
+            f"This is in training on the last batch, which has {self.last_size} of the "
+            f"{len(self.data):,} examples when `batch_size` is {self.batch_size}."
+        ):
+            eval_shape(self.last_step, carry, source, 0, 0)
 
     def order(self, result: Result) -> Any:
         """The rows of the present epoch. They follow from the key, so no checkpoint holds them."""

@@ -12,7 +12,7 @@ import numpy as np
 from tracer import numpy as tnp
 from tracer import optim, random, tree
 from tracer.control.placement import device_put
-from tracer.core.errors import ShapeError
+from tracer.random.arguments import checked_key
 from tracer.train import checks
 from tracer.train.checks import File
 from tracer.train.data import Examples, device_of, examples, split
@@ -95,11 +95,11 @@ def fit(
     data, held_out = split(examples(x, y), validation)
     batch_size = min(int(batch_size), len(data))
     checks.require_scorable(model, scorers, data, batch_size, check_labels)
-    device = device_of(model, data.x, data.y)
+    device = device_of(model, data, held_out)
     validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
     if held_out is not None:
         require_evaluable(model, scorers, held_out, validation_size, check_labels)
-        held_out = held_out.on(device := device_of(model, data.x, data.y, held_out.x, held_out.y))
+        held_out = held_out.on(device)
 
     names = [*scorers, *(f"validation_{name}" for name in scorers if held_out is not None)]
     result = _start(model, optimizer, key, names, len(scorers), device)
@@ -116,6 +116,7 @@ def fit(
     structure = tree.structure((result.model, result.optimizer_state))
     task = Task(structure, tuple(scorers.values()), optimizer)
     stepper = Stepper(data.on(device), task, batch_size, shuffle)
+    stepper.require_short_batch(result)
     judge = _Judge(scorers, len(data), held_out, validation_size, factors)
     files = Files(save_best, log, checkpoint, layout)
     return _run(result, stepper, judge, files, epochs, patience, after_epoch, progress)
@@ -124,9 +125,7 @@ def fit(
 def _start(
     model: Any, optimizer: Any, key: Any, names: list[str], scores: int, device: Any
 ) -> Result:
-    key = np.array(random.key_data(random.key(0) if key is None else key))
-    if key.ndim != 1:
-        raise ShapeError(f"`key` must be one key, got keys of the shape {key.shape}.")
+    key = np.array(random.key(0) if key is None else checked_key("fit", key))
     model = device_put(model, device)
     state, totals = device_put((optimizer.init(model), np.zeros(scores)), device)
     with contextlib.suppress(ValueError):  # An optimiser may have no rate, or several.

@@ -50,7 +50,7 @@ def _gathered(array: Any, rows: Any) -> Any:
     """Each example is copied as one run, which is quicker than by its short last axis."""
     count, *shape = array.shape
     flat = tnp.take(array.reshape(count, math.prod(shape)), rows, axis=0, mode="clip")
-    return flat.reshape(len(rows), *shape)
+    return tnp.reshape(flat, (len(rows), *shape))
 
 
 def forward(task: Task, leaves: Leaves, x: Any) -> Any:
