@@ -91,6 +91,13 @@ def test_masked_and_given_nans_are_no_fault():
         assert np.isnan(grad(lambda x: np.sin(x) if x != 0 else x)(np.nan))
 
 
+def test_a_function_that_looks_for_nans_only_passes_them_on():
+    with debug_nans():
+        assert np.isnan(jit(np.median)(np.array([np.nan, 1, 2])))
+    assert blame(jit(lambda x: np.median(np.log(x))), X).startswith("`log` made")
+    assert "from a constant NaN" in blame(jit(lambda x: x.at[5].get(mode="fill")), X)
+
+
 def test_a_given_nan_does_not_hide_a_new_one():
     rows = np.array([[np.nan, 1], [np.inf, -np.inf]])
     assert blame(jit(lambda x: x.sum(axis=1)), rows).startswith("`reduce_sum` made")

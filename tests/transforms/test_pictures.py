@@ -66,6 +66,17 @@ def test_without_graphviz(tmp_path, monkeypatch):
         lowered.picture()
 
 
+def test_long_arrows_are_cut():
+    def deep(x):
+        y = x
+        for _ in range(30):
+            y = np.sin(y)
+        return x + y
+
+    source = jit(deep).lower(X).picture().source
+    assert source.count('"#1"') == 2 and "#2" not in source
+
+
 def test_a_huge_graph_is_refused_even_if_it_is_folded_up_in_calls():
     function = jit(np.sin)
     for _ in range(10):

@@ -1,5 +1,6 @@
 """`check_grads`: comparing a function's derivatives with finite differences."""
 
+import math
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -100,7 +101,7 @@ class _Check:
                 _compare(f"jvp({name})", found, slope, max(atol, rtol * size))
         if "rev" in self.modes:
             found = _inner(_like(f"vjp({name})", reverse(*args, *cotangents), args), tangents)
-            allowed = max(atol, rtol * np.sqrt(_inner(slopes, slopes)))
+            allowed = max(atol, rtol * math.sqrt(_inner(slopes, slopes)))
             _compare(f"vjp({name})", found, _inner(slopes, cotangents), allowed)
         if order > 1 and "fwd" in self.modes:
             self.run(forward, args + tangents, order - 1, f"jvp({name})")
@@ -108,7 +109,7 @@ class _Check:
             self.run(reverse, args + cotangents, order - 1, f"vjp({name})")
 
     def directions(self, likes: list[NumpyArray]) -> list[NumpyArray]:
-        return [self.generator.standard_normal(x.shape).astype(x.dtype) for x in likes]
+        return [np.asarray(self.generator.standard_normal(x.shape), x.dtype) for x in likes]
 
     def settings(self, values: list[NumpyArray]) -> tuple[float, ...]:
         step, tolerance = _DEFAULTS[min(x.itemsize for x in values)]

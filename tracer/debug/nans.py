@@ -93,6 +93,11 @@ def _tags(x: NumpyArray) -> NumpyArray:
     return np.where(np.isnan(x), x.view(f"i{x.itemsize}") >> _shift(x) & _GIVEN, -1)
 
 
+def _has_constant_nan(operands: Values) -> bool:
+    """Any other has a tag by the time that it is used."""
+    return any((_tags(x) == 0).any() for x in operands)
+
+
 def _tags_in(values: Values) -> list[int]:
     found = {int(tag) for x in values if _has_nan(x) for tag in np.unique(_tags(x))}
     return sorted(found - {-1, 0})
@@ -146,7 +151,7 @@ class _Culprit(NamedTuple):
 
 
 def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
-    if any((_tags(x) == 0).any() for x in operands):
+    if _has_constant_nan(operands):
         return ", from a constant NaN"
     is_elementwise = not node.primitive.multiple_results and "axes" not in node.params
     is_elementwise &= node.primitive.name != "dot" and 0 < len(operands) <= _MOST_OPERANDS_SHOWN
@@ -159,6 +164,8 @@ def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
 class _Search:
     def __init__(self) -> None:
         self.culprits: list[_Culprit] = []
+        self.last_tested: list[int] = []
+        """The tags that the latest comparison of NaNs met."""
         self.last_infinity = ""
         """Words for the latest operation that gave one from finite operands."""
 
@@ -181,6 +188,8 @@ class _Search:
             return [_tagged(x, _GIVEN) if x.shape else x for x in results]
         if name not in VIEWS and _has_infinity(results) and not _has_infinity(operands):
             self.last_infinity = f"{_subject(name, place.location)} at {_line(place)}"
+        if name in ("equal", "not_equal"):
+            self.last_tested = _tags_in(operands) or self.last_tested
         if name in VIEWS or not any(map(_has_nan, results)):
             return results
         return [self.attribute(node, operands, n, x, place) for n, x in enumerate(results)]
@@ -208,7 +217,10 @@ class _Search:
         if arriving:
             is_new = nans_with_only(0) if is_traceable else np.zeros_like(is_new)
             tags = np.where(tags == 0, arriving[0], tags)
-        if is_new.any():
+        if self.last_tested and _has_constant_nan(operands):
+            # This is how `median` and its like pass on a NaN that they have found.
+            tags = np.where(is_new, self.last_tested[0], tags)
+        elif is_new.any():
             example = _example(node, operands, is_new)
             infinity = self.last_infinity if _has_infinity(operands) else ""
             self.culprits.append(_Culprit(node.primitive.name, place, example, infinity))

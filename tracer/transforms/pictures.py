@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,20 @@ from tracer.core.graph import Graph, Node, Var, format_param
 MOST_NODES = 1000
 """Graphviz lays out so many in seconds, and nobody can read more."""
 _LONGEST_LINE = 48
+# In rows of boxes. A few hundred longer arrows, as a deep gradient has, take Graphviz minutes.
+_LONGEST_ARROW = 16
 _SYMMETRIC = {"add", "mul", "maximum", "minimum", "equal", "not_equal", "bitwise_and", "bitwise_or"}
 # These follow from the types, or from what is drawn.
 _UNSHOWN = {"shape", "dtype", "consts", "carries", "name", "types", "value", "rule"}
 
 _FONT = {"fontname": "Helvetica", "fontsize": "10"}
+# The old ranking fails on frames that feed each other. The limits spare minutes of polishing.
+_LAYOUT = {"newrank": "true", "nslimit": "2", "mclimit": "0.5", "ranksep": "0.3"}
 _OPERATION = {"shape": "box", "style": "filled,rounded", "fillcolor": "white", "color": "#555555"}
 _ARGUMENT = {"style": "filled", "fillcolor": "#cfe3f7"}
 _RESULT = {"style": "filled", "fillcolor": "#d3ecd0"}
 _DATA = {"style": "filled", "fillcolor": "#eeeeee"}
+_MARK = {"shape": "ellipse", "style": "dotted", "width": "0.3", "height": "0.2"}
 _BODY = {"style": "dashed", "color": "#555555", "labeljust": "l"}
 _KERNEL = {"style": "filled,rounded", "fillcolor": "#fdeccb", "color": "#d9a441", "labeljust": "l"}
 
@@ -64,6 +70,11 @@ class Picture:
                 "Install it with `apt install graphviz`, `brew install graphviz` or "
                 "`conda install graphviz`. The picture's `.source`, and saving it as .dot, "
                 "work without it."
+            ) from None
+        except _graphviz().CalledProcessError as error:
+            raise RuntimeError(
+                f"Graphviz could not lay the picture out: {error.stderr!r:.100}.\n"
+                "Draw a smaller part of the function, or try a newer Graphviz."
             ) from None
 
 
@@ -132,12 +143,13 @@ class _Artist:
         self.groups = groups
         self.numbers = itertools.count()
         self.root = _graphviz().Digraph(
-            # The limits spare a large graph minutes of polishing.
-            graph_attr={**_FONT, "ranksep": "0.3", "nslimit": "4", "mclimit": "0.5"},
+            graph_attr={**_FONT, **_LAYOUT},
             node_attr={**_FONT, **_OPERATION, "height": "0.3", "margin": "0.1,0.04"},
             edge_attr={**_FONT, "fontsize": "8", "color": "#555555", "arrowsize": "0.6"},
         )
         self.boxes: dict[Var, str] = {}
+        self.arrows: list[tuple[str, str, dict[str, str]]] = []
+        """Each comes after those that end where it starts."""
         self.literals: dict[Var, str] = {}
         """Numbers, which are written where they are used."""
 
@@ -148,7 +160,26 @@ class _Artist:
         for var, name in zip(graph.outputs, results, strict=True):
             label = _label(name, self.literals.get(var), var.type)
             self.link(var, self.box(self.root, label, **_RESULT))
+        self.draw_arrows()
         return self.root
+
+    def draw_arrows(self) -> None:
+        """A long one is cut, and both of its ends are given a number."""
+        rows: Counter[str] = Counter()
+        for start, end, _ in self.arrows:
+            rows[end] = max(rows[end], rows[start] + 1)
+        first_use: dict[str, int] = {}
+        for start, end, _ in self.arrows:
+            first_use[start] = min(first_use.get(start, rows[end]), rows[end])
+        marks: dict[str, str] = {}
+        for start, end, style in self.arrows:
+            # An argument is drawn just above its first use.
+            if rows[end] - (rows[start] or first_use[start]) > _LONGEST_ARROW:
+                if start not in marks:
+                    marks[start] = f"#{len(marks) + 1}"
+                    self.root.edge(start, self.box(self.root, marks[start], **_MARK))
+                start = self.box(self.root, marks[start], **_MARK)
+            self.root.edge(start, end, **style)
 
     def box(self, canvas: Any, label: str, **style: str) -> str:
         name = f"n{next(self.numbers)}"
@@ -161,7 +192,7 @@ class _Artist:
 
     def link(self, var: Var, box: str, **style: str) -> None:
         if var in self.boxes:
-            self.root.edge(self.boxes[var], box, **style)
+            self.arrows.append((self.boxes[var], box, style))
 
     def draw_nodes(self, canvas: Any, graph: Graph) -> None:
         kernels: dict[str, Any] = {}
