@@ -1,44 +1,29 @@
 """What comes before LLVM's code generator, for any target."""
 
 import gc
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-LOCK = threading.RLock()
-"""Held for every use of LLVM."""
-# A child would wait for ever for a compilation on a thread that it does not have.
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
-
-_pauses: list[None] = []
-"""An item while a compilation has the garbage collector switched off."""
+from tracer.core.locking import LOCK
 
 
 @contextmanager
-def collection_paused() -> Iterator[None]:
-    """As in a trace, searching a growing program for cycles would take more than linear time."""
-    is_ours = gc.isenabled()
-    if is_ours:
-        _pauses.append(None)
-        gc.disable()
-    try:
-        yield
-    finally:
-        if is_ours:
-            _resume_collection()
+def compiling() -> Iterator[None]:
+    """Holds the lock, which every use of LLVM needs, and pauses the garbage collector.
 
-
-def _resume_collection() -> None:
-    if _pauses:
-        _pauses.clear()
-        gc.enable()
-
-
-os.register_at_fork(after_in_child=_resume_collection)
+    As in a trace, searching a growing program for cycles would take more than linear time.
+    """
+    with LOCK:
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class _Passes(llvm.ModulePassManager):
@@ -64,6 +49,7 @@ def _tidy(parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     with (
         _Passes() as passes,
         llvm.create_pipeline_tuning_options() as options,
+        # llvmlite loses 1.5 kB with each builder, but one that has run passes cannot run more.
         llvm.create_pass_builder(machine, options) as builder,
     ):
         passes.add_sroa_pass()

@@ -71,6 +71,17 @@ def dot_program():
         pytest.skip("needs Graphviz's `dot` program")
 
 
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """Switches the cache on disk on, in a folder that does not exist yet."""
+    monkeypatch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TRACER_CACHE_MB", "")
+    # Editing a source while the tests run would switch it off.
+    for name in ("_compiler", "_describe_compiler"):
+        monkeypatch.setattr(f"tracer.backends.disk.{name}", lambda: "this compiler")
+    return tmp_path / "cache"
+
+
 @pytest.fixture(scope="session")
 def mnist_dir():
     """The folder that holds the real MNIST files."""

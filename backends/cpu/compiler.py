@@ -13,7 +13,7 @@ from ..coalesce import coalesce
 from ..expressions import Buffer
 from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
-from ..machines import collection_paused
+from ..machines import compiling
 from ..memory import overwrite_inputs
 from ..reuse import remembered
 from ..stages import Stage
@@ -69,10 +69,10 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     return program
 
 
+@compiling()
 def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
     target = current_target()
 
-    @collection_paused()
     def generate() -> Unloaded:
         program = plan(graph, donated, target)
         writer = CheckedWriter if is_checking() else ProgramWriter

@@ -8,9 +8,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tracer.core.locking import LOCK
+
 from ..kernel import Module
 from ..llvm import emit
-from ..machines import LOCK, prepared
+from ..machines import prepared
 from .target import Target
 
 llvm.initialize_native_target()
@@ -19,6 +21,8 @@ llvm.initialize_native_asmprinter()
 _library_numbers = itertools.count()
 # A linker takes 120 kB, and until it is freed 12 kB more for each library that it has ever loaded.
 _LIBRARIES_PER_LINKER = 32
+_dropped: list[list[Any]] = []
+"""The libraries that are yet to be unloaded, with their linkers."""
 
 
 @functools.cache
@@ -51,10 +55,17 @@ def _linker(generation: int) -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def _unload(tracker: Any, linker: Any) -> None:
-    """Given the linker so that it outlives the library, which is unloaded through it."""
-    with LOCK:
-        tracker.close()
+def _unload(loaded: list[Any]) -> None:
+    """A finaliser may run on any thread, holding any lock. So it never waits for ours."""
+    _dropped.append(loaded)
+    if LOCK.acquire(blocking=False):
+        try:
+            while _dropped:
+                loaded = _dropped.pop()
+                loaded[0].close()
+                loaded.clear()  # The linker, through which that went, may be freed now.
+        finally:
+            LOCK.release()
 
 
 class Library:
@@ -76,7 +87,7 @@ class Library:
             linker = _linker(number // _LIBRARIES_PER_LINKER)
             self._tracker = builder.link(linker, f"library{number}")
         # At exit, other threads may still be running the code.
-        weakref.finalize(self, _unload, self._tracker, linker).atexit = False
+        weakref.finalize(self, _unload, [self._tracker, linker]).atexit = False
 
     def address(self, export: str) -> int:
         return int(self._tracker[export])

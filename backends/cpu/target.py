@@ -1,10 +1,11 @@
 """The processor that we compile for."""
 
-import functools
 import os
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
+
+from tracer.core.locking import once
 
 CACHE_LINE = 64
 
@@ -39,7 +40,7 @@ def runnable_levels() -> list[str]:
     return [level for level, needs in _LEVELS.items() if all(map(host.get, needs))]
 
 
-@functools.cache
+@once
 def _target(level: str) -> Target:
     host = llvm.get_host_cpu_features()
     name, features = llvm.get_host_cpu_name(), host.flatten()

@@ -12,7 +12,7 @@ from ..coalesce import coalesce
 from ..expressions import Buffer
 from ..fuse import AxisMap, fuse
 from ..lower import Program, lower
-from ..machines import collection_paused
+from ..machines import compiling
 from ..memory import overwrite_inputs, plan_arena
 from ..reuse import remembered
 from ..stages import Stage
@@ -46,6 +46,7 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     return program
 
 
+@compiling()
 def compile_graph(graph: Graph, donated: Collection[int], target: Target) -> Executable:
     records = (Executable, Scalar, *get_args(Command))
     options = sorted(donated), target
@@ -60,7 +61,6 @@ def write(program: Program, target: Target) -> tuple[KernelWriter, list[Command]
     return writer, list(_commands(program.steps, writer, {}, [Verify()] * can_fault)), arena_bytes
 
 
-@collection_paused()
 def _generate(graph: Graph, donated: Collection[int], target: Target) -> Executable:
     program = plan(graph, donated, target)
     writer, commands, arena_bytes = write(program, target)

@@ -9,7 +9,7 @@ from tracer.core.dtypes import BOOL, FLOAT32
 
 from ..kernel import Module, Value
 from ..llvm import FunctionWriter, emit, type_name
-from ..machines import LOCK, prepared
+from ..machines import compiling, prepared
 from .target import THREADS, VECTOR_BYTES, Target
 
 llvm.initialize_all_targets()
@@ -109,7 +109,7 @@ def llvm_text(module: Module, residents: Mapping[str, int]) -> str:
 
 
 def ptx_of(module: Module, residents: Mapping[str, int], target: Target) -> str:
-    with LOCK:
+    with compiling():
         machine = _machine(target.capability)
         with prepared(llvm_text(module, residents), machine) as parsed:
             return str(machine.emit_assembly(parsed))

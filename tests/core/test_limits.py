@@ -34,11 +34,12 @@ def test_an_endless_python_loop_is_refused(monkeypatch):
         tracer.jit(endless)(1.0)
 
 
-def test_calls_count_as_they_would_be_inlined():
+def test_calls_count_as_they_would_be_inlined(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_OPERATIONS", 100)
     function = tracer.jit(tnp.sin)
     for _ in range(25):
         function = tracer.jit(lambda x, inner=function: inner(inner(x)))
-    with pytest.raises(MemoryError, match="at most 1,000,000 operations"):
+    with pytest.raises(MemoryError, match="at most 100 operations"):
         function(1.0)
 
 

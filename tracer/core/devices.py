@@ -1,13 +1,14 @@
 """Devices: their names, which one an operation runs on, and loading their back ends."""
 
 import functools
-import importlib
 import os
 import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from tracer.core.locking import imported
 
 _NAME = re.compile(r"cpu|gpu(:(0|[1-9][0-9]*))?")
 IMPORTED_AT = time.time_ns()
@@ -109,7 +110,7 @@ def backend(platform: str = "cpu") -> Any:
     """A back end, loaded on first use because LLVM and PyCUDA are slow to import."""
     folder = "cuda" if platform == "gpu" else platform
     try:
-        return importlib.import_module(f"tracer.backends.{folder}.backend")
+        return imported(f"tracer.backends.{folder}.backend")
     except ModuleNotFoundError as error:
         if error.name == "tracer.backends":
             error.add_note(

@@ -1,7 +1,6 @@
 """`einsum`: diagonals and sums within each operand, and then one `dot` node for each pair."""
 
 import functools
-import importlib
 import math
 import re
 import string
@@ -15,6 +14,7 @@ from tracer.control.precision import PrecisionLike, allows_tf32
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
+from tracer.core.locking import imported
 from tracer.numpy.arguments import integers, refuse_out
 from tracer.numpy.joining import common_arrays
 from tracer.numpy.matrices import diagonal
@@ -179,7 +179,7 @@ def _order(
 def _search(
     inputs: tuple[Labels, ...], output: Labels, sizes: tuple[tuple[int, int], ...], strategy: Any
 ) -> Sequence[Sequence[int]]:
-    library, size_of = importlib.import_module("opt_einsum"), dict(sizes)
+    library, size_of = imported("opt_einsum"), dict(sizes)
     symbols = {label: library.get_symbol(number) for number, label in enumerate(size_of)}
     *terms, result = ("".join(map(symbols.__getitem__, group)) for group in (*inputs, output))
     shapes = [tuple(max(size_of[label], 1) for label in group) for group in inputs]

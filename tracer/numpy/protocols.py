@@ -6,7 +6,6 @@ gives NumPy arrays. So it does for `atleast_1d` and its kin, by which libraries 
 """
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 from tracer.core import tree
 from tracer.core.array import Array, Concrete, is_for_scipy
 from tracer.core.errors import ShapeError
+from tracer.core.locking import imported
 from tracer.core.tracing import OPEN_TRACES, Tracer, current_trace
 from tracer.numpy import indexing
 
@@ -56,7 +56,7 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs
 @functools.cache
 def _special_functions() -> dict[np.ufunc, Callable[..., Any]]:
     """Our function for each ufunc of `scipy.special`. They are built on this package."""
-    theirs, ours = map(importlib.import_module, ("scipy.special", "tracer.scipy.special"))
+    theirs, ours = map(imported, ("scipy.special", "tracer.scipy.special"))
     functions = {name: _FUNCTIONS[getattr(np, name)] for name in ("cbrt", "exp2", "expm1", "log1p")}
     functions |= {name: getattr(ours, name) for name in ours.__all__}
     return {

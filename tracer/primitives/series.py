@@ -1,7 +1,6 @@
 """What the special functions share: SciPy's values, polynomials, and Stirling's series."""
 
 import functools
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -12,6 +11,7 @@ import numpy as np
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64, DType
 from tracer.core.graph import NumpyArray
+from tracer.core.locking import imported
 from tracer.primitives.elementwise import add, mul
 
 STIRLING_FROM = 8
@@ -21,7 +21,7 @@ STIRLING_FROM = 8
 @functools.cache
 def _scipy_function(name: str) -> Any:
     # SciPy takes longer to import than all of tracer.
-    return getattr(importlib.import_module("scipy.special"), name)
+    return getattr(imported("scipy.special"), name)
 
 
 def from_scipy(name: str) -> Callable[..., Any]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ import numpy as np
 
 from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from tracer.core.graph import Type
+from tracer.core.locking import imported
 
 from ...builder import Variable
 from ...kernel import POINTER, Module, Operand, Value
@@ -37,7 +37,7 @@ def _capsule_function(name: str, result: Any, *more: Any) -> Any:
 @functools.cache
 def _function(name: str) -> tuple[int, str]:
     """A function's address, and its signature in C."""
-    modules = [importlib.import_module(f"scipy.linalg.cython_{x}") for x in ("lapack", "blas")]
+    modules = [imported(f"scipy.linalg.cython_{x}") for x in ("lapack", "blas")]
     capsule = next(x.__pyx_capi__[name] for x in modules if name in x.__pyx_capi__)
     signature = _capsule_function("PyCapsule_GetName", ctypes.c_char_p)(capsule)
     get_pointer = _capsule_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)

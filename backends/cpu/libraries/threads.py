@@ -6,13 +6,12 @@ threads' calls of SciPy are merely not shared out.
 """
 
 import ctypes
-import functools
-import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tracer.core.dtypes import INT32, INT64
+from tracer.core.locking import imported, once
 
 from ...kernel import Module, Value
 from ..runtime.routine import Routine, load_for_ever, static_words
@@ -34,10 +33,10 @@ def one_thread(k: Routine, imports: dict[str, int]) -> Iterator[None]:
         k.call("release_blas")
 
 
-@functools.cache
+@once
 def _symbols() -> dict[str, int]:
     # A search for a symbol in a library covers those that it depends on.
-    library = ctypes.CDLL(importlib.import_module("scipy.linalg.cython_lapack").__file__)
+    library = ctypes.CDLL(imported("scipy.linalg.cython_lapack").__file__)
     spelling = next((x for x in _SPELLINGS if hasattr(library, x.format("get_num_threads"))), None)
     if spelling is None:
         return {}

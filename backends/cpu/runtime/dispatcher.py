@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tracer.core.dtypes import INT64
 from tracer.core.graph import NumpyArray
+from tracer.core.locking import once
 
 from ...kernel import POINTER, Module, Value
 from ..native import Library
@@ -65,7 +66,7 @@ def address(name: str) -> int:
     return _library().address(name)
 
 
-@functools.cache
+@once
 def _library() -> Library:
     imports = objects.imports() | memory.imports() | {"no_keywords": id(_NO_KEYWORDS)}
     definitions = _define_dispatch, _define_follow, _define_take_steps, steps.define, memory.define

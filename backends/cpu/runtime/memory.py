@@ -4,7 +4,6 @@ The block freed last is used first, so a training loop neither faults pages nor 
 Sizes are known when a program is loaded, and so is the free list that each block comes from.
 """
 
-import functools
 import mmap
 import os
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import NumpyArray
+from tracer.core.locking import once
 
 from ...kernel import POINTER, Module, Value
 from ..target import CACHE_LINE
@@ -34,7 +34,7 @@ _RECORD_WORDS = 2
 _NEXT_FREE, _SIZE_CLASS, _ALLOCATION = range(-3, 0)
 
 
-@functools.cache
+@once
 def _records() -> NumpyArray:
     records = static_words((1 + _SIZE_CLASSES) * _RECORD_WORDS).reshape(-1, _RECORD_WORDS)
     records[0, _LIMIT] = min(_MOST_IDLE_BYTES, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 16)

@@ -12,8 +12,10 @@ import platform
 import sys
 
 from tracer.core.dtypes import INT32, INT64
+from tracer.core.locking import once
 
 from ...kernel import POINTER, Module, Value
+from .cores import usable_cores
 from .routine import WORD, Routine, load_fixed, static_words
 
 # Long enough to span the Python between the steps of a training loop.
@@ -34,18 +36,12 @@ _CORE_SET_BYTES = 128  # the size of `cpu_set_t`
 _HAS_AFFINITY = sys.platform == "linux"
 
 
-def _usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 @functools.cache
 def thread_count() -> int:
     """The most threads that work on one call, the caller included."""
     setting = os.environ.get("TRACER_NUM_THREADS")
     if not setting:
-        return _usable_cores()
+        return usable_cores()
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(
             f"TRACER_NUM_THREADS must be a positive integer, got {setting!r}.\n"
@@ -54,7 +50,7 @@ def thread_count() -> int:
     return int(setting)
 
 
-@functools.cache
+@once
 def symbols() -> dict[str, int]:
     """What a program that shares out work imports. Workers start when they are first needed."""
     threads = thread_count()

@@ -15,6 +15,7 @@ from ... import disk
 from ...builder import Kernel
 from ...kernel import POINTER, Module, Operand, Value
 from ...llvm import emit
+from ...machines import compiling
 from ..native import Library, object_code
 from ..target import CACHE_LINE, current_target
 
@@ -86,6 +87,7 @@ def load_fixed(
     return _load([(x.__module__, x.__name__) for x in definitions], write, imports, effort=0)
 
 
+@compiling()
 def _load(
     identity: object, write: Callable[[], Module], imports: Mapping[str, int], effort: int
 ) -> Library:

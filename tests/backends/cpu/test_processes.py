@@ -1,0 +1,72 @@
+"""Whole processes: threads, forks and exits in the midst of work, and a cache that they share."""
+
+from tests.processes import run_python
+
+START = """
+import gc, os, signal, sys, threading, warnings
+import numpy as np, tracer, tracer.numpy as tnp
+from tracer import lax
+
+warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+
+def count(x):
+    return tnp.exp(tnp.sort(x)[:, None] * tnp.zeros(256)).sum() / 256
+
+def works(size):
+    return tracer.jit(lambda x: count(x))(np.ones(size)) == size
+
+def in_background(function, *args):
+    thread = threading.Thread(target=function, args=args, daemon=True)
+    thread.start()
+    return thread
+"""
+
+
+def test_threads_make_their_first_calls_together():
+    script = """
+sys.setswitchinterval(1e-5)
+results = []
+for thread in [in_background(lambda n: results.append(works(n)), 2048 + n) for n in range(3)]:
+    thread.join()
+print(*results, gc.isenabled())
+"""
+    assert run_python(START + script, TRACER_NUM_THREADS="3").split() == ["True"] * 4
+
+
+def test_forks_while_another_thread_imports_compiles_and_runs_and_then_an_exit():
+    script = """
+reached = threading.Semaphore(0)
+
+def watch(frame, event, _):
+    name = frame.f_globals["__name__"].rpartition(".")[2], frame.f_code.co_name
+    if name in waiting:
+        waiting.remove(name)
+        reached.release()
+        threading.Event().wait(0.05)
+
+def for_ever(x):
+    tracer.debug.callback(reached.release)
+    return lax.while_loop(lambda x: x[0] > 0, lambda x: x + 0 * count(x), x)
+
+def work():
+    sys.settrace(watch)
+    tracer.jit(for_ever)(np.ones(2048))
+
+waiting = {("fuse", "<module>"), ("stages", "exprs")}
+in_background(work)
+for _ in range(3):
+    reached.acquire()
+    if os.fork() == 0:
+        signal.alarm(200)
+        os._exit(0 if works(2000) and gc.isenabled() else 1)
+    print(os.wait()[1])
+"""
+    assert run_python(START + script, TRACER_NUM_THREADS="2").split() == ["0"] * 3
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    settings = {"TRACER_CACHE_DIR": str(tmp_path), "TRACER_CACHE_MB": "", "TRACER_NUM_THREADS": "2"}
+    script = "tracer.jit(lambda x, i: x[i])(np.ones(3), 1); print(works(2048))"
+    without_compiler = "import llvmlite.binding as llvm; del llvm.parse_assembly\n"
+    assert run_python(START + script, **settings) == "True\n"
+    assert run_python(START + without_compiler + script, **settings) == "True\n"
