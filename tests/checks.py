@@ -7,8 +7,6 @@ import tracer
 import tracer.numpy as tnp
 from tracer import tree
 
-STEP = 1e-6
-
 
 def arrays(values):
     """The leaves of a tree, as NumPy arrays."""
@@ -36,43 +34,9 @@ def float_outputs(function):
     return lambda *args: [x for x in tree.leaves(function(*args)) if x.dtype.kind == "f"]
 
 
-def _random_like(values, rng):
-    return [rng.standard_normal(x.shape).astype(x.dtype) for x in values]
-
-
-def _inner(xs, ys):
-    return sum(np.vdot(x, y) for x, y in zip(arrays(xs), arrays(ys), strict=True))
-
-
-def check_derivatives(function, args, rng, order):
-    """Compare both modes with central differences, and then the derivatives of each in turn.
-
-    `function` takes float64 arrays and gives a list of them.
-    """
-    count = len(args)
-    tangents = _random_like(args, rng)
-    ahead, behind = (
-        arrays(function(*[np.asarray(x + step * t) for x, t in zip(args, tangents, strict=True)]))
-        for step in (STEP, -STEP)
-    )
-    slopes = [np.asarray((a - b) / (2 * STEP)) for a, b in zip(ahead, behind, strict=True)]
-    cotangents = _random_like(slopes, rng)
-
-    def forward(*both):
-        return tracer.jvp(function, both[:count], both[count:])[1]
-
-    def reverse(*both):
-        return list(tracer.vjp(function, *both[:count])[1](list(both[count:])))
-
-    assert_close(forward(*args, *tangents), slopes, 1e-6)
-    gradients = reverse(*args, *cotangents)
-    assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in args]
-    error = _inner(gradients, tangents) - _inner(slopes, cotangents)
-    assert abs(error) <= 1e-6 * (1 + np.sqrt(_inner(slopes, slopes)))
-
-    if order > 1:
-        check_derivatives(forward, [*args, *tangents], rng, order - 1)
-        check_derivatives(reverse, [*args, *cotangents], rng, order - 1)
+def check_derivatives(function, args, order):
+    """`check_grads` for float64, ten times stricter than it is by default."""
+    tracer.debug.check_grads(function, args, order, atol=1e-6, rtol=1e-6)
 
 
 def batch_and_loop(function, examples, in_axes):

@@ -213,8 +213,8 @@ def test_derivatives_match_finite_differences(row):
             if case is not fixed[0] and not all(np.isfinite(x).all() for x in expected):
                 continue  # Such as the mean of nothing, which has no differences.
             with naming(case):
-                function = float_outputs(eager(ours(row, **case.options)))
-                check_derivatives(function, case.args, rng, 2 if EXAMPLES or index == 0 else 1)
+                function = ours(row, **case.options)
+                check_derivatives(function, case.args, 2 if EXAMPLES or index == 0 else 1)
 
 
 def first_arguments(row):

@@ -19,7 +19,7 @@ def samples(shapes, seed=0):
 def check_every_transform(function, shapes, order=2):
     """Derivatives against differences, and batches of it and of its gradient against loops."""
     flat = float_outputs(function)
-    check_derivatives(tracer.jit(flat), samples(shapes), np.random.default_rng(1), order)
+    check_derivatives(tracer.jit(flat), samples(shapes), order)
 
     def total(*args):
         return sum((x * x).sum() for x in flat(*args))

@@ -24,8 +24,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_derivatives_are_unchanged(name):
     program = PROGRAMS[name]
-    rng = np.random.default_rng(0)
-    check_derivatives(lambda x: [program(checkpoint, tnp.asarray(x))], [X], rng, 2)
+    check_derivatives(lambda x: program(checkpoint, x), [X], 2)
     expected = grad(lambda x: program(lambda f, **_: f, x).sum())(X)
     assert_close(jit(grad(lambda x: program(checkpoint, x).sum()))(X), expected, 1e-14)
 

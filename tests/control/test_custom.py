@@ -47,7 +47,7 @@ CONTEXTS = {
 @pytest.mark.parametrize("context", CONTEXTS)
 def test_a_rule_serves_both_modes_to_second_order(make_sine, context):
     function = functools.partial(CONTEXTS[context], make_sine())
-    check_derivatives(lambda x: [function(tnp.asarray(x))], [X], np.random.default_rng(0), 2)
+    check_derivatives(function, [X], 2)
     expected = grad(lambda x: CONTEXTS[context](tnp.sin, x).sum())(X)
     assert_close(jit(grad(lambda x: function(x).sum()))(X), expected, 1e-14)
 

@@ -189,7 +189,7 @@ def test_convolutions_of_every_overlap(name, mode):
         args = [rng.standard_normal(size) for size in sizes]
         expected = getattr(np, name)(*args, mode)
         assert_close(getattr(tnp, name)(*map(composed, args), mode), expected, 1e-14)
-        check_derivatives(lambda a, v: [getattr(tnp, name)(a, v, mode)], args, rng, 1)
+        check_derivatives(lambda a, v: getattr(tnp, name)(a, v, mode), args, 1)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -58,7 +58,7 @@ def test_a_product_with_repeats_and_zeros_has_two_derivatives(first, factors):
         return [tnp.asarray(x).at[[0, 0, 0, 1]].multiply(v)]
 
     args = [np.array([first, 2.0]), np.array([*factors, 0.0])]
-    check_derivatives(product, args, np.random.default_rng(0), order=2)
+    check_derivatives(product, args, order=2)
 
 
 @eager_and_compiled
