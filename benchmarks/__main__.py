@@ -1,7 +1,8 @@
 """Time tracer beside its peers.
 
 Each workload gets a fresh process with empty caches for each framework. That times its first call,
-from handing over the function to the result. The processes then take turns, the others stopped,
+from handing over the function to the result. A second process of tracer's finds the first one's
+code on disk, and times a warm first call. The first processes then take turns, the others stopped,
 and the figure is the median of the rounds. Results are checked against each other.
 The exit status is 1 if any framework failed or gave a wrong result.
 """
@@ -60,7 +61,11 @@ def main() -> int:
     runner = Trial if options.in_process else Worker
     rows: report.Group = {}
 
-    for table in report.call_table(options.frameworks), report.first_call_table(options.frameworks):
+    tables = [report.call_table(options.frameworks), report.first_call_table(options.frameworks)]
+    if "tracer" in options.frameworks and not options.in_process:
+        tables += report.warm_tables(options.frameworks)
+
+    for table in tables:
         print(table.heading(), flush=True)
         for group, names in options.groups.items():
             for name in names:

@@ -29,6 +29,9 @@ class Measurement:
     """Times are in seconds. With a `status` there are none to trust, and `reason` says why."""
 
     first_call: float = math.nan
+    warm_call: float = math.nan
+    """The first call of a second process, which finds tracer's code on disk. JAX keeps none."""
+    loading: float = math.nan
     rounds: list[float] = field(default_factory=list)
     values: list[np.ndarray] = field(default_factory=list)
     status: str = ""
@@ -50,12 +53,23 @@ def measure(
         for name, result in results.items():
             trial = stack.enter_context(closing(runner(name)))
             with noting_failure(result):
+                result.loading = trial.load()
                 result.first_call, result.values = trial.start(case)
+                if name == "tracer" and isinstance(trial, Worker):
+                    _start_again(trial, case, result)
             entrants.append((partial(trial.time, case), result))
         take_turns(entrants, rounds, seconds)
 
     check_agreement(results, workload=workload)
     return results
+
+
+def _start_again(first: Worker, case: Case, result: Measurement) -> None:
+    with closing(Worker("tracer", after=first)) as second:
+        result.loading = second.load()
+        result.warm_call, values = second.start(case)
+    if not all(map(np.array_equal, values, result.values)):
+        result.status, result.reason = "wrong", "its code from the disk gives another result"
 
 
 def take_turns(

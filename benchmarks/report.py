@@ -1,5 +1,6 @@
 """The tables. A ratio is a peer's time over tracer's, so above 1 tracer is ahead."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -87,6 +88,23 @@ def first_call_table(frameworks: list[str]) -> Table:
     # Eager PyTorch compiles nothing, and the other compilers take many times longer than JAX.
     peers = [name for name in frameworks if name == "jax"]
     return Table("The first call, ms", first_milliseconds, frameworks, _rivals(frameworks, peers))
+
+
+def warm_tables(frameworks: list[str]) -> list[Table]:
+    """Tracer's first call with its code on disk, beside that of JAX as it is by default."""
+
+    def call(result: Measurement) -> float:
+        return 1e3 * (result.first_call if math.isnan(result.warm_call) else result.warm_call)
+
+    def with_imports(result: Measurement) -> float:
+        return call(result) + 1e3 * result.loading
+
+    shown = [name for name in frameworks if name in ("tracer", "jax")]
+    rivals = first_call_table(shown).rivals
+    return [
+        Table("Warm first call, ms", call, shown, rivals),
+        Table("And with imports, ms", with_imports, shown, rivals),
+    ]
 
 
 def _rivals(frameworks: list[str], peers: list[str]) -> dict[str, list[str]]:

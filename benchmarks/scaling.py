@@ -5,6 +5,7 @@ Run it as `python -m benchmarks.scaling`. Calls are timed beside JAX's if that i
 
 import argparse
 import importlib.util
+import os
 import statistics
 import time
 import timeit
@@ -26,6 +27,7 @@ ARRAY_SIZES = (1_000, 1_000_000)
 UPDATE_STEPS = (1_000_000, 5_000_000)
 BLOCKS = LAYERS_PER_BLOCK = 8
 LEAVES = 500
+UNROLLED_STEPS = (300, 3000)
 
 Function = Callable[..., Any]
 
@@ -77,6 +79,59 @@ def compile_time() -> None:
                 running.append(second)
             medians = (1e3 * statistics.median(times) for times in (compiling, running))
             print_row(f"  {name}, {steps:,} steps", *medians)
+
+
+def unrolled_loops(steps: int) -> dict[str, tuple[Function, Any]]:
+    """Functions with a Python loop of so many steps, each with an argument."""
+    normal = np.random.default_rng(0).normal
+    rows, batches = normal(size=(steps, 16)), normal(size=(steps, 8, 4))
+
+    def scalar(stiffness: Any) -> Any:
+        angle, speed = 1.0, 0.0
+        for _ in range(steps):
+            speed = speed - 0.01 * stiffness * tnp.sin(angle)
+            angle = angle + 0.01 * speed
+        return angle
+
+    def small_array(x: Any) -> Any:
+        y = x
+        for _ in range(steps):
+            y = tnp.tanh(y) * x + 0.1 * y
+        return y.sum()
+
+    def recurrent(weights: Any) -> Any:
+        state = tnp.zeros(16)
+        for row in tnp.asarray(rows):
+            state = tnp.tanh(weights @ state + row)
+        return (state * state).sum()
+
+    def batched(parameters: Any) -> Any:
+        (weights, input_weights, bias), state, loss = parameters, tnp.zeros((8, 16)), 0.0
+        for batch in tnp.asarray(batches):
+            state = tnp.tanh(state @ weights + batch @ input_weights + bias)
+            loss = loss + (state * state).mean()
+        return loss
+
+    weights = normal(size=(16, 16)) / 4
+    return {
+        "a pendulum, in scalars": (scalar, 0.5),
+        "an array of 100": (small_array, np.linspace(0, 1, 100)),
+        "an RNN of 16 units": (recurrent, weights),
+        "with a batch, inputs and a loss each step": (
+            batched,
+            (weights, normal(size=(4, 16)), np.zeros(16)),
+        ),
+    }
+
+
+def unrolled_time() -> None:
+    counts = [f"{steps:,} steps" for steps in UNROLLED_STEPS]
+    print_row("An unrolled loop's gradient, first call, s", *counts, "ratio")
+    columns = [unrolled_loops(steps) for steps in UNROLLED_STEPS]
+    for name in columns[0]:
+        cases = [column[name] for column in columns]
+        few, many = (seconds_once(tracer.jit(tracer.grad(loss)), x) for loss, x in cases)
+        print_row(f"  {name}", few, many, many / few)
 
 
 def seconds_to_update(size: int, steps: int) -> float:
@@ -149,7 +204,8 @@ def call_time() -> None:
 
 def main() -> None:
     argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__).parse_args()
-    for section in compile_time, update_time, planned_memory, call_time:
+    os.environ["TRACER_CACHE_MB"] = "0"  # Every compile is to be a real one.
+    for section in compile_time, unrolled_time, update_time, planned_memory, call_time:
         section()
         print()
 

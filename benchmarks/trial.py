@@ -29,11 +29,13 @@ class Trial:
         self.framework, self.device = framework, device
         self.timers: dict[Case, Callable[[int], float]] = {}
 
-    def load(self) -> None:
-        """Import the framework and open the device, so that no first call pays for that."""
+    def load(self) -> float:
+        """The seconds to import the framework and open the device, for which no first call pays."""
+        start = time.perf_counter()
         frameworks.load(self.framework, self.device, None).array(np.zeros(1, np.float32))
         if self.device == "gpu":
             card.name()  # The driver that the framework has loaded must be a real one.
+        return time.perf_counter() - start
 
     def start(self, case: Case) -> tuple[float, list[np.ndarray]]:
         """The seconds from handing over the function to its first result, and values to check."""

@@ -39,7 +39,9 @@ class Worker:
         device: str = "cpu",
         limit: float = TIMEOUT_SECONDS,
         trial: type[Trial] = Trial,
+        after: "Worker | None" = None,
     ) -> None:
+        """Its caches are empty, unless it comes `after` a worker that is still open."""
         self.limit = limit
         self.caches = tempfile.TemporaryDirectory(prefix="benchmark-", ignore_cleanup_errors=True)
         self.connection, far_end = Pipe()
@@ -49,7 +51,7 @@ class Worker:
             self.process = subprocess.Popen(
                 [*command, str(far_end.fileno())],
                 cwd=Path(__file__).parent.parent,
-                env=_environment(self.caches.name),
+                env=_environment((after or self).caches.name),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
                 # A group, so that signals reach the compilers that a framework starts.
@@ -57,8 +59,8 @@ class Worker:
             )
         self._signal(signal.SIGSTOP)
 
-    def load(self) -> None:
-        self._ask(TIMEOUT_SECONDS, "load")
+    def load(self) -> float:
+        return self._ask(TIMEOUT_SECONDS, "load")
 
     def start(self, case: Case) -> tuple[float, list[np.ndarray]]:
         return self._ask(self.limit, "start", case)
@@ -103,6 +105,8 @@ class Worker:
 def _environment(caches: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in UNSET} | {
         "TMPDIR": caches,
+        "TRACER_CACHE_DIR": f"{caches}/tracer",
+        "TRACER_CACHE_MB": "",
         "CUDA_CACHE_PATH": f"{caches}/cuda",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # JAX would take most of a card that is shared.
         "TORCHINDUCTOR_CACHE_DIR": f"{caches}/torch",

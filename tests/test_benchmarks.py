@@ -39,6 +39,8 @@ def test_ratios_take_the_median_of_the_fastest_peer_that_is_right():
 def test_first_calls_are_compared_with_jax():
     row = {"tracer": timed(4, 1, 1), "jax": timed(8), "torch": timed(1)}
     assert report.first_call_table(list(row)).ratios(row) == [2]
+    row["tracer"].warm_call, row["tracer"].loading, row["jax"].loading = 1, 3, 4
+    assert [table.ratios(row) for table in report.warm_tables(list(row))] == [[8], [3]]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_one_framework_failing_does_not_end_the_run():
     assert results["no such framework"].status == "failed"
 
     ours = results["tracer"]
-    assert (ours.status, ours.reason, len(ours.rounds)) == ("", "", 2)
+    assert (ours.status, ours.reason, len(ours.rounds)) == ("", "", 2) and ours.warm_call > 0
     loss, _ = ours.values
     assert loss == pytest.approx(14.461249, rel=1e-5)  # The same loop in NumPy, at its third step.
 
