@@ -124,7 +124,8 @@ def _neighbours(
             writer = [x for x in earlier[:1] if buffer in x.item.writes]
             pairs += [(2 * buffer.nbytes, other, cluster) for other in writer]
             if buffer.nbytes > smallest_shared:
-                pairs += [(buffer.nbytes, other, cluster) for other in earlier[-_SIBLINGS_TRIED:]]
+                siblings = dict.fromkeys(earlier[1:3] + earlier[-_SIBLINGS_TRIED:])
+                pairs += [(buffer.nbytes, other, cluster) for other in siblings]
             earlier.append(cluster)
     return [(a, b) for _, a, b in sorted(pairs, key=lambda pair: -pair[0])]
 

@@ -7,7 +7,7 @@ so views of arrays cost nothing but different coefficients.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -168,6 +168,16 @@ class Expr:
             self.axes = AFTER_REDUCTION
         elif op in ("load", "position"):
             self.axes |= axes_in(attribute.indices if op == "load" else [attribute])
+
+    def key(self) -> Hashable:
+        """Equal for two expressions that do the same to the same operands."""
+        is_place = self.op in ("load", "position")
+        return (
+            self.op,
+            self.dtype,
+            self.attribute if is_place else repr(self.attribute),
+            *self.operands,
+        )
 
 
 def constant(number: Any, dtype: DType) -> Expr:

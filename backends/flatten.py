@@ -18,8 +18,7 @@ def flatten(
     joined with no other."""
     stores = rewrite(stage, axes, lambda access: access._replace(indices=(locate(access),)))
     stage = replace(stage, stores=stores)
-    indices = [access.indices[0] for access in stage.accesses]
-    indices += [expr.attribute for expr in stage.exprs if expr.op == "position"]
+    indices = indices_of(stage, lambda access: access.indices[0])
     extents, vector_axis = list(stage.extents), stage.vector_axis
     for _, inner, outer in itertools.product(range(len(extents)), repeat=3):
         joinable = inner != outer != vector_axis and extents[inner] > 1 < extents[outer]
@@ -34,6 +33,12 @@ def flatten(
     if not joined:
         return stage
     return replace(stage, extents=tuple(extents), stores=rewrite(stage, joined))
+
+
+def indices_of(stage: Stage, locate: Callable[[Access], Index]) -> list[Index]:
+    """Every use that the stage makes of its axes."""
+    positions = [expr.attribute for expr in stage.exprs if expr.op == "position"]
+    return [*map(locate, stage.accesses), *positions]
 
 
 def continues(stage: Stage, indices: Iterable[Index], outer: int, inner: int, run: int) -> bool:

@@ -1,22 +1,38 @@
-"""Merges a stage into the loops of one that it reads, so that values pass in registers."""
+"""Merges a stage into the loops of one that it reads, so that values pass in registers, or of one
+that reads the same, so that both load it and compute what they have in common once."""
 
 import itertools
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from enum import Flag, auto
 from functools import partial
 
-from .clusters import clusters_of, in_order
-from .expressions import Buffer, Index, Role
+from .clusters import Cluster, clusters_of, in_order
+from .expressions import AFTER_REDUCTION, Access, Buffer, Index, Role
 from .stages import Stage, rewrite
 from .steps import Step, count_readers
 
-AxisMap = Mapping[int, int]
-Judge = Callable[[Stage, Stage, AxisMap, Stage], bool]
-"""Whether a target wants a producer and a consumer, whose axes map so, to become this stage."""
+
+class Link(Flag):
+    """What the second of two stages has to do with the first."""
+
+    VALUES = auto()
+    TOTALS = auto()
+    SIBLING = auto()
+    REGROUPED = auto()
+    """One of them has several axes where the other has one."""
+
+
+Judge = Callable[[Stage, Stage, Link, Stage], bool]
+"""Whether a target wants two stages, which are now on the same axes, to become this one."""
 
 # Longer loop bodies run out of registers, and take more than linear time to compile.
 _LONGEST_BODY = 160
+_SIBLINGS_TRIED = 3
+# Vectors stay full along a part of their axis if it is a multiple of this.
+_WIDEST_VECTOR = 16
 
 
 def fuse(steps: Sequence[Step], wanted: Judge) -> Sequence[Step]:
@@ -28,66 +44,126 @@ def _fuse_block(steps: Sequence[Step], wanted: Judge, readers: Counter[Buffer]) 
     inside = partial(_fuse_block, wanted=wanted, readers=readers)
     steps = [step if isinstance(step, Stage) else step.map_blocks(inside) for step in steps]
     clusters = clusters_of(steps)
-    for cluster in clusters:
-        for other in sorted(cluster.before, key=lambda other: -other.rank):
-            cluster, other = cluster.current(), other.current()
-            producer, consumer = other.item, cluster.item
-            if not (isinstance(producer, Stage) and isinstance(consumer, Stage)):
-                continue
-            axes = _match_axes(producer, consumer) if other in cluster.before else None
-            merged = None if axes is None else _merge(producer, consumer, axes, readers)
-            if axes is None or merged is None or not wanted(producer, consumer, axes, merged):
-                continue
-            if other.merge(cluster, merged):
-                readers.subtract([*producer.reads, *consumer.reads])
+    for pair in itertools.chain(_writers_and_readers(clusters), _siblings(clusters)):
+        early, late = sorted((x.current() for x in pair), key=lambda x: x.rank)
+        if early is late or not (isinstance(early.item, Stage) and isinstance(late.item, Stage)):
+            continue
+        matched = _on_common_axes(early.item, late.item)
+        merged = matched and _merge(*matched[:2], readers)
+        if matched and merged and wanted(*matched, merged):
+            before = [*early.item.reads, *late.item.reads]
+            if early.merge(late, merged):
+                readers.subtract(before)
                 readers.update(merged.reads)
     return in_order(clusters)
 
 
-def _match_axes(producer: Stage, consumer: Stage) -> AxisMap | None:
-    """The producer's axis for each of the consumer's, if their loops can be the same."""
-    is_too_long = len(producer.exprs) + len(consumer.exprs) > _LONGEST_BODY
-    if is_too_long or producer.ordered or consumer.ordered:
+_Pairs = Iterator[tuple[Cluster[Step], Cluster[Step]]]
+
+
+def _writers_and_readers(clusters: Sequence[Cluster[Step]]) -> _Pairs:
+    for cluster in clusters:
+        for other in sorted(cluster.before, key=lambda other: -other.rank):
+            yield other, cluster
+
+
+def _siblings(clusters: Sequence[Cluster[Step]]) -> _Pairs:
+    earlier: dict[Buffer, list[Cluster[Step]]] = defaultdict(list)
+    for cluster in clusters:
+        if cluster.merged_into is None and isinstance(stage := cluster.item, Stage):
+            for buffer in dict.fromkeys(access.buffer for access in _streams(stage)):
+                yield from ((other, cluster) for other in earlier[buffer][-_SIBLINGS_TRIED:])
+                earlier[buffer].append(cluster)
+
+
+def _streams(stage: Stage) -> list[Access]:
+    """The loads that take another element at every point."""
+    return [x for x in stage.loads if not x.operands and stage.points(x.axes) == stage.volume > 1]
+
+
+def _on_common_axes(first: Stage, second: Stage) -> tuple[Stage, Stage, Link] | None:
+    if len(first.exprs) + len(second.exprs) > _LONGEST_BODY or first.ordered or second.ordered:
         return None
-    stores = {store.access.buffer: store for store in producer.stores}
-    loads = [access for access in consumer.loads if access.buffer in stores]
+    stores = {store.access.buffer: store for store in first.stores}
+    loads = [access for access in second.loads if access.buffer in stores]
+    if not loads:
+        for theirs, own in itertools.product(_streams(first), _streams(second)):
+            if theirs.buffer is own.buffer and (moved := _moved(second, own, first, theirs)):
+                return first, moved, Link.SIBLING
+        return None
     if len({stores[access.buffer].is_late for access in loads}) != 1:
         return None
     store = stores[loads[0].buffer]
-    pairs = zip(loads[0].indices, store.access.indices, strict=True)
-    axes = {a.axis: b.axis for a, b in pairs if a.axis is not None and b.axis is not None}
-    covered = producer.parallel if store.is_late else range(len(producer.extents))
-    if len(axes) != len(consumer.extents) or sorted(axes.values()) != list(covered):
-        return None
-    if any(consumer.extents[a] != producer.extents[b] for a, b in axes.items()):
-        return None
-    reduced = {axes[axis] for axis in consumer.reduced}
-    return None if reduced and producer.reduced and reduced != producer.reduced else axes
+    if moved := _moved(second, loads[0], first, store.access, store.is_late):
+        rank = len(first.parallel if store.is_late else first.extents)
+        link = Link.TOTALS if store.is_late else Link.VALUES
+        return first, moved, link | Link.REGROUPED if len(second.extents) < rank else link
+    if not first.reduced and (moved := _moved(first, store.access, second, loads[0])):
+        return moved, second, Link.VALUES | Link.REGROUPED
+    return None
 
 
-def _merge(
-    producer: Stage, consumer: Stage, axes: AxisMap, readers: Counter[Buffer]
+def _moved(
+    stage: Stage, own: Access, host: Stage, theirs: Access, after_reduction: bool = False
 ) -> Stage | None:
-    values = {store.access: store.value for store in producer.stores}
-    renaming = {axis: Index.of(new) for axis, new in axes.items()}
-    moved = replace(consumer, stores=rewrite(consumer, renaming, known=values))
-    # The producer may itself load what it then overwrites, which is no load of the consumer's.
-    earlier = set(producer.exprs)
-    loads = [x.attribute for x in moved.exprs if x.op == "load" and x not in earlier]
-    if any(access.buffer in producer.writes for access in loads):
+    """`stage` on the axes of `host`, if that makes the two accesses reach each element together."""
+    axes: dict[int, Index] = {}
+    for index, other in zip(own.indices, theirs.indices, strict=True):
+        if index.axis is not None:
+            axes[index.axis] = other
+        else:
+            alike = {scale: Index.of(term) for term, scale in other.terms}
+            axes |= {x: alike[n] for x, n in index.terms if isinstance(x, int) and n in alike}
+    covered = host.parallel if after_reduction else range(len(host.extents))
+    parts: dict[int, list[int]] = {}
+    for axis, index in axes.items():
+        terms = sorted(index.terms, key=lambda term: term[1])
+        parts[axis] = [term for term, _ in terms if isinstance(term, int)]
+        sizes = [host.extents[part] for part in parts[axis]]
+        strides = [math.prod(sizes[:number]) for number in range(len(terms))]
+        is_grouping = not index.offset and [scale for _, scale in terms] == strides
+        if not is_grouping or len(sizes) < len(terms) or math.prod(sizes) != stage.extents[axis]:
+            return None
+    if len(axes) != len(stage.extents) or sorted(itertools.chain(*parts.values())) != [*covered]:
         return None
-    if len(axes) < len(producer.extents) and not all(store.is_late for store in moved.stores):
+    vectors, tiles = (parts.get(axis, [None]) for axis in (stage.vector_axis, stage.tile_axis))
+    if len(tiles) > 1 or (len(vectors) > 1 and host.extents[vectors[0]] % _WIDEST_VECTOR):
         return None
-    # Memory that the consumer overwrites may be read only at the point that overwrites it.
-    for access, (written, _) in itertools.product(producer.accesses, moved.stores):
-        if access.buffer.storage is written.buffer.storage and not access.is_same_element(written):
+    return replace(
+        stage,
+        extents=host.extents,
+        stores=rewrite(stage, axes),
+        reduced=frozenset(part for axis in stage.reduced for part in parts[axis]),
+        vector_axis=vectors[0],
+        tile_axis=tiles[0],
+        outer_tile_axes=frozenset(x for axis in stage.outer_tile_axes for x in parts[axis]),
+    )
+
+
+def _merge(first: Stage, second: Stage, readers: Counter[Buffer]) -> Stage | None:
+    if first.reduced and second.reduced and first.reduced != second.reduced:
+        return None
+    values = {store.access: store.value for store in first.stores}
+    written = {buffer.storage for buffer in first.writes}
+    if any(x.buffer.storage in written and x not in values for x in second.loads):
+        return None
+    moved = replace(second, stores=rewrite(second, known=values, shared=first.exprs))
+    takes_totals = any(values[x].axes == AFTER_REDUCTION for x in second.loads if x in values)
+    if takes_totals and (second.reduced or not all(store.is_late for store in moved.stores)):
+        return None
+    # Memory that the second overwrites may be read only at the point that overwrites it.
+    for access, (target, _) in itertools.product(first.accesses, moved.stores):
+        if access.buffer.storage is target.buffer.storage and not access.is_same_element(target):
             return None
     kept = [
         store
-        for store in producer.stores
+        for store in first.stores
         if (buffer := store.access.buffer).role is not Role.TEMPORARY
-        or readers[buffer] > (buffer in consumer.reads)
+        or readers[buffer] > (buffer in second.reads)
     ]
-    reduced = producer.reduced | {axes[axis] for axis in consumer.reduced}
-    origins = producer.origins + consumer.origins
-    return replace(producer, stores=[*kept, *moved.stores], reduced=reduced, origins=origins)
+    return replace(
+        first,
+        stores=[*kept, *moved.stores],
+        reduced=first.reduced | second.reduced,
+        origins=first.origins + second.origins,
+    )

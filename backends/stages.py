@@ -48,6 +48,8 @@ class Stage:
     reduced: frozenset[int] = frozenset()
     vector_axis: int | None = None
     tile_axis: int | None = None
+    outer_tile_axes: frozenset[int] = frozenset()
+    """Axes that the tiles run on through, once `tile_axis` ends."""
     ordered: frozenset[int] = frozenset()
     """The axes along which two points may store to one element, so that they run in turn."""
     allows_tf32: bool = False
@@ -181,13 +183,18 @@ def rewrite(
     on_access: Callable[[Access], Access] = lambda access: access,
     known: Mapping[Access, Expr] | None = None,
     replaced: Mapping[Expr, Expr] | None = None,
+    shared: Iterable[Expr] = (),
 ) -> list[Store]:
     """The stage's stores, with `axes` substituted and then each access passed through
     `on_access`. A load that is then `known` is replaced by that value, and an expression
-    that is `replaced` by that one, as it stands."""
+    that is `replaced` by that one, as it stands. One that equals any of `shared` becomes it."""
     new: dict[Expr, Expr] = {}
     indices: dict[Index, Index] = {}
     loaded = dict(known or {})
+    equal = {expr.key(): expr for expr in shared}
+
+    def unique(expr: Expr) -> Expr:
+        return equal.get(expr.key(), expr) if equal else expr
 
     def term_of(term: int | Expr) -> Index:
         if isinstance(term, Expr):
@@ -210,14 +217,15 @@ def rewrite(
         elif expr.op == "load":
             access = access_of(expr.attribute)
             if access not in loaded:
-                loaded[access] = load(access)
+                loaded[access] = unique(load(access))
             new[expr] = loaded[access]
         elif expr.op == "position":
-            new[expr] = position(index_of(expr.attribute), expr.dtype)
+            new[expr] = unique(position(index_of(expr.attribute), expr.dtype))
         elif expr.operands:
-            new[expr] = Expr(expr.op, [new[x] for x in expr.operands], expr.dtype, expr.attribute)
+            operands = [new[x] for x in expr.operands]
+            new[expr] = unique(Expr(expr.op, operands, expr.dtype, expr.attribute))
         else:
-            new[expr] = expr
+            new[expr] = unique(expr)
     return [Store(access_of(access), new[value]) for access, value in stage.stores]
 
 

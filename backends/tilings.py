@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tracer.core.graph import Shape
 
 from .expressions import Access, Buffer, Index, Role
-from .flatten import flatten
+from .flatten import continues, flatten, indices_of
 from .stages import Stage
 from .views import bounds
 
-_MOST_TILINGS = 4
+_MOST_TILINGS = 5
 
 _Item = TypeVar("_Item")
 
@@ -112,17 +113,45 @@ def touches_of(stage: Stage, axis: int | None) -> dict[Buffer, Touch]:
     return touches
 
 
-def stage_tiling(stage: Stage, axis: int, work: Counter[Any]) -> Tiling | None:
+def stage_tiling(
+    stage: Stage, axis: int, work: Counter[Any], outer: Collection[int] = ()
+) -> Tiling | None:
+    """Along `axis`, and on through the `outer` ones that `continuations` gives."""
     touches = touches_of(stage, axis)
+    for access in stage.accesses:
+        if any(Index.of(other) not in access.indices for other in outer):
+            touches[access.buffer.storage] = touches[access.buffer.storage]._replace(slab=None)
     # Only a reduction's partial totals can be gathered from several tiles.
     has_totals = axis in stage.reduced and not stage.ordered
     if not has_totals and any(x.is_written and not x.slab for x in touches.values()):
         return None
-    return Tiling(stage.extents[axis], {stage: axis}, touches, work)
+    extent = math.prod(stage.extents[other] for other in (axis, *outer))
+    return Tiling(extent, {stage: axis}, touches, work)
 
 
-def tile_bytes(private: Mapping[Buffer, int], tile: int) -> dict[Buffer, int]:
-    return {x: x.nbytes // x.shape[dimension] * tile for x, dimension in private.items()}
+def continuations(stage: Stage, axis: int) -> frozenset[int]:
+    """The axes that lie end to end with `axis` in every array, as a batch does with its rows."""
+    found: set[int] = set()
+    indices, run = indices_of(stage, Access.flat), stage.extents[axis]
+    others = set(range(len(stage.extents))) - {axis, stage.vector_axis} - stage.ordered
+    while outer := [x for x in others - found if continues(stage, indices, x, axis, run)]:
+        found.add(outer[0])
+        run *= stage.extents[outer[0]]
+    return frozenset(found)
+
+
+def tile_bytes(private: Mapping[Buffer, int], extent: int, tile: int) -> dict[Buffer, int]:
+    return {x: _tile_of(x, dimension, extent, tile).nbytes for x, dimension in private.items()}
+
+
+def _tile_of(buffer: Buffer, dimension: int, extent: int, tile: int) -> Buffer:
+    """A buffer for one tile, of tiles that start in `dimension` and run on for `extent`."""
+    shape, order = list(buffer.shape), buffer.order or range(len(buffer.shape))
+    covered = shape[dimension]
+    for outer in reversed(order[: order.index(dimension)]):
+        if covered < extent:
+            covered, shape[outer] = covered * shape[outer], 1
+    return replace(buffer, shape=_with_item(tuple(shape), dimension, tile))
 
 
 def flatten_tile(
@@ -134,18 +163,20 @@ def flatten_tile(
     keeps_axis: bool = False,
 ) -> Stage:
     """The stage's work on `size` places from `origin`. A `private` buffer holds one `tile`."""
-    axis = stage.tile_axis
+    axis, outer = stage.tile_axis, stage.outer_tile_axes
     assert axis is not None
+    extent = math.prod(stage.extents[other] for other in (axis, *outer))
 
     def locate(access: Access) -> Index:
         buffer, dimension = access.buffer, private.get(access.buffer)
         if dimension is None:
             return access.flat()
-        part = replace(buffer, shape=_with_item(buffer.shape, dimension, tile))
+        part = _tile_of(buffer, dimension, extent, tile)
         return Access(part, _with_item(access.indices, dimension, Index.of(axis))).flat()
 
-    stage = replace(stage, extents=_with_item(stage.extents, axis, size))
-    moved = {axis: Index.sum([(Index.of(axis), 1), (origin, 1)])}
+    extents = tuple(1 if other in outer else n for other, n in enumerate(stage.extents))
+    stage = replace(stage, extents=_with_item(extents, axis, size))
+    moved = dict.fromkeys(outer, Index()) | {axis: Index.sum([(Index.of(axis), 1), (origin, 1)])}
     return flatten(stage, moved, locate, axis if keeps_axis else None)
 
 

@@ -18,7 +18,7 @@ from ..clusters import clusters_of, in_order, merge_neighbours
 from ..expressions import Access, Buffer, Expr, Index, argument, constant, identity_of, load
 from ..stages import Stage, Store, own_indices
 from ..steps import Control, Step, all_stages, count_users, map_stages
-from ..tilings import Tiling, flatten_tile, join_all
+from ..tilings import Tiling, continuations, flatten_tile, join_all
 from . import costs
 from .target import CACHE_LINE, Target
 from .tiling import Plan, best_plan, streams_of, tilings_of
@@ -143,7 +143,9 @@ def _chain_of(group: _Group) -> list[Step]:
     finishes = []
 
     def tiled(stage: Stage) -> Stage:
-        stage = replace(stage, tile_axis=tiling.axes[stage])
+        axis = tiling.axes[stage]
+        outer = continuations(stage, axis) if stage.extents[axis] < tiling.extent else frozenset()
+        stage = replace(stage, tile_axis=axis, outer_tile_axes=outer)
         if stage.tile_axis in stage.reduced:
             stage, finish = _split_reduction(stage, plan.chunks)
             finishes.append(finish)

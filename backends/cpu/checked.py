@@ -106,7 +106,7 @@ class _CheckedFrame(Frame):
         if self.tile is None:
             return buffer.nbytes
         chain, _ = self.tile
-        return tile_bytes(chain.private, chain.tile).get(buffer, buffer.nbytes)
+        return tile_bytes(chain.private, chain.extent, chain.tile).get(buffer, buffer.nbytes)
 
     def generate(
         self, stage: Stage, pointers: Mapping[Buffer, Value], ahead: Sequence[tuple[Value, int]]

@@ -11,7 +11,7 @@ from tracer.transforms.simplify import simplify
 
 from ..coalesce import coalesce
 from ..expressions import Buffer
-from ..fuse import AxisMap, fuse
+from ..fuse import Link, fuse
 from ..lower import Program, lower
 from ..machines import compiling
 from ..memory import overwrite_inputs
@@ -34,6 +34,9 @@ from .target import Target, current_target
 _LONG_WORK = 100_000
 # An epilogue is repeated for every accumulator, so a dearer one runs on the tile instead.
 _DEAREST_EPILOGUE = 8
+# Stages that only read the same share a loop if it is this long, and its totals fit the registers.
+_LEAST_SHARED = 256
+_MOST_TOTALS = 6
 
 
 class _Request(NamedTuple):
@@ -121,15 +124,17 @@ def _native_call(node: Node, operands: list[Buffer], results: list[Buffer]) -> N
     return NativeCall(operands=operands, results=[*results, workspace], job=job)
 
 
-def _suits_one_loop(producer: Stage, consumer: Stage, axes: AxisMap, merged: Stage) -> bool:
-    if consumer.tile_axis is not None and axes[consumer.tile_axis] != producer.tile_axis:
+def _suits_one_loop(first: Stage, second: Stage, link: Link, merged: Stage) -> bool:
+    if (first.tile_axis, first.outer_tile_axes) != (second.tile_axis, second.outer_tile_axes):
         return False
-    is_epilogue = len(axes) < len(producer.extents)
-    sums_lanes = producer.vector_axis in producer.reduced
+    if link is Link.SIBLING and (first.factors or second.factors or merged.volume < _LEAST_SHARED):
+        return False
+    if link not in (Link.VALUES, Link.TOTALS) and len(merged.reductions) > _MOST_TOTALS:
+        return False
+    is_epilogue = Link.TOTALS in link
+    sums_lanes = first.vector_axis in first.reduced
     if is_epilogue and merged.totals > 1:
-        is_unrolled = producer.factors or sums_lanes
+        is_unrolled = first.factors or sums_lanes
         if is_unrolled and costs.arithmetic(merged.epilogue) > _DEAREST_EPILOGUE:
             return False
-    if consumer.vector_axis is None or (is_epilogue and sums_lanes):
-        return True
-    return axes[consumer.vector_axis] == producer.vector_axis
+    return second.vector_axis in (None, first.vector_axis) or (is_epilogue and sums_lanes)

@@ -104,7 +104,7 @@ def work(stage: Stage, axis: int | None, run: int, lanes: int) -> float:
         epilogue *= density
     if stage.factors:
         # Operands are reused from registers, the less so the narrower the tile.
-        body = 1.06 if axis in stage.reduced else 1 + 0.12 / min(4, vectors(run, lanes))
+        body = 1.06 if axis in stage.reduced else 1.03 + 0.09 * (run <= lanes)
     else:
         traffic = MEMORY_ACCESS * (len(stage.accesses) - len(stage.reductions))
         body = arithmetic(stage.body) + len(stage.reductions) + traffic

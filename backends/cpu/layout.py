@@ -1,6 +1,7 @@
 """Chooses each stage's vector axis and each temporary's layout, and copies an operand into
 another layout where that is cheaper than reaching into the one that it has."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -163,14 +164,15 @@ class _Planner:
 
         Tiling then makes a vector operand's copy one narrow panel that stays in cache.
         """
-        buffer, depth = access.buffer, max(stage.reduced, key=stage.extents.__getitem__)
+        buffer, flat = access.buffer, access.flat()
+        depth = min(stage.reduced, key=lambda axis: abs(flat.coefficient(axis)) or math.inf)
         used = stage.points(access.axes)
         dimension = _dimension_along(access, axis if access.axes >> axis & 1 else depth)
         if (
             dimension is None
             or not costs.L2_BYTES < buffer.nbytes <= 2 * used * buffer.dtype.itemsize
             or stage.volume < _REUSE_WORTH_PACKING * used
-            or abs(access.flat().coefficient(depth)) * buffer.dtype.itemsize < costs.DISTANT_BYTES
+            or abs(flat.coefficient(depth)) * buffer.dtype.itemsize < costs.DISTANT_BYTES
         ):
             return buffer
         return self.packed(buffer, dimension)

@@ -307,7 +307,7 @@ class Frame:
         frame.prefetches = chain.share_prefetching(writer.target)
         frame.task = thread, k.offset(context, _STATUS, WORD)
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
-        offsets, nbytes = plan_arena(steps, tile_bytes(chain.private, chain.tile))
+        offsets, nbytes = plan_arena(steps, tile_bytes(chain.private, chain.extent, chain.tile))
         writer.scratch_bytes = max(writer.scratch_bytes, nbytes)
         scratch = k.offset(frame.arena, thread * nbytes + writer.arena_bytes)
         frame.addresses = {buffer: k.offset(scratch, at) for buffer, at in offsets.items()}

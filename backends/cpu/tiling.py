@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from ..expressions import Buffer, Role
 from ..stages import Stage
 from ..steps import Repeat, Step
-from ..tilings import Tiling, Touch, join_all, stage_tiling
+from ..tilings import Tiling, Touch, continuations, join_all, stage_tiling
 from . import costs
 from .target import Target
 
@@ -60,7 +60,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             shared += touch.nbytes
             revisited += touch.nbytes * (touch.turns + touch.is_written)
             continue
-        reused += touch.nbytes * touch.is_reused * max(2, touch.stages)
+        reused += touch.nbytes * touch.is_reused * max(2, touch.stages - (buffer not in private))
         if buffer not in private:
             streaming += touch.nbytes * max(costs.FROM_L3, _refetch(touch.nbytes))
             if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
@@ -96,8 +96,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
 def tilings_of(step: Step, target: Target) -> list[Tiling]:
     """A loop can be tiled as a whole if its lanes never meet, as a batch's do not."""
     if isinstance(step, Stage):
-        found = [_stage_tiling(step, axis, target) for axis in range(len(step.extents))]
-        return [tiling for tiling in found if tiling]
+        return [tiling for tiling in _stage_tilings(step, target) if tiling]
     if not isinstance(step, Repeat) or not step.blocks[0]:
         return []
     if costs.total_work(step.blocks[0], target) > _TURN_WORTH_SHARING:
@@ -115,11 +114,16 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
     return tilings
 
 
-def _stage_tiling(stage: Stage, axis: int, target: Target) -> Tiling | None:
-    """Its work is split by the lanes that a tile must fill, and by whether it is a product's."""
-    lanes = costs.lanes_of(stage, target) if axis == stage.vector_axis else 1
-    work = Counter({(lanes, bool(stage.factors)): costs.stage_work(stage, target)})
-    return stage_tiling(stage, axis, work)
+def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
+    """Their work is split by the lanes that a tile must fill, and by whether it is a product's."""
+    axes, work = range(len(stage.extents)), costs.stage_work(stage, target)
+    runs = {axis: continuations(stage, axis) for axis in axes if axis != stage.vector_axis}
+    for axis in axes:
+        lanes = costs.lanes_of(stage, target) if axis == stage.vector_axis else 1
+        kinds = Counter({(lanes, bool(stage.factors)): work})
+        if runs.get(axis) and not any(axis in outer for outer in runs.values()):
+            yield stage_tiling(stage, axis, kinds, runs[axis])
+        yield stage_tiling(stage, axis, kinds)
 
 
 def _refetch(nbytes: float) -> float:

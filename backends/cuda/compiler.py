@@ -10,7 +10,7 @@ from tracer.transforms.simplify import simplify
 from .. import steps as step_kinds
 from ..coalesce import coalesce
 from ..expressions import Buffer
-from ..fuse import AxisMap, fuse
+from ..fuse import Link, fuse
 from ..lower import Program, lower
 from ..machines import compiling
 from ..memory import overwrite_inputs, plan_arena
@@ -76,7 +76,9 @@ def _generate(graph: Graph, donated: Collection[int], target: Target) -> Executa
     )
 
 
-def _suits_one_loop(producer: Stage, consumer: Stage, axes: AxisMap, merged: Stage) -> bool:
+def _suits_one_loop(producer: Stage, consumer: Stage, link: Link, merged: Stage) -> bool:
+    if link not in (Link.VALUES, Link.TOTALS):  # Chains and grids bring the others together.
+        return False
     if producer.factors or consumer.factors:  # Tiles need one total, and no store before it.
         return bool(merged.factors) and all(store.is_late for store in merged.stores)
     # Fused with a sum over its rows, a value that others read could no longer join their chain.

@@ -31,7 +31,7 @@ def homes_of(chain: Chain) -> Homes:
     (steps,) = chain.blocks
     sizes = {buffer: buffer.nbytes for buffer in chain.private}
     if chain.extent > 1:
-        sizes = tile_bytes(chain.private, chain.tile)
+        sizes = tile_bytes(chain.private, chain.extent, chain.tile)
     if chain.is_by_thread:
         return Homes(sizes, {}, 0)
     of_block = _used_by_block(steps) if chain.extent == 1 else set(sizes)

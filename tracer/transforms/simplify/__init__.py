@@ -14,6 +14,7 @@ from tracer.core.tracing import apply, apply_node, replay
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.simplify import (
     algebra,
+    deviations,
     folding,
     identities,
     indexing,
@@ -32,6 +33,7 @@ _PHASES = (
     indexing.rewrite,
     views.rewrite,
     windows.rewrite,
+    deviations.rewrite,
     algebra.rewrite,
 )
 

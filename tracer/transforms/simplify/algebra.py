@@ -118,7 +118,7 @@ def factors_of(x: Array, labels: Axes, open_any: bool = False, depth: int = _DEP
     A product is opened if it is larger than all of its factors. With `open_any`, so is any other
     that nothing else uses, if it has a smaller factor.
     """
-    x, labels = _without_views(x, labels)
+    x, labels = without_views(x, labels)
     made = producer(x)
     if made is None or depth == 0:
         return [Factor(x, labels)]
@@ -135,7 +135,7 @@ def factors_of(x: Array, labels: Axes, open_any: bool = False, depth: int = _DEP
     return [Factor(x, labels)]
 
 
-def _without_views(x: Array, labels: Axes) -> Factor:
+def without_views(x: Array, labels: Axes) -> Factor:
     while True:
         made = producer(x)
         axes: Sequence[int]

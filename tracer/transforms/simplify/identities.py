@@ -12,6 +12,8 @@ from tracer.core.dtypes import BOOL, DType
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import same
 from tracer.primitives.literals import literal
+from tracer.primitives.views import other_axes
+from tracer.transforms.simplify.algebra import without_views
 from tracer.transforms.simplify.matching import argument_of, made_by
 
 
@@ -71,9 +73,19 @@ def _logic(absorbing: bool) -> Callable[[Array, Array], Array | None]:
         for x, y in ((a, b), (b, a)):
             if x.dtype == BOOL and (value := literal(y)) is not None:
                 return y if value == absorbing else x
+            if absorbing and x.dtype == BOOL and _holds_if_any(y, x):
+                return y
         return a if same(a, b) else None
 
     return rule
+
+
+def _holds_if_any(y: Array, x: Array) -> bool:
+    """Whether `y` is `x.any(axes, keepdims=True)`, as the mask of a mean's gradient is."""
+    source, places = without_views(y, tuple(range(y.ndim))) if made_by(y, "broadcast") else (y, ())
+    if not (made := made_by(source, "reduce_max")) or not same(made[1][0], x):
+        return False
+    return places == other_axes(made[0].params["axes"], x.ndim)
 
 
 def _select(condition: Array, on_true: Array, on_false: Array) -> Array | None:
