@@ -115,7 +115,7 @@ def _moved(
             alike = {scale: Index.of(term) for term, scale in other.terms}
             axes |= {x: alike[n] for x, n in index.terms if isinstance(x, int) and n in alike}
     covered = host.parallel if after_reduction else range(len(host.extents))
-    parts: dict[int, list[int]] = {}
+    parts: dict[int | None, list[int]] = {}
     for axis, index in axes.items():
         terms = sorted(index.terms, key=lambda term: term[1])
         parts[axis] = [term for term, _ in terms if isinstance(term, int)]
@@ -126,7 +126,7 @@ def _moved(
             return None
     if len(axes) != len(stage.extents) or sorted(itertools.chain(*parts.values())) != [*covered]:
         return None
-    vectors, tiles = (parts.get(axis, [None]) for axis in (stage.vector_axis, stage.tile_axis))
+    vectors, tiles = (parts.get(axis, []) for axis in (stage.vector_axis, stage.tile_axis))
     if len(tiles) > 1 or (len(vectors) > 1 and host.extents[vectors[0]] % _WIDEST_VECTOR):
         return None
     return replace(
@@ -134,8 +134,8 @@ def _moved(
         extents=host.extents,
         stores=rewrite(stage, axes),
         reduced=frozenset(part for axis in stage.reduced for part in parts[axis]),
-        vector_axis=vectors[0],
-        tile_axis=tiles[0],
+        vector_axis=next(iter(vectors), None),
+        tile_axis=next(iter(tiles), None),
         outer_tile_axes=frozenset(x for axis in stage.outer_tile_axes for x in parts[axis]),
     )
 

@@ -125,7 +125,7 @@ def with_late_scatters(nodes: Sequence[Node]) -> list[Node]:
 def _expands(node: Node) -> bool:
     if node.primitive.name == "windows":
         return any(
-            slide.width > slide.tap_step for slide in node.params["slides"] if slide.count > 1
+            slide.width > slide.tap_step for slide in node.params["slides"] if slide.number > 1
         )
     return node.primitive.name == "broadcast" and node.output.type.size > node.inputs[0].type.size
 

@@ -15,7 +15,7 @@ from .flatten import continues, flatten, indices_of
 from .stages import Stage
 from .views import bounds
 
-_MOST_TILINGS = 5
+_MOST_TILINGS = 6
 
 _Item = TypeVar("_Item")
 

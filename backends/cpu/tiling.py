@@ -117,11 +117,12 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
 def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
     """Their work is split by the lanes that a tile must fill, and by whether it is a product's."""
     axes, work = range(len(stage.extents)), costs.stage_work(stage, target)
-    runs = {axis: continuations(stage, axis) for axis in axes if axis != stage.vector_axis}
+    runs = {axis: continuations(stage, axis) for axis in axes}
+    spanned = {x for axis, outer in runs.items() if axis != stage.vector_axis for x in outer}
     for axis in axes:
         lanes = costs.lanes_of(stage, target) if axis == stage.vector_axis else 1
         kinds = Counter({(lanes, bool(stage.factors)): work})
-        if runs.get(axis) and not any(axis in outer for outer in runs.values()):
+        if runs[axis] and axis not in spanned:
             yield stage_tiling(stage, axis, kinds, runs[axis])
         yield stage_tiling(stage, axis, kinds)
 

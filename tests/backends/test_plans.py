@@ -142,3 +142,45 @@ def test_a_window_is_computed_in_one_pass_and_written_by_all_threads():
     assert compiled.steps == compiled.chains
     assert compiled.writer.arena_bytes <= u.nbytes
     assert_compiled_matches_eager(smooth, u)
+
+
+def standardised(x, axes):
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / tnp.sqrt((centred**2).mean(axes, keepdims=True) + 1e-5)
+
+
+def test_sums_of_one_array_share_a_loop_and_their_work():
+    def function(x):
+        return (x * x + 1).sum(0), (x * x - 1).max(0)
+
+    (stage,) = Compiled(function, normal(40, 32)).stages
+    assert [expr.op for expr in stage.exprs if expr.op in ("load", "mul")] == ["load", "mul"]
+    assert_compiled_matches_eager(function, normal(40, 32))
+
+
+def test_a_stage_joins_one_that_groups_its_axes_otherwise():
+    def function(x):
+        y = tnp.tanh(x)
+        return y, y.reshape(4, 2, 16).max(1)
+
+    assert len(Compiled(function, normal(8, 16)).stages) == 1
+    assert_compiled_matches_eager(function, normal(8, 16))
+
+
+def test_tiles_run_through_a_batch_and_its_rows():
+    def function(x):
+        return standardised(x, -1)[1:] + nn.softmax(x)[:-1]
+
+    x = normal(3, 7, 201, 256)
+    assert [chain.extent for chain in Compiled(nn.softmax, x).chains] == [3 * 7 * 201]
+    assert_compiled_matches_eager(function, x)
+
+
+def test_the_gradient_of_a_batchs_normalisation_takes_two_passes():
+    def gradient(x, cotangent):
+        return tracer.vjp(lambda x: standardised(x, 0), x)[1](cotangent)
+
+    x, cotangent = normal(20000, 32) + 3, normal(32, 20000).T.copy()
+    compiled = Compiled(gradient, x, cotangent)
+    assert len(compiled.chains) == 4  # The mean and the variance take the other two.
+    assert_compiled_matches_eager(gradient, x, cotangent)

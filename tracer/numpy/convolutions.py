@@ -127,7 +127,7 @@ def conv_transpose(
     else:
         pairs = checked_pairs(name, padding, rank, '"SAME", "VALID"')
     return conv_general_dilated(
-        *(x, kernel, None, pairs, strides, dilations, layouts),
+        *(x, kernel, (1,) * rank, pairs, strides, dilations, layouts),
         precision=precision,
         preferred_element_type=preferred_element_type,
     )
@@ -214,7 +214,7 @@ def _convolution(
         for axis, (_, spacing, dilation, padding) in enumerate(steps):
             count, width = sizes[axis], widths[axis]
             spaced = max((count - 1) * spacing + 1, 0)
-            size = slid(0, spaced, width, 1, dilation, padding).count
+            size = slid(0, spaced, width, 1, dilation, padding).number
             low = (width - 1) * dilation - padding[0]
             slides.append(Slide(1 + axis, size, count, width, spacing, dilation, low))
         shares = prim.dot(

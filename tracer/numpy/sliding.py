@@ -61,12 +61,11 @@ def reduce_window(
 
     x = _spaced(x, spacings, neutral)
     every = map(slid, range(x.ndim), x.shape, widths, strides, dilations, pairs)
-    slides = [s for s in every if (s.count, s.width, s.stride, s.low) != (s.size, 1, 1, 0)]
+    slides = [s for s in every if (s.number, s.width, s.stride, s.low) != (s.size, 1, 1, 0)]
     result = reduce(windows(x, slides, neutral), range(x.ndim, x.ndim + len(slides)))
     # An infinity stands for the end of an integer's range.
-    if not isinstance(init_value, Array) and (
-        init_value == neutral or (neutral and init_value == np.sign(neutral) * np.inf)
-    ):
+    end = {prim.reduce_max: -np.inf, prim.reduce_min: np.inf}.get(reduce)
+    if not isinstance(init_value, Array) and init_value in (neutral, end):
         return result
     return combine(result, converted(init_value, x.dtype))
 

@@ -39,7 +39,8 @@ class Slide(NamedTuple):
 
     axis: int
     size: int
-    count: int
+    number: int
+    """Of windows."""
     width: int
     stride: int = 1
     dilation: int = 1
@@ -48,8 +49,8 @@ class Slide(NamedTuple):
     @property
     def reach(self) -> int:
         """From the first tap of the first window to the last of the last."""
-        span = (self.count - 1) * self.stride + (self.width - 1) * self.dilation + 1
-        return span if self.count and self.width else 0
+        span = (self.number - 1) * self.stride + (self.width - 1) * self.dilation + 1
+        return span if self.number and self.width else 0
 
     @property
     def tap_step(self) -> int:
@@ -75,7 +76,9 @@ class Slide(NamedTuple):
         """How many windows that do not exist the phases ask for, before the first and after."""
         phases = self.phases()
         firsts = [x.windows.start - (x.terms - 1) * self.window_step for x in phases]
-        return -min([0, *firsts]), max([self.count, *(x.windows.stop for x in phases)]) - self.count
+        return -min([0, *firsts]), max(
+            [self.number, *(x.windows.stop for x in phases)]
+        ) - self.number
 
     @property
     def has_gaps(self) -> bool:
@@ -123,7 +126,7 @@ def _windows_type(x: Type, slides: Slides) -> Type:
     for slide in slides:
         if shape[slide.axis] != slide.size:
             raise ShapeError(f"windows needs an array that fits {slide}, got {x}.")
-        shape[slide.axis] = slide.count
+        shape[slide.axis] = slide.number
     return Type((*shape, *(slide.width for slide in slides)), x.dtype)
 
 
@@ -154,7 +157,8 @@ def _overlap_add_values(y: NumpyArray, slides: Slides) -> NumpyArray:
             end = max(min(-((offset - size) // stride), count), first)
             sources[axis] = slice(first, end)
             places[axis] = slice(first * stride + offset, end * stride + offset, stride)
-        result[tuple(places)] += y[(*sources, *taps)]
+        index: tuple[Any, ...] = (*sources, *taps)
+        result[tuple(places)] += y[index]
     return result
 
 

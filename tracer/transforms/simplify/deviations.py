@@ -6,7 +6,7 @@ Other sums are not taken apart, since their terms may cancel; these cancel among
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tracer import primitives as prim
@@ -43,7 +43,9 @@ def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any])
     return result
 
 
-def _terms(x: Array, sign: Primitive, depth: int) -> Iterator[tuple[Callable[..., Array], Array]]:
+def _terms(
+    x: Array, sign: prim.Elementwise, depth: int
+) -> Iterator[tuple[prim.Elementwise, Array]]:
     """Each with `add` or `sub`, by which it enters `x`."""
     node, operands = producer(x) or (None, [])
     name = node.primitive.name if node and depth else None

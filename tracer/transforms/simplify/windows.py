@@ -34,14 +34,14 @@ def _cropped(x: Array, starts: Axes, sizes: Axes, steps: Axes) -> Array | None:
     if not (made := made_by(x, "overlap_add")) or is_shared(x):
         return None
     node, (y,) = made
-    starts, slides = list(starts), list(node.params["slides"])
+    left, slides = list(starts), list(node.params["slides"])
     for number, slide in enumerate(slides):
         if steps[axis := slide.axis] == 1:
             slides[number] = slide._replace(size=sizes[axis], low=slide.low + starts[axis])
-            starts[axis] = 0
+            left[axis] = 0
     if tuple(slides) == node.params["slides"]:
         return None
-    return prim.slice(overlap_add(y, slides), starts, sizes, steps)
+    return prim.slice(overlap_add(y, slides), left, sizes, steps)
 
 
 def _before_broadcast(y: Array, slides: Slides) -> Array | None:
@@ -96,11 +96,11 @@ def _with_zeros(y: Array, slides: Slides) -> Array | None:
     wider = []
     for slide in slides:
         before, after = overhangs[slide.axis]
-        sizes[slide.axis] = count = before + slide.count + after
-        wider.append(slide._replace(count=count, low=slide.low + before * slide.stride))
+        sizes[slide.axis] = count = before + slide.number + after
+        wider.append(slide._replace(number=count, low=slide.low + before * slide.stride))
     return overlap_add(contracted(padded, tuple(range(y.ndim)), sizes, tf32), wider)
 
 
 def _waste(slide: Slide) -> float:
     terms = sum(len(x.windows) * len(x.taps) * x.terms for x in slide.phases())
-    return terms / (slide.count * slide.width)
+    return terms / (slide.number * slide.width)
