@@ -21,6 +21,9 @@ _MOST_WORDS = 64
 """Of accumulators, if two blocks are to share a multiprocessor."""
 _LONGEST_EPILOGUE = 2500
 _SPARE_REGISTERS = 40
+_ADDRESS_REGISTERS = 7
+_SHARED_REGISTERS = 128
+"""For each thread, if two blocks are to share a multiprocessor."""
 
 
 class Side(NamedTuple):
@@ -158,7 +161,15 @@ def _estimate(tiles: Tiles, work: _Work, setting: Setting) -> float | None:
     )
     if is_too_long or shared > SHARED_BYTES or slots * words > _MOST_WORDS:
         return None
-    registers = words * (slots + sum(staged)) + 2 * sum(reads) + _SPARE_REGISTERS
+    registers = plain = words * (slots + sum(staged)) + 2 * sum(reads) + _SPARE_REGISTERS
+    # Where several axes count as one, a lone element has an address and a guard of its own.
+    registers += _ADDRESS_REGISTERS * sum(
+        count
+        for count, side in zip(staged, tiles.product.sides, strict=True)
+        if side.width == 1 and len(side.axes) > 1
+    )
+    if registers > max(plain, _SHARED_REGISTERS):
+        return None
     resident = min(costs.resident_blocks(registers), costs.SHARED_BYTES // shared)
     instructions = products + rounds * sum(-(-n // 4) for n in reads) + 12.0
     passes = rounds * sum(n if tiles.uses_tensor_cores else max(1, n / 2) for n in reads)
