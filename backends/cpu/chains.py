@@ -26,6 +26,9 @@ from .tiling import Plan, best_plan, streams_of, tilings_of
 # A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
 _TOLERANCE = 1.04
 _LONGEST_CHAIN = 96
+# So many steps that are small on average are an unrolled loop's. Chains of the small ones would
+# gain little, and the search for them would take most of the time to compile.
+_CROWD = 500
 
 _ORIGIN = argument("origin")
 
@@ -99,7 +102,7 @@ class _Group:
         return min(plans, key=lambda pair: pair[0].cost)
 
     def is_worth_joining(self, later: _Group) -> bool:
-        return self.work + later.work >= costs.FORK / 4
+        return bool(self.tilings and later.tilings) and self.work + later.work >= costs.FORK / 4
 
     def join(self, later: _Group) -> _Group | None:
         """Both as one group, if that is possible and no slower."""
@@ -116,9 +119,12 @@ def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
     users = count_users(steps)
 
     def in_block(steps: Sequence[Step]) -> list[Step]:
+        works = [costs.total_work([step], target) for step in steps]
+        is_crowd = len(steps) > _CROWD and sum(works) < len(steps) * costs.FORK
+        least = costs.FORK if is_crowd else 0
         groups = [
-            _Group([step], tilings_of(step, target), costs.total_work([step], target), users)
-            for step in steps
+            _Group([step], tilings_of(step, target) if work >= least else [], work, users)
+            for step, work in zip(steps, works, strict=True)
         ]
         clusters = clusters_of(groups)
         merge_neighbours(clusters, _Group.join, costs.L1_BYTES, _Group.is_worth_joining)
