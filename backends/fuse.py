@@ -12,7 +12,7 @@ from functools import partial
 from .clusters import Cluster, clusters_of, in_order
 from .expressions import AFTER_REDUCTION, Access, Buffer, Index, Role
 from .stages import Stage, rewrite
-from .steps import Step, count_readers
+from .steps import CROWD, Step, count_readers
 
 
 class Link(Flag):
@@ -31,6 +31,7 @@ Judge = Callable[[Stage, Stage, Link, Stage], bool]
 # Longer loop bodies run out of registers, and take more than linear time to compile.
 _LONGEST_BODY = 160
 _SIBLINGS_TRIED = 3
+_SMALL_VOLUME = 1024
 # Vectors stay full along a part of their axis if it is a multiple of this.
 _WIDEST_VECTOR = 16
 
@@ -48,6 +49,8 @@ def _fuse_block(steps: Sequence[Step], wanted: Judge, readers: Counter[Buffer]) 
         early, late = sorted((x.current() for x in pair), key=lambda x: x.rank)
         if early is late or not (isinstance(early.item, Stage) and isinstance(late.item, Stage)):
             continue
+        if len(steps) > CROWD and _gains_little(late.item):
+            continue
         matched = _on_common_axes(early.item, late.item)
         merged = matched and _merge(*matched[:2], readers)
         if matched and merged and wanted(*matched, merged):
@@ -56,6 +59,11 @@ def _fuse_block(steps: Sequence[Step], wanted: Judge, readers: Counter[Buffer]) 
                 readers.subtract(before)
                 readers.update(merged.reads)
     return in_order(clusters)
+
+
+def _gains_little(stage: Stage) -> bool:
+    """Its arrays are in cache, and its arithmetic outweighs a call. Trying it is also slow."""
+    return stage.volume <= _SMALL_VOLUME and len(stage.exprs) > _LONGEST_BODY // 8
 
 
 _Pairs = Iterator[tuple[Cluster[Step], Cluster[Step]]]

@@ -21,6 +21,9 @@ WORLD = Buffer((0,), BOOL)
 USUAL_TRIPS = 100
 """A guess at how long a `while` loop runs."""
 
+CROWD = 500
+"""In a block of more steps, such as an unrolled loop's, passes spend less time on small ones."""
+
 
 class Callback(NamedTuple):
     """A Python function that takes NumPy arrays, its own to keep, and gives a sequence of them."""

@@ -17,7 +17,7 @@ from tracer.core.dtypes import BOOL, INT64
 from ..clusters import clusters_of, in_order, merge_neighbours
 from ..expressions import Access, Buffer, Expr, Index, argument, constant, identity_of, load
 from ..stages import Stage, Store, own_indices
-from ..steps import Control, Step, all_stages, count_users, map_stages
+from ..steps import CROWD, Control, Step, all_stages, count_users, map_stages
 from ..tilings import Tiling, continuations, flatten_tile, join_all
 from . import costs
 from .target import CACHE_LINE, Target
@@ -26,9 +26,6 @@ from .tiling import Plan, best_plan, streams_of, tilings_of
 # A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
 _TOLERANCE = 1.04
 _LONGEST_CHAIN = 96
-# So many steps that are small on average are an unrolled loop's. Chains of the small ones would
-# gain little, and the search for them would take most of the time to compile.
-_CROWD = 500
 
 _ORIGIN = argument("origin")
 
@@ -120,7 +117,8 @@ def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
 
     def in_block(steps: Sequence[Step]) -> list[Step]:
         works = [costs.total_work([step], target) for step in steps]
-        is_crowd = len(steps) > _CROWD and sum(works) < len(steps) * costs.FORK
+        # Among large steps, a small one may be the bridge between two of them.
+        is_crowd = len(steps) > CROWD and sum(works) < len(steps) * costs.FORK
         least = costs.FORK if is_crowd else 0
         groups = [
             _Group([step], tilings_of(step, target) if work >= least else [], work, users)
