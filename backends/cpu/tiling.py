@@ -62,7 +62,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             continue
         reused += touch.nbytes * touch.is_reused * max(2, touch.stages - (buffer not in private))
         if buffer not in private:
-            streaming += touch.nbytes * max(costs.FROM_L3, _refetch(touch.nbytes))
+            streaming += touch.nbytes * max(costs.FROM_L3, _refetch(touch.nbytes * _LIVE_BUFFERS))
             if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
                 streaming += touch.nbytes * costs.HUGE_TEMPORARY
             streams += touch.nbytes // (touch.stride * tiling.extent) * touch.turns
