@@ -150,3 +150,9 @@ def test_a_call_that_finishes_a_formula_stays_one_call_of_one_graph():
     assert first.primitive.name == "call"
     assert first.params["graph"] is second.params["graph"]
     assert value_and_grad(lambda x: finish(exp(x)))(1000.0) == (2000, 2)
+
+
+def test_the_logarithm_of_a_mean_of_exponentials():
+    function = tracer.value_and_grad(lambda x: np.log(np.exp(x).mean(1, keepdims=True)).sum())
+    value, gradient = function(np.array([[1000.0, 1000], [-800, -800]]))
+    assert value == 200 and (gradient == 0.5).all()

@@ -13,6 +13,7 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, Tracer, replay
+from tracer.primitives.literals import literal
 from tracer.primitives.reductions import finite_peak, unreduce
 from tracer.transforms.interning import interned
 from tracer.transforms.rewriting import RewritingTrace
@@ -191,10 +192,19 @@ def _log_one_minus_exp(x: Array) -> Array:
 
 
 def _log_softmax(weight: Term, total: Term) -> Array | None:
-    if weight.name != "exp" or not _summed_exponent(total):
+    if not _summed_exponent(total):
         return None
     log_total = prim.log(total._replace(views=()).array())
     return prim.sub(weight.operands[0].array(), total.viewed(log_total))
+
+
+def _log_mean(total: Term, count: Term) -> Array | None:
+    if not _summed_exponent(total) or not (literal(count.array()) or 0) >= 1:
+        return None
+    if shifted := _shift_sum_of_exponentials(total):
+        peak, total_below = map(total.viewed, shifted)
+        return prim.add(prim.log(prim.div(total_below, count.array())), peak)
+    return None
 
 
 def _log(x: Term) -> Array | None:
@@ -207,7 +217,7 @@ def _log(x: Term) -> Array | None:
         peak, total = shifted
         return x.viewed(prim.add(prim.log(total), peak))
     if quotient := _quotient(x):
-        return _log_softmax(*quotient)
+        return _log_softmax(*quotient) if quotient[0].name == "exp" else _log_mean(*quotient)
     if x.name not in ("add", "sub"):
         return None
     a, b = x.operands

@@ -98,7 +98,8 @@ class StagingTrace(StabilisingTrace):
         value, gradient = self._know(var, use)
         if gradient and not keeps_gradient:
             raise ConcretizationError(
-                f"{use.splitlines()[0]} would drop the gradient of a {var.type} that depends on {gradient}.\n"
+                f"{use.splitlines()[0]} would drop the gradient of a {var.type} that depends on "
+                f"{gradient}.\n"
                 "Use the functions of `tracer.numpy` on it, or call `lax.stop_gradient` on it "
                 "first if it is meant as a constant."
             )
