@@ -1,5 +1,6 @@
 """The one lock, under which code is compiled and libraries are loaded. Calls never take it."""
 
+import atexit
 import functools
 import importlib
 import os
@@ -14,6 +15,8 @@ LOCK = threading.RLock()
 # A child would wait for ever for work on a thread that it does not have, and for the locks that
 # such work takes: an import's, LLVM's, or before Python 3.12 a `cached_property`'s.
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+# LLVM's globals are destroyed at exit, which would crash a daemon thread that is compiling.
+atexit.register(LOCK.acquire)
 
 
 def once(function: Callable[..., Result]) -> Callable[..., Result]:

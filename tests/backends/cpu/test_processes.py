@@ -22,15 +22,28 @@ def in_background(function, *args):
 """
 
 
-def test_threads_make_their_first_calls_together():
+def test_threads_make_their_first_calls_together_and_exit_waits_for_a_compile():
     script = """
 sys.setswitchinterval(1e-5)
 results = []
 for thread in [in_background(lambda n: results.append(works(n)), 2048 + n) for n in range(3)]:
     thread.join()
 print(*results, gc.isenabled())
+
+import llvmlite.binding as llvm
+compiling, emit = threading.Event(), llvm.TargetMachine.emit_object
+
+def emit_slowly(*arguments):
+    compiling.set()
+    threading.Event().wait(0.2)
+    print(True, flush=True)
+    return emit(*arguments)
+
+llvm.TargetMachine.emit_object = emit_slowly
+in_background(works, 100)
+compiling.wait()
 """
-    assert run_python(START + script, TRACER_NUM_THREADS="3").split() == ["True"] * 4
+    assert run_python(START + script, TRACER_NUM_THREADS="3").split() == ["True"] * 5
 
 
 def test_forks_while_another_thread_imports_compiles_and_runs_and_then_an_exit():
