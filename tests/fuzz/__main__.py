@@ -1,12 +1,14 @@
 """Runs the fuzzer for long. It prints each failure as a script, to run in the repository's root."""
 
 import argparse
+import itertools
 import queue
 import random
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import hypothesis
 
@@ -14,20 +16,23 @@ from .comparisons import COMPARISONS
 from .trials import Outcome, possible_comparisons, recipes, run_trial
 from .workers import Worker, WorkerError
 
-_BATCH = 500
+_BATCH = 200
 
 
-def drawn_recipes(count, seed, names):
-    drawn = []
+def endless_recipes(seed, names):
+    """Hypothesis begins every run with its simplest example, so each is salted for its run."""
+    salts, drawn = random.Random(seed), []
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(max_examples=count, database=None, deadline=None, derandomize=False)
+    @hypothesis.settings(max_examples=_BATCH, database=None, deadline=None, derandomize=False)
     @hypothesis.given(recipes(*names))
     def collect(recipe):
         drawn.append(recipe)
 
-    collect()
-    return drawn
+    while True:
+        salt = salts.getrandbits(48)
+        hypothesis.seed(salt)(collect)()
+        yield from (recipe._replace(seed=recipe.seed ^ salt) for recipe in drawn)
+        drawn.clear()
 
 
 def outcome_in(worker, recipe):
@@ -38,7 +43,7 @@ def outcome_in(worker, recipe):
 
 
 def fuzz(count, seed, workers, names=()):
-    """Run `count` distinct programs, and give the number that failed."""
+    """Run `count` distinct programs, and tell whether all of them passed."""
     idle = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
@@ -50,11 +55,11 @@ def fuzz(count, seed, workers, names=()):
         finally:
             idle.put(worker)
 
-    seeds, start = random.Random(seed), time.monotonic()
+    drawn, start = endless_recipes(seed, names), time.monotonic()
     passed, counts, failures = set(), Counter(), 0
-    with ThreadPoolExecutor(len(workers)) as threads:
+    with suppress(KeyboardInterrupt), ThreadPoolExecutor(len(workers)) as threads:
         while left := count - len(passed) - failures:
-            batch = drawn_recipes(min(left, _BATCH), seeds.getrandbits(64), names)
+            batch = itertools.islice(drawn, min(left, _BATCH))
             for outcome in threads.map(attempt, batch):
                 counts.update(outcome.counts)
                 if outcome.failure:
@@ -69,7 +74,7 @@ def fuzz(count, seed, workers, names=()):
     for name in dict.fromkeys([*COMPARISONS, *counts]):
         lacking = name in COMPARISONS and name not in possible_comparisons()
         print(f"# {counts[name]:7} {name}{', which this machine cannot make' * lacking}")
-    return failures
+    return len(passed) == count
 
 
 def main(arguments=None):
@@ -85,7 +90,7 @@ def main(arguments=None):
     settings = dict(TRACER_NUM_THREADS="3", TRACER_CACHE_MB="0", OPENBLAS_NUM_THREADS="1")
     workers = [Worker(**settings) for _ in range(options.processes)]
     try:
-        return int(fuzz(options.count, options.seed, workers, options.only) > 0)
+        return 0 if fuzz(options.count, options.seed, workers, options.only) else 1
     finally:
         for worker in workers:
             worker.close()

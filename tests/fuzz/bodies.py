@@ -4,12 +4,18 @@ import itertools
 from dataclasses import dataclass, replace
 
 from .drafts import Writer
-from .formulas import BINARY, UNARY
+from .formulas import ALONG_AN_AXIS, BINARY, SHIFTS, UNARY, Formulas
 
 
 def nested(writer, x):
     arrays = (x.name, writer.partner(x.shape, x.dtype).name)
     return Scope(writer, x.shape, x.dtype, itertools.count(), arrays, writer.nesting).construct()
+
+
+def iterated(writer, x):
+    """A loop of one formula, whose carry can be updated in place only if it reads nothing else."""
+    step = Formulas(SHIFTS * 2 + ALONG_AN_AXIS)(writer, x._replace(name="c"))
+    return f"lax.fori_loop(0, {writer.choose(2, 3)}, lambda i, c: ({step}) / 2, {x})"
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,8 @@ class Scope:
         writer, x, y = self.writer, self.recent(), self.recent()
         last = self.shape[-1] if self.shape else 0
         kinds = ["same", "unary", "binary", "binary", "sum"] + ["nested"] * self.depth
-        kind = writer.choose(*kinds, *["update"] * 3 * bool(last), *["product"] * (0 < last <= 33))
+        kinds += ["update", "update", "update", "move", "move"] * bool(last)
+        kind = writer.choose(*kinds, *["product"] * (0 < last <= 33))
         if kind == "same":
             return x
         if kind == "nested":
@@ -63,6 +70,11 @@ class Scope:
             return (
                 f"tnp.tanh({x} @ {writer.new_input((last, last), self.dtype)} / {last} + {y} / 2)"
             )
+        if kind == "move":
+            axis = writer.random.randrange(len(self.shape))
+            moves = [f"tnp.flip({x}, {axis})", f"tnp.roll({x}, 1, {axis})"]
+            moves += [f"{x}.T"] * (self.shape == self.shape[::-1])
+            return f"({writer.choose(*moves)} - {y} / 2)"
         if kind == "sum":
             return f"({x} / 2 + tnp.sin({y}.mean()))"
         formula = writer.choose(*(UNARY if kind == "unary" else BINARY))

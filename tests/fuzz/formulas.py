@@ -76,6 +76,15 @@ ALONG_AN_AXIS = (
     "{x} * np.linspace(-1, 1, {last}, dtype='{dtype}')",
     "{x} * tracer.random.uniform(tracer.random.key({small}), ({last},), '{dtype}')",
 )
+# These read an element's neighbours, which may be overwritten or in another tile.
+SHIFTS = (
+    "{x} + tnp.flip({x}, {axis}) / 2",
+    "{x} - {x}.T.reshape({x}.shape) / 2",
+    "{x} - tnp.take({x}, np.arange(1), {axis}) / 2",
+    "(lambda a: a - tnp.roll(a, 1, {axis}))(tnp.sin({x}))",
+    "tnp.diff(tnp.tanh({x}), axis={axis}, append=0)",
+    "(lambda a: a + tnp.pad(a, 1)[(slice(2, None),) * a.ndim])(tnp.sin({x}))",
+)
 REDUCTIONS = (
     "{x}.sum({axes}, keepdims={flag})",
     "{x}.sum({axes}, keepdims={flag})",
@@ -83,6 +92,8 @@ REDUCTIONS = (
     "{x}.mean({axes}, keepdims={flag})",
     "{x}.max({axes}, keepdims={flag})",
     "{x}.min({axes}, keepdims={flag})",
+    "(-1 - abs({x})).max({axes})",
+    "(1 + abs({x})).min({axes})",
     "(1 + tnp.sin({x}) / {size}).prod({axes}, keepdims={flag})",
     "tnp.var({x}, {axes}, keepdims={flag})",
     "nn.logsumexp({x}, {axes}, keepdims={flag})",

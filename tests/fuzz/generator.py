@@ -19,6 +19,8 @@ class Kind(NamedTuple):
     """The kinds of dtype that `x` may have."""
     least_rank: int = 1
     grows: bool = False
+    length: int = 1
+    """How many plain statements take as long to compile."""
 
 
 KINDS = (
@@ -27,6 +29,7 @@ KINDS = (
     Kind(Formulas(formulas.MATHS), 3, "f", 0),
     Kind(Formulas(formulas.PITFALLS), 1, "f", 0),
     Kind(Formulas(formulas.ALONG_AN_AXIS), 3, "f"),
+    Kind(Formulas(formulas.SHIFTS), 3, "f"),
     Kind(Formulas(formulas.REDUCTIONS), 6, "f"),
     Kind(Formulas(formulas.RUNNING), 1, "f"),
     Kind(Formulas(formulas.ORDERING), 1, "fiu"),
@@ -45,32 +48,34 @@ KINDS = (
     Kind(layouts.concatenate, 2, grows=True),
     Kind(layouts.product, 6),
     Kind(layouts.convolve, 0.5, "f"),
-    Kind(layouts.matrices, 1, "f"),
+    Kind(layouts.matrices, 1, "f", length=3),
     Kind(layouts.gather, 2),
     Kind(layouts.scatter, 3),
     Kind(layouts.segments, 0.5, "fiu"),
     Kind(layouts.block, 1.5),
-    Kind(windows.convolution, 4, "fiu"),
-    Kind(windows.transposed_convolution, 1.5, "f"),
+    Kind(windows.convolution, 4, "fiu", length=2),
+    Kind(windows.transposed_convolution, 1.5, "f", length=2),
     Kind(windows.pooling, 3, "fiu"),
-    Kind(windows.network, 3, "f"),
-    Kind(bodies.nested, 3, "f", 0),
+    Kind(windows.network, 2, "f", length=5),
+    Kind(bodies.iterated, 2, "f"),
+    Kind(bodies.nested, 3, "f", 0, length=3),
 )
 
 
 def draw(seed, length, largest, kinds=KINDS):
-    """A draft of about `length` statements, whose arrays have up to about `largest` elements."""
+    """A draft as dear as `length` plain statements, with arrays of about `largest` elements."""
     writer = Writer(seed, largest)
     transforms = _transforms(writer)
     writer.largest //= math.prod(x.size for x in transforms if isinstance(x, Batch))
-    # Each derivative of a loop holds several loops.
-    writer.nesting -= sum(x in ("gradient", "tangent") for x in transforms) > 1
+    order = sum(x in ("gradient", "tangent") for x in transforms)
+    writer.nesting -= order > 1  # Each derivative of a loop holds several loops.
     shape = writer.new_shape(writer.choose(1, 2, 2, 2, 3, 3, 4), writer.largest)
     writer.new_input(shape, writer.choose("float32", "float64"))
     # Each program favours a few kinds, since faults hide where the same few meet repeatedly.
     weights = [kind.weight * writer.random.expovariate(1) ** 2 for kind in kinds]
-    for _ in range(math.ceil(length / max(1, len(transforms)))):
+    while length > 0:
         (kind,) = writer.random.choices(kinds, weights)
+        length -= kind.length * 2**order
         writer.add(kind.write(writer, _operand(writer, kind)))
     used = set().union(*[value.uses for value in writer.values])
     outputs = [x for x in writer.values if x.expression and x.name not in used]
@@ -86,7 +91,7 @@ def _transforms(writer):
         return Batch(size, tuple(axes))
 
     names = ("gradient", "gradient", "gradient", "tangent", "checkpoint", "jit", None, None)
-    count = writer.choose(0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 3)
+    count = writer.choose(*[0] * 12, *[1] * 9, 2, 2, 2, 3)
     return tuple(writer.choose(*names) or batch() for _ in range(count))
 
 

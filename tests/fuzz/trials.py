@@ -20,14 +20,14 @@ from .workers import note
 # Arrays of the last size are tiled, and split between threads, by the cost model's own choice.
 _SIZES = {40: 6, 400: 6, 3000: 5, 30_000: 2, 300_000: 1}
 _LARGEST_ON_STANDIN = 30_000
-_LENGTHS = (1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 7, 10)
+_LENGTHS = (1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 6, 10)
 _WEIGHTS = {"any plan": 5, "derivatives": 5, "unfused": 2, "GPU, any plan": 2, "AVX-512": 0.5}
 _MOST_SHRINKS = 150
 
 
 class Recipe(NamedTuple):
-    """All else follows from the seed, so that Hypothesis's liking for simple values, and for
-    values like earlier ones, makes no two trials alike."""
+    """All else follows from the seed. Were Hypothesis to draw each choice, its liking for simple
+    values, and for values like earlier ones, would make most trials alike."""
 
     seed: int
     names: tuple = ()
@@ -62,7 +62,7 @@ def _suits(name, program, largest):
 
 def plan_trial(recipe):
     """A draft that suits the recipe's comparisons, and those comparisons."""
-    chance = random.Random(recipe.seed)
+    chance = random.Random(str(recipe))
     while True:
         (largest,) = chance.choices([*_SIZES], _SIZES.values())
         draft = draw(chance.getrandbits(32), chance.choice(_LENGTHS), largest)
