@@ -169,7 +169,8 @@ class _Codec:
                 return [*map(self.decode, data)]
             case ("live", place):
                 value = self.live[place]
-                return np.require(value, None, "CA") if isinstance(value, np.ndarray) else value
+                is_array = isinstance(value, np.ndarray)
+                return np.require(value, requirements=["C", "A"]) if is_array else value
             case ("dict", *items):
                 return dict(map(self.decode, items))
             case ("tuple", *items):

@@ -33,7 +33,8 @@ class Callback(NamedTuple):
     results: Sequence[Type]
 
 
-class Complaint(NamedTuple):
+@dataclass(frozen=True)
+class Complaint:
     """The function of a failed check's callback."""
 
     fault: Callable[[int], Exception]
@@ -42,7 +43,8 @@ class Complaint(NamedTuple):
         raise self.fault(int(value))
 
 
-class Evaluation(NamedTuple):
+@dataclass(frozen=True)
+class Evaluation:
     """A primitive with its parameters. As a callback's function, it has the host evaluate that."""
 
     name: str
