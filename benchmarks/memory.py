@@ -1,6 +1,7 @@
 """Prints a process's memory through a million calls, and through thousands of compiles.
 
-Run it as `python -m benchmarks.memory`, on Linux. Each workload first fills the bounded caches.
+Run it as `python -m benchmarks.memory`, on Linux. Each workload first has a quarter as many turns
+again, to fill the bounded caches. The growth is in bytes a turn, during the last quarter.
 """
 
 import argparse
@@ -68,7 +69,7 @@ def report(name: str, workload: Workload, turns: int) -> None:
             workload(number)
         readings.append(resident_bytes())
     sizes = "".join(f"{reading / 1e6:9.1f}" for reading in readings)
-    growth = (readings[-1] - readings[0]) / turns
+    growth = (readings[-1] - readings[-2]) / batch
     print(f"{f'{turns:,} {name}':<48}{sizes}{growth:14,.0f}", flush=True)
 
 
@@ -80,7 +81,7 @@ def main() -> None:
         parser.error(f"--compiles must be at least {READINGS}")
     os.environ["TRACER_CACHE_MB"] = "0"  # Every compile is to be a real one.
     warnings.simplefilter("ignore", tracer.RetracingWarning)
-    print(f"{'Resident MB at the start, and after each quarter':<93}{'bytes a turn':>14}")
+    print(f"{'Resident MB at the start, and after each quarter':<93}{'growth':>14}")
     report("calls", calls(), CALLS)
     for name, make in COMPILING.items():
         report(name, make(), compiles)
