@@ -1,7 +1,6 @@
 """All that the front end uses of this back end."""
 
-from .compiler import compile_graph
-from .libraries import evaluate
+from .loading import compile_graph, evaluate
 from .runtime.dispatcher import dispatcher
 from .runtime.plans import flat_plan, function_plan, reads_natively, tree_plan
 

@@ -1,11 +1,10 @@
 """The passes that take a graph to CPU code, in order."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
 
 from tracer.core.checking import is_checking
 from tracer.core.dtypes import UINT8
-from tracer.core.graph import Graph, Node, Type
+from tracer.core.graph import Graph, Node
 from tracer.transforms.rewriting import expanded
 from tracer.transforms.simplify import simplify
 
@@ -13,22 +12,19 @@ from ..coalesce import coalesce
 from ..expressions import Buffer
 from ..fuse import Link, fuse
 from ..lower import Program, lower
-from ..machines import compiling
 from ..memory import overwrite_inputs
-from ..reuse import remembered
 from ..stages import Stage
-from ..steps import Evaluation, Job, NativeCall, all_steps
+from ..steps import NativeCall, all_steps
 from ..verify import run_pass, verify
 from . import costs
 from .chains import form_chains
 from .checked import CheckedWriter
-from .executable import ENTRY, Executable
 from .layout import choose_layouts
-from .libraries import JOBS
-from .native import Library, object_code
+from .loading import Request, Unloaded
+from .native import object_code
 from .program import ProgramWriter
-from .runtime import host, jobs, pool
-from .target import Target, current_target
+from .runtime import jobs
+from .target import Target
 
 # About 30 µs, against 0.1 µs for releasing the GIL and taking it back when nobody else wants it.
 _LONG_WORK = 100_000
@@ -37,27 +33,6 @@ _DEAREST_EPILOGUE = 8
 # Stages that only read the same share a loop if it is this long, and its totals fit the registers.
 _LEAST_SHARED = 256
 _MOST_TOTALS = 6
-
-
-class _Request(NamedTuple):
-    """All that is needed to make a job, whose routine's address differs between processes."""
-
-    operation: Evaluation
-    operands: list[Type]
-
-    def job(self) -> Job:
-        return JOBS[self.operation.name](*self.operands, **self.operation.params)
-
-
-class Unloaded(NamedTuple):
-    """A program as the disk keeps it."""
-
-    code: bytes
-    requests: list[_Request]
-    shares_work: bool
-    calls_host: bool
-    details: dict[str, Any]
-    """The other fields of its `Executable`."""
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
@@ -72,17 +47,10 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     return program
 
 
-@compiling()
-def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
-    target = current_target()
-
-    def generate() -> Unloaded:
-        program = plan(graph, donated, target)
-        writer = CheckedWriter if is_checking() else ProgramWriter
-        return assemble(program, writer(program, target))
-
-    options = sorted(donated), target, pool.thread_count()
-    return load(graph, remembered(graph, options, generate, (Unloaded, _Request)))
+def generate(graph: Graph, donated: Collection[int], target: Target) -> Unloaded:
+    program = plan(graph, donated, target)
+    writer = CheckedWriter if is_checking() else ProgramWriter
+    return assemble(program, writer(program, target))
 
 
 def assemble(program: Program, writer: ProgramWriter) -> Unloaded:
@@ -97,29 +65,15 @@ def assemble(program: Program, writer: ProgramWriter) -> Unloaded:
     )
     return Unloaded(
         object_code(writer.module, writer.target),
-        [*{call.job.symbol: _request(*call.origins) for call in calls}.values()],
+        [*{call.job.symbol: Request.of(*call.origins) for call in calls}.values()],
         writer.shares_work,
         bool(writer.polls or program.callbacks),
         details,
     )
 
 
-def load(graph: Graph, unloaded: Unloaded) -> Executable:
-    imports = {job.symbol: job.address for job in map(_Request.job, unloaded.requests)}
-    if unloaded.shares_work:
-        imports |= pool.symbols()
-    if unloaded.calls_host:
-        imports |= host.symbols()
-    library = Library(unloaded.code, [ENTRY], imports)
-    return Executable(library, graph.input_types, graph.output_types, **unloaded.details)
-
-
-def _request(node: Node) -> _Request:
-    return _Request(Evaluation(node.primitive.name, node.params), [x.type for x in node.inputs])
-
-
 def _native_call(node: Node, operands: list[Buffer], results: list[Buffer]) -> NativeCall:
-    job = _request(node).job()
+    job = Request.of(node).job()
     workspace = Buffer((jobs.workspace_bytes(job),), UINT8)
     return NativeCall(operands=operands, results=[*results, workspace], job=job)
 

@@ -22,7 +22,8 @@ from ..lower import Program
 from ..steps import Control, HostCall, NativeCall, Repeat, Step, While, all_steps
 from . import costs
 from .chains import Chain
-from .compiler import assemble, load, plan
+from .compiler import assemble, plan
+from .loading import load
 from .native import assembly
 from .program import ProgramWriter
 from .runtime import pool

@@ -95,7 +95,8 @@ class Functional(Framework):
 class Tracer(Functional):
     def __init__(self, device, precision):
         super().__init__("tracer", device, precision)
-        import_module("tracer.backends.cpu.backend")  # No first call includes its imports.
+        for module in ("backend", "compiler", "libraries"):  # No first call includes its imports.
+            import_module(f"tracer.backends.cpu.{module}")
 
 
 class Jax(Functional):

@@ -6,7 +6,7 @@ import pytest
 import tracer
 import tracer.numpy as tnp
 from tracer import lax
-from tracer.backends.cpu import compiler
+from tracer.backends.cpu import compiler, loading
 from tracer.backends.cuda import compiler as gpu_compiler
 from tracer.backends.cuda.target import Target
 from tracer.backends.reuse import Fingerprint
@@ -44,7 +44,7 @@ def test_a_program_is_found_and_given_the_present_callbacks_and_constants(planne
 
 def test_settings_and_donation_are_in_the_key(planned, monkeypatch):
     def compile_anew(*donated):
-        compiler.compile_graph(tracer.make_ir(tnp.negative)(X), donated)
+        loading.compile_graph(tracer.make_ir(tnp.negative)(X), donated)
         return len(planned)
 
     assert [compile_anew(), compile_anew(), compile_anew(0)] == [1, 1, 2]

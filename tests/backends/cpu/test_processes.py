@@ -80,6 +80,9 @@ for _ in range(3):
 def test_a_second_process_compiles_nothing(tmp_path):
     settings = {"TRACER_CACHE_DIR": str(tmp_path), "TRACER_CACHE_MB": "", "TRACER_NUM_THREADS": "2"}
     script = "tracer.jit(lambda x, i: x[i])(np.ones(3), 1); print(works(2048))"
-    without_compiler = "import llvmlite.binding as llvm; del llvm.parse_assembly\n"
+    without_compiler = """
+import llvmlite.binding as llvm
+llvm.parse_assembly = sys.modules["tracer.backends.cpu.compiler"] = None
+"""
     assert run_python(START + script, **settings) == "True\n"
     assert run_python(START + without_compiler + script, **settings) == "True\n"

@@ -1,0 +1,72 @@
+"""Getting a graph's executable, from the disk or else from the compiler.
+
+The compiler and the library routines are imported only if they are needed. That would otherwise
+be much of the time of a first call that finds its code.
+"""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from tracer.core.graph import Graph, Node, Type
+from tracer.core.locking import imported
+
+from ..machines import compiling
+from ..reuse import remembered
+from ..steps import Evaluation, Job
+from .executable import ENTRY, Executable
+from .native import Library
+from .runtime import host, pool
+from .target import current_target
+
+
+class Request(NamedTuple):
+    """All that is needed to make a job, whose routine's address differs between processes."""
+
+    operation: Evaluation
+    operands: list[Type]
+
+    @staticmethod
+    def of(node: Node) -> "Request":
+        return Request(Evaluation(node.primitive.name, node.params), [x.type for x in node.inputs])
+
+    def job(self) -> Job:
+        make = imported(f"{__package__}.libraries").JOBS[self.operation.name]
+        job: Job = make(*self.operands, **self.operation.params)
+        return job
+
+
+class Unloaded(NamedTuple):
+    """A program as the disk keeps it."""
+
+    code: bytes
+    requests: list[Request]
+    shares_work: bool
+    calls_host: bool
+    details: dict[str, Any]
+    """The other fields of its `Executable`."""
+
+
+@compiling()
+def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
+    target = current_target()
+
+    def generate() -> Any:
+        return imported(f"{__package__}.compiler").generate(graph, donated, target)
+
+    options = sorted(donated), target, pool.thread_count()
+    return load(graph, remembered(graph, options, generate, (Unloaded, Request)))
+
+
+def load(graph: Graph, unloaded: Unloaded) -> Executable:
+    imports = {job.symbol: job.address for job in map(Request.job, unloaded.requests)}
+    if unloaded.shares_work:
+        imports |= pool.symbols()
+    if unloaded.calls_host:
+        imports |= host.symbols()
+    library = Library(unloaded.code, [ENTRY], imports)
+    return Executable(library, graph.input_types, graph.output_types, **unloaded.details)
+
+
+def evaluate(*arguments: Any) -> Any:
+    """`libraries.evaluate`, which runs a primitive's routine at once."""
+    return imported(f"{__package__}.libraries").evaluate(*arguments)
