@@ -90,8 +90,8 @@ def _starts_totals(step: Step, buffer: Buffer) -> bool:
 def _stage_faults(stage: Stage, turns: Mapping[str, int]) -> Iterator[str]:
     rank = len(stage.extents)
     named = {*stage.reduced, *stage.ordered, stage.vector_axis, stage.tile_axis} - {None}
-    used = [x.axes for x in (*stage.accesses, *stage.exprs) if x.axes != AFTER_REDUCTION]
-    if not named.issubset(range(rank)) or any(axes >> rank for axes in used):
+    used = {x.axes for x in stage.accesses} | {x.axes for x in stage.exprs}
+    if not named.issubset(range(rank)) or any(axes >> rank for axes in used - {AFTER_REDUCTION}):
         yield "uses an axis that it lacks"
         return
     if bool(stage.reduced) != bool(stage.reductions):
