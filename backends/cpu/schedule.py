@@ -17,6 +17,8 @@ from .target import Target
 
 Unrolling = dict[int, int]
 
+_SHORT_REDUCTION = 9
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -68,6 +70,9 @@ class _Chooser:
         self.lanes = min(costs.lanes_of(stage, target), lanes_for(run))
         self.steps = [-(-n // self.lanes) if a == axis else n for a, n in enumerate(stage.extents)]
         self.sums_lanes = axis in stage.reduced
+        # The processor runs one short reduction beside the next.
+        terms = math.prod(self.steps[a] for a in stage.reduced)
+        self.has_long_chains = terms > _SHORT_REDUCTION or bool(stage.factors)
         by_distance = sorted(range(len(self.steps)), key=self.distance, reverse=True)
         free = [a for a in by_distance if a not in stage.reduced | stage.ordered]
         self.parallel = sorted(stage.ordered) + free
@@ -174,7 +179,7 @@ class _Chooser:
                 accesses += points * (self.lanes * costs.GATHER if rows == 1 else self.lanes / rows)
             if stage.reduced and not stage.factors:
                 accesses *= max(1, self.streams(sizes) / costs.MOST_STREAMS)
-            latency = costs.LATENCY if stage.reduced else 0
+            latency = costs.LATENCY if self.has_long_chains else 0
             time += steps * (max(arithmetic, accesses, latency) + accesses / 3 + 1)
             code += arithmetic + accesses
             if stage.reduced:

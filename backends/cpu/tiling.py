@@ -19,6 +19,8 @@ from .target import Target
 _MOST_CHUNKS = 64
 _MANY_CORES = 16
 _MOST_STREAMS = 4
+# The part of the wait for memory that prefetching hides behind as much arithmetic
+_HIDDEN = 0.6
 # A chunk adds its tiles' totals one after another, which loses accuracy if they are many.
 _MOST_TILES_IN_A_SUM = 128
 _LIVE_BUFFERS = 3
@@ -37,18 +39,27 @@ class Plan(NamedTuple):
 def streams_of(tiling: Tiling, private: Container[Buffer], tile: int) -> list[Buffer]:
     """Large buffers whose tiles are contiguous. Left alone, the first stage to touch a tile
     would wait for memory, and memory would then idle through the others."""
+    found = _distant(tiling, private)
+    return found if tile <= _longest_prefetched(found, tiling) else []
+
+
+def _distant(tiling: Tiling, private: Container[Buffer]) -> list[Buffer]:
     found = [
         buffer
         for buffer, touch in tiling.touches.items()
         if buffer not in private and touch.slab and touch.slab.step > 0
         if touch.stride * tiling.extent == buffer.nbytes > costs.FAR_BYTES
     ]
-    fits = sum(buffer.nbytes for buffer in found) * tile <= costs.L2_BYTES * tiling.extent
-    return (
-        found
-        if fits and len(found) <= _MOST_STREAMS and 1 < tiling.calls == len(tiling.axes)
-        else []
-    )
+    found.sort(key=lambda buffer: -buffer.nbytes)
+    return found[:_MOST_STREAMS] if 1 < tiling.calls == len(tiling.axes) else []
+
+
+def _longest_prefetched(streams: list[Buffer], tiling: Tiling) -> float:
+    return costs.L2_BYTES * tiling.extent / max(1, sum(buffer.nbytes for buffer in streams))
+
+
+def _streaming(nbytes: int) -> float:
+    return nbytes * max(costs.FROM_L3, _refetch(nbytes * _LIVE_BUFFERS))
 
 
 def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
@@ -62,7 +73,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             continue
         reused += touch.nbytes * touch.is_reused * max(2, touch.stages - (buffer not in private))
         if buffer not in private:
-            streaming += touch.nbytes * max(costs.FROM_L3, _refetch(touch.nbytes * _LIVE_BUFFERS))
+            streaming += _streaming(touch.nbytes)
             if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
                 streaming += touch.nbytes * costs.HUGE_TEMPORARY
             streams += touch.nbytes // (touch.stride * tiling.extent) * touch.turns
@@ -72,6 +83,10 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
     per_tile = costs.CALL * tiling.calls + costs.NEW_STREAM * streams + _refetch(shared) * revisited
     # A last, shorter tile needs all of the code again.
     second_copy = costs.CODE * 300 * len(tiling.axes)
+    distant = _distant(tiling, private)
+    longest_prefetched = _longest_prefetched(distant, tiling)
+    waits = sum(_streaming(buffer.nbytes) for buffer in distant)
+    hidden = _HIDDEN * min(waits, sum(tiling.work.values()))
     best = Plan(math.inf, tiling.extent, 1)
     for tile in _tile_sizes(tiling.extent):
         tiles = -(-tiling.extent // tile)
@@ -80,6 +95,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
         time = (
             sum([work * _waste(tile, tiling.extent, *kind) for kind, work in tiling.work.items()])
             + streaming
+            - hidden * (tile <= longest_prefetched)
             + reused * _refetch(held) * (1 + held / costs.HUGE_BYTES)
             + tiles * per_tile
         )
