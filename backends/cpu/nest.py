@@ -11,9 +11,10 @@ from ..expressions import Expr, identity_of
 from ..kernel import Value
 from ..points import Block, Environment, Point, Span, accumulate
 from ..stages import Stage
+from .costs import L2_BYTES
 from .lanes import reduce_each
 from .points import VectorEvaluator
-from .schedule import Schedule, lanes_for
+from .schedule import Schedule, lanes_for, stride
 from .target import CACHE_LINE
 
 # A sum starts afresh after this many terms, so that its error grows slowly. A product's tile
@@ -42,6 +43,7 @@ def generate(k: Kernel, stage: Stage, schedule: Schedule, environment: Environme
     whole = tuple(Span((), 0, extent) for extent in stage.extents)
     for block in nest.sweep(nest.parallel_loops, whole):
         if stage.reduced:
+            nest.prefetch_epilogue(block)
             nest.finish(block, nest.reduce(nest.reduced_loops, block))
         else:
             nest.run_body(block, _Totals(k))
@@ -166,6 +168,26 @@ class _Nest:
             for line in range(0, min(share, _MOST_LINES * CACHE_LINE), CACHE_LINE):
                 self.k.prefetch(self.k.offset(start, line))
             cursor.set(self.k.offset(start, share))
+
+    def prefetch_epilogue(self, block: Block) -> None:
+        """Have the distant memory that a product's tile ends in arrive while it is summed."""
+        stage, axis = self.stage, self.schedule.vector_axis
+        if not stage.factors or axis is None or axis in stage.reduced:
+            return
+        loads = [expr.attribute for expr in stage.epilogue if expr.op == "load"]
+        stores = [store.access for store in stage.stores if store.is_late]
+        distant = {
+            (access.buffer.storage, access.indices): access
+            for access in (*loads, *stores)
+            if access.buffer.nbytes > 2 * L2_BYTES and stride(access, axis) == 1
+            if not any(x.op != "argument" for x in access.operands)
+        }
+        evaluator = VectorEvaluator(self.k, self.environment, block)
+        for point in self.points(block, stage.parallel, axis, self.schedule.lanes):
+            for access in distant.values():
+                values: dict[Expr, Value] = {}
+                evaluator.evaluate(access.operands, point, values)
+                self.k.prefetch(evaluator.address(access, point, values)[0])
 
     def run_body(self, block: Block, totals: _Totals) -> None:
         self.prefetch(block)
