@@ -11,17 +11,15 @@ from ..expressions import Expr, identity_of
 from ..kernel import Value
 from ..points import Block, Environment, Point, Span, accumulate
 from ..stages import Stage
-from .costs import L2_BYTES
 from .lanes import reduce_each
 from .points import VectorEvaluator
-from .schedule import Schedule, lanes_for, stride
-from .target import CACHE_LINE
+from .prefetching import Prefetcher
+from .schedule import Schedule, lanes_for
 
 # A sum starts afresh after this many terms, so that its error grows slowly. A product's tile
 # fills the registers, which makes a fresh start dearer.
 _SUM_BLOCK = 128
 _PRODUCT_BLOCK = 1024
-_MOST_LINES = 8
 
 
 class _Loop(NamedTuple):
@@ -43,7 +41,8 @@ def generate(k: Kernel, stage: Stage, schedule: Schedule, environment: Environme
     whole = tuple(Span((), 0, extent) for extent in stage.extents)
     for block in nest.sweep(nest.parallel_loops, whole):
         if stage.reduced:
-            nest.prefetch_epilogue(block)
+            totals = nest.points(block, stage.parallel, schedule.vector_axis, schedule.lanes)
+            nest.prefetcher.before_sums(block, totals)
             nest.finish(block, nest.reduce(nest.reduced_loops, block))
         else:
             nest.run_body(block, _Totals(k))
@@ -99,7 +98,7 @@ class _Nest:
                 self.reduced_loops += self.split(loop)
             else:
                 self.parallel_loops.append(loop)
-        self.cursors = [(k.variable(start), nbytes) for start, nbytes in environment.ahead]
+        self.prefetcher = Prefetcher(k, stage, schedule, environment)
 
     def split(self, loop: _Loop) -> list[_Loop]:
         """A long loop as loops over blocks, of a length that leaves no tail if there is one."""
@@ -161,36 +160,8 @@ class _Nest:
         axis = self.reduced_loops[-1].axis
         return _Slot(reduction, spans, point.spans[axis].offset - block[axis].offset)
 
-    def prefetch(self, block: Block) -> None:
-        for cursor, nbytes in self.cursors:
-            share = -(-nbytes * math.prod(span.length for span in block) // self.stage.volume)
-            start = cursor.get()
-            for line in range(0, min(share, _MOST_LINES * CACHE_LINE), CACHE_LINE):
-                self.k.prefetch(self.k.offset(start, line))
-            cursor.set(self.k.offset(start, share))
-
-    def prefetch_epilogue(self, block: Block) -> None:
-        """Have the distant memory that a product's tile ends in arrive while it is summed."""
-        stage, axis = self.stage, self.schedule.vector_axis
-        if not stage.factors or axis is None or axis in stage.reduced:
-            return
-        loads = [expr.attribute for expr in stage.epilogue if expr.op == "load"]
-        stores = [store.access for store in stage.stores if store.is_late]
-        distant = {
-            (access.buffer.storage, access.indices): access
-            for access in (*loads, *stores)
-            if access.buffer.nbytes > 2 * L2_BYTES and stride(access, axis) == 1
-            if not any(x.op != "argument" for x in access.operands)
-        }
-        evaluator = VectorEvaluator(self.k, self.environment, block)
-        for point in self.points(block, stage.parallel, axis, self.schedule.lanes):
-            for access in distant.values():
-                values: dict[Expr, Value] = {}
-                evaluator.evaluate(access.operands, point, values)
-                self.k.prefetch(evaluator.address(access, point, values)[0])
-
     def run_body(self, block: Block, totals: _Totals) -> None:
-        self.prefetch(block)
+        self.prefetcher.during(block, self.body_points(block))
         evaluator = VectorEvaluator(self.k, self.environment, block)
         for point in self.body_points(block):
             if self.stage.ordered:  # A point may load what the one before it stored.

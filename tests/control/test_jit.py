@@ -219,6 +219,13 @@ def test_results_alias_neither_arguments_nor_each_other():
         assert results[1].tolist() == results[2].tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("copied", [tnp.array, tnp.copy, lambda x: tnp.asarray(x, copy=True)])
+def test_donating_a_copy_leaves_the_original(copied):
+    x = tnp.arange(3.0)
+    jit(doubled, donate_argnums=0)(copied(x))
+    assert x.tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize("options", [{"donate_argnums": 0}, {"donate_argnames": "state"}])
 def test_donation_invalidates_handles_and_reuses_their_memory(options):
     step = jit(lambda state, x: [state[0] + x], **options)

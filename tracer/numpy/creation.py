@@ -69,7 +69,7 @@ def array(
             f"An immutable {x.type} cannot share the memory of this {type(object).__name__}.\n"
             "Leave out `copy=False`."
         )
-    return x
+    return owned(x) if copy and x is object else x
 
 
 def _to_array(value: Any, dtype: DType | None) -> Array:
@@ -95,13 +95,13 @@ def asarray(
     copy: bool | None = None,
     device: DeviceLike = None,
 ) -> Array:
-    """The same as `array`: what is already an `Array` is never copied, and all else always is."""
+    """As `array`, but an `Array` that needs no change is itself the result."""
     return array(a, dtype, copy, order, device=device)
 
 
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     """`asarray`, with at least one axis."""
-    return array(a, dtype, ndmin=1)
+    return array(a, dtype, None, ndmin=1)
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
@@ -114,7 +114,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
 
 def copy(a: ArrayLike) -> Array:
     """The values of `a` under a handle of their own, which outlives the donation of `a`."""
-    return owned(array(a))
+    return array(a)
 
 
 def _float_by_default(dtype: Any) -> DType:
