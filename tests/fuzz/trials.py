@@ -21,7 +21,7 @@ from .workers import note
 _SIZES = {40: 6, 400: 6, 3000: 5, 30_000: 2, 300_000: 1}
 _LARGEST_ON_STANDIN = 30_000
 _LENGTHS = (1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 6, 10)
-_WEIGHTS = {"any plan": 5, "derivatives": 5, "unfused": 2, "GPU, any plan": 2, "AVX-512": 0.5}
+_WEIGHTS = {"any plan": 5, "derivatives": 0, "unfused": 2, "GPU, any plan": 2, "AVX-512": 0.5}
 _MOST_SHRINKS = 150
 
 
@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
 
     seed: int
     names: tuple = ()
-    """The comparisons to make, if not the tuned one and one that is drawn."""
+    """The comparisons to make, if not the tuned one, one that is drawn, and derivatives."""
 
 
 def recipes(*names):
@@ -72,6 +72,8 @@ def plan_trial(recipe):
     if not names:
         others = [x for x in possible_comparisons()[1:] if _suits(x, draft.program, largest)]
         names = "tuned", *chance.choices(others, [_WEIGHTS.get(name, 1) for name in others])
+        # Eager mode shares the rules for derivatives, so no other comparison can fault them.
+        names += ("derivatives",) * ("derivatives" in others)
 
     def with_options(name):
         """The tuned comparison runs the very code that a user gets."""
