@@ -57,11 +57,12 @@ class Worker:
         self.connection = Connection(ours.detach())
 
     def close(self):
-        if self.process is not None:
-            self.process.kill()
-            self.process.wait()
+        # After Ctrl-C, two threads may come here at once.
+        process, self.process = self.process, None
+        if process is not None:
+            process.kill()
+            process.wait()
             self.connection.close()
-            self.process = None
 
 
 def note(value):
