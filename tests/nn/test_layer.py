@@ -1,5 +1,6 @@
 """Layers as pytrees: their structure, printing, copies, and what transforms make of them."""
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -124,6 +125,29 @@ def test_changes_make_copies():
     assert tree.structure(changed) == tree.structure(model)
     assert_same((changed[0].gains, changed[2].mean, model[0].gains), (2 * ones, -ones, ones))
     assert model.replace_at("layers[1]", nn.relu)[1](-1.0) == 0
+
+
+def test_the_paths_of_errors_and_checkpoints_reach_every_leaf(tmp_path):
+    class Nested(nn.Layer):
+        def __init__(self):
+            pair = collections.namedtuple("Pair", "first second")
+            self.parts = [pair(nn.BatchNorm(1), np.ones(1))]
+            self.named = {"a.b]": np.ones(1), "it's": np.ones(1), "plain": np.ones(1)}
+
+    model, sevens = Nested(), np.full(1, 7.0)
+    tracer.save(tmp_path / "model", model)
+    for paths in leaf_paths(tree.structure(model)), tracer.load(tmp_path / "model"):
+        changed = model
+        for path in paths:
+            changed = changed.replace_at(path, sevens)
+        assert_same(changed, tree.map(lambda _: sevens, model))
+    for path in "part.0", "parts[-1].third", "parts.0.first.mean.other", "[0].bias":
+        with pytest.raises(AttributeError, match="to replace"):
+            model.replace_at(path, sevens)
+
+
+def test_a_model_with_no_layers_prints():
+    assert repr(network()[9:]) == "Sequential()"
 
 
 def test_what_a_layer_was_built_from_cannot_change_it():

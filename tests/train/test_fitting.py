@@ -150,14 +150,32 @@ def test_the_bar_shows_on_a_terminal(is_terminal, progress, is_shown, monkeypatc
 
 
 def test_what_is_alike_is_not_traced_again(monkeypatch):
-    def use():
-        model = fit(noisy(), validation=HELD_OUT).model
+    def use(rate):
+        model = fit(noisy(), rate=rate, validation=HELD_OUT).model
         train.evaluate(model, nn.cross_entropy, *HELD_OUT, metrics=[train.accuracy])
         train.predict(model, HELD_OUT[0])
+        return model[-1].weight
 
-    use()
+    first = use(0.1)
     monkeypatch.setattr(nn.Dense, "__call__", lambda *_: pytest.fail("traced again"))
-    use()
+    assert_same(use(0.1), first)
+    assert_same(use(0.0), linear().weight)
+
+
+def test_state_may_hold_any_dtype():
+    class Counting(nn.Layer):
+        def __init__(self):
+            self.count, self.mask = nn.State(np.array(0)), nn.State(np.ones(3, bool))
+            self.dense = linear()
+
+        def __call__(self, x):
+            if self.is_training:
+                self.count.update(self.count.value + 1)
+            return self.dense(x) * self.mask.value
+
+    model = fit(Counting()).model
+    assert model.count.value == 3 * BATCHES
+    assert_close(model.dense, fit().model, 1e-6)
 
 
 GAIN = 1.0

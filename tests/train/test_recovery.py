@@ -104,6 +104,22 @@ def test_a_checkpoint_of_another_run_is_refused(change, message, tmp_path):
         fit(checkpoint=tmp_path / "run", resume=True, **change)
 
 
+@pytest.mark.parametrize("kind", [OSError, KeyboardInterrupt])
+def test_a_failure_to_save_does_not_lose_the_model(kind, tmp_path, monkeypatch):
+    def save(*_):
+        raise kind
+
+    monkeypatch.setattr("tracer.train.files.save", save)
+    with pytest.raises(kind) as caught:
+        fit(checkpoint=tmp_path / "run")
+    assert_same(caught.value.result.model, fit(epochs=1).model)
+
+
+def test_no_epochs_give_the_saved_run(tmp_path):
+    saved = fit(checkpoint=tmp_path / "run")
+    assert_same(fit(epochs=0, checkpoint=tmp_path / "run", resume=True).model, saved.model)
+
+
 def test_a_saved_model_is_no_checkpoint(tmp_path):
     tracer.save(tmp_path / "model", linear())
     with pytest.raises(tracer.CheckpointError, match="not a checkpoint"):

@@ -25,7 +25,7 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.graph import Type
 from tracer.core.tracing import to_array
-from tracer.nn.training import TRAINING, Run, State, is_training, required_run
+from tracer.nn.training import TRAINING, Run, State, is_state, is_training, required_run
 from tracer.numpy.promotion import ArrayLike
 from tracer.random.arguments import checked_key
 from tracer.transforms.shapes import ShapeDtypeStruct
@@ -148,9 +148,9 @@ class Layer(metaclass=_Sealing):
     def keep_state(self, trained: Self) -> None:
         """For use in `__call__` while training: take the `State` from this layer's own `train`."""
         run = required_run("keep_state")
-        states, structure = tree.flatten(self, _is_state)
+        states, structure = tree.flatten(self, is_state)
         for old, new in zip(states, structure.flatten_up_to(trained), strict=True):
-            if _is_state(old):
+            if is_state(old):
                 old.update(new.value)
         run.unkept = None
 
@@ -164,21 +164,24 @@ class Layer(metaclass=_Sealing):
                     f"{type(self).__name__} has no attribute `{name}` to replace.\n"
                     f"It has {', '.join(attributes) or 'none'}."
                 )
-            stays_state = _is_state(attributes[name]) and not _is_state(value)
+            stays_state = is_state(attributes[name]) and not is_state(value)
             attributes[name] = State(value) if stays_state else value
         changed: Self = _sealed(type(self), attributes, layout.names)
         return changed
 
     def replace_at(self, path: str, value: Any) -> Self:
-        """A copy with `value` at a path such as `.layers[0].weight`, at any depth."""
-        steps = re.findall(r"\[.*?\]|[^.\[]+", path)
+        """A copy with `value` at a path such as `.layers[0].weight` or `layers.0.weight`."""
+        steps = [
+            ast.literal_eval(subscript) if subscript else int(name) if name.isdecimal() else name
+            for subscript, name in re.findall(r"""\[('.*?'|".*?"|.*?)\]|([^.\[]+)""", path)
+        ]
         changed: Self = _replaced(self, steps, value)
         return changed
 
     @property
     def parameter_count(self) -> int:
         """How many numbers an optimiser trains: those of all arrays outside `State`."""
-        return sum(math.prod(x.shape) for x in tree.leaves(self, _is_state) if hasattr(x, "shape"))
+        return sum(math.prod(x.shape) for x in tree.leaves(self, is_state) if hasattr(x, "shape"))
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._require_unsealed(name)
@@ -206,10 +209,6 @@ class Layer(metaclass=_Sealing):
 
 _allocate = object.__new__
 _set_parts = vars(Layer)["_parts"].__set__
-
-
-def _is_state(value: Any) -> bool:
-    return isinstance(value, State)
 
 
 def _is_node(value: Any) -> bool:
@@ -295,17 +294,25 @@ def _as_child(leaf: Any) -> Any:
     return to_array(leaf) if isinstance(leaf, np.ndarray) else as_layer(leaf)
 
 
-def _replaced(node: Any, steps: list[str], value: Any) -> Any:
+def _replaced(node: Any, steps: list[Any], value: Any) -> Any:
     if not steps:
         return value
     step, *rest = steps
-    if step.startswith("["):
-        index = ast.literal_eval(step[1:-1])
-        items = node.copy() if isinstance(node, dict) else list(node)
-        items[index] = _replaced(node[index], rest, value)
-        return items if isinstance(node, dict) else type(node)(items)
-    new = _replaced(getattr(node, step), rest, value)
-    return State(new) if _is_state(node) else node.replace(**{step: new})
+    if isinstance(node, Layer):
+        # `replace` names an attribute that is missing.
+        new = _replaced(vars(node)[step], rest, value) if step in vars(node) else value
+        return node.replace(**{str(step): new})
+    if isinstance(node, dict):
+        changed = node.copy()  # A static one keeps its order.
+        changed[step] = _replaced(node[step], rest, value)
+        return changed
+    children, structure = tree.flatten(node, lambda child: child is not node)
+    keys = [key for route in tree.leaf_keys(structure) for key in route]
+    if step not in keys and not (isinstance(node, list | tuple) and isinstance(step, int)):
+        raise AttributeError(f"A {type(node).__name__} has no `{step}` to replace, only {keys}.")
+    index = keys.index(step) if step in keys else step
+    children[index] = _replaced(children[index], rest, value)
+    return structure.unflatten(children)
 
 
 class Lambda(Layer):
@@ -334,8 +341,8 @@ def _lines(value: Any, ending: str = "") -> str:
         opening, closing = f"{type(value).__name__}(", ")"
         named = [*zip(layout.names, children, strict=True), *layout.static.items()]
         items = [(f"{name}=", item) for name, item in named]
-        if [name for name, _ in named] == ["layers"] and isinstance(children[0], tuple):
-            items = [("", item) for item in children[0]]
+        if [name for name, _ in named] == ["layers"] and isinstance(named[0][1], tuple):
+            items = [("", item) for item in named[0][1]]
         if count := value.parameter_count:
             note = f"  # {count:,} parameter{'s' * (count != 1)}"
     elif isinstance(value, dict):

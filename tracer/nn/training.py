@@ -61,6 +61,10 @@ tree.register_node(
 tree.name_children(State, lambda _: ["value"])
 
 
+def is_state(value: Any) -> bool:
+    return isinstance(value, State)
+
+
 class Run:
     """One call of `train`, on a private copy of the model, whose layers and states are `nodes`."""
 

@@ -9,7 +9,7 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace
 from tracer.core.tree import leaf_paths
-from tracer.nn import State
+from tracer.nn.training import State, is_state
 from tracer.numpy.promotion import cast, operand
 
 Tree: TypeAlias = Any
@@ -35,14 +35,17 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
                 "Call each, and pass them one by one: `chain(clip(1.0), adam(0.001))`."
             )
 
+    # `update` holds no `init`, and so no fixed rate: `fit` shares its code between rates.
+    updaters = [part.update for part in transformations]
+
     def init(params: Tree) -> Tree:
         return tuple(part.init(params) for part in transformations)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
-        require_state(state, tuple, len(transformations))
+        require_state(state, tuple, len(updaters))
         states = []
-        for part, own in zip(transformations, state, strict=True):
-            updates, own = part.update(updates, own, params)
+        for updater, own in zip(updaters, state, strict=True):
+            updates, own = updater(updates, own, params)
             states.append(own)
         return updates, tuple(states)
 
@@ -62,10 +65,6 @@ def require_state(state: Tree, kind: type, length: int | None = None) -> None:
             f"Expected the state that this optimiser's `init` made, got {found!r:.200}.\n"
             "The call is `updates, state = optimiser.update(gradients, state, params)`."
         )
-
-
-def is_state(node: Tree) -> bool:
-    return isinstance(node, State)
 
 
 def trained_leaves(params: Tree) -> list[Array]:

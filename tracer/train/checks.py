@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer import nn, tree
+from tracer.control.signature import name_of
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.train import steps
@@ -88,7 +89,7 @@ def named_scorers(loss: Function, metrics: Metrics) -> dict[str, Function]:
     if isinstance(metrics, Mapping):
         pairs = [(str(name), metric) for name, metric in metrics.items()]
     elif isinstance(metrics, list | tuple):
-        pairs = [(_name_of(metric), metric) for metric in metrics]
+        pairs = [(name_of(metric), metric) for metric in metrics]
     else:
         raise TypeError(f"`metrics` must be a list or dict of functions, got {metrics!r:.60}.")
     scorers = {"loss": loss}
@@ -101,11 +102,6 @@ def named_scorers(loss: Function, metrics: Metrics) -> dict[str, Function]:
             )
         scorers[name] = metric
     return scorers
-
-
-def _name_of(function: Any) -> str:
-    function = getattr(function, "func", function)
-    return getattr(function, "__name__", type(function).__name__)
 
 
 def _batch_of(arrays: Any, size: int) -> Any:
@@ -147,7 +143,7 @@ def require_scorable(
             value = eval_shape(scorer, outputs, targets)
         if getattr(value, "shape", None) != ():
             raise ShapeError(
-                f"`{title}` must give one number for a batch, got {_describe(title, value)}.\n"
+                f"`{title}` must give one number for a batch, but {_describe(title, value)}.\n"
                 "Take the mean over the batch."
             )
     if check_labels:

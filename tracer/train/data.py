@@ -132,15 +132,17 @@ def _arrays(name: str, data: Any) -> Any:
 
 
 def _array(name: str, value: Any) -> Any:
-    if hasattr(value, "__cuda_array_interface__") and not isinstance(value, Array):
+    is_foreign = hasattr(value, "__cuda_array_interface__") and not isinstance(value, Array)
+    if is_foreign or isinstance(value, np.ma.MaskedArray):  # NumPy would drop a mask silently.
         value = tnp.asarray(value)
     if not (isinstance(value, Array) and value.placement):
         with noting(f"`{name}` must make one array, whose rows all have one shape."):
             value = np.asarray(value)
         if value.dtype.kind not in "biuf":
             raise DTypeError(
-                f"`{name}` must be an array of numbers, got one of {value.dtype}.\nTo number "
-                "classes that have names, use `np.unique(names, return_inverse=True)`."
+                f"`{name}` must be an array of numbers, got one of {value.dtype}.\nConvert a table "
+                "of mixed columns with `.astype(np.float32)`. To number classes that have names, "
+                "use `np.unique(names, return_inverse=True)`."
             )
         value = np.require(value, value.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
     if not value.ndim:

@@ -37,15 +37,14 @@ class Stepper:
         self.full_step = compiled(steps.train_step, self.task, self.batch_size, donate=True)
         self.last_step = compiled(steps.train_step, self.task, self.last_size, donate=True)
 
-    def require_short_batch(self, result: Result) -> None:
-        """That the model can train on the last batch, lest that be found out after an epoch."""
-        if self.last_size == self.batch_size:
-            return
+    def require_trainable(self, result: Result) -> None:
+        """That both steps can be traced, before a file is overwritten or an epoch is spent."""
         carry = tree.leaves((result.model, result.optimizer_state, result.totals))
         source = self.data.x, self.data.y, np.arange(len(self.data)), result.key
+        eval_shape(self.full_step, carry, source, 0, 0)
         with noting(
             f"This is in training on the last batch, which has {self.last_size} of the "
-            f"{len(self.data):,} examples when `batch_size` is {self.batch_size}."
+            f"{len(self.data):,} examples. Choose another `batch_size` than {self.batch_size}."
         ):
             eval_shape(self.last_step, carry, source, 0, 0)
 

@@ -50,8 +50,8 @@ class Files:
         try:
             path = self.checkpoint or _new_temporary_file()
             save(path, _as_tree(result, self.layout))
-        except OSError as error:
-            return f"{note}The run could not be saved: {error}"
+        except (OSError, KeyboardInterrupt) as error:
+            return f"{note}The run could not be saved: {str(error) or 'Ctrl-C came again.'}"
         return f"{note}The run is saved. To go on, add `checkpoint={str(path)!r}, resume=True`."
 
 

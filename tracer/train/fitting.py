@@ -77,8 +77,8 @@ def fit(
     `after_epoch(result)` may return `STOP`. `progress` shows a bar: by default, on a terminal.
     `check_labels=False` lets through labels that name no class.
 
-    A loss or model that turns NaN or infinite raises `DivergenceError`. Both that and the
-    `KeyboardInterrupt` of Ctrl-C carry the run so far as `result`.
+    A loss or model that turns NaN or infinite raises `DivergenceError`. Any exception that ends
+    the training, Ctrl-C's too, carries the run so far as `result`.
     """
     checks.require_count("epochs", epochs, least=0)
     checks.require_count("batch_size", batch_size)
@@ -95,6 +95,8 @@ def fit(
     data, held_out = split(examples(x, y), validation)
     batch_size = min(int(batch_size), len(data))
     checks.require_scorable(model, scorers, data, batch_size, check_labels)
+    if not tree.leaves(model):
+        raise ValueError("The model must have an array to train, and has none.")
     device = device_of(model, data, held_out)
     validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
     if held_out is not None:
@@ -114,9 +116,9 @@ def fit(
         result = load_checkpoint(checkpoint, result, layout)
 
     structure = tree.structure((result.model, result.optimizer_state))
-    task = Task(structure, tuple(scorers.values()), optimizer)
+    task = Task(structure, tuple(scorers.values()), optimizer.update)
     stepper = Stepper(data.on(device), task, batch_size, shuffle)
-    stepper.require_short_batch(result)
+    stepper.require_trainable(result)
     judge = _Judge(scorers, len(data), held_out, validation_size, factors)
     files = Files(save_best, log, checkpoint, layout)
     return _run(result, stepper, judge, files, epochs, patience, after_epoch, progress)
@@ -157,11 +159,11 @@ def _run(
                 bar.show(result)
                 if after_epoch is not None and after_epoch(result) is STOP:
                     break
-    except KeyboardInterrupt as interrupt:
-        # It goes on as itself, so that a loop of fits ends, in Python or in a shell.
-        interrupt.result = result  # type: ignore[attr-defined]
-        if result is not first:
-            interrupt.add_note(files.rescue(result))
+    except BaseException as error:
+        # Ctrl-C goes on as itself, so that a loop of fits ends, in Python or in a shell.
+        vars(error).setdefault("result", result)
+        if isinstance(error, KeyboardInterrupt) and result is not first:
+            error.add_note(files.rescue(result))
         raise
     return result
 

@@ -87,7 +87,9 @@ def predict(model: Any, x: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     if any(output.shape[:1] != (size,) for output in outputs):
         raise ShapeError(
             "`predict` joins batches along their first axis, so each of the model's outputs needs "
-            "one row for each example.\nCall `model(x)` instead."
+            f"one row for each example, got {[output.shape for output in outputs]} for {size}.\n"
+            "`x[None]` makes a batch of one example, and `np.stack` joins a list of rows. "
+            "For other outputs, call `model(x)`."
         )
     leaves, structure = tree.flatten(model)
     forward = compiled(steps.forward, Task(structure))

@@ -31,16 +31,21 @@ def train_step(
     x, y = tree.map(lambda array: _gathered(array, rows), (x, y))
     targets = x if y is None else y
     loss, *metrics = task.scorers
+    arrays, structure = tree.flatten(model)
 
-    def objective(model: Any) -> tuple[Any, Any]:
+    def objective(floats: dict[int, Any]) -> tuple[Any, Any]:
+        model = structure.unflatten([floats.get(n, array) for n, array in enumerate(arrays)])
         if hasattr(model, "train"):
             outputs, model = model.train(x, key=random.fold_in(key, number))
         else:
             outputs = model(x)
         return loss(outputs, targets), (outputs, model)
 
-    (value, (outputs, model)), gradients = value_and_grad(objective, has_aux=True)(model)
-    updates, state = task.optimizer.update(gradients, state, model)
+    # A `State` may hold a mask or a count, which `grad` does not take.
+    floats = {n: array for n, array in enumerate(arrays) if array.dtype.kind == "f"}
+    (value, (outputs, model)), slopes = value_and_grad(objective, has_aux=True)(floats)
+    gradients = [slopes[n] if n in slopes else tnp.zeros_like(a) for n, a in enumerate(arrays)]
+    updates, state = task.update(structure.unflatten(gradients), state, model)
     model = optim.apply_updates(model, updates)
     scores = _stacked([value, *[metric(outputs, targets) for metric in metrics]])
     return [*tree.leaves((model, state)), totals + size * scores]

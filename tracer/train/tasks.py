@@ -21,7 +21,8 @@ class Task(NamedTuple):
     """Of the model, or in training of the model and the optimiser's state."""
     scorers: tuple[Function, ...] = ()
     """The loss, and then the metrics."""
-    optimizer: Any = None
+    update: Any = None
+    """The optimiser's."""
     code: tuple[Any, ...] = ()
     """The classes and functions within those, listed so that `jit` guards what they read."""
 
@@ -46,7 +47,7 @@ def _jitted(function: Function, alike: _Alike, fixed: tuple[Any, ...], donate: b
 
 
 def _parts(value: Any) -> Iterable[Any] | None:
-    """What decides how `value` behaves, so that two calls of `optim.sgd(0.1)` give like results.
+    """What decides how `value` behaves, so that any two calls of `optim.sgd` give like updates.
 
     A closure of the user's is like itself alone, since its variables may be rebound.
     """
