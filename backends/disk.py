@@ -6,12 +6,14 @@ checksum. So whatever goes wrong, a reader finds a whole entry or none, and that
 
 import functools
 import hashlib
+import importlib.util
 import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from stat import S_IWGRP, S_IWOTH
 
 import llvmlite
@@ -20,7 +22,7 @@ import numpy as np
 import platformdirs
 
 import tracer
-from tracer.core import devices
+from tracer.core import sources
 
 DEFAULT_MEGABYTES = 256
 # The first digit of a key chooses its share of the bound, so a write looks at few of the files.
@@ -31,13 +33,15 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # The folder may hold other files, which are not ours to remove.
 _OUR_FILE = re.compile(r"[0-9a-f]{64}\.(code|[0-9a-f]+\.partial)")
 _SOURCE_FOLDERS = (os.path.dirname(tracer.__file__), os.path.dirname(__file__))
+# NumPy and SciPy compute the constants that are folded, and builds of one version may differ.
+_LIBRARIES = ("llvmlite", "numpy", "scipy")
 
 
 def folder() -> str:
-    setting = os.environ.get("TRACER_CACHE_DIR")
-    return os.path.expanduser(
-        setting or os.path.join(platformdirs.user_cache_dir("tracer"), "code")
-    )
+    with suppress(RuntimeError):
+        setting = os.environ.get("TRACER_CACHE_DIR")
+        return str(Path(setting or platformdirs.user_cache_path("tracer") / "code").expanduser())
+    raise FileNotFoundError("This user has no home folder.")
 
 
 def most_bytes() -> int:
@@ -156,9 +160,10 @@ def _describe_compiler() -> str | None:
     """
     try:
         files = sorted({file for root in _SOURCE_FOLDERS for file in _sources(root)})
+        files += map(_described_library, _LIBRARIES)
     except OSError:
         return None
-    if not files or max(changed for _, _, changed in files) > devices.IMPORTED_AT:
+    if not files or not sources.are_as_imported(max(changed for _, _, changed in files)):
         return None
     versions = sys.version, np.__version__, llvmlite.__version__, llvm.llvm_version_info
     system = llvm.get_process_triple(), os.sysconf("SC_PAGESIZE")
@@ -168,11 +173,21 @@ def _describe_compiler() -> str | None:
 _compiler = functools.cache(_describe_compiler)
 
 
+def _described(path: str) -> tuple[str, int, int]:
+    status = os.stat(path)
+    return path, status.st_size, status.st_ctime_ns
+
+
+def _described_library(name: str) -> tuple[str, int, int]:
+    """By a file that each installation writes anew, since SciPy is slow to import."""
+    found = importlib.util.find_spec(name)
+    return _described(found.origin) if found and found.origin else (name, 0, 0)
+
+
 def _sources(path: str) -> Iterator[tuple[str, int, int]]:
     with os.scandir(path) as entries:
         for entry in entries:
             if entry.name.endswith(".py"):
-                status = entry.stat()
-                yield entry.path, status.st_size, status.st_ctime_ns
-            elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+                yield _described(entry.path)
+            elif entry.name != "__pycache__" and entry.is_dir():
                 yield from _sources(entry.path)

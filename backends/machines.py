@@ -49,7 +49,8 @@ def _tidy(parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     with (
         _Passes() as passes,
         llvm.create_pipeline_tuning_options() as options,
-        # llvmlite loses 1.5 kB with each builder, but one that has run passes cannot run more.
+        # llvmlite never frees a builder's 1.5 kB of callbacks. After a run they point into a dead
+        # stack frame, so the builder cannot be used again.
         llvm.create_pass_builder(machine, options) as builder,
     ):
         passes.add_sroa_pass()

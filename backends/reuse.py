@@ -8,6 +8,7 @@ import hashlib
 import marshal
 import os
 import struct
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from types import NoneType
@@ -46,7 +47,7 @@ def remembered(
     key, fingerprint = None, Fingerprint()
     if disk.is_on():
         with suppress(_UnknownObjectError):
-            key = disk.key_of(fingerprint.of_graph(graph), options, _settings())
+            key = disk.key_of(fingerprint.of_graph(graph), options, _settings(), _arithmetic())
     if key is None:
         return make()
     codec = _Codec(fingerprint.live, [*_RECORDS, *records])
@@ -62,6 +63,13 @@ def remembered(
 def _settings() -> object:
     names = [x for x in os.environ if x.startswith("TRACER_") and not x.startswith(_IDLE_SETTINGS)]
     return [(name, os.environ[name]) for name in sorted(names)], DEFAULT_FLOAT, allows_tf32()
+
+
+def _arithmetic() -> object:
+    """What else bears on a folded constant: NumPy's choice of instructions, and whether some
+    library has made this thread flush denormals to zero."""
+    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    return features, sys.float_info.min / 2 > 0
 
 
 class Fingerprint:
@@ -88,6 +96,8 @@ class Fingerprint:
         return self._graphs[graph]
 
     def _of_parameters(self, node: Node) -> str:
+        if not node.primitive.is_built_in:
+            raise _UnknownObjectError
         if node.primitive.body:  # The rest are rules for derivatives, which have all been taken.
             return self.of_graph(node.primitive.body(**node.params))
         return "".join(
@@ -126,9 +136,12 @@ class Fingerprint:
 
 
 def _of_array(value: NumpyArray) -> str:
-    """Even a large one's values bear on the code: they may be all equal, or indices in range."""
+    """Even a large one's values bear on the code: they may be all equal, or indices in range.
+
+    Its strides set the order in which NumPy adds it up, if that is folded.
+    """
     digest = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
-    return f"{value.dtype.str}{value.shape}{digest}"
+    return f"{value.dtype.str}{value.shape}{value.strides}{digest}"
 
 
 class _Codec:

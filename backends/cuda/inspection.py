@@ -1,10 +1,9 @@
 """What a graph becomes on a GPU, for people to read. It needs neither a card nor PyCUDA."""
 
-import importlib
 from collections.abc import Collection, Sequence
 from typing import NoReturn
 
-from tracer.core.devices import Device
+from tracer.core.devices import Device, backend
 from tracer.core.graph import Graph
 from tracer.transforms.rewriting import expanded
 from tracer.transforms.simplify import simplify
@@ -48,7 +47,7 @@ def _target_of(device: Device) -> Target:
     if device.platform != "gpu":
         return _H100
     try:
-        target: Target = importlib.import_module(".runtime.gpu", __package__).gpu_of(device).target
+        target: Target = backend("gpu", "runtime.gpu").gpu_of(device).target
     except (ImportError, RuntimeError):
         return _H100
     return target

@@ -1,5 +1,7 @@
 """A program found on disk is the one that compiling would give, with today's callbacks."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,8 @@ from tracer.backends.cpu import compiler, loading
 from tracer.backends.cuda import compiler as gpu_compiler
 from tracer.backends.cuda.target import Target
 from tracer.backends.reuse import Fingerprint
+from tracer.core.primitive import REGISTRY, Primitive
+from tracer.core.tracing import apply
 
 X = np.arange(1.0, 9.0)
 LARGE = np.arange(5000.0)
@@ -55,6 +59,33 @@ def test_settings_and_donation_are_in_the_key(planned, monkeypatch):
     assert compile_anew() == 4
 
 
+def test_what_changes_a_folded_constant_is_in_the_key(planned, monkeypatch):
+    def compile_anew():
+        loading.compile_graph(tracer.make_ir(tnp.negative)(X))
+        return len(planned)
+
+    assert [compile_anew(), compile_anew()] == [1, 1]
+    monkeypatch.setitem(np._core._multiarray_umath.__cpu_features__, "AVX2", None)
+    assert compile_anew() == 2
+    # Half of this is zero, as half of the least normal float is where denormals are flushed.
+    monkeypatch.setattr(sys, "float_info", type("Flushing", (), {"min": 5e-324}))
+    assert compile_anew() == 3
+
+
+def test_a_program_with_a_primitive_from_elsewhere_is_not_kept(cache_folder, monkeypatch):
+    def times(n):
+        scale = Primitive("scale", lambda x: x, None, expand=lambda x, platform: x * n)
+        return tracer.jit(lambda x: apply(scale, [x], {})[0])(1.0)
+
+    monkeypatch.setitem(REGISTRY, "scale", None)
+    assert [times(2), times(3)] == [2, 3]
+
+
+def square(is_by_columns):
+    rows = LARGE[:16].reshape(4, 4)
+    return tnp.asarray(rows.T.copy()).T if is_by_columns else tnp.asarray(rows)
+
+
 def calling(first, second):
     return lambda x: tracer.pure_callback(first, x, x) + tracer.pure_callback(second, x, x + 0 * x)
 
@@ -74,6 +105,7 @@ def changed(array, place):
         (lambda c: lambda x: lax.scan(lambda t, y: (t + y, t), 0.0, x, reverse=c), False, True),
         (lambda c: tracer.checkpoint(tracer.jit(lambda x: x**c)), 3, 4),
         (lambda c: lambda x: (x + 1, x + 2)[::c], 1, -1),
+        (lambda a: lambda x: x[:4] * a, square(False), square(True)),
         (lambda c: calling(np.sin, c), np.sin, np.cos),
     ],
 )

@@ -52,6 +52,36 @@ def test_a_tree_that_doubles_at_each_level_is_refused(monkeypatch):
         tracer.jit(lambda x: 1.0)(doubling)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tnp.polyint(x[:2], len(x)),
+        lambda x: tnp.polyder(x, len(x)),
+        lambda x: tnp.diff(x, len(x)),
+        lambda x: tnp.array_split(x[:2], len(x)),
+        tnp.unstack,
+    ],
+)
+def test_a_huge_count_is_refused_before_its_loop(function):
+    with pytest.raises(MemoryError, match="each of 1,000,000,000,000 steps or parts"):
+        tracer.eval_shape(function, tracer.ShapeDtypeStruct((10**12,), float))
+
+
+def test_a_deep_static_tuple_is_refused_before_it_is_hashed():
+    deep = ()
+    for _ in range(1000):
+        deep = (deep,)
+    with pytest.raises(ValueError, match="at most 200 levels"):
+        tracer.jit(lambda deep: 1.0, static_argnums=0)(deep)
+
+
+def test_an_argument_cannot_be_resized_during_a_call():
+    held = [np.ones(4)]
+    function = tracer.jit(lambda x: (tracer.debug.callback(lambda: held[0].resize(0)), x * 2))
+    with pytest.raises(ValueError, match="cannot resize"):
+        function(held[0])
+
+
 UNDER_A_CAP = """
 import resource
 import numpy as np, tracer, tracer.numpy as tnp

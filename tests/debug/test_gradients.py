@@ -62,3 +62,8 @@ def test_a_backward_rule():
 def test_a_check_of_nothing_is_refused(args, order, modes, error):
     with pytest.raises(error, match="`check_grads` needs"):
         check_grads(np.sin, args, order, modes)
+
+
+def test_a_step_of_zero_is_refused():
+    with pytest.raises(ValueError, match="positive, finite step"):
+        tracer.debug.check_grads(np.sin, (1.0,), 1, eps=0)

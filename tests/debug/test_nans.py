@@ -145,3 +145,8 @@ def test_it_holds_on_one_thread_and_until_its_end():
 def test_a_function_is_no_flag():
     with pytest.raises(TypeError, match=r"@debug_nans\(\)"):
         debug_nans(length)
+
+
+def test_only_an_elementwise_operation_is_shown_with_operands():
+    with tracer.debug_nans(), pytest.raises(FloatingPointError, match=r"`cumulate`.*:\d+\.\n"):
+        tracer.jit(lambda x: np.cumsum(x))(np.array([np.inf, -np.inf]))

@@ -1,12 +1,11 @@
 """What `jit(f).lower(*args)` gives: every form that a call takes on its way to native code."""
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tracer.core.devices import Device
+from tracer.core.devices import Device, backend
 from tracer.core.graph import Graph
 from tracer.transforms.pictures import Picture, require_drawable
 from tracer.transforms.simplify import simplify
@@ -83,7 +82,5 @@ class Lowered:
         return self._inspect(self.device.platform)
 
     def _inspect(self, platform: str) -> Any:
-        # Not through `backend`, which would load the GPU's runtime.
-        folder = "cuda" if platform == "gpu" else platform
-        module = importlib.import_module(f"tracer.backends.{folder}.inspection")
+        module = backend(platform, "inspection")
         return module.Inspection(self.graph, self._donated, self._argument_names, self.device)

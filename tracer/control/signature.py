@@ -121,6 +121,8 @@ def flatten_call(
 
 
 def _is_hashable(value: Any) -> bool:
+    if isinstance(value, tuple):  # Python's `hash` overflows the C stack on a very deep one.
+        tree.flatten(value, is_leaf=lambda item: not isinstance(item, tuple))
     try:
         hash(value)
     except TypeError:

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +10,6 @@ from typing import Any
 from tracer.core.locking import imported
 
 _NAME = re.compile(r"cpu|gpu(:(0|[1-9][0-9]*))?")
-IMPORTED_AT = time.time_ns()
-"""A back end keeps nothing on disk if any source file has changed since then."""
 _DLPACK_GPUS = (2, 13)  # CUDA's device memory, and its managed memory
 
 
@@ -106,11 +103,11 @@ def is_foreign_gpu_array(value: Any) -> bool:
 
 
 @functools.cache
-def backend(platform: str = "cpu") -> Any:
-    """A back end, loaded on first use because LLVM and PyCUDA are slow to import."""
+def backend(platform: str = "cpu", module: str = "backend") -> Any:
+    """A back end's module, loaded on first use because LLVM and PyCUDA are slow to import."""
     folder = "cuda" if platform == "gpu" else platform
     try:
-        return imported(f"tracer.backends.{folder}.backend")
+        return imported(f"tracer.backends.{folder}.{module}")
     except ModuleNotFoundError as error:
         if error.name == "tracer.backends":
             error.add_note(

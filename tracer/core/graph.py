@@ -69,7 +69,7 @@ class Node:
 
     @property
     def subgraphs(self) -> list[Graph]:
-        return [graph for value in self.params.values() for graph in _graphs_in(value)]
+        return [graph for value in self.params.values() for graph in graphs_in(value)]
 
     @property
     def operations(self) -> int:
@@ -132,7 +132,7 @@ class Graph:
         return "\n".join(_format_graph(self, {}))
 
 
-def _graphs_in(value: Any) -> list[Graph]:
+def graphs_in(value: Any) -> list[Graph]:
     items = value if isinstance(value, tuple) else (value,)
     return [item for item in items if isinstance(item, Graph)]
 
@@ -143,7 +143,7 @@ def map_subgraphs(function: Callable[[Graph], Graph], params: dict[str, Any]) ->
     def mapped(value: Any) -> Any:
         if isinstance(value, Graph):
             return function(value)
-        return tuple(map(mapped, value)) if _graphs_in(value) else value
+        return tuple(map(mapped, value)) if graphs_in(value) else value
 
     return {name: mapped(value) for name, value in params.items()}
 
@@ -240,7 +240,7 @@ def _format_graph(graph: Graph, names: dict[Var, str]) -> list[str]:
         params = [
             f"{key}={format_param(value)}"
             for key, value in node.params.items()
-            if not _graphs_in(value)
+            if not graphs_in(value)
         ]
         call = f"{node.primitive.name}({', '.join(use(node.inputs) + params)})"
         lines.append(f"  {declare(node.outputs)} = {call}" if node.outputs else f"  {call}")

@@ -22,6 +22,16 @@ def check_shape(name: str, shape: Shape) -> None:
         )
 
 
+def turns(name: str, count: int) -> range:
+    """For a loop that makes an operation in each turn, and whose length an argument sets."""
+    if count > MOST_OPERATIONS:
+        raise MemoryError(
+            f"A call makes at most {MOST_OPERATIONS:,} operations, but {name} needs one for each "
+            f"of {count:,} steps or parts.\nCheck that number. To cut an array evenly, reshape it."
+        )
+    return range(count)
+
+
 def too_many_operations(transform: str, count: int) -> MemoryError:
     return MemoryError(
         f"A program has at most {MOST_OPERATIONS:,} operations, but `{transform}` has traced "

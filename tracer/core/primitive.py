@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracer.core.errors import is_internal
 from tracer.core.graph import Type
 
 Rule = Callable[..., Any]
@@ -65,6 +67,8 @@ class Primitive:
 
     def __post_init__(self) -> None:
         REGISTRY[self.name] = self
+        # The name of any other does not tell another process what its rules are.
+        self.is_built_in = is_internal(sys._getframe(2))
 
     def result_types(self, operands: Sequence[Type], params: dict[str, Any]) -> Sequence[Type]:
         result = self.infer(*operands, **params)

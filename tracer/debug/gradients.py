@@ -50,6 +50,8 @@ def check_grads(
             f"`check_grads` needs an order of 1 or more and modes among {_MODES}, got {order} and "
             f"{modes!r}."
         )
+    if eps is not None and not 0 < eps < math.inf:
+        raise ValueError(f"`check_grads` needs a positive, finite step `eps`, got {eps}.")
     arguments = Arguments("check_grads", f, args, {})
     leaves = [arguments.array(index) for index in range(len(arguments.leaves))]
     floats = [index for index, x in enumerate(leaves) if x.dtype.kind == "f"]

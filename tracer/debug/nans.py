@@ -16,6 +16,7 @@ from tracer.core.errors import CALLERS_LINE, Location, describe_location
 from tracer.core.graph import Graph, Node, NumpyArray
 from tracer.core.tracebacks import leading_to
 from tracer.core.tracing import apply_node, replay
+from tracer.primitives.elementwise import Elementwise
 from tracer.primitives.literals import VIEWS
 from tracer.transforms.arguments import Arguments, Function
 from tracer.transforms.rewriting import flattened
@@ -25,7 +26,6 @@ from tracer.transforms.staging import stage
 _GIVEN = 2**22 - 1
 """The tag of a NaN that the program did not make. It fills the payload of a float32."""
 _MOST_TAGS_TOLD_APART = 8
-_MOST_OPERANDS_SHOWN = 3
 _ADVICE = "Keep its operands in range, or mask its result off with `where`."
 _ADVICE_ON_SLOPES = (
     "A slope may be infinite or undefined where the value is finite. Keep the operand away from "
@@ -153,9 +153,7 @@ class _Culprit(NamedTuple):
 def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
     if _has_constant_nan(operands):
         return ", from a constant NaN"
-    is_elementwise = not node.primitive.multiple_results and "axes" not in node.params
-    is_elementwise &= node.primitive.name != "dot" and 0 < len(operands) <= _MOST_OPERANDS_SHOWN
-    if not is_elementwise or any(x.shape != is_new.shape for x in operands):
+    if not isinstance(node.primitive, Elementwise):
         return ""
     values = ", ".join(str(x.flat[is_new.argmax()]) for x in operands)
     return f", as {node.primitive.name}({values})"

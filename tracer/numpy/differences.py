@@ -8,6 +8,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.limits import turns
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, require_axes
 from tracer.numpy.comparison import not_equal, where
 from tracer.numpy.cumulative import cumsum
@@ -39,7 +40,7 @@ def diff(
         parts = promote(*[part for part in (prepend, x, append) if part is not None])
         x = concatenate([y if y.ndim else prim.broadcast_to(y, end) for y in parts], axis)
     difference = not_equal if x.dtype.kind == "b" else subtract
-    for _ in range(min(n, x.shape[axis])):
+    for _ in turns("diff", min(n, x.shape[axis])):
         x = difference(slice_along(x, axis, 1, None), slice_along(x, axis, None, -1))
     return x
 

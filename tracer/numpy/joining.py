@@ -10,6 +10,7 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
+from tracer.core.limits import turns
 from tracer.numpy.arguments import (
     ShapeLike,
     checked_axis,
@@ -126,8 +127,7 @@ def _split(name: str, x: Array, where: ShapeLike, axis: int) -> list[Array]:
                 f"{name} needs equal sections, got {count} for axis {axis} of {x.type}.\n"
                 "Use `array_split`, or list the positions of the cuts."
             )
-        # As a tuple, a range that is too long for memory fails at once.
-        cuts = tuple(i * each + min(i, extra) for i in tuple(range(1, count)))
+        cuts = tuple(i * each + min(i, extra) for i in turns(name, count)[1:])
     return [slice_along(x, axis, *ends) for ends in itertools.pairwise((0, *cuts, length))]
 
 
@@ -163,4 +163,5 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The arrays that `stack` would join along `axis` to make `x`."""
     whole = operand(x)
     axis = checked_axis("unstack", axis, whole.ndim)
-    return tuple(getitem(whole, (slice(None),) * axis + (i,)) for i in range(whole.shape[axis]))
+    places = turns("unstack", whole.shape[axis])
+    return tuple(getitem(whole, (slice(None),) * axis + (i,)) for i in places)

@@ -9,6 +9,7 @@ from tracer import primitives as prim
 from tracer.control.loops import scan
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
+from tracer.core.limits import turns
 from tracer.numpy.arguments import checked_shape, require_axes
 from tracer.numpy.creation import arange
 from tracer.numpy.eager import at_once
@@ -92,7 +93,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """Derivative number `m` of a polynomial."""
     x, (order,) = _coefficients("polyder", p), checked_shape("polyder", m)
-    for _ in range(min(order, len(x))):
+    for _ in turns("polyder", min(order, len(x))):
         x = x[:-1] * arange(len(x) - 1, 0, -1)
     return x
 
@@ -110,7 +111,7 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
     constants = _coefficients("polyint", 0 if k is None else k)
     if len(constants) != 1 and len(constants) < order:
         raise ValueError(f"polyint needs one constant or {order}, got {len(constants)}.")
-    for step in range(order):
+    for step in turns("polyint", order):
         constant = constants[step % len(constants), None]
         x = concatenate([x / arange(len(x), 0, -1), constant])
     return x

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tracer.core.graph import Graph, Node, Var, format_param
+from tracer.core.graph import Graph, Node, Var, format_param, graphs_in
 
 MOST_NODES = 1000
 """Graphviz lays out so many in seconds, and nobody can read more."""
@@ -124,7 +124,7 @@ def _settings(node: Node) -> list[str]:
     return [
         f"{key}={format_param(value)}"
         for key, value in node.params.items()
-        if key not in _UNSHOWN and value is not False and not _holds_graphs(value)
+        if key not in _UNSHOWN and value is not False and not graphs_in(value)
     ]
 
 
@@ -132,10 +132,6 @@ def _carries(node: Node, graph: Graph) -> Sequence[Var]:
     if node.primitive.name not in ("scan", "while"):
         return ()
     return graph.inputs[node.params["consts"] :][: node.params.get("carries")]
-
-
-def _holds_graphs(value: Any) -> bool:
-    return isinstance(value, Graph) or (isinstance(value, tuple) and any(map(_holds_graphs, value)))
 
 
 class _Artist:
