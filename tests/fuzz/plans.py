@@ -3,19 +3,23 @@
 Made by chance, its choices reach on small arrays the tiles, tails and splits that large ones get.
 """
 
-from tracer.backends import coalesce, inlining, lower
+from tracer.backends import coalesce, fuse, inlining, lower
 from tracer.backends.cpu import chains, compiler, costs, layout, nest, parts, schedule, tiling
 from tracer.backends.cpu.target import runnable_levels
 from tracer.backends.cuda import chains as gpu_chains
 from tracer.backends.cuda import costs as gpu_costs
 from tracer.backends.cuda import estimate, homes, launches, search, splits, tiles
 from tracer.backends.cuda import tiling as gpu_tiling
+from tracer.transforms.simplify import deviations, windows
 
 _CPU_LIMITS = [
     (costs, "FORK", [0, 0, 6000]),
     (costs, "GATHER", [0, 100]),
     (costs, "SCATTER", [0, 100]),
     (costs, "FAR_BYTES", [0, 2**21]),
+    (costs, "L2_BYTES", [0, 400 * 1024]),
+    (compiler, "_LEAST_SHARED", [0, 256]),
+    (fuse, "_WIDEST_VECTOR", [1, 16]),
     (chains, "_TOLERANCE", [1, 100]),
     (nest, "_SUM_BLOCK", [4, 128]),
     (nest, "_PRODUCT_BLOCK", [4, 1024]),
@@ -38,6 +42,9 @@ _COMMON_LIMITS = [
     (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
     (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
     (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
+    (deviations, "_SMALLEST", [0, 0, 2**16]),
+    (windows, "_LEAST_DEPTH", [0, 8]),
+    (windows, "_MOST_WASTE", [0, 1.2, 100]),
 ]
 
 

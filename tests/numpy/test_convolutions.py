@@ -148,6 +148,13 @@ def test_an_empty_result_has_zero_gradients(run, x, y):
     assert_same(results, [np.zeros(shape, np.float32) for shape in (y, x, (3, 3, 2, 3))])
 
 
+@eager_and_compiled
+def test_a_stride_past_the_end_leaves_the_first_window(run):
+    x, w = normal(1, 4, 4, 2), normal(3, 3, 2, 3)
+    found = run(with_gradients(lambda x, w: conv(x, w, (2**63, 2**70))))(x, w)
+    assert_close(found, with_gradients(lambda x, w: conv(x[:, :3, :3], w))(x, w), 1e-6)
+
+
 @pytest.mark.parametrize("options", [{}, {"strides": (2, 2)}, {"feature_group_count": 32}])
 def test_no_window_is_stored(options):
     x, w = normal(16, 40, 40, 32), normal(5, 5, 32 // options.get("feature_group_count", 1), 32)

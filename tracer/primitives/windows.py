@@ -98,7 +98,13 @@ def windows(x: Array, slides: Sequence[Slide], fill: Any = 0) -> Array:
     starts, sizes = [0] * x.ndim, list(x.shape)
     for slide in slides:
         starts[slide.axis], sizes[slide.axis] = -slide.low, slide.reach
-    exact = tuple(slide._replace(size=slide.reach, low=0) for slide in slides)
+    # A step that is never taken may be of any size.
+    exact = tuple(
+        Slide(
+            s.axis, s.reach, s.number, s.width, *(min(n, s.reach) for n in (s.stride, s.dilation))
+        )
+        for s in slides
+    )
     framed = _framed(x, starts, sizes, fill)
     return bind(_windows, framed, slides=exact) if slides else framed
 
