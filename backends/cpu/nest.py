@@ -160,12 +160,17 @@ class _Nest:
         axis = self.reduced_loops[-1].axis
         return _Slot(reduction, spans, point.spans[axis].offset - block[axis].offset)
 
+    def forget_if_ordered(self, evaluator: VectorEvaluator) -> None:
+        """Before a point stores, since it may load what the one before it stored."""
+        if self.stage.ordered:
+            evaluator.known.clear()
+
     def run_body(self, block: Block, totals: _Totals) -> None:
         self.prefetcher.during(block, self.body_points(block))
         evaluator = VectorEvaluator(self.k, self.environment, block)
         for point in self.body_points(block):
-            if self.stage.ordered:  # A point may load what the one before it stored.
-                evaluator.known.clear()
+            if not self.stage.reduced:
+                self.forget_if_ordered(evaluator)
             values: dict[Expr, Value] = {}
             evaluator.evaluate(self.stage.generated_body, point, values)
             for store in self.stage.early_stores:
@@ -218,6 +223,7 @@ class _Nest:
         for point in self.points(
             block, stage.parallel, axis, 1 if axis is None else schedule.lanes
         ):
+            self.forget_if_ordered(evaluator)
             values = {reduction: total(reduction, point) for reduction in stage.reductions}
             evaluator.evaluate(stage.epilogue, point, values)
             for store in stage.stores:

@@ -55,3 +55,11 @@ def program(x, kernel):
     return [lax.conv_general_dilated(x, kernel, [1], "VALID")]
 """
     compare(_program(source, x=(1, 2, 2), kernel=(3, 2, 2)), Comparison("GPU"))
+
+
+def test_a_tap_adds_to_what_the_tap_before_it_stored():
+    source = """
+def program(x, kernel):
+    return [lax.conv_transpose(x, kernel, [2, 3], "SAME", [2, 1], ("NCHW", "HWIO", "NHWC"))]
+"""
+    compare(_program(source, x=(10, 8, 1, 5), kernel=(3, 4, 8, 1)), Comparison("tuned"))
