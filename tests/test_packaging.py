@@ -19,5 +19,14 @@ def test_every_source_folder_is_distributed():
 def test_importing_loads_no_optional_library():
     program = "import sys, tracer, tracer.datasets; print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    optional = {"graphviz", "matplotlib", "opt_einsum", "pooch", "requests", "safetensors", "scipy", "tqdm"}
+    optional = {
+        "graphviz",
+        "matplotlib",
+        "opt_einsum",
+        "pooch",
+        "requests",
+        "safetensors",
+        "scipy",
+        "tqdm",
+    }
     assert not optional & set(output.split())
