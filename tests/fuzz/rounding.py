@@ -147,5 +147,10 @@ def _disturbed(rng, node, operands):
     keeps_shape = all(x.shape == node.outputs[0].type.shape for x in operands)
     gathers = is_matrix_routine or not keeps_shape or "combine" in node.params or name == "dot"
     units = _GATHERED_ERROR if gathers else _ELEMENTWISE_ERROR
-    results = apply_node(node, [shaken(x, units) for x in operands])
+    operands = [shaken(x, units) for x in operands]
+    if name == "reduce_sum":
+        # NumPy adds strided terms one after another, so its own error is measured, not modelled.
+        total = np.add.reduce(np.asarray(operands[0]), node.params["axes"], np.longdouble)
+        return [shaken(np.asarray(total, operands[0].dtype), units)]
+    results = apply_node(node, operands)
     return [shaken(x, units, is_matrix_routine) for x in results]

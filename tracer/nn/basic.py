@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer import numpy as tnp
 from tracer import primitives as prim
+from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import UINT32
 from tracer.core.errors import ShapeError
@@ -20,7 +21,6 @@ from tracer.nn.layer import Layer, as_layer
 from tracer.numpy.promotion import ArrayLike, as_float, operand
 from tracer.random import threefry
 from tracer.random.arguments import checked_dtype, checked_key, words_of
-from tracer.random.compilation import compiled
 
 GLOROT = initializers.glorot_uniform()
 _UNIT_NORMAL = initializers.normal(1.0)

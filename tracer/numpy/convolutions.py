@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tracer import primitives as prim
 from tracer.control.precision import PrecisionLike, allows_tf32
+from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.tracing import current_trace
@@ -14,7 +15,6 @@ from tracer.numpy.promotion import ArrayLike, converted, promote
 from tracer.numpy.sliding import Padding, Pairs, checked_pairs, padding_pairs, positive, slid
 from tracer.primitives.views import Axes, inverse
 from tracer.primitives.windows import Slide, overlap_add, windows
-from tracer.random.compilation import compiled
 
 # NumPy's product copies the windows out, so more of them than this run compiled even when eager.
 _MOST_EAGER_TAPS = 2**22

@@ -6,6 +6,7 @@ import numpy as np
 
 from tracer import numpy as tnp
 from tracer import primitives as prim
+from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import UINT32, UINT64, DType
 from tracer.core.graph import Shape
@@ -19,7 +20,6 @@ from tracer.random.arguments import (
     sample_shape,
     words_of,
 )
-from tracer.random.compilation import compiled
 from tracer.random.continuous import draw_unit
 from tracer.random.threefry import Words, child, random_bits
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tracer import primitives as prim
+from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64, UINT32, UINT64, DType
 from tracer.core.errors import ShapeError
@@ -18,7 +19,6 @@ from tracer.random.arguments import (
     sample_shape,
     words_of,
 )
-from tracer.random.compilation import compiled
 
 __all__ = ["PRNGKey", "bits", "fold_in", "key", "key_data", "split", "wrap_key_data"]
 

@@ -6,6 +6,7 @@ import operator
 from tracer import lax
 from tracer import numpy as tnp
 from tracer import primitives as prim
+from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT64, UINT32
 from tracer.core.errors import DTypeError, ShapeError
@@ -14,7 +15,6 @@ from tracer.numpy.arguments import ShapeLike, checked_axis, require_axes
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.primitives.views import positions
 from tracer.random.arguments import checked_key, floats, sample_shape, words_of
-from tracer.random.compilation import compiled
 from tracer.random.continuous import draw_unit, gumbel
 from tracer.random.discrete import randint
 from tracer.random.threefry import Words, child, random_bits

@@ -1,4 +1,7 @@
-"""Samplers always run compiled, since NumPy's `log` and ours differ in the last place."""
+"""For our own functions that run compiled even outside `jit`.
+
+Samplers do, since NumPy's `log` and ours differ in the last place, and so do large convolutions.
+"""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +20,7 @@ _MOST_VARIANTS = 256
 def compiled(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """`jit` for a function whose positional arguments are traced and whose keywords are static.
 
-    Each set of shapes gets a `jit` of its own: drawing many shapes is no cause for a warning.
+    Each set of shapes gets a `jit` of its own: meeting many shapes is no cause for a warning.
     """
 
     @functools.lru_cache(_MOST_VARIANTS)
