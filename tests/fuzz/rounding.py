@@ -99,7 +99,7 @@ class _Recording(StagingTrace):
     """Takes formulas as they are written, as eager mode does, and lets Python branch on inputs."""
 
     def rewrite(self, primitive, operands, params):
-        return None
+        self._recorded.clear()  # Two loops that sum the same terms may each round their own way.
 
 
 def _distance(a, b):
