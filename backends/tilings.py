@@ -122,8 +122,7 @@ def stage_tiling(
         if any(Index.of(other) not in access.indices for other in outer):
             touches[access.buffer.storage] = touches[access.buffer.storage]._replace(slab=None)
     # Only a reduction's partial totals can be gathered from several tiles.
-    has_totals = axis in stage.reduced and not stage.ordered
-    if not has_totals and any(x.is_written and not x.slab for x in touches.values()):
+    if axis not in stage.reduced and any(x.is_written and not x.slab for x in touches.values()):
         return None
     extent = math.prod(stage.extents[other] for other in (axis, *outer))
     return Tiling(extent, {stage: axis}, touches, work)

@@ -135,7 +135,8 @@ def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
     axes, work = range(len(stage.extents)), costs.stage_work(stage, target)
     runs = {axis: continuations(stage, axis) for axis in axes}
     spanned = {x for axis, outer in runs.items() if axis != stage.vector_axis for x in outer}
-    for axis in axes:
+    # Partial totals take the result's place, which they cannot if the stage adds to it.
+    for axis in stage.parallel if stage.writes[0] in stage.reads else axes:
         lanes = costs.lanes_of(stage, target) if axis == stage.vector_axis else 1
         kinds = Counter({(lanes, bool(stage.factors)): work})
         if runs[axis] and axis not in spanned:

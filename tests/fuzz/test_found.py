@@ -63,3 +63,11 @@ def program(x, kernel):
     return [lax.conv_transpose(x, kernel, [2, 3], "SAME", [2, 1], ("NCHW", "HWIO", "NHWC"))]
 """
     compare(_program(source, x=(10, 8, 1, 5), kernel=(3, 4, 8, 1)), Comparison("tuned"))
+
+
+def test_a_deep_product_that_adds_to_its_result_is_not_split():
+    source = """
+def program(x, kernel):
+    return [lax.conv_general_dilated(x, kernel, [1], [(0, 3)], [3], [2], ("WCN", "WIO", "NWC"))]
+"""
+    compare(_program(source, x=(1, 784, 1), kernel=(1, 784, 33)), Comparison("tuned"))
