@@ -17,7 +17,7 @@ from benchmarks.measure import Measurement, check_agreement, measure, take_turns
 from benchmarks.programs import Training
 from benchmarks.trial import Case
 from benchmarks.worker import TooSlowError, Worker, WorkerError
-from benchmarks.workloads import EVERYTHING, WORKLOADS
+from benchmarks.workloads import EVERYTHING, FRESH, WORKLOADS
 
 
 def timed(*rounds, status=""):
@@ -108,7 +108,7 @@ def test_slow_cases_get_fewer_rounds(call, rounds):
     assert result.rounds == pytest.approx([call] * rounds)
 
 
-@pytest.mark.parametrize("name", [name for name in EVERYTHING if name != "copy"])
+@pytest.mark.parametrize("name", [name for name in EVERYTHING if name not in {"copy", *FRESH}])
 def test_a_workload_follows_its_size(name):
     ops = frameworks.load("tracer", "cpu", None)
 

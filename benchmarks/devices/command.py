@@ -16,7 +16,7 @@ from pathlib import Path
 
 from .. import card, report
 from ..trial import Case
-from ..workloads import LISTING, select
+from ..workloads import TUNED_GROUPS, listing, select
 from .results import COLUMNS, CPU, Results
 from .schedule import Job, Method, Teams
 
@@ -39,7 +39,7 @@ def parse_arguments(module: str, sections: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog=f"python -m {module}",
         description=__doc__,
-        epilog=LISTING,
+        epilog=listing(TUNED_GROUPS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -85,7 +85,7 @@ def parse_arguments(module: str, sections: list[str]) -> argparse.Namespace:
     options = parser.parse_args()
 
     try:
-        options.groups = select(options.names)
+        options.groups = select(options.names, TUNED_GROUPS)
         options.saved = options.redraw and _merged(options.redraw)
     except (OSError, ValueError) as error:
         parser.error(str(error))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .. import report
 from ..trial import Case
-from ..workloads import GROUPS, WORKLOADS
+from ..workloads import TUNED_GROUPS, WORKLOADS
 from . import plot
 from .command import Section
 from .results import CPU, GPU, PEERS, Results, Rows
@@ -76,7 +76,7 @@ def closing(results: Results) -> Iterator[str]:
     standard = {x.workload: rows[x] for x in rows if x.size == WORKLOADS[x.workload].standard}
     groups = {
         name: {x.name: standard[x.name] for x in group if x.name in standard}
-        for name, group in GROUPS.items()
+        for name, group in TUNED_GROUPS.items()
     }
     yield "* is the standard size, at which the means and the first calls below are taken."
     yield "A ratio is a time over tracer's on the GPU; fastest is the fastest peer.\n"

@@ -58,6 +58,12 @@ class Framework(ABC):
     def lookup(self, table, rows):
         return table[rows]
 
+    def cast(self, x, dtype):
+        return x.astype(dtype)
+
+    def to_index(self, x):
+        return x.astype("int32")
+
     def transposed(self, x):
         return x.T
 

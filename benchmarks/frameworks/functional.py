@@ -17,6 +17,15 @@ class Functional(Framework):
         nn = import_module(f"{package}.nn")
         self.relu, self.sigmoid = nn.relu, nn.sigmoid
         self.softmax, self.log_softmax = nn.softmax, nn.log_softmax
+        self.logsumexp, self.softplus = nn.logsumexp, nn.softplus
+        self.silu, self.log_sigmoid = nn.silu, nn.log_sigmoid
+
+        special = import_module(f"{package}.scipy.special")
+        self.gammaln, self.ndtr = special.gammaln, special.ndtr
+        self.linalg = import_module(f"{package}.scipy.linalg")
+        self.jacfwd, self.hessian = self.api.jacfwd, self.api.hessian
+        self.segment_sum, self.segment_max = self.api.ops.segment_sum, self.api.ops.segment_max
+        self.top_k = self.api.lax.top_k
 
     def array(self, value):
         if self.device == "cpu":
@@ -35,6 +44,9 @@ class Functional(Framework):
 
     def set_element(self, x, index, value):
         return x.at[index].set(value)
+
+    def cho_solve(self, lower, b):
+        return self.linalg.cho_solve((lower, True), b)
 
     def conv(self, x, w, stride=1, padding=0, groups=1):
         return self.api.lax.conv_general_dilated(

@@ -3,9 +3,9 @@
 The data is random, in the shapes of the real thing, so that nothing is downloaded.
 """
 
-from . import general, kernels, loops, tutorials
+from . import fresh1, general, kernels, loops, tutorials
 
-GROUPS = {
+TUNED_GROUPS = {
     "tutorials": [
         tutorials.linreg,
         tutorials.cosine_net,
@@ -22,28 +22,40 @@ GROUPS = {
         general.per_example_grads,
         general.nbody_grad,
         general.transformer,
-        general.residual_block,
-        general.depthwise_block,
+        loops.ode_grad,
+        loops.gru,
     ],
-    "loops": [loops.ode_grad, loops.gru, loops.embedding, loops.update_loop],
+    "more": [general.residual_block, general.depthwise_block, loops.embedding, loops.update_loop],
 }
+
+# Written with no thought for the compiler, each has one size and is timed on the CPU alone.
+FRESH_GROUPS = {"fresh1": fresh1.ALL}
+
+GROUPS = TUNED_GROUPS | FRESH_GROUPS
+
+FRESH = {workload.name: workload for group in FRESH_GROUPS.values() for workload in group}
 
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
 
 EVERYTHING = WORKLOADS | {workload.name: workload for workload in kernels.ALL}
 
-LISTING = "\n".join(
-    f"{name}: {' '.join(workload.name for workload in group)}" for name, group in GROUPS.items()
-)
+
+def listing(groups: dict[str, list]) -> str:
+    return "\n".join(
+        f"{name}: {' '.join(workload.name for workload in group)}" for name, group in groups.items()
+    )
 
 
-def select(names: list[str]) -> dict[str, list[str]]:
+LISTING = listing(GROUPS)
+
+
+def select(names: list[str], among: dict[str, list] = GROUPS) -> dict[str, list[str]]:
     """The workloads that are named, or whose group is, by group. No names means all."""
-    wanted = set(names or GROUPS)
-    if unknown := wanted - {*GROUPS, *WORKLOADS}:
+    wanted = set(names or among)
+    if unknown := wanted - {*among, *(x.name for group in among.values() for x in group)}:
         raise ValueError(f"no workload or group is called {min(unknown)}; --help lists them")
     groups = {
         name: [workload.name for workload in group if {name, workload.name} & wanted]
-        for name, group in GROUPS.items()
+        for name, group in among.items()
     }
     return {name: workloads for name, workloads in groups.items() if workloads}

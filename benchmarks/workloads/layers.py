@@ -9,6 +9,14 @@ def normal(generator, *shape, scale=1.0):
     return scale * generator.standard_normal(shape, np.float32)
 
 
+def uniform(generator, *shape):
+    return generator.random(shape, np.float32)
+
+
+def one_hot(generator, classes, *shape):
+    return np.eye(classes, dtype=np.float32)[generator.integers(classes, size=shape)]
+
+
 def glorot(generator, rows, columns):
     return normal(generator, rows, columns, scale=(2 / (rows + columns)) ** 0.5)
 

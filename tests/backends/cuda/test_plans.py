@@ -11,7 +11,7 @@ import tracer
 import tracer.numpy as tnp
 from benchmarks.frameworks.functional import Tracer
 from benchmarks.programs import Training
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import FRESH, WORKLOADS
 from tests.standin.toolchain import TOOLKIT
 from tracer import lax, nn
 from tracer.backends.cuda.compiler import compile_graph
@@ -56,6 +56,7 @@ CONVOLUTIONAL = {"mnist_cnn", "residual_block", "depthwise_block"}
     [
         pytest.param(name, target, id=f"{name}-sm_{target.capability}")
         for name in WORKLOADS
+        if name not in FRESH
         for target in ([H100] if name in CONVOLUTIONAL else [T4, H100])
     ],
 )
