@@ -1,16 +1,14 @@
-"""Prints how compile time, run time and memory grow with a program's size, and what a call costs.
+"""Prints how compile time, run time and memory grow with a program's size.
 
-Run it as `python -m benchmarks.scaling`. Calls are timed beside JAX's if that is installed.
+Run it as `python -m benchmarks.scaling`.
 """
 
 import argparse
-import importlib.util
 import os
 import statistics
 import time
 import timeit
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,7 +24,6 @@ SCAN_STEPS = (10, 1_000_000)
 ARRAY_SIZES = (1_000, 1_000_000)
 UPDATE_STEPS = (1_000_000, 5_000_000)
 BLOCKS = LAYERS_PER_BLOCK = 8
-LEAVES = 500
 UNROLLED_STEPS = (300, 3000)
 
 Function = Callable[..., Any]
@@ -174,38 +171,10 @@ def planned_memory() -> None:
     print_row(label, planned_bytes(tracer.checkpoint) / 2**20)
 
 
-def small_calls(api: ModuleType) -> dict[str, Callable[[], Any]]:
-    """Calls that compute next to nothing, and wait for their results, in tracer or JAX."""
-    x = api.numpy.ones(4)
-    tree = {f"layer{i}": {"w": x + i, "b": x - i} for i in range(LEAVES // 2)}
-    double = api.jit(lambda x: 2 * x)
-    double_all = api.jit(lambda tree: api.tree.map(lambda x: 2 * x, tree))
-    gradient = api.grad(api.jit(lambda x: (x * x).sum()))
-    return {
-        "1 array in and out": lambda: double(x).block_until_ready(),
-        # One program makes all the leaves, so waiting for one of them is enough.
-        f"{LEAVES} leaves in and out": lambda: double_all(tree)["layer0"]["w"].block_until_ready(),
-        "grad(jit(f)), with no outer jit": lambda: gradient(x).block_until_ready(),
-    }
-
-
-def call_time() -> None:
-    apis = [tracer]
-    if importlib.util.find_spec("jax"):
-        jax = importlib.import_module("jax")
-        jax.config.update("jax_enable_x64", True)
-        jax.config.update("jax_platforms", "cpu")
-        apis.append(jax)
-    print_row("A call, µs", *(api.__name__ for api in apis))
-    columns = [small_calls(api) for api in apis]
-    for name in columns[0]:
-        print_row(f"  {name}", *(1e6 * seconds_per_call(calls[name]) for calls in columns))
-
-
 def main() -> None:
     argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__).parse_args()
     os.environ["TRACER_CACHE_MB"] = "0"  # Every compile is to be a real one.
-    for section in compile_time, unrolled_time, update_time, planned_memory, call_time:
+    for section in compile_time, unrolled_time, update_time, planned_memory:
         section()
         print()
 
