@@ -19,8 +19,12 @@ BATCH_NORM_EPSILON = 1e-4
 class Framework(ABC):
     """The layers here are the plain formulas. A framework with a tuned kernel overrides them.
 
-    Besides these, an adaptor has JAX's `grad`, `vmap`, `scan` (of one array) and `fori_loop`,
-    `set_element(x, i, value)`, `relu`, `sigmoid`, and `softmax` and `log_softmax` of the last axis.
+    Besides these, an adaptor has JAX's `grad`, `jacfwd`, `hessian`, `vmap`, `scan` and `fori_loop`.
+    A loop's carry, and a scan's input, is an array or a tuple of them; its output is one or None.
+
+    It also has `set_element(x, i, value)`, `segment_sum(values, segments, count)`,
+    `cho_solve(lower, b)`, `logsumexp(x, axis)`, `softmax` and `log_softmax` of the last axis, and
+    `relu`, `sigmoid`, `log_sigmoid`, `softplus`, `silu`, `gammaln` and `ndtr`.
 
     Images are NHWC and filters HWIO, in shape. For them there are `max_pool(x)`, of 2x2 windows,
     and `conv(x, w, stride=1, padding=0, groups=1)`, which pads each side by `padding`.

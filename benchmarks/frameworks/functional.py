@@ -24,8 +24,7 @@ class Functional(Framework):
         self.gammaln, self.ndtr = special.gammaln, special.ndtr
         self.linalg = import_module(f"{package}.scipy.linalg")
         self.jacfwd, self.hessian = self.api.jacfwd, self.api.hessian
-        self.segment_sum, self.segment_max = self.api.ops.segment_sum, self.api.ops.segment_max
-        self.top_k = self.api.lax.top_k
+        self.segment_sum = self.api.ops.segment_sum
 
     def array(self, value):
         if self.device == "cpu":

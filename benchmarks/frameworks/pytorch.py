@@ -6,13 +6,21 @@ import torch
 from torch.nn import functional
 
 from .base import BATCH_NORM_EPSILON, LAYER_NORM_EPSILON, Framework, repeated
+from .torch_numpy import NUMPY
 
 
 class PyTorch(Framework):
-    np = torch
+    np = NUMPY
     grad = staticmethod(torch.func.grad)
+    jacfwd = staticmethod(torch.func.jacfwd)
+    hessian = staticmethod(torch.func.hessian)
     relu = staticmethod(torch.relu)
     sigmoid = staticmethod(torch.sigmoid)
+    log_sigmoid = staticmethod(functional.logsigmoid)
+    softplus = staticmethod(functional.softplus)
+    silu = staticmethod(functional.silu)
+    gammaln = staticmethod(torch.lgamma)
+    ndtr = staticmethod(torch.special.ndtr)
 
     def array(self, value):
         if self.device == "cpu":
@@ -33,6 +41,21 @@ class PyTorch(Framework):
 
     def log_softmax(self, x):
         return torch.log_softmax(x, -1)
+
+    def logsumexp(self, x, axis):
+        return torch.logsumexp(x, axis)
+
+    def cast(self, x, dtype):
+        return x.to(dtype)
+
+    def to_index(self, x):
+        return x.long()
+
+    def segment_sum(self, values, segments, count):
+        return values.new_zeros((count, *values.shape[1:])).index_add_(0, segments, values)
+
+    def cho_solve(self, lower, b):
+        return torch.cholesky_solve(b, lower)
 
     def affine(self, x, w, b):
         return torch.addmm(b, x, w) if x.ndim == 2 else x @ w + b
@@ -103,13 +126,14 @@ class Eager(PyTorch):
 
     def scan(self, body, carry, inputs):
         outputs = []
-        for x in inputs:
+        for x in zip(*inputs, strict=True) if isinstance(inputs, tuple) else inputs:
             carry, output = body(carry, x)
             outputs.append(output)
-        return carry, torch.stack(outputs)
+        return carry, None if output is None else torch.stack(outputs)
 
     def fori_loop(self, start, stop, body, carry):
-        carry = carry.clone()  # The body writes in place.
+        if isinstance(carry, torch.Tensor):
+            carry = carry.clone()  # The body may write in place.
         for index in range(start, stop):
             carry = body(index, carry)
         return carry

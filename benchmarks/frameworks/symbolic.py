@@ -12,6 +12,9 @@ from .base import Framework, repeated
 class PyTensor(Framework):
     np = pt
     sigmoid = staticmethod(pt.sigmoid)
+    softplus = staticmethod(pt.softplus)
+    gammaln = staticmethod(pt.gammaln)
+    logsumexp = staticmethod(pt.logsumexp)
 
     def __init__(self, device, precision):
         super().__init__(device, precision)
@@ -22,6 +25,21 @@ class PyTensor(Framework):
 
     def relu(self, x):
         return pt.maximum(x, 0)
+
+    def log_sigmoid(self, x):
+        return -pt.softplus(-x)
+
+    def silu(self, x):
+        return x * pt.sigmoid(x)
+
+    def ndtr(self, x):
+        return 0.5 * pt.erfc(-x * 0.5**0.5)
+
+    def segment_sum(self, values, segments, count):
+        return pt.zeros((count, *tuple(values.shape)[1:]), values.dtype)[segments].inc(values)
+
+    def cho_solve(self, lower, b):
+        return pt.linalg.cho_solve((lower, True), b)
 
     def softmax(self, x):
         return pt.special.softmax(x, axis=-1)
@@ -37,6 +55,21 @@ class PyTensor(Framework):
     def grad(self, function):
         return lambda first, *others: pt.grad(function(first, *others), first)
 
+    def jacfwd(self, function):
+        """Its Jacobians are in reverse mode, so this maps a tangent over the axes of a vector."""
+
+        def jacobian(first, *others):
+            tangent = first.type()
+            column = pytensor.gradient.pushforward(function(first, *others), first, tangent)
+            columns = vectorize_graph(column, {tangent: pt.eye(first.shape[0], dtype=first.dtype)})
+            return pt.moveaxis(columns, 0, -1)
+
+        return jacobian
+
+    def hessian(self, function):
+        gradient = self.grad(function)
+        return lambda first, *others: pt.jacobian(gradient(first, *others), first, vectorize=True)
+
     def vmap(self, function, in_axes):
         def batched(*arguments):
             examples = [
@@ -50,13 +83,25 @@ class PyTensor(Framework):
         return batched
 
     def scan(self, body, carry, inputs):
-        carries, outputs = pytensor.scan(
-            lambda x, carry: body(carry, x), [inputs], [carry, None], return_updates=False
-        )
-        return carries[-1], outputs
+        carries, sequences = _flat(carry), _flat(inputs)
+
+        def step(*values):
+            x, state = (
+                _like(inputs, values[: len(sequences)]),
+                _like(carry, values[len(sequences) :]),
+            )
+            state, output = body(state, x)
+            return _flat(state) + _flat(output)
+
+        # It must be told beforehand how many outputs the body has.
+        _, output = body(carry, _like(inputs, [sequence[0] for sequence in sequences]))
+        initial = carries + [None] * len(_flat(output))
+        stacks = pytensor.scan(step, sequences, initial, return_list=True, return_updates=False)
+        last = _like(carry, [stack[-1] for stack in stacks[: len(carries)]])
+        return last, None if output is None else stacks[-1]
 
     def fori_loop(self, start, stop, body, carry):
-        return pytensor.scan(body, [pt.arange(start, stop)], [carry], return_updates=False)[-1]
+        return self.scan(lambda state, i: (body(i, state), None), carry, pt.arange(start, stop))[0]
 
     def set_element(self, x, index, value):
         return x[index].set(value)
@@ -80,6 +125,16 @@ class PyTensor(Framework):
 
         steps = repeated(step, data)
         return lambda calls: [*steps(calls), *(p.get_value(borrow=True) for p in parameters)]
+
+
+def _flat(value):
+    if value is None:
+        return []
+    return list(value) if isinstance(value, tuple) else [value]
+
+
+def _like(model, values):
+    return tuple(values) if isinstance(model, tuple) else values[0]
 
 
 def _placeholders(arrays):
