@@ -13,6 +13,7 @@ from tracer.core.graph import Graph, Node, Type, Var
 
 from .elements import Alias, Elements, Home
 from .expressions import Buffer, Expr, Index, argument, constant, identity_of
+from .lower_collectives import lower_collective
 from .stages import copy_stage
 from .steps import (
     WORLD,
@@ -181,6 +182,8 @@ CONTROL: dict[str, Callable[[Lowering, Node], None]] = {
     "cond": _cond,
     "host_call": _host_call,
     "host_effect": _host_call,
+    "collective": lower_collective,
+    "repeated_collective": lower_collective,
     "check": _check,
     "opaque": _opaque,
 }

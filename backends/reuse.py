@@ -21,6 +21,7 @@ from tracer.core.dtypes import DEFAULT_FLOAT
 from tracer.core.graph import Graph, Node, NumpyArray, Type
 
 from . import disk
+from .messages import Failure, Message
 from .steps import Callback, Complaint, Evaluation
 
 Made = TypeVar("Made")
@@ -28,9 +29,15 @@ Made = TypeVar("Made")
 _ATOMS = (NoneType, bool, int, str, bytes)
 _CALLED_PARAMETERS = ("callback", "fault")
 """A program only calls these, so they have no bearing on its code."""
-_RECORDS = (Callback, Complaint, Evaluation, Type)
+_RECORDS = (Callback, Complaint, Evaluation, Failure, Message, Type)
 # Every other variable of ours is in the key, so that a new one cannot be forgotten.
-_IDLE_SETTINGS = ("TRACER_BACKEND", "TRACER_CACHE_", "TRACER_NUM_THREADS", "TRACER_TEST_")
+_IDLE_SETTINGS = (
+    "TRACER_BACKEND",
+    "TRACER_CACHE_",
+    "TRACER_MPI",
+    "TRACER_NUM_THREADS",
+    "TRACER_TEST_",
+)
 
 
 class _UnknownObjectError(Exception):

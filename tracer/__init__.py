@@ -1,6 +1,19 @@
 """Trace NumPy functions, differentiate and batch them, and compile them to native code."""
 
-from tracer import datasets, debug, lax, nn, numpy, ops, optim, random, scipy, train, tree
+from tracer import (
+    datasets,
+    debug,
+    distributed,
+    lax,
+    nn,
+    numpy,
+    ops,
+    optim,
+    random,
+    scipy,
+    train,
+    tree,
+)
 from tracer.control.checkpoint import checkpoint
 from tracer.control.custom import custom_jvp, custom_vjp
 from tracer.control.host import pure_callback
@@ -52,6 +65,7 @@ __all__ = [
     "device_put",
     "devices",
     "disable_jit",
+    "distributed",
     "eval_shape",
     "grad",
     "hessian",

@@ -11,6 +11,7 @@ from tracer.core.graph import Graph, Node, Type
 from tracer.core.locking import imported
 
 from ..machines import compiling
+from ..messages import Failure, link
 from ..reuse import remembered
 from ..steps import Evaluation, Job
 from .executable import ENTRY, Executable
@@ -63,8 +64,12 @@ def load(graph: Graph, unloaded: Unloaded) -> Executable:
         imports |= pool.symbols()
     if unloaded.calls_host:
         imports |= host.symbols()
+    details = unloaded.details
+    if any(isinstance(callback.function, Failure) for callback in details["callbacks"]):
+        imports |= link().symbols
+        details = details | {"is_long": True}  # It may wait for other ranks.
     library = Library(unloaded.code, [ENTRY], imports)
-    return Executable(library, graph.input_types, graph.output_types, **unloaded.details)
+    return Executable(library, graph.input_types, graph.output_types, **details)
 
 
 def evaluate(*arguments: Any) -> Any:

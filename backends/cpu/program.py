@@ -15,6 +15,7 @@ from ..flatten import flatten
 from ..kernel import POINTER, Module, Value
 from ..lower import Program
 from ..memory import plan_arena
+from ..messages import Exchange
 from ..points import Environment
 from ..stages import Stage
 from ..steps import (
@@ -34,7 +35,7 @@ from .chains import Chain, Prefetch
 from .executable import ENTRY
 from .functions import StageFunctions
 from .parts import TINY_WORK, Parts, generalised, is_tiny
-from .runtime import jobs
+from .runtime import jobs, sending
 from .runtime.routine import WORD
 from .schedule import scalar_schedule
 from .target import Target
@@ -194,6 +195,8 @@ class Frame:
                         self.poll([*test, *body])
                 case Branch():
                     self.run_branch(step)
+                case Exchange():
+                    self.exchange(step)
                 case HostCall():
                     self.call_host(step)
                 case NativeCall():
@@ -245,10 +248,16 @@ class Frame:
             self.k.store(self.k.offset(table, number, WORD), value)
         return table
 
-    def call_host(self, call: HostCall) -> None:
+    def exchange(self, step: Exchange) -> None:
+        given = *map(self.address, step.arrays), *sending.arguments(step.message)
+        status = self.k.call(sending.NAME, *given, result=INT64)
+        with self.k.when(status.differs(0), rarely=True):
+            self.call_host(step, [self.table([status])])
+
+    def call_host(self, call: HostCall, addresses: Sequence[Value] = ()) -> None:
         state = self.pointer(self.writer.state_pointer)
         entry = self.pointer(self.writer.first_callback + call.number)
-        arrays = self.table([self.address(buffer) for buffer in call.arrays])
+        arrays = self.table(addresses or [self.address(buffer) for buffer in call.arrays])
         self.stop_on(self.k.call("tracer_host_call", state, entry, arrays, result=INT64))
 
     def run_job(self, call: NativeCall) -> None:

@@ -60,6 +60,7 @@ MATHS = (
 PITFALLS = (
     "with_own_jvp(lambda a: tnp.sin(a) * a)({x})",
     "with_own_vjp(lambda a: tnp.tanh(a) + a)({x})",
+    "tracer.grad(checkpoint(lambda a: tnp.sin(tracer.distributed.all_sum(a)).sum()))({x})",
     "tnp.log(tnp.exp({x}) + tnp.exp({y}))",
     "1 - tnp.exp(-abs({x}))",
     "tnp.where({x} > 0.1, tnp.sqrt({x}), {y})",

@@ -14,6 +14,7 @@ from tests.operations import (
     row,
     spelt,
 )
+from tracer import distributed
 
 row("jit", lambda xp, x, y: xp.jit(lambda a: (a * y, a))(x), BINARY)
 
@@ -69,6 +70,15 @@ sine_on_host.defjvps(lambda t, result, x: tnp.cos(x) * t)
 sine_in_reverse.defvjp(lambda x: (sine_in_reverse(x), x), lambda x, g: (tnp.cos(x) * g,))
 
 
+def alone(x):
+    """tests/distributed has them with several ranks."""
+    return distributed.all_mean(tnp.sin(distributed.broadcast(distributed.all_gather(x)[0])))
+
+
+def repeated_alone(x):
+    return tracer.grad(tracer.checkpoint(lambda x: tnp.sin(distributed.all_sum(x)).sum()))(x)
+
+
 spelt("callbacks", sine_on_host.fun, np.sin, differentiable=False)
 spelt("custom_jvp", sine_on_host, np.sin)
 spelt("custom_vjp", sine_in_reverse, np.sin)
@@ -84,5 +94,7 @@ spelt(
     ),
     lambda x: np.where(x > 0, x, 0).sum().reshape(1),
 )
+spelt("collectives", alone, np.sin)
+spelt("collectives-repeated", repeated_alone, np.cos)
 spelt("checkpoint", tracer.checkpoint(tnp.sin), np.sin)
 spelt("checkpoint-gradient", tracer.grad(tracer.checkpoint(lambda x: tnp.sin(x).sum())), np.cos)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from tracer.core.array import Array, Committed, Concrete
-from tracer.core.devices import DEFAULT, Device, backend, common_device
+from tracer.core.devices import Device, backend, common_device, default_device
 from tracer.core.graph import Graph, NumpyArray, Type
 
 
@@ -22,7 +22,7 @@ def device_for(
         backends = backends | {requested}
     placements = [getattr(x, "placement", None) for x in operands]
     device = common_device(subject, placements, describe, backends)
-    return device or (None if DEFAULT.platform == "cpu" else DEFAULT)
+    return device or (None if default_device().platform == "cpu" else default_device())
 
 
 def _backends_in(graph: Graph) -> frozenset[str]:

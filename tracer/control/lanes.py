@@ -16,6 +16,7 @@ from tracer.core.graph import Graph, Node
 
 # Masking a lane of this many elements costs about as much as one step that indexes it.
 LARGEST_MASKED = 64
+_SHOWING = ("host_effect", "collective", "repeated_collective")
 
 
 def _all_nodes(graphs: Sequence[Graph]) -> Iterator[Node]:
@@ -36,7 +37,7 @@ def must_take_turns(
     graphs: Sequence[Graph], operands: Sequence[Array], batched: Sequence[bool]
 ) -> bool:
     """Whether the lanes run one by one: for effects that show, or to index large arrays cheaply."""
-    if any(node.primitive.name == "host_effect" for node in _all_nodes(graphs)):
+    if any(node.primitive.name in _SHOWING for node in _all_nodes(graphs)):
         return True
     lanes = list(compress(operands, batched))
     is_large = any(x.size > LARGEST_MASKED * x.shape[0] for x in lanes)

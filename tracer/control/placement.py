@@ -9,14 +9,14 @@ import numpy as np
 from tracer.control.jit import jit
 from tracer.core import tree
 from tracer.core.array import Array, placed
-from tracer.core.devices import CPU, DEFAULT, Device, backend, checked_name, named
+from tracer.core.devices import CPU, Device, backend, checked_name, default_device, named
 from tracer.core.tracing import Tracer, resumed
 from tracer.transforms.arguments import named_array
 
 
 def default_backend() -> str:
     """Where compiled code runs if nothing says otherwise: "cpu", unless TRACER_BACKEND is set."""
-    return DEFAULT.platform
+    return default_device().platform
 
 
 def devices(backend: str | None = None) -> list[Device]:
@@ -47,7 +47,7 @@ def device_put(x: Any, device: Device | str | None = None) -> Any:
 def _put(leaf: Any, path: str, name: str | None) -> Array:
     if isinstance(leaf, Tracer):
         return leaf if name is None else _identity_on(name)(leaf)
-    device = DEFAULT if name is None else named(name)
+    device = default_device() if name is None else named(name)
     with resumed(None):
         subject = f"`device_put` cannot move `x{path}`"
         x = named_array(leaf, subject, "Pass only arrays and numbers.", borrow=device != CPU)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tracer.core import launcher
 from tracer.core.locking import imported
 
 _NAME = re.compile(r"cpu|gpu(:(0|[1-9][0-9]*))?")
@@ -32,7 +33,7 @@ CPU = Device("cpu")
 
 
 def checked_name(option: str, given: Any) -> str:
-    """A device's name, or "gpu", which is the one that the arguments are on, or else the first."""
+    """A device's name, or "gpu", which is the one that the arguments are on, or else its own."""
     name = str(given) if isinstance(given, Device) else given
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise (ValueError if isinstance(name, str) else TypeError)(
@@ -44,11 +45,22 @@ def checked_name(option: str, given: Any) -> str:
 
 def named(name: str) -> Device:
     platform, _, number = name.partition(":")
-    return Device(platform, int(number or 0))
+    return Device(platform, _own_gpu() if name == "gpu" else int(number or 0))
 
 
-DEFAULT = named(checked_name("TRACER_BACKEND", os.environ.get("TRACER_BACKEND") or "cpu"))
-"""Where compiled code runs if nothing says otherwise."""
+def _own_gpu() -> int:
+    """The first, unless a launcher has started several processes here, which take them in turn."""
+    number = launcher.local_rank()
+    return number and number % int(backend("gpu").device_count())
+
+
+_DEFAULT = checked_name("TRACER_BACKEND", os.environ.get("TRACER_BACKEND") or "cpu")
+
+
+@functools.cache
+def default_device() -> Device:
+    """Where compiled code runs if nothing says otherwise."""
+    return named(_DEFAULT)
 
 
 def common_device(

@@ -9,7 +9,10 @@ _ADVICE = {
     "config": "Settings are environment variables, and 64-bit types are always on",
     "tree_util tree_map tree_leaves tree_flatten": "Use `tracer.tree`, as in `tracer.tree.map`",
     "make_jaxpr": "Use `tracer.make_ir`",
-    "pmap shard_map psum pmean": "A program runs on one device. To map, use `tracer.vmap`",
+    "pmap shard_map psum pmean": (
+        "A program runs on one device. To map, use `tracer.vmap`; for several processes, "
+        "`tracer.distributed`"
+    ),
     "random": "Use `tracer.random`, whose samplers take a key",
     "seed rand randn default_rng RandomState": (
         "There is no hidden state: write `random.normal(random.key(seed), shape)`"

@@ -64,6 +64,8 @@ class Primitive:
     """Whether `evaluate` takes and gives `Array`s instead, and so chooses its own device."""
     multiple_results: bool = False
     has_effects: bool = False
+    repeated: Primitive | None = None
+    """For one with effects and results, its twin that runs again only if those are needed."""
 
     def __post_init__(self) -> None:
         REGISTRY[self.name] = self

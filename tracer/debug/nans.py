@@ -16,6 +16,7 @@ from tracer.core.errors import CALLERS_LINE, Location, describe_location
 from tracer.core.graph import Graph, Node, NumpyArray
 from tracer.core.tracebacks import leading_to
 from tracer.core.tracing import apply_node, replay
+from tracer.distributed.primitive import as_if_alone
 from tracer.primitives.elementwise import Elementwise
 from tracer.primitives.literals import VIEWS
 from tracer.transforms.arguments import Arguments, Function
@@ -173,6 +174,8 @@ class _Search:
     def step(self, outer: _Place, node: Node, operands: Values) -> Values:
         name = node.primitive.name
         place = _Place(node.location.within(outer.location), outer.loops)
+        if name in ("collective", "repeated_collective"):  # The other ranks may not be searching.
+            return as_if_alone(*operands, **node.params)
         if node.primitive.has_effects:  # They have happened already.
             return []
         if name == "scan":

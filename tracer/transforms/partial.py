@@ -51,6 +51,8 @@ def silenced(node: Node, keep: Collection[str] = ()) -> Node:
     def cached(graph: Graph) -> Graph:
         return graph.derive(("silenced", *keep), lambda: silence(graph))
 
+    if node.primitive.repeated:
+        return replace(node, primitive=node.primitive.repeated)
     return replace(node, params=map_subgraphs(cached, node.params)) if node.has_effects else node
 
 

@@ -10,12 +10,19 @@ from pathlib import Path
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
 
+_shares: list[int] = []
+
+
+def take_share(cores: int, ranks: int) -> None:
+    """From now on use at most so many cores, and an equal part of a quota that `ranks` share."""
+    _shares.extend([cores, *(math.ceil(quota / ranks) for quota in _quotas())])
+
 
 def usable_cores() -> int:
     if sys.platform != "linux":
-        return os.cpu_count() or 1
+        return min([os.cpu_count() or 1, *_shares])
     # Threads beyond a container's quota would only spend it sooner, and then all be stopped.
-    return min([len(os.sched_getaffinity(0)), *map(math.ceil, _quotas())])
+    return min([len(os.sched_getaffinity(0)), *map(math.ceil, _quotas()), *_shares])
 
 
 def _quotas() -> Iterator[float]:

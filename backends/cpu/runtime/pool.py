@@ -12,10 +12,11 @@ import platform
 import sys
 
 from tracer.core.dtypes import INT32, INT64
+from tracer.core.graph import NumpyArray
 from tracer.core.locking import once
 
 from ...kernel import POINTER, Module, Value
-from .cores import usable_cores
+from .cores import take_share, usable_cores
 from .routine import WORD, Routine, load_fixed, static_words
 
 # Long enough to span the Python between the steps of a training loop.
@@ -50,20 +51,33 @@ def thread_count() -> int:
     return int(setting)
 
 
+def share_machine(cores: int, ranks: int) -> None:
+    """Leave room for other ranks. The count only falls, so every program's scratch suffices."""
+    state = _state()
+    take_share(cores, ranks)
+    thread_count.cache_clear()
+    state[_THREADS] = min(state[_THREADS], thread_count())
+
+
 @once
-def symbols() -> dict[str, int]:
-    """What a program that shares out work imports. Workers start when they are first needed."""
-    threads = thread_count()
-    state = static_words((1 + threads) * _RECORD_WORDS, _RECORD_WORDS * WORD)
+def _state() -> NumpyArray:
+    state = static_words((1 + thread_count()) * _RECORD_WORDS, _RECORD_WORDS * WORD)
 
     def reset() -> None:
+        threads = state[_THREADS]
         state[:] = 0
         state[_THREADS] = threads
 
-    reset()
+    state[_THREADS] = thread_count()
     os.register_at_fork(after_in_child=reset)  # A child has none of the workers.
+    return state
+
+
+@once
+def symbols() -> dict[str, int]:
+    """What a program that shares out work imports. Workers start when they are first needed."""
     definitions = _define_parallel, _define_worker, _define_sleep, _define_work
-    library = load_fixed(definitions, {"pool": state.ctypes.data})
+    library = load_fixed(definitions, {"pool": _state().ctypes.data})
     return {"tracer_parallel": library.address("tracer_parallel")}
 
 

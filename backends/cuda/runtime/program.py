@@ -9,6 +9,7 @@ import numpy as np
 from tracer.core.dtypes import INT64, UINT8
 from tracer.core.graph import Graph, NumpyArray, Type
 
+from ...messages import Message, link
 from .. import compiler
 from ..executable import STOPPED, Executable, HostCall, Scalar, Verify
 from . import driver
@@ -128,7 +129,8 @@ class Run:
                 case Verify():
                     self._verify()
                 case HostCall():
-                    yield action
+                    if not self._send_directly(action):
+                        yield action
                 case Times(turns, body):
                     for turn in range(1, turns + 1):
                         yield from self._follow(body)
@@ -141,6 +143,15 @@ class Run:
                         yield from self._follow(test)
                 case OneOf(choice, bodies):
                     yield from self._follow(bodies[self._number(choice)])
+
+    def _send_directly(self, call: HostCall) -> bool:
+        """Whether this is a collective's message, which a CUDA-aware MPI has sent as it lies."""
+        message = self._program.executable.callbacks[call.callback].function
+        if not (isinstance(message, Message) and link().sends_from_gpu(message)):
+            return False
+        self._verify()  # MPI knows nothing of our stream.
+        link().exchange(message, *[self._arena + offset for offset in call.offsets])
+        return True
 
     def _number(self, scalar: Scalar) -> int:
         value = self._gpu.read(self._arena + scalar.offset, Type((), scalar.dtype))

@@ -69,7 +69,8 @@ def compiled_if_repeated(operands: int = 1) -> Callable[[Function], Function]:
 
 def _is_worth_compiling(arrays: tuple[Any, ...]) -> bool:
     """Where the GPU is the default, a jitted call would take its operands there."""
-    return devices.DEFAULT.platform == "cpu" and all(x.size <= _MOST_ELEMENTS for x in arrays)
+    is_on_cpu = devices.default_device().platform == "cpu"
+    return is_on_cpu and all(x.size <= _MOST_ELEMENTS for x in arrays)
 
 
 def _compiled(ours: Callable[..., Any], rest: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -1,0 +1,139 @@
+"""`tracer_exchange`: the native routine that sends one message of a collective through MPI.
+
+MPI's own collectives may hang or give garbage if the ranks disagree. So each exchange opens with a
+gather of one fixed size, in which every rank has a slot with the fingerprint of what it is doing.
+A small message rides in that slot, and needs nothing more.
+
+The code holds no address or handle of MPI's, but reads them from a record. A handle is an `int` in
+MPICH and a pointer in Open MPI, and either is passed in the low bits of a 64-bit word.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tracer.core.dtypes import INT32, INT64, SUPPORTED
+
+from ...kernel import POINTER, Module, Operand, Value
+from ...messages import Message, fingerprint
+from .routine import WORD, Routine
+
+NAME = "tracer_exchange"
+DTYPES = sorted(SUPPORTED, key=lambda dtype: dtype.name)
+FUNCTIONS = ("MPI_Allgather", "MPI_Allreduce", "MPI_Bcast", "MPI_Reduce_local")
+FIELDS = (
+    *("state", "only_thread", "rank", "ranks", "own_slot", "slots", "slot_bytes", "most_bytes"),
+    *("communicator", "sum", "byte", "in_place", *FUNCTIONS, *(dtype.name for dtype in DTYPES)),
+)
+"""The words of the record `mpi_link`."""
+
+# The routine's status is zero, one of these, or one of MPI's codes, which are positive.
+DISAGREED, WRONG_THREAD, BUSY, CLOSED, FORKED = range(-1, -6, -1)
+# The record's state is zero, or else the status that an exchange gets.
+
+_KINDS = ("sum", "gather", "broadcast")
+_SUM, _GATHER, _BROADCAST = range(3)
+
+
+def arguments(message: Message) -> list[int]:
+    """What the routine takes after the addresses of the source and the target."""
+    dtype = message.dtype
+    return [
+        *(fingerprint(message.description), _KINDS.index(message.kind), message.root),
+        *(FIELDS.index(dtype.name), dtype.itemsize, message.count * dtype.itemsize),
+    ]
+
+
+def define_exchange(module: Module) -> None:
+    parameters = [POINTER, POINTER, *[INT64] * 6]
+    _Sender(module, "send", parameters, INT64).define()
+    k = Routine(module, NAME, parameters, INT64, exported=True)
+    state = k.field(k.symbol("mpi_link"), FIELDS.index("state"))
+    only_thread = k.word(k.symbol("mpi_link"), FIELDS.index("only_thread"))
+    is_another = only_thread.differs(k.call("pthread_self", result=INT64))
+    k.finish_if(only_thread.differs(0) & is_another, WRONG_THREAD)
+    before = k.atomic("compare_exchange", state, 0, BUSY)
+    k.finish_if(before.differs(0), before)
+    status = k.call("send", *k.parameters, result=INT64)
+    with k.when(status.differs(DISAGREED)):  # Otherwise the ranks have yet to say what they did.
+        k.atomic("store", state, 0)
+    k.finish(status)
+
+
+class _Sender(Routine):
+    def define(self) -> None:
+        self.source, self.target, own, self.kind, self.root, datatype, *sizes = self.parameters
+        self.itemsize, self.nbytes = sizes
+        self.datatype = self.word(self.symbol("mpi_link"), datatype)
+        slot, slot_bytes = self.address("own_slot"), self.setting("slot_bytes")
+        rides = self.nbytes + WORD <= slot_bytes
+        self.put(slot, 0, own)
+        with self.when(rides):
+            self.copy(self.field(slot, 1), self.source)
+        self.all_gather(slot, self.address("slots"), slot_bytes)
+        with self.loop(self.setting("ranks")) as rank:
+            self.finish_if(self.word(self.slot(rank)).differs(own), DISAGREED)
+        with self.when(rides):
+            self.unload()
+        with self.otherwise():
+            self.send_apart()
+        self.finish(0)
+
+    def unload(self) -> None:
+        """Take the result from the slots. Every rank sums in the same order."""
+        ranks, target = self.setting("ranks"), self.target
+        with self.when(self.kind.equals(_GATHER)), self.loop(ranks) as rank:
+            self.copy(self.offset(target, rank * self.nbytes), self.field(self.slot(rank), 1))
+        with self.otherwise():
+            self.copy(target, self.field(self.slot(self.root), 1))
+        with self.when(self.kind.equals(_SUM)), self.loop(ranks - 1) as earlier:
+            term, count = self.field(self.slot(earlier + 1), 1), self.nbytes / self.itemsize
+            self.mpi("MPI_Reduce_local", term, target, count, self.datatype, self.setting("sum"))
+
+    def send_apart(self) -> None:
+        source, target, is_apart = self.source, self.target, self.source.differs(self.target)
+        with self.when(self.kind.equals(_SUM)), self.pieces() as (start, nbytes):
+            given = self.select(is_apart, self.offset(source, start), self.address("in_place"))
+            terms = given, self.offset(target, start), nbytes / self.itemsize, self.datatype
+            self.mpi("MPI_Allreduce", *terms, self.setting("sum"), self.setting("communicator"))
+        with self.when(self.kind.equals(_BROADCAST)):
+            self.broadcast(self.root, target)
+        with self.when(self.kind.equals(_GATHER)):
+            with self.when(self.nbytes * self.setting("ranks") <= self.setting("most_bytes")):
+                self.all_gather(source, target, self.nbytes)
+            with self.otherwise(), self.loop(self.setting("ranks")) as rank:
+                self.broadcast(rank, self.offset(target, rank * self.nbytes))
+
+    def all_gather(self, source: Value, target: Value, nbytes: Value) -> None:
+        part = nbytes, self.setting("byte")
+        self.mpi("MPI_Allgather", source, *part, target, *part, self.setting("communicator"))
+
+    def broadcast(self, root: Value, target: Value) -> None:
+        with self.when(root.equals(self.setting("rank")) & self.source.differs(target)):
+            self.copy(target, self.source)
+        with self.pieces() as (start, nbytes):
+            piece = self.offset(target, start), nbytes, self.setting("byte")
+            self.mpi("MPI_Bcast", *piece, root, self.setting("communicator"))
+
+    @contextmanager
+    def pieces(self) -> Iterator[tuple[Value, Value]]:
+        """The start and the bytes of each part of the message, since MPI counts with an `int`."""
+        most = self.setting("most_bytes")
+        with self.loop((self.nbytes + most - 1) / most) as number:
+            left = self.nbytes - number * most
+            yield number * most, self.select(left < most, left, most)
+
+    def mpi(self, function: str, *arguments: Operand) -> None:
+        code = self.convert(self.call(self.address(function), *arguments, result=INT32), INT64)
+        self.finish_if(code.differs(0), code)
+
+    def copy(self, target: Value, source: Value) -> None:
+        self.call("memcpy", target, source, self.nbytes, result=POINTER)
+
+    def slot(self, rank: Value) -> Value:
+        return self.offset(self.address("slots"), rank * self.setting("slot_bytes"))
+
+    def setting(self, field: str) -> Value:
+        return self.word(self.symbol("mpi_link"), FIELDS.index(field))
+
+    def address(self, field: str) -> Value:
+        return self.pointer(self.symbol("mpi_link"), FIELDS.index(field))

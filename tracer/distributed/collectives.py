@@ -1,0 +1,57 @@
+"""The collectives, over pytrees. Every rank must call the same ones, in the same order."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.dtypes import BOOL, INT64
+from tracer.core.tracing import apply
+from tracer.distributed.primitive import Call, collective
+from tracer.distributed.world import rank, size
+from tracer.numpy.promotion import as_float, cast
+from tracer.transforms.arguments import named_array
+
+
+def barrier() -> None:
+    """Wait until every rank has got here."""
+    _exchange("sum", "`barrier`", ())
+
+
+def all_sum(x: Any) -> Any:
+    """The sum over the ranks of each array in `x`, in its own dtype. Booleans are counted."""
+    return _exchange("sum", "`all_sum`", x, lambda y: cast(y, INT64) if y.dtype == BOOL else y)
+
+
+def all_mean(x: Any) -> Any:
+    """The mean over the ranks of each array in `x`. That of integers is a float."""
+    return tree.map(lambda total: total / size(), _exchange("sum", "`all_mean`", x, as_float))
+
+
+def all_gather(x: Any) -> Any:
+    """Each array in `x` from every rank, stacked in their order along a new first axis."""
+    return _exchange("gather", "`all_gather`", x)
+
+
+def broadcast(x: Any, root: int = 0) -> Any:
+    """The `x` of the rank `root`. The others give one with the same shapes and dtypes."""
+    if not isinstance(root, numbers.Integral) or isinstance(root, bool):
+        raise TypeError(f"`broadcast` needs a Python integer as `root`, got {root!r:.60}.")
+    if not 0 <= root < size():
+        raise ValueError(f"`broadcast` needs a `root` from 0 to {size() - 1}, got {root}.")
+    return _exchange("broadcast", f"`broadcast` from rank {root}", x, root=int(root))
+
+
+def _exchange(
+    kind: str, title: str, x: Any, prepare: Callable[[Array], Array] = lambda y: y, root: int = 0
+) -> Any:
+    leaves, structure = tree.flatten(x)
+    names = tuple(f"x{path}" for path in tree.leaf_paths(structure))
+    advice = "Pass only arrays and numbers."
+    operands = [
+        prepare(named_array(leaf, f"{title} cannot send `{name}`", advice, borrow=True))
+        for leaf, name in zip(leaves, names, strict=True)
+    ]
+    results = apply(collective, operands, {"call": Call(kind, rank(), size(), root, title, names)})
+    return structure.unflatten(y.with_weak(x.weak) for x, y in zip(operands, results, strict=True))

@@ -1,0 +1,102 @@
+"""Joining the other ranks of a job, and taking a share of this machine's cores."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, TypeVar
+
+from tracer.core import launcher
+from tracer.core.devices import backend
+from tracer.core.locking import imported, once
+from tracer.distributed import endings
+
+Value = TypeVar("Value")
+
+_TO_RUN_APART = "To run the processes as separate programs, set TRACER_MPI=0."
+
+
+def init() -> None:
+    """Join the other processes that `mpiexec` or `srun` has started, if there are any.
+
+    It waits for all of them. The other functions here, and `train.fit`, call it if need be.
+    """
+    _link()
+
+
+def rank() -> int:
+    """This process's number, from 0 to `size() - 1`."""
+    return int(link.rank) if (link := _link()) else 0
+
+
+def size() -> int:
+    """How many processes the job has, which is 1 without a launcher."""
+    return int(link.ranks) if (link := _link()) else 1
+
+
+def from_each(purpose: str, value: Value) -> list[Value]:
+    """Every rank's `value`, which may be any small object that can be pickled."""
+    return list(link.gather_objects(purpose, value)) if (link := _link()) else [value]
+
+
+@once
+def _link() -> Any:
+    """The back end's `Link` to the other ranks, or None if there are none."""
+    expected = launcher.launched_size()
+    # A script that has started MPI itself may be under a launcher that we do not know.
+    if launcher.setting() == "0" or (expected == 1 and not _has_started_mpi()):
+        return None
+    mpi = _start_mpi(expected)
+    if (found := mpi.COMM_WORLD.Get_size()) == 1:
+        if expected == 1:
+            return None
+        raise RuntimeError(
+            f"This is one of {expected} processes that were started together, but "
+            f"{mpi.get_vendor()[0]}, which mpi4py has loaded, sees only this one.\n"
+            "Use the `mpiexec` of that same MPI, or give `srun` the `--mpi=` option that it needs. "
+            f"{_TO_RUN_APART}"
+        )
+    link = backend("cpu", "runtime.exchange").connect(mpi, launcher.setting() != "host")
+    assert link.ranks == found
+    endings.watch(link)
+    _share_cores(link)
+    # A program that this rank starts inherits the launcher's variables, but is no rank.
+    os.environ["TRACER_MPI"] = "0"
+    return link
+
+
+def _has_started_mpi() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+
+
+def _start_mpi(expected: int) -> Any:
+    try:
+        mpi = imported("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:  # The second is for a missing MPI library.
+        raise ImportError(
+            f"This is one of {expected} processes that were started together, but it cannot reach "
+            f"the others without mpi4py and an MPI library: {str(error).splitlines()[0]}.\n"
+            'Install the `mpi` extra, as with `pip install -e ".[mpi]"`, and `pip install mpich` '
+            f"if the machine has no MPI. {_TO_RUN_APART}"
+        ) from error
+    if not mpi.Is_initialized():
+        raise RuntimeError(
+            "mpi4py has been told not to start MPI.\nCall `MPI.Init_thread()` before this."
+        )
+    return mpi
+
+
+def _share_cores(link: Any) -> None:
+    own = os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
+    machine = link.communicator.Split_type(link.mpi.COMM_TYPE_SHARED)
+    allowed = machine.allgather(own)
+    machine.Free()
+    backend("cpu", "runtime.pool").share_machine(fair_share(own, allowed), len(allowed))
+
+
+def fair_share(own: set[int], allowed: Sequence[set[int]]) -> int:
+    """How many threads a rank may run, if each core is split among the ranks `allowed` on it."""
+    users = Counter(core for cores in allowed for core in cores)
+    return max(1, int(sum(Fraction(1, users[core]) for core in own)))
