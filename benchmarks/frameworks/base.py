@@ -68,6 +68,14 @@ class Framework(ABC):
     def to_index(self, x):
         return x.astype("int32")
 
+    def cross(self, a, b):
+        """Of vectors along the last axis."""
+        return self.np.cross(a, b)
+
+    def convolve(self, signal, kernel):
+        """Of vectors, where they overlap wholly."""
+        return self.np.convolve(signal, kernel, mode="valid")
+
     def transposed(self, x):
         return x.T
 

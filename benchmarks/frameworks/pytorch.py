@@ -57,6 +57,12 @@ class PyTorch(Framework):
     def cho_solve(self, lower, b):
         return torch.cholesky_solve(b, lower)
 
+    def cross(self, a, b):
+        return torch.linalg.cross(a, b)
+
+    def convolve(self, signal, kernel):
+        return functional.conv1d(signal[None, None], kernel.flip(0)[None, None])[0, 0]
+
     def affine(self, x, w, b):
         return torch.addmm(b, x, w) if x.ndim == 2 else x @ w + b
 

@@ -41,6 +41,13 @@ class PyTensor(Framework):
     def cho_solve(self, lower, b):
         return pt.linalg.cho_solve((lower, True), b)
 
+    def cross(self, a, b):
+        pairs = (1, 2), (2, 0), (0, 1)
+        return pt.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis=-1)
+
+    def convolve(self, signal, kernel):
+        return pt.signal.convolve1d(signal, kernel, mode="valid")
+
     def softmax(self, x):
         return pt.special.softmax(x, axis=-1)
 

@@ -3,7 +3,7 @@
 The data is random, in the shapes of the real thing, so that nothing is downloaded.
 """
 
-from . import fresh1, general, kernels, loops, tutorials
+from . import fresh1, fresh2, fresh3, general, kernels, loops, tutorials
 
 TUNED_GROUPS = {
     "tutorials": [
@@ -29,7 +29,7 @@ TUNED_GROUPS = {
 }
 
 # Written with no thought for the compiler, each has one size and is timed on the CPU alone.
-FRESH_GROUPS = {"fresh1": fresh1.ALL}
+FRESH_GROUPS = {"fresh1": fresh1.ALL, "fresh2": fresh2.ALL, "fresh3": fresh3.ALL}
 
 GROUPS = TUNED_GROUPS | FRESH_GROUPS
 
