@@ -15,9 +15,9 @@ from tracer.core.graph import NumpyArray
 POINTER: DType = np.dtype(object)
 VOID: DType = np.dtype("V1")
 
-SCALING = frozenset({"scale", "exponent", "significand"})
-"""x 2^n, floor(log2 |x|), and x / 2^exponent (1 for zero and infinity, NaN if negative), for one
-vector register. Use them through `maths.scaling`, which spells them for any lanes and target."""
+SCALING = frozenset({"scale", "exponent", "significand", "inverse_root"})
+"""x 2^n, floor(log2 |x|), x / 2^exponent (1 for zero and infinity, NaN if negative), and 14 bits of
+1 / sqrt(x), for one vector register. `maths.scaling` spells them for any lanes and target."""
 
 ARITHMETIC = SCALING.union(
     {"add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "neg", "abs"}

@@ -32,9 +32,10 @@ _INSTRUCTIONS = {
 # `fmuladd` is `fma` where the target has it; `fma` itself would call the C library elsewhere.
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "round": "roundeven", "leading_zeros": "ctlz"}
 _AVX512_SCALING = {
-    "scale": ("scalef",),
-    "exponent": ("getexp",),
-    "significand": ("getmant", "i32 12"),  # from 1 to 2, never negative
+    "scale": ("mask.scalef",),
+    "exponent": ("mask.getexp",),
+    "significand": ("mask.getmant", "i32 12"),  # from 1 to 2, never negative
+    "inverse_root": ("rsqrt14",),
 }
 
 
@@ -168,10 +169,10 @@ class FunctionWriter:
         instruction, *options = _AVX512_SCALING[value.op]
         arguments = [*map(self.typed, value.operands), *options, f"{type} poison"]
         arguments.append(f"i{max(value.lanes, 8)} -1")  # every lane
-        if width == 512:
+        if width == 512 and value.op != "inverse_root":
             arguments.append("i32 4")  # the usual rounding
         suffix = f"p{'s' if value.dtype == FLOAT32 else 'd'}.{width}"
-        return self.invoke(type, f"@llvm.x86.avx512.mask.{instruction}.{suffix}", arguments)
+        return self.invoke(type, f"@llvm.x86.avx512.{instruction}.{suffix}", arguments)
 
     def _select(self, value: Value, *operands: Value) -> str:
         return self.assign(f"select {', '.join(map(self.typed, operands))}")

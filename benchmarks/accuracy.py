@@ -61,7 +61,7 @@ def _log_expit(x: Numbers) -> Numbers:
 _NUMPYS = "cbrt deg2rad exp2 hypot log2 log10 logaddexp2 rad2deg sqrt"
 COMPOSED: dict[str, tuple[Function, Function]] = {
     **{name: (getattr(tnp, name), getattr(np, name)) for name in _NUMPYS.split()},
-    **{f"x**{exponent}": _power(exponent) for exponent in (3, 4, 5, 15, 99, -2, -4, -16)},
+    **{f"x**{exponent}": _power(exponent) for exponent in (3, 4, 5, 6, 15, 99, -2, -4, -7, -16)},
     "sinc": (tnp.sinc, special_references.sinc),
     "i0": (special.i0, special_references.unscaled(special_references.i0e)),
     "i1": (special.i1, special_references.unscaled(special_references.i1e)),

@@ -10,6 +10,8 @@ from .floats import LAYOUTS, copysign, halves, known
 from .rare import mend
 
 _LANES_WORTH_A_TEST = 8
+_QUOTIENTS_OF_FLOATS = 2**48
+"""Float64 divides the integers below this."""
 
 
 def floor_divide(k: Kernel, a: Value, b: Value) -> Value:
@@ -55,7 +57,7 @@ def _integer_quotient(k: Kernel, a: Value, b: Value) -> Value:
     if a.dtype.itemsize == 8 and a.lanes >= _LANES_WORTH_A_TEST:
         size = k.bitcast(abs(a) if a.dtype.kind == "i" else a, UINT64)
         quotient = k.variable(a)
-        with k.when(k.any(size >= 2 ** LAYOUTS[FLOAT64].fraction_bits)):
+        with k.when(k.any(size >= _QUOTIENTS_OF_FLOATS)):
             quotient.set(_quotient_of_integers(k, a, b))
         with k.otherwise():
             quotient.set(_quotient_of_floats(k, a, b))
@@ -66,9 +68,14 @@ def _integer_quotient(k: Kernel, a: Value, b: Value) -> Value:
 
 
 def _quotient_of_floats(k: Kernel, a: Value, b: Value) -> Value:
-    """Floats with more digits than `a` never round up to a whole."""
+    """The quotient is moved up by half of its least step, which is more than rounding moves it.
+
+    A divisor that stays the same through a loop is then inverted only once.
+    """
     wide = FLOAT64 if a.dtype.itemsize >= 4 else FLOAT32
-    return k.convert(k.operate("floor", k.convert(a, wide) / k.convert(b, wide)), a.dtype)
+    reciprocal = 1 / k.convert(b, wide)
+    quotient = k.fma(k.convert(a, wide), reciprocal, abs(reciprocal) * 0.5)
+    return k.convert(k.operate("floor", quotient), a.dtype)
 
 
 def _quotient_of_integers(k: Kernel, a: Value, b: Value) -> Value:

@@ -9,8 +9,18 @@ from tracer.primitives.error_functions import GAUSSIAN_REACH, ROOT_HALF
 
 from ..builder import Kernel
 from ..kernel import Value
-from .exponential import exp_of_sum
-from .floats import LAYOUTS, at_most, choose, correction, fraction, parts, rational, two_product
+from .exponential import exp_of_sum, exp_over
+from .floats import (
+    LAYOUTS,
+    LN2,
+    at_most,
+    choose,
+    correction,
+    fraction,
+    parts,
+    rational,
+    two_product,
+)
 from .logarithm import log
 from .rare import mend
 from .special_coefficients import ERFCX, ERFINV_CENTRE, ERFINV_FAR, ERFINV_TAIL
@@ -18,6 +28,8 @@ from .special_coefficients import ERFCX, ERFINV_CENTRE, ERFINV_FAR, ERFINV_TAIL
 _ROOT_TWO = Fraction("1.414213562373095048801688724209698078570")
 _QUARTER_SLOPES = {1: (0.5, -0.056886537273620996), ROOT_HALF: (0.25, 0.06332853432887506)}
 """sqrt(pi) / 4 times each scale, as a power of two, whose products are exact, and the rest."""
+_CENTRE = 6.25
+"""Where `ERFINV_TAIL` takes over, which one uniform argument in a thousand reaches."""
 _FAR = 6.05
 """Where `ERFINV_FAR` takes over, which no float64 argument of `erfinv` reaches."""
 
@@ -40,13 +52,23 @@ def erfcx(k: Kernel, x: Value) -> Value:
     return k.select(x < 0, k.fma(gaussian(k, x, 1), 2, -mirrored), mirrored)
 
 
+def _tail(k: Kernel, x: Value, scale: float, shares: int) -> Value:
+    """erfc(|x| scale) / shares, where the square of `scale` is 1 or 1/2."""
+    layout, factor = LAYOUTS[x.dtype], round(2 * scale * scale) / 2
+    size = at_most(k, abs(x), math.sqrt((layout.bias + layout.digits) * LN2 / factor))
+    rest = rational(k, size * scale, ERFCX)
+    high, low = _QUARTER_SLOPES[scale]
+    divisor = k.fma(k.fma(size, 4 * high, k.fma(size, 4 * low, rest)), shares, shares)
+    return exp_over(k, *two_product(k, size * -factor, size), divisor)
+
+
 def erfc(k: Kernel, x: Value) -> Value:
-    tail = gaussian(k, x, -1) / (_quarter_over_erfcx(k, abs(x)) * 4)
+    tail = _tail(k, x, 1, 1)
     return k.select(x < 0, 2 - tail, tail)
 
 
 def _normal_tail(k: Kernel, x: Value) -> Value:
-    return gaussian(k, x, -0.5) / (_quarter_over_erfcx(k, abs(x), ROOT_HALF) * 8)
+    return _tail(k, x, ROOT_HALF, 2)
 
 
 def ndtr(k: Kernel, x: Value) -> Value:
@@ -62,30 +84,27 @@ def log_ndtr(k: Kernel, x: Value) -> Value:
     return -k.select(x > 0, (tail - (1 - mass)) / mass - logarithm, x * 0.5 * x + logarithm)
 
 
-def _erfinv_over_argument(k: Kernel, gap: Value) -> tuple[Value, Value]:
-    """erfinv(u) / u, and sqrt(-log(gap)), where `gap` is 1 - u^2."""
+def _erfinv_over_argument(k: Kernel, gap: Value) -> Value:
+    """erfinv(u) / u, where `gap` is 1 - u^2."""
     w = -log(k, gap)
+    centre = k.fma(w, 0.25, rational(k, w, ERFINV_CENTRE)) + 0.875
+    return mend(k, centre, w > _CENTRE, "erfinv", _tail_ratio, w, together=8)
+
+
+def _tail_ratio(k: Kernel, w: Value) -> Value:
     root = k.operate("sqrt", w)
-    centre, tail = fraction(k, w, ERFINV_CENTRE), fraction(k, root - 2, ERFINV_TAIL)
-    numerator, denominator = choose(k, w < 4, centre, tail)
-    rest = numerator / denominator
-    ratio = k.select(w < 4, k.fma(w, 0.25, rest) + 0.875, root - rest)
-    return k.select(gap.equals(0), math.inf, ratio), root
+    terms = fraction(k, root - 2, ERFINV_TAIL)
+    if w.dtype in ERFINV_FAR:
+        terms = choose(k, root > _FAR, fraction(k, root - _FAR, ERFINV_FAR), terms)
+    return k.select(w < math.inf, root - terms[0] / terms[1], w)
 
 
 def erfinv(k: Kernel, u: Value) -> Value:
-    return u * _erfinv_over_argument(k, (1 - u) * (1 + u))[0]
-
-
-def _far_ratio(k: Kernel, root: Value) -> Value:
-    return root - rational(k, root - _FAR, ERFINV_FAR)
+    return u * _erfinv_over_argument(k, (1 - u) * (1 + u))
 
 
 def erfcinv(k: Kernel, x: Value) -> Value:
-    ratio, root = _erfinv_over_argument(k, x * (2 - x))
-    if x.dtype in ERFINV_FAR:
-        ratio = mend(k, ratio, (root > _FAR) & (root < math.inf), "erfcinv", _far_ratio, root)
-    return (1 - x) * ratio
+    return (1 - x) * _erfinv_over_argument(k, x * (2 - x))
 
 
 def ndtri(k: Kernel, p: Value) -> Value:

@@ -53,6 +53,14 @@ def exp_of_sum(k: Kernel, x: Value, correction: Value, doublings: int = 0) -> Va
     return scale(k, (head + tail) * 2.0**doublings if doublings else head + tail, n, biased)
 
 
+def exp_over(k: Kernel, x: Value, correction: Value, divisor: Value) -> Value:
+    """exp(x + correction) / divisor, for an x that `scale` can take and a divisor near 1."""
+    n, biased = _nearest_multiple(k, x, 2 * LAYOUTS[x.dtype].bias)
+    high, low = LN2_PARTS[x.dtype]
+    r = k.fma(n, -high, x) + k.fma(n, -low, correction)
+    return scale(k, polynomial(k, r, (1, *EXP[x.dtype])) / divisor, n, biased)
+
+
 def exp_of_negative(k: Kernel, x: Value, correction: Value | None = None) -> Value:
     """exp(x) for x <= 0, where one factor spans the range if the series is scaled to suit."""
     layout = LAYOUTS[x.dtype]

@@ -12,6 +12,7 @@ from .exponential import LN2_PARTS, exp_of_negative
 from .floats import (
     LAYOUTS,
     LN2,
+    Pair,
     at_most,
     bits,
     copysign,
@@ -55,30 +56,39 @@ def log10(k: Kernel, x: Value) -> Value:
     return k.fma(e, high, k.fma(e, low, rest))
 
 
-def log_as_sum(k: Kernel, x: Value) -> tuple[Value, Value]:
+def log_as_sum(k: Kernel, x: Value, *, roughly: bool = False) -> Pair:
     """log(x) and a correction, for x >= 0.
 
-    They hold the dozen further bits that exp would magnify in pow.
+    They hold the dozen further bits that exp would magnify in pow, or `roughly` half of those.
     """
     e, m = decompose(k, x)
     f = m - 1
     reciprocal = 1 / (f + 2)
     s = f * reciprocal
     s_excess = residual(k, s, f, k.fma(s, -2, f)) * reciprocal
+    ln2_high, ln2_low = LN2_PARTS[x.dtype]
+    total, low = two_sum(e * ln2_high, s + s)
+    square = s * s
+    if roughly:
+        rest = square * s * polynomial(k, square, (2 / 3, *LOG_TAIL[x.dtype]))
+        low = k.fma(s_excess, k.fma(square, -2, -2), low)
+    else:
+        term, rest = _log_tail(k, s)
+        total, error = two_sum(total, term)
+        low = k.fma(s_excess, polynomial(k, square, (-2, -2, -2)), low + error)  # its derivative
+    total, low = two_sum(total, k.fma(e, ln2_low, low) + rest)
+    return k.select(abs(e) < math.inf, total, e), low
+
+
+def _log_tail(k: Kernel, s: Value) -> Pair:
+    """The second term of the series 2 s + 2 s^3 / 3 + ..., rounded, and all that follows it."""
     square, square_low = two_product(k, s, s)
     cube, cube_low = two_product(k, square, s)
-    digits = LAYOUTS[x.dtype].digits
+    digits = LAYOUTS[s.dtype].digits
     two_thirds, two_thirds_low = parts(Fraction(2, 3), digits, digits)
     term, low = two_product(k, cube, two_thirds)
     low = k.fma(k.fma(square_low, s, cube_low), two_thirds, low)
-    low = k.fma(s_excess, polynomial(k, square, (-2, -2, -2)), low)  # the series' derivative
-    low = k.fma(cube, polynomial(k, square, (two_thirds_low, *LOG_TAIL[x.dtype])), low)
-
-    ln2_high, ln2_low = LN2_PARTS[x.dtype]
-    total, first_error = two_sum(e * ln2_high, s + s)
-    total, second_error = two_sum(total, term)
-    total, low = two_sum(total, k.fma(e, ln2_low, first_error + second_error + low))
-    return k.select(abs(e) < math.inf, total, e), low
+    return term, k.fma(cube, polynomial(k, square, (two_thirds_low, *LOG_TAIL[s.dtype])), low)
 
 
 def log1p(k: Kernel, x: Value) -> Value:

@@ -1,7 +1,7 @@
 """Moving between floats and their exponents.
 
 Some processors have instructions for this, which are the kernel IR's `SCALING` operations. The
-portable spellings here give the same bits, so that results do not depend on which is used.
+portable spellings here give the same bits, but for the estimate of a root.
 """
 
 import math
@@ -11,20 +11,29 @@ from ..kernel import Value
 from .floats import LAYOUTS, bits
 
 
-def _is_native(k: Kernel, x: Value) -> bool:
-    return k.module.has_scaling and x.lanes.bit_count() == 1 and x.lanes * x.dtype.itemsize >= 16
-
-
 def _native(k: Kernel, op: str, *operands: Value) -> Value:
-    """The instruction, for each register that the operands fill."""
-    lanes = operands[0].lanes
-    if lanes * operands[0].dtype.itemsize <= 64:
+    """The instruction, for each register that the operands fill in whole or in part."""
+    lanes, itemsize = operands[0].lanes, operands[0].dtype.itemsize
+    whole = max(1 << (lanes - 1).bit_length(), 16 // itemsize)
+    if lanes < whole:
+        order = [lane % lanes for lane in range(whole)]
+        padded = [k.splat(x, whole) if lanes == 1 else k.shuffle(x, x, order) for x in operands]
+        result = _native(k, op, *padded)
+        return k.shuffle(result, result, range(lanes))
+    if lanes * itemsize <= 64:
         return k.operate(op, *operands)
     low, high = [
         _native(k, op, *[k.shuffle(x, x, half) for x in operands])
         for half in (range(lanes // 2), range(lanes // 2, lanes))
     ]
     return k.shuffle(low, high, range(lanes))
+
+
+def inverse_root(k: Kernel, x: Value) -> tuple[Value, int]:
+    """An estimate of 1 / sqrt(x), and how many of its bits are right."""
+    if k.module.has_scaling:
+        return _native(k, "inverse_root", x), 14
+    return 1 / k.operate("sqrt", x), LAYOUTS[x.dtype].digits - 1
 
 
 def power_of_two(k: Kernel, biased: Value, like: Value) -> Value:
@@ -34,7 +43,7 @@ def power_of_two(k: Kernel, biased: Value, like: Value) -> Value:
 
 def scale(k: Kernel, x: Value, n: Value, biased: Value) -> Value:
     """x 2^n for an x near 1. The low bits of `biased` hold n plus twice the bias."""
-    if _is_native(k, x):
+    if k.module.has_scaling:
         return _native(k, "scale", x, n)
     # Of two products, only the last can overflow or round to a denormal.
     half = biased >> 1
@@ -62,7 +71,7 @@ def decompose(k: Kernel, x: Value) -> tuple[Value, Value]:
 
     Where x is not positive and finite, e + m is log(x).
     """
-    if _is_native(k, x):
+    if k.module.has_scaling:
         e, m = _native(k, "exponent", x), _native(k, "significand", x)
         high = m >= math.sqrt(2)
         return k.select(high, e + 1, e), k.select(high, m * 0.5, m)

@@ -103,6 +103,23 @@ def test_pow_with_a_constant_exponent(y, dtype):
     assert worst("pow", *accuracy.arguments("exp", dtype, 4000), dtype.type(y)) <= 2
 
 
+@pytest.mark.parametrize("y", [1.5, 3.5, -0.5, -1.5, -3.5, 0.75, -3.875])
+def test_fractional_powers_where_they_overflow_and_vanish(y, dtype, target):
+    info = np.finfo(dtype)
+    ends = np.array([info.smallest_subnormal, info.tiny, info.max], np.longdouble) ** (1 / y)
+    ends = accuracy.nearby(np.repeat(ends.astype(dtype), 1000), np.random.default_rng(0))
+    x = np.concatenate([ends, *accuracy.arguments("exp", dtype, 2000)])
+    assert worst("pow", x, dtype.type(y)) <= BOUNDS["pow"]
+
+
+def test_an_estimated_root_is_the_same_for_any_lanes(dtype):
+    operands = *accuracy.arguments("exp", dtype, 2000), dtype.type(-1.5)
+    for lanes in (1, 3, 32):
+        np.testing.assert_array_equal(
+            evaluate("pow", *operands, lanes=lanes), evaluate("pow", *operands)
+        )
+
+
 @pytest.mark.parametrize("exponent", [0, 1, 2, 5, -3, 16, 17, -40, 2**24 + 1])
 def test_integer_pow(exponent, dtype):
     x = np.concatenate([np.linspace(-4, 4, 4001), [-0.0, -1, np.inf, -np.inf, np.nan]], dtype=dtype)

@@ -97,7 +97,7 @@ def test_each_target(name, dtype, target):
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64])
 def test_vectors_of_integers_at_the_edge_of_what_floats_divide(dtype):
-    near = np.concatenate([2**bits + np.arange(-8, 8) for bits in (26, 51, 52, 53, 54)])
+    near = np.concatenate([2**bits + np.arange(-8, 8) for bits in (26, 47, 48, 49, 53)])
     near = np.concatenate([near, -near]).astype(dtype)
     operands = np.meshgrid(near, np.concatenate([near, samples(dtype)]))
     check("floor_divide", *[x.ravel() for x in operands], lanes=8)
