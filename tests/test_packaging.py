@@ -22,6 +22,7 @@ def test_importing_loads_no_optional_library():
     optional = {
         "graphviz",
         "matplotlib",
+        "mpi4py",
         "opt_einsum",
         "pooch",
         "requests",

@@ -11,13 +11,14 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.control.variants import compiled
 from tracer.core.array import Array
-from tracer.core.dtypes import UINT32
+from tracer.core.dtypes import UINT32, UINT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
 from tracer.nn import initializers
 from tracer.nn.arguments import checked_ids, checked_input, checked_size, require_single
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer, as_layer
+from tracer.nn.training import required_run
 from tracer.numpy.promotion import ArrayLike, as_float, operand
 from tracer.random import threefry
 from tracer.random.arguments import checked_dtype, checked_key, words_of
@@ -113,7 +114,13 @@ class Dropout(Layer):
         if not self.is_training or not rate:
             return operand(x)
         values = as_float(x)
-        kept = _kept(self.next_key(), shape=values.shape, rate=rate)
+        shape, run = values.shape, required_run("Dropout")
+        if (share := run.share) and values.size and shape and shape[0] % share.count == 0:
+            each, key = values.size // share.count, run.next_common_key(type(self).__name__)
+            start, size = each * share.start, each * share.total
+        else:
+            key, start, size = self.next_key(), 0, values.size
+        kept = _kept(key, shape=shape, rate=rate, start=start, size=size)
         return tnp.where(kept, values * (1 / (1 - rate)), 0)
 
 
@@ -127,16 +134,26 @@ def _checked_rate(rate: float) -> float:
 
 
 @compiled
-def _kept(key: Array, *, shape: Shape, rate: float) -> Array:
-    """A mask that spends the fewest bits on an element that resolve `rate`: one for a half."""
+def _kept(key: Array, *, shape: Shape, rate: float, start: int, size: int) -> Array:
+    """The elements from `start` of a mask of `size`, which is that of all ranks' examples.
+
+    It spends the fewest bits on an element that resolve `rate`: one for a half.
+    """
     tolerance = min(2**-17, rate / 1000, (1 - rate) / 1000)
     widths = (n for n in (1, 2, 4, 8, 16) if abs(round(rate * 2**n) / 2**n - rate) <= tolerance)
-    width, size = next(widths, 32), math.prod(shape)
-    words = tnp.concatenate(threefry.children(words_of(key), (-(-size * width // 64),)))
-    shifts = prim.iota(32 // width, UINT32) * width
-    draws = (words >> shifts[:, None]) & (2**width - 1)
+    width, count = next(widths, 32), math.prod(shape)
+    ciphers = -(-size * width // 64)
+    if count < ciphers:  # A small share enciphers for each element, and not for the whole mask.
+        places, start = prim.iota(count, UINT64) + start, 0
+        high, low = threefry.encipher(words_of(key), threefry.halves(places % ciphers))
+        words = tnp.where(places % (2 * ciphers) < ciphers, high, low)
+        shifts = prim.convert(places // (2 * ciphers), UINT32)
+    else:
+        words = tnp.concatenate(threefry.children(words_of(key), (ciphers,)))
+        shifts = prim.iota(32 // width, UINT32)[:, None]
+    draws = (words >> shifts * width) & (2**width - 1)
     kept = draws >= min(round(rate * 2**width), 2**width - 1)
-    return kept.ravel()[:size].reshape(shape)
+    return kept.ravel()[start : start + count].reshape(shape)
 
 
 class Sequential(Layer):

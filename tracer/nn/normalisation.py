@@ -9,7 +9,7 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.nn.arguments import checked_input, checked_size, require_single
 from tracer.nn.layer import Layer
-from tracer.nn.training import State
+from tracer.nn.training import State, required_run
 from tracer.numpy.promotion import ArrayLike
 from tracer.primitives import stop_gradient
 from tracer.random.arguments import checked_dtype
@@ -68,6 +68,8 @@ class BatchNorm(_Normaliser):
     def _measure(self, x: Array) -> tuple[Array, Array]:
         """`x` less its mean, and its variance, both of which move the running statistics."""
         axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
+        if share := required_run("BatchNorm").share:
+            count = count * share.total // share.count
         if count < 2:
             raise ShapeError(
                 f"BatchNorm needs two values or more in each channel to train, got {x.type}.\n"
@@ -76,6 +78,9 @@ class BatchNorm(_Normaliser):
         mean = tnp.mean(x, axes)
         centred = x - mean
         variance = tnp.mean(centred * centred, axes)
+        if share:
+            own_mean, mean = mean, share.mean(mean)
+            centred, variance = x - mean, share.mean(variance + tnp.square(own_mean - mean))
         for state, value in (self.mean, mean), (self.variance, variance * (count / (count - 1))):
             state.update(self.momentum * state.value + (1 - self.momentum) * value)
         return centred, variance

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tracer import random
@@ -10,6 +11,8 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace
+from tracer.distributed.shares import Share
+from tracer.distributed.world import rank
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.primitives import stop_gradient
 
@@ -68,7 +71,7 @@ def is_state(value: Any) -> bool:
 class Run:
     """One call of `train`, on a private copy of the model, whose layers and states are `nodes`."""
 
-    def __init__(self, nodes: list[Any], key: Array | None) -> None:
+    def __init__(self, nodes: list[Any], key: Array | None, share: Share | None = None) -> None:
         self.nodes = {id(node): node for node in nodes}
         self.has_updates = False
         self.unkept: str | None = None
@@ -76,6 +79,11 @@ class Run:
         self._key = key
         self._keys_given = 0
         self._trace = current_trace()
+        outer = TRAINING.here.value
+        # A jitted function would keep one share's numbers for the next.
+        is_inherited = outer and "jit" not in outer.inner_transforms()
+        self.share: Share | None = outer.share if is_inherited else share
+        """This rank's part of the batch, if other ranks have the rest."""
 
     def inner_transforms(self) -> list[str]:
         """Those that have begun since `train` did, and are still tracing; the innermost first."""
@@ -86,6 +94,11 @@ class Run:
         return names
 
     def next_key(self, layer: str) -> Array:
+        """One of this rank's own, since its examples are not the others'."""
+        key = self.next_common_key(layer)
+        return key if self.share is None else random.fold_in(key, rank())
+
+    def next_common_key(self, layer: str) -> Array:
         if self._key is None:
             raise ValueError(
                 f"{layer} needs random numbers to train, but `train` was given no key.\n"
@@ -103,6 +116,11 @@ class Run:
 
 TRAINING = Mode("Layer.train")
 """A `Run` under `train`, False under `infer`, and otherwise None."""
+
+
+def on_share(share: Share | None) -> AbstractContextManager[None]:
+    """A context in which `train` is given only this share of a batch."""
+    return nullcontext() if share is None else TRAINING.set_to(Run([], None, share))
 
 
 def is_training(layer: object) -> bool:

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from tracer import distributed, tree
 from tracer import numpy as tnp
-from tracer import tree
 from tracer.control.placement import device_get
+from tracer.distributed.shares import Share
+from tracer.distributed.world import from_each
 from tracer.train import steps
 from tracer.train.data import Examples, named_leaves, noting
 from tracer.train.results import DivergenceError, Result
-from tracer.train.tasks import Task, compiled
+from tracer.train.tasks import Function, Task, compiled
 from tracer.transforms.shapes import eval_shape
 
 # Short enough for a lively bar, and long enough that looking costs nothing. It changes no result.
@@ -34,8 +36,11 @@ class Stepper:
     def __post_init__(self) -> None:
         self.batches = -(-len(self.data) // self.batch_size)
         self.last_size = len(self.data) - (self.batches - 1) * self.batch_size
-        self.full_step = compiled(steps.train_step, self.task, self.batch_size, donate=True)
-        self.last_step = compiled(steps.train_step, self.task, self.last_size, donate=True)
+        self.full_step, self.last_step = self._step(self.batch_size), self._step(self.last_size)
+
+    def _step(self, size: int) -> Function:
+        share = Share.of(size) if distributed.size() > 1 else None
+        return compiled(steps.train_step, self.task, size, share, donate=True)
 
     def require_trainable(self, result: Result) -> None:
         """That both steps can be traced, before a file is overwritten or an epoch is spent."""
@@ -65,6 +70,8 @@ class Stepper:
             after = self._advanced(result, source, count)
             fault = _fault(result, after)
             pace = STRETCH_SECONDS * count / (time.perf_counter() - started)
+            # The ranks must look after the same step, and so rank 0 sets the pace.
+            pace, fault = from_each("`fit`'s look at the model", (pace, fault))[0]
             self.stretch = max(1, min(int(pace), MOST_GROWTH * self.stretch))
             if fault is None:
                 yield (result := after)

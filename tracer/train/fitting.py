@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tracer import distributed, optim, random, tree
 from tracer import numpy as tnp
-from tracer import optim, random, tree
 from tracer.control.placement import device_put
+from tracer.distributed.world import from_each
 from tracer.random.arguments import checked_key
-from tracer.train import checks
+from tracer.train import checks, ranks
 from tracer.train.checks import File
 from tracer.train.data import Examples, device_of, examples, split
 from tracer.train.epochs import Stepper, advice_on, divergence
@@ -79,6 +80,9 @@ def fit(
 
     A loss or model that turns NaN or infinite raises `DivergenceError`. Any exception that ends
     the training, Ctrl-C's too, carries the run so far as `result`.
+
+    Under `mpiexec`, every rank makes the same call with all of the data. They split each batch, and
+    end with the same model. Only rank 0 reads and writes files, and shows the bar.
     """
     checks.require_count("epochs", epochs, least=0)
     checks.require_count("batch_size", batch_size)
@@ -87,9 +91,11 @@ def fit(
     if after_epoch is not None:
         checks.require_function("after_epoch", after_epoch, "after_epoch(result)")
     checks.require_optimizer(optimizer)
-    save_best, log, checkpoint = checks.paths(save_best=save_best, log=log, checkpoint=checkpoint)
     if resume and (checkpoint is None or resume is not True):
         raise ValueError("To resume a run, pass `checkpoint=path` and `resume=True`.")
+    if distributed.rank():
+        save_best, log, checkpoint, progress = None, None, None, False
+    save_best, log, checkpoint = checks.paths(save_best=save_best, log=log, checkpoint=checkpoint)
 
     scorers = checks.named_scorers(loss, metrics)
     data, held_out = split(examples(x, y), validation)
@@ -112,8 +118,16 @@ def fit(
         "`shuffle`": bool(shuffle),
         "list of columns": list(result.history),
     }
+    settings = {
+        "number of validation examples": len(held_out or ()),
+        "`epochs`": epochs,
+        "`patience`": patience,
+        "`adapt_rate`": factors,
+    }
+    ranks.require_one_problem(layout | settings, data, held_out)
     if resume and checkpoint is not None and checkpoint.exists():
         result = load_checkpoint(checkpoint, result, layout)
+    result = ranks.as_on_first(result)
 
     structure = tree.structure((result.model, result.optimizer_state))
     task = Task(structure, tuple(scorers.values()), optimizer.update)
@@ -147,23 +161,29 @@ def _run(
     progress: bool | None,
 ) -> Result:
     """`result` is only ever replaced whole, so it is sound wherever Ctrl-C strikes."""
-    first = result
+    first, interruption = result, ranks.Interruption()
     files.begin(result)
     try:
-        with Bar(result, epochs, stepper.batches, progress) as bar:
+        with interruption, Bar(result, epochs, stepper.batches, progress) as bar:
             while result.epochs < epochs and result.epochs - result.best_epoch < (patience or inf):
                 for later in stepper.rest_of_epoch(result):
                     bar.show(result := later)
+                    interruption.check()
                 result = judge.end_epoch(result)
                 files.add_epoch(result)
                 bar.show(result)
-                if after_epoch is not None and after_epoch(result) is STOP:
+                is_told_to_stop = after_epoch is not None and after_epoch(result) is STOP
+                if any(from_each("the end of an epoch of `fit`", is_told_to_stop)):
                     break
+            interruption.check()  # Past this, every rank can read what rank 0 has written.
     except BaseException as error:
         # Ctrl-C goes on as itself, so that a loop of fits ends, in Python or in a shell.
         vars(error).setdefault("result", result)
         if isinstance(error, KeyboardInterrupt) and result is not first:
-            error.add_note(files.rescue(result))
+            note = "" if distributed.rank() else files.rescue(result)
+            if interruption.is_agreed:
+                note = from_each("`fit`'s saving of the run", note)[0]
+            error.add_note(note)
         raise
     return result
 
@@ -198,7 +218,9 @@ class _Judge:
         return replace(result, optimizer_state=state, history=history, totals=totals)
 
     def _validate(self, result: Result, held_out: Examples) -> list[float]:
-        scores = mean_scores(result.model, self.scorers, held_out, self.batch_size)
+        scores = mean_scores(
+            result.model, self.scorers, held_out, self.batch_size, with_all_ranks=True
+        )
         if not isfinite(scores[0]):
             fault = f"The validation loss became {scores[0]} after step {result.steps:,}"
             advice = advice_on(held_out, np.arange(len(held_out)))

@@ -1,13 +1,15 @@
 """Running a model over a set of examples, a batch at a time."""
 
+from collections import ChainMap
 from typing import Any
 
 import numpy as np
 
+from tracer import distributed, tree
 from tracer import numpy as tnp
-from tracer import tree
 from tracer.control.placement import device_get
 from tracer.core.errors import ShapeError
+from tracer.distributed.world import from_each
 from tracer.train import checks, steps
 from tracer.train.data import Examples, examples
 from tracer.train.tasks import Function, Task, compiled
@@ -64,16 +66,24 @@ def require_evaluable(
 
 
 def mean_scores(
-    model: Any, scorers: dict[str, Function], data: Examples, batch_size: int
+    model: Any,
+    scorers: dict[str, Function],
+    data: Examples,
+    batch_size: int,
+    *,
+    with_all_ranks: bool = False,
 ) -> list[float]:
     leaves, structure = tree.flatten(model)
     score = compiled(steps.score, Task(structure, tuple(scorers.values())))
     windows = list(data.windows(batch_size))
+    own = windows[distributed.rank() :: distributed.size()] if with_all_ranks else windows
     # A GPU is waited for only once all the batches are queued.
-    scores = [score(leaves, *data.window(*window)) for window in windows]
+    scores = device_get({window: score(leaves, *data.window(*window)) for window in own})
+    if with_all_ranks:
+        scores = ChainMap(*from_each("`fit`'s validation", scores))
     sizes = [size for _, size in windows]
     with np.errstate(invalid="ignore", over="ignore"):
-        means: list[float] = np.average(device_get(scores), 0, sizes).tolist()
+        means: list[float] = np.average([scores[x] for x in windows], 0, sizes).tolist()
     return means
 
 

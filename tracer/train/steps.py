@@ -8,25 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from tracer import lax, optim, random, tree
+from tracer import distributed, lax, optim, random, tree
 from tracer import numpy as tnp
 from tracer.control.jit import jit
+from tracer.distributed.shares import Share
+from tracer.nn.training import on_share
 from tracer.train.tasks import Task
-from tracer.transforms.derivatives import value_and_grad
+from tracer.transforms.derivatives import grad
 
 Leaves = list[Any]
 
 
 def train_step(
-    task: Task, size: int, carry: Leaves, source: tuple[Any, ...], start: Any, number: Any
+    task: Task,
+    size: int,
+    share: Share | None,
+    carry: Leaves,
+    source: tuple[Any, ...],
+    start: Any,
+    number: Any,
 ) -> Leaves:
     """Step `number` of a run, on the `size` examples that `order` lists from `start`.
 
     `carry` holds the leaves of the model and the optimiser's state, and then the epoch's totals.
+    With a `share`, other ranks take the rest of the examples.
     """
     x, y, order, key = source
     *leaves, totals = carry
     model, state = task.structure.unflatten(leaves)
+    if share:
+        start, size = start + share.start, share.count
     rows = lax.dynamic_slice_in_dim(order, start, size, mode="clip")
     x, y = tree.map(lambda array: _gathered(array, rows), (x, y))
     targets = x if y is None else y
@@ -34,21 +45,39 @@ def train_step(
     arrays, structure = tree.flatten(model)
 
     def objective(floats: dict[int, Any]) -> tuple[Any, Any]:
-        model = structure.unflatten([floats.get(n, array) for n, array in enumerate(arrays)])
+        given = [floats.get(n, array) for n, array in enumerate(arrays)]
+        model = structure.unflatten(given)
         if hasattr(model, "train"):
-            outputs, model = model.train(x, key=random.fold_in(key, number))
+            with on_share(share):
+                outputs, model = model.train(x, key=random.fold_in(key, number))
         else:
             outputs = model(x)
-        return loss(outputs, targets), (outputs, model)
+        changed = {n: leaf for n, leaf in enumerate(tree.leaves(model)) if leaf is not given[n]}
+        value = loss(outputs, targets)
+        # The weight comes first, since batch norm's gradient mixes those of the ranks.
+        return value * share.weight if share else value, (value, outputs, changed)
 
     # A `State` may hold a mask or a count, which `grad` does not take.
     floats = {n: array for n, array in enumerate(arrays) if array.dtype.kind == "f"}
-    (value, (outputs, model)), slopes = value_and_grad(objective, has_aux=True)(floats)
+    slopes, (value, outputs, changed) = grad(objective, has_aux=True)(floats)
+    scores = _stacked([value, *[metric(outputs, targets) for metric in metrics]])
+    sums = size * scores
+    if share:
+        slopes, changed, sums = _of_all_ranks(share, slopes, changed, sums)
+    model = structure.unflatten([changed.get(n, array) for n, array in enumerate(arrays)])
     gradients = [slopes[n] if n in slopes else tnp.zeros_like(a) for n, a in enumerate(arrays)]
     updates, state = task.update(structure.unflatten(gradients), state, model)
     model = optim.apply_updates(model, updates)
-    scores = _stacked([value, *[metric(outputs, targets) for metric in metrics]])
-    return [*tree.leaves((model, state)), totals + size * scores]
+    return [*tree.leaves((model, state)), totals + sums]
+
+
+def _of_all_ranks(share: Share, slopes: Any, states: dict[int, Any], sums: Any) -> tuple[Any, ...]:
+    """The batch's gradients, new states and sums of scores. A state of integers is rank 0's."""
+    means = {n: x * share.weight for n, x in states.items() if x.dtype.kind == "f"}
+    sums = sums if share.weight else tnp.zeros_like(sums)
+    slopes, means, sums = distributed.all_sum((slopes, means, sums))
+    counts = {n: x for n, x in states.items() if n not in means}
+    return slopes, means | (counts and distributed.broadcast(counts)), sums
 
 
 def _gathered(array: Any, rows: Any) -> Any:
