@@ -68,6 +68,10 @@ class Framework(ABC):
     def to_index(self, x):
         return x.astype("int32")
 
+    def norm(self, x, keepdims=False):
+        """Of vectors along the last axis."""
+        return self.np.linalg.norm(x, axis=-1, keepdims=keepdims)
+
     def cross(self, a, b):
         """Of vectors along the last axis."""
         return self.np.cross(a, b)

@@ -41,6 +41,10 @@ class PyTensor(Framework):
     def cho_solve(self, lower, b):
         return pt.linalg.cho_solve((lower, True), b)
 
+    def norm(self, x, keepdims=False):
+        """Its own has no gradient."""
+        return pt.sqrt((x**2).sum(axis=-1, keepdims=keepdims))
+
     def cross(self, a, b):
         pairs = (1, 2), (2, 0), (0, 1)
         return pt.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis=-1)

@@ -61,7 +61,7 @@ def blend_skinning(ops, generator, vertices):
     xp, joints = ops.np, 24
 
     def rotation(vector):
-        angle = xp.linalg.norm(vector)
+        angle = ops.norm(vector)
         x, y, z = (vector[axis] / angle for axis in range(3))
         zero = xp.zeros_like(x)
         skew = xp.stack([zero, -z, y, z, zero, -x, -y, x, zero]).reshape((3, 3))

@@ -35,7 +35,7 @@ def cloth_step(ops, generator, side):
     xp, dt = ops.np, 1e-3
 
     def energy(x, first, second, rest):
-        lengths = xp.linalg.norm(x[first] - x[second], axis=1)
+        lengths = ops.norm(x[first] - x[second])
         return 250 * ((lengths - rest) ** 2).sum() + 9.81 * x[:, 2].sum()
 
     def step(x, velocities, *springs):

@@ -13,7 +13,7 @@ def two_towers(ops, generator, batch):
 
     def tower(x, w1, b1, w2):
         vectors = ops.silu(ops.affine(x, w1, b1)) @ w2
-        return vectors / xp.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / ops.norm(vectors, keepdims=True)
 
     def loss(parameters, users, items, log_popularity):
         scores = tower(users, *parameters[:3]) @ tower(items, *parameters[3:]).T / 0.1

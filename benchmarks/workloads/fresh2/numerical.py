@@ -54,13 +54,12 @@ def peak_fit(ops, generator, points):
 @sized(187)
 def vertex_normals(ops, generator, side):
     """The unit normal at each vertex of a mesh of triangles, weighted by their areas."""
-    xp = ops.np
 
     def normals(vertices, faces):
         corners = vertices[faces]
         areas = ops.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         sums = sum(ops.segment_sum(areas, faces[:, corner], side**2) for corner in range(3))
-        return sums / xp.linalg.norm(sums, axis=1, keepdims=True)
+        return sums / ops.norm(sums, keepdims=True)
 
     grid = np.arange(side**2).reshape(side, side)
     a, b, c, d = grid[:-1, :-1], grid[:-1, 1:], grid[1:, :-1], grid[1:, 1:]

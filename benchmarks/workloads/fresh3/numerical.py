@@ -72,7 +72,7 @@ def bundle_adjustment(ops, generator, sightings):
 
     def loss(parameters, view, landmark, pixels):
         cameras, points = parameters[0][view], parameters[1][landmark]
-        quaternions = cameras[:, :4] / xp.linalg.norm(cameras[:, :4], axis=1, keepdims=True)
+        quaternions = cameras[:, :4] / ops.norm(cameras[:, :4], keepdims=True)
         real, axis = quaternions[:, :1], quaternions[:, 1:]
         twice = 2 * ops.cross(axis, points)
         seen = points + real * twice + ops.cross(axis, twice) + cameras[:, 4:7]
