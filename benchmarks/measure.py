@@ -3,28 +3,34 @@
 import math
 import statistics
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .trial import Case, Trial
-from .worker import TooSlowError, Worker, WorkerError
-from .workloads import EVERYTHING, WORKLOADS
+from .programs import Work
+from .trial import Resident
+from .worker import TooSlowError, WorkerError
+from .workloads import EVERYTHING
 
 # How far a result may be from another framework's, as a share of its norm.
 TOLERANCES = {np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}
 TF32_TOLERANCES = TOLERANCES | {np.dtype(np.float32): 1e-2}
 
 FAULTS = {"failed", "too slow", "wrong"}
+BASELINE = "tracer.baseline"
+# A peer that takes this many times as long as another is far behind.
+FAR = 5
+# A call that takes this long needs no warming up, and is a round by itself.
+LONG_SECONDS = 0.5
 
 # Gives the seconds that so many calls take.
 Timer = Callable[[int], float]
 
 
-@dataclass
+@dataclass(eq=False)
 class Measurement:
     """Times are in seconds. With a `status` there are none to trust, and `reason` says why."""
 
@@ -36,46 +42,35 @@ class Measurement:
     values: list[np.ndarray] = field(default_factory=list)
     status: str = ""
     reason: str = ""
+    about: str = ""
+    work: Work | None = None
+    resident: Resident | None = None
+
+    def plain(self) -> dict[str, Any]:
+        """What is known of it, but for the values, as JSON can hold it."""
+        fields = vars(self) | {"values": None}
+        return {name: value for name, value in fields.items() if value and value is not math.nan}
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any]) -> "Measurement":
+        return cls(**fields | {"work": Work(*fields["work"]) if "work" in fields else None})
 
     @property
     def call(self) -> float:
         return statistics.median(self.rounds)
 
 
-def measure(
-    workload: str, frameworks: list[str], runner: type[Trial | Worker], rounds: int, seconds: float
-) -> dict[str, Measurement]:
-    """Time a workload on each framework, in so many rounds of about so many seconds."""
-    case = Case(workload, WORKLOADS[workload].standard)
-    results = {name: Measurement() for name in frameworks}
-    with ExitStack() as stack:
-        entrants = []
-        for name, result in results.items():
-            trial = stack.enter_context(closing(runner(name)))
-            with noting_failure(result):
-                result.loading = trial.load()
-                result.first_call, result.values = trial.start(case)
-                if name == "tracer" and isinstance(trial, Worker):
-                    _start_again(trial, case, result)
-            entrants.append((partial(trial.time, case), result))
-        take_turns(entrants, rounds, seconds)
-
-    check_agreement(results, workload=workload)
-    return results
-
-
-def _start_again(first: Worker, case: Case, result: Measurement) -> None:
-    with closing(Worker("tracer", after=first)) as second:
-        result.loading = second.load()
-        result.warm_call, values = second.start(case)
-    if not all(map(np.array_equal, values, result.values)):
-        result.status, result.reason = "wrong", "its code from the disk gives another result"
-
-
 def take_turns(
-    entrants: list[tuple[Timer, Measurement]], rounds: int, seconds: float, budget: float = math.inf
+    entrants: list[tuple[Timer, Measurement]],
+    rounds: int,
+    seconds: float,
+    budget: float = math.inf,
+    peers: Sequence[Measurement] = (),
 ) -> None:
-    """Add the rounds to each measurement. Those that would pass `budget` seconds are left out."""
+    """Add the rounds to each measurement. Those that would pass `budget` seconds are left out.
+
+    Among `peers` the fastest matters most, so one that is far behind stops after two rounds.
+    """
     ready = []
     for timer, result in entrants:
         if not result.status:
@@ -84,11 +79,17 @@ def take_turns(
                 if (taken := timer(1)) > budget:
                     result.rounds.append(taken)
                 else:
-                    ready.append((timer, result, _calls_that_fill(timer, seconds)))
+                    calls = 1 if taken > LONG_SECONDS else _calls_that_fill(timer, seconds)
+                    ready.append((timer, result, calls))
+
+    def is_far_behind(result: Measurement) -> bool:
+        timed = [peer for peer in peers if peer.rounds and not peer.status]
+        is_known = result in timed and (len(result.rounds) > 1 or result.call > LONG_SECONDS)
+        return is_known and any(min(result.rounds) > FAR * peer.call for peer in timed)
 
     for _ in range(rounds):
         for timer, result, calls in ready:
-            if not result.status and calls * sum(result.rounds) < budget:
+            if not (result.status or is_far_behind(result)) and calls * sum(result.rounds) < budget:
                 with noting_failure(result):
                     result.rounds.append(timer(calls) / calls)
 
@@ -112,7 +113,8 @@ def check_agreement(
         return [distance for distance, limit in distances if not distance <= limit]
 
     def support(name: str) -> tuple[int, bool]:
-        votes = sum(not faults(other, finished[name]) for other in finished.values())
+        voters = [other for voter, other in finished.items() if voter != BASELINE]
+        votes = sum(not faults(other, finished[name]) for other in voters)
         return votes, not name.startswith("tracer")  # A tie goes to a peer.
 
     reference = max(finished, key=support)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,10 @@ class Function:
     function: Callable[..., Any]
     arguments: list[np.ndarray]
     has_loop: bool = False
+
+    @property
+    def inputs(self) -> list[np.ndarray]:
+        return self.arguments
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Training:
     # Whether the loss looks up rows of a table. PyTorch's optimiser must be chosen to suit.
     has_lookup: bool = False
 
+    @property
+    def inputs(self) -> list[np.ndarray]:
+        return [*self.parameters, *self.data]
+
     def descend(self, parameters: list, velocities: list, gradients: list) -> tuple[list, list]:
         """The next parameters and velocities, in any framework's arrays."""
 
@@ -45,6 +53,17 @@ class Training:
 
     def initial_velocities(self) -> list[np.ndarray]:
         return [np.zeros_like(p) for p in self.parameters] if self.momentum else []
+
+
+class Work(NamedTuple):
+    """The least that a call does: operations of each width, and bytes. `floors.py` counts them."""
+
+    float32: float
+    float64: float
+    read: int
+    written: int
+    held: int
+    """The working set, in which what is updated in place counts once."""
 
 
 @dataclass(frozen=True)

@@ -1,73 +1,116 @@
-"""The tables. A ratio is a peer's time over tracer's, so above 1 tracer is ahead."""
+"""Tables in Markdown. A ratio is a peer's time over tracer's, so above 1 tracer is ahead."""
 
+import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import geometric_mean
+from typing import Any, NamedTuple
 
 from .measure import FAULTS, Measurement
 
 Row = dict[str, Measurement]  # By framework.
 Group = dict[str, Row]  # By workload.
+Figure = Callable[[Measurement], float]
 
-NAME_WIDTH = 20
+NAME_WIDTH = 26
 COLUMN_WIDTH = 15
+
+
+class Column(NamedTuple):
+    title: str
+    value: Callable[[Row], float | str]
+    """A string stands in place of a figure."""
+    is_ratio: bool = False
+    text_width: int = 0
+    """Of a column of words."""
+
+
+def figure(title: str, name: str, of: Figure) -> Column:
+    """A column of one framework's figures."""
+    return Column(title, lambda row: cell(row.get(name), of))
+
+
+def ratio(title: str, over: list[Column], under: Column) -> Column:
+    """The least of some columns, divided by another."""
+
+    def value(row: Row) -> float | str:
+        above, below = _figures(x.value(row) for x in over), _figures([under.value(row)])
+        return min(above) / below[0] if above and below and below[0] else "-"
+
+    return Column(title, value, is_ratio=True)
+
+
+def mean(column: Column, rows: Iterable[Row]) -> float | str:
+    """The geometric mean of a column of ratios."""
+    ratios = [x for x in _figures(map(column.value, rows)) if x > 0] if column.is_ratio else []
+    return geometric_mean(ratios) if ratios else ""
+
+
+def _figures(values: Iterable[float | str]) -> list[float]:
+    return [value for value in values if not isinstance(value, str) and not math.isnan(value)]
 
 
 @dataclass(frozen=True)
 class Table:
+    """Its cells are padded, so that it also reads well as it is printed, row by row."""
+
     title: str
-    figure: Callable[[Measurement], float]
-    frameworks: list[str]
-    rivals: dict[str, list[str]]  # For each ratio, by name, the fastest of these gives the time.
-    subject: str = "tracer"
+    columns: list[Column]
     name_width: int = NAME_WIDTH
 
+    def lines(self, groups: dict[str, Any], row_of: Callable[[str], Row]) -> Iterator[str]:
+        """Each group names its rows, which are asked for one at a time."""
+        yield self.heading()
+        everything = []
+        for group, names in groups.items():
+            rows = []
+            for name in names:
+                rows.append(row_of(name))
+                yield self.row(name, rows[-1])
+            yield from self.summary(group, rows)
+            everything += rows
+        if len(groups) > 1:
+            yield from self.summary("all", everything)
+
     def heading(self) -> str:
-        return self._line(self.title, self.frameworks, [f"{x}/tracer" for x in self.rivals])
+        rules = ["-" * (self._width(x) - 1) + ("-" if x.text_width else ":") for x in self.columns]
+        titles = [column.title for column in self.columns]
+        return f"{self._line(self.title, titles)}\n{self._line('-' * self.name_width, rules)}"
 
-    def row(self, workload: str, row: Row) -> str:
-        cells = [cell(row.get(name), self._figure) for name in self.frameworks]
-        ratios = ["-" if ratio is None else f"{ratio:.2f}" for ratio in self.ratios(row)]
-        return self._line(workload, cells, ratios)
+    def row(self, name: str, row: Row) -> str:
+        return self._line(name, [_shown(x.value(row), x.is_ratio) for x in self.columns])
 
-    def ratios(self, row: Row) -> list[float | None]:
-        figures = {name: self.figure(result) for name, result in row.items() if not result.status}
+    def summary(self, name: str, rows: list[Row]) -> list[str]:
+        """The line that closes a group, if there is a ratio to average."""
+        means = [_shown(mean(column, rows), is_ratio=True) for column in self.columns]
+        cells = [text and f"**{text}**" for text in means]
+        return [self._line(f"**{name}**, geom. mean", cells)] if any(means) else []
 
-        def ratio(names: list[str]) -> float | None:
-            rivals = [figures[name] for name in names if name in figures]
-            return min(rivals) / figures[self.subject] if rivals else None
+    def _line(self, name: str, cells: list[str]) -> str:
+        padded = [
+            (text.ljust if column.text_width else text.rjust)(self._width(column))
+            for column, text in zip(self.columns, cells, strict=True)
+        ]
+        return f"| {' | '.join([name.ljust(self.name_width), *padded])} |"
 
-        return [ratio(x) if self.subject in figures else None for x in self.rivals.values()]
+    def _width(self, column: Column) -> int:
+        return max(len(column.title), column.text_width, 9)
 
-    def summary(self, name: str, group: Group) -> str:
-        """The line that closes a group, which is empty if there is no ratio to average."""
-        columns = zip(*map(self.ratios, group.values()), strict=True)
-        known = [[ratio for ratio in column if ratio is not None] for column in columns]
-        if not any(known):
-            return ""
-        counts = [str(len(ratios)) for ratios in known]
-        label = (
-            f"{name}: geometric mean of {', '.join(counts if len({*counts}) > 1 else counts[:1])}"
-        )
-        means = [f"{geometric_mean(ratios):.2f}" if ratios else "-" for ratios in known]
-        width = self.name_width + COLUMN_WIDTH * len(self.frameworks)
-        return self._line(label.rjust(width), [], means) + "\n"
 
-    def _figure(self, result: Measurement) -> str:
-        return rounded(self.figure(result))
-
-    def _line(self, name: str, cells: list[str], ratios: list[str]) -> str:
-        padded = [ratio.rjust(COLUMN_WIDTH + 1) for ratio in ratios]
-        return line(name.ljust(self.name_width), [*cells, *padded])
+def _shown(value: float | str, is_ratio: bool) -> str:
+    if isinstance(value, str):
+        return value
+    return "-" if math.isnan(value) else f"{value:.2f}" if is_ratio else rounded(value)
 
 
 def line(name: str, cells: list[str]) -> str:
     return name + "".join(cell.rjust(COLUMN_WIDTH) for cell in cells)
 
 
-def cell(result: Measurement | None, show: Callable[[Measurement], str]) -> str:
+def cell(result: Measurement | None, show: Callable[[Measurement], Any]) -> Any:
     return "-" if result is None else result.status or show(result)
 
 
@@ -79,38 +122,11 @@ def first_milliseconds(result: Measurement) -> float:
     return result.first_call * 1e3
 
 
-def call_table(frameworks: list[str]) -> Table:
-    peers = [name for name in frameworks if name != "tracer"]
-    return Table("A call, µs", microseconds, frameworks, _rivals(frameworks, peers))
-
-
-def first_call_table(frameworks: list[str]) -> Table:
-    # Eager PyTorch compiles nothing, and the other compilers take many times longer than JAX.
-    peers = [name for name in frameworks if name == "jax"]
-    return Table("The first call, ms", first_milliseconds, frameworks, _rivals(frameworks, peers))
-
-
-def warm_tables(frameworks: list[str]) -> list[Table]:
-    """Tracer's first call with its code on disk, beside that of JAX as it is by default."""
-
-    def call(result: Measurement) -> float:
-        return 1e3 * (result.first_call if math.isnan(result.warm_call) else result.warm_call)
-
-    def with_imports(result: Measurement) -> float:
-        return call(result) + 1e3 * result.loading
-
-    shown = [name for name in frameworks if name in ("tracer", "jax")]
-    rivals = first_call_table(shown).rivals
-    return [
-        Table("Warm first call, ms", call, shown, rivals),
-        Table("And with imports, ms", with_imports, shown, rivals),
-    ]
-
-
-def _rivals(frameworks: list[str], peers: list[str]) -> dict[str, list[str]]:
-    if "tracer" not in frameworks or not peers:
-        return {}
-    return {peers[0] if len(peers) == 1 else "fastest": peers}
+def save_json(value: Any, path: Path) -> None:
+    """A run that is killed while it writes still leaves the last whole file."""
+    draft = path.with_suffix(".part")
+    draft.write_text(json.dumps(value, indent=1))
+    draft.replace(path)
 
 
 def exit_status(rows: Iterable[Row]) -> int:

@@ -1,12 +1,16 @@
-"""Trials in a fresh process of their own, with empty caches, which runs only when asked to."""
+"""Trials in a process of their own, which runs only when asked to."""
 
+import getpass
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,12 +18,16 @@ from typing import Any
 
 import numpy as np
 
-from .trial import Case, Trial
+from .programs import Work
+from .trial import Case, Resident
 
+ROOT = Path(__file__).parent.parent
 TIMEOUT_SECONDS = 600
 
 # These would hold OpenBLAS to another CPU's kernels, give JAX a warm cache, or choose the device.
 UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR", "TRACER_BACKEND"}
+# And this would have each process compile the source of tracer, but not that of a peer.
+UNSET |= {"PYTHONDONTWRITEBYTECODE"}
 
 
 class WorkerError(Exception):
@@ -38,20 +46,23 @@ class Worker:
         framework: str,
         device: str = "cpu",
         limit: float = TIMEOUT_SECONDS,
-        trial: type[Trial] = Trial,
-        after: "Worker | None" = None,
+        trial: str = "benchmarks.trial:Trial",
+        caches: Path | None = None,
+        checkout: Path = ROOT,
+        settings: dict[str, str] | None = None,
     ) -> None:
-        """Its caches are empty, unless it comes `after` a worker that is still open."""
+        """Its caches are in the folder given, or else empty, and its tracer is the checkout's."""
         self.limit = limit
-        self.caches = tempfile.TemporaryDirectory(prefix="benchmark-", ignore_cleanup_errors=True)
+        self.scratch = tempfile.TemporaryDirectory(prefix="benchmark-", ignore_cleanup_errors=True)
+        self.caches = caches or Path(self.scratch.name)
         self.connection, far_end = Pipe()
         command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
-        command += [f"{trial.__module__}:{trial.__name__}", framework, device]
+        command += [trial, framework, device, str(checkout)]
         with far_end:
             self.process = subprocess.Popen(
                 [*command, str(far_end.fileno())],
-                cwd=Path(__file__).parent.parent,
-                env=_environment((after or self).caches.name),
+                cwd=ROOT,
+                env=_environment(Path(self.scratch.name), self.caches) | (settings or {}),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
                 # A group, so that signals reach the compilers that a framework starts.
@@ -62,8 +73,20 @@ class Worker:
     def load(self) -> float:
         return self._ask(TIMEOUT_SECONDS, "load")
 
-    def start(self, case: Case) -> tuple[float, list[np.ndarray]]:
-        return self._ask(self.limit, "start", case)
+    def prepare(self, case: Case) -> None:
+        self._ask(self.limit, "prepare", case)
+
+    def start(self, case: Case, *options: Any) -> tuple[float, list[np.ndarray]]:
+        return self._ask(self.limit, "start", case, *options)
+
+    def footprint(self, case: Case) -> Resident:
+        return self._ask(self.limit, "footprint", case)
+
+    def work(self, case: Case) -> Work:
+        return self._ask(self.limit, "work", case)
+
+    def describe(self, case: Case) -> str:
+        return self._ask(self.limit, "describe", case)
 
     def time(self, case: Case, calls: int) -> float:
         return self._ask(self.limit, "time", case, calls)
@@ -75,7 +98,7 @@ class Worker:
         self._signal(signal.SIGKILL)
         self.process.wait()
         self.connection.close()
-        self.caches.cleanup()
+        self.scratch.cleanup()
 
     def _ask(self, limit: float, method: str, *arguments: Any) -> Any:
         self._signal(signal.SIGCONT)
@@ -102,22 +125,65 @@ class Worker:
                 os.killpg(self.process.pid, number)
 
 
-def _environment(caches: str) -> dict[str, str]:
+class Workers:
+    """A lasting worker for each name, which is replaced if it has ended."""
+
+    def __init__(self, make: Callable[[str], Worker]) -> None:
+        self._make = make
+        self._workers: dict[str, Worker] = {}
+
+    def __getitem__(self, name: str) -> Worker:
+        if name in self._workers and self._workers[name].process.returncode is not None:
+            self._workers.pop(name).close()
+        if name not in self._workers:
+            self._workers[name] = self._make(name)
+        return self._workers[name]
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+
+def all_at_once(tasks: Iterable[Callable[[], Any]]) -> None:
+    """For asking several workers for what is not timed."""
+    tasks = list(tasks)
+    with ThreadPoolExecutor(len(tasks) or 1) as threads:
+        for future in [threads.submit(task) for task in tasks]:
+            future.result()
+
+
+def _environment(scratch: Path, caches: Path) -> dict[str, str]:
+    # `torch.compile` precompiles its headers here, wherever it is told to keep the rest.
+    (caches / "inductor").mkdir(parents=True, exist_ok=True)
+    with suppress(KeyError, OSError):  # The user may have no name.
+        (scratch / f"torchinductor_{getpass.getuser()}").symlink_to(caches / "inductor")
     return {name: value for name, value in os.environ.items() if name not in UNSET} | {
-        "TMPDIR": caches,
+        "TMPDIR": str(scratch),
         "TRACER_CACHE_DIR": f"{caches}/tracer",
         "TRACER_CACHE_MB": "",
         "CUDA_CACHE_PATH": f"{caches}/cuda",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # JAX would take most of a card that is shared.
-        "TORCHINDUCTOR_CACHE_DIR": f"{caches}/torch",
+        "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
         "NUMBA_CACHE_DIR": f"{caches}/numba",
         "PYTENSOR_FLAGS": f"base_compiledir={caches}/pytensor",
     }
 
 
+class _Checkout:
+    """Finds tracer in a checkout, whichever is installed. Its back ends lie beside the package."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        is_ours = name in ("tracer", "tracer.backends")
+        return PathFinder.find_spec(name, [self.root]) if is_ours else None
+
+
 def serve() -> None:
     """The worker's side: answer requests until the other end closes."""
-    kind, framework, device, descriptor = sys.argv[1:]
+    kind, framework, device, checkout, descriptor = sys.argv[1:]
+    sys.meta_path.insert(0, _Checkout(checkout))
     trial, connection = resolve_name(kind)(framework, device), Connection(int(descriptor))
     with suppress(EOFError):
         while True:

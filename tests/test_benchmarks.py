@@ -10,37 +10,151 @@ import numpy as np
 import pytest
 
 import tracer
-from benchmarks import card, frameworks, report
+import tracer.numpy as tnp
+from benchmarks import card, floors, footprint, frameworks, growth, probes, products
+from benchmarks.__main__ import main
+from benchmarks.contest import Contest, Method
 from benchmarks.devices import command, kernels, schedule, sweep
 from benchmarks.devices.results import CPU, GPU, Results
-from benchmarks.measure import Measurement, check_agreement, measure, take_turns
-from benchmarks.programs import Training
+from benchmarks.machine import Machine
+from benchmarks.measure import BASELINE, Measurement, check_agreement, take_turns
+from benchmarks.programs import Training, Work
+from benchmarks.record import Record
 from benchmarks.trial import Case
 from benchmarks.worker import TooSlowError, Worker, WorkerError
 from benchmarks.workloads import EVERYTHING, FRESH, WORKLOADS
+from tracer import lax
 
 
 def timed(*rounds, status=""):
     return Measurement(first_call=rounds[0], rounds=list(rounds), status=status)
 
 
+MACHINE = Machine("a machine", 2, 100, 50, [100, 1000], reading=[40, 10], updating=[40, 15])
+
+
+def cells(text):
+    rows = [line.replace("*", "").split("|")[1:-1] for line in text if line.startswith("|")]
+    return [[cell.strip() for cell in row] for row in rows]
+
+
 def test_ratios_take_the_median_of_the_fastest_peer_that_is_right():
-    group = {
-        "a": {"tracer": timed(9, 1, 1), "jax": timed(8), "torch": timed(2)},
-        "b": {"tracer": timed(1), "jax": timed(8), "torch": timed(2, status="wrong")},
-        "c": {"tracer": timed(1, status="failed"), "jax": timed(8), "torch": timed(2)},
+    ours = {"tracer": timed(1), BASELINE: timed(4)}
+    groups = {
+        "one": {
+            "a": ours | {"tracer": timed(9, 1, 1), "jax": timed(8), "torch": timed(2)},
+            "b": ours | {"jax": timed(8), "torch": timed(2, status="wrong")},
+        },
+        "two": {
+            "c": ours | {"tracer": timed(1, status="failed"), "jax": timed(8), "torch": timed(2)},
+            "d": ours | {"jax": timed(0.5), "torch": timed(2)},
+        },
     }
-    table = report.call_table(["tracer", "jax", "torch"])
-    assert [table.ratios(row) for row in group.values()] == [[2], [8], [None]]
-    assert table.summary("all", group).split()[-2:] == ["2", "4.00"]
-    assert table.row("c", group["c"]).split() == ["c", "failed", "8,000,000", "2,000,000", "-"]
+    record = Record(MACHINE, ["tracer", BASELINE, "jax", "torch"], groups)
+    _, *lines = cells(record.call_table().lines(groups, record.rows.get))
+    assert [line[-2] for line in lines] == ["2.00", "8.00", "4.00", "-", "0.50", "0.50", "2.00"]
+    assert [line[-1] for line in lines[:3]] == ["0.50", "2.00", "1.00"]
+    assert lines[3][3:-2] == ["failed", "4,000,000", "8,000,000", "2,000,000"]
+    assert next(record.closing()) == "Behind a peer: d (0.50)."
 
 
 def test_first_calls_are_compared_with_jax():
     row = {"tracer": timed(4, 1, 1), "jax": timed(8), "torch": timed(1)}
-    assert report.first_call_table(list(row)).ratios(row) == [2]
     row["tracer"].warm_call, row["tracer"].loading, row["jax"].loading = 1, 3, 4
-    assert [table.ratios(row) for table in report.warm_tables(list(row))] == [[8], [3]]
+    line = Record(MACHINE, [*row]).first_call_table().row("a", row)
+    assert cells([line]) == [["a", "8,000", "4,000", "2.00", "1,000", "8.00", "3.00"]]
+
+
+def test_saved_runs_are_shown_together_and_drawn(tmp_path, monkeypatch, capsys):
+    files = tmp_path / "first.json", tmp_path / "second.json"
+    for file, names, seconds in zip(files, ["ab", "b"], [4, 1], strict=True):
+        row = {"tracer": timed(seconds), "jax": timed(8)}
+        row["tracer"].work = Work(200, 0, 0, 0, 0)
+        Record(MACHINE, [*row], {"group": dict.fromkeys(names, row)}).save(file)
+    arguments = "--show", *files, "--chart", tmp_path / "speed.png"
+    monkeypatch.setattr(sys, "argv", ["benchmarks", *map(str, arguments)])
+    assert main() == 0
+
+    printed = capsys.readouterr().out.splitlines()
+    assert cells(printed)[2] == ["a", "", "2,000,000", "4,000,000", "8,000,000", "2.00"]
+    assert cells(printed)[4][-1] == "4.00" and "Quicker than its floor: b (0.50)." in printed
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("work", "seconds"),
+    [
+        (Work(100, 100, 40, 0, 40), 3),
+        (Work(0, 0, 400, 400, 999), 20),
+        (Work(0, 0, 1000, 0, 1000), 100),
+        (Work(0, 0, 1500, 1500, 1500), 200),
+    ],
+)
+def test_a_floor_is_the_longer_of_arithmetic_and_traffic(work, seconds):
+    assert MACHINE.floor(work) == seconds
+
+
+def looped(x):
+    return lax.scan(lambda total, row: (total + row, None), x[0], x)[0]
+
+
+def shifted(x):
+    return lax.fori_loop(0, 3, lambda i, x: x.at[i].set(x[i + 1]), x)
+
+
+@pytest.mark.parametrize(
+    ("function", "donated", "expected"),
+    [
+        (lambda x: x[:4] @ x[4:].T, 0, (2 * 4 * 8 * 96 - 4 * 96, 800, 4 * 96)),
+        (lambda x: x.T @ x, 0, (8 * 100 * 8 - 32, 800, 64)),
+        (lambda x: tnp.exp(x).sum(), 0, (8000 + 799, 800, 1)),
+        (lambda x: x.T, 0, (0, 800, 800)),
+        (lambda x: x[np.array([3, 50])], 0, (0, 16, 16)),
+        (lambda x: x.at[np.array([3, 50])].add(1), 0, (16, 784, 800)),
+        (lambda x: x.at[np.array([3, 50])].add(1), 1, (16, 0, 16)),
+        (lambda x: lax.cond(x[0, 0] > 0, tnp.exp, lambda y: y * 3, x), 0, (800, 0, 800)),
+        (looped, 0, (800, 800, 8)),
+        (shifted, 1, (0, 24, 24)),
+    ],
+)
+def test_work_is_counted_from_the_graph(function, donated, expected):
+    work = floors.count(tracer.make_ir(function)(np.ones((100, 8), np.float32)), donated)
+    assert (work.float32, work.read / 4, work.written / 4) == expected
+
+
+def test_the_probes_run(monkeypatch):
+    monkeypatch.setattr(probes, "WORKING_SETS", [2**15, 2**17])
+    monkeypatch.setattr(probes, "TRIAL_SECONDS", 1e-5)
+    machine = probes.measure_machine(threads=3, sweeps=1)
+    assert machine.floor(Work(1, 1, 0, 0, 0)) > 0 and machine.floor(Work(0, 0, 1, 1, 2**20)) > 0
+
+
+def test_the_data_grows_about_tenfold():
+    cases = Case("elementwise", 64), Case("matmul", 64), Case("nbody_grad", 64)
+    assert [growth.enlarged(case).size for case in cases] == [640, 192, 640]
+
+
+def test_a_product_has_its_operands_as_they_are_named():
+    case = Case("3x5x7,TN,float64", 210)
+    (ours,), (theirs,) = (products.ProductTrial(x).start(case)[1] for x in ("tracer", "numpy"))
+    assert (ours.shape, ours.dtype) == ((3, 7), np.float64) and ours == pytest.approx(theirs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_footprint_holds_the_result():
+    case, result = Case("elementwise", 2**22), Measurement()
+    with closing(Worker("tracer")) as worker:
+        footprint.weigh(worker, case, result)
+    assert 16 < footprint.growth(result) < footprint.peak(result) - 64
+
+
+def test_a_baseline_brings_its_own_back_ends(tmp_path):
+    for package, source in ("tracer", "import tracer.backends"), ("backends", "1 / 0"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").write_text(source)
+    worker = Worker("tracer", checkout=tmp_path)
+    with closing(worker), pytest.raises(WorkerError, match="ZeroDivisionError"):
+        worker.load()
 
 
 @pytest.mark.parametrize(
@@ -50,6 +164,7 @@ def test_first_calls_are_compared_with_jax():
         ({"tracer": 1.01, "jax": 1}, ["tracer"]),
         ({"tracer": 1, "jax": 2, "torch": 1}, ["jax"]),
         ({"tracer": 1, "jax": np.nan}, ["jax"]),
+        ({"tracer": 2, BASELINE: 2, "jax": 1}, ["tracer", BASELINE]),
     ],
 )
 def test_the_odd_result_out_is_wrong(values, wrong):
@@ -67,11 +182,13 @@ def test_a_worker_reports_an_error_and_waits_stopped():
 
 
 def test_one_framework_failing_does_not_end_the_run():
-    results = measure("linreg", ["no such framework", "tracer"], Worker, rounds=2, seconds=0.001)
+    with closing(Contest(["no such framework", "tracer"], Method(2, 0.001))) as contest:
+        results = contest.measure("linreg")
     assert results["no such framework"].status == "failed"
 
     ours = results["tracer"]
     assert (ours.status, ours.reason, len(ours.rounds)) == ("", "", 2) and ours.warm_call > 0
+    assert (ours.about, ours.work.read, ours.work.written) == ("step, points 10", 88, 12)
     loss, _ = ours.values
     assert loss == pytest.approx(14.461249, rel=1e-5)  # The same loop in NumPy, at its third step.
 
@@ -106,6 +223,13 @@ def test_slow_cases_get_fewer_rounds(call, rounds):
     result = Measurement()
     take_turns([(lambda calls: calls * call, result)], rounds=5, seconds=0.02, budget=0.5)
     assert result.rounds == pytest.approx([call] * rounds)
+
+
+def test_a_peer_that_is_far_behind_gets_fewer_rounds():
+    ours, *peers = results = [Measurement() for _ in range(4)]
+    timers = [lambda calls, call=call: calls * call for call in (9e-4, 1e-4, 4e-4, 6e-4)]
+    take_turns([*zip(timers, results, strict=True)], rounds=5, seconds=0.02, peers=peers)
+    assert [len(result.rounds) for result in (ours, *peers)] == [5, 5, 5, 2]
 
 
 @pytest.mark.parametrize("name", [name for name in EVERYTHING if name not in {"copy", *FRESH}])
@@ -217,7 +341,7 @@ def test_saved_parts_are_reported_together(tmp_path, monkeypatch, capsys):
 
     assert run_command(monkeypatch, "--redraw", *files, "--out", tmp_path) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "tutorials: geometric mean of 1 0.50 4.00 2.00" in lines
+    assert ["tutorials, geom. mean", *[""] * 4, "0.50", "4.00", "2.00"] in cells(lines)
     assert "linreg, by points: the GPU overtakes between 10 and 1,000" in lines
     assert "full_sum, 65,536 x 4,096 1,074 85% - -" in lines
     assert "1000 x 1000 x 1000, float32 20.0 - 40.0 50%" in lines

@@ -1,12 +1,11 @@
 """The columns that are compared, and a run's raw results, from which every report is made."""
 
 import json
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..measure import Measurement
-from ..report import Row
+from ..report import Row, save_json
 from ..trial import Case
 
 CPU, GPU = "tracer.cpu", "tracer.gpu"
@@ -46,15 +45,12 @@ class Results:
     def save(self, path: Path) -> None:
         sections = {
             section: [
-                {"case": case._asdict(), "row": {name: _plain(x) for name, x in row.items()}}
+                {"case": case._asdict(), "row": {name: x.plain() for name, x in row.items()}}
                 for case, row in rows.items()
             ]
             for section, rows in self.sections.items()
         }
-        # A run that is killed while it writes still leaves the last whole file.
-        draft = path.with_suffix(".part")
-        draft.write_text(json.dumps(vars(self) | {"sections": sections}, indent=1))
-        draft.replace(path)
+        save_json(vars(self) | {"sections": sections}, path)
 
     @classmethod
     def load(cls, path: Path) -> "Results":
@@ -67,8 +63,3 @@ class Results:
             for section, entries in saved["sections"].items()
         }
         return cls(**saved | {"sections": sections})
-
-
-def _plain(result: Measurement) -> dict:
-    first = {} if math.isnan(result.first_call) else {"first_call": result.first_call}
-    return first | {"rounds": result.rounds, "status": result.status, "reason": result.reason}

@@ -5,17 +5,15 @@ takes seconds. Each team prepares a job, and then those jobs are timed one after
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from ..measure import Measurement, check_agreement, noting_failure, take_turns
 from ..report import Row
 from ..trial import Case
-from ..worker import Worker, WorkerError
+from ..worker import Worker, WorkerError, all_at_once
 from .results import CPU
 
 # The cases to measure together, each with its columns. The first one's first call is reported.
@@ -111,10 +109,10 @@ class Teams:
                 for case in sorted(rows):
                     self._measure(team, case, rows[case])
                     yield case, rows[case]
-            _all_at_once(member.forget for member in self._members.values())
+            all_at_once(member.forget for member in self._members.values())
 
     def close(self) -> None:
-        _all_at_once(member.close for member in self._members.values())
+        all_at_once(member.close for member in self._members.values())
 
     def _member(self, team: int, column: str) -> _Member:
         if (team, column) not in self._members:
@@ -128,11 +126,11 @@ class Teams:
                 for column, result in row.items():
                     work.setdefault(self._member(team, column), {})[case] = result
         if first_alone:
-            _all_at_once(partial(_try_loading, member) for member in work)
+            all_at_once(partial(_try_loading, member) for member in work)
             for member, cases in work.items():
                 first = next(iter(cases))
                 member.prepare({first: cases.pop(first)})
-        _all_at_once(partial(member.prepare, cases) for member, cases in work.items())
+        all_at_once(partial(member.prepare, cases) for member, cases in work.items())
 
     def _measure(self, team: int, case: Case, row: Row) -> None:
         entrants = [(partial(self._member(team, name).time, case), x) for name, x in row.items()]
@@ -145,10 +143,3 @@ class Teams:
 def _try_loading(member: _Member) -> None:
     with suppress(NotImplementedError, WorkerError):  # Its first case meets the error again.
         member.loaded()
-
-
-def _all_at_once(tasks: Iterable[Callable[[], Any]]) -> None:
-    tasks = list(tasks)
-    with ThreadPoolExecutor(len(tasks) or 1) as threads:
-        for future in [threads.submit(task) for task in tasks]:
-            future.result()

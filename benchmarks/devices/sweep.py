@@ -9,7 +9,7 @@ from ..trial import Case
 from ..workloads import TUNED_GROUPS, WORKLOADS
 from . import plot
 from .command import Section
-from .results import CPU, GPU, PEERS, Results, Rows
+from .results import COLUMNS, CPU, GPU, PEERS, Results, Rows
 from .schedule import Job
 
 NAME = "workloads"
@@ -29,15 +29,24 @@ def jobs(options: argparse.Namespace) -> list[Job]:
     return [job(name) for names in options.groups.values() for name in names]
 
 
+def _table(
+    title: str, figure: report.Figure, results: Results, rivals: dict[str, list[str]]
+) -> report.Table:
+    times = {name: report.figure(name, name, figure) for name in COLUMNS}
+    ratios = [
+        report.ratio(f"{label}/tracer", [times[name] for name in names], times[GPU])
+        for label, names in rivals.items()
+    ]
+    return report.Table(title, [times[name] for name in results.columns] + ratios, NAME_WIDTH)
+
+
 def call_table(results: Results) -> report.Table:
     rivals = {"cpu": [CPU], "jax": ["jax"], "fastest": PEERS}
-    title = f"A call at {results.precision}, µs"
-    return report.Table(title, report.microseconds, results.columns, rivals, GPU, NAME_WIDTH)
+    return _table(f"A call at {results.precision}, µs", report.microseconds, results, rivals)
 
 
 def first_call_table(results: Results) -> report.Table:
-    figure, rivals = report.first_milliseconds, {"jax": ["jax"]}
-    return report.Table("The first call, ms", figure, results.columns, rivals, GPU, NAME_WIDTH)
+    return _table("The first call, ms", report.first_milliseconds, results, {"jax": ["jax"]})
 
 
 def row(results: Results, case: Case) -> str:
@@ -80,18 +89,16 @@ def closing(results: Results) -> Iterator[str]:
     }
     yield "* is the standard size, at which the means and the first calls below are taken."
     yield "A ratio is a time over tracer's on the GPU; fastest is the fastest peer.\n"
-    means = (call_table(results).summary(name, group) for name, group in groups.items())
-    yield "".join(means)
+    for name, group in groups.items():
+        yield from call_table(results).summary(name, [*group.values()])
+    yield ""
     for name, sized_rows in by_workload(results).items():
         if words := crossover(sized_rows):
             yield f"{name}, by {WORKLOADS[name].scale}: {words}"
 
-    table = first_call_table(results)
-    yield "\n" + table.heading()
-    for name, group in groups.items():
-        yield from (table.row(workload, row) for workload, row in group.items())
-        if group:
-            yield table.summary(name, group)
+    yield ""
+    yield from first_call_table(results).lines(groups, standard.__getitem__)
+    yield ""
     yield "A process serves many workloads, so only its first pays for starting the compiler."
     if results.together:
         yield "These calls competed with other processes, so each is an upper bound."

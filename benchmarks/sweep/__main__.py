@@ -9,22 +9,22 @@ The exit status is 1 if any framework failed or gave a wrong result.
 import argparse
 import math
 import sys
-from contextlib import ExitStack, closing
+from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import partial
 
 from .. import report
 from ..measure import Measurement, check_agreement, noting_failure, take_turns
 from ..trial import Case
-from ..worker import Worker
+from ..worker import Worker, Workers
 from .inputs import LARGE, SMALL
 from .table import ENTRIES
-from .trial import FunctionTrial
 
 PEERS = ["numpy", "jax"]
 # A function that has taken this many seconds on one framework gets no more rounds there.
 BUDGET = 0.1
 LIMIT = 60
+TRIAL = "benchmarks.sweep.trial:FunctionTrial"
 WIDTH = 11
 
 Timings = dict[int, report.Row]  # By size.
@@ -62,26 +62,13 @@ def matching(pattern: str) -> list[str]:
     ]
 
 
-class Workers(dict):
-    """A worker for each framework, which is replaced if it has ended."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        self.stack = stack
-
-    def of(self, framework: str) -> Worker:
-        if framework not in self or self[framework].process.returncode is not None:
-            worker = Worker(framework, limit=LIMIT, trial=FunctionTrial)
-            self[framework] = self.stack.enter_context(closing(worker))
-        return self[framework]
-
-
 def measure(name: str, size: int, workers: Workers, options: argparse.Namespace) -> report.Row:
     case = Case(name, size, options.dtype)
     frameworks = ["tracer", *options.peers, *["eager"] * (size == SMALL)]
     row = {framework: Measurement() for framework in frameworks}
     for framework, result in row.items():
         with noting_failure(result):
-            result.first_call, result.values = workers.of(framework).start(case)
+            result.first_call, result.values = workers[framework].start(case)
     entrants = [(partial(workers[framework].time, case), row[framework]) for framework in row]
     take_turns(entrants, options.rounds, options.seconds, BUDGET)
     check_agreement(row)
@@ -135,8 +122,7 @@ def table(results: dict[str, Timings], peers: list[str], order: str) -> list[str
 def main(arguments: list[str] | None = None) -> int:
     options = parse_arguments(arguments)
     results: dict[str, Timings] = {}
-    with ExitStack() as stack:
-        workers = Workers(stack)
+    with closing(Workers(partial(Worker, limit=LIMIT, trial=TRIAL))) as workers:
         for done, name in enumerate(options.names):
             if sys.stderr.isatty():
                 print(f"{done}/{len(options.names)} {name}\033[K", end="\r", file=sys.stderr)

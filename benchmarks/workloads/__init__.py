@@ -46,9 +46,6 @@ def listing(groups: dict[str, list]) -> str:
     )
 
 
-LISTING = listing(GROUPS)
-
-
 def select(names: list[str], among: dict[str, list] = GROUPS) -> dict[str, list[str]]:
     """The workloads that are named, or whose group is, by group. No names means all."""
     wanted = set(names or among)
