@@ -82,7 +82,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, contents: bytes) -> None:
     room = most_bytes() // _SHARES - max(_CHECKSUM_BYTES + len(contents), _LEAST_BYTES)
     # A module that was loaded after the sources changed is not the one that the key names.
-    if room < 0 or _describe_compiler() != _compiler():
+    if room < 0 or _described_with(len(sys.modules)) != _compiler():
         return
     partial = f"{key}.{os.urandom(8).hex()}.partial"
     with suppress(OSError):
@@ -170,7 +170,15 @@ def _describe_compiler() -> str | None:
     return hashlib.sha256(repr((files, versions, system)).encode()).hexdigest()
 
 
-_compiler = functools.cache(_describe_compiler)
+@functools.lru_cache(maxsize=1)
+def _described_with(modules: int) -> str | None:
+    """Looking takes milliseconds, so it is done again only once more modules have been loaded."""
+    return _describe_compiler()
+
+
+@functools.cache
+def _compiler() -> str | None:
+    return _described_with(len(sys.modules))
 
 
 def _described(path: str) -> tuple[str, int, int]:

@@ -77,8 +77,8 @@ def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TRACER_CACHE_MB", "")
     # Editing a source while the tests run would switch it off.
-    for name in ("_compiler", "_describe_compiler"):
-        monkeypatch.setattr(f"tracer.backends.disk.{name}", lambda: "this compiler")
+    for name in ("_compiler", "_described_with"):
+        monkeypatch.setattr(f"tracer.backends.disk.{name}", lambda *_: "this compiler")
     return tmp_path / "cache"
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -132,9 +133,11 @@ def test_a_user_with_no_home_keeps_nothing(cache_folder, monkeypatch, tmp_path):
 
 
 def test_nothing_is_written_once_the_sources_have_changed(cache_folder, monkeypatch):
-    monkeypatch.setattr(disk, "_describe_compiler", lambda: "newer")
+    monkeypatch.setattr(disk, "_described_with", {len(sys.modules): "this compiler"}.get)
     disk.write(KEY, b"code")
-    assert disk.read(KEY) is None
+    monkeypatch.setitem(sys.modules, "loaded_after_the_change", sys)
+    disk.write(KEY, b"newer code")
+    assert disk.read(KEY) == b"code"
 
 
 def test_the_settings(monkeypatch, tmp_path):
