@@ -75,14 +75,15 @@ class Kernel:
     def constant(self, number: Any, dtype: DType = INT64, lanes: int = 1) -> Value:
         """`number` in every lane, or a tuple with a number for each. Integers wrap."""
         key = (repr(number), dtype, lanes)  # repr keeps 0.0 and -0.0 apart
-        if key not in self._known:
-            self._known[key] = Value(self, "constant", (), dtype, lanes, number)
-        return self._known[key]
+        value = self._known.get(key)
+        if value is None:
+            value = self._known[key] = Value(self, "constant", (), dtype, lanes, number)
+        return value
 
     def cast(self, operand: Operand, dtype: DType = INT64, lanes: int = 1) -> Value:
         """A Python number as a constant of this type, or a value widened to these lanes."""
         if isinstance(operand, Value):
-            return self.splat(operand, lanes)
+            return operand if operand.lanes == lanes else self.splat(operand, lanes)
         return self.constant(operand, dtype, lanes)
 
     def symbol(self, name: str) -> Value:
@@ -135,7 +136,9 @@ class Kernel:
         dtype = INT64
         for operand in operands:
             if isinstance(operand, Value):
-                dtype, lanes = operand.dtype, max(lanes, operand.lanes)
+                dtype = operand.dtype
+                if operand.lanes > lanes:
+                    lanes = operand.lanes
         return tuple([self.cast(operand, dtype, lanes) for operand in operands])
 
     # Lanes
@@ -305,8 +308,11 @@ class Kernel:
         value = self._known.get(key)
         if value is None:
             value = self._known[key] = Value(self, op, operands, dtype, lanes, attribute)
-            value.depth = max(self._scopes[-1].floor, *[x.depth for x in operands])
-            scope = self._scopes[value.depth]
+            depth = self._scopes[-1].floor
+            for operand in operands:
+                if operand.depth > depth:
+                    depth = operand.depth
+            value.depth, scope = depth, self._scopes[depth]
             scope.block.append(value)
             scope.keys.append(key)
         return value

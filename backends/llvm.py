@@ -52,22 +52,25 @@ def _suffix(dtype: DType, lanes: int) -> str:
 
 
 def _number(number: Any, dtype: DType) -> str:
-    if dtype == BOOL:
-        return "true" if number else "false"
-    if dtype == POINTER:
-        return "null"
     if dtype.kind == "f":
         # LLVM spells both widths as the bits of a double, which must be exact in the type.
         with np.errstate(over="ignore"):
             return "0x" + struct.pack(">d", dtype.type(number)).hex()
-    return str(wrap(number, dtype))
+    if dtype.kind == "b":
+        return "true" if number else "false"
+    return str(wrap(number, dtype)) if dtype.kind in "iu" else "null"
 
 
 def _constant(number: Any, dtype: DType, lanes: int) -> str:
     scalar = type_name(dtype)
     if isinstance(number, tuple):
-        return "<" + ", ".join(f"{scalar} {_number(x, dtype)}" for x in number) + ">"
+        return "<" + ", ".join([f"{scalar} {_number(x, dtype)}" for x in number]) + ">"
     return _number(number, dtype) if lanes == 1 else f"splat ({scalar} {_number(number, dtype)})"
+
+
+@functools.lru_cache(maxsize=256)
+def _order(lanes: tuple[int, ...]) -> str:
+    return f"{type_name(INT32, len(lanes))} {_constant(lanes, INT32, len(lanes))}"
 
 
 class FunctionWriter:
@@ -114,14 +117,14 @@ class FunctionWriter:
         return name
 
     def typed(self, value: Value) -> str:
-        return f"{type_name(value.dtype, value.lanes)} {self.name(value)}"
+        return f"{type_name(value.dtype, value.lanes)} {self.names.get(value) or self.name(value)}"
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
         return f"{prefix}{self.count}"
 
     def assign(self, text: str) -> str:
-        name = self.fresh("%v")
+        name = f"%v{len(self.lines)}"
         self.lines.append(f"{name} = {text}")
         return name
 
@@ -133,6 +136,13 @@ class FunctionWriter:
         """End the current basic block with `branch`, and start the block `label`."""
         self.label = label
         return self.do(f"{branch}\n{label}:")
+
+    def join(self, target: str, label: str) -> str:
+        """Go on at `target`, unless the basic block is dead and empty, and start `label`."""
+        branch = f"br label %{target}"
+        if self.label.startswith("dead") and self.lines[-1].endswith(f"{self.label}:"):
+            branch = self.lines.pop().partition("\n")[0]
+        return self.jump(branch, label)
 
     def invoke(self, result: str, callee: str, arguments: Sequence[str]) -> str:
         """Call a function. Each argument is a type and a name."""
@@ -214,7 +224,7 @@ class FunctionWriter:
         return self.assign(f"shufflevector {type} {first}, {type} poison, {order}")
 
     def _shuffle(self, value: Value, a: Value, b: Value) -> str:
-        order = f"{type_name(INT32, value.lanes)} {_constant(value.attribute, INT32, value.lanes)}"
+        order = _order(value.attribute)
         return self.assign(f"shufflevector {self.typed(a)}, {self.typed(b)}, {order}")
 
     def _extract(self, value: Value, x: Value) -> str:
@@ -346,14 +356,14 @@ class FunctionWriter:
         return self.jump(f"ret {returned}", self.fresh("dead"))
 
     def _when(self, value: Value, condition: Value) -> str:
-        then, otherwise, end = self.fresh("then"), self.fresh("else"), self.fresh("end")
+        then, end = self.fresh("then"), self.fresh("end")
+        otherwise = self.fresh("else") if value.blocks[1:] else end
         odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' if value.attribute else ""
         self.jump(f"br {self.typed(condition)}, label %{then}, label %{otherwise}{odds}", then)
-        self.write_block(value.blocks[0])
-        self.jump(f"br label %{end}", otherwise)
-        for block in value.blocks[1:]:
+        for block, following in zip(value.blocks, (otherwise, end), strict=False):
             self.write_block(block)
-        return self.jump(f"br label %{end}", end)
+            self.join(end, following)
+        return ""
 
 
 def emit(module: Module, writer: type[FunctionWriter] = FunctionWriter) -> str:
@@ -361,8 +371,9 @@ def emit(module: Module, writer: type[FunctionWriter] = FunctionWriter) -> str:
         check(module)
     declarations: dict[str, str] = {}
     parts = [writer(function, declarations).write() for function in module.functions.values()]
-    for name, table in module.tables.items():
-        escaped = "".join(f"\\{byte:02x}" for byte in table.tobytes())
+    for name in filter(lambda name: f"@{name}" in declarations, module.tables):
+        table = module.tables[name]
+        escaped = "\\" + table.tobytes().hex("\\")
         parts.append(f'@{name} = internal constant [{table.nbytes} x i8] c"{escaped}", align 64')
     for name in (*module.functions, *module.tables):
         declarations.pop(f"@{name}", None)
