@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -162,9 +162,18 @@ class Module:
     """Whether the target rounds `fma` once."""
     has_scaling: bool = False
     """Whether the target has the `SCALING` operations."""
+    listener: Listener | None = None
+
+    def announce(self, function: Function) -> None:
+        """Nothing more will be added to this function, so it may be compiled ahead of the rest."""
+        if self.listener:
+            self.listener(self, function)
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self.functions.values()))
+
+
+Listener = Callable[[Module, Function], None]
 
 
 def wrap(number: int, dtype: DType) -> int:

@@ -17,11 +17,11 @@ from ..stages import Stage
 from ..steps import NativeCall, all_steps
 from ..verify import run_pass, verify
 from . import costs
+from .batches import Batches
 from .chains import form_chains
 from .checked import CheckedWriter
 from .layout import choose_layouts
 from .loading import Request, Unloaded
-from .native import object_code
 from .program import ProgramWriter
 from .runtime import jobs
 from .target import Target
@@ -48,12 +48,13 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
 
 
 def generate(graph: Graph, donated: Collection[int], target: Target) -> Unloaded:
-    program = plan(graph, donated, target)
-    writer = CheckedWriter if is_checking() else ProgramWriter
-    return assemble(program, writer(program, target))
+    program, batches = plan(graph, donated, target), Batches(target)
+    if is_checking():
+        return assemble(program, CheckedWriter(program, target), batches)
+    return assemble(program, ProgramWriter(program, target, batches.take), batches)
 
 
-def assemble(program: Program, writer: ProgramWriter) -> Unloaded:
+def assemble(program: Program, writer: ProgramWriter, batches: Batches) -> Unloaded:
     calls = [step for step in all_steps(program.steps) if isinstance(step, NativeCall)]
     details = dict(
         constants=program.constants,
@@ -64,10 +65,8 @@ def assemble(program: Program, writer: ProgramWriter) -> Unloaded:
         callbacks=program.callbacks,
     )
     return Unloaded(
-        object_code(writer.module, writer.target),
+        batches.finish(writer.module),
         [*{call.job.symbol: Request.of(*call.origins) for call in calls}.values()],
-        writer.shares_work,
-        bool(writer.polls or program.callbacks),
         details,
     )
 

@@ -51,6 +51,7 @@ class StageFunctions:
                 with k.when(own.pointers[stage.writes[0]].equals(own.pointers[donor])):
                     k.finish()
             nest.generate(k, stage, choose_schedule(stage, self.target, repeats), own)
+            self.module.announce(k.function)
         caller.call(self.names[key], *given)
 
 

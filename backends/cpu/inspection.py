@@ -21,6 +21,7 @@ from ..llvm import emit
 from ..lower import Program
 from ..steps import Control, HostCall, NativeCall, Repeat, Step, While, all_steps
 from . import costs
+from .batches import Batches
 from .chains import Chain
 from .compiler import assemble, plan
 from .loading import load
@@ -72,7 +73,7 @@ class Inspection:
     def profile(self, values: Sequence[Any], seconds: float) -> list[Timing]:
         """Run the program once to warm up, and then for about so long."""
         writer = _TimingWriter(self._program, self._target)
-        executable = load(self._graph, assemble(self._program, writer))
+        executable = load(self._graph, assemble(self._program, writer, Batches(self._target)))
         run = partial(dispatcher([flat_plan(executable, ())], _refuse), *values)
         run()
         writer.records[:] = 0

@@ -16,7 +16,7 @@ from ..reuse import remembered
 from ..steps import Evaluation, Job
 from .executable import ENTRY, Executable
 from .native import Library
-from .runtime import host, pool
+from .runtime import core, pool
 from .target import current_target
 
 
@@ -39,10 +39,8 @@ class Request(NamedTuple):
 class Unloaded(NamedTuple):
     """A program as the disk keeps it."""
 
-    code: bytes
+    code: list[bytes]
     requests: list[Request]
-    shares_work: bool
-    calls_host: bool
     details: dict[str, Any]
     """The other fields of its `Executable`."""
 
@@ -52,6 +50,7 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
     target = current_target()
 
     def generate() -> Any:
+        core.start()
         return imported(f"{__package__}.compiler").generate(graph, donated, target)
 
     options = sorted(donated), target, pool.thread_count()
@@ -60,10 +59,7 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
 
 def load(graph: Graph, unloaded: Unloaded) -> Executable:
     imports = {job.symbol: job.address for job in map(Request.job, unloaded.requests)}
-    if unloaded.shares_work:
-        imports |= pool.symbols()
-    if unloaded.calls_host:
-        imports |= host.symbols()
+    imports |= core.symbols()
     details = unloaded.details
     if any(isinstance(callback.function, Failure) for callback in details["callbacks"]):
         imports |= link().symbols

@@ -12,7 +12,7 @@ from tracer.core.dtypes import INT64, DType
 from ..builder import Kernel, Variable
 from ..expressions import Buffer, Role
 from ..flatten import flatten
-from ..kernel import POINTER, Module, Value
+from ..kernel import POINTER, Listener, Module, Value
 from ..lower import Program
 from ..memory import plan_arena
 from ..messages import Exchange
@@ -53,9 +53,10 @@ class ProgramWriter:
 
     functions_type = StageFunctions
 
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, listener: Listener | None = None) -> None:
         self.target = target
         self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
+        self.module.listener = listener
         self.stages = self.functions_type(self.module, target)
         self.work = costs.total_work(program.steps, target)
         self.polls = self.work > _WORK_WORTH_INTERRUPTING
@@ -67,7 +68,6 @@ class ProgramWriter:
         sizes = _in_arena(program.steps, self.parts)
         self.offsets, self.arena_bytes = plan_arena(program.steps, sizes)
         self.scratch_bytes = 0
-        self.shares_work = False
         k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
         pointers, arena = k.parameters
         frame = self.new_frame(k, pointers, arena, _new_fuel(k, self.polls))
@@ -166,6 +166,7 @@ class Frame:
         if frame.fuel:
             k.store(lent, frame.fuel.get())
         k.finish(0)
+        module.announce(k.function)
         self.stop_on(self.k.call(k.function.name, *given, result=INT64))
         if self.fuel:
             self.fuel.set(self.k.load(tank, INT64))
@@ -271,7 +272,6 @@ class Frame:
         if chunks == 1:
             self.k.call(task, context, 0, 0)
         else:
-            self.writer.shares_work = True
             self.k.call("tracer_parallel", self.k.symbol(task), context, chunks)
 
     def stop_on(self, status: Value) -> None:

@@ -15,7 +15,6 @@ from tests.checks import arrays
 from tests.standin.controls import StandIn
 from tests.standin.loading import load_driver
 from tracer.backends.cpu import compiler
-from tracer.backends.cpu.native import object_code
 from tracer.backends.cpu.runtime.pool import thread_count
 
 from . import plans
@@ -49,7 +48,7 @@ class Comparison(NamedTuple):
             patch.setenv("TRACER_CACHE_MB", "0")  # The disk would not tell one plan from another.
             patch.setenv("TRACER_CHECK", str(int(self.checks)))
             if self.hurries:
-                patch.setattr(compiler, "object_code", functools.partial(object_code, effort=0))
+                patch.setattr(compiler, "Batches", functools.partial(compiler.Batches, effort=0))
             yield patch
 
     def run(self, program, plan=plans.tuned, backend="cpu"):

@@ -23,7 +23,7 @@ from tracer.core.locking import imported
 from ...builder import Variable
 from ...kernel import POINTER, Module, Operand, Value
 from ...steps import Job
-from ..runtime import jobs, pool
+from ..runtime import core, jobs, pool
 from ..runtime.routine import WORD, Routine, load_for_ever
 from .threads import one_thread
 
@@ -148,7 +148,7 @@ class Lapack(Routine):
         table = self.allocate(len(given) * WORD)
         for field, value in enumerate(given):
             self.put(table, field, value)
-        self.imports.update(pool.symbols())
+        self.imports.update(core.symbols())
         self.call("tracer_parallel", self.symbol(k.function.name), table, chunks)
 
     def invoke(self, name: str, *arguments: Operand | str | Matrix) -> None:

@@ -4,7 +4,6 @@ Both give zero, or else leave an exception pending, and the program must then re
 """
 
 import ctypes
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +16,7 @@ from tracer.core.graph import NumpyArray, Type
 from ...kernel import POINTER, Module, Value
 from ...steps import Callback
 from .objects import ObjectRoutine
-from .routine import WORD, load_fixed
+from .routine import WORD
 
 # A call's state. The thread's state is null while the call holds the GIL.
 _THREAD_STATE, _NEXT_POLL = range(2)
@@ -62,11 +61,9 @@ def _viewer(type: Type) -> Callable[[int], NumpyArray]:
     return lambda address: np.ndarray(shape, dtype, memory(address))
 
 
-@functools.cache
-def symbols() -> dict[str, int]:
-    """What a program that calls the host imports."""
-    library = load_fixed([_define_host_call, _define_poll], {})
-    return {name: library.address(name) for name in ("tracer_host_call", "tracer_poll")}
+def define(module: Module) -> None:
+    _define_host_call(module)
+    _define_poll(module)
 
 
 def _release_gil(k: ObjectRoutine, state: Value) -> None:

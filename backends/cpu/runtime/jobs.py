@@ -19,7 +19,7 @@ from ...kernel import POINTER, Value
 from ...memory import aligned
 from ...steps import Job
 from .. import costs
-from . import pool
+from . import core, pool
 from .objects import DATA
 from .routine import WORD, Routine
 
@@ -84,7 +84,7 @@ def run_job(job: Job, operands: Sequence[NumpyArray], results: Sequence[NumpyArr
     if words[_CHUNKS] == 1:
         _function(job.address)(context, 0, 0)
     else:
-        _function(pool.symbols()["tracer_parallel"])(job.address, context, words[_CHUNKS])
+        _function(core.address("tracer_parallel"))(job.address, context, words[_CHUNKS])
 
 
 def _address(x: NumpyArray) -> int:

@@ -20,8 +20,9 @@ from tracer.core.tracing import OPEN_TRACES, current_trace
 from tracer.core.tree import TreeDef, static_key
 
 from ..executable import Executable
-from . import dispatcher, host, memory, pool, steps
-from .dispatcher import Header, Plan
+from . import core, host, memory, pool, steps
+from .dispatcher import Plan
+from .following import Header
 from .objects import CONTENTS, SIZE, slot_offset
 from .routine import WORD
 from .steps import Operand
@@ -133,7 +134,7 @@ class _Writer:
         return table.buffer_info()[0]
 
     def add(self, step: steps.Definition, *operands: Any) -> None:
-        self.words.append(dispatcher.address(steps.symbol(step)))
+        self.words.append(core.address(steps.symbol(step)))
         for kind, operand in zip(steps.OPERANDS[step], operands, strict=True):
             if kind is Operand.OBJECT:
                 self.referents.append(operand)

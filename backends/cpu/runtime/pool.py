@@ -17,7 +17,7 @@ from tracer.core.locking import once
 
 from ...kernel import POINTER, Module, Value
 from .cores import take_share, usable_cores
-from .routine import WORD, Routine, load_fixed, static_words
+from .routine import WORD, Routine, static_words
 
 # Long enough to span the Python between the steps of a training loop.
 SPIN_NANOSECONDS = 300_000
@@ -73,12 +73,16 @@ def _state() -> NumpyArray:
     return state
 
 
-@once
-def symbols() -> dict[str, int]:
-    """What a program that shares out work imports. Workers start when they are first needed."""
-    definitions = _define_parallel, _define_worker, _define_sleep, _define_work
-    library = load_fixed(definitions, {"pool": _state().ctypes.data})
-    return {"tracer_parallel": library.address("tracer_parallel")}
+def imports() -> dict[str, int]:
+    return {"pool": _state().ctypes.data}
+
+
+def define(module: Module) -> None:
+    """Workers start when they are first needed."""
+    _define_parallel(module)
+    _define_worker(module)
+    _define_sleep(module)
+    _define_work(module)
 
 
 def _record(k: Routine, thread: Value) -> Value:

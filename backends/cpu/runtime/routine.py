@@ -16,12 +16,13 @@ from ...builder import Kernel
 from ...kernel import POINTER, Module, Operand, Value
 from ...llvm import emit
 from ...machines import compiling
-from ..native import Library, object_code
+from ..native import Compilation, Library
 from ..target import CACHE_LINE, current_target
 
 WORD = 8
 
 Kept = TypeVar("Kept")
+Definitions = Sequence[Callable[[Module], None]]
 
 
 def nanoseconds(k: Kernel) -> Value:
@@ -70,13 +71,15 @@ def static_words(count: int, alignment: int = CACHE_LINE) -> NumpyArray:
 
 def load_for_ever(module: Module, imports: Mapping[str, int], effort: int = 0) -> Library:
     """Most such code only calls and waits, and its compilation delays the first result."""
-    return _load(emit(module), lambda: module, imports, effort)
+    return Code(emit(module), lambda: module, effort).load(imports)
 
 
-def load_fixed(
-    definitions: Sequence[Callable[[Module], None]], imports: Mapping[str, int]
-) -> Library:
-    """For code that is the same in every process, so that it is found on disk by name alone."""
+def load_fixed(definitions: Definitions, imports: Mapping[str, int]) -> Library:
+    return fixed_code(definitions).load(imports)
+
+
+def fixed_code(definitions: Definitions) -> "Code":
+    """It is the same in every process, so it is found on disk by name alone."""
 
     def write() -> Module:
         module = Module()
@@ -84,21 +87,31 @@ def load_fixed(
             define(module)
         return module
 
-    return _load([(x.__module__, x.__name__) for x in definitions], write, imports, effort=0)
+    return Code([(x.__module__, x.__name__) for x in definitions], write, effort=0)
 
 
-@compiling()
-def _load(
-    identity: object, write: Callable[[], Module], imports: Mapping[str, int], effort: int
-) -> Library:
-    target = current_target()
-    key = disk.key_of(identity, target, effort) if disk.is_on() else None
-    entry = disk.read(key) if key else None
-    if entry is None:
-        module = write()
-        exports = [name for name, function in module.functions.items() if function.exported]
-        entry = marshal.dumps((object_code(module, target, effort), exports))
-        if key:
-            disk.write(key, entry)
-    code, exports = marshal.loads(entry)
-    return immortal(Library(code, exports, imports))
+class Code:
+    """A module's object code: from the disk, or else being compiled."""
+
+    @compiling()
+    def __init__(self, identity: object, write: Callable[[], Module], effort: int) -> None:
+        target = current_target()
+        self._key = disk.key_of(identity, target, effort) if disk.is_on() else None
+        self._entry = disk.read(self._key) if self._key else None
+        if self._entry is None:
+            module = write()
+            self._exports = [name for name, each in module.functions.items() if each.exported]
+            self._compilation = Compilation(module, target, effort)
+
+    def start(self) -> None:
+        if self._entry is None:
+            self._compilation.start()
+
+    @compiling()
+    def load(self, imports: Mapping[str, int]) -> Library:
+        if self._entry is None:
+            self._entry = marshal.dumps((self._compilation.code(), self._exports))
+            if self._key:
+                disk.write(self._key, self._entry)
+        code, exports = marshal.loads(self._entry)
+        return immortal(Library(code, exports, imports))

@@ -4,7 +4,7 @@ import numpy as np
 
 from tracer.backends.cpu.executable import ENTRY, Executable
 from tracer.backends.cpu.native import Library, object_code
-from tracer.backends.cpu.runtime import host
+from tracer.backends.cpu.runtime import core
 from tracer.backends.cpu.runtime.dispatcher import dispatcher
 from tracer.backends.cpu.runtime.plans import flat_plan, tree_plan
 from tracer.backends.cpu.runtime.routine import Routine
@@ -23,7 +23,7 @@ def executable(body, inputs=(), results=(), **options):
     k = Routine(Module(), ENTRY, [POINTER, POINTER], INT64, exported=True)
     status = body(k, *k.parameters)
     k.finish(0 if status is None else status)
-    library = Library(object_code(k.module, current_target(), effort=0), [ENTRY], host.symbols())
+    library = Library(object_code(k.module, current_target(), effort=0), [ENTRY], core.symbols())
     defaults = dict(constants=(), arena_bytes=0, scratch_bytes=0, reusable={}, is_long=False)
     return Executable(library, inputs, results, **defaults | options)
 

@@ -11,7 +11,7 @@ PRELUDE = """
 import ctypes, os, threading, time
 import numpy as np
 from tracer.backends.cpu.native import Library, object_code
-from tracer.backends.cpu.runtime import pool
+from tracer.backends.cpu.runtime import core, pool
 from tracer.backends.cpu.runtime.routine import Routine
 from tracer.backends.cpu.target import current_target
 from tracer.backends.kernel import POINTER, Module
@@ -26,7 +26,7 @@ rows, chunk, thread = k.parameters
 with k.loop(50):
     k.put(rows, chunk * 2, k.word(rows, chunk * 2) + 1)
 k.put(rows, chunk * 2 + 1, k.word(rows, chunk * 2 + 1) | (k.constant(1) << thread))
-library = Library(object_code(module, current_target(), 0), ["repeat"], pool.symbols())
+library = Library(object_code(module, current_target(), 0), ["repeat"], core.symbols())
 repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(library.address("repeat"))
 
 def threads_used(chunks, times=200):
