@@ -115,8 +115,11 @@ class Jitted:
         """A function that is only ever traced needs no back end."""
         if current_trace() is not None:
             return self._caller(*args, **kwargs)
-        self.__call__ = backend().dispatcher(self._caller.cache.plans, self._caller)
-        return self(*args, **kwargs)
+        plans, dispatcher = self._caller.cache.plans, backend().dispatcher
+        # With no plan to follow, the dispatcher is left to be compiled beside the first program.
+        result = (dispatcher(plans, self._caller) if plans else self._caller)(*args, **kwargs)
+        self.__call__ = dispatcher(plans, self._caller)
+        return result
 
     @entry_point
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
