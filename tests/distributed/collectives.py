@@ -36,7 +36,7 @@ def eager_and_compiled(function):
 def mixed(rank):
     """Some of its messages ride with the fingerprints, and some go apart."""
     small = {dtype.name: own(rank, dtype=dtype) for dtype in SUPPORTED}
-    large = own(rank, (40, 9), np.float32).T, own(rank, (700,), np.int16)
+    large = own(rank, (70, 99), np.float32).T, own(rank, (12_000,), np.int16)
     return small, large, np.zeros((0, 2)), rank + 0.5
 
 
@@ -76,7 +76,7 @@ def pieces_of(nbytes):
 
 
 def check_a_message_that_mpi_cannot_count_is_cut_up():
-    with pieces_of(256):
+    with pieces_of(8000):
         for function in eager_and_compiled(each_kind):
             assert_each_kind(function(mixed(RANK)), [mixed(rank) for rank in RANKS])
 

@@ -16,7 +16,7 @@ GPU = tracer.device_put(0, "gpu").device
 
 
 def arrays(rank):
-    return own(rank), own(rank, (70,)), own(rank, dtype=np.int32)
+    return own(rank), own(rank, (4200,)), own(rank, dtype=np.int32)
 
 
 def check_ranks_take_the_cards_in_turn():

@@ -19,8 +19,8 @@ from .routine import WORD, load_fixed, static_words
 
 # Half of what an `int` can count, and a whole number of elements of any dtype.
 _MOST_BYTES = 2**30
-# Up to this much, a slot costs no more than an empty one. Every rank receives all of the slots.
-_LARGEST_RIDER, _BYTES_OF_ALL_SLOTS = 512, 16 * 1024
+# Every rank receives every slot. Up to this much, that is quicker than a second collective.
+_BYTES_OF_ALL_SLOTS = 64 * 1024
 _MOST_RANKS_NAMED = 4
 _END = "the end of its program"
 
@@ -60,9 +60,10 @@ class Link:
 
     def _fill_record(self, library: ctypes.CDLL) -> None:
         mpi = self.mpi
-        words = 1 + min(_LARGEST_RIDER, _BYTES_OF_ALL_SLOTS // self.ranks) // WORD
-        own_slot, slots = static_words(words), static_words(words * self.ranks)
-        self.set(own_slot=own_slot.ctypes.data, slots=slots.ctypes.data, slot_bytes=words * WORD)
+        room = _BYTES_OF_ALL_SLOTS // self.ranks // WORD
+        tables = dict(own_slot=1 + room, slots=(1 + room) * self.ranks, forecasts=sending.FORECASTS)
+        self.set(**{name: static_words(words).ctypes.data for name, words in tables.items()})
+        self.set(largest_rider=room * WORD)
         self.set(rank=self.rank, ranks=self.ranks, most_bytes=_MOST_BYTES)
         self.set(communicator=self.communicator.handle, in_place=int(mpi.IN_PLACE))
         self.set(sum=mpi.SUM.handle, byte=mpi.BYTE.handle)
@@ -95,7 +96,7 @@ class Link:
         """Whether MPI can reach a GPU's memory, and only MPI would touch this message."""
         nbytes = message.count * message.dtype.itemsize
         is_cut_up = message.kind == "gather" and nbytes * self.ranks > self.get("most_bytes")
-        return self.is_cuda_aware and nbytes + WORD > self.get("slot_bytes") and not is_cut_up
+        return self.is_cuda_aware and nbytes > self.get("largest_rider") and not is_cut_up
 
     def gather_objects(self, purpose: str, value: Any) -> Any:
         self.send(signal(purpose), np.empty(0))

@@ -1,8 +1,9 @@
 """`tracer_exchange`: the native routine that sends one message of a collective through MPI.
 
 MPI's own collectives may hang or give garbage if the ranks disagree. So each exchange opens with a
-gather of one fixed size, in which every rank has a slot with the fingerprint of what it is doing.
-A small message rides in that slot, and needs nothing more.
+gather of slots, in which every rank puts the fingerprint of what it is doing. The size of a slot
+follows from the earlier exchanges alone, on which all have agreed: it is what was needed the last
+time that the previous exchange occurred. So in a loop, a small message rides in its slot at once.
 
 The code holds no address or handle of MPI's, but reads them from a record. A handle is an `int` in
 MPICH and a pointer in Open MPI, and either is passed in the low bits of a 64-bit word.
@@ -21,10 +22,13 @@ NAME = "tracer_exchange"
 DTYPES = sorted(SUPPORTED, key=lambda dtype: dtype.name)
 FUNCTIONS = ("MPI_Allgather", "MPI_Allreduce", "MPI_Bcast", "MPI_Reduce_local")
 FIELDS = (
-    *("state", "only_thread", "rank", "ranks", "own_slot", "slots", "slot_bytes", "most_bytes"),
+    *("state", "only_thread", "rank", "ranks", "most_bytes"),
+    *("own_slot", "slots", "largest_rider", "forecasts", "previous"),
     *("communicator", "sum", "byte", "in_place", *FUNCTIONS, *(dtype.name for dtype in DTYPES)),
 )
 """The words of the record `mpi_link`."""
+FORECASTS = 256
+"""The length of its table of the bytes that are expected to ride, by the previous exchange."""
 
 # The routine's status is zero, one of these, or one of MPI's codes, which are positive.
 DISAGREED, WRONG_THREAD, BUSY, CLOSED, FORKED = range(-1, -6, -1)
@@ -64,19 +68,32 @@ class _Sender(Routine):
         self.source, self.target, own, self.kind, self.root, datatype, *sizes = self.parameters
         self.itemsize, self.nbytes = sizes
         self.datatype = self.word(self.symbol("mpi_link"), datatype)
-        slot, slot_bytes = self.address("own_slot"), self.setting("slot_bytes")
-        rides = self.nbytes + WORD <= slot_bytes
+        slot, rides = self.address("own_slot"), self.nbytes <= self.setting("largest_rider")
         self.put(slot, 0, own)
         with self.when(rides):
             self.copy(self.field(slot, 1), self.source)
-        self.all_gather(slot, self.address("slots"), slot_bytes)
+        forecast = self.field(self.address("forecasts"), self.setting("previous"))
+        self.room = self.variable(self.word(forecast))
+        self.gather_slots()
         with self.loop(self.setting("ranks")) as rank:
             self.finish_if(self.word(self.slot(rank)).differs(own), DISAGREED)
-        with self.when(rides):
+
+        needed = self.select(rides, (self.nbytes + WORD - 1) & -WORD, 0)
+        self.put(forecast, 0, needed)
+        self.put(
+            self.symbol("mpi_link"), FIELDS.index("previous"), (own + datatype) & FORECASTS - 1
+        )
+        with self.when(needed > self.room.get()):
+            self.room.set(needed)
+            self.gather_slots()
+        with self.when(rides):  # The forecast has no bearing on this, nor so on a sum's rounding.
             self.unload()
         with self.otherwise():
             self.send_apart()
         self.finish(0)
+
+    def gather_slots(self) -> None:
+        self.all_gather(self.address("own_slot"), self.address("slots"), self.room.get() + WORD)
 
     def unload(self) -> None:
         """Take the result from the slots. Every rank sums in the same order."""
@@ -130,7 +147,7 @@ class _Sender(Routine):
         self.call("memcpy", target, source, self.nbytes, result=POINTER)
 
     def slot(self, rank: Value) -> Value:
-        return self.offset(self.address("slots"), rank * self.setting("slot_bytes"))
+        return self.offset(self.address("slots"), rank * (self.room.get() + WORD))
 
     def setting(self, field: str) -> Value:
         return self.word(self.symbol("mpi_link"), FIELDS.index(field))
