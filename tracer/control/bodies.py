@@ -1,20 +1,18 @@
 """Tracing the functions that a user gives to a loop or a branch, and checking what they return."""
 
-import functools
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracer import primitives as prim
 from tracer.control import builders
 from tracer.core import dtypes, tree
-from tracer.core.array import Array, Concrete
+from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.graph import Graph, Node, NumpyArray, Type
-from tracer.core.tracing import constant, current_trace, replay
+from tracer.core.graph import Type
+from tracer.core.tracing import replay
 from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
-from tracer.transforms.interning import MOST_GRAPHS
+from tracer.transforms.interning import without_data
 from tracer.transforms.staging import Input, stage
 
 Runner = Callable[[Sequence[Array]], list[Array]]
@@ -55,47 +53,20 @@ class Body:
         self.results = list(map(Input, staged.graph.output_types, staged.out_weak))
 
         # Data become operands, so that the same code with other data is the same program.
-        graph, data = staged.graph, _data(staged.graph)
-        variables = [*graph.inputs, *(node.output for node in data)]
-        self.graph = Graph(variables, [x for x in graph.nodes if x not in data], graph.outputs)
-        self.closure = [*staged.captures, *(Concrete(node.params["value"]) for node in data)]
-
-
-def _data(graph: Graph) -> dict[Node, None]:
-    """The constant arrays, and the scalars that have had another value in the same code.
-
-    A scalar that never changes is better known to the compiler. Under `jit` they all are.
-    """
-    trace = current_trace()
-    while trace and trace.transform not in ("jit", "make_ir"):
-        trace = trace.parent
-    code = tuple((node.primitive, node.location) for node in graph.nodes)
-    history = defaultdict(set) if trace else _scalars_seen(code)
-
-    def is_data(position: int, value: NumpyArray) -> bool:
-        seen = history[position]
-        if len(seen) < 2 and not value.shape:
-            seen.add(value.tobytes())
-        return bool(value.shape) or len(seen) > 1
-
-    return dict.fromkeys(
-        node
-        for position, node in enumerate(graph.nodes)
-        if node.primitive is constant and is_data(position, node.params["value"])
-    )
-
-
-@functools.lru_cache(MOST_GRAPHS)
-def _scalars_seen(code: Hashable) -> defaultdict[int, set[bytes]]:
-    return defaultdict(set)
+        self.graph, data = without_data(staged.graph)
+        self.closure = [*staged.captures, *data]
 
 
 def run_bodies(
     program: Callable[[list[Runner], list[Array]], Sequence[Array]],
     bodies: Sequence[Body],
     operands: Sequence[Array],
+    options: Hashable,
 ) -> list[Array]:
-    """`program(a function for each body, operands)`, compiled as a whole if nothing is tracing."""
+    """`program(a function for each body, operands)`, compiled as a whole if nothing is tracing.
+
+    `options` holds all else on which `program` depends.
+    """
 
     def runner(body: Body, closure: list[Array]) -> Runner:
         return lambda inputs: replay(body.graph, [*inputs, *closure])
@@ -106,7 +77,8 @@ def run_bodies(
         return program(runners, list(arrays[: len(operands)]))
 
     closures = [x for body in bodies for x in body.closure]
-    return builders.as_one_program(whole, [*operands, *closures])
+    identity = options, tuple([body.graph for body in bodies])
+    return builders.as_one_program(whole, [*operands, *closures], identity)
 
 
 def like(x: Array) -> Input:

@@ -88,4 +88,5 @@ def _choose(operation: str, index: Array, branches: dict[str, Function], operand
 
         return builders.cond(values[0], [partial(branch, runner) for runner in runners])
 
-    return out_tree.unflatten(with_weakness(run_bodies(program, bodies, [index, *arrays]), types))
+    results = run_bodies(program, bodies, [index, *arrays], ("cond", tuple(types)))
+    return out_tree.unflatten(with_weakness(results, types))

@@ -5,6 +5,7 @@ in which None holds the place of what is absent. The rules of `scan`, `while` an
 in terms of one another with these, so the primitives are found by name.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from tracer.control.compiled import device_for, run_on
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Type, Var
+from tracer.core.locations import current_location
 from tracer.core.primitive import REGISTRY
 from tracer.core.tracing import (
     Trace,
@@ -24,7 +26,7 @@ from tracer.core.tracing import (
     describing,
     require_untraced,
 )
-from tracer.transforms.interning import interned
+from tracer.transforms.interning import interned, key_of, recalled
 from tracer.transforms.partial import Flags
 from tracer.transforms.rewriting import flattened
 
@@ -84,22 +86,31 @@ def _close(
 
 
 def as_one_program(
-    function: Callable[..., Sequence[Array]], operands: Sequence[Array]
+    function: Callable[..., Sequence[Array]], operands: Sequence[Array], identity: Any = None
 ) -> list[Array]:
-    """`function(*operands)` on traced values. Outside a trace it runs compiled."""
+    """`function(*operands)` on traced values. Outside a trace it runs compiled.
+
+    There it is traced once for each `identity`, if given: a tuple of all that it depends on.
+    """
     if (trace := current_trace()) is not None:
         return list(function(*[Tracer(trace, trace.variable_of(x)) for x in operands]))
     require_untraced(operands)
-    graph = build_graph(function, [x.type for x in operands])
+    types = tuple([x.type for x in operands])
+    build = functools.partial(build_graph, function, types)
+    if identity is None:
+        graph = build()
+    else:
+        graph = recalled((key_of(identity), types, current_location()), build)
     device = device_for("A loop or branch", graph, operands, describing(operands))
-    return run_on(device, interned(flattened(graph)), operands)
+    return run_on(device, graph.derive("program", lambda: interned(flattened(graph))), operands)
 
 
 def evaluation(name: str) -> Callable[..., list[Array]]:
     """The rule that evaluates a primitive by compiling a graph of that one node."""
 
     def evaluate(*operands: Array, **params: Any) -> list[Array]:
-        return as_one_program(lambda *inputs: apply(REGISTRY[name], inputs, params), operands)
+        identity = name, *params.items()
+        return as_one_program(lambda *xs: apply(REGISTRY[name], xs, params), operands, identity)
 
     return evaluate
 

@@ -17,23 +17,12 @@ def device_for(
     requested: str | None = None,
 ) -> Device | None:
     """Where a graph is to run, or None if that is the CPU only because nothing says otherwise."""
-    backends = _backends_in(graph)
+    backends = graph.backends
     if requested is not None:
         backends = backends | {requested}
     placements = [getattr(x, "placement", None) for x in operands]
     device = common_device(subject, placements, describe, backends)
     return device or (None if default_device().platform == "cpu" else default_device())
-
-
-def _backends_in(graph: Graph) -> frozenset[str]:
-    """What the calls at any depth ask for."""
-
-    def find() -> frozenset[str]:
-        holders = [node for node in graph.nodes if node.primitive.multiple_results]
-        own = frozenset(node.params["backend"] for node in holders if "backend" in node.params)
-        return own.union(*[_backends_in(inner) for node in holders for inner in node.subgraphs])
-
-    return graph.derive("backends", find)
 
 
 def is_gpu(device: Device | None) -> bool:

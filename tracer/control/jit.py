@@ -27,7 +27,7 @@ from tracer.control.signature import (
 from tracer.core import tree
 from tracer.core.array import Array, Committed, Concrete
 from tracer.core.devices import CPU, Device, backend, checked_name
-from tracer.core.modes import entry_point, modes, setting
+from tracer.core.modes import entry_point, is_debugging, modes, setting
 from tracer.core.tracing import Tracer, current_trace, require_untraced, to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
 from tracer.transforms.shapes import described_inputs
@@ -105,10 +105,24 @@ class Jitted:
     def __init__(
         self, function: Function, static: Selection, donated: Selection, backend: Backend = None
     ) -> None:
-        functools.update_wrapper(self, function, updated=())
         cache = cache_for(function, (static, donated, backend))
-        self._caller = _Caller(function, static, donated, backend, cache)
+        self._adopt(_Caller(function, static, donated, backend, cache))
+
+    def _adopt(self, caller: "_Caller") -> None:
+        functools.update_wrapper(self, caller.function, updated=())
+        self._caller = caller
         self.__call__ = self._call_before_dispatch
+
+    def _compile_transformed(self, transformed: Function, options: tuple[Any, ...]) -> Function:
+        """A transform of this function as one program, which `options` tell from the others."""
+        try:
+            leaves, structure = tree.flatten(options)
+            cache = self._caller.cache.for_transform((tree.static_key(leaves), structure))
+        except (TypeError, ValueError):  # The transform has the better message.
+            return transformed
+        whole = Jitted.__new__(Jitted)
+        whole._adopt(_TransformCaller(transformed, self._caller.static, Selection(), None, cache))
+        return whole
 
     @entry_point
     def _call_before_dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -233,6 +247,25 @@ class _Caller:
         if program.staged.graph.has_effects:
             self.cache.drop_broken_item_guards(program)
         return results
+
+
+class _TransformCaller(_Caller):
+    """For a transform of a jitted function, which needs no `jit` of its own to be right."""
+
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_trace() is None and not is_debugging() and self._takes(args, kwargs):
+            return super().__call__(*args, **kwargs)
+        return self.function(*args, **kwargs)
+
+    def _takes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """If not, the transform has the better message."""
+        try:
+            for leaf in flatten_call(self.function, self.static, args, kwargs)[0]:
+                to_array(leaf, borrow=True)
+        except (TypeError, OverflowError):
+            return False
+        return True
 
 
 def _plan(

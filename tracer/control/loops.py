@@ -99,7 +99,8 @@ def _scan(
         last, ys = _unrolled_scan(step, start, operands[count:], steps, reverse, group)
         return [*last, *ys]
 
-    results = run_bodies(program, [body], [*carry, *stacks])
+    options = "scan", tuple(types), steps, reverse, group
+    results = run_bodies(program, [body], [*carry, *stacks], options)
     last, ys = body.out_tree.unflatten(with_weakness(results, types + body.results[count:]))
     return last, ys
 
@@ -212,7 +213,8 @@ def _while_loop(
             converted(operands, types),
         )
 
-    return structure.unflatten(with_weakness(run_bodies(program, [test, body], carry), types))
+    results = run_bodies(program, [test, body], carry, ("while", tuple(types)))
+    return structure.unflatten(with_weakness(results, types))
 
 
 @entry_point

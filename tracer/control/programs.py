@@ -17,6 +17,7 @@ from tracer.transforms.staging import Staged
 
 MOST_PROGRAMS = 256
 MOST_SHARED_CACHES = 64
+MOST_TRANSFORMS = 32
 RETRACES_BEFORE_WARNING = 10
 
 _log = logging.getLogger("tracer.jit")
@@ -44,18 +45,27 @@ class Program:
 class ProgramCache:
     """Needs no lock: `programs` is only ever replaced, and a lost update costs one more trace."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_quiet: bool = False) -> None:
+        self.is_quiet = is_quiet
+        """Whether it neither logs nor warns of traces."""
         self.programs: tuple[Program, ...] = ()
         self.plans: list[Any] = []
         """Those of all the programs, in the list that the dispatcher searches."""
         self._causes: collections.Counter[str] = collections.Counter()
+        self._transformed: dict[Hashable, ProgramCache] = {}
+
+    def for_transform(self, options: Hashable) -> "ProgramCache":
+        """The cache for a transform of the function. This one reports the traces of both."""
+        if options not in self._transformed and len(self._transformed) >= MOST_TRANSFORMS:
+            self._transformed.clear()
+        return self._transformed.setdefault(options, ProgramCache(is_quiet=True))
 
     def find(self, signature: Signature) -> Program | None:
         return next((x for x in self._with_signature(signature) if not x.broken_guards()), None)
 
     def log_trace(self, signature: Signature, function: Function) -> None:
         """Say why none of the programs would do."""
-        if not _log.isEnabledFor(logging.INFO):
+        if self.is_quiet or not _log.isEnabledFor(logging.INFO):
             return
         if guard := self._broken_guard(signature):
             reason = f"again, because `{guard.spelling}`, which it reads from outside, has changed"
@@ -68,7 +78,7 @@ class ProgramCache:
         _log.info("%s: compiling `%s` %s", place, name_of(function), reason)
 
     def add(self, program: Program, function: Function) -> None:
-        if self.programs:
+        if self.programs and not self.is_quiet:
             self._count_retrace(self._cause(program.signature, function), function)
         # A scalar may get its old value back. Other old values would only hold on to memory.
         kept = [x for x in self.programs if all(guard.is_by_value for guard in x.broken_guards())]

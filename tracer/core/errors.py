@@ -11,6 +11,7 @@ from types import FrameType
 from typing import NamedTuple
 
 _INTERNAL = ("tracer.", "numpy.", "opt_einsum.", "contextlib")
+_MOST_MODULES = 10_000
 
 
 class ShapeError(TypeError, ValueError):
@@ -82,19 +83,33 @@ class Location(NamedTuple):
 CALLERS_LINE = Location("", 0, "")
 
 
+class _Modules(dict[object, bool]):
+    """Whether the module of each name is internal."""
+
+    def __missing__(self, name: object) -> bool:
+        if len(self) > _MOST_MODULES:
+            self.clear()
+        return self.setdefault(name, str(name).startswith(_INTERNAL))
+
+
+_is_internal = _Modules()
+
+
 def is_internal(frame: FrameType) -> bool:
     """Whether a frame is ours, or of a library that passes the user's calls on to us."""
-    return str(frame.f_globals.get("__name__")).startswith(_INTERNAL)
+    return _is_internal[frame.f_globals.get("__name__")]
 
 
-def user_location() -> Location:
-    """The line of the innermost frame that is not internal."""
-    frame: FrameType = sys._getframe(1)
-    # Every node comes this way, so it spares itself the calls of `is_internal`.
-    while frame.f_globals.get("__name__", "").startswith(_INTERNAL) and frame.f_back:
-        frame = frame.f_back
+def user_location(skipped: int = 1) -> Location:
+    """The line of the innermost frame that is not internal, as the `skipped` ones are known to be.
+
+    Every node comes this way, so it spares itself the calls of `is_internal` and of `Location`.
+    """
+    frame: FrameType = sys._getframe(skipped)
+    while _is_internal[frame.f_globals.get("__name__")] and (caller := frame.f_back):
+        frame = caller
     code = frame.f_code
-    return Location(code.co_filename, frame.f_lineno, code.co_name)
+    return tuple.__new__(Location, (code.co_filename, frame.f_lineno, code.co_name, "", False))
 
 
 def describe_location(location: Location) -> str:

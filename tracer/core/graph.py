@@ -128,6 +128,17 @@ class Graph:
         """How many nodes there are, with those of a graph counted wherever it is held."""
         return self.derive("operations", lambda: sum(node.operations for node in self.nodes))
 
+    @property
+    def backends(self) -> frozenset[str]:
+        """The devices that the calls at any depth ask for."""
+
+        def find() -> frozenset[str]:
+            holders = [node for node in self.nodes if node.primitive.multiple_results]
+            own = frozenset(node.params["backend"] for node in holders if "backend" in node.params)
+            return own.union(*[inner.backends for node in holders for inner in node.subgraphs])
+
+        return self.derive("backends", find)
+
     def __repr__(self) -> str:
         return "\n".join(_format_graph(self, {}))
 
@@ -171,6 +182,17 @@ def _pruned(node: Node, used: tuple[bool, ...]) -> Node:
     params, used_inputs = primitive.prune(used, **node.params)
     inputs, results = compress(node.inputs, used_inputs), compress(node.outputs, used)
     return Node(primitive, tuple(inputs), tuple(results), params, node.location)
+
+
+def last_uses(graph: Graph) -> dict[Node, list[Var]]:
+    """The variables that are not needed after each node."""
+    last = {var: node for node in graph.nodes for var in node.inputs}
+    outputs = set(graph.outputs)
+    dying: dict[Node, list[Var]] = {}
+    for var, node in last.items():
+        if var not in outputs:
+            dying.setdefault(node, []).append(var)
+    return dying
 
 
 def needed_inputs(graph: Graph, outputs: tuple[bool, ...]) -> tuple[bool, ...]:

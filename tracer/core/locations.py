@@ -19,9 +19,10 @@ crediting = _ThreadState()
 
 
 def current_location() -> Location:
-    if crediting.fixed:
-        return crediting.fixed
-    location = user_location()
+    """For our own code to call."""
+    if fixed := crediting.fixed:
+        return fixed
+    location = user_location(3)
     return crediting.inherited if location == crediting.site else location
 
 
@@ -34,16 +35,21 @@ def credited_to(location: Location) -> Iterator[None]:
         crediting.fixed = outer
 
 
-@contextmanager
-def own_lines(is_reused: bool) -> Iterator[None]:
-    """For tracing a function. If it is one of ours, its nodes are credited to its caller.
+class OwnLines:
+    """A context for tracing a function at `site`. If it is one of ours, its nodes are credited to
+    its caller.
 
     A graph that `is_reused` has many callers, so it is only told which when it is inlined.
     """
-    outer = crediting.fixed, crediting.site, crediting.inherited
-    crediting.inherited = CALLERS_LINE if is_reused else current_location()
-    crediting.fixed, crediting.site = None, user_location()
-    try:
-        yield
-    finally:
-        crediting.fixed, crediting.site, crediting.inherited = outer
+
+    def __init__(self, site: Location, is_reused: bool) -> None:
+        self.site, self.is_reused = site, is_reused
+
+    def __enter__(self) -> None:
+        self.outer = fixed, site, inherited = crediting.fixed, crediting.site, crediting.inherited
+        caller = fixed or (inherited if self.site == site else self.site)
+        crediting.inherited = CALLERS_LINE if self.is_reused else caller
+        crediting.fixed, crediting.site = None, self.site
+
+    def __exit__(self, *error: object) -> None:
+        crediting.fixed, crediting.site, crediting.inherited = self.outer

@@ -7,7 +7,9 @@ operands are on.
 
 from __future__ import annotations
 
+import functools
 import gc
+import operator
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -27,7 +29,7 @@ from tracer.core.errors import (
     show_integer,
     user_location,
 )
-from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, live_nodes
+from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, last_uses, live_nodes
 from tracer.core.locations import crediting, current_location
 from tracer.core.primitive import Primitive
 from tracer.core.tracebacks import leading_to
@@ -74,24 +76,17 @@ class Tracer(Array):
     """The stand-in for a variable of an open trace."""
 
     # Not `trace` and `var`, which would hide the array methods of those names.
-    __slots__ = ("owner", "variable")
+    __slots__ = ("dtype", "owner", "shape", "type", "variable")
+
+    type: Type
+    shape: Shape
+    dtype: dtypes.DType
 
     def __init__(self, trace: Trace, var: Var, weak: bool = False) -> None:
         self.owner = trace
         self.variable = var
         self.weak = weak
-
-    @property
-    def type(self) -> Type:
-        return self.variable.type
-
-    @property
-    def shape(self) -> Shape:
-        return self.variable.type.shape
-
-    @property
-    def dtype(self) -> dtypes.DType:
-        return self.variable.type.dtype
+        self.shape, self.dtype = self.type = var.type
 
     @property
     def device(self) -> None:
@@ -141,6 +136,8 @@ class Trace:
         self.captures: dict[Var, Array] = {}
         self._captured: dict[Hashable, Var] = {}
         self._recorded: dict[Hashable, tuple[Var, ...]] = {}
+        self.numbers: dict[tuple[float, Type], Var] = {}
+        """The arrays that Python's numbers have been made into."""
         self._snapshots: dict[int, NumpyArray] = {}
         self._operations = 0
         self._pauses_collection = False
@@ -166,8 +163,8 @@ class Trace:
             gc.enable()
 
     def new_input(self, type: Type, name: str | None = None, weak: bool = False) -> Tracer:
-        self.inputs.append(Var(type, name))
-        return Tracer(self, self.inputs[-1], weak)
+        self.inputs.append(var := Var(type, name))
+        return Tracer(self, var, weak)
 
     def finish(self, outputs: Sequence[Array]) -> Graph:
         """The graph, whose inputs are the declared ones and then the captures that it uses."""
@@ -184,23 +181,35 @@ class Trace:
         if primitive is constant:
             key = constant_key(params["value"])
         else:
-            key = (primitive, inputs, *params.items())
+            key = (primitive, inputs, *params.items()) if params else (primitive, inputs)
         earlier = self._recorded.get(key)
         if earlier is not None:
             return earlier
-        types = primitive.result_types([var.type for var in inputs], params)
-        node = Node(primitive, inputs, tuple(map(Var, types)), params, current_location())
-        for type in types:
-            limits.check_shape(primitive.name, type.shape)
-        self._operations += node.operations
+        if primitive.multiple_results:
+            types = _checked_types(primitive, [var.type for var in inputs], params)
+            outputs = tuple(map(Var, types))
+            node = Node(primitive, inputs, outputs, params, current_location())
+            self.producers.update(dict.fromkeys(outputs, node))
+            self._operations += node.operations
+            has_effects = node.has_effects
+        else:
+            if primitive is constant:
+                type = constant.infer(params["value"])
+            elif not params and len(inputs) == 2:  # Half of all nodes, and twice as quick so.
+                type = _result_type(primitive, inputs[0].type, inputs[1].type)
+            else:
+                type = _result_type(primitive, *[var.type for var in inputs], **params)
+            outputs = (Var(type),)
+            node = Node(primitive, inputs, outputs, params, current_location())
+            self.producers[outputs[0]] = node
+            self._operations += 1
+            has_effects = primitive.has_effects
         if self._operations > limits.MOST_OPERATIONS:
             raise limits.too_many_operations(self.transform, self._operations)
         self.nodes.append(node)
-        for var in node.outputs:
-            self.producers[var] = node
-        if not node.has_effects:
-            self._recorded[key] = node.outputs
-        return node.outputs
+        if not has_effects:
+            self._recorded[key] = outputs
+        return outputs
 
     def variable_of(self, array: Array) -> Var:
         if isinstance(array, Tracer):
@@ -232,6 +241,23 @@ class Trace:
         """The value of `var`, if it can be known. Traces of the user's code override this."""
         use = use.splitlines()[0]
         raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
+
+
+def _checked_types(
+    primitive: Primitive, operands: Sequence[Type], params: dict[str, Any]
+) -> Sequence[Type]:
+    types = primitive.result_types(operands, params)
+    for type in types:
+        limits.check_shape(primitive.name, type.shape)
+    return types
+
+
+@functools.lru_cache(4096)
+def _result_type(primitive: Primitive, /, *operands: Type, **params: Any) -> Type:
+    """For a primitive with one result, whose parameters hold no graph."""
+    ((shape, dtype),) = _checked_types(primitive, operands, params)
+    # Later operands need only be equal to these, so nothing peculiar to these may stay.
+    return Type(tuple(map(operator.index, shape)), dtypes.canonical(dtype))
 
 
 def _resume_collection_in_child() -> None:
@@ -286,7 +312,7 @@ def apply(primitive: Primitive, operands: Sequence[Array], params: dict[str, Any
     """Record `primitive` in the open trace, or evaluate it if there is none."""
     trace = _state.trace
     if trace is not None:
-        inputs = tuple([trace.variable_of(operand) for operand in operands])
+        inputs = tuple(map(trace.variable_of, operands))
         return [Tracer(trace, var) for var in trace.record(primitive, inputs, params)]
     values = [operand.value for operand in operands if type(operand) is Concrete]
     if len(values) < len(operands) or primitive.evaluates_arrays:
@@ -333,7 +359,11 @@ def require_untraced(arrays: Sequence[Array]) -> None:
 
 def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
     """`apply` for a primitive with one result, which is weak if all operands of its dtype are."""
-    (result,) = apply(primitive, operands, params)
+    if (trace := _state.trace) is None:
+        (result,) = apply(primitive, operands, params)
+    else:
+        (var,) = trace.record(primitive, tuple(map(trace.variable_of, operands)), params)
+        result = Tracer(trace, var)
     dtype = result.dtype
     for operand in operands:
         if operand.dtype == dtype:
@@ -364,15 +394,20 @@ def replay(
     A transform passes its own `step`, and with it whatever values it carries for a variable.
     """
     values = dict(zip(graph.inputs, inputs, strict=True))
-    dying = graph.derive("last uses", lambda: _last_uses(graph))
+    # Traced values hold no memory that is worth letting go of early.
+    dying = {} if _state.trace else graph.derive("last uses", lambda: last_uses(graph))
+    value_of = values.__getitem__
     outer_location = crediting.fixed
     try:
         # Branches that `where` discards are computed too, so warnings would be noise.
         with np.errstate(all="ignore"):
             for node in graph.nodes:
                 crediting.fixed = node.location
-                results = step(node, [values[var] for var in node.inputs])
-                values.update(zip(node.outputs, results, strict=True))
+                results = step(node, list(map(value_of, node.inputs)))
+                if len(node.outputs) == 1:
+                    (values[node.outputs[0]],) = results
+                else:
+                    values.update(zip(node.outputs, results, strict=True))
                 for var in dying.get(node, ()):
                     del values[var]
     except Exception as error:
@@ -381,16 +416,6 @@ def replay(
     finally:
         crediting.fixed = outer_location
     return [values[var] for var in graph.outputs]
-
-
-def _last_uses(graph: Graph) -> dict[Node, list[Var]]:
-    last = {var: node for node in graph.nodes for var in node.inputs}
-    outputs = set(graph.outputs)
-    dying: dict[Node, list[Var]] = {}
-    for var, node in last.items():
-        if var not in outputs:
-            dying.setdefault(node, []).append(var)
-    return dying
 
 
 def build_graph(function: Callable[..., Sequence[Array]], types: Sequence[Type]) -> Graph:

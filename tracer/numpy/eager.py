@@ -14,6 +14,7 @@ from tracer.core.array import Concrete
 from tracer.core.dtypes import DType
 from tracer.core.tracing import OPEN_TRACES, current_trace
 from tracer.primitives.checks import FLOATS
+from tracer.primitives.elementwise import Elementwise
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -112,17 +113,22 @@ def at_once(
     return decorate
 
 
-def ufunc_at_once(ufunc: np.ufunc, ours: Function, kinds: str, floating: bool = False) -> Function:
+def ufunc_at_once(
+    ufunc: np.ufunc, ours: Function, kinds: str, floating: bool = False, primitive: Any = None
+) -> Function:
     """`at_once` for a ufunc of two operands, which may also be weak or of different dtypes.
 
-    `kinds` are those of the dtype in which they meet, which is a float if `floating`.
+    `kinds` are those of the dtype in which they meet, which is a float if `floating`. If `ours`
+    only applies an elementwise `primitive` to floats, a trace goes straight to that.
     """
+    record = primitive.record_now if type(primitive) is Elementwise else None
     plan_for = functools.cache(functools.partial(_plan, kinds, floating))
 
     @functools.wraps(ours)
     def function(x1: Any, x2: Any, /) -> Any:
-        if OPEN_TRACES and current_trace():
-            return ours(x1, x2)
+        if OPEN_TRACES and (trace := current_trace()):
+            traced = record(trace, (x1, x2), {}) if record else None
+            return ours(x1, x2) if traced is None else traced
         a, b = x1, x2
         first: Any = type(a)
         second: Any = type(b)

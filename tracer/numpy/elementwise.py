@@ -51,7 +51,7 @@ def _of_float(name: str, primitive: Unary, theirs: Any = None) -> Unary:
 
 def _of_floats(name: str, primitive: Binary) -> Binary:
     function = named(name, lambda x1, x2: primitive(*promote_pair(x1, x2, floating=True)))
-    return ufunc_at_once(getattr(np, name), function, FLOATS, floating=True)
+    return ufunc_at_once(getattr(np, name), function, FLOATS, floating=True, primitive=primitive)
 
 
 def _arithmetic(
@@ -65,7 +65,7 @@ def _arithmetic(
             return on_bools(x, y) if on_bools else primitive(cast(x, _INT8), cast(y, _INT8))
         return primitive(x, y)
 
-    return ufunc_at_once(getattr(np, name), named(name, function), kinds)
+    return ufunc_at_once(getattr(np, name), named(name, function), kinds, primitive=primitive)
 
 
 def _bitwise(name: str, primitive: Binary, on_bools: Binary | None = None) -> Binary:

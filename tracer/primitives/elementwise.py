@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import BOOL, DType, canonical
+from tracer.core.dtypes import BOOL, FLOAT64, DType, canonical
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.graph import Shape, Type
+from tracer.core.graph import Shape, Type, Var
 from tracer.core.primitive import Primitive, Rule
-from tracer.core.tracing import OPEN_TRACES, bind, current_trace, to_array
+from tracer.core.tracing import OPEN_TRACES, Trace, Tracer, bind, current_trace, to_array
 from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe, eager_value
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.views import broadcast_to, with_batch_axis
+from tracer.primitives.views import broadcast, broadcast_to, with_batch_axis
 
 if TYPE_CHECKING:
     from tracer.primitives.cotangent import Cotangent
@@ -47,11 +47,41 @@ class Elementwise(Primitive):
         self.compares = compares
 
     def __call__(self, *operands: Operand, **params: Any) -> Array:
-        if not (OPEN_TRACES and current_trace()):
+        if trace := current_trace() if OPEN_TRACES else None:
+            result = self.record_now(trace, operands, params)
+        else:
             result = self._evaluate_now(operands, params)
-            if result is not None:
-                return result
+        if result is not None:
+            return result
         return bind(self, *_broadcast_operands(self.name, _as_arrays(operands)), **params)
+
+    def record_now(
+        self, trace: Trace, operands: Sequence[Any], params: dict[str, Any]
+    ) -> Array | None:
+        """The result for the trace's own floats of one type, and Python's numbers beside them.
+
+        These promote as they do in the vocabulary. All else takes the long way.
+        """
+        common, weak, inputs = None, not self.compares, []
+        has_numbers = False
+        for x in operands:
+            if type(x) is Tracer and x.owner is trace and (common is None or x.type == common):
+                common, weak = x.type, weak and x.weak
+                inputs.append(x.variable)
+            elif type(x) is float or type(x) is int:
+                inputs.append(x)
+                has_numbers = True
+            else:
+                return None
+        if common is None or common[1].kind != "f":
+            return None
+        if has_numbers:
+            if common[1] is not FLOAT64 and any(type(x) is Tracer and x.weak for x in operands):
+                return None
+            for position, x in enumerate(inputs):
+                if type(x) is not Var:
+                    inputs[position] = trace.numbers.get((x, common)) or _filled(trace, x, common)
+        return Tracer(trace, trace.record(self, tuple(inputs), params)[0], weak)
 
     def _evaluate_now(self, operands: Sequence[Any], params: dict[str, Any]) -> Array | None:
         """The result of plain, well-typed operands. All else, errors too, takes the long way."""
@@ -96,6 +126,13 @@ class Elementwise(Primitive):
         return bind(self, *with_batch_axis(operands, batched), **params)
 
 
+def _filled(trace: Trace, number: float, type: Type) -> Var:
+    var = trace.variable_of(broadcast(Concrete(np.array(number, type.dtype)), type.shape, ()))
+    if number:  # The two zeros would be one key.
+        trace.numbers[number, type] = var
+    return var
+
+
 def sum_tangents(shares: Sequence[Array | None]) -> Array | None:
     nonzero = [share for share in shares if share is not None]
     return functools.reduce(add, nonzero) if nonzero else None
@@ -114,16 +151,16 @@ def _as_arrays(operands: Sequence[Operand]) -> list[Array]:
     ]
 
 
-def _broadcast_shape(shapes: set[Shape]) -> Shape | None:
+@functools.lru_cache(maxsize=1024)
+def _broadcast_shape(*shapes: Shape) -> Shape | None:
     """`np.broadcast_shapes` stops at 32 axes, and calls too great a size a mismatch."""
     aligned = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     axes = [{*sizes} - {1} or {1} for sizes in aligned]
-    return tuple(map(min, axes[::-1])) if max(map(len, axes)) == 1 else None
+    return tuple(map(min, axes[::-1])) if max(map(len, axes), default=1) == 1 else None
 
 
 def _broadcast_operands(name: str, operands: list[Array]) -> list[Array]:
-    shapes = {x.shape for x in operands if x.shape}
-    shape = _broadcast_shape(shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    shape = _broadcast_shape(*[x.shape for x in operands])
     if shape is None:
         raise ShapeError(
             f"{name} needs shapes that broadcast: counted from the last axis, sizes must match or "

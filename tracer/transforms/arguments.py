@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
 from tracer.core import tree
@@ -45,8 +46,10 @@ class Arguments:
 
     def array(self, index: int, *, borrow: bool = False) -> Array:
         """Leaf `index` as an array, or an error that names it."""
+        if isinstance(leaf := self.leaves[index], Array):
+            return leaf
         return named_array(
-            self.leaves[index],
+            leaf,
             f"`{self.transform}` cannot trace the argument `{self.names[index]}`",
             "Close over it instead, or under `jit` list it in `static_argnums`.",
             borrow=borrow,
@@ -82,6 +85,13 @@ def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) 
 
 
 def _positional_names(function: Function, count: int) -> list[str]:
+    plain, bound = function, 0
+    if type(plain) is MethodType:
+        plain, bound = plain.__func__, 1
+    if type(plain) is FunctionType and not vars(plain):  # `inspect` is many times slower.
+        code = plain.__code__
+        if bound + count <= code.co_argcount:
+            return list(code.co_varnames[bound : code.co_argcount])
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -89,6 +99,12 @@ def _positional_names(function: Function, count: int) -> list[str]:
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
     return names + [f"{rest}[{index}]" for index in range(count - len(names))]
+
+
+def keeping_jit(function: Function, transformed: Function, *options: Any) -> Function:
+    """`transformed`, which these options made of `function`, compiled whole if that is jitted."""
+    compile = getattr(type(function), "_compile_transformed", None)
+    return compile(function, transformed, options) if compile else transformed
 
 
 def require_callable(transform: str, function: Any) -> None:

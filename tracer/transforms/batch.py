@@ -11,8 +11,9 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Graph, Node, Type
 from tracer.core.modes import entry_point
-from tracer.core.tracing import Trace, apply_node, replay
-from tracer.transforms.arguments import Arguments, Function, require_callable
+from tracer.core.tracing import Trace, apply_node, current_trace, replay
+from tracer.transforms.arguments import Arguments, Function, keeping_jit, require_callable
+from tracer.transforms.evaluation import run
 from tracer.transforms.partial import Flags
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import Input, stage
@@ -74,21 +75,27 @@ def vmap(
 
         inputs = {i: Input(Type(x.shape[1:], x.dtype), x.weak) for i, x in arrays.items()}
         staged = stage(arguments, inputs)
-        lanes = [(x, True) for x in arrays.values()] + [(x, False) for x in staged.captures]
-        results = replay(staged.graph, lanes, _batch_node)
+        staged = staged if current_trace() else staged.recognised()
+        operands = [*arrays.values(), *staged.captures]
+        batched = (True,) * len(arrays) + (False,) * len(staged.captures)
+        if current_trace():
+            results = replay(staged.graph, list(zip(operands, batched, strict=True)), _batch_node)
+        else:
+            graph, has_axis = batch_graph(staged.graph, size, batched)
+            results = list(zip(run(graph, operands), has_axis, strict=True))
 
         skeleton = staged.out_tree.unflatten(range(len(results)))
         places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
         shared = [i for i, axis in enumerate(places) if axis is None and results[i][1]]
         if shared and size:
             # A custom rule may differ between the lanes, where its function's result does not.
-            _, varies = batch_graph(flattened(staged.graph), size, tuple(x for _, x in lanes))
+            _, varies = batch_graph(flattened(staged.graph), size, batched)
             for index in shared:
                 results[index] = results[index] if varies[index] else _first_lane(results[index][0])
         found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
         return staged.results([_place(lane, size, axis, path) for lane, axis, path in found])
 
-    return mapped
+    return keeping_jit(fun, mapped, "vmap", in_axes, out_axes, axis_size)
 
 
 def _first_lane(x: Array) -> Lane:

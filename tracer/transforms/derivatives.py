@@ -11,21 +11,24 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete, placed
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.graph import Type
+from tracer.core.graph import Graph, Type
 from tracer.core.modes import entry_point
-from tracer.core.tracing import current_trace, replay
+from tracer.core.tracing import build_graph, current_trace
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms import reverse
 from tracer.transforms.arguments import (
     Arguments,
     Function,
     checked_positions,
+    keeping_jit,
     named_array,
     positions,
     require_callable,
 )
+from tracer.transforms.evaluation import run
 from tracer.transforms.forward import jvp_graph, linearise, spread
 from tracer.transforms.masking import replay_on_masked
+from tracer.transforms.partial import Flags
 from tracer.transforms.staging import Input, Staged, stage
 
 
@@ -34,41 +37,35 @@ def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False)
 
     With `has_aux`, `fun` gives `(scalar, aux)` and its gradient function gives `(gradient, aux)`.
     """
-    both = _value_and_grad("grad", fun, argnums, has_aux)
-
-    @functools.wraps(fun, updated=())
-    @entry_point
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, gradients = both(*args, **kwargs)
-        return (gradients, value[1]) if has_aux else gradients
-
-    return gradient
+    return _gradient_function("grad", fun, argnums, has_aux)
 
 
 def value_and_grad(
     fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Function:
     """Like `grad`, but the function made gives `(what fun gives, gradient)`."""
-    return _value_and_grad("value_and_grad", fun, argnums, has_aux)
+    return _gradient_function("value_and_grad", fun, argnums, has_aux)
 
 
-def _value_and_grad(
+def _gradient_function(
     transform: str, fun: Function, argnums: int | Sequence[int], has_aux: bool
 ) -> Function:
     require_callable(transform, fun)
     checked_positions("argnums", argnums)
+    are_several, with_value = isinstance(argnums, Sequence), transform == "value_and_grad"
 
     @functools.wraps(fun, updated=())
     @entry_point
-    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: Any, **kwargs: Any) -> Any:
         traced = positions("argnums", argnums, len(args))
         call = Differentiable(Arguments(transform, fun, args, kwargs, traced), has_aux)
-        seed = prim.full((), 1, call.scalar_type().dtype)
-        value, pull_back = call.reverse()
-        gradients = pull_back([seed])
-        return value, gradients if isinstance(argnums, Sequence) else gradients[0]
+        value, gradients = call.gradient(with_value or has_aux)
+        gradients = gradients if are_several else gradients[0]
+        if with_value:
+            return value, gradients
+        return (gradients, value[1]) if has_aux else gradients
 
-    return value_and_gradient
+    return keeping_jit(fun, gradient, transform, argnums, has_aux)
 
 
 @entry_point
@@ -146,11 +143,11 @@ class Differentiable:
                     "Write 3.0 for 3, or use `.astype(float)`; or leave it out of the derivative."
                 )
         inputs = {index: Input(x.type, x.weak, x) for index, x in enumerate(self.primals)}
-        self.staged = staged = stage(arguments, inputs)
+        self.staged = staged = stage(arguments, inputs).recognised()
         self.operands = [*self.primals, *staged.captures]
-        self.device = next((x.placement for x in self.operands if x.placement), None)
+        self.device = next(filter(None, [x.placement for x in self.operands]), None)
         floats = [x.dtype.kind == "f" for x in self.primals]
-        self.varying = (*floats, *(False for _ in staged.captures))
+        self.varying = (*floats, *[False] * len(staged.captures))
         self.out_tree = _without_aux(arguments.transform, staged) if has_aux else staged.out_tree
         self.out_types = staged.graph.output_types[: self.out_tree.num_leaves]
 
@@ -178,19 +175,19 @@ class Differentiable:
         if is_sparse:
             outputs = replay_on_masked(graph, [*self.operands, *map(_sparse, seeds)])
         else:
-            outputs = replay(graph, [*self.operands, *seeds])
+            outputs = run(graph, [*self.operands, *seeds])
         count = len(varying)
         return self.staged.results(outputs[:count]), self._tangent(outputs[count:], varying)
 
     def linear(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
         """The function's result, and a function from flat tangents to that of what is not aux."""
         forward, linear, varying = linearise(self.staged.graph, self.varying)
-        outputs = replay(forward, self.operands)
+        outputs = run(forward, self.operands)
         residuals = [x.new_handle(False) for x in outputs[len(varying) :]]
 
         def push_forward(seeds: Sequence[Array]) -> Any:
             seeds = [_following(x, self.device) for x in compress(seeds, self.varying)]
-            return self._tangent(replay(linear, [*residuals, *seeds]), varying)
+            return self._tangent(run(linear, [*residuals, *seeds]), varying)
 
         return self.staged.results(outputs[: len(varying)]), push_forward
 
@@ -201,30 +198,61 @@ class Differentiable:
 
     def reverse(self, *, is_sparse: bool = False) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
         """The function's result, and a function from flat cotangents to those of the arguments."""
-        forward, linear, varying = linearise(self.staged.graph, self.varying)
-        count = len(varying)
-        varying = varying[: len(self.out_types)]
-        outputs = replay(forward, self.operands)
-        residuals = [x.new_handle(False) for x in outputs[count:]]
-        operands: list[Array | Type] = [*residuals, *linear.input_types[len(residuals) :]]
-        likes = [(x.type, x.weak) for x in self.primals]
-        structure, floats = self.arguments.tree, self.varying[: len(likes)]
-        device = self.device  # Holding `self` would keep the arguments alive.
+        given = self.varying[: len(self.primals)]
+        outputs, pull_back = _reversed(self.staged.graph, self.operands, given, self.device)
+        # Holding `self` would keep the arguments alive.
+        structure, weak = self.arguments.tree, [x.weak for x in self.primals]
 
-        def pull_back(seeds: Sequence[Array]) -> Any:
-            seeds = [_following(x, device) for x in compress(seeds, varying)]
-            cotangents: list[Cotangent | None] = list(
-                map(_sparse if is_sparse else Cotangent, seeds)
-            )
-            cotangents += [None] * (len(linear.outputs) - len(cotangents))
-            found = reverse.pull_back(linear, operands, cotangents, keep_masks=False)
-            found = spread(found[len(residuals) :], floats)
-            return structure.unflatten(
-                (cotangent.value if cotangent else _zeros(type, device)).new_handle(weak)
-                for cotangent, (type, weak) in zip(found, likes, strict=True)
-            )
+        def cotangents(seeds: Sequence[Array]) -> Any:
+            return _like(structure, weak, pull_back(seeds, _sparse if is_sparse else Cotangent))
 
-        return self.staged.results(outputs[:count]), pull_back
+        return self.staged.results(outputs), cotangents
+
+    def gradient(self, with_value: bool) -> tuple[Any, Any]:
+        """The function's result, if that is wanted, and the gradients of its scalar."""
+        graph, varying, count = self.staged.graph, self.varying, len(self.primals)
+        dtype = self.scalar_type().dtype
+
+        def both(*operands: Array) -> list[Array]:
+            outputs, pull_back = _reversed(graph, operands, varying[:count], self.device)
+            gradients = pull_back([prim.full((), 1, dtype)], Cotangent)
+            return [*gradients, *outputs] if with_value else gradients
+
+        if current_trace() or self.device:
+            found = both(*self.operands)
+        else:  # In one graph, each residual goes as soon as it has been used.
+            build = functools.partial(build_graph, both, graph.input_types)
+            found = run(graph.derive(("gradient", varying, with_value), build), self.operands)
+        value = self.staged.results(found[count:]) if with_value else None
+        return value, _like(self.arguments.tree, [x.weak for x in self.primals], found)
+
+
+def _reversed(
+    graph: Graph, inputs: Sequence[Array], given: Flags, device: Device | None
+) -> tuple[list[Array], Callable[..., list[Array]]]:
+    """The outputs of `graph`, and a function from seeds for the first of those to cotangents.
+
+    `given` has a flag for each input that is to get a cotangent, which says whether it varies.
+    """
+    forward, linear, varying = linearise(graph, given + (False,) * (len(inputs) - len(given)))
+    outputs = run(forward, inputs)
+    residuals = [x.new_handle(False) for x in outputs[len(varying) :]]
+    operands: list[Array | Type] = [*residuals, *linear.input_types[len(residuals) :]]
+
+    def pull_back(seeds: Sequence[Array], kind: Callable[[Array], Cotangent]) -> list[Array]:
+        cotangents: list[Cotangent | None] = [
+            kind(_following(x, device)) for x in compress(seeds, varying)
+        ]
+        cotangents += [None] * (len(linear.outputs) - len(cotangents))
+        found = reverse.pull_back(linear, operands, cotangents, run, keep_masks=False)
+        pairs = zip(spread(found[len(residuals) :], given), graph.input_types, strict=False)
+        return [cotangent.value if cotangent else _zeros(type, device) for cotangent, type in pairs]
+
+    return outputs[: len(varying)], pull_back
+
+
+def _like(structure: tree.TreeDef, weak: Sequence[bool], leaves: Sequence[Array]) -> Any:
+    return structure.unflatten([x.new_handle(flag) for x, flag in zip(leaves, weak, strict=False)])
 
 
 def _sparse(seed: Array) -> Cotangent:

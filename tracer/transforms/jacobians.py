@@ -11,7 +11,13 @@ from tracer.core.dtypes import INT64
 from tracer.core.errors import DTypeError
 from tracer.core.graph import Type
 from tracer.core.modes import entry_point
-from tracer.transforms.arguments import Arguments, Function, positions, require_callable
+from tracer.transforms.arguments import (
+    Arguments,
+    Function,
+    keeping_jit,
+    positions,
+    require_callable,
+)
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import Differentiable
 
@@ -60,7 +66,7 @@ def _jacobian(
         result = call.out_tree.unflatten(map(inner.unflatten, blocks))
         return (result, value[1]) if has_aux else result
 
-    return jacobian
+    return keeping_jit(fun, jacobian, transform, compute, argnums, has_aux)
 
 
 def _by_columns(call: Differentiable) -> tuple[Any, Blocks]:

@@ -11,13 +11,14 @@ from typing import Any
 
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.core.graph import Var
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, Tracer, replay
 from tracer.primitives.literals import literal
 from tracer.primitives.reductions import finite_peak, unreduce
 from tracer.transforms.interning import interned
 from tracer.transforms.rewriting import RewritingTrace
-from tracer.transforms.terms import Term, term_of
+from tracer.transforms.terms import PICKS, Term, term_of
 
 # How far a rule looks into nested operations. It bounds the work done for each node.
 _DEPTH = 4
@@ -25,6 +26,21 @@ _DEPTH = 4
 
 class StabilisingTrace(RewritingTrace):
     rewrote = False
+
+    def record(
+        self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
+    ) -> tuple[Var, ...]:
+        """Most operations are seen at a glance to match no rule, which spares making terms."""
+        if primitive.name in _ALWAYS_TRIED:
+            return super().record(primitive, inputs, params)
+        if leads := _LEADS.get(primitive.name):
+            for var in inputs:
+                node = self.producers.get(var)
+                if node and node.primitive.name in PICKS:
+                    node = self.producers.get(var := node.inputs[0])
+                if node.primitive.name in leads if node else var in self.captures:
+                    return super().record(primitive, inputs, params)
+        return Trace.record(self, primitive, inputs, params)
 
     def rewrite(
         self, primitive: Primitive, operands: list[Array], params: dict[str, Any]
@@ -248,3 +264,14 @@ _RULES: dict[str, Callable[..., Array | None]] = {
     "log": _log,
     "log1p": _log1p,
 }
+# These rules match only if one of these operations made an operand, or may hide what did.
+_HIDING = PICKS | {"call"}
+_LEADS = {
+    "add": _HIDING | {"exp", "neg"},
+    "sub": _HIDING | {"exp", "sigmoid"},
+    "mul": _HIDING | {"exp"},
+    "div": _HIDING | {"add", "reduce_sum"},
+    "integer_pow": _HIDING | {"add"},
+    "pow": _HIDING | {"add"},
+}
+_ALWAYS_TRIED = {"call", *_RULES}.difference(_LEADS)

@@ -15,9 +15,10 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ConcretizationError
 from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
-from tracer.core.locations import own_lines
+from tracer.core.locations import OwnLines
 from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, resumed
 from tracer.transforms.arguments import Arguments, named_array
+from tracer.transforms.interning import is_under_jit, recognised
 from tracer.transforms.partial import silenced
 from tracer.transforms.stabilise import StabilisingTrace
 
@@ -38,6 +39,13 @@ class Staged(NamedTuple):
     out_tree: tree.TreeDef
     out_weak: tuple[bool, ...]
 
+    def recognised(self) -> "Staged":
+        """Outside `jit`, the same with its data as captures, and an earlier call's graph."""
+        if is_under_jit():
+            return self
+        graph, data = recognised(self.graph)
+        return Staged(graph, [*self.captures, *data], self.out_tree, self.out_weak)
+
     def results(self, outputs: Sequence[Array]) -> Any:
         """What the function returned, given the graph's outputs."""
         pairs = zip(outputs, self.out_weak, strict=False)
@@ -54,19 +62,22 @@ def stage(arguments: Arguments, inputs: Mapping[int, Input] | None = None) -> St
         arrays = [arguments.array(index, borrow=True) for index in range(len(arguments.leaves))]
         inputs = {index: Input(x.type, x.weak) for index, x in enumerate(arrays)}
     leaves = list(arguments.leaves)
-    with StagingTrace(arguments.transform) as trace, own_lines(arguments.transform == "jit"):
+    trace, names = StagingTrace(arguments.transform), arguments.names
+    with trace, OwnLines(trace.location, is_reused=arguments.transform == "jit"):
         for index, (type, weak, value) in inputs.items():
-            leaves[index] = stand_in = trace.new_input(type, arguments.names[index], weak)
+            leaves[index] = stand_in = trace.new_input(type, names[index], weak)
             if value is not None:
                 trace.differentiated[stand_in.variable] = value
         outputs, out_tree = result_arrays(arguments, leaves)
         graph = trace.finish(outputs)
-    return Staged(graph, list(trace.captures.values()), out_tree, tuple(x.weak for x in outputs))
+    return Staged(graph, list(trace.captures.values()), out_tree, tuple([x.weak for x in outputs]))
 
 
 def result_arrays(arguments: Arguments, leaves: Sequence[Any]) -> tuple[list[Array], tree.TreeDef]:
     """Call the function on these leaves, and take its result apart."""
     results, structure = tree.flatten(arguments.call(leaves))
+    if all([isinstance(result, Array) for result in results]):
+        return results, structure
     arrays = [
         named_array(
             result,

@@ -14,7 +14,7 @@ from tracer.transforms.rewriting import inline_calls
 
 # Looking through a chain of views at each of its links would take quadratic time.
 _MAX_VIEWS = 32
-_PICKS = VIEWS | {"gather"}
+PICKS = VIEWS | {"gather"}
 
 
 class _View(NamedTuple):
@@ -110,7 +110,7 @@ def _find(var: Var, trace: Trace, call: Node | None, views: tuple[_View, ...]) -
 
         if node and node.primitive.name == "call":
             var, call = inline_calls(node.params["graph"]).outputs[node.outputs.index(var)], node
-        elif node and node.primitive.name in _PICKS and len(views) < _MAX_VIEWS:
+        elif node and node.primitive.name in PICKS and len(views) < _MAX_VIEWS:
             var, views = node.inputs[0], (_View(node, trace, call), *views)
         else:
             return Term(var, node, trace, call, views)

@@ -1,0 +1,137 @@
+"""Running a graph with NumPy, at little more than the cost of NumPy's own calls."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.core import devices
+from tracer.core.array import Array, Concrete
+from tracer.core.graph import Graph, Node, NumpyArray, Var, last_uses, live_nodes
+from tracer.core.tracebacks import leading_to
+from tracer.core.tracing import concrete_value, constant, current_trace, replay
+from tracer.primitives import Elementwise
+
+# A smaller array comes from NumPy's or the allocator's free lists, and is in the cache.
+_LARGE_BYTES = 16 << 10
+_NEVER_ALIASING = ("dot", "reduce_sum", "reduce_max", "reduce_min")
+
+
+def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """`replay`, but quicker for unplaced host arrays outside a trace."""
+    if current_trace() is None and devices.default_device().platform == "cpu":
+        values = [x.value for x in inputs if type(x) is Concrete]
+        if len(values) == len(inputs) and not graph.backends:
+            return graph.derive("schedule", lambda: _Schedule(graph)).run(values)
+    return replay(graph, inputs)
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any]
+    operands: Callable[[list[Any]], Sequence[Any]]
+    results: int | slice
+    dying: list[int]
+    node: Node
+
+
+class _Schedule:
+    """The calls that evaluate a graph, over a list that has a place for each variable."""
+
+    def __init__(self, graph: Graph) -> None:
+        graph = _with_implicit_broadcasts(graph)
+        places = {var: place for place, var in enumerate([*graph.inputs, *graph.producers])}
+        self.outputs = [places[var] for var in graph.outputs]
+        self.constants: list[Any] = [None] * len(graph.producers)
+        self.steps: list[_Step] = []
+        dying, private = last_uses(graph), _private_variables(graph)
+        for node in graph.nodes:
+            first = places[node.outputs[0]] if node.outputs else 0
+            if node.primitive is constant:
+                self.constants[first - len(graph.inputs)] = node.params["value"]
+                continue
+            operands = list(node.inputs)
+            large = [var for var in dying.get(node, ()) if var.type.nbytes >= _LARGE_BYTES]
+            if _is_ufunc(node):  # Its next argument is where the result goes.
+                operands += [x for x in large if x in private and x.type == node.output.type][:1]
+            is_single = not node.primitive.multiple_results
+            results = first if is_single else slice(first, first + len(node.outputs))
+            getter = _getter([places[var] for var in operands])
+            self.steps.append(
+                _Step(_function(node), getter, results, [places[var] for var in large], node)
+            )
+
+    # Branches that `where` discards are computed too, so warnings would be noise.
+    @np.errstate(all="ignore")
+    def run(self, inputs: list[NumpyArray]) -> list[Array]:
+        values: list[Any] = inputs + self.constants
+        try:
+            for function, operands, results, dying, node in self.steps:  # noqa: B007
+                values[results] = function(*operands(values))
+                for place in dying:
+                    values[place] = None
+        except Exception as error:
+            leading_to(node.location, error)
+            raise
+        return [Concrete(values[place]) for place in self.outputs]
+
+
+def _getter(places: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def _function(node: Node) -> Callable[..., Any]:
+    """From NumPy arrays to NumPy arrays, and never to its scalars."""
+    primitive = node.primitive
+    evaluate = primitive.evaluate
+    if node.params:
+        evaluate = functools.partial(evaluate, **node.params)
+    if primitive.evaluates_arrays:
+        return lambda *values: list(map(concrete_value, evaluate(*map(Concrete, values))))
+    if primitive.multiple_results:
+        return lambda *values: list(map(np.asarray, evaluate(*values)))
+    return evaluate if node.output.type.shape else lambda *values: np.asarray(evaluate(*values))
+
+
+def _is_ufunc(node: Node) -> bool:
+    return isinstance(node.primitive, Elementwise) and type(node.primitive.evaluate) is np.ufunc
+
+
+def _private_variables(graph: Graph) -> set[Var]:
+    """Those with memory of their own, of which nothing makes a view."""
+
+    def is_fresh(node: Node) -> bool:
+        return _is_ufunc(node) or node.primitive.name in _NEVER_ALIASING
+
+    private = {node.output for node in graph.nodes if is_fresh(node)}
+    return private.difference(*[node.inputs for node in graph.nodes if not is_fresh(node)])
+
+
+def _with_implicit_broadcasts(graph: Graph) -> Graph:
+    """Leave to a ufunc the broadcasts that it makes itself, if another operand gives the shape."""
+
+    def source(var: Var) -> Var:
+        node = graph.producers.get(var)
+        if node is None or node.primitive.name != "broadcast":
+            return var
+        axes, ndim = node.params["axes"], var.type.ndim
+        return source(node.inputs[0]) if axes == tuple(range(ndim - len(axes), ndim)) else var
+
+    nodes = []
+    for node in graph.nodes:
+        if _is_ufunc(node):
+            inputs = tuple(map(source, node.inputs))
+            if any(var.type.shape == node.output.type.shape for var in inputs):
+                node = Node(node.primitive, inputs, node.outputs, node.params, node.location)
+        nodes.append(node)
+    return _Loose(graph.inputs, live_nodes(nodes, graph.outputs), graph.outputs)
+
+
+class _Loose(Graph):
+    """A graph that is not checked, since its operands need not have one shape."""
+
+    def __post_init__(self) -> None:
+        pass
