@@ -11,14 +11,14 @@ from tracer.core.primitive import Primitive
 
 from ...steps import Job
 from ..runtime.jobs import run_job
-from . import compaction, orthogonal, sorting, triangular
+from . import compaction, orthogonal, solving, sorting, triangular
 
 JOBS: dict[str, Callable[..., Job]] = {
     "cholesky": triangular.cholesky_job,
     "lu": triangular.lu_job,
-    "solve": triangular.solve_job,
-    "swap_rows": triangular.swap_rows_job,
-    "triangular_solve": triangular.triangular_solve_job,
+    "solve": solving.solve_job,
+    "swap_rows": solving.swap_rows_job,
+    "triangular_solve": solving.triangular_solve_job,
     "eigh": orthogonal.eigh_job,
     "qr": orthogonal.qr_job,
     "svd": orthogonal.svd_job,

@@ -1,4 +1,4 @@
-"""Writing routines around SciPy's LAPACK and BLAS, which are called by their function pointers.
+"""Writing routines on matrices, which may call SciPy's LAPACK and BLAS by their function pointers.
 
 A routine serves every size, so it is compiled once in a process, and programs import it by name.
 """
@@ -11,8 +11,8 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from ...kernel import POINTER, Module, Operand, Value
 from ...steps import Job
 from ..runtime import core, jobs, pool
 from ..runtime.routine import WORD, Routine, load_for_ever
+from ..target import current_target
 from .threads import one_thread
 
 _INTEGERS = {"int": INT32, "int32_t": INT32, "int64_t": INT64, "long long": INT64, "long": INT64}
@@ -62,28 +63,64 @@ def _integer() -> DType:
     return integer_of(_function("dgetrf")[1])
 
 
+class Method(NamedTuple):
+    """How a routine works. By default it takes plain loops over one matrix at a time."""
+
+    lanes: int = 1
+    """How many matrices are side by side in a vector."""
+    panel: tuple[int, int] = (0, 0)
+    """The vectors in a row of a panel, and their lanes."""
+    calls_library: bool = False
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.panel)
+
+
+LIBRARY = Method(calls_library=True)
+
+
+def lanes_for_stack(matrices: Type) -> int:
+    """A vector's, if there are matrices to fill half of them."""
+    lanes = current_target().vector_bytes // matrices.dtype.itemsize
+    return lanes if math.prod(matrices.shape[:-2]) >= max(2, lanes // 2) else 1
+
+
+def panel_for(dtype: DType, columns: int) -> tuple[int, int]:
+    target = current_target()
+    lanes = target.vector_bytes // dtype.itemsize
+    most = 4 if target.registers > 16 else 2 + target.has_fma
+    return min(most, -(-columns // lanes)), lanes if columns > 1 else 1
+
+
 @dataclass
 class Matrix:
-    """Numbers in memory. The strides are in elements."""
+    """Numbers in memory, or vectors of them. The strides are in those."""
 
     k: Lapack
     start: Value
     shape: tuple[Operand, Operand]
     strides: tuple[Operand, Operand]
+    lanes: int = 1
 
     @property
     def T(self) -> Matrix:
-        return Matrix(self.k, self.start, self.shape[::-1], self.strides[::-1])
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    def upside_down(self) -> Matrix:
+        down, across = self.strides
+        return replace(self, start=self.address(self.shape[0] - 1, 0), strides=(-down, across))
 
     def address(self, row: Operand, column: Operand) -> Value:
         k, (down, across) = self.k, self.strides
-        return k.offset(self.start, k.cast(row) * down + k.cast(column) * across, k.dtype.itemsize)
+        count = k.cast(row) * down + k.cast(column) * across
+        return k.offset(self.start, count, k.dtype.itemsize * self.lanes)
 
     def corner(self, row: Operand, column: Operand) -> Matrix:
         """What lies below and to the right of an element, with that element."""
         rows, columns = self.shape
         shape = self.k.cast(rows) - row, self.k.cast(columns) - column
-        return Matrix(self.k, self.address(row, column), shape, self.strides)
+        return replace(self, start=self.address(row, column), shape=shape)
 
     def column(self, number: Value, first_row: Value) -> Matrix:
         """The lower part of a column, as a row."""
@@ -91,10 +128,10 @@ class Matrix:
         return Matrix(self.k, self.address(first_row, number), shape, (0, self.strides[0]))
 
     def __getitem__(self, place: tuple[Operand, Operand]) -> Value:
-        return self.k.load(self.address(*place), self.k.dtype)
+        return self.k.load(self.address(*place), self.k.dtype, self.lanes)
 
     def __setitem__(self, place: tuple[Operand, Operand], value: Operand) -> None:
-        self.k.store(self.address(*place), self.k.cast(value, self.k.dtype))
+        self.k.store(self.address(*place), self.k.cast(value, self.k.dtype, self.lanes))
 
     @contextmanager
     def places(self) -> Iterator[tuple[Value, Value]]:
@@ -108,13 +145,16 @@ class Matrix:
 
 
 class Lapack(Routine):
-    """A routine for floats of one dtype. One that `is_tiny` calls nothing."""
+    """A routine for floats of one dtype."""
 
-    def __init__(self, name: str, dtype: DType, is_tiny: bool, owner: Lapack | None = None) -> None:
+    def __init__(
+        self, name: str, dtype: DType, method: Method, owner: Lapack | None = None
+    ) -> None:
         module = owner.module if owner else Module()
         super().__init__(module, name, jobs.PARAMETERS, exported=owner is None)
         self.dtype = dtype
-        self.is_tiny = is_tiny
+        self.method = method
+        self.lanes = method.lanes
         self.imports: dict[str, int] = owner.imports if owner else {}
 
     @property
@@ -122,7 +162,7 @@ class Lapack(Routine):
         return _integer()
 
     def by_rows(self, start: Value, rows: Operand, columns: Operand) -> Matrix:
-        return Matrix(self, start, (rows, columns), (columns, 1))
+        return Matrix(self, start, (rows, columns), (columns, 1), self.lanes)
 
     def by_columns(self, start: Value, rows: Operand, columns: Operand) -> Matrix:
         return self.by_rows(start, columns, rows).T
@@ -142,7 +182,7 @@ class Lapack(Routine):
 
     def share_out(self, chunks: Value, task: Callable[..., None], *given: Value) -> None:
         """Have our pool run what `task(k, chunk, *given)` writes, once for each chunk."""
-        k = Lapack(f"task{len(self.module.functions)}", self.dtype, self.is_tiny, self)
+        k = Lapack(f"task{len(self.module.functions)}", self.dtype, self.method, self)
         context, chunk, _ = k.parameters
         task(k, chunk, *[k.load(k.field(context, i), x.dtype) for i, x in enumerate(given)])
         table = self.allocate(len(given) * WORD)
@@ -183,12 +223,12 @@ class Lapack(Routine):
     @contextmanager
     def or_nan(self, *results: Matrix) -> Iterator[Variable]:
         """Gives a flag, which the block clears if the results are to be NaN."""
-        is_good = self.variable(self.constant(True, BOOL))
+        is_good = self.variable(self.constant(True, BOOL, self.lanes))
         yield is_good
-        with self.when(~is_good.get(), rarely=True):
+        with self.when(self.any(~is_good.get()), rarely=True):
             for result in results:
                 with result.places() as place:
-                    result[place] = math.nan
+                    result[place] = self.select(is_good.get(), result[place], math.nan)
 
     def copy(self, source: Matrix, target: Matrix, is_finite: Variable | None = None) -> None:
         """As much as `target` holds. It clears the flag if it meets NaN or an infinity."""
@@ -205,27 +245,30 @@ def job(
     *options: bool,
     work: float,
     workspace: int = 0,
-    is_tiny: bool = False,
+    method: Method = LIBRARY,
     is_long: bool = False,
 ) -> Job:
     """For the routine that `generate(k, *options)` writes. `workspace` is in elements.
 
     Only a single matrix whose work `is_long` gets the library's own threads.
     """
-    if not is_tiny and max(sizes) > np.iinfo(_integer()).max:
+    if method.calls_library and max(sizes) > np.iinfo(_integer()).max:
         raise ValueError(f"{matrices} is too large for SciPy's LAPACK, whose sizes have 32 bits.")
     items = math.prod(matrices.shape[:-2])
     is_threaded = items == 1 and is_long and pool.thread_count() > 1
-    symbol, address = _routine(generate, matrices.dtype, is_tiny, is_threaded, *options)
-    return Job(symbol, address, items, tuple(sizes), workspace * matrices.dtype.itemsize, work)
+    symbol, address = _routine(generate, matrices.dtype, method, is_threaded, *options)
+    workspace *= matrices.dtype.itemsize
+    return Job(symbol, address, items, tuple(sizes), workspace, work / method.lanes**0.5)
 
 
 @functools.cache
 def _routine(
-    generate: Callable[..., None], dtype: DType, is_tiny: bool, is_threaded: bool, *options: bool
+    generate: Callable[..., None], dtype: DType, method: Method, is_threaded: bool, *options: bool
 ) -> tuple[str, int]:
-    flags = "".join(str(int(flag)) for flag in (is_tiny, is_threaded, *options))
-    k = Lapack(f"tracer{generate.__name__}_{dtype.name}_{flags}", dtype, is_tiny)
-    with nullcontext() if is_tiny or is_threaded else one_thread(k, k.imports):
+    flags = "_".join(str(int(x)) for x in (method.lanes, *method.panel, is_threaded, *options))
+    k = Lapack(
+        f"tracer{generate.__name__}_{dtype.name}_{flags}_{method.calls_library}", dtype, method
+    )
+    with one_thread(k, k.imports) if method.calls_library and not is_threaded else nullcontext():
         generate(k, *options)
     return k.function.name, load_for_ever(k.module, k.imports, effort=2).address(k.function.name)

@@ -56,16 +56,28 @@ def context_of(
 @contextmanager
 def each_item(k: Routine, sizes: int, arrays: int) -> Iterator[list[Value]]:
     """A routine's loop. It gives the sizes, the item's part of each array, and the workspace."""
+    with each_run(k, sizes, arrays, 1) as (given, parts, _, workspace):
+        yield [*given, *[start for start, _ in parts], workspace]
+
+
+@contextmanager
+def each_run(
+    k: Routine, sizes: int, arrays: int, length: int
+) -> Iterator[tuple[list[Value], list[tuple[Value, Value]], Value, Value]]:
+    """A loop over runs of `length` items. It gives the sizes, the address and the bytes of the
+    first item's part of each array, how many items are left, and the workspace."""
     context, chunk, thread = k.parameters
     items, chunks = k.word(context, _ITEMS), k.word(context, _CHUNKS)
-    first, end = chunk * items / chunks, (chunk + 1) * items / chunks
+    runs = (items + (length - 1)) / length
+    first, end = chunk * runs / chunks, (chunk + 1) * runs / chunks
     workspace = k.offset(k.pointer(context, _WORKSPACE), thread * k.word(context, _WORKSPACE_BYTES))
     given = [k.word(context, _SIZES + number) for number in range(sizes)]
     fields = range(_SIZES + sizes, _SIZES + sizes + 2 * arrays, 2)
     places = [(k.pointer(context, field), k.word(context, field + 1)) for field in fields]
-    with k.loop(end - first) as item:
-        parts = [k.offset(start, (first + item) * nbytes) for start, nbytes in places]
-        yield [*given, *parts, workspace]
+    with k.loop(end - first) as run:
+        item = (first + run) * length
+        parts = [(k.offset(start, item * nbytes), nbytes) for start, nbytes in places]
+        yield given, parts, items - item, workspace
 
 
 @functools.cache

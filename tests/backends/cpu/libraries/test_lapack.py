@@ -1,4 +1,4 @@
-"""Native calls of LAPACK: their place in a program, large matrices, and threads."""
+"""Native linear algebra: its place in a program, each method, and threads."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from tracer.backends.cpu.libraries import orthogonal
 from tracer.backends.cpu.libraries.lapack import integer_of
 from tracer.backends.steps import WORLD, NativeCall
 from tracer.numpy import linalg
-from tracer.scipy.linalg import cho_solve, lu_factor, solve_triangular
+from tracer.scipy.linalg import cho_solve, lu_factor, lu_solve, solve_triangular
 
 
 def definite(*shape, dtype=np.float64):
@@ -59,7 +59,7 @@ def test_calls_in_loops_and_branches_with_donated_arguments(backend):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(128,), (129,), (2, 300)])
+@pytest.mark.parametrize("shape", [(128,), (129,), (2, 300), (513,)])
 def test_matrices_of_several_blocks(shape, dtype):
     a, tolerance = definite(*shape, dtype=dtype), 100 * np.finfo(dtype).eps
     factor, inverse = linalg.cholesky(a), np.linalg.inv(a)
@@ -68,10 +68,41 @@ def test_matrices_of_several_blocks(shape, dtype):
     assert_close(linalg.inv(a[..., ::-1, :]), inverse[..., ::-1], tolerance)
 
 
-def test_blocks_give_lapacks_pivots_and_notice_a_late_failure():
-    a = normal(300, 300, dtype=float)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(19, 1), (19, 3), (21, 10), (1, 7), (2, 41)], ids=str)
+def test_groups_and_panels_with_every_remainder(shape, dtype):
+    """The last matrix but one is not finite, and harms no other."""
+    a, tolerance = definite(*shape, dtype=dtype), 100 * np.finfo(dtype).eps
+    order = np.argsort(normal(*shape))[..., None]
+    shuffled, factor = np.take_along_axis(a, order, 1), np.linalg.cholesky(a)
+    spoilt = np.zeros((len(a), 1, 1), dtype)
+    spoilt[-2:-1] = np.nan
+    unread = np.triu(np.full_like(a, np.nan), 1)
+    assert_close(linalg.cholesky(a + unread + spoilt), factor + spoilt, tolerance)
+    factors = lu_factor(shuffled + spoilt)
+    for columns in (1, 5, 70):
+        b = normal(*shape, columns, dtype=dtype)
+        for trans in (0, 1):
+            matrix, triangle = (x.mT if trans else x for x in (shuffled, factor))
+            expected = np.linalg.solve(matrix, b) + spoilt
+            assert_close(lu_solve(factors, b, trans), expected, tolerance)
+            found = solve_triangular(factor + unread, b, trans, lower=True)
+            assert_close(found, np.linalg.solve(triangle, b), tolerance)
+
+
+def test_a_group_takes_any_pivots():
+    pivots = np.int32([[2, 0, 1], [0, 1, 2], [7, -1, 0]] * 6)
+    factors, b = definite(18, 3), normal(18, 3, 2, dtype=float)
+    alone = [lu_solve(system, x) for *system, x in zip(factors, pivots, b, strict=True)]
+    assert_same(lu_solve((factors, pivots), b), np.array(alone))
+
+
+@pytest.mark.parametrize("n", [300, 520])
+def test_panels_and_blocks_give_lapacks_pivots_and_notice_a_late_failure(n):
+    a = normal(n, n, dtype=float)
     assert_close(lu_factor(a), scipy.linalg.lu_factor(a), 1e-11)
-    a = definite(300)
+    assert_close(a @ linalg.solve(a, a[0]), a[0], 1e-11)
+    a = definite(n)
     a[200], a[:, 200] = 0, 0
     assert_same([linalg.cholesky(a), linalg.inv(a)], [np.full_like(a, np.nan)] * 2)
 
@@ -112,7 +143,7 @@ from tracer.numpy import linalg
 setting = getattr(ctypes.CDLL(cython_lapack.__file__), "scipy_openblas_get_num_threads", int)
 before = setting()
 generator = np.random.default_rng(0)
-large, many = generator.standard_normal((300, 300)), generator.standard_normal((200, 12, 12))
+large, many = generator.standard_normal((520, 520)), generator.standard_normal((200, 12, 12))
 compiled = tracer.jit(lambda a, b: (linalg.inv(a), linalg.cholesky(a @ a.T), linalg.svdvals(b)))
 digests = set()
 

@@ -1,0 +1,192 @@
+"""Substitution, LU and Cholesky on panels: some columns of a matrix, packed as rows of vectors.
+
+Nearly all of the work takes multiples of earlier rows from a few rows that are held in registers.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from tracer.core.dtypes import INT32
+
+from ...builder import Variable
+from ...kernel import Operand, Value
+from .groups import interleave, separate
+from .lapack import Lapack, Matrix
+from .pivots import apply_pivots, largest_from, set_pivot, swap
+
+
+def panel_at(k: Lapack, start: Value, rows: Value) -> Matrix:
+    vectors, lanes = k.method.panel
+    return Matrix(k, start, (rows, vectors), (vectors, 1), lanes)
+
+
+def _elements(k: Lapack, panel: Matrix) -> Matrix:
+    return k.by_rows(panel.start, panel.shape[0], k.method.width)
+
+
+def _row(k: Lapack, panel: Matrix, i: Value) -> list[Value]:
+    return [panel[i, vector] for vector in range(k.method.panel[0])]
+
+
+def _set_row(panel: Matrix, i: Value, row: Sequence[Value]) -> None:
+    for vector, value in enumerate(row):
+        panel[i, vector] = value
+
+
+def _distances(k: Lapack, panel: Matrix, column: Value) -> list[Value]:
+    """How far each lane of a row lies to the right of `column`."""
+    lanes = panel.lanes
+    numbers = [tuple(range(first, first + lanes)) for first in range(0, k.method.width, lanes)]
+    return [k.constant(x, INT32, lanes) - k.convert(column, INT32) for x in numbers]
+
+
+def _places(k: Lapack, panel: Matrix, a: Matrix, width: Value) -> Iterator[tuple[Value, ...]]:
+    """For each vector of the panel: its address, that of its part of `a`, and which lanes exist."""
+    masks = [distance < 0 for distance in _distances(k, panel, width)]
+    with k.loop(panel.shape[0]) as i:
+        for vector, mask in enumerate(masks):
+            yield panel.address(i, vector), a.address(i, vector * panel.lanes), mask
+
+
+def pack(k: Lapack, a: Matrix, width: Value, panel: Matrix, flag: Variable | None = None) -> None:
+    """The first columns of `a`. It clears the flag if it meets NaN or an infinity."""
+    poison = k.variable(k.constant(0, k.dtype, panel.lanes))
+    for place, source, mask in _places(k, panel, a, width):
+        vector = k.load(source, k.dtype, panel.lanes, mask)
+        k.store(place, vector)
+        if flag is not None:
+            poison.set(k.select(abs(vector) < math.inf, poison.get(), 1))
+    if flag is not None:
+        flag.set(flag.get() & ~k.any(poison.get() > 0))
+
+
+def unpack(k: Lapack, panel: Matrix, a: Matrix, width: Value) -> None:
+    for place, target, mask in _places(k, panel, a, width):
+        k.store(target, k.load(place, k.dtype, panel.lanes), mask)
+
+
+def _turn(k: Lapack, move: Callable[..., None], rows: Matrix, panel: Matrix) -> None:
+    """`interleave` or `separate` between some rows and the columns of a panel."""
+    count, length = rows.shape
+    with k.loop((k.cast(count) + (panel.lanes - 1)) / panel.lanes) as vector:
+        first = vector * panel.lanes
+        given = rows.address(first, 0), rows.strides[0], count - first, length
+        move(k, k.dtype, panel.lanes, *given, panel.address(0, vector), k.method.width)
+
+
+def _tiles(k: Lapack, first: Operand, end: Value) -> Iterator[list[Value]]:
+    """The rows from `first` to `end`: those left over one by one, and then several at a time."""
+    height = 8 if k.method.panel[0] == 1 else 4
+    rest = (end - first) & (height - 1)
+    with k.loop(rest) as i:
+        yield [i + first]
+    with k.loop((end - first) / height) as tile:
+        top = tile * height + (rest + first)
+        yield [top + i for i in range(height)]
+
+
+def _less_multiple(
+    k: Lapack, row: Sequence[Value], factor: Value, other: Sequence[Value]
+) -> list[Value]:
+    negated = -k.splat(factor, row[0].lanes)
+    return [k.fma(negated, y, x) for x, y in zip(row, other, strict=True)]
+
+
+def _reduced(
+    k: Lapack, a: Matrix, panel: Matrix, rows: Sequence[Value], first: Operand, end: Value
+) -> list[list[Value]]:
+    """panel[rows] - a[rows, first:end] @ panel[first:end]."""
+    totals = [[k.variable(x) for x in _row(k, panel, i)] for i in rows]
+    with k.between(k.cast(first), end) as j:
+        earlier = _row(k, panel, j)
+        for i, own in zip(rows, totals, strict=True):
+            row = _less_multiple(k, [x.get() for x in own], a[i, j], earlier)
+            for total, value in zip(own, row, strict=True):
+                total.set(value)
+    return [[x.get() for x in own] for own in totals]
+
+
+def substitute(k: Lapack, a: Matrix, panel: Matrix, count: Value, unit: bool) -> None:
+    """Solve for the first `count` rows, with the lower triangle of `a`."""
+    for rows in _tiles(k, 0, count):
+        solved: list[list[Value]] = []
+        for i, row in zip(rows, _reduced(k, a, panel, rows, 0, rows[0]), strict=True):
+            for j, earlier in zip(rows, solved, strict=False):
+                row = _less_multiple(k, row, a[i, j], earlier)
+            if not unit:
+                diagonal = a[i, i]
+                row = [x / diagonal if x.lanes == 1 else x * (1 / diagonal) for x in row]
+            _set_row(panel, i, row)
+            solved.append(row)
+
+
+def _update(k: Lapack, a: Matrix, panel: Matrix, first: Value, end: Value) -> None:
+    """Take the rows before `first`, which are solved, from the rest."""
+    for rows in _tiles(k, first, end):
+        for i, row in zip(rows, _reduced(k, a, panel, rows, 0, first), strict=True):
+            _set_row(panel, i, row)
+
+
+@contextmanager
+def _each_panel(k: Lapack, n: Value) -> Iterator[tuple[Value, Value]]:
+    """Its first column and its end. The narrow one comes first, where there is least work."""
+    width = k.method.width
+    count = (n + (width - 1)) / width
+    with k.loop(count) as number:
+        end = n - (count - 1 - number) * width
+        yield end - k.least(end, width), end
+
+
+def lu(k: Lapack, a: Matrix, factors: Matrix, pivots: Value, room: Value, flag: Variable) -> None:
+    """`a` lies in rows, and `factors` in columns. The flag is as in `pack`."""
+    n = k.cast(a.shape[0])
+    panel = panel_at(k, room, n)
+    with _each_panel(k, n) as (first, end):
+        pack(k, a.corner(0, first), end - first, panel, flag)
+        apply_pivots(k, pivots, panel, 0, first)
+        substitute(k, factors, panel, first, unit=True)
+        _update(k, factors, panel, first, n)
+        with k.between(first, end) as j:
+            set_pivot(k, pivots, j, _eliminate(k, panel, j, j - first))
+        _turn(k, separate, k.by_rows(factors.address(0, first), end - first, n), panel)
+        with k.loop(first) as column:
+            apply_pivots(k, pivots, k.by_rows(factors.address(0, column), n, 1), first, end)
+
+
+def _eliminate(k: Lapack, panel: Matrix, row: Value, column: Value) -> Value:
+    """One step of Gaussian elimination. Gives the row that it has swapped with `row`."""
+    elements = _elements(k, panel)
+    best = largest_from(k, elements, row, column)
+    swap(k, panel, row, best)
+    pivot, distances = elements[row, column], _distances(k, panel, column)
+    top = [k.select(d > 0, x, 0) for d, x in zip(distances, _row(k, panel, row), strict=True)]
+    is_own = [d.equals(0) for d in distances]
+    with k.when(pivot.differs(0)), k.between(row + 1, panel.shape[0]) as i:
+        factor = elements[i, column] / pivot
+        new = zip(is_own, _less_multiple(k, _row(k, panel, i), factor, top), strict=True)
+        _set_row(panel, i, [k.select(own, factor, x) for own, x in new])
+    return best
+
+
+def cholesky(k: Lapack, a: Matrix, factor: Matrix, room: Value) -> None:
+    """A panel holds some rows of the factor as its columns. `factor` starts as zeros."""
+    n = k.cast(a.shape[0])
+    panel = panel_at(k, room, n)
+    with _each_panel(k, n) as (first, end):
+
+        def rows_of(matrix: Matrix) -> Matrix:
+            return Matrix(k, matrix.address(first, 0), (end - first, end), matrix.strides)
+
+        own = _elements(k, panel).T.corner(-first, 0)
+        _turn(k, interleave, rows_of(a), panel)
+        substitute(k, factor, panel, first, unit=False)
+        _update(k, own, panel, first, end)
+        with k.between(first, end) as i:
+            (row,) = _reduced(k, own, panel, [i], first, i)
+            _set_row(panel, i, row)
+            root = k.operate("sqrt", own[i, i])
+            for vector, distance in enumerate(_distances(k, panel, i - first)):
+                on_the_left = k.select(distance.equals(0), root, 0)
+                panel[i, vector] = k.select(distance > 0, row[vector] * (1 / root), on_the_left)
+        _turn(k, separate, rows_of(factor), panel)

@@ -1,0 +1,152 @@
+"""Solving with triangles and pivots. Many right-hand sides are shared out as panels."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tracer.core.dtypes import INT32
+from tracer.core.graph import Type
+
+from ...builder import Variable
+from ...kernel import Value
+from ...steps import Job
+from ..runtime import pool
+from . import panels
+from .groups import each_group
+from .lapack import LIBRARY, Lapack, Matrix, Method, job, lanes_for_stack, panel_for
+from .pivots import apply_pivots
+
+_MOST_ALONE = 64
+"""Plain loops serve up to so many elements of a matrix, times its right-hand sides."""
+_MOST_IN_GROUPS = 32
+_MOST_SIDES_IN_GROUPS = 6
+_LONGEST_COLUMN = 256
+"""A single one makes a panel without vectors, which BLAS beats beyond this."""
+_LEAST_SHARE = 2**19
+"""Of multiplications."""
+_MOST_SHARES = 64
+_FEW_MATRICES = 4
+"""The threads share out a larger stack, and not its matrices' panels."""
+
+Steps = Callable[..., None]
+"""`steps(k, x, *system)` overwrites right-hand sides with their solution."""
+
+
+def check_diagonal(k: Lapack, a: Matrix, is_good: Variable) -> None:
+    with k.loop(a.shape[0]) as i:
+        size = abs(a[i, i])
+        is_good.set(is_good.get() & (size > 0) & (size < math.inf))
+
+
+def _solving_job(generate: Callable[..., None], b: Type, triangles: int, *options: bool) -> Job:
+    *stack, n, columns = b.shape
+    products, lanes = n * n * columns, lanes_for_stack(b)
+    work = triangles * (n * (n + columns) + products / 12) + 50
+    method, shares, room = Method(), 1, 0
+    if not triangles:
+        work = 4 * n * columns
+    elif lanes > 1 and n <= _MOST_IN_GROUPS and columns <= _MOST_SIDES_IN_GROUPS:
+        method, room = Method(lanes), n * (n + 1 + 2 * columns) * lanes
+    elif columns == 1 and n > _LONGEST_COLUMN:
+        method = LIBRARY
+    elif products > _MOST_ALONE:
+        method = Method(panel=panel_for(b.dtype, columns))
+        shares = min(-(-columns // method.width), products // _LEAST_SHARE, _MOST_SHARES)
+        shares = max(shares, 1) if math.prod(stack) <= _FEW_MATRICES else 1
+        room = n * method.width * min(shares, pool.thread_count())
+    sizes = [n, columns, shares]
+    return job(generate, b, sizes, *options, shares > 1, work=work, workspace=room, method=method)
+
+
+def triangular_solve_job(a: Type, b: Type, lower: bool, unit: bool, transposed: bool) -> Job:
+    return _solving_job(_triangular_solve, b, 1, lower, unit, transposed)
+
+
+def _triangular_solve(k: Lapack, lower: bool, unit: bool, transposed: bool, shared: bool) -> None:
+    def steps(k: Lapack, x: Matrix, triangle: Value) -> None:
+        _substitute(k, triangle, x, lower, unit, transposed)
+
+    with each_group(k, 3, [k.dtype] * 2, [k.dtype]) as (*sizes, triangle, b, x, room):
+        _solve_by(k, steps, shared, [*sizes, b, x, room, triangle], is_checked=not unit)
+
+
+def solve_job(a: Type, factors: Type, pivots: Type, b: Type, transposed: bool) -> Job:
+    return _solving_job(_solve, b, 2, transposed)
+
+
+def _solve(k: Lapack, transposed: bool, shared: bool) -> None:
+    def steps(k: Lapack, x: Matrix, factors: Value, pivots: Value) -> None:
+        if not transposed:
+            apply_pivots(k, pivots, x, 0, x.shape[0])
+        # In rows, the factors are transposed: U is the lower triangle.
+        for is_u in (transposed, not transposed):
+            _substitute(k, factors, x, is_u, not is_u, not transposed)
+        if transposed:
+            apply_pivots(k, pivots, x, 0, x.shape[0], backwards=True)
+
+    operands = [None, k.dtype, INT32, k.dtype]
+    with each_group(k, 3, operands, [k.dtype]) as (*sizes, _, factors, pivots, b, x, room):
+        _solve_by(k, steps, shared, [*sizes, b, x, room, factors, pivots], is_checked=True)
+
+
+def swap_rows_job(pivots: Type, b: Type, transposed: bool) -> Job:
+    return _solving_job(_swap_rows, b, 0, transposed)
+
+
+def _swap_rows(k: Lapack, transposed: bool, shared: bool) -> None:
+    def steps(k: Lapack, x: Matrix, pivots: Value) -> None:
+        apply_pivots(k, pivots, x, 0, x.shape[0], transposed)
+
+    with each_group(k, 3, [INT32, k.dtype], [k.dtype]) as (*sizes, pivots, b, x, room):
+        _solve_by(k, steps, shared, [*sizes, b, x, room, pivots], is_checked=False)
+
+
+def _solve_by(
+    k: Lapack, steps: Steps, shared: bool, given: Sequence[Value], is_checked: bool
+) -> None:
+    """If it `is_checked`, the result is NaN where the system's first matrix is singular."""
+    n, columns, shares, b, result, _, *system = given
+    x = k.by_rows(result, n, columns)
+    with k.or_nan(x) as is_good:
+        if k.method.width <= 1:
+            k.copy(k.by_rows(b, 1, n * columns), k.by_rows(result, 1, n * columns))
+            steps(k, k.by_rows(result, n, 1) if k.method.width else x, *system)
+        elif shared:
+            k.share_out(shares, partial(_solve_share, steps=steps), *given)
+        else:
+            _solve_share(k, k.cast(0), *given, steps=steps, shared=False)
+        if is_checked:
+            check_diagonal(k, k.by_rows(system[0], n, n), is_good)
+
+
+def _solve_share(k: Lapack, share: Value, *given: Value, steps: Steps, shared: bool = True) -> None:
+    n, columns, shares, b, x, room, *system = given
+    width, (*_, thread) = k.method.width, k.parameters
+    panel = panels.panel_at(k, k.offset(room, thread * n * shared, width * k.dtype.itemsize), n)
+    count = (columns + (width - 1)) / width
+    with k.between(share * count / shares, (share + 1) * count / shares) as number:
+        first = number * width
+        source, target = [k.by_rows(start, n, columns).corner(0, first) for start in (b, x)]
+        panels.pack(k, source, k.least(columns - first, width), panel)
+        steps(k, panel, *system)
+        panels.unpack(k, panel, target, k.least(columns - first, width))
+
+
+def _substitute(
+    k: Lapack, triangle: Value, x: Matrix, lower: bool, unit: bool, transposed: bool
+) -> None:
+    """Overwrite `x` with the solution, for one triangle of a matrix or for its transpose."""
+    n, columns = map(k.cast, x.shape)
+    if k.method.calls_library:  # It sees a row-major matrix as its transpose.
+        options = "LU"[lower], "TN"[transposed], "NU"[unit]
+        return k.invoke("trsv", *options, n, k.by_rows(triangle, n, n), x.start, 1)
+    a = k.by_columns(triangle, n, n) if transposed else k.by_rows(triangle, n, n)
+    if lower == transposed:
+        a, x = a.upside_down().T.upside_down().T, x.upside_down()
+    if k.method.width:
+        return panels.substitute(k, a, x, n, unit)
+    with k.loop(n) as i, k.loop(columns) as column:
+        total = k.variable(x[i, column])
+        with k.loop(i) as j:
+            total.set(total.get() - a[i, j] * x[j, column])
+        x[i, column] = total.get() if unit else total.get() / a[i, i]
