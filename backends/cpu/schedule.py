@@ -10,12 +10,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..expressions import Access
+from ..expressions import Access, Expr
 from ..stages import Stage
 from . import costs
 from .target import Target
 
 Unrolling = dict[int, int]
+
+_LONG_CHAIN = 64
+_VECTORS_WORTH_BREADTH = 512
 
 _SHORT_REDUCTION = 9
 
@@ -57,6 +60,25 @@ def scalar_schedule(stage: Stage) -> Schedule:
     return Schedule(None, 1, dict(enumerate(stage.extents)), list(range(len(stage.extents))))
 
 
+def _breadth(stage: Stage, target: Target, repeats: float) -> int:
+    """How many registers a vector takes. A processor cannot look past a long chain of dependent
+    steps to the next vector, so the instructions for several go side by side."""
+    axis, lanes = stage.vector_axis, costs.lanes_of(stage, target)
+    if axis is None or stage.factors or stage.ordered or stage.extents[axis] < 16 * lanes:
+        return 1
+    for access in stage.accesses:
+        if stride(access, axis) not in (0, 1) or any(x.axes >> axis & 1 for x in access.operands):
+            return 1
+    varying = [expr for expr in stage.body if expr.axes >> axis & 1]
+    chains: dict[Expr, float] = {}
+    for expr in varying:
+        before = max([chains.get(x, 0) for x in expr.operands], default=0)
+        chains[expr] = before + costs.operation(expr)
+    is_long = max(chains.values(), default=0) >= max(_LONG_CHAIN, costs.arithmetic(varying) / 3)
+    is_hot = stage.volume * repeats >= _VECTORS_WORTH_BREADTH * lanes
+    return target.registers // 8 if is_long and is_hot else 1
+
+
 def choose_schedule(stage: Stage, target: Target, repeats: float) -> Schedule:
     """For a flattened stage that runs `repeats` times in a call."""
     return _Chooser(stage, target, repeats).choose()
@@ -67,7 +89,8 @@ class _Chooser:
         self.stage, self.target, self.repeats = stage, target, repeats
         self.axis = axis = stage.vector_axis
         run = 1 if axis is None else stage.extents[axis]
-        self.lanes = min(costs.lanes_of(stage, target), lanes_for(run))
+        widest = costs.lanes_of(stage, target) * _breadth(stage, target, repeats)
+        self.lanes = min(widest, lanes_for(run))
         self.steps = [-(-n // self.lanes) if a == axis else n for a, n in enumerate(stage.extents)]
         self.sums_lanes = axis in stage.reduced
         # The processor runs one short reduction beside the next.
