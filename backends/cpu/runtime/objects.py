@@ -29,7 +29,7 @@ _MEMBER_DEFINITION, _MEMBER_OFFSET = 5, 2
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 
 # Positions in NumPy's C API table, which are part of its stable ABI.
-_NUMPY_FUNCTIONS = {"PyArray_NewCopy": 85, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _NAMED = (np.ndarray, Concrete, dict, list, MemoryError)
 
 

@@ -20,7 +20,7 @@ from tracer.core.tracing import OPEN_TRACES, current_trace
 from tracer.core.tree import TreeDef, static_key
 
 from ..executable import Executable
-from . import core, host, memory, pool, steps
+from . import copies, core, host, memory, pool, steps
 from .dispatcher import Plan
 from .following import Header
 from .objects import CONTENTS, SIZE, slot_offset
@@ -249,7 +249,9 @@ class _Writer:
         self.handles.append(source)
         (self.arrays[position],) = self.registers(1)
         shape, dtype = self.inputs[position]
-        expected = (subclass, dtype, len(shape), shape, wrong_weak)
+        is_large = self.inputs[position].nbytes >= copies.LEAST_BYTES
+        copy = copies.row_major if is_large else np.ndarray.copy
+        expected = (subclass, dtype, len(shape), shape, wrong_weak, copy)
         self.add(steps.read_array, source, *expected, self.arrays[position], position)
 
     # Running

@@ -213,6 +213,7 @@ def read_array(
     rank: Number,
     shape: Table,
     wrong_weak: Object,
+    row_major: Object,
     target: Place,
     pointer: Place,
 ) -> None:
@@ -231,7 +232,7 @@ def read_array(
     with k.loop(rank) as axis:
         k.miss_if(k.word(k.pointer(array, SHAPE), axis).differs(k.word(shape, axis)))
     with k.when((~k.c_int_at(array, FLAGS) & (C_CONTIGUOUS | ALIGNED)).differs(0)):
-        copy = k.checked(k.new("PyArray_NewCopy", array, k.c_int(0)))
+        copy = k.checked(k.new("PyObject_CallOneArg", row_major, array))
         k.store(target, copy)
         # A handle keeps the copy for later calls, unless another thread has changed it meanwhile.
         with k.when(is_handle), k.when(k.pointer(source, VALUE).equals(array)):
