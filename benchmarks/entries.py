@@ -21,8 +21,9 @@ from tracer import nn
 
 from .scaling import print_row
 
-ROUNDS = 7
-ROUND_SECONDS = 0.015
+LEAST_ROUNDS = 3
+ROUND_SECONDS = 0.002
+LINE_SECONDS = 0.6
 LEAVES = 500
 
 Call = Callable[[], Any]
@@ -172,7 +173,6 @@ def first_steps(p: Problem, transform: Callable[..., Any], compiles: bool = Fals
 class Line(NamedTuple):
     make: Callable[[Problem], Call]
     peers: tuple[str, ...] = ("jax",)
-    rounds: int = ROUNDS
 
 
 EAGER = ("jax", "autograd", "torch")
@@ -203,7 +203,7 @@ LINES = {
     "scan, outside jit": Line(scan),
     "tracing f": Line(lambda p: first_steps(p, lambda f: f)),
     "tracing grad(f)": Line(lambda p: first_steps(p, p.api.grad)),
-    "compiling grad(f), and one call": Line(lambda p: first_steps(p, p.api.grad, True), rounds=2),
+    "compiling grad(f), and one call": Line(lambda p: first_steps(p, p.api.grad, True)),
 }
 
 
@@ -214,12 +214,16 @@ def seconds_of(call: Call, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def best_seconds(calls: dict[str, Call], rounds: int) -> dict[str, float]:
-    """The libraries take turns, so that a busy moment harms none of them alone."""
-    best = {name: seconds_of(call, 1) for name, call in calls.items()}
-    for _ in range(rounds):
+def best_seconds(calls: dict[str, Call]) -> dict[str, float]:
+    """The libraries take short turns, so that a busy moment harms none of them alone."""
+    best = dict.fromkeys(calls, math.inf)
+    rounds, end = 0, time.perf_counter() + LINE_SECONDS
+    while (rounds := rounds + 1) <= LEAST_ROUNDS or time.perf_counter() < end:
         for name, call in calls.items():
-            best[name] = min(best[name], seconds_of(call, math.ceil(ROUND_SECONDS / best[name])))
+            count = 1 + int(ROUND_SECONDS / best[name])
+            if count > 1:
+                call()  # The others have emptied the caches.
+            best[name] = min(best[name], seconds_of(call, count))
     return best
 
 
@@ -249,7 +253,7 @@ def main() -> None:
                 if name in ("tracer", *line.peers)
             }
             check(label, {name: call() for name, call in calls.items()})
-            times = best_seconds(calls, line.rounds)
+            times = best_seconds(calls)
             cells = [f"{1e6 * times[name]:,.1f}" if name in times else "" for name in names]
             ours = times.pop("tracer")
             print_row(f"  {label}", *cells, f"{min(times.values()) / ours:.2f}" if times else "")

@@ -1,8 +1,16 @@
+import gc
+import traceback
+import weakref
+
 import numpy as np
+import pytest
 
 import tracer
+import tracer.numpy as tnp
+from tests.control.counting import Counted, python_calls
 from tracer import lax
 from tracer.control.compiled import backend
+from tracer.transforms import interning
 from tracer.transforms.interning import interned
 
 
@@ -36,3 +44,61 @@ def test_a_loop_is_not_compiled_for_each_value_of_a_scalar_that_it_closes_over(m
         t * (3 * n + 3) for n, t in enumerate(times, 5)
     ]
     assert len(compiled) == 2
+
+
+def test_a_repeated_derivative_traces_its_function_but_is_derived_once():
+    counted = Counted(lambda x, data, scale: (scale * tnp.sin(x) * data).sum())
+    gradient, x = tracer.grad(counted), np.arange(3.0)
+    for scale in (2.0, 3.0, -0.0, np.inf, 2.0):
+        data = np.arange(1.0, 4.0) + counted.traces
+        np.testing.assert_allclose(gradient(x, data, scale), scale * np.cos(x) * data)
+    assert counted.traces == 5
+    assert "_jvp_node" not in python_calls(gradient, x, x + 7, 0.25)
+
+
+def test_a_repeated_derivative_follows_the_branch_that_python_takes():
+    gradient = tracer.grad(lambda x: x * x if x > 0 else x * 3.0 if x < -1 else x + 3.0)
+    assert [gradient(x) for x in (2.0, -2.0, -0.5, 4.0, -3.0)] == [4, 3, 1, 8, 3]
+
+
+def test_equal_graphs_fail_at_their_own_lines():
+    def first(x, i):
+        return x[i]
+
+    def second(x, i):
+        return x[i]
+
+    for function in (first, second, first):
+        with pytest.raises(IndexError) as raised:
+            tracer.vmap(function, (None, 0))(tnp.ones(3), np.array([1, 5]))
+        assert traceback.extract_tb(raised.tb)[-1].name == function.__name__
+
+
+def test_a_repeated_loop_traces_its_body_and_nothing_else():
+    def run(length=3, reverse=False):
+        return lax.scan(lambda c, _: (c + 1, c), 0, length=length, reverse=reverse)[1].tolist()
+
+    assert [run(), run(4), run(3, True), run()] == [[0, 1, 2], [0, 1, 2, 3], [2, 1, 0], [0, 1, 2]]
+    assert "build_graph" not in python_calls(run)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tracer.checkpoint, tracer.custom_jvp, tracer.jit])
+def test_a_recognised_graph_holds_no_large_data(wrap, monkeypatch):
+    monkeypatch.setattr(interning, "MOST_BYTES", 100_000)
+    data = tnp.asarray(np.arange(20_000.0))
+    watcher, function = weakref.ref(data.value), wrap(lambda x, data=data: (x * data).sum())
+    tracer.vmap(function)(np.ones(2))
+    del data, function
+    gc.collect()
+    gc.collect()  # The first lets go of what `jit` kept for the function.
+    assert watcher() is None
+
+
+def test_recognised_graphs_are_bounded_whatever_the_sizes_of_batches(monkeypatch):
+    monkeypatch.setattr(interning, "MOST_GRAPHS", 4)
+    monkeypatch.setattr(interning, "_entries", {})
+    for size in range(1, 12):
+        tracer.vmap(tnp.sin)(np.ones(size))
+    graphs = [entry.graph for entry in interning._entries.values()]
+    assert len(graphs) == 4
+    assert all(sum(key[0] == "batch" for key in graph._derived) == 1 for graph in graphs)

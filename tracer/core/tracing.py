@@ -279,7 +279,7 @@ def capture_key(array: Array) -> Hashable:
 
 def constant_key(value: NumpyArray) -> Hashable:
     # Bytes keep 0.0 and -0.0 apart. The node keeps a larger array, and so its id, alive.
-    return (value.dtype, value.shape, value.tobytes()) if value.size <= 4096 else id(value)
+    return value.dtype, value.shape, value.tobytes() if value.size <= 4096 else id(value)
 
 
 def origin(array: Array) -> Array:

@@ -229,7 +229,7 @@ def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
 def _build(treedef: TreeDef, leaves: Iterator[Any]) -> Any:
     if treedef.kind is None:
         return next(leaves)
-    children = tuple([_build(child, leaves) for child in treedef.children])
+    children = tuple([_build(x, leaves) if x.kind else next(leaves) for x in treedef.children])
     rules = NODES.get(treedef.kind)
     return rules[1](treedef.aux, children) if rules else treedef.kind(*children)
 

@@ -62,8 +62,8 @@ class Elementwise(Primitive):
 
         These promote as they do in the vocabulary. All else takes the long way.
         """
-        common, weak, inputs = None, not self.compares, []
-        has_numbers = False
+        inputs: list[Any] = []
+        common, weak, has_numbers = None, not self.compares, False
         for x in operands:
             if type(x) is Tracer and x.owner is trace and (common is None or x.type == common):
                 common, weak = x.type, weak and x.weak

@@ -34,9 +34,9 @@ class Arguments:
         self.transform = transform
         self.function = function
         self._count = len(args)
-        self._given: dict[Any, Any] = dict(enumerate(args)) | dict(kwargs)
+        self._given: dict[Any, Any] = dict(enumerate(args), **kwargs)
         self._traced = [*range(len(args)), *sorted(kwargs)] if traced is None else traced
-        self.leaves, self.tree = tree.flatten(tuple(self._given[key] for key in self._traced))
+        self.leaves, self.tree = tree.flatten(tuple(map(self._given.get, self._traced)))
         positional = _positional_names(function, len(args))
         self.names = [
             (key if isinstance(key, str) else positional[key]) + path
@@ -127,6 +127,8 @@ def checked_positions(option: str, argnums: int | Sequence[int]) -> list[int]:
 
 def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int]:
     """The positions that an option such as `argnums` picks from `count` arguments."""
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     numbers = checked_positions(option, argnums)
     if not all(-count <= number < count for number in numbers):
         raise TypeError(

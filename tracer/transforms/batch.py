@@ -69,13 +69,13 @@ def vmap(
         for index, axis in enumerate(axes):
             if axis is not None:
                 x = arguments.array(index)
-                subject = f"`{arguments.names[index]}`, a {x.type}"
-                arrays[index] = prim.move_axis(x, _checked("in_axes", axis, x.ndim, subject), 0)
+                axis = _checked("in_axes", axis, x, arguments.names[index])
+                arrays[index] = prim.move_axis(x, axis, 0) if axis else x
         size = _common_size({arguments.names[i]: x.shape[0] for i, x in arrays.items()}, axis_size)
 
         inputs = {i: Input(Type(x.shape[1:], x.dtype), x.weak) for i, x in arrays.items()}
         staged = stage(arguments, inputs)
-        staged = staged if current_trace() else staged.recognised()
+        staged = staged if current_trace() else staged.recognised(("vmap", size))
         operands = [*arrays.values(), *staged.captures]
         batched = (True,) * len(arrays) + (False,) * len(staged.captures)
         if current_trace():
@@ -116,10 +116,10 @@ def _leaf_axes(option: str, axes: Any, values: Any, subject: str) -> list[int | 
         raise TypeError(f"`{option}` must hold integers and None, got {axes!r}.") from None
 
 
-def _checked(option: str, axis: int, ndim: int, subject: str) -> int:
-    if not -ndim <= axis < ndim:
+def _checked(option: str, axis: int, x: Array, name: str) -> int:
+    if not -(ndim := x.ndim) <= axis < ndim:
         raise ShapeError(
-            f"`vmap` has no axis {axis} to use in {subject}.\n"
+            f"`vmap` has no axis {axis} to use in `{name}`, a {x.type}.\n"
             f"In `{option}`, name an axis that it has, or None if it is not mapped. "
             "A list is many arguments: make it one with `asarray`."
         )
@@ -153,4 +153,5 @@ def _place(lane: Lane, size: int, axis: int | None, path: str) -> Array:
             )
         return x
     x = x if has_axis else prim.broadcast_to(x, (size, *x.shape))
-    return prim.move_axis(x, 0, _checked("out_axes", axis, x.ndim, f"`result{path}`, a {x.type}"))
+    axis = _checked("out_axes", axis, x, f"result{path}")
+    return prim.move_axis(x, 0, axis) if axis else x

@@ -143,7 +143,7 @@ class Differentiable:
                     "Write 3.0 for 3, or use `.astype(float)`; or leave it out of the derivative."
                 )
         inputs = {index: Input(x.type, x.weak, x) for index, x in enumerate(self.primals)}
-        self.staged = staged = stage(arguments, inputs).recognised()
+        self.staged = staged = stage(arguments, inputs).recognised("derivative")
         self.operands = [*self.primals, *staged.captures]
         self.device = next(filter(None, [x.placement for x in self.operands]), None)
         floats = [x.dtype.kind == "f" for x in self.primals]

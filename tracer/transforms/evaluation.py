@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.core import devices
 from tracer.core.array import Array, Concrete
-from tracer.core.graph import Graph, Node, NumpyArray, Var, last_uses, live_nodes
+from tracer.core.devices import default_device
+from tracer.core.graph import Graph, Node, NumpyArray, Type, Var, last_uses, live_nodes
 from tracer.core.tracebacks import leading_to
 from tracer.core.tracing import concrete_value, constant, current_trace, replay
-from tracer.primitives import Elementwise
+from tracer.primitives import Elementwise, add, div, mul, neg, sub
+from tracer.primitives.literals import VIEWS
 
 # A smaller array comes from NumPy's or the allocator's free lists, and is in the cache.
 _LARGE_BYTES = 16 << 10
@@ -21,7 +22,7 @@ _NEVER_ALIASING = ("dot", "reduce_sum", "reduce_max", "reduce_min")
 
 def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """`replay`, but quicker for unplaced host arrays outside a trace."""
-    if current_trace() is None and devices.default_device().platform == "cpu":
+    if current_trace() is None and default_device().platform == "cpu":
         values = [x.value for x in inputs if type(x) is Concrete]
         if len(values) == len(inputs) and not graph.backends:
             return graph.derive("schedule", lambda: _Schedule(graph)).run(values)
@@ -40,7 +41,7 @@ class _Schedule:
     """The calls that evaluate a graph, over a list that has a place for each variable."""
 
     def __init__(self, graph: Graph) -> None:
-        graph = _with_implicit_broadcasts(graph)
+        graph = _lightened(graph)
         places = {var: place for place, var in enumerate([*graph.inputs, *graph.producers])}
         self.outputs = [places[var] for var in graph.outputs]
         self.constants: list[Any] = [None] * len(graph.producers)
@@ -110,24 +111,53 @@ def _private_variables(graph: Graph) -> set[Var]:
     return private.difference(*[node.inputs for node in graph.nodes if not is_fresh(node)])
 
 
-def _with_implicit_broadcasts(graph: Graph) -> Graph:
-    """Leave to a ufunc the broadcasts that it makes itself, if another operand gives the shape."""
+def _lightened(graph: Graph) -> Graph:
+    """The graph with less for NumPy to do, and the same values.
 
-    def source(var: Var) -> Var:
-        node = graph.producers.get(var)
-        if node is None or node.primitive.name != "broadcast":
-            return var
-        axes, ndim = node.params["axes"], var.type.ndim
-        return source(node.inputs[0]) if axes == tuple(range(ndim - len(axes), ndim)) else var
-
+    What holds one number throughout, as the seed of a sum does, is worked out now, and is dropped
+    as a factor of 1. A ufunc makes its own broadcasts, if another operand gives the shape.
+    """
+    numbers: dict[Var, NumpyArray] = {}
+    sources: dict[Var, Var] = {}
+    aliases: dict[Var, Var] = {}
     nodes = []
     for node in graph.nodes:
-        if _is_ufunc(node):
-            inputs = tuple(map(source, node.inputs))
-            if any(var.type.shape == node.output.type.shape for var in inputs):
-                node = Node(node.primitive, inputs, node.outputs, node.params, node.location)
-        nodes.append(node)
-    return _Loose(graph.inputs, live_nodes(nodes, graph.outputs), graph.outputs)
+        inputs = tuple([aliases.get(var, var) for var in node.inputs])
+        if (number := _number(node, [numbers.get(var) for var in inputs])) is not None:
+            numbers[node.output], sources[node.output] = number, Var(Type((), number.dtype))
+            for var in sources[node.output], node.output:
+                value = np.broadcast_to(number, var.type.shape)
+                nodes.append(Node(constant, (), (var,), {"value": value}, node.location))
+            continue
+        if node.primitive is mul and len(rest := [x for x in inputs if numbers.get(x) != 1]) == 1:
+            aliases[node.output] = rest[0]
+            continue
+        if node.primitive.name == "broadcast":
+            axes, ndim = node.params["axes"], node.output.type.ndim
+            if axes == tuple(range(ndim - len(axes), ndim)):
+                sources[node.output] = sources.get(inputs[0], inputs[0])
+        elif _is_ufunc(node):
+            narrow = tuple([sources.get(var, var) for var in inputs])
+            if any(var.type.shape == node.output.type.shape for var in narrow):
+                inputs = narrow
+        nodes.append(Node(node.primitive, inputs, node.outputs, node.params, node.location))
+    outputs = [aliases.get(var, var) for var in graph.outputs]
+    return _Loose(graph.inputs, live_nodes(nodes, outputs), outputs)
+
+
+def _number(node: Node, operands: list[NumpyArray | None]) -> NumpyArray | None:
+    """What fills the node's result, given what fills each operand. None is anything."""
+    primitive = node.primitive
+    if primitive is constant:
+        return None if node.output.type.shape else node.params["value"]
+    if not operands or any(x is None for x in operands):
+        return None
+    if primitive.name in VIEWS:
+        return operands[0]
+    if primitive in (add, sub, mul, div, neg):  # These round alike in every loop, and never raise.
+        with np.errstate(all="ignore"):
+            return np.asarray(primitive.evaluate(*operands))
+    return None
 
 
 class _Loose(Graph):

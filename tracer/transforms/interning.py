@@ -107,11 +107,14 @@ def _scalars_seen(lines: int) -> defaultdict[int, set[bytes]]:
     return defaultdict(set)
 
 
-def recognised(graph: Graph) -> tuple[Graph, list[Array]]:
-    """`without_data`, but an earlier graph that is the same takes the place of this one."""
+def recognised(graph: Graph, purpose: Hashable) -> tuple[Graph, list[Array]]:
+    """`without_data`, but an earlier graph that is the same takes the place of this one.
+
+    Each `purpose` has a graph of its own, so that only so much is ever derived from one.
+    """
     lines = _lines(graph)
     graph, data = without_data(graph, lines)
-    return recalled((_structure(graph), lines), lambda: graph), data
+    return recalled((_structure(graph), lines, purpose), lambda: graph), data
 
 
 @dataclass

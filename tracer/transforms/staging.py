@@ -6,7 +6,7 @@ outputs = replay(staged.graph, [*arrays of arguments.leaves, *staged.captures])
 return staged.results(outputs)
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,11 +39,11 @@ class Staged(NamedTuple):
     out_tree: tree.TreeDef
     out_weak: tuple[bool, ...]
 
-    def recognised(self) -> "Staged":
+    def recognised(self, purpose: Hashable) -> "Staged":
         """Outside `jit`, the same with its data as captures, and an earlier call's graph."""
         if is_under_jit():
             return self
-        graph, data = recognised(self.graph)
+        graph, data = recognised(self.graph, purpose)
         return Staged(graph, [*self.captures, *data], self.out_tree, self.out_weak)
 
     def results(self, outputs: Sequence[Array]) -> Any:
