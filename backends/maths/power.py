@@ -40,7 +40,7 @@ def _multiply_out(k: Kernel, x: Value, exponent: int) -> Value:
     pair = _multiply_closely(k, x, half - 1 if half % 2 else half // 2)
     if half % 2:
         root = _rounded_product(k, pair, x)
-    else:
+    else:  # (high + low)^2 is nearly (high + 2 low) high.
         root = _rounded_product(k, (pair[0], pair[1] + pair[1]), pair[0])
     # An overflow leaves NaN in a low part. The ceiling is NaN only where x is.
     square, ceiling = root * root, x * x + math.inf
