@@ -27,7 +27,7 @@ from tracer import distributed, nn, optim, random, train
 
 BATCH, STEPS, EPOCHS = 128, 12, 6
 """For each rank, and in each epoch. The first epoch compiles, and is not counted."""
-ELEMENTS = [1, 128, 1024, 2**14, 2**17, 2**20]
+ELEMENTS = [1, 128, 1024, 2048, 2**14, 2**17, 2**20]
 TURNS = 30
 # Two for each batch norm, forwards and backwards, then the gradients, and the scores.
 MESSAGES_IN_A_STEP = 2 * 2 * 2 + 2

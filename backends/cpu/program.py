@@ -250,8 +250,8 @@ class Frame:
         return table
 
     def exchange(self, step: Exchange) -> None:
-        given = *map(self.address, step.arrays), *sending.arguments(step.message)
-        status = self.k.call(sending.NAME, *given, result=INT64)
+        addresses, details = map(self.address, step.arrays), sending.arguments(step.message)
+        status = self.k.call(sending.NAME, *addresses, *details, result=INT64)
         with self.k.when(status.differs(0), rarely=True):
             self.call_host(step, [self.table([status])])
 

@@ -51,17 +51,17 @@ def launch(ranks, script, **environment):
     return job.returncode, output
 
 
-def run_checks(ranks, module, **environment):
-    """Have each rank call every `check_` function of a module here, in one launch."""
+def run_checks(ranks, *modules, **environment):
+    """Have each rank call every `check_` function of these modules, in one launch."""
     script = f"""
-from tests.distributed import {module} as checks
+from importlib import import_module
 from tracer import distributed
-for name, check in vars(checks).items():
-    if name.startswith("check_"):
-        check()
-        distributed.barrier()
+for module in {modules}:
+    for name, check in vars(import_module("tests.distributed." + module)).items():
+        if name.startswith("check_"):
+            check()
+            distributed.barrier()
 print("passed", flush=True)
 """
     status, output = launch(ranks, script, **environment)
     assert (status, output.count("passed")) == (0, ranks), output
-    return output

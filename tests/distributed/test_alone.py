@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tracer
+from benchmarks import distributed as benchmark
 from tracer import distributed, nn, random
 from tracer.backends.cpu import compiler
 from tracer.backends.cpu.runtime import cores
@@ -127,3 +128,9 @@ def test_a_layers_own_keys_differ_between_ranks(monkeypatch):
         with training.on_share(shares.Share.of(4)):
             keys.append(Noise().train(0, key=random.key(0))[0].tolist())
     assert keys[0] != keys[1]
+
+
+def test_the_estimate_follows_the_manuals_formula():
+    step = 0.03 + 2 * 63 / 64 * 5e6 / 1.25e9 + 12 * 6 * 30e-6
+    row = benchmark.estimate(alone=0.025, paired=0.03, nbytes=5_000_000)[-1]
+    assert row[:3] == ["64", f"{step * 1e3:.1f}", f"{64 * 0.025 / step:.1f}"]

@@ -7,8 +7,9 @@ from tests.distributed import mnist, training
 from tests.distributed.launching import launch, run_checks
 
 
-def test_collectives():
-    run_checks(3, "collectives", TRACER_NUM_THREADS="")
+def test_collectives_and_training(tmp_path):
+    tracer.save(tmp_path / "expected", training.summary(training.fit()))
+    run_checks(3, "collectives", "training", FOLDER=str(tmp_path), TRACER_NUM_THREADS="")
 
 
 @pytest.mark.gpu
@@ -16,15 +17,11 @@ def test_on_a_gpu():
     run_checks(2, "on_gpu")
 
 
-def test_training(tmp_path):
-    tracer.save(tmp_path / "expected", training.summary(training.fit()))
-    run_checks(3, "training", FOLDER=str(tmp_path))
-
-
 @pytest.mark.usefixtures("mnist_dir")
 def test_the_mnist_network_gets_the_weights_of_one_process(tmp_path):
     tracer.save(tmp_path / "expected", mnist.trained())
-    run_checks(2, "mnist", EXPECTED=str(tmp_path / "expected"))
+    for ranks in 2, 3:
+        run_checks(ranks, "mnist", EXPECTED=str(tmp_path / "expected"))
 
 
 def test_ranks_fill_one_cache_whose_code_serves_the_next_job(tmp_path):

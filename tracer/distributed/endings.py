@@ -57,8 +57,8 @@ class _Watcher:
             self.abort(report.getvalue(), _INTERRUPTED if kind is KeyboardInterrupt else 1)
 
     def on_exit(self, leave: Any, status: Any = None, /) -> Any:
-        frames = list(traceback.walk_stack(sys._getframe(1)))
-        stack = "".join(traceback.StackSummary.extract(frames[::-1]).format())
+        frames = list(traceback.walk_stack(sys._getframe()))
+        stack = "".join(traceback.StackSummary.extract(frames[:0:-1]).format())
         outermost, _ = frames[-1]
         self.last_exit = _Exit(status, stack, outermost, outermost.f_lasti)
         leave(status)

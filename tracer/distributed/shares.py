@@ -3,15 +3,15 @@
 from typing import Any, NamedTuple
 
 from tracer.core import tree
+from tracer.distributed import world
 from tracer.distributed.collectives import all_sum
-from tracer.distributed.world import rank, size
 
 
 class Share(NamedTuple):
-    """The `count` examples from `start`, in a batch of `total`."""
+    """The `size` examples from `start`, in a batch of `total`."""
 
     start: int
-    count: int
+    size: int
     total: int
     weight: float
     """What its means count for in those of the batch."""
@@ -20,9 +20,9 @@ class Share(NamedTuple):
     def of(total: int) -> "Share":
         """The lowest ranks get the odd examples. A rank that is left with none takes the first
         again, with no weight, so that it meets the others at each collective in the model."""
-        least, odd = divmod(total, size())
-        start, count = rank() * least + min(rank(), odd), least + (rank() < odd)
-        return Share(start, count, total, count / total) if count else Share(0, 1, total, 0.0)
+        rank, (least, odd) = world.rank(), divmod(total, world.size())
+        start, size = rank * least + min(rank, odd), least + (rank < odd)
+        return Share(start, size, total, size / total) if size else Share(0, 1, total, 0.0)
 
     def mean(self, means: Any) -> Any:
         """Means over the batch, from those over each rank's share."""

@@ -48,7 +48,7 @@ def _link() -> Any:
     if launcher.setting() == "0" or (expected == 1 and not _has_started_mpi()):
         return None
     mpi = _start_mpi(expected)
-    if (found := mpi.COMM_WORLD.Get_size()) == 1:
+    if mpi.COMM_WORLD.Get_size() == 1:
         if expected == 1:
             return None
         raise RuntimeError(
@@ -58,7 +58,6 @@ def _link() -> Any:
             f"{_TO_RUN_APART}"
         )
     link = backend("cpu", "runtime.exchange").connect(mpi, launcher.setting() != "host")
-    assert link.ranks == found
     endings.watch(link)
     _share_cores(link)
     # A program that this rank starts inherits the launcher's variables, but is no rank.

@@ -115,8 +115,8 @@ class Dropout(Layer):
             return operand(x)
         values = as_float(x)
         shape, run = values.shape, required_run("Dropout")
-        if (share := run.share) and values.size and shape and shape[0] % share.count == 0:
-            each, key = values.size // share.count, run.next_common_key(type(self).__name__)
+        if (share := run.share) and values.size and shape and shape[0] % share.size == 0:
+            each, key = values.size // share.size, run.next_common_key(type(self).__name__)
             start, size = each * share.start, each * share.total
         else:
             key, start, size = self.next_key(), 0, values.size

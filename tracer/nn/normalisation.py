@@ -69,7 +69,7 @@ class BatchNorm(_Normaliser):
         """`x` less its mean, and its variance, both of which move the running statistics."""
         axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
         if share := required_run("BatchNorm").share:
-            count = count * share.total // share.count
+            count = count * share.total // share.size
         if count < 2:
             raise ShapeError(
                 f"BatchNorm needs two values or more in each channel to train, got {x.type}.\n"

@@ -39,10 +39,7 @@ def require_one_problem(settings: dict[str, Any], *sets: Examples | None) -> Non
                     "data: `fit` splits the batches itself."
                 )
         for name, values in first_samples.items():
-            other = their_samples.get(name, [])
-            if len(other) != len(values) or not np.allclose(
-                values, other, _DATA_TOLERANCE, 0, True
-            ):
+            if not _are_close(values, their_samples.get(name, [])):
                 raise ValueError(
                     f"Every rank must give `fit` the same examples, but `{name}` on rank {rank} "
                     "differs from rank 0's.\nSeed whatever draws or shuffles them, and give each "
@@ -53,6 +50,10 @@ def require_one_problem(settings: dict[str, Any], *sets: Examples | None) -> Non
 def _sample(array: Any) -> list[float]:
     rows = np.linspace(0, len(array) - 1, _ROWS_COMPARED).astype(int).tolist()
     return [float(np.abs(device_get(array[row]), dtype=float).sum()) for row in rows]
+
+
+def _are_close(a: list[float], b: list[float]) -> bool:
+    return len(a) == len(b) and np.allclose(a, b, rtol=_DATA_TOLERANCE, atol=0, equal_nan=True)
 
 
 def as_on_first(result: Result) -> Result:

@@ -37,7 +37,7 @@ def train_step(
     *leaves, totals = carry
     model, state = task.structure.unflatten(leaves)
     if share:
-        start, size = start + share.start, share.count
+        start, size = start + share.start, share.size
     rows = lax.dynamic_slice_in_dim(order, start, size, mode="clip")
     x, y = tree.map(lambda array: _gathered(array, rows), (x, y))
     targets = x if y is None else y

@@ -80,9 +80,8 @@ class _Sender(Routine):
 
         needed = self.select(rides, (self.nbytes + WORD - 1) & -WORD, 0)
         self.put(forecast, 0, needed)
-        self.put(
-            self.symbol("mpi_link"), FIELDS.index("previous"), (own + datatype) & FORECASTS - 1
-        )
+        this_one = (own + datatype) & (FORECASTS - 1)
+        self.put(self.symbol("mpi_link"), FIELDS.index("previous"), this_one)
         with self.when(needed > self.room.get()):
             self.room.set(needed)
             self.gather_slots()
