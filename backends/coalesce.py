@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .expressions import Buffer, Role
 from .stages import Stage
-from .steps import Branch, Step, all_steps, own_buffers
+from .steps import Branch, Repeat, Step, While, all_stages, all_steps, own_buffers
 
 # A smaller result is cheap to copy at the end, and a temporary may take any layout or a register.
 _SMALLEST_RESULT = 32 * 1024
@@ -27,15 +27,22 @@ def coalesce(steps: Sequence[Step], results: Sequence[Buffer]) -> Sequence[Step]
     copies = [pair for pair in copies if all(map(may_share, pair))]
     if not copies:
         return steps
+    loops = [step for step in steps if isinstance(step, Repeat | While)]
+    repeated = {(stage.copied, stage.writes[0]) for stage in all_stages(loops)}
     analysis = _Liveness({buffer for pair in copies for buffer in pair})
     analysis.before(steps, analysis.tracked.intersection(results))
 
     shared = {buffer: [buffer] for buffer in analysis.tracked}
+    # A loop's copy that stays can become a swap, but only of memory that is ours to move.
+    stay_ours: set[Buffer] = set()
     for source, target in copies:
         a, b = sorted((shared[source], shared[target]), key=len)
+        has_result = Role.RESULT in (a[0].role, b[0].role)
         if a is b or a[0].role is b[0].role is Role.RESULT:
             continue
-        if not any(shared[other] is b for buffer in a for other in analysis.conflicts[buffer]):
+        if any(shared[other] is b for buffer in a for other in analysis.conflicts[buffer]):
+            stay_ours.update([source, target] if (source, target) in repeated else ())
+        elif not has_result or stay_ours.isdisjoint([*a, *b]):
             place = 0 if a[0].role is Role.RESULT else len(b)
             b[place:place] = a
             shared.update(dict.fromkeys(a, b))

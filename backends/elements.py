@@ -9,7 +9,7 @@ from tracer.core.dtypes import BOOL, INT32, INT64, UINT32, UINT64
 from tracer.core.graph import Node, Shape, Var
 
 from . import views
-from .expressions import Access, Buffer, Expr, Index, constant, load, position
+from .expressions import Access, Buffer, Edge, Expr, Index, constant, load, position
 from .inlining import VIEWS, dot_sizes
 from .views import Indices
 
@@ -121,8 +121,8 @@ class Elements:
             if size < whole and (low < 0 or high >= size):
                 # A negative index wraps to a large one, so one comparison tests both ends.
                 unsigned = UINT32 if whole < 2**31 else UINT64
-                operands = [position(index, unsigned), constant(size, unsigned)]
-                inside = _both(inside, Expr("less", operands, BOOL, {}))
+                test = Expr("inside", [position(index, unsigned)], BOOL, Edge(size, low, high))
+                inside = _both(inside, test)
         if inside is None:
             return self.of(var, indices, mask)
         mask = _both(mask, inside)

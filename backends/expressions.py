@@ -143,12 +143,21 @@ class Access(NamedTuple):
         return Index.sum(zip(self.indices, self.buffer.strides(), strict=True))
 
 
+class Edge(NamedTuple):
+    """An index is wanted from 0 up to `size`, and takes values from `least` to `greatest`."""
+
+    size: int
+    least: float
+    greatest: float
+
+
 class Expr:
     """`op` names an elementwise primitive, whose parameters are the attribute, or else is
 
     - `constant`, of a number;
     - `load`, of an `Access`;
     - `position`, the value of an `Index`;
+    - `inside`, whether its operand, an unsigned `position`, is within an `Edge`;
     - `reduce`, of its operand over the stage's reduced axes, by the primitive that it names;
     - `argument`, an int64 that whoever runs the stage supplies, by name.
     """

@@ -23,7 +23,8 @@ _NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "scatter", "overlap_add"})
 _WORTH_RECOMPUTING = 4
 # Expressions are built recursively, so their depth must stay well inside Python's limit.
 _DEEPEST = 64
-_SMALLEST_INLINED_JOIN = 4096
+_SMALLEST_INLINED_JOIN = 1024
+_MOST_BORDER = 1.25
 
 
 def is_view(node: Node) -> bool:
@@ -53,6 +54,12 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
         if name in VIEWS:
             cost = 0 if _expands(node) else cost + (name == "pad")
             too_dear = name == "pad" and var in repeated
+        elif literals.widens_index(node):
+            too_dear = False
+        elif name == "concatenate" and (main := _main_part(node)):
+            cost = costs.get(main, 1)
+            too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)
+            too_dear |= sum(costs.get(x, 1) for x in operands - {main}) > 2 * _WORTH_RECOMPUTING
         elif name == "concatenate":  # Inlined, every part is computed at every point.
             is_simple = cost <= _WORTH_RECOMPUTING and var.type.size >= _SMALLEST_INLINED_JOIN
             too_dear = not is_simple or var in repeated or uses[var] > 1
@@ -66,6 +73,12 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
         else:
             costs[var], depths[var], deadlines[var] = cost, depth, deadline
     return stored
+
+
+def _main_part(join: Node) -> Var | None:
+    """The part that is nearly all of a large concatenation, such as a roll or a ghost border."""
+    part, size = max(join.inputs, key=lambda var: var.type.size), join.output.type.size
+    return part if _SMALLEST_INLINED_JOIN <= size <= _MOST_BORDER * part.type.size else None
 
 
 def _last_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> Counter[Var]:
@@ -82,7 +95,7 @@ def _count_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> tuple[Counter[
     uses = Counter(outputs)
     repeated = set()
     for node in reversed(nodes):
-        if is_view(node):
+        if is_view(node) or literals.widens_index(node):
             uses[node.inputs[0]] += uses[node.output]
             if _expands(node) or (node.output in repeated and node.primitive.name != "pad"):
                 repeated.add(node.inputs[0])

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .expressions import Buffer
@@ -62,12 +62,20 @@ def _timeline(steps: Sequence[Step], users: Counter[Buffer]) -> Iterator[Sequenc
         yield lasting
 
 
-def plan_arena(program: Sequence[Step], sizes: dict[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+def plan_arena(
+    program: Sequence[Step],
+    sizes: dict[Buffer, int],
+    together: Mapping[Buffer, Sequence[Buffer]] = {},
+) -> tuple[dict[Buffer, int], int]:
     """An offset for each buffer in `sizes`, and the bytes needed.
 
-    Buffers share memory if the steps from their first use to their last do not overlap.
+    Buffers share memory if the steps from their first use to their last do not overlap. To use
+    one is to use all that it is `together` with.
     """
-    steps = [[x for x in used if x in sizes] for used in _timeline(program, count_users(program))]
+    steps = [
+        [y for x in used if x in sizes for y in together.get(x, [x])]
+        for used in _timeline(program, count_users(program))
+    ]
     last = {buffer: time for time, step in enumerate(steps) for buffer in step}
     arena = _Arena()
     offsets: dict[Buffer, int] = {}

@@ -56,6 +56,8 @@ class Evaluator(ABC):
         self.k = k
         self.environment = environment
         self.known: dict[object, Value] = {}
+        self.given: Mapping[Expr, Value] = {}
+        """The answers of `inside` that hold throughout the block."""
 
     def evaluate(self, exprs: Iterable[Expr], point: Point, values: dict[Expr, Value]) -> None:
         """Add `exprs`, which are in order, to `values`."""
@@ -77,6 +79,10 @@ class Evaluator(ABC):
                 return self.environment.arguments[expr.attribute]
             case "position":
                 return self.position(expr.attribute, expr.dtype, point, values)
+            case "inside":
+                if expr in self.given:
+                    return self.given[expr]
+                return values[expr.operands[0]] < expr.attribute.size
             case "load":
                 return self.load(expr.attribute, point, values)
         return maths.apply(self.k, expr.op, [values[x] for x in expr.operands], **expr.attribute)

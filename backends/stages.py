@@ -144,6 +144,17 @@ class Stage:
                 return source.buffer
         return None
 
+    @cached_property
+    def combiner(self) -> str | None:
+        """If all that this stage does is combine values into a buffer, in any order, how."""
+        (access, value), *others = self.stores
+        if others or self.reduced or value.op not in ("add", "maximum", "minimum"):
+            return None
+        old, new = value.operands
+        others_read = [x.attribute.buffer for x in walk([new, *access.operands]) if x.op == "load"]
+        is_update = old.op == "load" and old.attribute == access
+        return value.op if is_update and access.buffer not in others_read else None
+
     def covers(self, access: Access) -> bool:
         """Whether the points of this stage reach every element of the buffer, once each."""
         is_static = not access.operands and not self.ordered

@@ -46,6 +46,8 @@ class Touch(NamedTuple):
     is_reused: bool
     turns: float = 1
     """How often a loop comes back to the same bytes."""
+    combiner: str | None = None
+    """How all tiles combine values into it, if that is their only use of it."""
 
     def repeated(self, count: int, buffer: Buffer) -> Touch:
         nbytes = min(buffer.nbytes, self.nbytes * count)
@@ -60,6 +62,7 @@ class Touch(NamedTuple):
             self.is_written or other.is_written,
             True,
             max(self.turns, other.turns),
+            self.combiner if self.combiner == other.combiner else None,
         )
 
 
@@ -84,7 +87,7 @@ class Tiling:
         touches = self.touches | other.touches
         for buffer in self.touches.keys() & other.touches.keys():
             touches[buffer] = touch = self.touches[buffer].join(other.touches[buffer])
-            if touch.is_written and not touch.slab:
+            if touch.is_written and not (touch.slab or touch.combiner):
                 return None
         axes, work = self.axes | other.axes, self.work + other.work
         return Tiling(self.extent, axes, touches, work, self.calls + other.calls)

@@ -12,15 +12,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tracer.core.dtypes import BOOL, INT64
-
 from ..clusters import clusters_of, in_order, merge_neighbours
-from ..expressions import Access, Buffer, Expr, Index, argument, constant, identity_of, load
-from ..stages import Stage, Store, own_indices
-from ..steps import CROWD, Control, Step, all_stages, count_users, map_stages
+from ..expressions import Buffer, Index, argument
+from ..stages import Stage
+from ..steps import CROWD, Control, Repeat, Step, While, count_users, map_stages
 from ..tilings import Tiling, continuations, flatten_tile, join_all
 from . import costs
-from .target import CACHE_LINE, Target
+from .shares import Shares
+from .swaps import with_swaps
+from .target import Target
 from .tiling import Plan, best_plan, streams_of, tilings_of
 
 # A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
@@ -40,7 +40,8 @@ class Prefetch(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class Chain(Control):
-    """For each of `chunks` runs of tiles, and each tile in it, runs its block.
+    """For each of `chunks` runs of tiles, and each tile in it, runs its last block. Any other block
+    runs once, as the chunk starts.
 
     Stages may use the arguments `origin` (where the tile starts), `chunk`, and `turn` (how many
     tiles of this chunk came before).
@@ -58,8 +59,12 @@ class Chain(Control):
 
     def share_prefetching(self, target: Target) -> dict[Stage, list[Prefetch]]:
         """The longer stages each fetch a part, in proportion to their time."""
-        works = {stage: costs.stage_work(stage, target) for stage in all_stages([self])}
-        longest = max(works.values())
+        works = {
+            stage: costs.stage_work(stage, target)
+            for stage in self.blocks[-1]
+            if isinstance(stage, Stage)
+        }
+        longest = max(works.values(), default=0)
         works = {stage: work for stage, work in works.items() if work > longest / 8}
         sizes = {buffer: buffer.nbytes // self.extent * self.tile for buffer in self.streams}
         total, done, shares = sum(works.values()), 0.0, {}
@@ -128,11 +133,13 @@ def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
         merge_neighbours(clusters, _Group.join, costs.L1_BYTES, _Group.is_worth_joining)
         formed: list[Step] = []
         for group in in_order(clusters):
-            formed += _chain_of(group) or [
-                step if isinstance(step, Stage) else step.map_blocks(in_block)
-                for step in group.steps
-            ]
+            formed += _chain_of(group) or map(inside, group.steps)
         return formed
+
+    def inside(step: Step) -> Step:
+        if isinstance(step, Repeat | While):
+            step = step.map_blocks(lambda block: with_swaps(block, users))
+        return step if isinstance(step, Stage) else step.map_blocks(in_block)
 
     return in_block(steps)
 
@@ -144,20 +151,29 @@ def _chain_of(group: _Group) -> list[Step]:
     plan, tiling = group.best
     if plan.tile == tiling.extent:
         return []
-    finishes = []
+    scattered = {
+        buffer: Shares(buffer, how, plan.chunks)
+        for buffer in {stage.writes[0]: None for stage in tiling.axes}
+        if plan.chunks > 1 and (how := tiling.touches[buffer.storage].combiner)
+    }
+    finishes = [shares.added_to_whole() for shares in scattered.values()]
 
     def tiled(stage: Stage) -> Stage:
         axis = tiling.axes[stage]
         outer = continuations(stage, axis) if stage.extents[axis] < tiling.extent else frozenset()
         stage = replace(stage, tile_axis=axis, outer_tile_axes=outer)
-        if stage.tile_axis in stage.reduced:
-            stage, finish = _split_reduction(stage, plan.chunks)
-            finishes.append(finish)
+        if axis in stage.reduced:
+            shares = Shares(stage.writes[0], stage.reductions[0].attribute, plan.chunks)
+            finishes.append(shares.totalled())
+            return shares.summed_by(stage)
+        if stage.writes[0] in scattered:
+            return stage.with_accesses(scattered[stage.writes[0]].own)
         return stage
 
     private = tiling.private_buffers(group.users)
+    starts = [[shares.cleared() for shares in scattered.values()]] if scattered else []
     chain = Chain(
-        blocks=[map_stages(group.steps, tiled)],
+        blocks=[*starts, map_stages(group.steps, tiled)],
         extent=tiling.extent,
         tile=plan.tile,
         chunks=plan.chunks,
@@ -165,25 +181,3 @@ def _chain_of(group: _Group) -> list[Step]:
         streams=streams_of(tiling, private, plan.tile),
     )
     return [chain, *finishes]
-
-
-def _split_reduction(stage: Stage, chunks: int) -> tuple[Stage, Stage]:
-    """A stage that adds a tile to its chunk's totals, and one that adds those up, in order."""
-    ((access, total),) = stage.stores
-    result, how, dtype = access.buffer, total.attribute, total.dtype
-    spacing = -(-CACHE_LINE // result.nbytes)  # Threads must not write to one cache line.
-    order = (0, *(d + 1 for d in result.order or range(len(result.shape))))
-    partial = Buffer((chunks * spacing, *result.shape), dtype, order=order)
-
-    own = Access(partial, (Index(((argument("chunk"), spacing),)), *access.indices))
-    is_first = Expr("equal", [argument("turn"), constant(0, INT64)], BOOL, {})
-    start = constant(identity_of(how, dtype), dtype)
-    so_far = Expr("select", [is_first, start, load(own)], dtype, {})
-    accumulate = replace(stage, stores=[Store(own, Expr(how, [so_far, total], dtype, {}))])
-
-    indices, extents = own_indices(result.shape)
-    chunk = len(extents)
-    term = load(Access(partial, (Index(((chunk, spacing),)), *indices)))
-    store = Store(Access(result, indices), Expr("reduce", [term], dtype, how))
-    vector_axis = min(range(chunk), key=store.access.flat().coefficient, default=None)
-    return accumulate, Stage((*extents, chunks), [store], frozenset({chunk}), vector_axis)

@@ -143,7 +143,7 @@ def _births(steps: Sequence[Step]) -> dict[Step, list[Buffer]]:
     own = [x for step in steps for x in step.writes if x.role in (Role.TEMPORARY, Role.RESULT)]
     shared = {x for x in own if x not in private and not x.overwrites}
     births = {}
-    for block, unborn in [(steps, shared), *[(x.blocks[0], set(x.private)) for x in chains]]:
+    for block, unborn in [(steps, shared), *[(x.blocks[-1], set(x.private)) for x in chains]]:
         for step in block:
             births[step] = [x for x in step.writes if x in unborn and x.nbytes]
             unborn.difference_update(step.writes)

@@ -36,6 +36,7 @@ HUGE_TEMPORARY = 2.0
 # For each time that it happens
 CALL = 25.0
 NEW_STREAM = 16.0
+NEW_FAR_STREAM = 100.0
 FORK = 6000.0
 
 CODE = 8.0
@@ -63,7 +64,7 @@ _LEAVES = frozenset({"constant", "argument", "load"})
 def operation(expr: Expr) -> float:
     if expr.op in _LEAVES:
         return 0
-    if expr.op in ("position", "reduce"):
+    if expr.op in ("position", "inside", "reduce"):
         return 1
     return maths.cost(expr.op, expr.operands[-1].dtype)
 

@@ -11,6 +11,7 @@ from ..expressions import Expr, identity_of
 from ..kernel import Value
 from ..points import Block, Environment, Point, Span, accumulate
 from ..stages import Stage
+from .interior import Interior
 from .lanes import reduce_each
 from .points import VectorEvaluator
 from .prefetching import Prefetcher
@@ -48,8 +49,15 @@ def generate(k: Kernel, stage: Stage, schedule: Schedule, environment: Environme
             nest.run_body(block, _Totals(k))
 
 
+def _unmasked(span: Span) -> list[Span]:
+    """As two whole vectors, if it can be. A load waits long for a masked store that it overlaps."""
+    rest = span.length & -span.length
+    first = span.length - rest
+    return [span.part(0, first), span.part(first, rest)] if first.bit_count() == 1 else [span]
+
+
 class _Totals:
-    """Accumulators. They are plain values in straight-line code, and variables across a loop."""
+    """Accumulators. They are plain values in straight-line code, and variables across control."""
 
     def __init__(self, k: Kernel) -> None:
         self.k = k
@@ -99,6 +107,7 @@ class _Nest:
             else:
                 self.parallel_loops.append(loop)
         self.prefetcher = Prefetcher(k, stage, schedule, environment)
+        self.interior = Interior(k, stage, schedule, environment)
 
     def split(self, loop: _Loop) -> list[_Loop]:
         """A long loop as loops over blocks, of a length that leaves no tail if there is one."""
@@ -138,6 +147,8 @@ class _Nest:
             parts[a] = [
                 span.part(i, min(step, span.length - i)) for i in range(0, span.length, step)
             ]
+            if self.stage.ordered and not self.stage.reduced and a == axis:
+                parts[a][-1:] = _unmasked(parts[a][-1])
         order = list(range(len(block)))
         if not self.stage.ordered:
             # The longest axis goes outermost, so that few shared values are live at a time.
@@ -167,7 +178,10 @@ class _Nest:
 
     def run_body(self, block: Block, totals: _Totals) -> None:
         self.prefetcher.during(block, self.body_points(block))
-        evaluator = VectorEvaluator(self.k, self.environment, block)
+        for evaluator in self.interior.versions(block):
+            self.run_points(block, totals, evaluator)
+
+    def run_points(self, block: Block, totals: _Totals, evaluator: VectorEvaluator) -> None:
         for point in self.body_points(block):
             if not self.stage.reduced:
                 self.forget_if_ordered(evaluator)
@@ -184,7 +198,7 @@ class _Nest:
     def reduce(self, loops: Sequence[_Loop], block: Block) -> dict[_Slot, Value]:
         """The accumulators after running `loops` from fresh ones."""
         totals = _Totals(self.k)
-        if any(block[loop.axis].length >= 2 * loop.step for loop in loops):
+        if self.interior.runs or any(block[loop.axis].length >= 2 * loop.step for loop in loops):
             first = list(block)
             for axis, step, _ in loops:
                 first[axis] = first[axis].part(0, min(step, first[axis].length))

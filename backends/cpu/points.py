@@ -33,6 +33,10 @@ class VectorEvaluator(Evaluator):
     def load(self, access: Access, point: Point, values: Mapping[Expr, Value]) -> Value:
         k, dtype, lanes = self.k, access.buffer.dtype, point.lanes
         unchanging = access.buffer in self.environment.unchanging
+        if access.mask is not None and values[access.mask].op == "constant":
+            if not values[access.mask].attribute:
+                return k.constant(0, dtype)
+            access = access._replace(mask=None)
 
         def read(pointer: Value, lanes: int, mask: Value | None = None) -> Value:
             return k.load(pointer, dtype, lanes, mask, unchanging=unchanging)

@@ -14,7 +14,7 @@ from ..expressions import Buffer, Role
 from ..flatten import flatten
 from ..kernel import POINTER, Listener, Module, Value
 from ..lower import Program
-from ..memory import plan_arena
+from ..memory import aligned, plan_arena
 from ..messages import Exchange
 from ..points import Environment
 from ..stages import Stage
@@ -38,6 +38,7 @@ from .parts import TINY_WORK, Parts, generalised, is_tiny
 from .runtime import jobs, sending
 from .runtime.routine import WORD
 from .schedule import scalar_schedule
+from .swaps import Swap, swapped_groups
 from .target import Target
 
 _STEPS_IN_A_BASIC_BLOCK = 100
@@ -66,10 +67,16 @@ class ProgramWriter:
         self.state_pointer = self.first_callback + len(program.callbacks)
         self.parts = Parts(program.steps)
         sizes = _in_arena(program.steps, self.parts)
-        self.offsets, self.arena_bytes = plan_arena(program.steps, sizes)
+        moving = swapped_groups(program.steps)
+        self.offsets, self.arena_bytes = plan_arena(program.steps, sizes, moving)
+        self.places = {x: self.arena_bytes + number * WORD for number, x in enumerate(moving)}
+        """Where in the arena the present address is kept of each buffer that is swapped."""
+        self.arena_bytes += aligned(len(moving) * WORD)
         self.scratch_bytes = 0
         k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
         pointers, arena = k.parameters
+        for buffer, place in self.places.items():
+            k.store(k.offset(arena, place), k.offset(arena, self.offsets[buffer]))
         frame = self.new_frame(k, pointers, arena, _new_fuel(k, self.polls))
         # Once a donated argument is being overwritten, the call must run to its end.
         harmless = list(itertools.takewhile(_keeps_arguments, program.steps))
@@ -102,7 +109,7 @@ def _in_arena(steps: Sequence[Step], parts: Parts) -> dict[Buffer, int]:
     needed = [buffer for chain in chains for buffer in (*chain.reads, *chain.writes)]
     needed += parts.shared_buffers(steps)
     for step in all_steps(steps):
-        is_call = isinstance(step, Stage) and not is_tiny(step)
+        is_call = isinstance(step, Swap) or (isinstance(step, Stage) and not is_tiny(step))
         needed += [x for x in own_buffers(step) if is_call or x.nbytes > TINY_WORK * WORD]
     return {x: x.nbytes for x in needed if x.role is Role.TEMPORARY and x not in private}
 
@@ -135,6 +142,8 @@ class Frame:
     def address(self, buffer: Buffer) -> Value:
         if buffer in self.addresses:
             return self.addresses[buffer]
+        if buffer in self.writer.places:
+            return self.k.load(self.k.offset(self.arena, self.writer.places[buffer]), POINTER)
         if buffer in self.writer.offsets:
             return self.k.offset(self.arena, self.writer.offsets[buffer])
         if buffer.role is Role.TEMPORARY:
@@ -194,6 +203,8 @@ class Frame:
                         k.leave_if(~self.scalar(step.operands[0]))
                         inner.run(body)
                         self.poll([*test, *body])
+                case Swap():
+                    self.swap(*step.results)
                 case Branch():
                     self.run_branch(step)
                 case Exchange():
@@ -242,6 +253,10 @@ class Frame:
         frame = replace(self, repeats=0) if branch.is_check else self
         numbers = range(len(branch.blocks))
         self.k.switch(index, numbers, lambda n: frame.run(branch.blocks[n]), rarely=branch.is_check)
+
+    def swap(self, a: Buffer, b: Buffer) -> None:
+        for buffer, address in ((a, self.address(b)), (b, self.address(a))):
+            self.k.store(self.k.offset(self.arena, self.writer.places[buffer]), address)
 
     def table(self, values: Sequence[Value]) -> Value:
         table = self.k.allocate(len(values) * WORD)
@@ -304,7 +319,7 @@ class Frame:
 
     def write_task(self, chain: Chain) -> str:
         """A function that runs one chunk of a chain."""
-        writer, (steps,) = self.writer, chain.blocks
+        writer, (*starts, steps) = self.writer, chain.blocks
         k = Kernel(writer.module, f"chain{len(writer.module.functions)}", [POINTER, INT64, INT64])
         context, chunk, thread = k.parameters
 
@@ -330,6 +345,10 @@ class Frame:
                 tile=(chain, size),
             ).run(steps)
 
+        for block in starts:
+            replace(frame, arguments={"chunk": chunk}, repeats=self.repeats * chain.chunks).run(
+                block
+            )
         whole, rest = divmod(chain.extent, chain.tile)
         tiles = whole + bool(rest)
         first, end = chunk * tiles / chain.chunks, (chunk + 1) * tiles / chain.chunks

@@ -21,6 +21,8 @@ _LONG_CHAIN = 64
 _VECTORS_WORTH_BREADTH = 512
 
 _SHORT_REDUCTION = 9
+# A step that meets the edge of a pad is slow, so a row should have many others.
+_STEPS_BETWEEN_EDGES = 24
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,9 @@ class _Chooser:
             for count in (2, 4, 8):
                 yield {u: min(count, self.lanes, self.steps[u])}, None
         if not stage.reduced:
-            yield from (({self.axis: n}, None) for n in self.factors(self.axis, 4))
+            has_edges = any(x.op == "inside" and x.axes >> self.axis & 1 for x in stage.body)
+            most = min(4, self.steps[self.axis] // _STEPS_BETWEEN_EDGES) if has_edges else 4
+            yield from (({self.axis: n}, None) for n in self.factors(self.axis, most))
             return
         # What is not an accumulator is left for operands and the values in between.
         spare = 2 + (not self.target.has_fma) + (0 if stage.factors else min(len(stage.body), 12))

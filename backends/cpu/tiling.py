@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ..expressions import Buffer, Role
 from ..stages import Stage
 from ..steps import Repeat, Step
-from ..tilings import Tiling, Touch, continuations, join_all, stage_tiling
+from ..tilings import Tiling, Touch, continuations, join_all, stage_tiling, touches_of
 from . import costs
-from .target import Target
+from .target import CACHE_LINE, Target
 
 # The chunks depend on shapes alone, so that any number of threads gives the same bits.
 _MOST_CHUNKS = 64
@@ -51,7 +51,7 @@ def _distant(tiling: Tiling, private: Container[Buffer]) -> list[Buffer]:
         if touch.stride * tiling.extent == buffer.nbytes > costs.FAR_BYTES
     ]
     found.sort(key=lambda buffer: -buffer.nbytes)
-    return found[:_MOST_STREAMS] if 1 < tiling.calls == len(tiling.axes) else []
+    return found[:_MOST_STREAMS] if tiling.calls > 1 else []
 
 
 def _longest_prefetched(streams: list[Buffer], tiling: Tiling) -> float:
@@ -64,8 +64,11 @@ def _streaming(nbytes: int) -> float:
 
 def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
     private = tiling.private_buffers(users)
-    streaming = reused = shared = revisited = totals = streams = 0.0
+    streaming = reused = shared = revisited = totals = copies = streams = 0.0
     for buffer, touch in tiling.touches.items():
+        if touch.combiner:
+            copies += touch.nbytes
+            continue
         if not touch.stride:
             totals += touch.nbytes * touch.is_written
             shared += touch.nbytes
@@ -76,11 +79,13 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             streaming += _streaming(touch.nbytes)
             if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
                 streaming += touch.nbytes * costs.HUGE_TEMPORARY
-            streams += touch.nbytes // (touch.stride * tiling.extent) * touch.turns
+            rows = touch.nbytes // (touch.stride * tiling.extent) * touch.turns
+            is_far = touch.nbytes > costs.FAR_BYTES and rows > 1
+            streams += rows * (costs.NEW_FAR_STREAM if is_far else costs.NEW_STREAM)
     # Only a few buffers are in use at a time, and the private ones share their memory.
     sizes = [x.nbytes for x in tiling.touches.values() if x.stride and x.is_reused]
     footprint = sum(sorted(sizes)[-_LIVE_BUFFERS:])
-    per_tile = costs.CALL * tiling.calls + costs.NEW_STREAM * streams + _refetch(shared) * revisited
+    per_tile = costs.CALL * tiling.calls + streams + _refetch(shared) * revisited
     # A last, shorter tile needs all of the code again.
     second_copy = costs.CODE * 300 * len(tiling.axes)
     distant = _distant(tiling, private)
@@ -100,10 +105,11 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             + tiles * per_tile
         )
         fixed = second_copy * bool(tiling.extent % tile) + _LONG_TILE * time / tiles
-        for chunks in _chunk_counts(tiles, bool(totals)):
+        for chunks in _chunk_counts(tiles, bool(totals), bool(copies)):
             cost = time + fixed
             if chunks > 1:
                 overhead = costs.FORK + chunks * (totals * costs.FROM_L3 * 2 + costs.CALL)
+                overhead += chunks * copies * 2 * max(costs.FROM_L3, _refetch(chunks * copies))
                 cost = time * _longest_share(tiling.extent, tile, chunks) + overhead + fixed
             best = min(best, Plan(cost, tile, chunks))
     return best
@@ -117,10 +123,7 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
         return []
     if costs.total_work(step.blocks[0], target) > _TURN_WORTH_SHARING:
         return []
-    parts = [
-        [x for x in tilings_of(inner, target) if all(a not in s.reduced for s, a in x.axes.items())]
-        for inner in step.blocks[0]
-    ]
+    parts = [[*filter(_has_lanes, tilings_of(inner, target))] for inner in step.blocks[0]]
     tilings = [tiling.repeated(step.count) for tiling in functools.reduce(join_all, parts)]
     # The donated inputs must outlast every tile of the loop, which may be interrupted.
     for tiling in tilings:
@@ -128,6 +131,11 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
             touch = tiling.touches.get(buffer, Touch(None, 0, 0, 1, False, False))
             tiling.touches[buffer] = touch._replace(slab=None)
     return tilings
+
+
+def _has_lanes(tiling: Tiling) -> bool:
+    has_totals = any(axis in stage.reduced for stage, axis in tiling.axes.items())
+    return not has_totals and not any(touch.combiner for touch in tiling.touches.values())
 
 
 def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
@@ -141,7 +149,23 @@ def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
         kinds = Counter({(lanes, bool(stage.factors)): work})
         if runs[axis] and axis not in spanned:
             yield stage_tiling(stage, axis, kinds, runs[axis])
-        yield stage_tiling(stage, axis, kinds)
+        tiling = stage_tiling(stage, axis, kinds)
+        if tiling is None and stage.combiner:
+            # Each chunk may scatter into a copy of its own.
+            touches, (buffer,) = touches_of(stage, axis), stage.writes
+            touches[buffer.storage] = Touch(
+                None, buffer.nbytes, 0, 1, True, False, 1, stage.combiner
+            )
+            tiling = Tiling(stage.extents[axis], {stage: axis}, touches, kinds)
+        if not (stage.ordered and _shares_lines(stage, axis)):
+            yield tiling
+
+
+def _shares_lines(scatter: Stage, axis: int) -> bool:
+    """Whether tiles along `axis` would write to the same cache lines, again and again."""
+    access = scatter.stores[0].access
+    row = scatter.extents[axis] * access.flat().coefficient(axis) * access.buffer.dtype.itemsize
+    return 0 < row < costs.DISTANT_BYTES and row % (2 * CACHE_LINE) > 0
 
 
 def _refetch(nbytes: float) -> float:
@@ -175,12 +199,12 @@ def _tile_sizes(extent: int) -> list[int]:
     return sorted({extent, *by_octave.values(), *(n for n in round_numbers if n < extent)})
 
 
-def _chunk_counts(tiles: int, has_totals: bool) -> list[int]:
-    if not has_totals:
+def _chunk_counts(tiles: int, has_totals: bool, has_copies: bool) -> list[int]:
+    if not (has_totals or has_copies):
         return [1, min(tiles, _MOST_CHUNKS)]
     # Each chunk has partial totals of its own, so fewer may be better.
-    counts = {min(tiles, chunks) for chunks in (1, 4, 16, _MOST_CHUNKS)}
-    return [chunks for chunks in counts if tiles <= chunks * _MOST_TILES_IN_A_SUM]
+    counts = {min(tiles, chunks) for chunks in (1, 1 + has_copies, 4, 16, _MOST_CHUNKS)}
+    return [n for n in counts if not has_totals or tiles <= n * _MOST_TILES_IN_A_SUM]
 
 
 @functools.lru_cache(4096)

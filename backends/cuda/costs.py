@@ -75,7 +75,7 @@ def arithmetic(exprs: Iterable[Expr]) -> float:
 def _instructions(expr: Expr) -> float:
     if expr.op in _FREE:
         return 0
-    if expr.op in ("position", "reduce", UPDATE):
+    if expr.op in ("position", "inside", "reduce", UPDATE):
         return 1
     dtype = expr.operands[-1].dtype
     return maths.cost(expr.op, dtype) * (2 if dtype.itemsize == 8 else 1)

@@ -4,13 +4,24 @@ Made by chance, its choices reach on small arrays the tiles, tails and splits th
 """
 
 from tracer.backends import coalesce, fuse, inlining, lower
-from tracer.backends.cpu import chains, compiler, costs, layout, nest, parts, schedule, tiling
+from tracer.backends.cpu import (
+    chains,
+    compiler,
+    costs,
+    interior,
+    layout,
+    nest,
+    parts,
+    schedule,
+    swaps,
+    tiling,
+)
 from tracer.backends.cpu.target import runnable_levels
 from tracer.backends.cuda import chains as gpu_chains
 from tracer.backends.cuda import costs as gpu_costs
 from tracer.backends.cuda import estimate, homes, launches, search, splits, tiles
 from tracer.backends.cuda import tiling as gpu_tiling
-from tracer.transforms.simplify import deviations, windows
+from tracer.transforms.simplify import deviations, indexing, windows
 
 _CPU_LIMITS = [
     (costs, "FORK", [0, 0, 6000]),
@@ -21,6 +32,8 @@ _CPU_LIMITS = [
     (compiler, "_LEAST_SHARED", [0, 256]),
     (fuse, "_WIDEST_VECTOR", [1, 16]),
     (chains, "_TOLERANCE", [1, 100]),
+    (interior, "_USUAL", [0, 0, 0.6]),
+    (swaps, "_SMALLEST", [0, 0, 4096]),
     (nest, "_SUM_BLOCK", [4, 128]),
     (nest, "_PRODUCT_BLOCK", [4, 1024]),
     (parts, "_LONGEST_BLOCK", [0, 2500]),
@@ -41,6 +54,10 @@ _GPU_LIMITS = [
 _COMMON_LIMITS = [
     (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
     (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
+    (inlining, "_MOST_BORDER", [1.25, 4]),
+    (indexing, "_MANY_STARTS", [2, 4096]),
+    (indexing, "_SPARSE", [1, 256]),
+    (indexing, "_SMALL", [0, 64]),
     (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
     (deviations, "_SMALLEST", [0, 0, 2**16]),
     (windows, "_LEAST_DEPTH", [0, 8]),

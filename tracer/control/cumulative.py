@@ -19,6 +19,7 @@ from tracer.primitives.checks import ANY, FLOATS, NUMBERS, common_dtype, describ
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.reductions import SHORT_SUM, extremes
 from tracer.primitives.views import positions, with_batch_axis
+from tracer.transforms.simplify.algebra import without_views
 
 _KINDS = {"add": NUMBERS, "mul": NUMBERS, "maximum": ANY, "minimum": ANY, "logaddexp": FLOATS}
 _BLOCK = 32
@@ -111,7 +112,8 @@ def _transpose(
     assert combine == "add" and not any(isinstance(x, Type) for x in operands[1:])
     factors, mask = operands[1:], cotangent.mask
     if mask is not None:
-        mask = cumulate(mask, combine="maximum", axis=axis, reverse=not reverse)
+        if axis in without_views(mask, tuple(range(mask.ndim))).labels:  # Else it is constant.
+            mask = cumulate(mask, combine="maximum", axis=axis, reverse=not reverse)
         factors = [prim.select(mask, factor, 0) for factor in factors]
     factors = [previous(factor, 0, axis, not reverse) for factor in factors]
     value = cumulate(cotangent.applied(), *factors, combine="add", axis=axis, reverse=not reverse)

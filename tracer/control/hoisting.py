@@ -1,6 +1,7 @@
 """What crosses into a body: invariants are computed outside it, and constants are made inside."""
 
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 from tracer import primitives as prim
 from tracer.control import builders
@@ -8,8 +9,8 @@ from tracer.control.loop import Loop, Values
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Node, Var
 from tracer.core.tracing import Tracer, apply_node, producer, replay
-from tracer.primitives.literals import VIEWS
-from tracer.transforms.partial import compute
+from tracer.primitives.literals import VIEWS, widens_index
+from tracer.transforms.partial import compute, depends_on
 from tracer.transforms.simplify.matching import made_by
 
 # A constant of this many elements can stay in registers.
@@ -53,7 +54,7 @@ def _hoisted(graph: Graph, consts: Values, *, always_runs: bool) -> Values:
     for node in graph.nodes:
         if invariant.issuperset(node.inputs) and may_move(node):
             invariant.update(node.outputs)
-            if node.inputs and node.primitive.name not in VIEWS:
+            if node.inputs and node.primitive.name not in VIEWS and not widens_index(node):
                 work += node.outputs
     return dict(zip(work, compute(graph, consts, work), strict=True)) if work else {}
 
@@ -64,6 +65,23 @@ def _remade_all(values: Values) -> Values:
 
 def _unchanged(carry: Values, updates: Sequence[Var]) -> Values:
     return {var: x for (var, x), new in zip(carry.items(), updates, strict=True) if new is var}
+
+
+def checks_before_scan(loop: Loop) -> list[Array] | None:
+    """Make once the checks that no step changes, if no other effect comes before them."""
+    graph, variant = loop.graph, depends_on(loop.graph, [*loop.carry, *loop.xs])
+
+    def is_invariant_check(node: Node) -> bool:
+        return node.primitive.name == "check" and variant.isdisjoint(node.inputs)
+
+    checks = list(takewhile(is_invariant_check, (x for x in graph.nodes if x.has_effects)))
+    if not checks or not loop.length:
+        return None
+    for check in checks:
+        apply_node(check, compute(graph, loop.consts, check.inputs))
+    loop.graph = Graph(graph.inputs, [x for x in graph.nodes if x not in checks], graph.outputs)
+    last, ys = loop.run(loop.carry, loop.xs, loop.ys)
+    return [*last.values(), *(ys[var] for var in loop.ys)]
 
 
 def from_scan(loop: Loop) -> list[Array] | None:

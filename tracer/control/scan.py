@@ -183,6 +183,7 @@ def _simplify(operands: Sequence[Array], **params: Any) -> Sequence[Array] | Non
     loop = Loop(operands, **params)
     for rewrite in (
         hoisting.from_scan,
+        hoisting.checks_before_scan,
         lifting.before_loop,
         lifting.sums_after_loop,
         lifting.products_after_loop,

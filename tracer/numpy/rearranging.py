@@ -28,6 +28,7 @@ from tracer.numpy.shapes import moveaxis, ravel, tile, with_axes
 from tracer.numpy.updates import At
 from tracer.primitives.checks import ANY, eager_value
 from tracer.primitives.indexing import window_shape
+from tracer.primitives.literals import constant_value
 from tracer.primitives.views import positions
 
 __all__ = ["delete", "insert", "repeat", "resize", "roll", "trim_zeros"]
@@ -108,12 +109,12 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
         raise ShapeError(
             f"roll needs one shift, or one for each axis in {axis}, got {shifts.type}."
         )
-    cuts = [0] * x.ndim
+    cuts, known = [0] * x.ndim, constant_value(shifts)
     for which, given in np.broadcast(np.arange(shifts.size), axes):
         along = checked_axis("roll", given, x.ndim)
         size = max(x.shape[along], 1)
-        if isinstance(shifts, Concrete):
-            cuts[along] = (cuts[along] - int(shifts.value[which])) % size
+        if known is not None:
+            cuts[along] = (cuts[along] - int(known[which])) % size
         elif x.size:
             amount = prim.remainder(getitem(shifts, int(which)), size)
             x = prim.gather(

@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import DType
-from tracer.core.graph import NumpyArray
+from tracer.core.dtypes import INT32, INT64, DType
+from tracer.core.graph import Node, NumpyArray
 from tracer.core.tracing import producer
 
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows"})
 """The primitives whose every element is an element of their one operand."""
+
+
+def widens_index(node: Node) -> bool:
+    """Whether this makes an int64 of an int32, which costs less than reading the wider one."""
+    is_conversion = node.primitive.name == "convert"
+    return is_conversion and (node.inputs[0].type.dtype, node.params["dtype"]) == (INT32, INT64)
 
 
 def literal(x: Array) -> Any:

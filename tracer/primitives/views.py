@@ -205,13 +205,13 @@ def slice_axis(x: Array, axis: int, start: int, size: int, step: int = 1) -> Arr
     """`slice` along one axis."""
     return slice(
         x,
-        _replaced((0,) * x.ndim, axis, start),
-        _replaced(x.shape, axis, size),
-        _replaced((1,) * x.ndim, axis, step),
+        replaced((0,) * x.ndim, axis, start),
+        replaced(x.shape, axis, size),
+        replaced((1,) * x.ndim, axis, step),
     )
 
 
-def _replaced(values: Axes, axis: int, value: int) -> Axes:
+def replaced(values: Axes, axis: int, value: int) -> Axes:
     return (*values[:axis], value, *values[axis + 1 :])
 
 
@@ -241,9 +241,9 @@ def _unslice(y: Array, shape: Shape, starts: Axes, steps: Axes) -> Array:
             y = slice_axis(y, axis, size - 1, size, -1)
             low[axis] += (size - 1) * step
         if (stride := abs(step)) > 1:
-            spread = _replaced(y.shape, axis, size * stride)
+            spread = replaced(y.shape, axis, size * stride)
             y = reshape(y, (*y.shape[: axis + 1], 1, *y.shape[axis + 1 :]))
-            y = pad(y, (0,) * y.ndim, _replaced((0,) * y.ndim, axis + 1, stride - 1))
+            y = pad(y, (0,) * y.ndim, replaced((0,) * y.ndim, axis + 1, stride - 1))
             y = slice_axis(reshape(y, spread), axis, 0, (size - 1) * stride + 1)
     high = [limit - start - size for limit, start, size in zip(shape, low, y.shape, strict=True)]
     return pad(y, low, high)
@@ -294,12 +294,12 @@ def concatenate(xs: Sequence[Array], axis: int) -> Array:
 
 def _concatenate_type(*xs: Type, axis: int) -> Type:
     require_axes("concatenate", (axis,), xs[0].ndim)
-    if len({(x.ndim, _replaced(x.shape, axis, 0)) for x in xs}) > 1:
+    if len({(x.ndim, replaced(x.shape, axis, 0)) for x in xs}) > 1:
         raise ShapeError(
             f"concatenate needs shapes that match except along axis {axis}, got {describe(xs)}.\n"
             "Choose the axis on which they differ, or reshape them to match."
         )
-    shape = _replaced(xs[0].shape, axis, sum(x.shape[axis] for x in xs))
+    shape = replaced(xs[0].shape, axis, sum(x.shape[axis] for x in xs))
     return Type(shape, common_dtype("concatenate", xs, ANY))
 
 

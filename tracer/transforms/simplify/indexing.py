@@ -12,21 +12,30 @@ from typing import Any, NamedTuple
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.dtypes import BOOL, INT64
+from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.graph import Shape
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import producer
+from tracer.core.tracing import apply_node, producer, same
 from tracer.primitives.indexing import COMBINERS, Places, over_windows, window_shape
-from tracer.primitives.literals import literal
+from tracer.primitives.literals import VIEWS, literal
 from tracer.primitives.views import Axes, other_axes
-from tracer.transforms.simplify.matching import is_shared, made_by, simplifier, unbroadcast
+from tracer.transforms.simplify.matching import (
+    argument_of,
+    is_shared,
+    made_by,
+    simplifier,
+    unbroadcast,
+)
 
 # How many scatters and scalings are taken apart at once. It bounds the work done for each node.
 _DEPTH = 64
 # Up to this size, a fixed update costs less fused with its neighbours than as a step of its own.
 _SMALL = 64
-# A padding counts as a scatter if it has this many elements for each one that is not zero.
+# So does one of nearly all elements, such as a grid's interior.
+_NEARLY = 1.5
+# With this many zeros for each element, a padding is a scatter, and a scatter is worth repeating.
 _SPARSE = 256
+_MANY_STARTS = 4096
 
 
 def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
@@ -53,14 +62,16 @@ def _parts(x: Array) -> list[_Part] | None:
     for _ in range(_DEPTH):
         if parts and literal(x) == 0:
             return parts[::-1]
-        if (made := producer(x)) is None or is_shared(x):
+        if (made := producer(x)) is None:
             return None
         node, operands = made
+        if is_shared(x) and not (node.primitive.name == "scatter" and _is_sparse(operands[1], x)):
+            return None
         if node.primitive.name == "scatter" and node.params["combine"] == "add":
             places = Places.of(operands, node.params["axes"], node.params["distinct"])
             parts.append(_Part(places, operands[1], scalings))
             x = operands[0]
-        elif node.primitive.name == "pad" and x.size >= _SPARSE * operands[0].size > 0:
+        elif node.primitive.name == "pad" and _is_sparse(operands[0], x):
             places = _block(node.params["low"], operands[0].shape, x.shape)
             return [_Part(places, operands[0], scalings), *parts[::-1]]
         elif scaled := _scaling(node.primitive, operands):
@@ -68,6 +79,10 @@ def _parts(x: Array) -> list[_Part] | None:
         else:
             return None
     return None
+
+
+def _is_sparse(part: Array, whole: Array) -> bool:
+    return whole.size >= _SPARSE * part.size > 0
 
 
 def _block(low: Axes, sizes: Shape, shape: Shape) -> Places:
@@ -125,15 +140,34 @@ def _gather(x: Array, *starts: Array, axes: Axes, sizes: Shape) -> Array | None:
     source, places = unbroadcast(x)
     if set(places).isdisjoint(axes):
         return prim.broadcast(source, shape, [rank + place for place in places])
-    return None
+    narrow = _narrowed(starts, x)
+    return prim.gather(x, narrow, axes, sizes) if narrow else None
+
+
+def _narrowed(starts: Sequence[Array], x: Array) -> list[Array] | None:
+    """Many checked starts are kept as int32, which halves their traffic."""
+
+    def narrow(start: Array) -> Array:
+        if (made := producer(start)) and made[0].primitive.name in VIEWS:
+            return apply_node(made[0], [narrow(made[1][0])])[0]
+        if start.size < _MANY_STARTS or not made_by(start, "select"):
+            return start
+        return prim.convert(prim.convert(start, INT32), INT64)
+
+    if starts[0].size < _MANY_STARTS or max(x.shape) >= 2**31:
+        return None
+    results = [*map(narrow, starts)]
+    return None if all(map(same, results, starts)) else results
 
 
 def _scatter(*operands: Array, axes: Axes, combine: str | None, distinct: bool) -> Array | None:
     x, updates, active, *starts = operands
     if updates.size == 0 or literal(active) is False:
         return x
+    if narrow := _narrowed(starts, x):
+        return prim.scatter(x, updates, active, narrow, axes, combine, distinct)
     corner = _fixed_corner(starts, axes, x.ndim)
-    if corner is None or x.size > _SMALL or literal(active) is None:
+    if corner is None or literal(active) is None or x.size > max(_SMALL, _NEARLY * updates.size):
         return None
     block = prim.reshape(updates, updates.shape[active.ndim :])
     high = [n - low - size for n, low, size in zip(x.shape, corner, block.shape, strict=True)]
@@ -147,14 +181,31 @@ def _reduce_sum(x: Array, axes: Axes) -> Array | None:
         source = made[1][0]
         if all(source.shape[axis] == x.shape[axis] for axis in other_axes(axes, x.ndim)):
             return prim.reduce_sum(source, axes)
+    opposite = argument_of(x, "neg")
+    total = _reduced_scatter(prim.reduce_sum, "add", x if opposite is None else opposite, axes)
+    return total if total is None or opposite is None else prim.sub(prim.zeros(total.type), total)
+
+
+def _reduced_scatter(reduction: prim.Reduction, how: str, x: Array, axes: Axes) -> Array | None:
+    """Reduce the updates of a scatter into zeros, and scatter what is left of them."""
     made = made_by(x, "scatter")
-    if made and made[0].params["combine"] == "add" and set(made[0].params["axes"]) <= set(axes):
-        base, updates, active, *_ = made[1]
-        if literal(base) == 0:
-            kept = prim.select(over_windows(active, updates.shape), updates, 0)
-            rank = active.ndim
-            return prim.reduce_sum(kept, (*range(rank), *[rank + axis for axis in axes]))
-    return None
+    if not made or made[0].params["combine"] != how or (how != "add" and x.dtype != BOOL):
+        return None
+    (base, updates, active, *starts), rank = made[1], made[1][2].ndim
+    kept = other_axes(axes, x.ndim)
+    left = {
+        kept.index(a): y for a, y in zip(made[0].params["axes"], starts, strict=True) if a in kept
+    }
+    if literal(base) != 0 or (left and not _is_sparse(updates, x)):
+        return None
+    summed = [rank + axis for axis in axes]
+    if not left:
+        updates = prim.select(
+            over_windows(active, updates.shape), updates, prim.zeros(updates.type)
+        )
+        return reduction(updates, (*range(rank), *summed))
+    empty = prim.full([x.shape[axis] for axis in kept], 0, x.dtype)
+    return prim.scatter(empty, reduction(updates, summed), active, [*left.values()], [*left], how)
 
 
 def is_needless_check(bad: Array) -> bool:
@@ -172,4 +223,5 @@ _RULES: dict[str, Callable[..., Array | None]] = {
     "gather": _gather,
     "scatter": _scatter,
     "reduce_sum": _reduce_sum,
+    "reduce_max": lambda x, axes: _reduced_scatter(prim.reduce_max, "maximum", x, axes),
 }

@@ -6,7 +6,9 @@ leaves the elements in their order is a reshape.
 
 import math
 import operator
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 from tracer import primitives as prim
@@ -15,7 +17,7 @@ from tracer.core.graph import Shape
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import bind
 from tracer.primitives.products import align
-from tracer.primitives.views import Axes, other_axes
+from tracer.primitives.views import Axes, other_axes, replaced
 from tracer.transforms.simplify.matching import (
     axes_after_reshape,
     is_shared,
@@ -26,6 +28,8 @@ from tracer.transforms.simplify.matching import (
 
 # Searching a longer concatenation for each of its slices would take quadratic time.
 _MOST_PIECES = 64
+# A slice is joined anew from this many pieces at most, as a roll or a ghost border has.
+_MOST_PARTS = 3
 
 
 def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
@@ -115,14 +119,38 @@ def _slice(x: Array, starts: Axes, sizes: Shape, steps: Axes) -> Array | None:
         part = prim.slice(source, *(_pick(values, places) for values in (starts, sizes, steps)))
         return prim.broadcast(part, sizes, places)
     if (made := made_by(x, "concatenate")) and len(made[1]) <= _MOST_PIECES:
-        axis = made[0].params["axis"]
-        start = starts[axis]
-        for piece in made[1]:
-            ends = start, start + (sizes[axis] - 1) * steps[axis]
-            if all(0 <= end < piece.shape[axis] for end in ends):
-                return prim.slice(piece, (*starts[:axis], start, *starts[axis + 1 :]), sizes, steps)
-            start -= piece.shape[axis]
+        return _slice_of_pieces(made[1], made[0].params["axis"], starts, sizes, steps)
+    if (made := made_by(x, "dot")) and not is_shared(x):
+        node, operands = made
+        *given, kept = node.params["labels"]
+        cuts = dict(zip(kept, zip(starts, sizes, steps, strict=True), strict=True))
+        for number, labels in enumerate(given):
+            for axis, label in enumerate(labels):
+                if label in cuts:
+                    operands[number] = prim.slice_axis(operands[number], axis, *cuts[label])
+        return prim.dot(operands[0], operands[1], node.params["labels"], node.params["tf32"])
     return None
+
+
+def _slice_of_pieces(
+    pieces: list[Array], axis: int, starts: Axes, sizes: Shape, steps: Axes
+) -> Array | None:
+    """The part of each piece that a slice of their concatenation takes, if they are few."""
+    parts, step = [], steps[axis]
+    upwards = slice(None, None, 1 if step > 0 else -1)
+    places = range(starts[axis], starts[axis] + sizes[axis] * step, step)[upwards]
+    for piece, end in zip(pieces, accumulate(x.shape[axis] for x in pieces), strict=True):
+        first = end - piece.shape[axis]
+        own = places[bisect_left(places, first) : bisect_left(places, end)][upwards]
+        if own:
+            parts.append((piece, own.start - first, len(own)))
+    if not 0 < len(parts) <= _MOST_PARTS:
+        return None
+    sliced = [
+        prim.slice(piece, replaced(starts, axis, start), replaced(sizes, axis, size), steps)
+        for piece, start, size in parts[upwards]
+    ]
+    return prim.concatenate(sliced, axis) if len(sliced) > 1 else sliced[0]
 
 
 def _pad(x: Array, low: Axes, high: Axes) -> Array | None:
