@@ -110,9 +110,9 @@ def potts_couplings(ops, generator, sequences):
 
     def loss(parameters, x):
         fields, couplings = parameters
-        couplings = 0.5 * (couplings + xp.transpose(couplings, (2, 3, 0, 1)))
-        couplings = couplings * (1 - xp.eye(sites, dtype=x.dtype))[:, None, :, None]
-        logits = fields + xp.einsum("nia,iajb->njb", x, couplings)
+        symmetric = 0.5 * (couplings + xp.transpose(couplings, (2, 3, 0, 1)))
+        between = symmetric * (1 - xp.eye(sites, dtype=x.dtype))[:, None, :, None]
+        logits = fields + xp.einsum("nia,iajb->njb", x, between)
         penalty = 0.01 * (fields**2).sum() + 0.05 * (couplings**2).sum()
         return sites * cross_entropy(ops, logits, x) + penalty
 
