@@ -142,6 +142,13 @@ def around_jit(p: Problem) -> Call:
     return p.on_data(p.api.grad(lambda weights, x, y: ((predict(weights, x) - y) ** 2).mean()))
 
 
+def regression(p: Problem) -> Call:
+    def loss(weights: Any, x: Any) -> Any:
+        return p.library.numpy.mean(p.library.numpy.logaddexp(0.0, x @ weights))
+
+    return functools.partial(p.library.grad(loss), p.weights[1], p.host_x)
+
+
 def mapped(p: Problem, wrap: Callable[..., Any]) -> Call:
     return p.on_data(p.api.vmap(wrap(p.loss), (None, 0, 0)))
 
@@ -199,6 +206,7 @@ LINES = {
     "un-jitted grad, a Python loop": Line(
         lambda p: functools.partial(p.library.grad(p.springs), [p.x / 4]), EAGER
     ),
+    "un-jitted grad, NumPy data": Line(regression, ("jax", "autograd")),
     "un-jitted vmap": Line(lambda p: mapped(p, lambda f: f), ("jax", "torch")),
     "scan, outside jit": Line(scan),
     "tracing f": Line(lambda p: first_steps(p, lambda f: f)),
