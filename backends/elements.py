@@ -13,6 +13,8 @@ from .expressions import Access, Buffer, Edge, Expr, Index, constant, load, posi
 from .inlining import VIEWS, dot_sizes
 from .views import Indices
 
+_SHORT_ROW = 8
+
 
 @dataclass
 class Home:
@@ -67,12 +69,14 @@ class Elements:
             return position(indices[0], type.dtype)
         if name == "pad":
             place = views.shifted(indices, [-low for low in node.params["low"]])
-            return self.within(node.inputs[0], type.shape, place, mask, constant(0, type.dtype))
+            return self.within(
+                node.inputs[0], type.shape, place, mask, constant(0, type.dtype), joins_rows=True
+            )
         if name == "concatenate":
             value = constant(0, type.dtype)
             for part, offsets in views.concatenated(node):
                 place = views.shifted(indices, [-offset for offset in offsets])
-                value = self.within(part, type.shape, place, mask, value)
+                value = self.within(part, type.shape, place, mask, value, joins_rows=True)
             return value
         if name in VIEWS:
             return self.of(node.inputs[0], views.operand_indices(node, indices), mask)
@@ -110,11 +114,24 @@ class Elements:
         return self.within(var, frame, indices, None, constant(0, var.type.dtype))
 
     def within(
-        self, var: Var, frame: Shape, indices: Indices, mask: Expr | None, outside: Expr
+        self,
+        var: Var,
+        frame: Shape,
+        indices: Indices,
+        mask: Expr | None,
+        outside: Expr,
+        *,
+        joins_rows: bool = False,
     ) -> Expr:
         """An element of `var`, which lies in a larger `frame`, or else the value `outside` it."""
         inside = None
-        for index, size, whole in zip(indices, var.type.shape, frame, strict=True):
+        shape = var.type.shape
+        limits = list(zip(indices, shape, frame, strict=True))
+        if joins_rows and len(shape) > 1 and shape[-1] == frame[-1] < _SHORT_ROW:
+            # With one test along both of the last axes, vectors can run on from row to row.
+            along = views.merged(indices, shape, range(len(shape) - 2, len(shape)))
+            limits[-2:] = [(along, shape[-2] * shape[-1], frame[-2] * shape[-1])]
+        for index, size, whole in limits:
             low, high = views.bounds(index, self.extents)
             if high < 0 or low >= size or not size:
                 return outside

@@ -21,6 +21,9 @@ _NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "scatter", "overlap_add"})
 
 # Storing a vector and loading it again costs about this many cycles.
 _WORTH_RECOMPUTING = 4
+# And this many if a tile's neighbours need it too, since all of it must then be stored first.
+_WORTH_ANOTHER_PASS = 16
+_SMALLEST_GRID = 2**15
 # Expressions are built recursively, so their depth must stay well inside Python's limit.
 _DEEPEST = 64
 _SMALLEST_INLINED_JOIN = 1024
@@ -39,6 +42,7 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
     deadlines: dict[Var, float] = {
         node.inputs[0]: time for time, node in enumerate(nodes) if node.primitive.name == "scatter"
     }
+    shifted = {x for node in nodes if _shifts(node) for x in node.inputs}
     stored = set()
     costs: dict[Var, int] = {}
     depths: dict[Var, int] = {}
@@ -56,7 +60,7 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
             too_dear = name == "pad" and var in repeated
         elif literals.widens_index(node):
             too_dear = False
-        elif name == "concatenate" and (main := _main_part(node)):
+        elif name == "concatenate" and (main := main_part(node)):
             cost = costs.get(main, 1)
             too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)
             too_dear |= sum(costs.get(x, 1) for x in operands - {main}) > 2 * _WORTH_RECOMPUTING
@@ -66,7 +70,10 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
             cost += len(node.inputs)
         else:
             cost += 1 if name == "gather" else maths.cost(name, node.inputs[-1].type.dtype)
-            too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)
+            is_cheap = cost <= _WORTH_RECOMPUTING or (
+                var in shifted and cost * (uses[var] - 1) <= _WORTH_ANOTHER_PASS
+            )
+            too_dear = var in repeated or (uses[var] > 1 and not is_cheap)
         deadline = min(deadlines.get(x, math.inf) for x in operands)
         if too_dear or depth > _DEEPEST or (last_uses[var] >= deadline and not _expands(node)):
             stored.add(var)
@@ -75,7 +82,15 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
     return stored
 
 
-def _main_part(join: Node) -> Var | None:
+def _shifts(node: Node) -> bool:
+    """Whether this takes a large array's elements a few places along, as a stencil does."""
+    if node.primitive.name not in ("slice", "pad"):
+        return False
+    smaller, larger = sorted([node.inputs[0].type.size, node.output.type.size])
+    return _SMALLEST_GRID <= larger <= _MOST_BORDER * smaller
+
+
+def main_part(join: Node) -> Var | None:
     """The part that is nearly all of a large concatenation, such as a roll or a ghost border."""
     part, size = max(join.inputs, key=lambda var: var.type.size), join.output.type.size
     return part if _SMALLEST_INLINED_JOIN <= size <= _MOST_BORDER * part.type.size else None
@@ -112,7 +127,9 @@ def _used_repeatedly(node: Node) -> Sequence[Var]:
         case "gather":
             volume = node.output.type.size
         case "scatter":
-            return [x for x in node.inputs[2:] if 1 < x.type.size < node.inputs[1].type.size]
+            # Updates that may meet run one at a time, so their places are better found in vectors.
+            most = node.inputs[1].type.size - node.params["distinct"]
+            return [x for x in node.inputs[2:] if 1 < x.type.size <= most]
         case "scan" | "while" | "opaque":
             return node.inputs
         case "cond":  # A branch may use a value any number of times.

@@ -19,6 +19,7 @@ from .expressions import Access, Buffer, Expr, Role, constant, identity_of, load
 from .inlining import (
     REDUCTIONS,
     VIEWS,
+    main_part,
     overlapped_products,
     stored_values,
     summed_sizes,
@@ -132,7 +133,11 @@ class Lowering:
             self.lower_reduction(node)
         elif name == "dot":
             self.lower_dot(node)
-        elif name == "concatenate" and (is_stored or var in self.destinations):
+        elif (
+            name == "concatenate"
+            and not main_part(node)
+            and (is_stored or var in self.destinations)
+        ):
             self.lower_concatenate(node)
         elif name == "scatter":
             self.lower_scatter(node)

@@ -55,6 +55,7 @@ _COMMON_LIMITS = [
     (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
     (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
     (inlining, "_MOST_BORDER", [1.25, 4]),
+    (inlining, "_SMALLEST_GRID", [0, 2**15]),
     (indexing, "_MANY_STARTS", [2, 4096]),
     (indexing, "_SPARSE", [1, 256]),
     (indexing, "_SMALL", [0, 64]),

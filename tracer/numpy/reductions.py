@@ -229,7 +229,7 @@ def _first_extreme(
     size = x.shape[axis]
     # A vector holds twice as many of the narrower integers.
     places = prim.iota(size, dtypes.INT32 if size < 2**31 else dtypes.INT64)
-    candidates = prim.select(found, prim.broadcast(places, x.shape, (axis,)), size)
+    candidates = prim.select(found, prim.broadcast(places, x.shape, (axis,)), size - 1)
     return cast(_reduce(prim.reduce_min, candidates, (axis,), keepdims), dtypes.INT64)
 
 

@@ -19,6 +19,7 @@ from tracer.transforms.simplify import (
     identities,
     indexing,
     logistic,
+    ranges,
     views,
     windows,
 )
@@ -30,6 +31,7 @@ __all__ = ["simplify"]
 _PHASES = (
     folding.rewrite,
     identities.rewrite,
+    ranges.rewrite,
     indexing.rewrite,
     views.rewrite,
     windows.rewrite,

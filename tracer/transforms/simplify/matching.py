@@ -19,6 +19,8 @@ class Simplifier(RewritingTrace):
         """Values with several uses, whose work a rule would repeat by rewriting one of them."""
         self.checked: set[Var] = set()
         """The conditions for which an index check has been recorded."""
+        self.ranges: dict[Var, tuple[float, float]] = {}
+        """The least and greatest values of the integers that have been asked about."""
         self.contracting = False
         """Whether the sums and products being recorded have been planned already."""
 
