@@ -124,7 +124,7 @@ class FunctionWriter:
         return f"{prefix}{self.count}"
 
     def assign(self, text: str) -> str:
-        name = f"%v{len(self.lines)}"
+        name = f"%{len(self.lines)}"  # LLVM reads numbers more quickly than names.
         self.lines.append(f"{name} = {text}")
         return name
 
