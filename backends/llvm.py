@@ -31,6 +31,8 @@ _INSTRUCTIONS = {
 }
 # `fmuladd` is `fma` where the target has it; `fma` itself would call the C library elsewhere.
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "round": "roundeven", "leading_zeros": "ctlz"}
+# An address can multiply its index by up to this much for nothing.
+_LARGEST_SCALE = 8
 _AVX512_SCALING = {
     "scale": ("mask.scalef",),
     "exponent": ("mask.getexp",),
@@ -77,6 +79,8 @@ class FunctionWriter:
     """Has a method `_op` for each operation, which writes it and gives its value's name."""
 
     exported = "external"
+    steps_addresses = True
+    """Whether innermost loops count in bytes, which spares LLVM its search for ways to do so."""
 
     def __init__(self, function: Function, declarations: dict[str, str]) -> None:
         self.function = function
@@ -86,6 +90,10 @@ class FunctionWriter:
         self.lines: list[str] = []
         self.label = "entry"
         self.exits: list[str] = []
+        self.counters: dict[Value, tuple[str, set[int]]] = {}
+        """For each loop, its label and the multiples of its counter that are in use."""
+        self.stepped: Value | None = None
+        """The last loop that may have a counter for each stride."""
         self.count = 0
 
     def write(self) -> str:
@@ -110,6 +118,8 @@ class FunctionWriter:
             if value.op == "symbol":
                 name = f"@{value.attribute}"
                 self.declarations.setdefault(name, f"{name} = external global i8")
+            elif value.op == "loop":
+                name = self.multiple(value, 1)
             else:
                 assert value.op == "constant", f"{value.op} is used before it is defined"
                 name = _constant(value.attribute, value.dtype, value.lanes)
@@ -241,8 +251,10 @@ class FunctionWriter:
     # Memory, in which a bool is a byte
 
     def _offset(self, value: Value, pointer: Value, count: Value) -> str:
-        operands = f"{self.typed(pointer)}, {self.typed(count)}"
-        return self.assign(f"getelementptr [{value.attribute} x i8], {operands}")
+        base, size = self.typed(pointer), value.attribute
+        if count is self.stepped and size > _LARGEST_SCALE:
+            return self.assign(f"getelementptr i8, {base}, i64 {self.multiple(count, size)}")
+        return self.assign(f"getelementptr [{size} x i8], {base}, {self.typed(count)}")
 
     def masked(self, action: str, dtype: DType, lanes: int, pointer: Value) -> str:
         if pointer.lanes == 1:
@@ -323,18 +335,30 @@ class FunctionWriter:
         result = type_name(value.dtype, value.lanes)
         return self.invoke(result, self.name(callee), [self.typed(x) for x in arguments])
 
+    def multiple(self, loop: Value, step: int) -> str:
+        """A counter of its own, which goes up by `step`."""
+        body, steps = self.counters[loop]
+        steps.add(step)
+        return f"%{body}.by{step}"
+
     def _loop(self, value: Value, count: Value) -> str:
         body, latch, end = self.fresh("loop"), self.fresh("next"), self.fresh("end")
-        counter, following, before = f"%{body}.i", f"%{body}.j", self.label
-        self.names[value] = counter
+        type, before, steps = type_name(value.dtype), self.label, set[int]()
+        self.counters[value] = body, steps
+        is_innermost = all(x.op != "loop" for x in value.blocks[0])
+        if self.steps_addresses and is_innermost and count.op == "constant" and type == "i64":
+            self.stepped = value
         runs = self.assign(f"icmp sgt {self.typed(count)}, 0")
         self.jump(f"br i1 {runs}, label %{body}, label %{end}", body)
-        type = type_name(value.dtype)
-        self.do(f"{counter} = phi {type} [0, %{before}], [{following}, %{latch}]")
+        head = len(self.lines) - 1
         self.write_loop_body(value, end)
         self.jump(f"br label %{latch}", latch)
-        self.do(f"{following} = add nuw nsw {type} {counter}, 1")
-        again = self.assign(f"icmp ne {type} {following}, {self.name(count)}")
+        for step in sorted(steps) or [1]:
+            name = f"%{body}.by{step}"
+            self.lines[head] += f"\n{name} = phi {type} [0, %{before}], [{name}.next, %{latch}]"
+            self.do(f"{name}.next = add nuw nsw {type} {name}, {step}")
+        limit = self.name(count) if step == 1 else int(count.attribute) * step
+        again = self.assign(f"icmp ne {type} {name}.next, {limit}")
         return self.jump(f"br i1 {again}, label %{body}, label %{end}", end)
 
     def _forever(self, value: Value) -> str:

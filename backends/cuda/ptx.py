@@ -28,6 +28,7 @@ class _KernelWriter(FunctionWriter):
     """Pointers are generic, and LLVM infers each one's address space from where it was made."""
 
     exported = "ptx_kernel"
+    steps_addresses = False
 
     def alignment(self, moved: Value) -> int:
         return moved.dtype.itemsize * moved.lanes
