@@ -1,10 +1,17 @@
+import ctypes
 import gc
 import weakref
 
 import numpy as np
+import pytest
 
 import tracer
+from tracer.backends.builder import Kernel
+from tracer.backends.cpu.native import Library, object_code
+from tracer.backends.cpu.target import current_target
+from tracer.backends.kernel import POINTER, Module
 from tracer.control import compiled
+from tracer.core.dtypes import INT64
 
 
 def test_dropping_a_jitted_function_frees_its_code_and_constants():
@@ -17,3 +24,17 @@ def test_dropping_a_jitted_function_frees_its_code_and_constants():
     del function, program, executable
     gc.collect()
     assert [reference() for reference in held] == [None, None]
+
+
+@pytest.mark.parametrize("uses_counter", [False, True])
+@pytest.mark.parametrize("strides", [(), (0,), (1,), (3,), (0, 1, 3, 5)])
+def test_a_loop_takes_every_turn_whatever_it_counts_in(strides, uses_counter):
+    k = Kernel(Module(), "total", [POINTER], INT64, exported=True)
+    total = k.variable(0)
+    with k.loop(7) as i:
+        terms = [k.load(k.offset(*k.parameters, i, 8 * stride), INT64) for stride in strides]
+        total.set(sum(terms, total.get()) + (i if uses_counter else 3))
+    k.finish(total.get())
+    library, numbers = Library(object_code(k.module, current_target()), ["total"]), np.arange(40)
+    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address("total"))
+    assert run(numbers.ctypes.data) == 21 * (1 + sum(strides))
