@@ -163,6 +163,8 @@ class Stage:
     def overwrites_safely(self, access: Access) -> bool:
         """Whether this load would be right if its buffer were the one that the stage writes."""
         (store,) = self.stores
+        if store.access.mask is None:
+            access = access._replace(mask=None)
         return not self.reduced and not self.ordered and access.is_same_element(store.access)
 
     def with_accesses(self, change: Callable[[Access], Access]) -> Stage:

@@ -107,9 +107,12 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
         fixed = second_copy * bool(tiling.extent % tile) + _LONG_TILE * time / tiles
         for chunks in _chunk_counts(tiles, bool(totals), bool(copies)):
             cost = time + fixed
+            if chunks > 1 and chunks * copies > costs.L3_BYTES:
+                continue
             if chunks > 1:
-                overhead = costs.FORK + chunks * (totals * costs.FROM_L3 * 2 + costs.CALL)
-                overhead += chunks * copies * 2 * max(costs.FROM_L3, _refetch(chunks * copies))
+                overhead = costs.FORK + chunks * (
+                    (totals + copies) * costs.FROM_L3 * 2 + costs.CALL
+                )
                 cost = time * _longest_share(tiling.extent, tile, chunks) + overhead + fixed
             best = min(best, Plan(cost, tile, chunks))
     return best

@@ -44,7 +44,7 @@ def test_the_last_update_wins_a_long_set():
 def test_forces_along_edges_need_no_array_of_edges():
     forces = grad(lambda x, i, j: jnp.sqrt(((x[i] - x[j]) ** 2).sum(1) + 1).sum())
     arguments = normal(3000, 3), PLACES, PLACES[::-1].copy()
-    assert Compiled(forces, *arguments).writer.arena_bytes < PLACES.nbytes
+    assert not any(len(PLACES) in x.shape for x in Compiled(forces, *arguments).writer.offsets)
     assert_compiled_matches_eager(forces, *arguments)
 
 

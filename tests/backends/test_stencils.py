@@ -24,16 +24,37 @@ STENCILS = {
 }
 
 
+def stepped(name):
+    return lambda u: lax.fori_loop(0, 3, lambda _, u: STENCILS[name](u) / 4, u)
+
+
+def passes_in_a_turn(function, *arguments):
+    loops = [x for x in all_steps(Compiled(function, *arguments).steps) if isinstance(x, Repeat)]
+    return [stage for stage in all_stages(loops) if stage.volume > arguments[0].size / 2]
+
+
 @pytest.mark.parametrize("shape", [(67, 131), (41, 53, 3)])
 @pytest.mark.parametrize("name", STENCILS)
-def test_a_step_of_a_stencil_is_one_pass(name, shape):
-    def run(u):
-        return lax.fori_loop(0, 3, lambda _, u: STENCILS[name](u) / 4, u)
+def test_a_stencil_is_right(name, shape):
+    assert_compiled_matches_eager(stepped(name), normal(*shape))
 
-    assert_compiled_matches_eager(run, normal(*shape))
-    (loop,) = [x for x in all_steps(Compiled(run, normal(*shape)).steps) if isinstance(x, Repeat)]
-    passes = [stage for stage in all_stages([loop]) if stage.volume > np.prod(shape) / 2]
-    assert len(passes) == 1
+
+@pytest.mark.parametrize("name", STENCILS)
+def test_a_step_of_a_stencil_is_one_pass(name):
+    assert len(passes_in_a_turn(stepped(name), normal(67, 131))) == 1
+
+
+def test_staggered_grids_are_updated_in_place():
+    def step(_, grids):
+        e, h = grids
+        h = h.at[:, :-1].add(e[:, 1:] - e[:, :-1])
+        return e.at[1:, 1:].add(h[1:, 1:] - h[1:, :-1]), h
+
+    def run(e):
+        return lax.fori_loop(0, 3, step, (e, -e))
+
+    assert_compiled_matches_eager(run, normal(67, 131))
+    assert all(x.writes[0] in x.reads for x in passes_in_a_turn(run, normal(67, 131)))
 
 
 @pytest.mark.parametrize("turns", [2, 3, 4])

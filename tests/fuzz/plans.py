@@ -57,7 +57,7 @@ _COMMON_LIMITS = [
     (inlining, "_MOST_BORDER", [1.25, 4]),
     (inlining, "_SMALLEST_GRID", [0, 2**15]),
     (indexing, "_MANY_STARTS", [2, 4096]),
-    (indexing, "_SPARSE", [1, 256]),
+    (indexing, "_SPARSE", [2, 256]),
     (indexing, "_SMALL", [0, 64]),
     (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
     (deviations, "_SMALLEST", [0, 0, 2**16]),

@@ -18,7 +18,7 @@ from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply_node, producer, same
 from tracer.primitives.indexing import COMBINERS, Places, over_windows, window_shape
 from tracer.primitives.literals import VIEWS, literal
-from tracer.primitives.views import Axes, other_axes
+from tracer.primitives.views import Axes, other_axes, replaced
 from tracer.transforms.simplify.matching import (
     argument_of,
     is_shared,
@@ -32,7 +32,7 @@ _DEPTH = 64
 # Up to this size, a fixed update costs less fused with its neighbours than as a step of its own.
 _SMALL = 64
 # So does one of nearly all elements, such as a grid's interior.
-_NEARLY = 1.5
+_NEARLY = 1.25
 # With this many zeros for each element, a padding is a scatter, and a scatter is worth repeating.
 _SPARSE = 256
 _MANY_STARTS = 4096
@@ -82,7 +82,7 @@ def _parts(x: Array) -> list[_Part] | None:
 
 
 def _is_sparse(part: Array, whole: Array) -> bool:
-    return whole.size >= _SPARSE * part.size > 0
+    return whole.size > _SMALL and whole.size >= _SPARSE * part.size > 0
 
 
 def _block(low: Axes, sizes: Shape, shape: Shape) -> Places:
@@ -167,12 +167,31 @@ def _scatter(*operands: Array, axes: Axes, combine: str | None, distinct: bool) 
     if narrow := _narrowed(starts, x):
         return prim.scatter(x, updates, active, narrow, axes, combine, distinct)
     corner = _fixed_corner(starts, axes, x.ndim)
-    if corner is None or literal(active) is None or x.size > max(_SMALL, _NEARLY * updates.size):
+    if corner is None or literal(active) is None:
         return None
     block = prim.reshape(updates, updates.shape[active.ndim :])
+    if _SMALL < x.size <= _NEARLY * block.size:
+        if combine is not None:
+            block = COMBINERS[combine](prim.slice(x, corner, block.shape, (1,) * x.ndim), block)
+        return _framed(block, x, corner)
+    if x.size > _SMALL:
+        return None
     high = [n - low - size for n, low, size in zip(x.shape, corner, block.shape, strict=True)]
     inside, block = (prim.pad(y, corner, high) for y in (prim.full(block.shape, True, BOOL), block))
     return prim.select(inside, block if combine is None else COMBINERS[combine](x, block), x)
+
+
+def _framed(block: Array, x: Array, corner: list[int]) -> Array:
+    """`x` with `block` at `corner`, as the block with the rest of `x` joined on around it."""
+    for axis in reversed(range(x.ndim)):
+        start, shape = corner[axis], replaced(block.shape, axis, x.shape[axis])
+        corner, end = [*replaced(corner, axis, 0)], start + block.shape[axis]
+        band = prim.slice(x, corner, shape, (1,) * x.ndim)
+        sides = [
+            prim.slice_axis(band, axis, *cut) for cut in ((0, start), (end, shape[axis] - end))
+        ]
+        block = prim.concatenate([sides[0], block, sides[1]], axis)
+    return block
 
 
 def _reduce_sum(x: Array, axes: Axes) -> Array | None:

@@ -6,7 +6,7 @@ An index that was clipped, or taken modulo a length, then needs no check and no 
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tracer import primitives as prim
@@ -21,7 +21,7 @@ from tracer.transforms.simplify.matching import simplifier
 # Operands are followed this far from a comparison.
 _DEPTH = 24
 # Each of these is greatest and least at corners of its operands' ranges.
-_MONOTONIC = {
+_MONOTONIC: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,

@@ -15,7 +15,7 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.graph import Shape
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import bind
+from tracer.core.tracing import bind, producer
 from tracer.primitives.products import align
 from tracer.primitives.views import Axes, other_axes, replaced
 from tracer.transforms.simplify.matching import (
@@ -119,6 +119,8 @@ def _slice(x: Array, starts: Axes, sizes: Shape, steps: Axes) -> Array | None:
         part = prim.slice(source, *(_pick(values, places) for values in (starts, sizes, steps)))
         return prim.broadcast(part, sizes, places)
     if (made := made_by(x, "concatenate")) and len(made[1]) <= _MOST_PIECES:
+        if is_shared(x) and _is_computed_in_place(x):
+            return None
         return _slice_of_pieces(made[1], made[0].params["axis"], starts, sizes, steps)
     if (made := made_by(x, "dot")) and not is_shared(x):
         node, operands = made
@@ -130,6 +132,16 @@ def _slice(x: Array, starts: Axes, sizes: Shape, steps: Axes) -> Array | None:
                     operands[number] = prim.slice_axis(operands[number], axis, *cuts[label])
         return prim.dot(operands[0], operands[1], node.params["labels"], node.params["tf32"])
     return None
+
+
+def _is_computed_in_place(whole: Array) -> bool:
+    """Whether most of a concatenation is work that nothing else needs on its own."""
+    x = whole
+    while made := made_by(x, "concatenate"):
+        x = max(made[1], key=lambda piece: piece.size)
+    made = producer(x)
+    is_work = made is not None and isinstance(made[0].primitive, prim.Elementwise)
+    return is_work and not is_shared(x) and 2 * x.size > whole.size
 
 
 def _slice_of_pieces(
