@@ -14,7 +14,6 @@ class PyTensor(Framework):
     sigmoid = staticmethod(pt.sigmoid)
     softplus = staticmethod(pt.softplus)
     gammaln = staticmethod(pt.gammaln)
-    logsumexp = staticmethod(pt.logsumexp)
 
     def __init__(self, device, precision):
         super().__init__(device, precision)
@@ -25,6 +24,11 @@ class PyTensor(Framework):
 
     def relu(self, x):
         return pt.maximum(x, 0)
+
+    def logsumexp(self, x, axis):
+        """The gradient of its own overflows in a scan."""
+        peak = pytensor.gradient.disconnected_grad(x.max(axis, keepdims=True))
+        return pt.log(pt.exp(x - peak).sum(axis)) + peak.squeeze(axis)
 
     def log_sigmoid(self, x):
         return -pt.softplus(-x)
