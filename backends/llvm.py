@@ -348,8 +348,11 @@ class FunctionWriter:
         is_innermost = all(x.op != "loop" for x in value.blocks[0])
         if self.steps_addresses and is_innermost and count.op == "constant" and type == "i64":
             self.stepped = value
-        runs = self.assign(f"icmp sgt {self.typed(count)}, 0")
-        self.jump(f"br i1 {runs}, label %{body}, label %{end}", body)
+        if count.op == "constant" and count.attribute > 0:
+            self.jump(f"br label %{body}", body)
+        else:
+            runs = self.assign(f"icmp sgt {self.typed(count)}, 0")
+            self.jump(f"br i1 {runs}, label %{body}, label %{end}", body)
         head = len(self.lines) - 1
         self.write_loop_body(value, end)
         self.jump(f"br label %{latch}", latch)

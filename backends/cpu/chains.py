@@ -26,6 +26,7 @@ from .tiling import Plan, best_plan, streams_of, tilings_of
 # A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
 _TOLERANCE = 1.04
 _LONGEST_CHAIN = 96
+_LONG_FINISH = 4
 
 _ORIGIN = argument("origin")
 
@@ -133,7 +134,12 @@ def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
         merge_neighbours(clusters, _Group.join, costs.L1_BYTES, _Group.is_worth_joining)
         formed: list[Step] = []
         for group in in_order(clusters):
-            formed += _chain_of(group) or map(inside, group.steps)
+            if not (chained := _chain_of(group)):
+                formed += map(inside, group.steps)
+            elif costs.total_work(chained[1:], target) > _LONG_FINISH * costs.FORK:
+                formed += [chained[0], *in_block(chained[1:])]
+            else:
+                formed += chained
         return formed
 
     def inside(step: Step) -> Step:

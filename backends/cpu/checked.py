@@ -6,7 +6,7 @@ worker thread never fails, and the program raises at the end of the block.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -108,9 +108,8 @@ class _CheckedFrame(Frame):
         chain, _ = self.tile
         return tile_bytes(chain.private, chain.extent, chain.tile).get(buffer, buffer.nbytes)
 
-    def generate(
-        self, stage: Stage, pointers: Mapping[Buffer, Value], ahead: Sequence[tuple[Value, int]]
-    ) -> None:
+    def generate(self, stage: Stage, ahead: Sequence[tuple[Value, int]]) -> None:
+        pointers = self.pointers_of(stage)
         words = [len(self.writer.accesses), *map(self.size, pointers)]
         self.writer.accesses += [(buffer, stage) for buffer in pointers]
         limits = self.table([self.address(_REPORT), *map(self.k.constant, words)])

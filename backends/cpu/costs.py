@@ -37,7 +37,10 @@ HUGE_TEMPORARY = 2.0
 CALL = 25.0
 NEW_STREAM = 16.0
 NEW_FAR_STREAM = 100.0
+CHUNK = 100.0
 FORK = 6000.0
+MIGRATION = 1.0
+"""Moving a short chain's data between cores, in forks. It is far more between dies."""
 
 CODE = 8.0
 """The run time that one more instruction must save to be worth compiling."""

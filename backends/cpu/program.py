@@ -30,7 +30,7 @@ from ..steps import (
     own_buffers,
 )
 from ..tilings import tile_bytes
-from . import costs, nest
+from . import costs, depth, nest
 from .chains import Chain, Prefetch
 from .executable import ENTRY
 from .functions import StageFunctions
@@ -226,17 +226,26 @@ class Frame:
                 tile = self.k.offset(self.address(buffer), self.arguments["origin"], row)
                 ahead.append((self.k.offset(tile, start), nbytes))
             stage = chain.flatten(stage, size)
-        pointers = {access.buffer: self.address(access.buffer) for access in stage.accesses}
-        frame = self
         if is_shared or (is_repetitive and not is_tiny(stage)):
             stage, given = generalised(stage)
             values = {name: self.k.constant(*value) for name, value in given.items()}
             frame = replace(self, arguments={**self.arguments, **values}, inlines=False)
-        frame.generate(stage, pointers, ahead)
+            frame.generate(stage, ahead)
+        elif blocks := depth.in_blocks(stage):
+            for part, count in blocks:
+                with self.k.loop(count) as turn:
+                    arguments = {**self.arguments, depth.BLOCK: turn}
+                    replace(self, arguments=arguments, repeats=self.repeats * count).generate(
+                        part, ()
+                    )
+        else:
+            self.generate(stage, ahead)
 
-    def generate(
-        self, stage: Stage, pointers: Mapping[Buffer, Value], ahead: Sequence[tuple[Value, int]]
-    ) -> None:
+    def pointers_of(self, stage: Stage) -> dict[Buffer, Value]:
+        return {access.buffer: self.address(access.buffer) for access in stage.accesses}
+
+    def generate(self, stage: Stage, ahead: Sequence[tuple[Value, int]]) -> None:
+        pointers = self.pointers_of(stage)
         if self.inlines and is_tiny(stage):
             environment = Environment(pointers, self.arguments, frozenset())
             nest.generate(self.k, stage, scalar_schedule(stage), environment)

@@ -109,7 +109,14 @@ class _Chooser:
         for expr in stage.body:
             self.arithmetic[expr.axes] += costs.operation(expr)
             if expr.op == "load" and expr.axes:
-                self.accesses[expr.axes] += costs.MEMORY_ACCESS
+                # A product's vectors come from further off than the numbers that it broadcasts.
+                is_far = (
+                    stage.factors
+                    and not self.sums_lanes
+                    and axis is not None
+                    and expr.axes >> axis & 1
+                )
+                self.accesses[expr.axes] += costs.MEMORY_ACCESS * (1.5 if is_far else 1)
                 if axis is not None and (u := transposing_axis(expr.attribute, axis)) is not None:
                     self.transposed.append(u)
         self.arithmetic[-1] += sum(x.operands[0].op != "mul" for x in stage.reductions)
@@ -131,8 +138,18 @@ class _Chooser:
                 return unrolling[axis] * (self.lanes if axis == self.axis else 1)
 
             tiled = sorted(set(unrolling) & set(parallel), key=bytes_loaded, reverse=True)
+            if len(tiled) == 2 and self.operand_bytes(tiled[1]) > max(
+                costs.L2_BYTES, self.operand_bytes(tiled[0])
+            ):
+                tiled.reverse()  # The inner axis's operand is read again for each outer step.
             parallel = [axis for axis in parallel if axis not in tiled] + tiled
         return Schedule(self.axis, self.lanes, unrolling, parallel + self.reduced, totals_axis)
+
+    def operand_bytes(self, axis: int) -> int:
+        """What a product reads of the operand that has this axis, to get to the end of it."""
+        stage = self.stage
+        terms = math.prod(stage.extents[a] for a in stage.reduced)
+        return stage.extents[axis] * terms * stage.factors[0].dtype.itemsize
 
     def factors(self, axis: int, most: int) -> list[int]:
         """The unrollings worth trying: the largest, and those that leave no tail."""

@@ -24,6 +24,10 @@ _HIDDEN = 0.6
 # A chunk adds its tiles' totals one after another, which loses accuracy if they are many.
 _MOST_TILES_IN_A_SUM = 128
 _LIVE_BUFFERS = 3
+# How much slower a product is whose vectors come from many distant rows
+_SCATTERED_PANEL = 1.25
+# Threads run at different speeds, and at the end wait for this share of a chunk.
+_UNEVEN = 0.1
 # Signals are seen between tiles, so a small part of a tile's time counts against it.
 _LONG_TILE = 0.001
 # A loop with longer turns shares out each turn, which leaves its stages free to tile as they like.
@@ -67,7 +71,8 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
     streaming = reused = shared = revisited = totals = copies = streams = 0.0
     for buffer, touch in tiling.touches.items():
         if touch.combiner:
-            copies += touch.nbytes
+            copies += buffer.nbytes
+            streaming += _streaming(touch.nbytes)
             continue
         if not touch.stride:
             totals += touch.nbytes * touch.is_written
@@ -80,7 +85,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
                 streaming += touch.nbytes * costs.HUGE_TEMPORARY
             rows = touch.nbytes // (touch.stride * tiling.extent) * touch.turns
-            is_far = touch.nbytes > costs.FAR_BYTES and rows > 1
+            is_far = touch.nbytes > 2 * costs.L2_BYTES and rows > 1
             streams += rows * (costs.NEW_FAR_STREAM if is_far else costs.NEW_STREAM)
     # Only a few buffers are in use at a time, and the private ones share their memory.
     sizes = [x.nbytes for x in tiling.touches.values() if x.stride and x.is_reused]
@@ -110,8 +115,9 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             if chunks > 1 and chunks * copies > costs.L3_BYTES:
                 continue
             if chunks > 1:
-                overhead = costs.FORK + chunks * (
-                    (totals + copies) * costs.FROM_L3 * 2 + costs.CALL
+                each = (totals + copies) * costs.FROM_L3 * 2 + costs.CHUNK
+                overhead = (
+                    costs.FORK * (1 + costs.MIGRATION) + chunks * each + _UNEVEN * time / chunks
                 )
                 cost = time * _longest_share(tiling.extent, tile, chunks) + overhead + fixed
             best = min(best, Plan(cost, tile, chunks))
@@ -149,19 +155,36 @@ def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
     # Partial totals take the result's place, which they cannot if the stage adds to it.
     for axis in stage.parallel if stage.writes[0] in stage.reads else axes:
         lanes = costs.lanes_of(stage, target) if axis == stage.vector_axis else 1
-        kinds = Counter({(lanes, bool(stage.factors)): work})
+        slowing = _SCATTERED_PANEL if _reads_scattered_panel(stage, axis) else 1
+        kinds = Counter({(lanes, bool(stage.factors)): work * slowing})
         if runs[axis] and axis not in spanned:
             yield stage_tiling(stage, axis, kinds, runs[axis])
         tiling = stage_tiling(stage, axis, kinds)
         if tiling is None and stage.combiner:
             # Each chunk may scatter into a copy of its own.
             touches, (buffer,) = touches_of(stage, axis), stage.writes
-            touches[buffer.storage] = Touch(
-                None, buffer.nbytes, 0, 1, True, False, 1, stage.combiner
-            )
+            touch = touches[buffer.storage]
+            touches[buffer.storage] = touch._replace(slab=None, combiner=stage.combiner)
             tiling = Tiling(stage.extents[axis], {stage: axis}, touches, kinds)
         if not (stage.ordered and _shares_lines(stage, axis)):
             yield tiling
+
+
+def _reads_scattered_panel(stage: Stage, axis: int) -> bool:
+    """Whether each tile of a product along `axis` would load vectors from all of many far rows."""
+    for factor in stage.factors if stage.vector_axis not in stage.reduced else ():
+        if (
+            factor.op == "load"
+            and factor.axes >> (stage.vector_axis or 0) & 1
+            and not factor.axes >> axis & 1
+        ):
+            buffer, flat = factor.attribute.buffer, factor.attribute.flat()
+            step = min(abs(flat.coefficient(depth)) for depth in stage.reduced)
+            return (
+                buffer.nbytes > 2 * costs.L2_BYTES
+                and step * buffer.dtype.itemsize >= costs.DISTANT_BYTES
+            )
+    return False
 
 
 def _shares_lines(scatter: Stage, axis: int) -> bool:
@@ -203,9 +226,6 @@ def _tile_sizes(extent: int) -> list[int]:
 
 
 def _chunk_counts(tiles: int, has_totals: bool, has_copies: bool) -> list[int]:
-    if not (has_totals or has_copies):
-        return [1, min(tiles, _MOST_CHUNKS)]
-    # Each chunk has partial totals of its own, so fewer may be better.
     counts = {min(tiles, chunks) for chunks in (1, 1 + has_copies, 4, 16, _MOST_CHUNKS)}
     return [n for n in counts if not has_totals or tiles <= n * _MOST_TILES_IN_A_SUM]
 
