@@ -28,6 +28,8 @@ TRANSPOSE = 0.5
 
 # For each byte
 FROM_L2 = 0.016
+UPDATE = 0.04
+"""Loading a total, adding to it and storing it, even in the first cache."""
 FROM_L3 = 0.05
 FROM_MEMORY = 0.2
 HUGE_TEMPORARY = 2.0

@@ -91,6 +91,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
     sizes = [x.nbytes for x in tiling.touches.values() if x.stride and x.is_reused]
     footprint = sum(sorted(sizes)[-_LIVE_BUFFERS:])
     per_tile = costs.CALL * tiling.calls + streams + _refetch(shared) * revisited
+    per_tile += totals * costs.UPDATE
     # A last, shorter tile needs all of the code again.
     second_copy = costs.CODE * 300 * len(tiling.axes)
     distant = _distant(tiling, private)
