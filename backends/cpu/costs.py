@@ -17,6 +17,7 @@ from .target import Target
 
 # For each vector or scalar
 MEMORY_ACCESS = 1.0
+STREAMED_VECTOR = 1.5
 SUM_ACROSS_LANES = 4.0
 LATENCY = 8.0
 """How many independent accumulators keep the arithmetic units busy."""
@@ -46,7 +47,7 @@ MIGRATION = 1.0
 
 CODE = 8.0
 """The run time that one more instruction must save to be worth compiling."""
-CODE_FRACTION = 1 / 4000
+CODE_FRACTION = 1 / 1000
 """And the part of a stage's time that it must save, however long the stage runs."""
 
 # What a core can count on keeping in each cache, in bytes
@@ -54,6 +55,7 @@ L1_BYTES = 24 * 1024
 L2_BYTES = 400 * 1024
 L3_BYTES = 16 * 1024 * 1024
 HUGE_BYTES = 256 * 1024 * 1024
+PAST_L2_BYTES = 2 * L2_BYTES
 FAR_BYTES = 2 * 1024 * 1024
 """An array this large is not in a core's own cache from one call to the next."""
 

@@ -25,15 +25,16 @@ class Blocks(NamedTuple):
 
 def in_blocks(stage: Stage) -> list[Blocks]:
     """What does the work of a flattened stage, if it is to be cut."""
-    count = _count(stage)
-    read = {buffer.storage for buffer in stage.reads}
+    if (count := _count(stage)) < 2 or stage.early_stores or stage.ordered:
+        return []
+    (total,), read = stage.reductions, {buffer.storage for buffer in stage.reads}
     homes = [
         access
         for access, value in stage.stores
-        if count > 1 and value.dtype == stage.reductions[0].dtype
-        if access.mask is None and access.buffer.storage not in read
+        if value.dtype == total.dtype and access.buffer.storage not in read
+        if access.mask is None and not any(x.axes for x in access.operands)
     ]
-    if not homes or stage.early_stores or stage.ordered:
+    if not homes or total.attribute != "add":
         return []
     axis, turn = _depth(stage), argument(BLOCK)
     depth = stage.extents[axis]
@@ -45,7 +46,7 @@ def in_blocks(stage: Stage) -> list[Blocks]:
         moved = {axis: Index.sum([(Index.of(axis), 1), (start, 1)])}
         return replace(stage, extents=extents, stores=rewrite(replace(stage, stores=stores), moved))
 
-    (total,), so_far = stage.reductions, load(homes[0])
+    so_far = load(homes[0])
     is_first = Expr("equal", [turn, constant(0, INT64)], BOOL, {})
     earlier = Expr("select", [is_first, constant(0, total.dtype), so_far], total.dtype, {})
     added = Store(homes[0], Expr("add", [earlier, total], total.dtype, {}))

@@ -69,7 +69,7 @@ class Prefetcher:
             return []
         loads = [expr.attribute for expr in stage.epilogue if expr.op == "load"]
         ends = [*loads, *(store.access for store in stage.stores if store.is_late)]
-        distant = [x for x in ends if self._is_distant_run(x, 2 * costs.L2_BYTES)]
+        distant = [x for x in ends if self._is_distant_run(x, costs.PAST_L2_BYTES)]
         return [*{(x.buffer.storage, x.indices): x for x in distant}.values()]
 
     def _later_rows(self, schedule: Schedule) -> Iterator[Access]:

@@ -235,9 +235,8 @@ class Frame:
             for part, count in blocks:
                 with self.k.loop(count) as turn:
                     arguments = {**self.arguments, depth.BLOCK: turn}
-                    replace(self, arguments=arguments, repeats=self.repeats * count).generate(
-                        part, ()
-                    )
+                    frame = replace(self, arguments=arguments, repeats=self.repeats * count)
+                    frame.generate(part, ())
         else:
             self.generate(stage, ahead)
 

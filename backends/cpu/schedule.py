@@ -109,19 +109,18 @@ class _Chooser:
         for expr in stage.body:
             self.arithmetic[expr.axes] += costs.operation(expr)
             if expr.op == "load" and expr.axes:
-                # A product's vectors come from further off than the numbers that it broadcasts.
-                is_far = (
-                    stage.factors
-                    and not self.sums_lanes
-                    and axis is not None
-                    and expr.axes >> axis & 1
-                )
-                self.accesses[expr.axes] += costs.MEMORY_ACCESS * (1.5 if is_far else 1)
+                self.accesses[expr.axes] += self.load_cost(expr)
                 if axis is not None and (u := transposing_axis(expr.attribute, axis)) is not None:
                     self.transposed.append(u)
         self.arithmetic[-1] += sum(x.operands[0].op != "mul" for x in stage.reductions)
         self.accesses[-1] += sum(not store.is_late for store in stage.stores)
         self.epilogue = costs.arithmetic(stage.epilogue) + 2 * bool(stage.reduced)
+
+    def load_cost(self, load: Expr) -> float:
+        """A product's vectors come from further off than the numbers that it broadcasts."""
+        is_vector = self.axis is not None and load.axes >> self.axis & 1
+        is_streamed = is_vector and self.stage.factors and not self.sums_lanes
+        return costs.STREAMED_VECTOR if is_streamed else costs.MEMORY_ACCESS
 
     def distance(self, axis: int) -> float:
         """How far a step along `axis` moves in memory. The vector axis goes innermost."""
@@ -138,9 +137,8 @@ class _Chooser:
                 return unrolling[axis] * (self.lanes if axis == self.axis else 1)
 
             tiled = sorted(set(unrolling) & set(parallel), key=bytes_loaded, reverse=True)
-            if len(tiled) == 2 and self.operand_bytes(tiled[1]) > max(
-                costs.L2_BYTES, self.operand_bytes(tiled[0])
-            ):
+            sizes = [*map(self.operand_bytes, tiled)]
+            if len(tiled) == 2 and sizes[1] > max(sizes[0], costs.L2_BYTES):
                 tiled.reverse()  # The inner axis's operand is read again for each outer step.
             parallel = [axis for axis in parallel if axis not in tiled] + tiled
         return Schedule(self.axis, self.lanes, unrolling, parallel + self.reduced, totals_axis)

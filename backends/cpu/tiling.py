@@ -6,7 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..expressions import Buffer, Role
 from ..stages import Stage
@@ -85,13 +85,15 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             if buffer.role is Role.TEMPORARY and touch.nbytes > costs.HUGE_BYTES:
                 streaming += touch.nbytes * costs.HUGE_TEMPORARY
             rows = touch.nbytes // (touch.stride * tiling.extent) * touch.turns
-            is_far = touch.nbytes > 2 * costs.L2_BYTES and rows > 1
+            is_far = touch.nbytes > costs.PAST_L2_BYTES and rows > 1
             streams += rows * (costs.NEW_FAR_STREAM if is_far else costs.NEW_STREAM)
     # Only a few buffers are in use at a time, and the private ones share their memory.
     sizes = [x.nbytes for x in tiling.touches.values() if x.stride and x.is_reused]
     footprint = sum(sorted(sizes)[-_LIVE_BUFFERS:])
     per_tile = costs.CALL * tiling.calls + streams + _refetch(shared) * revisited
     per_tile += totals * costs.UPDATE
+    per_chunk = costs.CHUNK + (totals + copies) * costs.FROM_L3 * 2
+    per_fork = costs.FORK * (1 + costs.MIGRATION)
     # A last, shorter tile needs all of the code again.
     second_copy = costs.CODE * 300 * len(tiling.axes)
     distant = _distant(tiling, private)
@@ -111,16 +113,11 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             + tiles * per_tile
         )
         fixed = second_copy * bool(tiling.extent % tile) + _LONG_TILE * time / tiles
-        for chunks in _chunk_counts(tiles, bool(totals), bool(copies)):
+        for chunks in _chunk_counts(tiles, bool(totals), copies):
             cost = time + fixed
-            if chunks > 1 and chunks * copies > costs.L3_BYTES:
-                continue
             if chunks > 1:
-                each = (totals + copies) * costs.FROM_L3 * 2 + costs.CHUNK
-                overhead = (
-                    costs.FORK * (1 + costs.MIGRATION) + chunks * each + _UNEVEN * time / chunks
-                )
-                cost = time * _longest_share(tiling.extent, tile, chunks) + overhead + fixed
+                share = _longest_share(tiling.extent, tile, chunks) + _UNEVEN / chunks
+                cost = time * share + per_fork + chunks * per_chunk + fixed
             best = min(best, Plan(cost, tile, chunks))
     return best
 
@@ -160,31 +157,29 @@ def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
         kinds = Counter({(lanes, bool(stage.factors)): work * slowing})
         if runs[axis] and axis not in spanned:
             yield stage_tiling(stage, axis, kinds, runs[axis])
-        tiling = stage_tiling(stage, axis, kinds)
-        if tiling is None and stage.combiner:
-            # Each chunk may scatter into a copy of its own.
-            touches, (buffer,) = touches_of(stage, axis), stage.writes
-            touch = touches[buffer.storage]
-            touches[buffer.storage] = touch._replace(slab=None, combiner=stage.combiner)
-            tiling = Tiling(stage.extents[axis], {stage: axis}, touches, kinds)
         if not (stage.ordered and _shares_lines(stage, axis)):
-            yield tiling
+            yield stage_tiling(stage, axis, kinds) or _into_copies(stage, axis, kinds)
+
+
+def _into_copies(stage: Stage, axis: int, work: Counter[Any]) -> Tiling | None:
+    """Tiles whose updates may meet can still run apart, if each chunk has a copy of the array."""
+    if not stage.combiner:
+        return None
+    touches, storage = touches_of(stage, axis), stage.writes[0].storage
+    touches[storage] = touches[storage]._replace(slab=None, combiner=stage.combiner)
+    return Tiling(stage.extents[axis], {stage: axis}, touches, work)
 
 
 def _reads_scattered_panel(stage: Stage, axis: int) -> bool:
     """Whether each tile of a product along `axis` would load vectors from all of many far rows."""
-    for factor in stage.factors if stage.vector_axis not in stage.reduced else ():
-        if (
-            factor.op == "load"
-            and factor.axes >> (stage.vector_axis or 0) & 1
-            and not factor.axes >> axis & 1
-        ):
+    if stage.vector_axis is None or stage.vector_axis in stage.reduced:
+        return False
+    for factor in stage.factors:
+        is_shared_vector = factor.axes >> stage.vector_axis & 1 and not factor.axes >> axis & 1
+        if factor.op == "load" and is_shared_vector:
             buffer, flat = factor.attribute.buffer, factor.attribute.flat()
-            step = min(abs(flat.coefficient(depth)) for depth in stage.reduced)
-            return (
-                buffer.nbytes > 2 * costs.L2_BYTES
-                and step * buffer.dtype.itemsize >= costs.DISTANT_BYTES
-            )
+            step = min(abs(flat.coefficient(x)) for x in stage.reduced) * buffer.dtype.itemsize
+            return bool(buffer.nbytes > costs.PAST_L2_BYTES and step >= costs.DISTANT_BYTES)
     return False
 
 
@@ -226,8 +221,10 @@ def _tile_sizes(extent: int) -> list[int]:
     return sorted({extent, *by_octave.values(), *(n for n in round_numbers if n < extent)})
 
 
-def _chunk_counts(tiles: int, has_totals: bool, has_copies: bool) -> list[int]:
-    counts = {min(tiles, chunks) for chunks in (1, 1 + has_copies, 4, 16, _MOST_CHUNKS)}
+def _chunk_counts(tiles: int, has_totals: bool, copied: float) -> list[int]:
+    """Each chunk has partial totals, and a copy of so many bytes that it scatters into."""
+    counts = {min(tiles, chunks) for chunks in (1, 1 + bool(copied), 4, 16, _MOST_CHUNKS)}
+    counts = {n for n in counts if n == 1 or n * copied <= costs.L3_BYTES}
     return [n for n in counts if not has_totals or tiles <= n * _MOST_TILES_IN_A_SUM]
 
 

@@ -21,6 +21,8 @@ from .routine import WORD, load_fixed, static_words
 _MOST_BYTES = 2**30
 # Every rank receives every slot. Up to this much, that is quicker than a second collective.
 _BYTES_OF_ALL_SLOTS = 64 * 1024
+# MPICH sends a longer slot only after a handshake, which costs more than riding saves.
+_LARGEST_SLOT = 8 * 1024
 _MOST_RANKS_NAMED = 4
 _END = "the end of its program"
 
@@ -60,7 +62,7 @@ class Link:
 
     def _fill_record(self, library: ctypes.CDLL) -> None:
         mpi = self.mpi
-        room = _BYTES_OF_ALL_SLOTS // self.ranks // WORD
+        room = min(_BYTES_OF_ALL_SLOTS // self.ranks, _LARGEST_SLOT - WORD) // WORD
         tables = dict(own_slot=1 + room, slots=(1 + room) * self.ranks, forecasts=sending.FORECASTS)
         self.set(**{name: static_words(words).ctypes.data for name, words in tables.items()})
         self.set(largest_rider=room * WORD)
