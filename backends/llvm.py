@@ -170,7 +170,12 @@ class FunctionWriter:
         if op in _INSTRUCTIONS:
             instruction = _INSTRUCTIONS[op][0 if kind == "f" else 1 if kind == "i" else 2]
             a, b = value.operands
-            return self.assign(f"{instruction} {type} {self.name(a)}, {self.name(b)}")
+            name = self.assign(f"{instruction} {type} {self.name(a)}, {self.name(b)}")
+            if instruction != "fdiv" or value.lanes == 1:
+                return name
+            # LLVM 20 clears a quotient's lanes by clearing its operands', and so makes 0 / 0.
+            fence = f"@llvm.arithmetic.fence.{_suffix(value.dtype, value.lanes)}"
+            return self.invoke(type, fence, [f"{type} {name}"])
         if op == "neg":
             spelling = f"fneg {type}" if kind == "f" else f"sub {type} zeroinitializer,"
             return self.assign(f"{spelling} {self.name(first)}")

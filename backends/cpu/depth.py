@@ -17,10 +17,10 @@ _LEAST_REUSE = 48
 
 
 class Blocks(NamedTuple):
-    """`stage` runs `count` times, and knows the turn as the argument `BLOCK`."""
+    """`stage` runs so many `turns`, and knows which it is at as the argument `BLOCK`."""
 
     stage: Stage
-    count: int
+    turns: int
 
 
 def in_blocks(stage: Stage) -> list[Blocks]:

@@ -33,6 +33,8 @@ class VectorEvaluator(Evaluator):
     def load(self, access: Access, point: Point, values: Mapping[Expr, Value]) -> Value:
         k, dtype, lanes = self.k, access.buffer.dtype, point.lanes
         unchanging = access.buffer in self.environment.unchanging
+        # A transposed load reads the whole block, of which a mask here says nothing.
+        may_transpose = access.mask is None
         if access.mask is not None and values[access.mask].op == "constant":
             if not values[access.mask].attribute:
                 return k.constant(0, dtype)
@@ -56,7 +58,8 @@ class VectorEvaluator(Evaluator):
             start = k.offset(pointer, 1 - lanes, dtype.itemsize)
             return self.reverse(read(start, lanes, None if mask is None else self.reverse(mask)))
         if access.mask is None:
-            if (column := self.load_transposed(access, point, values)) is not None:
+            column = self.load_transposed(access, point, values) if may_transpose else None
+            if column is not None:
                 return column
             if costs.is_woven(step, dtype):
                 value = k.constant(0, dtype, lanes)

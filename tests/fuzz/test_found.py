@@ -71,3 +71,13 @@ def program(x, kernel):
     return [lax.conv_general_dilated(x, kernel, [1], [(0, 3)], [3], [2], ("WCN", "WIO", "NWC"))]
 """
     compare(_program(source, x=(1, 784, 1), kernel=(1, 784, 33)), Comparison("tuned"))
+
+
+def test_a_transposed_load_keeps_to_its_mask():
+    source = """
+def program(x):
+    v = x - x.T.reshape(x.shape) / 2
+    return [lax.reduce_window(v, -9, lax.max, [1, 3], [3, 1], 'SAME', [1, 1], [2, 1])]
+"""
+    program = Program(source, {"x": ((63, 5), "float32")}, 2040175681)
+    compare(program, Comparison("any plan", checks=True, donates=True, seed=2635113068))

@@ -173,7 +173,7 @@ def _scatter(*operands: Array, axes: Axes, combine: str | None, distinct: bool) 
     if _SMALL < x.size <= _NEARLY * block.size:
         if combine is not None:
             block = COMBINERS[combine](prim.slice(x, corner, block.shape, (1,) * x.ndim), block)
-        return _framed(block, x, corner)
+        return _framed(block, x, tuple(corner))
     if x.size > _SMALL:
         return None
     high = [n - low - size for n, low, size in zip(x.shape, corner, block.shape, strict=True)]
@@ -181,11 +181,11 @@ def _scatter(*operands: Array, axes: Axes, combine: str | None, distinct: bool) 
     return prim.select(inside, block if combine is None else COMBINERS[combine](x, block), x)
 
 
-def _framed(block: Array, x: Array, corner: list[int]) -> Array:
+def _framed(block: Array, x: Array, corner: Axes) -> Array:
     """`x` with `block` at `corner`, as the block with the rest of `x` joined on around it."""
     for axis in reversed(range(x.ndim)):
         start, shape = corner[axis], replaced(block.shape, axis, x.shape[axis])
-        corner, end = [*replaced(corner, axis, 0)], start + block.shape[axis]
+        corner, end = replaced(corner, axis, 0), start + block.shape[axis]
         band = prim.slice(x, corner, shape, (1,) * x.ndim)
         sides = [
             prim.slice_axis(band, axis, *cut) for cut in ((0, start), (end, shape[axis] - end))
