@@ -39,6 +39,19 @@ def test_options_and_static_arguments_are_told_apart():
     assert [gradient(2.0, 2), gradient(2.0, power=4), gradient(2.0)] == [4, 32, 12]
 
 
+@pytest.mark.parametrize("transform", [grad, tracer.jacfwd, lambda f, axes: vmap(f, (axes, 0))])
+def test_a_later_change_to_a_list_of_options_reaches_no_program(transform):
+    def product(xs, y):
+        return (xs[0] * y * y).sum()
+
+    arguments, option = ([np.outer(X, X + 1)], np.outer(X, X)), [0]
+    first = transform(jit(product), option)
+    option[0] = 1
+    for function in first, transform(jit(product), [0]):
+        expected = transform(product, [0])(*arguments)
+        tracer.tree.map(np.testing.assert_allclose, function(*arguments), expected)
+
+
 def test_guards_hold_and_nothing_is_donated():
     scale, x = 2.0, tnp.asarray(X)
     gradient = grad(jit(lambda x: scale * x.sum(), donate_argnums=0))

@@ -24,9 +24,11 @@ FUNCTIONS = [
     lambda x, row: (x * 1.0 + 1.0, -(1.0 * x), tnp.ones_like(x) * 2.0 / 0.0, x * -0.0),
     lambda x, row: (tnp.broadcast_to(row, x.shape) * 2.0, x[:, :1] + x, tnp.tanh(x @ x.T) > 0),
     lambda x, row: (tnp.sort(x * 2.0) + 1.0, x.sum() * 3.0, tracer.jit(tnp.sin)(x + 1.0) + x),
+    lambda x, row: (tnp.maximum(x + row, 0.0), tnp.minimum(row, x * x), x - tnp.exp(x)),
 ]
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("size", [3, 64])
 def test_a_schedule_gives_the_bits_of_a_replay_and_spoils_nothing(function, size):

@@ -61,6 +61,14 @@ def test_a_repeated_derivative_follows_the_branch_that_python_takes():
     assert [gradient(x) for x in (2.0, -2.0, -0.5, 4.0, -3.0)] == [4, 3, 1, 8, 3]
 
 
+def test_a_custom_rule_keeps_its_masks_when_its_constants_change():
+    clipped = tracer.custom_vjp(lambda x, low, high: x)
+    clipped.defvjp(lambda x, *ends: (x, ends), lambda ends, g: (tnp.clip(g, *ends), None, None))
+    gradient = tracer.grad(lambda x, limit: clipped(tnp.sqrt(x), -limit, limit)[1])
+    for limit in (1.0, 2.0, 1.0):
+        assert gradient(np.array([-1.0, 4.0]), limit).tolist() == [0, 0.25]
+
+
 def test_equal_graphs_fail_at_their_own_lines():
     def first(x, i):
         return x[i]
@@ -91,6 +99,17 @@ def test_a_recognised_graph_holds_no_large_data(wrap, monkeypatch):
     del data, function
     gc.collect()
     gc.collect()  # The first lets go of what `jit` kept for the function.
+    assert watcher() is None
+
+
+@pytest.mark.parametrize(("wrap", "shape"), [(lambda f: f, ()), (tracer.checkpoint, (1,))])
+def test_a_recognised_graph_holds_no_large_data_through_a_small_view(wrap, shape, monkeypatch):
+    monkeypatch.setattr(interning, "MOST_BYTES", 100_000)
+    data = tnp.asarray(np.arange(20_000.0))
+    watcher, view = weakref.ref(data.value), data[3:4].reshape(shape)
+    assert tracer.grad(wrap(lambda x, view=view: (x * view).sum()))(1.0) == 3
+    del data, view
+    gc.collect()
     assert watcher() is None
 
 

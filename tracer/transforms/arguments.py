@@ -101,8 +101,16 @@ def _positional_names(function: Function, count: int) -> list[str]:
     return names + [f"{rest}[{index}]" for index in range(count - len(names))]
 
 
+def snapshot(option: Any) -> Any:
+    """A copy of its lists and dicts, so that what a transform means is settled when it is made."""
+    return option if type(option) is int else tree.map(lambda leaf: leaf, option)
+
+
 def keeping_jit(function: Function, transformed: Function, *options: Any) -> Function:
-    """`transformed`, which these options made of `function`, compiled whole if that is jitted."""
+    """`transformed`, which these options made of `function`, compiled whole if that is jitted.
+
+    Programs are shared between equal options, so none of those may change: see `snapshot`.
+    """
     compile = getattr(type(function), "_compile_transformed", None)
     return compile(function, transformed, options) if compile else transformed
 

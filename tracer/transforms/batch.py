@@ -12,7 +12,7 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import Graph, Node, Type
 from tracer.core.modes import entry_point
 from tracer.core.tracing import Trace, apply_node, current_trace, replay
-from tracer.transforms.arguments import Arguments, Function, keeping_jit, require_callable
+from tracer.transforms.arguments import Arguments, Function, keeping_jit, require_callable, snapshot
 from tracer.transforms.evaluation import run
 from tracer.transforms.partial import Flags
 from tracer.transforms.rewriting import flattened
@@ -57,6 +57,7 @@ def vmap(
     arguments are mapped over their first axis. `axis_size` is needed only if nothing is mapped.
     """
     require_callable("vmap", fun)
+    in_axes, out_axes = snapshot(in_axes), snapshot(out_axes)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @functools.wraps(fun, updated=())

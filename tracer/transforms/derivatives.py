@@ -24,6 +24,7 @@ from tracer.transforms.arguments import (
     named_array,
     positions,
     require_callable,
+    snapshot,
 )
 from tracer.transforms.evaluation import run
 from tracer.transforms.forward import jvp_graph, linearise, spread
@@ -52,6 +53,7 @@ def _gradient_function(
 ) -> Function:
     require_callable(transform, fun)
     checked_positions("argnums", argnums)
+    argnums = snapshot(argnums)
     are_several, with_value = isinstance(argnums, Sequence), transform == "value_and_grad"
 
     @functools.wraps(fun, updated=())

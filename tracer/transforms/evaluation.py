@@ -52,16 +52,16 @@ class _Schedule:
             if node.primitive is constant:
                 self.constants[first - len(graph.inputs)] = node.params["value"]
                 continue
-            operands = list(node.inputs)
+            function = _function(node)
             large = [var for var in dying.get(node, ()) if var.type.nbytes >= _LARGE_BYTES]
-            if _is_ufunc(node):  # Its next argument is where the result goes.
-                operands += [x for x in large if x in private and x.type == node.output.type][:1]
+            if _is_ufunc(node):
+                spare = [x for x in large if x in private and x.type == node.output.type]
+                if spare:
+                    function = _overwriting(function, node.inputs.index(spare[0]))
             is_single = not node.primitive.multiple_results
             results = first if is_single else slice(first, first + len(node.outputs))
-            getter = _getter([places[var] for var in operands])
-            self.steps.append(
-                _Step(_function(node), getter, results, [places[var] for var in large], node)
-            )
+            getter = _getter([places[var] for var in node.inputs])
+            self.steps.append(_Step(function, getter, results, [places[x] for x in large], node))
 
     # Branches that `where` discards are computed too, so warnings would be noise.
     @np.errstate(all="ignore")
@@ -95,6 +95,11 @@ def _function(node: Node) -> Callable[..., Any]:
     if primitive.multiple_results:
         return lambda *values: list(map(np.asarray, evaluate(*values)))
     return evaluate if node.output.type.shape else lambda *values: np.asarray(evaluate(*values))
+
+
+def _overwriting(ufunc: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """By keyword, since `maximum` and `minimum` warn of a third positional argument."""
+    return lambda *values: ufunc(*values, out=values[position])
 
 
 def _is_ufunc(node: Node) -> bool:

@@ -113,8 +113,10 @@ def recognised(graph: Graph, purpose: Hashable) -> tuple[Graph, list[Array]]:
     Each `purpose` has a graph of its own, so that only so much is ever derived from one.
     """
     lines = _lines(graph)
-    graph, data = without_data(graph, lines)
-    return recalled((_structure(graph), lines, purpose), lambda: graph), data
+    general, data = without_data(graph, lines)
+    found = recalled((_structure(general), lines, purpose), lambda: general)
+    # One with a custom rule is never kept, and that rule's masks may depend on its constants.
+    return (graph, []) if _bytes_held(found) == math.inf else (found, data)
 
 
 @dataclass
@@ -156,5 +158,11 @@ def _bytes_held(value: Any) -> float:
     if isinstance(value, tuple):
         return sum(map(_bytes_held, value))
     if isinstance(value, np.ndarray):
-        return value.nbytes
+        return _bytes_viewed(value)
     return 0 if isinstance(value, _PLAIN) else math.inf
+
+
+def _bytes_viewed(array: Any) -> int:
+    """A view keeps all of its base alive."""
+    base = getattr(array, "base", None)
+    return max(getattr(array, "nbytes", 0), 0 if base is None else _bytes_viewed(base))

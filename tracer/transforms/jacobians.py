@@ -17,6 +17,7 @@ from tracer.transforms.arguments import (
     keeping_jit,
     positions,
     require_callable,
+    snapshot,
 )
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import Differentiable
@@ -54,6 +55,7 @@ def _jacobian(
     has_aux: bool,
 ) -> Function:
     require_callable(transform, fun)
+    argnums = snapshot(argnums)
 
     @functools.wraps(fun, updated=())
     @entry_point
