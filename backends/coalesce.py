@@ -14,7 +14,9 @@ from .steps import Branch, Repeat, Step, While, all_stages, all_steps, own_buffe
 _SMALLEST_RESULT = 32 * 1024
 
 
-def coalesce(steps: Sequence[Step], results: Sequence[Buffer]) -> Sequence[Step]:
+def coalesce(
+    steps: Sequence[Step], results: Sequence[Buffer], may_swap: bool = True
+) -> Sequence[Step]:
     pinned = {
         x for step in all_steps(steps) if not isinstance(step, Stage) for x in own_buffers(step)
     }
@@ -27,7 +29,7 @@ def coalesce(steps: Sequence[Step], results: Sequence[Buffer]) -> Sequence[Step]
     copies = [pair for pair in copies if all(map(may_share, pair))]
     if not copies:
         return steps
-    loops = [step for step in steps if isinstance(step, Repeat | While)]
+    loops = [step for step in steps if may_swap and isinstance(step, Repeat | While)]
     repeated = {(stage.copied, stage.writes[0]) for stage in all_stages(loops)}
     analysis = _Liveness({buffer for pair in copies for buffer in pair})
     analysis.before(steps, analysis.tracked.intersection(results))

@@ -26,6 +26,8 @@ _WORTH_ANOTHER_PASS = 16
 _SMALLEST_GRID = 2**15
 # Expressions are built recursively, so their depth must stay well inside Python's limit.
 _DEEPEST = 64
+# Each roll of a roll doubles the cases in an expression. A cube's ghost border has this many.
+_MOST_CASES = 27
 _SMALLEST_INLINED_JOIN = 1024
 _MOST_BORDER = 1.25
 
@@ -46,6 +48,7 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
     stored = set()
     costs: dict[Var, int] = {}
     depths: dict[Var, int] = {}
+    cases: dict[Var, int] = {}
     for node in nodes:
         name = node.primitive.name
         is_control = node.primitive.multiple_results
@@ -55,6 +58,8 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
         nesting = len(node.inputs) if name == "concatenate" else 1
         depth = nesting + max(depths.get(x, 0) for x in operands)
         cost = sum(costs.get(x, 1) for x in operands)
+        counts = [cases.get(x, 1) for x in node.inputs]
+        count = sum(counts) if name == "concatenate" else max(counts)
         if name in VIEWS:
             cost = 0 if _expands(node) else cost + (name == "pad")
             too_dear = name == "pad" and var in repeated
@@ -75,10 +80,11 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
             )
             too_dear = var in repeated or (uses[var] > 1 and not is_cheap)
         deadline = min(deadlines.get(x, math.inf) for x in operands)
-        if too_dear or depth > _DEEPEST or (last_uses[var] >= deadline and not _expands(node)):
+        too_dear |= depth > _DEEPEST or count > _MOST_CASES
+        if too_dear or (last_uses[var] >= deadline and not _expands(node)):
             stored.add(var)
         else:
-            costs[var], depths[var], deadlines[var] = cost, depth, deadline
+            costs[var], depths[var], cases[var], deadlines[var] = cost, depth, count, deadline
     return stored
 
 

@@ -46,7 +46,9 @@ class VectorEvaluator(Evaluator):
         pointer, step = self.address(access, point, values)
         if access.mask is not None and pointer.lanes == 1:
             # Even a load that is wholly masked off is slow if its page is not mapped.
-            inside = values[access.mask]
+            inside, tail = values[access.mask], self.first_lanes(point.length, lanes)
+            if step == 0 and inside.lanes > 1 and tail is not None:
+                inside &= tail  # The spare lanes may lie in the next row, and be inside.
             pointer = k.select(k.any(inside), pointer, self.environment.pointers[access.buffer])
         if pointer.lanes == 1 and step == 0:
             value = read(pointer, 1)

@@ -35,7 +35,7 @@ def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     program = lower(simplify(expanded(graph, "gpu")))
     verify(program, "lower")
     given_up = [program.inputs[position] for position in sorted(donated)]
-    run_pass(program, coalesce, program.results)
+    run_pass(program, coalesce, program.results, may_swap=False)
     run_pass(program, overwrite_inputs, given_up, program.results)
     run_pass(program, with_verification, given_up)
     run_pass(program, parallelise_scatters)

@@ -5,9 +5,11 @@ import pytest
 
 import tracer.numpy as jnp
 from tests.backends.programs import Compiled, assert_compiled_matches_eager, normal
-from tracer import grad, lax
+from tracer import grad, lax, make_ir
 from tracer.backends.cpu.swaps import Swap
+from tracer.backends.lower import lower
 from tracer.backends.steps import Repeat, all_stages, all_steps
+from tracer.transforms.simplify import simplify
 
 
 def five_points(padded):
@@ -97,6 +99,32 @@ def test_a_slice_across_the_pieces_of_a_concatenation(key):
     assert_compiled_matches_eager(
         lambda a, b: jnp.concatenate([a, b, -a])[key], normal(4, 2), normal(3, 2)
     )
+
+
+def test_a_padded_short_row_reads_no_number_before_its_own(monkeypatch):
+    monkeypatch.setenv("TRACER_CHECK", "1")
+    assert_compiled_matches_eager(
+        lambda u, rows: jnp.pad(u + rows[:, None], [(1, 1), (0, 0)])[:-2], normal(50, 3), normal(50)
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "turns"),
+    [
+        (lambda u: jnp.roll(u, (1, 1), (0, 1)), 20),
+        (lambda u: jnp.concatenate([u, 2 * u[:1]]), 150),
+    ],
+    ids=["rolls", "appends"],
+)
+def test_concatenations_of_concatenations_do_not_multiply(step, turns):
+    def run(u):
+        for _ in range(turns):
+            u = step(u)
+        return u
+
+    graph = simplify(make_ir(run)(normal(40, 40)))
+    assert len(graph.nodes) < 10 * turns
+    assert max(len(stage.loads) for stage in all_stages(lower(graph).steps)) <= 60
 
 
 def test_a_slice_of_a_product_is_a_smaller_product():

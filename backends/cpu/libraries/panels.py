@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from tracer.core.dtypes import INT32
 
 from ...builder import Variable
@@ -107,6 +109,15 @@ def _reduced(
     return [[x.get() for x in own] for own in totals]
 
 
+def _divided(k: Lapack, x: Value, divisor: Value) -> Value:
+    """A vector takes the reciprocal, which is quicker. A subnormal number's would overflow."""
+    if x.lanes == 1:
+        return x / divisor
+    limits = np.finfo(k.dtype)
+    scale = k.select(abs(divisor) < float(limits.tiny), k.constant(2.0**limits.nmant, k.dtype), 1)
+    return x * scale * (1 / (divisor * scale))
+
+
 def substitute(k: Lapack, a: Matrix, panel: Matrix, count: Value, unit: bool) -> None:
     """Solve for the first `count` rows, with the lower triangle of `a`."""
     for rows in _tiles(k, 0, count):
@@ -115,8 +126,7 @@ def substitute(k: Lapack, a: Matrix, panel: Matrix, count: Value, unit: bool) ->
             for j, earlier in zip(rows, solved, strict=False):
                 row = _less_multiple(k, row, a[i, j], earlier)
             if not unit:
-                diagonal = a[i, i]
-                row = [x / diagonal if x.lanes == 1 else x * (1 / diagonal) for x in row]
+                row = [_divided(k, x, a[i, i]) for x in row]
             _set_row(panel, i, row)
             solved.append(row)
 

@@ -113,6 +113,13 @@ def test_a_loop_of_large_products_gets_the_whole_gpu_for_each():
     assert Repeat in kinds(compiled(recur, array(4096, 4096), array(64, 4096)))
 
 
+def test_a_stencils_loop_runs_in_the_memory_of_its_result():
+    def diffuse(u):
+        return lax.fori_loop(0, 9, lambda _, u: tnp.roll(u, 1, 0) + tnp.roll(u, -1, 1), u)
+
+    assert kinds(compiled(diffuse, array(2048, 2048))) == [Launch, Repeat]
+
+
 def test_a_deep_and_skinny_product_is_split_among_blocks():
     first, _ = compiled(lambda a, b: a.T @ b, array(10**6, 8), array(10**6, 4)).commands
     assert first.blocks >= H100.processors

@@ -30,6 +30,8 @@ from tracer.transforms.simplify.matching import (
 _MOST_PIECES = 64
 # A slice is joined anew from this many pieces at most, as a roll or a ghost border has.
 _MOST_PARTS = 3
+# It passes through this many more concatenations at most, as a cube's ghost border has.
+_MOST_NESTED = 12
 
 
 def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
@@ -156,13 +158,25 @@ def _slice_of_pieces(
         own = places[bisect_left(places, first) : bisect_left(places, end)][upwards]
         if own:
             parts.append((piece, own.start - first, len(own)))
-    if not 0 < len(parts) <= _MOST_PARTS:
+    if not 0 < len(parts) <= _MOST_PARTS or _are_nested([piece for piece, _, _ in parts]):
         return None
     sliced = [
         prim.slice(piece, replaced(starts, axis, start), replaced(sizes, axis, size), steps)
         for piece, start, size in parts[upwards]
     ]
     return prim.concatenate(sliced, axis) if len(sliced) > 1 else sliced[0]
+
+
+def _are_nested(pieces: list[Array]) -> bool:
+    """Whether too many concatenations lie under these, as they do after many rolls."""
+    count = 0
+    while pieces and count <= _MOST_NESTED:
+        if made := made_by(piece := pieces.pop(), "slice"):
+            pieces += made[1]
+        elif (made := made_by(piece, "concatenate")) and len(made[1]) <= _MOST_PIECES:
+            pieces += made[1]
+            count += 1
+    return count > _MOST_NESTED
 
 
 def _pad(x: Array, low: Axes, high: Axes) -> Array | None:

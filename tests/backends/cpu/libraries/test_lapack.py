@@ -90,6 +90,12 @@ def test_groups_and_panels_with_every_remainder(shape, dtype):
             assert_close(found, np.linalg.solve(triangle, b), tolerance)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_panel_divides_by_a_subnormal_pivot(dtype):
+    a = np.diag(np.arange(1, 8, dtype=dtype)) * np.finfo(dtype).smallest_subnormal
+    assert_close(linalg.solve(a, a), np.eye(7, dtype=dtype), 2 * np.finfo(dtype).eps)
+
+
 def test_a_group_takes_any_pivots():
     pivots = np.int32([[2, 0, 1], [0, 1, 2], [7, -1, 0]] * 6)
     factors, b = definite(18, 3), normal(18, 3, 2, dtype=float)
