@@ -93,6 +93,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
     per_tile = costs.CALL * tiling.calls + streams + _refetch(shared) * revisited
     per_tile += totals * costs.UPDATE
     per_chunk = costs.CHUNK + (totals + copies) * costs.FROM_L3 * 2
+    uneven = 0 if totals or copies else _UNEVEN  # That is not worth memory.
     per_fork = costs.FORK * (1 + costs.MIGRATION)
     # A last, shorter tile needs all of the code again.
     second_copy = costs.CODE * 300 * len(tiling.axes)
@@ -116,7 +117,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
         for chunks in _chunk_counts(tiles, bool(totals), copies):
             cost = time + fixed
             if chunks > 1:
-                share = _longest_share(tiling.extent, tile, chunks) + _UNEVEN / chunks
+                share = _longest_share(tiling.extent, tile, chunks) + uneven / chunks
                 cost = time * share + per_fork + chunks * per_chunk + fixed
             best = min(best, Plan(cost, tile, chunks))
     return best

@@ -74,6 +74,7 @@ def simplify(graph: Graph) -> Graph:
 def _rewrite(graph: Graph, expansions: dict[Node, Callable[..., Array]]) -> Graph:
     uses = Counter(var for node in graph.nodes for var in node.inputs)
     uses.update(graph.outputs)
+    outputs = set(graph.outputs)
 
     def step(node: Node, operands: list[Array]) -> Sequence[Array]:
         expand = expansions.get(node)
@@ -81,6 +82,8 @@ def _rewrite(graph: Graph, expansions: dict[Node, Callable[..., Array]]) -> Grap
         for var, result in zip(node.outputs, results, strict=True):
             if uses[var] > 1:
                 trace.shared.add(trace.variable_of(result))
+            if var in outputs:
+                trace.results.add(trace.variable_of(result))
         return results
 
     with _Trace("simplify") as trace:

@@ -21,6 +21,7 @@ from tracer.primitives.literals import VIEWS, literal
 from tracer.primitives.views import Axes, other_axes, replaced
 from tracer.transforms.simplify.matching import (
     argument_of,
+    is_result,
     is_shared,
     made_by,
     simplifier,
@@ -65,7 +66,8 @@ def _parts(x: Array) -> list[_Part] | None:
         if (made := producer(x)) is None:
             return None
         node, operands = made
-        if is_shared(x) and not (node.primitive.name == "scatter" and _is_sparse(operands[1], x)):
+        may_vanish = node.primitive.name == "scatter" and not is_result(x)
+        if is_shared(x) and not (may_vanish and _is_sparse(operands[1], x)):
             return None
         if node.primitive.name == "scatter" and node.params["combine"] == "add":
             places = Places.of(operands, node.params["axes"], node.params["distinct"])

@@ -17,6 +17,8 @@ class Simplifier(RewritingTrace):
         super().__init__(transform)
         self.shared: set[Var] = set()
         """Values with several uses, whose work a rule would repeat by rewriting one of them."""
+        self.results: set[Var] = set()
+        """Values that the graph gives, and so are made whole whatever else uses them."""
         self.checked: set[Var] = set()
         """The conditions for which an index check has been recorded."""
         self.ranges: dict[Var, tuple[float, float]] = {}
@@ -33,6 +35,10 @@ def simplifier() -> Simplifier:
 
 def is_shared(x: Array) -> bool:
     return isinstance(x, Tracer) and x.variable in simplifier().shared
+
+
+def is_result(x: Array) -> bool:
+    return isinstance(x, Tracer) and x.variable in simplifier().results
 
 
 def made_by(x: Array, name: str) -> tuple[Node, list[Array]] | None:
