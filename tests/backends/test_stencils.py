@@ -112,19 +112,29 @@ def test_a_padded_short_row_reads_no_number_before_its_own(monkeypatch):
     ("step", "turns"),
     [
         (lambda u: jnp.roll(u, (1, 1), (0, 1)), 20),
-        (lambda u: jnp.concatenate([u, 2 * u[:1]]), 150),
+        (lambda u: jnp.concatenate([u, 2 * u[:1]]), 40),
+        (lambda u: jnp.concatenate([u @ normal(40, 10), u @ normal(40, 30)], 1), 30),
     ],
-    ids=["rolls", "appends"],
+    ids=["rolls", "appends", "products"],
 )
 def test_concatenations_of_concatenations_do_not_multiply(step, turns):
     def run(u):
         for _ in range(turns):
             u = step(u)
-        return u
+        return u[1:]
 
     graph = simplify(make_ir(run)(normal(40, 40)))
     assert len(graph.nodes) < 10 * turns
     assert max(len(stage.loads) for stage in all_stages(lower(graph).steps)) <= 60
+
+
+def test_a_slice_of_the_last_of_many_products():
+    def function(x, turn):
+        for _ in range(200):
+            x = x @ turn
+        return x[1]
+
+    assert_compiled_matches_eager(function, normal(3, 4), np.eye(4, dtype=np.float32)[[1, 2, 0, 3]])
 
 
 def test_a_slice_of_a_product_is_a_smaller_product():

@@ -23,6 +23,8 @@ class Simplifier(RewritingTrace):
         """The conditions for which an index check has been recorded."""
         self.ranges: dict[Var, tuple[float, float]] = {}
         """The least and greatest values of the integers that have been asked about."""
+        self.slicing = 0
+        """How many concatenations and products the slice being recorded has passed through."""
         self.contracting = False
         """Whether the sums and products being recorded have been planned already."""
 

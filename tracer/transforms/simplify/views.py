@@ -22,6 +22,7 @@ from tracer.transforms.simplify.matching import (
     axes_after_reshape,
     is_shared,
     made_by,
+    simplifier,
     squeezed,
     unbroadcast,
 )
@@ -30,8 +31,10 @@ from tracer.transforms.simplify.matching import (
 _MOST_PIECES = 64
 # A slice is joined anew from this many pieces at most, as a roll or a ghost border has.
 _MOST_PARTS = 3
-# It passes through this many more concatenations at most, as a cube's ghost border has.
+# And with this many concatenations and products under them, as a cube's ghost border has.
 _MOST_NESTED = 12
+# A slice moves towards the inputs by recursion, which must stay well inside Python's limit.
+_DEEPEST = 24
 
 
 def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
@@ -120,6 +123,14 @@ def _slice(x: Array, starts: Axes, sizes: Shape, steps: Axes) -> Array | None:
         source, places = unbroadcast(x)
         part = prim.slice(source, *(_pick(values, places) for values in (starts, sizes, steps)))
         return prim.broadcast(part, sizes, places)
+    trace = simplifier()
+    trace.slicing += 1
+    result = _slice_of_operands(x, starts, sizes, steps) if trace.slicing <= _DEEPEST else None
+    trace.slicing -= 1
+    return result
+
+
+def _slice_of_operands(x: Array, starts: Axes, sizes: Shape, steps: Axes) -> Array | None:
     if (made := made_by(x, "concatenate")) and len(made[1]) <= _MOST_PIECES:
         if is_shared(x) and _is_computed_in_place(x):
             return None
@@ -158,7 +169,9 @@ def _slice_of_pieces(
         own = places[bisect_left(places, first) : bisect_left(places, end)][upwards]
         if own:
             parts.append((piece, own.start - first, len(own)))
-    if not 0 < len(parts) <= _MOST_PARTS or _are_nested([piece for piece, _, _ in parts]):
+    if not 0 < len(parts) <= _MOST_PARTS:
+        return None
+    if len(parts) > 1 and _are_nested([piece for piece, _, _ in parts]):
         return None
     sliced = [
         prim.slice(piece, replaced(starts, axis, start), replaced(sizes, axis, size), steps)
@@ -168,15 +181,15 @@ def _slice_of_pieces(
 
 
 def _are_nested(pieces: list[Array]) -> bool:
-    """Whether too many concatenations lie under these, as they do after many rolls."""
-    count = 0
-    while pieces and count <= _MOST_NESTED:
-        if made := made_by(piece := pieces.pop(), "slice"):
-            pieces += made[1]
-        elif (made := made_by(piece, "concatenate")) and len(made[1]) <= _MOST_PIECES:
-            pieces += made[1]
-            count += 1
-    return count > _MOST_NESTED
+    """Whether slices of these could fork too often, as they would after many rolls."""
+    forks = 0
+    while pieces and forks <= _MOST_NESTED:
+        if made := producer(pieces.pop()):
+            name, operands = made[0].primitive.name, made[1]
+            if name in ("slice", "concatenate", "dot") and len(operands) <= _MOST_PIECES:
+                pieces += operands
+                forks += name != "slice"
+    return forks > _MOST_NESTED
 
 
 def _pad(x: Array, low: Axes, high: Axes) -> Array | None:
