@@ -124,8 +124,6 @@ class Trial:
         """The adaptor, the program, and what hands it over with its inputs."""
         ops = frameworks.load(self.framework, self.device, case.precision)
         program = EVERYTHING[case.workload].make(ops, np.random.default_rng(0), case.size)
-        if program.has_loop and not ops.supports_loops:
-            raise NotImplementedError("it cannot compile a loop")
 
         if isinstance(program, Training):
             build = ops.compile_training

@@ -31,7 +31,6 @@ class Framework(ABC):
     """
 
     np: Any  # The framework's module of NumPy-like functions.
-    supports_loops = True
 
     def __init__(self, device: str, precision: str | None) -> None:
         """`device` is "cpu" or "gpu". Products have the `precision` named, or the framework's."""

@@ -12,7 +12,6 @@ class Functional(Framework):
         self.api = import_module(package)
         self.np = import_module(f"{package}.numpy")
         self.grad, self.vmap = self.api.grad, self.api.vmap
-        self.supports_loops = hasattr(getattr(self.api, "lax", None), "scan")
 
         nn = import_module(f"{package}.nn")
         self.relu, self.sigmoid = nn.relu, nn.sigmoid

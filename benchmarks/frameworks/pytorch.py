@@ -216,17 +216,43 @@ class Graphed(Eager):
         return self.finishing(replay)
 
 
-class Compiled(PyTorch):
-    supports_loops = False  # It unrolls Python's, and its own `scan` is not yet public.
+class Compiled(Eager):
+    """It would unroll a loop, and its own `scan` is not yet public. So in a program with a loop,
+    the body is compiled, and the rest is eager."""
+
+    has_sparse_gradients = False
 
     def __init__(self, device, precision):
         super().__init__(device, precision)
         import_module("torch._inductor.compile_fx")  # No first call includes its imports.
 
+    def lookup(self, table, rows):
+        return table[rows]
+
+    def grad(self, function):
+        def gradient(x, *rest):
+            if torch.compiler.is_compiling():
+                return torch.func.grad(function)(x, *rest)
+            x = x.detach().requires_grad_()  # `torch.func` cannot see into a compiled body.
+            return torch.autograd.grad(function(x, *rest), x)[0]
+
+        return gradient
+
+    def scan(self, body, carry, inputs):
+        return super().scan(_compiled(body), carry, inputs)
+
+    def fori_loop(self, start, stop, body, carry):
+        # An index that the body uses becomes a variable once it has changed.
+        return super().fori_loop(start, stop, _compiled(body, dynamic=None), carry)
+
     def compile_function(self, program, arguments):
-        return self.finishing(repeated(_compiled(program.function), arguments))
+        function = program.function if program.has_loop else _compiled(program.function)
+        return self.finishing(repeated(function, arguments))
 
     def compile_training(self, program, parameters, velocities, data):
+        if program.has_loop:
+            return super().compile_training(program, parameters, velocities, data)
+
         # One graph for the whole step is quicker than a compiled loss under an eager optimiser.
         @_compiled
         def step(parameters, velocities, *data):
@@ -240,7 +266,7 @@ class Compiled(PyTorch):
         return self.finishing(lambda calls: [*steps(calls), *parameters])
 
 
-def _compiled(function):
+def _compiled(function, dynamic=False):
     # One process may see a function at many sizes, and each is to have a static program.
     torch._dynamo.config.recompile_limit = 256
-    return torch.compile(function, fullgraph=True, dynamic=False)
+    return torch.compile(function, fullgraph=True, dynamic=dynamic)
