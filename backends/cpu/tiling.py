@@ -26,8 +26,8 @@ _MOST_TILES_IN_A_SUM = 128
 _LIVE_BUFFERS = 3
 # How much slower a product is whose vectors come from many distant rows
 _SCATTERED_PANEL = 1.25
-# Threads run at different speeds, and at the end wait for this share of a chunk.
-_UNEVEN = 0.1
+# Threads run at different speeds, so many chunks beat two by this share of the work.
+_UNEVEN = 0.05
 # Signals are seen between tiles, so a small part of a tile's time counts against it.
 _LONG_TILE = 0.001
 # A loop with longer turns shares out each turn, which leaves its stages free to tile as they like.
@@ -117,7 +117,7 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
         for chunks in _chunk_counts(tiles, bool(totals), copies):
             cost = time + fixed
             if chunks > 1:
-                share = _longest_share(tiling.extent, tile, chunks) + uneven / chunks
+                share = _longest_share(tiling.extent, tile, chunks) - uneven * (1 - 2 / chunks)
                 cost = time * share + per_fork + chunks * per_chunk + fixed
             best = min(best, Plan(cost, tile, chunks))
     return best
