@@ -27,7 +27,8 @@ _LIVE_BUFFERS = 3
 # How much slower a product is whose vectors come from many distant rows
 _SCATTERED_PANEL = 1.25
 # Threads run at different speeds, so many chunks beat two by this share of the work.
-_UNEVEN = 0.05
+# It stays under what a chain may lose by a merge, or none would take in a stage with totals.
+_UNEVEN = 0.03
 # Signals are seen between tiles, so a small part of a tile's time counts against it.
 _LONG_TILE = 0.001
 # A loop with longer turns shares out each turn, which leaves its stages free to tile as they like.
