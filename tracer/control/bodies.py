@@ -1,5 +1,6 @@
 """Tracing the functions that a user gives to a loop or a branch, and checking what they return."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from tracer.core.graph import Type
 from tracer.core.tracing import replay
 from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
-from tracer.transforms.interning import without_data
+from tracer.transforms.draws import generator_states, refuse_draws
+from tracer.transforms.interning import is_under_jit, without_data
 from tracer.transforms.staging import Input, stage
 
 Runner = Callable[[Sequence[Array]], list[Array]]
@@ -45,10 +47,17 @@ class Body:
         names: Sequence[str] | None = None,
     ) -> None:
         require_callable(operation, function)
-        arguments = Arguments(operation, function, structure.unflatten(range(len(inputs))), {})
+        arguments = Arguments(
+            operation, function, structure.unflatten([object()] * len(inputs)), {}
+        )
         if names:
             arguments.names[: len(names)] = names
-        staged = stage(arguments, dict(enumerate(inputs)))
+        trace = functools.partial(stage, arguments, dict(enumerate(inputs)))
+        # A branch runs once for each trace, and `jit` looks for draws in all that it traces.
+        states = None if operation in ("cond", "switch") or is_under_jit() else generator_states()
+        staged = trace()
+        if states and states != generator_states():
+            refuse_draws(f"The body of `{operation}`", lambda: trace().graph)
         self.out_tree = staged.out_tree
         self.results = list(map(Input, staged.graph.output_types, staged.out_weak))
 

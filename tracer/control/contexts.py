@@ -4,9 +4,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from tracer.control.guards import LENGTH, Guard
+from tracer.control.guards import Guard, Part
 
 
 class _ThreadState(threading.local):
@@ -49,10 +49,14 @@ class _ModeGuard(Guard):
     def holds(self) -> bool:
         return bool(self.mode.here.value) == bool(self.value)
 
+    def renewed(self) -> Self:
+        """A trace leaves the modes as they were."""
+        return self
+
 
 def mode_guards() -> list[Guard]:
     """Guards that hold wherever each mode is as it is here."""
     return [
-        _ModeGuard(mode.open_contexts, LENGTH, -1 if mode.here.value else 0, mode.name, False, mode)
-        for mode in _MODES
+        _ModeGuard(x.open_contexts, Part.LENGTH, -bool(x.here.value), x.name, x, False, x)
+        for x in _MODES
     ]

@@ -17,7 +17,7 @@ from tracer.control.rules import ForwardRule, custom
 from tracer.control.signature import name_of
 from tracer.control.wrappers import stage_at
 from tracer.core import tree
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.errors import DTypeError, EscapedTracerError, ShapeError
 from tracer.core.graph import Graph, Type, Var
 from tracer.core.tracing import Tracer, capture_key, current_trace, resumed
@@ -70,7 +70,7 @@ class Call:
         self.primals = [self.arguments.array(i) for i in range(len(self.arguments.leaves))]
         self._trace = current_trace()
         self._precision = "tensorfloat32" if allows_tf32() else None
-        self._open = _OpenCall(function, _by_variable(tree.leaves(self.fixed)))
+        self._open = _OpenCall(function, _by_variable(_captured(self.fixed)))
         self._is_traced_at_once = len(_open.calls) < _DEEPEST_TRACED_AT_ONCE
         for outer in _open.calls:
             if outer.function is function:
@@ -117,6 +117,9 @@ class Call:
 
     def _with_captures(self, staged: Staged) -> Graph:
         """The graph, taking all of this call's captures, after the arguments."""
+        staged = staged.with_constants(
+            lambda x: type(x) is Concrete and capture_key(x) not in self._open.captures
+        )
         graph, count = staged.graph, len(self.primals)
         first_capture = len(graph.inputs) - len(staged.captures)
         inner = dict(zip(_by_variable(staged.captures), graph.inputs[first_capture:], strict=True))
@@ -159,9 +162,14 @@ class Call:
         return x
 
 
-def _by_variable(values: Sequence[Any]) -> Captures:
-    arrays = [x for x in values if isinstance(x, Array)]
-    return {capture_key(x): x for x in arrays if isinstance(x, Tracer) or x.placement}
+def _by_variable(captures: Sequence[Array]) -> Captures:
+    return {capture_key(x): x for x in captures}
+
+
+def _captured(argument: Any) -> list[Array]:
+    """Return the leaves that any trace which uses them must take as operands."""
+    arrays = [x for x in tree.leaves(argument) if isinstance(x, Array)]
+    return [x for x in arrays if isinstance(x, Tracer) or x.placement]
 
 
 def _detached(argument: Any) -> Any:
@@ -169,4 +177,4 @@ def _detached(argument: Any) -> Any:
         is_float = isinstance(leaf, Tracer) and leaf.dtype.kind == "f"
         return prim.stop_gradient(leaf) if is_float else leaf
 
-    return tree.map(detach, argument) if _by_variable(tree.leaves(argument)) else argument
+    return tree.map(detach, argument) if _captured(argument) else argument

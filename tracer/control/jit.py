@@ -10,28 +10,26 @@ from typing import Any, overload
 
 from tracer.control import compiled, stepping
 from tracer.control.call import Backend, call
-from tracer.control.contexts import mode_guards
-from tracer.control.guards import find_guards
 from tracer.control.lowered import Lowered
-from tracer.control.programs import Program, ProgramCache, cache_for
+from tracer.control.programs import Program, ProgramCache
+from tracer.control.sharing import SharedCaches, cache_for
 from tracer.control.signature import (
     Names,
     Numbers,
     Selection,
     Signature,
-    Static,
     flatten_call,
     name_of,
     select,
 )
+from tracer.control.watching import current_watch
 from tracer.core import tree
 from tracer.core.array import Array, Committed, Concrete
-from tracer.core.devices import CPU, Device, backend, checked_name
+from tracer.core.devices import CPU, Device, backend, checked_name, default_device
 from tracer.core.modes import entry_point, is_debugging, modes, setting
-from tracer.core.tracing import Tracer, current_trace, require_untraced, to_array
+from tracer.core.tracing import current_trace, require_untraced, to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
 from tracer.transforms.shapes import described_inputs
-from tracer.transforms.staging import Input, stage
 
 
 @overload
@@ -69,8 +67,8 @@ def jit(
     """`fun`, compiled. Write `jit(f)`, `@jit` or `@jit(static_argnums=...)`.
 
     Arguments are pytrees of arrays and numbers. `fun` is traced again when their structure, shapes
-    or dtypes change, and when a global, closure variable, attribute or item that it reads is
-    rebound. A NumPy array that it reads from outside is copied, so later writes to it go unseen.
+    or dtypes change, and when a global, closure variable, attribute, item or NumPy array that it
+    reads from outside changes.
 
     A static argument is any hashable value: `fun` sees the value itself, and is traced for each.
     A donated `Array` may give its memory to a result, and cannot be used after the call.
@@ -105,8 +103,8 @@ class Jitted:
     def __init__(
         self, function: Function, static: Selection, donated: Selection, backend: Backend = None
     ) -> None:
-        cache = cache_for(function, (static, donated, backend))
-        self._adopt(_Caller(function, static, donated, backend, cache))
+        cache, shared = cache_for(function, (static, donated, backend))
+        self._adopt(_Caller(function, static, donated, backend, cache, shared))
 
     def _adopt(self, caller: "_Caller") -> None:
         functools.update_wrapper(self, caller.function, updated=())
@@ -121,7 +119,8 @@ class Jitted:
         except (TypeError, ValueError):  # The transform has the better message.
             return transformed
         whole = Jitted.__new__(Jitted)
-        whole._adopt(_TransformCaller(transformed, self._caller.static, Selection(), None, cache))
+        static, shared = self._caller.static, self._caller.shared
+        whole._adopt(_TransformCaller(transformed, static, Selection(), None, cache, shared))
         return whole
 
     @entry_point
@@ -166,6 +165,7 @@ class _Caller:
     donated: Selection
     backend: Backend
     cache: ProgramCache
+    shared: SharedCaches
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -180,10 +180,10 @@ class _Caller:
             arguments = self._arguments(args, kwargs)
             arrays = [arguments.array(index, borrow=True) for index in range(len(leaves))]
         signature = Signature(structure, tuple([(x.type, x.weak) for x in arrays]))
-        program = self.cache.find(signature) or self._trace(signature, args, kwargs)
+        program = self._program(signature, leaves, args, kwargs)
         staged, name = program.staged, name_of(self.function)
-        operands = [*arrays, *staged.captures]
-        if current_trace() is None:
+        operands = [*arrays, *[to_array(x, borrow=True) for x in staged.captures]]
+        if (trace := current_trace()) is None:
             require_untraced(operands)
             describe = functools.partial(self._describe, args, kwargs)
             device = compiled.device_for(
@@ -191,6 +191,10 @@ class _Caller:
             )
             outputs = self._run(program, device, leaves, operands)
         else:
+            trace.has_augmented_assignment |= staged.has_augmented_assignment
+            if watch := current_watch():
+                watch.inherited += program.guards
+                watch.is_provisional |= program.is_provisional
             outputs = call(*operands, graph=staged.graph, name=name, backend=self.backend)
         return staged.results(outputs)
 
@@ -200,7 +204,7 @@ class _Caller:
         inputs = described_inputs(self._arguments(args, kwargs)).values()
         signature = Signature(structure, tuple([(x.type, x.weak) for x in inputs]))
         with setting("in_python", False):
-            staged = (self.cache.find(signature) or self._trace(signature, args, kwargs)).staged
+            staged = self._program(signature, leaves, args, kwargs).staged
         name, operands = name_of(self.function), [*leaves, *staged.captures]
         describe = functools.partial(self._describe, args, kwargs)
         device = compiled.device_for(f"`{name}`", staged.graph, operands, describe, self.backend)
@@ -217,20 +221,16 @@ class _Caller:
         names = self._arguments(args, kwargs).names
         return f"`{names[position]}`" if position < len(names) else "an array that it closes over"
 
-    def _trace(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Program:
-        statics = [child.aux for _, child, _ in signature.arguments() if child.kind is Static]
-        function = self.function
-        if args and args[0] is not None and self.static.has(0, len(args)):
-            function = MethodType(function, args[0])  # This guards what a method reads of `self`.
-        guards = [*mode_guards(), *find_guards([function, *statics])]
-        inputs = {index: Input(*leaf) for index, leaf in enumerate(signature.leaves)}
-        staged = stage(self._arguments(args, kwargs), inputs)
-        # What the function rebinds itself, such as a counter, would make it trace for ever.
-        program = Program(signature, [guard for guard in guards if guard.holds()], staged)
-        self.cache.log_trace(signature, self.function)
-        if not any(isinstance(x, Tracer) for x in staged.captures):
-            self.cache.add(program, self.function)
-        return program
+    def _program(
+        self, signature: Signature, leaves: list[Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Program:
+        if program := self.cache.find(signature, leaves):
+            return program
+        self.shared.release_if_held_by_owner()
+        devices = [getattr(x, "placement", None) for x in leaves]
+        wanted = next(filter(None, devices), self.backend or default_device())
+        arguments = self._arguments(args, kwargs)
+        return self.cache.trace(signature, arguments, is_for_cpu=str(wanted).startswith("cpu"))
 
     def _run(
         self, program: Program, device: Device | None, leaves: list[Any], operands: list[Array]
@@ -238,7 +238,7 @@ class _Caller:
         if modes.supervisor:  # It may need the arguments again, so they are not donated.
             return compiled.run_on(device, program.staged.graph, operands)
         donated = program.signature.leaves_of(self.donated)
-        if all(map(backend().reads_natively, leaves)):
+        if all(map(backend().reads_natively, leaves)) and not program.is_provisional:
             key = (device, *map(type, leaves))
             if key not in program.plans:
                 program.plans[key] = plan = _plan(program, device, leaves, donated)
@@ -277,6 +277,7 @@ def _plan(
         "leaves": leaves,
         "captures": staged.captures,
         "guards": program.guards,
+        "matches_classes": program.numpy_leaves is not None,
         "results": staged.out_tree,
         "weak_results": staged.out_weak,
     }

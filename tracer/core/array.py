@@ -15,6 +15,7 @@ from tracer.core.devices import CPU, Device, backend
 from tracer.core.dtypes import DType
 from tracer.core.errors import DonatedError
 from tracer.core.graph import NumpyArray, Shape, Type
+from tracer.core.snapshots import LOANS
 
 if TYPE_CHECKING:
     _Binary = Callable[["Array", Any], "Array"]
@@ -274,6 +275,8 @@ class Concrete(Stored):
         return self.value.dtype
 
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
+        if LOANS and (loan := LOANS.get(id(self._value))):
+            loan.is_folded = True
         return self.value
 
 

@@ -32,6 +32,7 @@ from tracer.core.errors import (
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, last_uses, live_nodes
 from tracer.core.locations import crediting, current_location
 from tracer.core.primitive import Primitive
+from tracer.core.snapshots import Snapshots
 from tracer.core.tracebacks import leading_to
 
 constant = Primitive(
@@ -123,8 +124,10 @@ class Trace:
     operation that repeats an earlier one is not recorded again, so equal values share a variable.
     """
 
-    captures_placed = False
-    """Whether an array that is placed on a device is captured too, instead of being a constant."""
+    captures_stored = False
+    """Whether placed arrays and lent snapshots are captured too, instead of being constants."""
+    has_augmented_assignment = False
+    """Whether the user's code has used `+=` or its like, whose meaning depends on the operand."""
 
     def __init__(self, transform: str) -> None:
         self.transform = transform
@@ -138,7 +141,7 @@ class Trace:
         self._recorded: dict[Hashable, tuple[Var, ...]] = {}
         self.numbers: dict[tuple[float, Type], Var] = {}
         """The arrays that Python's numbers have been made into."""
-        self._snapshots: dict[int, NumpyArray] = {}
+        self.snapshots: Snapshots = self.parent.snapshots if self.parent else Snapshots()
         self._operations = 0
         self._pauses_collection = False
 
@@ -156,6 +159,8 @@ class Trace:
         _state.trace = self.parent
         OPEN_TRACES.remove(self)
         self.resume_collection()
+        if self.parent and self.has_augmented_assignment:
+            self.parent.has_augmented_assignment = True
 
     def resume_collection(self) -> None:
         if self._pauses_collection:
@@ -214,7 +219,7 @@ class Trace:
     def variable_of(self, array: Array) -> Var:
         if isinstance(array, Tracer):
             return array.variable if array.owner is self else self._capture(array)
-        if array.placement is not None and self.captures_placed:
+        if self.captures_stored and (array.placement or self.snapshots.loan_of(array)):
             return self._capture(array)
         return self.record(constant, (), {"value": array.known_value("a constant")})[0]
 
@@ -229,13 +234,6 @@ class Trace:
             self._captured[key] = var = Var(outer.type)
             self.captures[var] = outer.new_handle(outer.weak)
         return self._captured[key]
-
-    def snapshot(self, value: NumpyArray, dtype: dtypes.DType) -> NumpyArray:
-        """A private copy of a NumPy array, shared between its uses while it stays the same."""
-        earlier = self._snapshots.get(id(value))
-        if earlier is None or not _same_bits(earlier, value):
-            earlier = self._snapshots[id(value)] = np.array(value, dtype=dtype, order="C")
-        return earlier
 
     def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
         """The value of `var`, if it can be known. Traces of the user's code override this."""
@@ -301,11 +299,6 @@ def same(a: Array, b: Array) -> bool:
     """Whether two handles are known to stand for one value."""
     a, b = origin(a), origin(b)
     return a.variable is b.variable if isinstance(a, Tracer) and isinstance(b, Tracer) else a is b
-
-
-def _same_bits(a: NumpyArray, b: NumpyArray) -> bool:
-    bits = f"u{a.itemsize}"
-    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
 
 
 def apply(primitive: Primitive, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
@@ -433,6 +426,20 @@ _ADVICE: dict[type, str] = {
 }
 
 
+def _require_plain_semantics(value: NumpyArray) -> None:
+    """Refuse the subclasses of `ndarray` whose operators mean something else."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise DTypeError(
+            "Expected a plain array, got a masked one, whose mask would be lost.\n"
+            "Pass `.filled(...)`, and the mask as an array of its own."
+        )
+    if isinstance(value, np.matrix):
+        raise DTypeError(
+            "Expected a plain array, got an `np.matrix`, whose `*` and `**` would become "
+            "elementwise.\nConvert it with `np.asarray`, and write `@` for a matrix product."
+        )
+
+
 def to_array(value: Any, *, borrow: bool = False) -> Array:
     """An `Array` from an array or scalar of Python's, NumPy's or ours.
 
@@ -442,15 +449,12 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
     if isinstance(value, Array):
         return value
     if isinstance(value, np.ndarray):
-        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):  # slow to import
-            raise DTypeError(
-                "Expected a plain array, got a masked one, whose mask would be lost.\n"
-                "Pass `.filled(...)`, and the mask as an array of its own."
-            )
+        if type(value) is not np.ndarray:
+            _require_plain_semantics(value)
         dtype = dtypes.canonical(value.dtype)
         trace = _state.trace
         if trace is not None:
-            return Concrete(trace.snapshot(np.asarray(value), dtype))
+            return Concrete(trace.snapshots.take(np.asarray(value), dtype))
         if borrow and type(value) is np.ndarray and value.dtype == dtype:
             # Not the array itself, which a GPU would know again, and take to be unchanged.
             return Concrete(value.view() if value.dtype is dtype else value.view(dtype))

@@ -14,12 +14,12 @@ import re
 import textwrap
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, Self
 
 import numpy as np
 
-from tracer.control.bytecode import loads
+from tracer.control.names import names_of
 from tracer.control.signature import name_of
 from tracer.core import tree
 from tracer.core.array import Array
@@ -273,13 +273,23 @@ def _layers_used(function: Any) -> Iterator[Layer]:
     elif isinstance(function, FunctionType):
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        for is_global, name, steps in loads(code):
-            if "infer" not in steps and (is_global or name in cells):
+        for name, steps in _outer_variables(code):
+            if "infer" not in steps:
                 with contextlib.suppress(KeyError, ValueError):  # It is not bound yet.
-                    value = function.__globals__[name] if is_global else cells[name].cell_contents
+                    value = (
+                        cells[name].cell_contents if name in cells else function.__globals__[name]
+                    )
                     is_attribute = steps and isinstance(value, Layer)
                     used.append(vars(value).get(steps[0], value) if is_attribute else value)
     yield from (value for value in [function, *used] if isinstance(value, Layer))
+
+
+def _outer_variables(code: CodeType) -> Iterator[tuple[str, Any]]:
+    """Yield each use of a global or a closure variable, by the code or by that nested in it."""
+    found = [(name, use) for name, uses in names_of(code).variables.items() for use in uses]
+    for nested in code.co_consts:
+        found += _outer_variables(nested) if isinstance(nested, CodeType) else ()
+    yield from (pair for pair in found if pair[0] not in code.co_cellvars)
 
 
 def _is_child(leaf: Any) -> bool:

@@ -73,7 +73,11 @@ def array(
 
 
 def _to_array(value: Any, dtype: DType | None) -> Array:
-    if isinstance(value, SEQUENCES):
+    if isinstance(value, Array):
+        value = value.with_weak(value.weak)  # A `NumpyTracer` gives its present value.
+    elif isinstance(value, np.matrix):
+        value = np.asarray(value)
+    elif isinstance(value, SEQUENCES):
         x = from_nested(value, dtype)
         return cast(x, dtypes.DEFAULT_FLOAT if x.weak and x.dtype.kind == "f" else x.dtype)
     if type(value) is float and dtype is None:

@@ -18,6 +18,7 @@ from tracer.numpy import (
     shapes,
     standard,
     updates,
+    views,
 )
 from tracer.numpy.promotion import SEQUENCES
 
@@ -132,9 +133,8 @@ def install(vocabulary: Mapping[str, Any]) -> None:
         "transpose": _transpose,
         "flatten": shapes.ravel,
     }
-    for name, function in (_ARITHMETIC | _COMPARISONS).items():
-        members[f"__{name}__"] = _operator(function)
-    for name, function in _ARITHMETIC.items():
-        members[f"__r{name}__"] = _reflected(function)
-    for name, member in members.items():
+    operators = {f"__{name}__": _operator(f) for name, f in (_ARITHMETIC | _COMPARISONS).items()}
+    operators |= {f"__r{name}__": _reflected(f) for name, f in _ARITHMETIC.items()}
+    for name, member in (members | operators).items():
         setattr(Array, name, member)
+    views.install(members, operators)

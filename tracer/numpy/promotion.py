@@ -32,7 +32,9 @@ def operand(value: ArrayLike, *, borrow: bool = False) -> Array:
 
 def owned(x: Array) -> Array:
     """`x` in memory of its own, for a borrowed operand that turns out to be the result."""
-    return Concrete(x.value.copy(), x.weak) if type(x) is Concrete else x.new_handle(x.weak)
+    if type(x) is Concrete:
+        return Concrete(x.known_value("a copy").copy(), x.weak)
+    return x.new_handle(x.weak)
 
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:

@@ -65,7 +65,7 @@ class Elementwise(Primitive):
         inputs: list[Any] = []
         common, weak, has_numbers = None, not self.compares, False
         for x in operands:
-            if type(x) is Tracer and x.owner is trace and (common is None or x.type == common):
+            if isinstance(x, Tracer) and x.owner is trace and (common is None or x.type == common):
                 common, weak = x.type, weak and x.weak
                 inputs.append(x.variable)
             elif type(x) is float or type(x) is int:
@@ -76,7 +76,7 @@ class Elementwise(Primitive):
         if common is None or common[1].kind != "f":
             return None
         if has_numbers:
-            if common[1] is not FLOAT64 and any(type(x) is Tracer and x.weak for x in operands):
+            if common[1] is not FLOAT64 and any(getattr(x, "weak", False) for x in operands):
                 return None
             for position, x in enumerate(inputs):
                 if type(x) is not Var:

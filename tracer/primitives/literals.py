@@ -8,6 +8,7 @@ import numpy as np
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT32, INT64, DType
 from tracer.core.graph import Node, NumpyArray
+from tracer.core.snapshots import LOANS
 from tracer.core.tracing import producer
 
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows"})
@@ -56,7 +57,7 @@ def constant_value(x: Array, depth: int = 8) -> NumpyArray | None:
     if x.dtype.kind == "f":
         return None
     if isinstance(x, Concrete):
-        return x.value
+        return None if id(x.value) in LOANS else x.value
     made = producer(x)
     if made is None or made[0].primitive.multiple_results or depth == 0:
         return None

@@ -47,7 +47,7 @@ class Arguments:
     def array(self, index: int, *, borrow: bool = False) -> Array:
         """Leaf `index` as an array, or an error that names it."""
         if isinstance(leaf := self.leaves[index], Array):
-            return leaf
+            return leaf.with_weak(leaf.weak)  # A `NumpyTracer` gives its present value.
         return named_array(
             leaf,
             f"`{self.transform}` cannot trace the argument `{self.names[index]}`",

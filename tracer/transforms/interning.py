@@ -5,6 +5,7 @@ the last call's with other data, and need not be differentiated, batched or comp
 """
 
 import functools
+import hashlib
 import itertools
 import math
 from collections import defaultdict
@@ -55,7 +56,22 @@ def key_of(value: Any) -> Hashable:
     return tuple(map(key_of, value)) if type(value) is tuple else value
 
 
-def _structure(graph: Graph) -> Hashable:
+def content_key(value: Any, *, exact: bool) -> Hashable:
+    """Return a key that compares arrays by their contents, for two traces of one function.
+
+    Custom rules and callbacks are new in each trace, so they count only if it is to be `exact`.
+    """
+    key = functools.partial(content_key, exact=exact)
+    if isinstance(value, Graph):
+        return _structure(value, key)
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+    if type(value) is tuple:
+        return tuple(map(key, value))
+    return key_of(value) if exact or isinstance(value, _PLAIN) else None
+
+
+def _structure(graph: Graph, key_of: Callable[[Any], Hashable] = key_of) -> Hashable:
     variables = itertools.chain(graph.inputs, *[node.outputs for node in graph.nodes])
     number = dict(zip(variables, itertools.count())).__getitem__
     parts: list[Any] = []
@@ -63,7 +79,7 @@ def _structure(graph: Graph) -> Hashable:
         parts.append(primitive := node.primitive)
         parts += map(number, node.inputs)
         if primitive is constant:
-            parts.append((constant_key(node.params["value"]),))
+            parts.append((key_of(node.params["value"]),))
         elif node.params:
             params = tuple(node.params.items())
             parts.append(key_of(params) if primitive.multiple_results else params)

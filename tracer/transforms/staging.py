@@ -6,17 +6,19 @@ outputs = replay(staged.graph, [*arrays of arguments.leaves, *staged.captures])
 return staged.results(outputs)
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracer.core import tree
+from tracer.core.aliasing import NumpyTracer, stand_in_for
 from tracer.core.array import Array, Concrete
-from tracer.core.errors import ConcretizationError
+from tracer.core.errors import CALLERS_LINE, ConcretizationError
 from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
 from tracer.core.locations import OwnLines
-from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, resumed
+from tracer.core.snapshots import Snapshots
+from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, constant, resumed
 from tracer.transforms.arguments import Arguments, named_array
 from tracer.transforms.interning import is_under_jit, recognised
 from tracer.transforms.partial import silenced
@@ -34,17 +36,37 @@ class Input(NamedTuple):
 class Staged(NamedTuple):
     graph: Graph
     """Takes the traced leaves and then the captures, and gives the leaves of the result."""
-    captures: list[Array]
-    """The values of enclosing traces, and the placed arrays, that the function used."""
+    captures: list[Any]
+    """The values of enclosing traces, the placed arrays and the lent snapshots that it used."""
     out_tree: tree.TreeDef
     out_weak: tuple[bool, ...]
+    has_augmented_assignment: bool
+    """If so, the graph is right only for arguments that stand for NumPy's where these did."""
 
     def recognised(self, purpose: Hashable) -> "Staged":
         """Outside `jit`, the same with its data as captures, and an earlier call's graph."""
         if is_under_jit():
             return self
         graph, data = recognised(self.graph, purpose)
-        return Staged(graph, [*self.captures, *data], self.out_tree, self.out_weak)
+        return self._replace(graph=graph, captures=[*self.captures, *data])
+
+    def with_constants(self, is_constant: Callable[[Array], bool]) -> "Staged":
+        """Return the same with a constant in the graph for each capture that `is_constant`."""
+        graph = self.graph
+        captures = dict(zip(graph.inputs[::-1], self.captures[::-1], strict=False))
+        nodes = [
+            Node(constant, (), (var,), {"value": x.known_value("a constant")}, CALLERS_LINE)
+            for var, x in captures.items()
+            if is_constant(x)
+        ]
+        if not nodes:
+            return self
+        fixed = {node.output for node in nodes}
+        inputs = [var for var in graph.inputs if var not in fixed]
+        return self._replace(
+            graph=Graph(inputs, [*nodes, *graph.nodes], graph.outputs),
+            captures=[captures[var] for var in inputs if var in captures],
+        )
 
     def results(self, outputs: Sequence[Array]) -> Any:
         """What the function returned, given the graph's outputs."""
@@ -52,25 +74,37 @@ class Staged(NamedTuple):
         return self.out_tree.unflatten([x.new_handle(weak) for x, weak in pairs])
 
 
-def stage(arguments: Arguments, inputs: Mapping[int, Input] | None = None) -> Staged:
+def stage(
+    arguments: Arguments,
+    inputs: Mapping[int, Input] | None = None,
+    snapshots: Snapshots | None = None,
+) -> Staged:
     """Call the function on stand-ins for the leaves of `arguments`, and record what it does.
 
     By default each leaf becomes an input of its own type, whose value Python may not ask for.
     Otherwise `inputs` describes the leaves to trace, by index, and the rest are passed as they are.
+    NumPy arrays are copied into `snapshots`, which are by default those of the enclosing trace.
     """
     if inputs is None:
         arrays = [arguments.array(index, borrow=True) for index in range(len(arguments.leaves))]
         inputs = {index: Input(x.type, x.weak) for index, x in enumerate(arrays)}
     leaves = list(arguments.leaves)
     trace, names = StagingTrace(arguments.transform), arguments.names
+    trace.snapshots = snapshots or trace.snapshots
     with trace, OwnLines(trace.location, is_reused=arguments.transform == "jit"):
         for index, (type, weak, value) in inputs.items():
-            leaves[index] = stand_in = trace.new_input(type, names[index], weak)
+            stand_in = trace.new_input(type, names[index], weak)
+            leaves[index] = stand_in_for(leaves[index], stand_in)
             if value is not None:
                 trace.differentiated[stand_in.variable] = value
         outputs, out_tree = result_arrays(arguments, leaves)
         graph = trace.finish(outputs)
-    return Staged(graph, list(trace.captures.values()), out_tree, tuple([x.weak for x in outputs]))
+    if trace.has_augmented_assignment:
+        for index in inputs:
+            if isinstance(leaf := leaves[index], NumpyTracer):
+                leaf.require_updates_used()
+    captures, out_weak = list(trace.captures.values()), tuple([x.weak for x in outputs])
+    return Staged(graph, captures, out_tree, out_weak, trace.has_augmented_assignment)
 
 
 def result_arrays(arguments: Arguments, leaves: Sequence[Any]) -> tuple[list[Array], tree.TreeDef]:
@@ -98,7 +132,7 @@ class _Known(NamedTuple):
 class StagingTrace(StabilisingTrace):
     """The trace of a user's code, which may ask for any value that its inputs do not hide."""
 
-    captures_placed = True
+    captures_stored = True
 
     def __init__(self, transform: str) -> None:
         super().__init__(transform)
@@ -145,6 +179,8 @@ class StagingTrace(StabilisingTrace):
                 f"a {var.type}.\n{advice}."
             )
         if not isinstance(source, Tracer):
+            if type(source) is Concrete:
+                source.known_value(use)  # A lent snapshot must learn that its values are used.
             known = _Known(source, None)
         elif isinstance(source.owner, StagingTrace) and source.owner in OPEN_TRACES:
             known = source.owner._know(source.variable, use)

@@ -7,6 +7,7 @@ C does so by macro, are checked against live objects before any code is loaded.
 import ctypes
 import sys
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ REFERENCES, TYPE, SIZE = 0, 1, 2
 TUPLE_ITEMS = 4 if sys.version_info >= (3, 14) else 3
 LIST_ITEMS = 3
 CONTENTS = 2
-"""What a cell, a float or a NumPy scalar holds."""
-DATA, RANK, SHAPE, _, BASE, DTYPE, FLAGS = range(2, 9)
+"""What a cell, a weak reference, a float or a NumPy scalar holds."""
+CODE = 6
+"""Where a function keeps its code."""
+DATA, RANK, SHAPE, STRIDES, BASE, DTYPE, FLAGS = range(2, 9)
 WEAK, VALUE = 2, 3
 _MEMBER_DEFINITION, _MEMBER_OFFSET = 5, 2
 
@@ -115,3 +118,7 @@ def _check_layout() -> None:
     require(word(id(array), DATA) == array.ctypes.data and c_int(id(array), RANK) == 2)
     require(word(id(array), BASE) == id(owner) and word(id(array), DTYPE) == id(array.dtype))
     require(c_int(id(array), FLAGS) == array.flags.num and word(word(id(array), SHAPE), 1) == 5)
+    require(word(word(id(array), STRIDES)) == array.strides[0])
+    reference = weakref.ref(require)
+    require(word(id(reference), CONTENTS) == id(require))
+    require(word(id(require), CODE) == id(require.__code__))

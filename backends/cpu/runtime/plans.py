@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.control.guards import LENGTH, Guard
+from tracer.control.guards import ABSENT, Guard, Part, is_of_instance, iterable_of, sampled_indices
 from tracer.control.signature import Static
 from tracer.core import tree
-from tracer.core.array import Array, Committed, Concrete, Stored
+from tracer.core.array import Committed, Concrete, Stored
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Type
 from tracer.core.modes import is_debugging
@@ -23,7 +23,7 @@ from ..executable import Executable
 from . import copies, core, host, memory, pool, steps
 from .dispatcher import Plan
 from .following import Header
-from .objects import CONTENTS, SIZE, slot_offset
+from .objects import CODE, CONTENTS, SIZE, slot_offset
 from .routine import WORD
 from .steps import Operand
 
@@ -51,8 +51,10 @@ class CallShape(NamedTuple):
     results: TreeDef
     weak_results: Sequence[bool]
     result_class: type = Concrete
-    captures: Sequence[Array] = ()
+    captures: Sequence[Any] = ()
     """The inputs that follow the leaves."""
+    matches_classes: bool = False
+    """Whether a NumPy array and an `Array` of one type need different programs."""
 
 
 def tree_plan(executable: Executable, donated: Collection[int], **shape: Any) -> Plan:
@@ -164,6 +166,9 @@ class _Writer:
         leaves, sources = iter(call.leaves), (self.arguments, self.keywords)
         for structure, source in zip(call.arguments.children, sources, strict=True):
             self.match_tree(structure, source, leaves)
+        for source, leaf in zip(self.handles, call.leaves, strict=True):
+            if call.matches_classes:
+                self.add(steps.match_class, source, type(leaf))
         for guard in call.guards:
             self.match_guard(guard)
         for capture in call.captures:
@@ -214,16 +219,46 @@ class _Writer:
             self.add(steps.match_same, source, same, lambda other: static_key(other) == key)
 
     def match_guard(self, guard: Guard) -> None:
-        place, name, expected = guard.place, guard.name, 0 if guard.is_absent else id(guard.value)
-        if name is LENGTH:
-            self.add(steps.watch_word, id(place) + SIZE * WORD, guard.value, guard.holds)
+        """Add the steps that compare by identity, and ask `guard.holds` only if that fails."""
+        place, name, value, holds = guard.place, guard.name, guard.value, guard.holds
+        expected = 0 if value is ABSENT else id(value)
+        if is_of_instance(place, name):
+            read = (None, value) if name is Part.LENGTH else (name, expected)
+            self.add(steps.watch_attribute, place, *read, holds)
+        elif name is Part.LENGTH:
+            self.add(steps.watch_word, id(place) + SIZE * WORD, value, holds)
+        elif name is Part.ITEMS or name is Part.VALUES:
+            self.add(steps.watch_items, iterable_of(place, name), list(value), holds)
+        elif name is Part.BYTES or name is Part.SAMPLES:
+            self.match_contents(guard)
+        elif name is Part.RESULT:
+            self.add(steps.watch_result, place, id(value), holds)
+        elif name is Part.CODE:
+            # The first step misses once the function is gone, so the second never reads its memory.
+            function = id(place())
+            self.add(steps.watch_word, id(place) + CONTENTS * WORD, function, bool)
+            self.add(steps.watch_word, function + CODE * WORD, expected, holds)
         elif isinstance(name, MemberDescriptorType):
-            self.add(steps.watch_word, id(place) + slot_offset(name), expected, guard.holds)
+            self.add(steps.watch_word, id(place) + slot_offset(name), expected, holds)
         elif isinstance(place, CellType):
-            self.add(steps.watch_word, id(place) + CONTENTS * WORD, expected, guard.holds)
+            self.add(steps.watch_word, id(place) + CONTENTS * WORD, expected, holds)
         else:
             watch = steps.watch_name if isinstance(place, dict) else steps.watch_item
-            self.add(watch, place, name, expected, guard.holds)
+            self.add(watch, place, name, expected, holds)
+
+    def match_contents(self, guard: Guard) -> None:
+        like, expected = guard.place.view(np.ndarray), np.frombuffer(guard.value.elements, np.uint8)
+        if guard.name is Part.SAMPLES:
+            offsets, size = np.dot(like.strides, sampled_indices(like)).tolist(), like.itemsize
+        elif like.flags.forc:
+            offsets, size = [0], like.nbytes
+        else:
+            self.add(steps.match_same, self.arguments, object(), lambda _: guard.holds())
+            return
+        self.referents.append(expected)
+        self.add(
+            steps.watch_array, guard.place, like, len(offsets), offsets, size, expected.ctypes.data
+        )
 
     def read_leaf(self, source: int, leaf: Any) -> None:
         if isinstance(leaf, Concrete | np.ndarray):

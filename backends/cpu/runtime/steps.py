@@ -28,6 +28,7 @@ from .objects import (
     REFERENCES,
     SHAPE,
     SIZE,
+    STRIDES,
     TUPLE_ITEMS,
     TYPE,
     VALUE,
@@ -183,9 +184,72 @@ def watch_name(k: Step, namespace: Object, name: Object, expected: Address, hold
 
 
 @step
+def watch_attribute(
+    k: Step, reference: Object, name: Object, expected: Address, holds: Object
+) -> None:
+    """Like `watch_name`, in the dict of a weakly held instance. The name None reads its length."""
+    instance = k.pointer(reference, CONTENTS)
+    k.miss_if(instance.equals(k.named(None)))
+    namespace = k.checked(k.new("PyObject_GenericGetDict", instance, k.null()))
+    k.release(namespace)  # The instance still holds it.
+    with k.when(name.equals(k.named(None))):
+        watch_word(k, k.field(namespace, SIZE), expected, holds)
+    with k.otherwise():
+        watch_name(k, namespace, name, expected, holds)
+
+
+@step
 def watch_item(k: Step, items: Object, index: Number, expected: Address, holds: Object) -> None:
     k.miss_if(index >= k.word(items, SIZE))
     watch_word(k, k.field(k.pointer(items, LIST_ITEMS), index), expected, holds)
+
+
+@step
+def watch_result(k: Step, function: Object, expected: Address, holds: Object) -> None:
+    result = k.new("PyObject_CallNoArgs", function)
+    k.release(result)
+    with k.when(result.differs(expected)):
+        k.call("PyErr_Clear")
+        k.miss_unless_true(k.new("PyObject_CallNoArgs", holds))
+
+
+@step
+def watch_items(k: Step, iterable: Object, expected: Object, holds: Object) -> None:
+    """Compare all that a container holds with a list, by identity. A list is read in place."""
+    items = k.checked(k.new("PySequence_Fast", iterable, k.null()))
+    count, differs = k.word(expected, SIZE), k.variable(k.c_int(1))
+    with k.when(k.is_a(items, list) & k.word(items, SIZE).equals(count)):
+        lists = k.pointer(items, LIST_ITEMS), k.pointer(expected, LIST_ITEMS)
+        differs.set(k.call("memcmp", *lists, count * WORD, result=INT32))
+    k.release(items)
+    with k.when(differs.get().differs(0)):
+        k.miss_unless_true(k.new("PyObject_CallNoArgs", holds))
+
+
+@step
+def watch_array(
+    k: Step,
+    array: Object,
+    like: Object,
+    runs: Number,
+    offsets: Table,
+    run_bytes: Number,
+    expected: Address,
+) -> None:
+    """Check that an array lies as `like` does, and compare runs of its bytes with `expected`."""
+    rank = k.c_int_at(like, RANK)
+    k.miss_if(k.c_int_at(array, RANK).differs(rank))
+    k.miss_unless_equal(k.pointer(array, DTYPE), k.pointer(like, DTYPE))
+    with k.loop(k.convert(rank, INT64)) as axis:
+        for field in (SHAPE, STRIDES):
+            now, then = (k.word(k.pointer(x, field), axis) for x in (array, like))
+            k.miss_if(now.differs(then))
+    with k.loop(runs) as i:
+        now, then = (
+            k.offset(k.pointer(array, DATA), k.word(offsets, i)),
+            k.offset(expected, i * run_bytes),
+        )
+        k.miss_if(k.call("memcmp", now, then, run_bytes, result=INT32).differs(0))
 
 
 @step

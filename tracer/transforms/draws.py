@@ -1,0 +1,55 @@
+"""Refusing a draw from a stateful random generator, which a trace would freeze into its graph."""
+
+import pickle
+import random
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer.core.graph import Graph
+from tracer.transforms.interning import content_key
+
+GENERATOR_MAKERS = frozenset({
+    "Generator", "Random", "RandomState", "SystemRandom", "default_rng", "seed", "urandom",
+})  # fmt: skip
+"""The names of what may seed a generator from the operating system."""
+_ROUNDS = 3
+
+
+def is_generator(value: Any) -> bool:
+    kind, numpys = type(value), sys.modules.get("numpy.random")
+    if numpys and issubclass(kind, numpys.Generator | numpys.RandomState | numpys.BitGenerator):
+        return True
+    return issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom)
+
+
+def generator_states(own: Sequence[Any] = ()) -> list[Any]:
+    """Return the states of Python's and NumPy's global generators, and of the user's `own`."""
+    numpys = sys.modules.get("numpy.random")
+    return [random.getstate(), pickle.dumps([numpys and numpys.get_state(legacy=False), *own])]
+
+
+def refuse_draws(subject: str, trace: Callable[[], Graph], own: Sequence[Any] = ()) -> None:
+    """Raise if a function that has been traced once draws new numbers each time that it runs.
+
+    One that seeds its generator first, or draws only in its first call, now leaves the generators
+    as they were. If they move but the graph stays the same, the draws may be another thread's,
+    which then also moves them while this one sleeps.
+    """
+    first = content_key(trace(), exact=False)
+    for _ in range(_ROUNDS):
+        before, start = generator_states(own), time.perf_counter()
+        if content_key(trace(), exact=False) != first:
+            break
+        if (after := generator_states(own)) == before:
+            return
+        time.sleep(time.perf_counter() - start)
+        if generator_states(own) != after:
+            return
+    raise RuntimeError(
+        f"{subject} draws from a random generator of NumPy's or Python's. It runs only while it is "
+        "traced, so the same numbers would be used for ever.\n"
+        "Pass a key and draw with `tracer.random` (a layer has `self.next_key()`), or draw outside "
+        "and pass the numbers as an argument."
+    )
