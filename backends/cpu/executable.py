@@ -24,9 +24,10 @@ class Executable:
     `task(context, chunk, thread)` once for every chunk; the calling thread is number 0.
 
     Outside tasks it may call `tracer_host_call(state, entry, arrays)`, with the addresses of a
-    callback's operands and results. A long program calls `tracer_poll(state)` on thread 0 about
+    callback's operands and results. A long program calls `tracer_poll()` on every thread about
     once in a millisecond. If either gives nonzero it has raised, and the program returns that
-    status. So that a failure loses nothing, no reused input is written before the last such call.
+    status. So that a failure loses nothing, no reused input is written before the last host call
+    or loop. Before it writes one, the program marks the call's state as committed.
     """
 
     library: Library

@@ -35,18 +35,16 @@ from .chains import Chain, Prefetch
 from .executable import ENTRY
 from .functions import StageFunctions
 from .parts import TINY_WORK, Parts, generalised, is_tiny
-from .runtime import jobs, sending
+from .polling import LONG_WORK, WORK_BETWEEN_POLLS, PollingFunctions
+from .runtime import host, jobs, sending
 from .runtime.routine import WORD
 from .schedule import scalar_schedule
 from .swaps import Swap, swapped_groups
 from .target import Target
 
 _STEPS_IN_A_BASIC_BLOCK = 100
-# A program that may run for longer than 0.1 s looks for signals about once in a millisecond.
-_WORK_WORTH_INTERRUPTING = 3e8
-_WORK_BETWEEN_POLLS = 3_000_000
 # What a task is given, before the counters of the loops around it
-_POINTERS, _ARENA, _STATUS, _ARGUMENTS = range(4)
+_POINTERS, _ARENA, _ARGUMENTS = range(3)
 
 
 class ProgramWriter:
@@ -59,8 +57,9 @@ class ProgramWriter:
         self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
         self.module.listener = listener
         self.stages = self.functions_type(self.module, target)
+        self.long_stages = PollingFunctions(self.stages)
         self.work = costs.total_work(program.steps, target)
-        self.polls = self.work > _WORK_WORTH_INTERRUPTING
+        self.polls = self.work > LONG_WORK
         inputs, results = len(program.inputs), len(program.results)
         self.first_pointer = {Role.INPUT: 0, Role.RESULT: inputs, Role.CONSTANT: inputs + results}
         self.first_callback = inputs + results + len(program.constants)
@@ -78,10 +77,11 @@ class ProgramWriter:
         for buffer, place in self.places.items():
             k.store(k.offset(arena, place), k.offset(arena, self.offsets[buffer]))
         frame = self.new_frame(k, pointers, arena, _new_fuel(k, self.polls))
-        # Once a donated argument is being overwritten, the call must run to its end.
         harmless = list(itertools.takewhile(_keeps_arguments, program.steps))
         frame.run(harmless)
-        replace(frame, fuel=None).run(program.steps[len(harmless) :])
+        if overwriting := program.steps[len(harmless) :]:
+            k.store(frame.state(host.IS_COMMITTED), k.constant(1))
+            frame.run(overwriting)
         k.finish(0)
 
     def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
@@ -95,7 +95,7 @@ class ProgramWriter:
 
 
 def _new_fuel(k: Kernel, polls: bool) -> Variable | None:
-    return k.variable(_WORK_BETWEEN_POLLS) if polls else None
+    return k.variable(WORK_BETWEEN_POLLS) if polls else None
 
 
 def _keeps_arguments(step: Step) -> bool:
@@ -132,12 +132,16 @@ class Frame:
     """In a task, its chain and the size of the tile."""
     prefetches: Mapping[Stage, Sequence[Prefetch]] = field(default_factory=dict)
     task: tuple[Value, Value] | None = None
-    """In a task, its thread and the address of the status that all threads share."""
+    """In a task, the numbers of its thread and its chunk."""
     inlines: bool = True
     """Whether a tiny stage is written out in this function."""
 
     def pointer(self, number: int) -> Value:
         return self.k.load(self.k.offset(self.pointers, number, WORD), POINTER, unchanging=True)
+
+    def state(self, word: int) -> Value:
+        """Give the address of a word of the call's state."""
+        return self.k.offset(self.pointer(self.writer.state_pointer), word, WORD)
 
     def address(self, buffer: Buffer) -> Value:
         if buffer in self.addresses:
@@ -172,6 +176,7 @@ class Frame:
         frame.arguments = dict(zip(self.arguments, arguments, strict=True))
         frame.repeats = self.repeats
         frame.run_here(steps)
+        frame.poll(steps)
         if frame.fuel:
             k.store(lent, frame.fuel.get())
         k.finish(0)
@@ -181,7 +186,7 @@ class Frame:
             self.fuel.set(self.k.load(tank, INT64))
 
     def run_here(self, steps: Sequence[Step]) -> None:
-        k = self.k
+        k, unpolled = self.k, 0.0
         for number, step in enumerate(self.writer.watch(steps, k, self.task), 1):
             if number % _STEPS_IN_A_BASIC_BLOCK == 0:
                 self.end_basic_block()
@@ -213,6 +218,12 @@ class Frame:
                     self.call_host(step)
                 case NativeCall():
                     self.run_job(step)
+            if self.fuel and isinstance(step, Stage | Chain | NativeCall):
+                share = self.tile[1] / self.tile[0].extent if self.tile else 1
+                unpolled += share * costs.total_work([step], self.writer.target)
+                if unpolled > WORK_BETWEEN_POLLS:
+                    unpolled = 0
+                    self.stop_on(k.call("tracer_poll", result=INT64))
 
     def run_stage(self, stage: Stage) -> None:
         ahead, parts = [], self.writer.parts
@@ -237,6 +248,7 @@ class Frame:
                     arguments = {**self.arguments, depth.BLOCK: turn}
                     frame = replace(self, arguments=arguments, repeats=self.repeats * count)
                     frame.generate(part, ())
+                    self.poll([part])
         else:
             self.generate(stage, ahead)
 
@@ -248,8 +260,12 @@ class Frame:
         if self.inlines and is_tiny(stage):
             environment = Environment(pointers, self.arguments, frozenset())
             nest.generate(self.k, stage, scalar_schedule(stage), environment)
-        else:
-            self.writer.stages.call(self.k, stage, pointers, self.arguments, ahead, self.repeats)
+            return
+        polls = self.writer.polls and costs.stage_work(stage, self.writer.target) > LONG_WORK
+        functions = self.writer.long_stages if polls else self.writer.stages
+        functions.call(self.k, stage, pointers, self.arguments, ahead, self.repeats)
+        if polls:
+            self.stop_if_interrupted()
 
     def end_basic_block(self) -> None:
         """LLVM's schedulers take quadratic time in straight-line code, so add a branch that is
@@ -289,13 +305,22 @@ class Frame:
         arrays = [(self.address(buffer), buffer.nbytes) for buffer in buffers]
         words = jobs.context_of(call.job, self.address(workspace), arrays)
         context = self.table([self.k.cast(word) for word in words])
-        self.run_task(call.job.symbol, context, jobs.chunks_of(call.job))
+        self.run_task(call.job.symbol, context, jobs.chunks_of(call.job), jobs.is_long(call.job))
 
-    def run_task(self, task: str, context: Value, chunks: int) -> None:
-        if chunks == 1:
+    def run_task(self, task: str, context: Value, chunks: int, polls: bool = False) -> None:
+        if polls:
+            self.k.call(
+                "tracer_parallel_polling", self.k.symbol(task), context, chunks, result=INT64
+            )
+        elif chunks == 1:
             self.k.call(task, context, 0, 0)
         else:
             self.k.call("tracer_parallel", self.k.symbol(task), context, chunks)
+        self.stop_if_interrupted()
+
+    def stop_if_interrupted(self) -> None:
+        """This must follow any function that may have polled, since it may have left its work."""
+        self.stop_on(self.k.atomic("load", self.state(host.IS_INTERRUPTED)))
 
     def stop_on(self, status: Value) -> None:
         with self.k.when(status.differs(0), rarely=True):
@@ -309,21 +334,12 @@ class Frame:
         work = sum(costs.own_work(step, self.writer.target) for step in all_steps(body))
         self.fuel.set(self.fuel.get() - math.ceil(min(work * share + 1, 2**62)))
         with k.when(self.fuel.get() < 0, rarely=True):
-            self.fuel.set(_WORK_BETWEEN_POLLS)
-            state = self.pointer(self.writer.state_pointer)
-            if self.task is None:
-                return self.stop_on(k.call("tracer_poll", state, result=INT64))
-            thread, status = self.task
-            with k.when(thread.equals(0) & k.atomic("load", status).equals(0)):
-                k.atomic("store", status, k.call("tracer_poll", state, result=INT64))
-            self.stop_on(k.atomic("load", status))
+            self.fuel.set(WORK_BETWEEN_POLLS)
+            self.stop_on(k.call("tracer_poll", result=INT64))
 
     def run_chain(self, chain: Chain) -> None:
-        k = self.k
-        context = self.table([self.pointers, self.arena, k.constant(0), *self.arguments.values()])
+        context = self.table([self.pointers, self.arena, *self.arguments.values()])
         self.run_task(self.write_task(chain), context, chain.chunks)
-        if self.fuel is not None:
-            self.stop_on(k.load(k.offset(context, _STATUS, WORD), INT64))
 
     def write_task(self, chain: Chain) -> str:
         """A function that runs one chunk of a chain."""
@@ -337,7 +353,7 @@ class Frame:
         pointers, arena = given(_POINTERS, POINTER), given(_ARENA, POINTER)
         frame = writer.new_frame(k, pointers, arena, _new_fuel(k, self.fuel is not None))
         frame.prefetches = chain.share_prefetching(writer.target)
-        frame.task = thread, k.offset(context, _STATUS, WORD)
+        frame.task = thread, chunk
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
         offsets, nbytes = plan_arena(steps, tile_bytes(chain.private, chain.extent, chain.tile))
         writer.scratch_bytes = max(writer.scratch_bytes, nbytes)

@@ -26,7 +26,7 @@ from ...steps import Job
 from ..runtime import core, jobs, pool
 from ..runtime.routine import WORD, Routine, load_for_ever
 from ..target import current_target
-from .threads import one_thread
+from .threads import holding_off_forks, one_thread
 
 _INTEGERS = {"int": INT32, "int32_t": INT32, "int64_t": INT64, "long long": INT64, "long": INT64}
 
@@ -180,8 +180,11 @@ class Lapack(Routine):
     def least(self, a: Operand, b: Operand) -> Value:
         return self.select(self.cast(a) < b, a, b)
 
-    def share_out(self, chunks: Value, task: Callable[..., None], *given: Value) -> None:
-        """Have our pool run what `task(k, chunk, *given)` writes, once for each chunk."""
+    def share_out(self, chunks: Value, task: Callable[..., None], *given: Value) -> Value:
+        """Have our pool run what `task(k, chunk, *given)` writes, once for each chunk.
+
+        It tells whether the call has been interrupted, in which case some chunks may be undone.
+        """
         k = Lapack(f"task{len(self.module.functions)}", self.dtype, self.method, self)
         context, chunk, _ = k.parameters
         task(k, chunk, *[k.load(k.field(context, i), x.dtype) for i, x in enumerate(given)])
@@ -189,14 +192,16 @@ class Lapack(Routine):
         for field, value in enumerate(given):
             self.put(table, field, value)
         self.imports.update(core.symbols())
-        self.call("tracer_parallel", self.symbol(k.function.name), table, chunks)
+        arguments = self.symbol(k.function.name), table, chunks
+        return self.call("tracer_parallel_polling", *arguments, result=INT64).differs(0)
 
     def invoke(self, name: str, *arguments: Operand | str | Matrix) -> None:
         """Call a function, named without its dtype's letter. Fortran takes everything by address,
         and a matrix with its leading dimension."""
         name = ("s" if self.dtype == FLOAT32 else "d") + name
         self.imports[f"scipy_{name}"] = _function(name)[0]
-        self.call(f"scipy_{name}", *[x for each in arguments for x in self._passed(each)])
+        with holding_off_forks(self, self.imports):
+            self.call(f"scipy_{name}", *[x for each in arguments for x in self._passed(each)])
 
     def succeeds(self, name: str, *arguments: Operand | str | Matrix) -> Value:
         """`invoke` for a function whose last parameter is its status."""

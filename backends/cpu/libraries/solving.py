@@ -10,7 +10,7 @@ from tracer.core.graph import Type
 from ...builder import Variable
 from ...kernel import Value
 from ...steps import Job
-from ..runtime import pool
+from ..runtime import jobs, pool
 from . import panels
 from .groups import each_group
 from .lapack import LIBRARY, Lapack, Matrix, Method, job, lanes_for_stack, panel_for
@@ -24,7 +24,6 @@ _LONGEST_COLUMN = 256
 """A single one makes a panel without vectors, which BLAS beats beyond this."""
 _LEAST_SHARE = 2**19
 """Of multiplications."""
-_MOST_SHARES = 64
 _FEW_MATRICES = 4
 """The threads share out a larger stack, and not its matrices' panels."""
 
@@ -51,7 +50,7 @@ def _solving_job(generate: Callable[..., None], b: Type, triangles: int, *option
         method = LIBRARY
     elif products > _MOST_ALONE:
         method = Method(panel=panel_for(b.dtype, columns))
-        shares = min(-(-columns // method.width), products // _LEAST_SHARE, _MOST_SHARES)
+        shares = min(-(-columns // method.width), products // _LEAST_SHARE, jobs.most_chunks(work))
         shares = max(shares, 1) if math.prod(stack) <= _FEW_MATRICES else 1
         room = n * method.width * min(shares, pool.thread_count())
     sizes = [n, columns, shares]

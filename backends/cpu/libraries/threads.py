@@ -1,8 +1,12 @@
-"""Holding SciPy's OpenBLAS to one thread, so that its workers do not fight ours.
+"""Keeping SciPy's BLAS in step with our threads, and with forks.
 
-They spin for up to a tenth of a second after a call. OpenBLAS has one setting for the process, so
-the first routine to need one thread saves the setting, and the last puts it back. Meanwhile other
-threads' calls of SciPy are merely not shared out.
+OpenBLAS is held to one thread, so that its workers do not fight ours: they spin for up to a tenth
+of a second after a call. It has one setting for the process, so the first routine to need one
+thread saves the setting, and the last puts it back. Meanwhile other threads' calls of SciPy are
+merely not shared out.
+
+A fork waits until no thread is inside a call of the library. Otherwise the child could inherit a
+locked mutex, and the call could wait for ever for workers, which OpenBLAS ends before a fork.
 """
 
 import ctypes
@@ -16,7 +20,10 @@ from tracer.core.locking import imported, once
 from ...kernel import Module, Value
 from ..runtime.routine import Routine, load_for_ever, static_words
 
-_LOCK, _HOLDERS, _SAVED = range(3)
+_LOCK, _HOLDERS, _SAVED, _CALLS = range(4)
+# The word `_CALLS` counts the calls under way, less this for each fork that is under way.
+_FORK = 1 << 32
+_WAIT_MICROSECONDS = 100
 # SciPy's wheels rename OpenBLAS's functions, and other builds do not.
 _SPELLINGS = ("scipy_openblas_{}", "scipy_openblas_{}64_", "openblas_{}", "openblas_{}64_")
 
@@ -24,26 +31,31 @@ _SPELLINGS = ("scipy_openblas_{}", "scipy_openblas_{}64_", "openblas_{}", "openb
 @contextmanager
 def one_thread(k: Routine, imports: dict[str, int]) -> Iterator[None]:
     """The block's calls of OpenBLAS run on the calling thread. Another BLAS is left alone."""
-    functions = _symbols()
-    imports.update(functions)
-    if functions:
+    imports.update(_symbols())
+    if "hold_blas" in imports:
         k.call("hold_blas")
     yield
-    if functions:
+    if "hold_blas" in imports:
         k.call("release_blas")
+
+
+@contextmanager
+def holding_off_forks(k: Routine, imports: dict[str, int]) -> Iterator[None]:
+    """No fork happens during the block, which must not need the GIL: a waiting fork holds that."""
+    imports.update(_symbols())
+    k.call("enter_blas")
+    yield
+    k.call("leave_blas")
 
 
 @once
 def _symbols() -> dict[str, int]:
     # A search for a symbol in a library covers those that it depends on.
     library = ctypes.CDLL(imported("scipy.linalg.cython_lapack").__file__)
-    spelling = next((x for x in _SPELLINGS if hasattr(library, x.format("get_num_threads"))), None)
-    if spelling is None:
-        return {}
-    controls = {
-        name: library[spelling.format(name)] for name in ("get_num_threads", "set_num_threads")
-    }
-    state = static_words(3)
+    spelling = next((x for x in _SPELLINGS if hasattr(library, x.format("get_num_threads"))), "")
+    names = ("get_num_threads", "set_num_threads") if spelling else ()
+    controls = {name: library[spelling.format(name)] for name in names}
+    state = static_words(4)
 
     def release_in_child() -> None:
         """The threads that held the setting are gone."""
@@ -51,23 +63,68 @@ def _symbols() -> dict[str, int]:
             controls["set_num_threads"](int(state[_SAVED]))
         state[:] = 0
 
-    os.register_at_fork(after_in_child=release_in_child)
     imports = {name: ctypes.c_int64.from_buffer(x).value for name, x in controls.items()}
     module = Module()
-    _define_hold(module)
-    _define_release(module)
+    _define_gate(module)
+    if controls:
+        _define_hold(module)
+        _define_release(module)
     loaded = load_for_ever(module, {**imports, "blas_state": state.ctypes.data})
+    _at_fork(*map(loaded.address, ("close_blas", "reopen_blas", "reset_blas")))
+    os.register_at_fork(after_in_child=release_in_child)
     return {name: loaded.address(name) for name in module.functions}
+
+
+def _at_fork(before: int, in_parent: int, in_child: int) -> None:
+    """Register native functions to run inside `fork`, before the handler that OpenBLAS has.
+
+    Python's own hooks would not do. After one of those has closed the way into the library, the
+    fork may still wait for the GIL or another lock, whose holder is waiting to get in.
+    """
+    process = ctypes.CDLL(None)
+    handlers = [ctypes.c_void_p(x) for x in (before, in_parent, in_child)]
+    if hasattr(process, "__register_atfork"):  # glibc links `pthread_atfork` only statically.
+        error = process["__register_atfork"](*handlers, None)
+    else:
+        error = process.pthread_atfork(*handlers)
+    if error:
+        raise OSError(error, os.strerror(error))
+
+
+def _define_gate(module: Module) -> None:
+    def routine(name: str) -> tuple[Routine, Value]:
+        k = Routine(module, name, [], exported=True)
+        return k, k.field(k.symbol("blas_state"), _CALLS)
+
+    k, calls = routine("enter_blas")
+    with k.forever():
+        k.leave_if(k.atomic("add", calls, 1) >= 0)
+        k.atomic("add", calls, -1)
+        k.call("usleep", k.c_int(_WAIT_MICROSECONDS), result=INT32)
+    k, calls = routine("close_blas")
+    k.atomic("add", calls, -_FORK)
+    with k.forever():
+        k.leave_if((k.atomic("load", calls) & (_FORK - 1)).equals(0))
+        k.call("usleep", k.c_int(_WAIT_MICROSECONDS), result=INT32)
+    for name, action, number in (
+        ("leave_blas", "add", -1),
+        ("reopen_blas", "add", _FORK),
+        ("reset_blas", "store", 0),
+    ):
+        k, calls = routine(name)
+        k.atomic(action, calls, number)
 
 
 @contextmanager
 def _locked(k: Routine) -> Iterator[Value]:
     state = k.symbol("blas_state")
+    k.call("enter_blas")
     with k.forever():
         k.leave_if(k.atomic("exchange", k.field(state, _LOCK), 1).equals(0))
         k.call("sched_yield", result=INT32)
     yield state
     k.atomic("store", k.field(state, _LOCK), 0)
+    k.call("leave_blas")
 
 
 def _define_hold(module: Module) -> None:

@@ -73,7 +73,7 @@ def _lu_by_blocks(k: Lapack, a: Matrix, pivots: Value, room: Value) -> None:
         width = k.least(n - first, _BLOCK)
         # A zero pivot is no failure yet, and the factorisation goes on past it.
         k.succeeds("getrf", n - first, width, a.corner(first, first), room)
-        k.share_out(_blocks(n), _eliminate_in_block, a.start, n, first, width, room)
+        k.leave_if(k.share_out(_blocks(n), _eliminate_in_block, a.start, n, first, width, room))
         with k.loop(width) as row:  # LAPACK's pivots count from 1, at the block's first row.
             other = k.load(k.offset(room, row, k.integer.itemsize), k.integer)
             set_pivot(k, pivots, first + row, first + k.convert(other, INT64) - 1)
@@ -137,7 +137,8 @@ def _cholesky_by_blocks(k: Lapack, u: Matrix, is_good: Variable) -> None:
         is_good.set(k.succeeds("potrf", "U", k.least(n - first, _BLOCK), u.corner(first, first)))
         k.leave_if(~is_good.get())
         for task in (_scale_block, _update_block):
-            k.share_out(_blocks(n) - block - 1, task, u.address(first, first), n, n - first)
+            later = _blocks(n) - block - 1
+            k.leave_if(k.share_out(later, task, u.address(first, first), n, n - first))
 
 
 def _later_block(

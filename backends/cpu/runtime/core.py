@@ -23,7 +23,8 @@ def address(name: str) -> int:
 
 def symbols() -> dict[str, int]:
     """What a program may import."""
-    return {name: address(name) for name in ("tracer_parallel", "tracer_host_call", "tracer_poll")}
+    names = "tracer_parallel", "tracer_parallel_polling", "tracer_host_call", "tracer_poll"
+    return {name: address(name) for name in names}
 
 
 @once
@@ -33,4 +34,5 @@ def _code() -> Code:
 
 @once
 def _library() -> Library:
-    return _code().load(objects.imports() | following.imports() | memory.imports() | pool.imports())
+    parts = objects, following, memory, pool, host
+    return _code().load({name: at for part in parts for name, at in part.imports().items()})

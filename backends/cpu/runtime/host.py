@@ -1,9 +1,14 @@
 """How a running program calls Python: `tracer_host_call` and `tracer_poll`.
 
 Both give zero, or else leave an exception pending, and the program must then return at once.
+
+A thread that works for a call without the GIL keeps that call's state in thread-specific storage.
+So any code can poll, on any thread, without being passed the state.
 """
 
 import ctypes
+import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,21 +21,41 @@ from tracer.core.graph import NumpyArray, Type
 from ...kernel import POINTER, Module, Value
 from ...steps import Callback
 from .objects import ObjectRoutine
-from .routine import WORD
+from .routine import WORD, Routine, static_words
 
-# A call's state. The thread's state is null while the call holds the GIL.
-_THREAD_STATE, _NEXT_POLL = range(2)
-_STATE_WORDS = 2
+# A call's state. The thread's state is null while the call holds the GIL. The call is interrupted
+# once a signal handler has raised, and it is committed once it may have overwritten an argument.
+_THREAD_STATE, _NEXT_POLL, IS_INTERRUPTED, IS_COMMITTED = range(4)
+_STATE_WORDS = 4
 # Taking the GIL from a busy thread costs Python's switch interval of 5 ms: a twentieth of this.
 _POLL_NANOSECONDS = 100_000_000
+
+
+def imports() -> dict[str, int]:
+    key = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))()
+    if not key or ctypes.pythonapi.PyThread_tss_create(ctypes.c_void_p(key)):
+        raise MemoryError("The system has no thread-specific storage left for tracer.")
+    main_thread = static_words(1).view(np.uint64)
+    main_thread.fill(threading.main_thread().ident)
+    os.register_at_fork(after_in_child=lambda: main_thread.fill(threading.get_ident()))
+    return {"current_call": key, "main_thread": main_thread.ctypes.data}
+
+
+def current_call(k: Routine) -> Value:
+    """Load the state of the call that this thread works for, which is null if it holds the GIL."""
+    return k.call("PyThread_tss_get", k.symbol("current_call"), result=POINTER)
+
+
+def set_current_call(k: Routine, state: Value) -> None:
+    k.call("PyThread_tss_set", k.symbol("current_call"), state, result=INT32)
 
 
 @contextmanager
 def call_state(k: ObjectRoutine, releases_gil: Value) -> Iterator[Value]:
     """The state of the program that runs in this block, after which the GIL is held again."""
     state = k.allocate(_STATE_WORDS * WORD)
-    k.put(state, _THREAD_STATE, 0)
-    k.put(state, _NEXT_POLL, 0)
+    for field in range(_STATE_WORDS):
+        k.put(state, field, 0)
     with k.when(releases_gil):
         _release_gil(k, state)
     yield state
@@ -68,12 +93,14 @@ def define(module: Module) -> None:
 
 def _release_gil(k: ObjectRoutine, state: Value) -> None:
     k.put(state, _THREAD_STATE, k.new("PyEval_SaveThread"))
+    set_current_call(k, state)
 
 
 def _hold_gil(k: ObjectRoutine, state: Value) -> Value:
     """Tells whether the GIL had been released."""
     thread = k.pointer(state, _THREAD_STATE)
     with k.when(thread.differs(0)):
+        set_current_call(k, k.null())
         k.call("PyEval_RestoreThread", thread)
         k.put(state, _THREAD_STATE, 0)
     return thread.differs(0)
@@ -95,15 +122,19 @@ def _define_host_call(module: Module) -> None:
 
 
 def _define_poll(module: Module) -> None:
-    """Run signal handlers now and then. A call that polls is a long one, so it gives up the GIL."""
-    k = ObjectRoutine(module, "tracer_poll", [POINTER], INT64, exported=True)
-    (state,) = k.parameters
-    now, due = k.nanoseconds(), k.word(state, _NEXT_POLL)
-    is_released = k.pointer(state, _THREAD_STATE).differs(0)
-    k.finish_if(is_released & (now < due), 0)
-    with k.when(~is_released | due.differs(0)):
+    """Tell whether the call is interrupted. Now and then the main thread runs signal handlers."""
+    k = ObjectRoutine(module, "tracer_poll", [], INT64, exported=True)
+    state = current_call(k)
+    k.finish_if(state.equals(0), 0)
+    flag = k.field(state, IS_INTERRUPTED)
+    k.finish_if(k.atomic("load", flag).differs(0), 1)
+    thread = k.call("PyThread_get_thread_ident", result=INT64)
+    k.finish_if(thread.differs(k.word(k.symbol("main_thread"))), 0)
+    due = k.word(state, _NEXT_POLL)
+    k.finish_if(k.nanoseconds() < due, 0)
+    with k.when(due.differs(0)):
         _hold_gil(k, state)
-        k.finish_if(k.call("PyErr_CheckSignals", result=INT32).differs(0), 1)
+        k.atomic("store", flag, k.convert(k.call("PyErr_CheckSignals", result=INT32) < 0, INT64))
         _release_gil(k, state)
     k.put(state, _NEXT_POLL, k.nanoseconds() + _POLL_NANOSECONDS)
-    k.finish(0)
+    k.finish(k.word(flag))

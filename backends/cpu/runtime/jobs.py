@@ -6,9 +6,9 @@ sizes, and then for each array its address and the bytes of one item.
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ...kernel import POINTER, Value
 from ...memory import aligned
 from ...steps import Job
 from .. import costs
+from ..polling import LONG_WORK
 from . import core, pool
 from .objects import DATA
 from .routine import WORD, Routine
@@ -33,8 +34,18 @@ _WORK_IN_A_CHUNK = 4 * costs.FORK
 Address = TypeVar("Address", int, Value)
 
 
+def most_chunks(work: float) -> int:
+    """Very long work takes more chunks than threads need, since signals are seen between them."""
+    return max(_MOST_CHUNKS, int(work / LONG_WORK * 4))
+
+
 def chunks_of(job: Job) -> int:
-    return max(1, min(job.items, _MOST_CHUNKS, int(job.items * job.work / _WORK_IN_A_CHUNK)))
+    work = job.items * job.work
+    return max(1, min(job.items, most_chunks(work), int(work / _WORK_IN_A_CHUNK)))
+
+
+def is_long(job: Job) -> bool:
+    return job.items * job.work > LONG_WORK
 
 
 def workspace_bytes(job: Job) -> int:
@@ -81,9 +92,9 @@ def each_run(
 
 
 @functools.cache
-def _function(address: int) -> Callable[..., None]:
-    """A function of three words, which runs without the GIL."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address)
+def _function(address: int, prototype: Any = ctypes.CFUNCTYPE) -> Any:
+    """Wrap a function of three words, which by default runs without the GIL."""
+    return prototype(None, *[ctypes.c_void_p] * 3)(address)
 
 
 def run_job(job: Job, operands: Sequence[NumpyArray], results: Sequence[NumpyArray]) -> None:
@@ -93,10 +104,10 @@ def run_job(job: Job, operands: Sequence[NumpyArray], results: Sequence[NumpyArr
     arrays = [(_address(x), x.nbytes) for x in (*plain, *results)]
     words = context_of(job, _address(workspace), arrays)
     context = (ctypes.c_int64 * len(words))(*words)
-    if words[_CHUNKS] == 1:
+    if words[_CHUNKS] == 1 and not is_long(job):
         _function(job.address)(context, 0, 0)
     else:
-        _function(core.address("tracer_parallel"))(job.address, context, words[_CHUNKS])
+        _function(core.address("run_task"), ctypes.PYFUNCTYPE)(job.address, context, words[_CHUNKS])
 
 
 def _address(x: NumpyArray) -> int:

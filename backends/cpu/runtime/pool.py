@@ -3,7 +3,10 @@
 The caller gives every thread a contiguous share of the chunks, the same on each call so that data
 stays in that core's cache, and offers the job to the workers. A thread that has finished its share
 takes from the others'. At the end the caller withdraws the offers that nobody took up, so it only
-ever waits for a worker that is running.
+ever waits for a worker that is running. It polls for signals while it waits.
+
+`tracer_parallel_polling` also polls before each chunk, for tasks that do not poll themselves. It
+skips the chunks that are left when the call is interrupted, and tells whether that has happened.
 """
 
 import functools
@@ -11,12 +14,14 @@ import os
 import platform
 import sys
 
-from tracer.core.dtypes import INT32, INT64
+from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.graph import NumpyArray
 from tracer.core.locking import once
 
 from ...kernel import POINTER, Module, Value
+from . import host
 from .cores import take_share, usable_cores
+from .objects import ObjectRoutine
 from .routine import WORD, Routine, static_words
 
 # Long enough to span the Python between the steps of a training loop.
@@ -29,7 +34,7 @@ _RECORD_WORDS = 16
 # The pool's record, which one for each thread follows.
 _BUSY, _THREADS = range(2)
 # A thread's record.
-_STATE, _NEXT, _END, _TASK, _CONTEXT, _SHARES, _CALLER_CORE, _NUMBER, _LOCK = range(9)
+_STATE, _NEXT, _END, _TASK, _CONTEXT, _SHARES, _CALLER_CORE, _NUMBER, _LOCK, _CALL = range(10)
 # A worker's states. Only the caller makes an offer, and only the worker goes to sleep.
 _UNSTARTED, _IDLE, _OFFERED, _RUNNING, _SLEEPING = range(5)
 
@@ -80,6 +85,8 @@ def imports() -> dict[str, int]:
 def define(module: Module) -> None:
     """Workers start when they are first needed."""
     _define_parallel(module)
+    _define_parallel_polling(module)
+    _define_run_task(module)
     _define_worker(module)
     _define_sleep(module)
     _define_work(module)
@@ -116,13 +123,36 @@ def _define_parallel(module: Module) -> None:
         k.call(task, context, chunk, 0)
 
 
+def _define_parallel_polling(module: Module) -> None:
+    k = Routine(module, "poll_and_run", [POINTER, INT64, INT64])
+    pair, chunk, thread = k.parameters
+    with k.when(k.call("tracer_poll", result=INT64).equals(0)):
+        k.call(k.pointer(pair, 0), k.pointer(pair, 1), chunk, thread)
+
+    k = Routine(module, "tracer_parallel_polling", [POINTER, POINTER, INT64], INT64, exported=True)
+    task, context, chunks = k.parameters
+    pair = k.allocate(2 * WORD)
+    k.put(pair, 0, task)
+    k.put(pair, 1, context)
+    k.call("tracer_parallel", k.symbol("poll_and_run"), pair, chunks)
+    k.finish(k.call("tracer_poll", result=INT64))
+
+
+def _define_run_task(module: Module) -> None:
+    """`run_task` is `tracer_parallel_polling` as a call of its own, which starts with the GIL."""
+    k = ObjectRoutine(module, "run_task", [POINTER, POINTER, INT64], exported=True)
+    with host.call_state(k, releases_gil=k.constant(True, BOOL)):
+        k.call("tracer_parallel_polling", *k.parameters, result=INT64)
+
+
 def _share_out(k: Routine, task: Value, context: Value, chunks: Value, shares: Value) -> None:
     core = k.convert(k.call("sched_getcpu", result=INT32), INT64) if _HAS_AFFINITY else 0
+    call = host.current_call(k)
     with k.loop(shares) as thread:
         record = _record(k, thread)
         start, end = thread * chunks / shares, (thread + 1) * chunks / shares
         job = {_NEXT: start, _END: end, _TASK: task, _CONTEXT: context, _SHARES: shares}
-        for field, value in {**job, _CALLER_CORE: core, _NUMBER: thread}.items():
+        for field, value in {**job, _CALLER_CORE: core, _NUMBER: thread, _CALL: call}.items():
             k.put(record, field, value)
     # Every share is ready before any worker can come to take from it.
     with k.loop(shares - 1) as worker:
@@ -146,6 +176,7 @@ def _join(k: Routine, record: Value) -> None:
         spins.set(spins.get() + 1)
         with k.when((spins.get() & (_SPINS_PER_YIELD - 1)).equals(0)):
             k.call("sched_yield", result=INT32)
+            k.call("tracer_poll", result=INT64)
 
 
 def _define_work(module: Module) -> None:
@@ -180,6 +211,7 @@ def _define_worker(module: Module) -> None:
             k.when(k.atomic("load", state).equals(_OFFERED)),
             k.when(_change(k, state, _OFFERED, _RUNNING)),
         ):
+            host.set_current_call(k, k.pointer(record, _CALL))
             k.call("work", record)
             k.atomic("store", state, _IDLE)
             spins.set(0)

@@ -37,7 +37,8 @@ from .objects import (
 )
 from .routine import WORD
 
-MISSED, FAILED, DONE = range(3)
+# A call is abandoned if it fails too late for its donated arguments to be given back.
+ABANDONED, MISSED, FAILED, DONE = range(-1, 3)
 _PY_EQ = 2
 
 
@@ -340,7 +341,8 @@ def run(
         status = k.call(program, k.frame, arena.get(), result=INT64)
     with k.when(arena_class.differs(0)):
         k.call("give_back_block", arena.get())
-    k.finish_if(status.differs(0), FAILED)
+    with k.when(status.differs(0)):
+        k.finish(k.select(k.word(state, host.IS_COMMITTED).differs(0), ABANDONED, FAILED))
 
 
 # Building the result

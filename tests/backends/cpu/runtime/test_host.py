@@ -48,21 +48,20 @@ def test_a_callback_may_call_its_own_program(is_long):
     assert call(np.array(5)) == [120]
 
 
-def polling_until_set(flag, **options):
+def polling_until_set(flag):
     def body(k, pointers, arena):
         with k.forever():
-            status = k.call("tracer_poll", k.pointer(pointers), result=INT64)
+            status = k.call("tracer_poll", result=INT64)
             k.finish_if(status.differs(0), status)
             word = k.bitcast(k.constant(ctypes.addressof(flag)), pointers.dtype)
             k.leave_if(k.atomic("load", word).differs(0))
 
-    return flat_call(executable(body, **options))
+    return flat_call(executable(body, is_long=True))
 
 
-@either_length
-def test_ctrl_c_stops_a_loop_that_polls(is_long):
+def test_ctrl_c_stops_a_loop_that_polls():
     flag = ctypes.c_int64()
-    call = polling_until_set(flag, is_long=is_long)
+    call = polling_until_set(flag)
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
