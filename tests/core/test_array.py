@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import math
 import pickle
 
@@ -29,6 +30,32 @@ def test_numpy_gets_a_view_that_cannot_be_unlocked(shape):
 def test_dlpack_export_copies():
     array = to_array(np.zeros(2))
     assert not np.shares_memory(np.from_dlpack(array), np.asarray(array))
+
+
+def dlpack_flags(capsule):
+    """Read the fourth word of a `DLManagedTensorVersioned`."""
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p
+    )
+    return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")[3]
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+@pytest.mark.parametrize(("copies", "flags"), [(None, 2), (True, 2), (False, 1)])
+def test_a_dlpack_export_is_marked_as_copied_or_as_read_only(shape, copies, flags):
+    for array in to_array(np.ones(shape)).T, prim.full(shape, 1, np.float64):
+        assert dlpack_flags(array.__dlpack__(max_version=(1, 0), copy=copies)) == flags
+        exported = np.from_dlpack(array, copy=copies)
+        assert np.shares_memory(exported, array.value) == (copies is False)
+        np.testing.assert_array_equal(exported, array)
+
+
+@pytest.mark.parametrize("max_version", [None, (0, 8)])
+def test_a_dlpack_capsule_without_flags_is_always_a_copy(max_version):
+    array = prim.full((2, 3), 1, np.float64)
+    assert '"dltensor"' in repr(array.__dlpack__(max_version=max_version))
+    with pytest.raises(BufferError, match="leave out `copy=False`"):
+        array.__dlpack__(max_version=max_version, copy=False)
 
 
 def test_pickling_keeps_values_and_weakness():

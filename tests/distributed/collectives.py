@@ -62,6 +62,18 @@ def check_values():
     assert all_mean(np.float32(1)).dtype == np.float32
 
 
+def check_narrow_integers_wrap_around():
+    limits = [np.iinfo(name) for name in ("int8", "uint8", "int16", "uint16")]
+    # The short message rides with the fingerprints, and the long one goes apart.
+    for count in 100, 10_000:
+        terms = [np.resize(np.array([x.max, x.min, 1], x.dtype), count) for x in limits]
+        for total in eager_and_compiled(all_sum):
+            for found, term in zip(total(terms), terms, strict=True):
+                assert_array_equal(found, term * SIZE, strict=True)
+    with raises(tracer.ShapeError, "rank 1: `x: int16`"):
+        all_sum(own(dtype=np.int16 if RANK == 1 else np.int8))
+
+
 def check_eager_and_compiled_calls_meet():
     function = tracer.jit(each_kind) if RANK else each_kind
     assert_each_kind(function(mixed(RANK)), [mixed(rank) for rank in RANKS])

@@ -14,6 +14,7 @@ from tracer.transforms.arguments import Arguments, Function, positions, require_
 from tracer.transforms.batch import batch_graph
 from tracer.transforms.forward import jvp_graph, spread
 from tracer.transforms.partial import Flags, after_known_part, separate
+from tracer.transforms.pickling import Transformed
 from tracer.transforms.reverse import Cotangents, pull_back
 
 
@@ -27,7 +28,6 @@ def checkpoint(
     """
     require_callable("checkpoint", fun)
 
-    @functools.wraps(fun, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         static = positions("static_argnums", static_argnums, len(args))
         if current_trace() is None:
@@ -38,7 +38,8 @@ def checkpoint(
         staged = stage_at(arguments, values)
         return staged.results(_bind([*values, *staged.captures], staged.graph, prevent_cse))
 
-    return checkpointed
+    again = functools.partial(checkpoint, prevent_cse=prevent_cse, static_argnums=static_argnums)
+    return Transformed(checkpointed, fun, (again, (fun,)))
 
 
 def _bind(operands: Sequence[Array], graph: Graph, barrier: bool) -> list[Array]:

@@ -16,6 +16,7 @@ from tracer.core.array import Array
 from tracer.core.tracing import current_trace
 from tracer.transforms.arguments import Arguments, Function, positions, require_callable
 from tracer.transforms.forward import spread
+from tracer.transforms.pickling import Recipe, name_for_pickling
 from tracer.transforms.staging import Input, stage
 
 Derivative = tuple[list[Array], list[Array]]
@@ -38,6 +39,9 @@ class _Custom:
         args = self._by_position(args, kwargs)
         fixed = positions("nondiff_argnums", self.nondiff_argnums, len(args))
         return Call(self._transform, self.fun, args, fixed).record(self._derivative)
+
+    def __reduce__(self) -> str | Recipe:
+        return name_for_pickling(self) or (type(self), (self.fun,), vars(self))
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -90,22 +94,21 @@ class custom_jvp(_Custom):
         """For each argument, None or its share of the tangent: `jvp(tangent, result, *primals)`."""
         if self.nondiff_argnums:
             raise TypeError("`defjvps` cannot be used with `nondiff_argnums`.\nUse `defjvp`.")
+        self._define(functools.partial(self._total, jvps), *filter(None, jvps))
 
-        def total(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-            if len(jvps) != len(primals):
-                raise TypeError(
-                    f"`defjvps` needs a rule or None for each of the {len(primals)} arguments of "
-                    f"`{name_of(self.fun)}`, got {len(jvps)}."
-                )
-            result = self(*primals)
-            shares = [
-                jvp(t, result, *primals) for jvp, t in zip(jvps, tangents, strict=True) if jvp
-            ]
-            if not shares:
-                return result, tree.map(lambda x: prim.zeros(x.type), result)
-            return result, tree.map(lambda *terms: sum(terms[1:], terms[0]), *shares)
-
-        self._define(total, *filter(None, jvps))
+    def _total(
+        self, jvps: Sequence[Function | None], primals: Sequence[Any], tangents: Sequence[Any]
+    ) -> tuple[Any, Any]:
+        if len(jvps) != len(primals):
+            raise TypeError(
+                f"`defjvps` needs a rule or None for each of the {len(primals)} arguments of "
+                f"`{name_of(self.fun)}`, got {len(jvps)}."
+            )
+        result = self(*primals)
+        shares = [jvp(t, result, *primals) for jvp, t in zip(jvps, tangents, strict=True) if jvp]
+        if not shares:
+            return result, tree.map(lambda x: prim.zeros(x.type), result)
+        return result, tree.map(lambda *terms: sum(terms[1:], terms[0]), *shares)
 
     def _derivative(self, call: Call, primals: list[Array], tangents: list[Array]) -> Derivative:
         self._require_rules("defjvp")

@@ -1,8 +1,6 @@
 """`jit`: trace a function once for each signature, and run it as native code."""
 
 import functools
-import operator
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -30,6 +28,7 @@ from tracer.core.devices import CPU, Device, backend, checked_name
 from tracer.core.modes import entry_point, is_debugging, modes, setting
 from tracer.core.tracing import Tracer, current_trace, require_untraced, to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
+from tracer.transforms.pickling import Transformed, name_for_pickling
 from tracer.transforms.shapes import described_inputs
 from tracer.transforms.staging import Input, stage
 
@@ -145,12 +144,11 @@ class Jitted:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where it has taken the place of its function, and otherwise by that function."""
-        try:
-            if operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self:
-                return self.__qualname__
-        except (AttributeError, KeyError):
-            pass
+        if name := name_for_pickling(self):
+            return name
         caller = self._caller
+        if isinstance(caller, _TransformCaller) and isinstance(caller.function, Transformed):
+            return caller.function.recipe
         return Jitted, (caller.function, caller.static, caller.donated, caller.backend)
 
     def __repr__(self) -> str:

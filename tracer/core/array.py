@@ -207,9 +207,13 @@ class Array:
         copy: bool | None = None,
     ) -> Any:
         # PyTorch writes through the read-only flag, so memory is shared only on request.
-        values = self.known_value("DLPack export")
-        exported = values if copy is False else values.copy()
-        return exported.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+        values, shares = self.known_value("DLPack export"), is_shared_by_dlpack(copy, max_version)
+        exported = values.view() if shares else np.asarray(values, order="C")
+        if shares:
+            exported.flags.writeable = False
+        return exported.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=not shares
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.known_value("DLPack export").__dlpack_device__()
@@ -291,6 +295,16 @@ def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
         return (Concrete if device is None else Committed)(values, weak)
     on_gpu: Array = backend(device.platform).put(values, weak, device)
     return on_gpu
+
+
+def is_shared_by_dlpack(copy: bool | None, max_version: tuple[int, int] | None) -> bool:
+    """Tell whether an export shares the array's memory, which it must then mark as read-only."""
+    if copy is False and (max_version is None or max_version[0] < 1):
+        raise BufferError(
+            "An immutable array is shared only through DLPack 1 or later, which can mark it as "
+            f"read-only, got {max_version=}.\nPass `max_version=(1, 0)`, or leave out `copy=False`."
+        )
+    return copy is False
 
 
 def is_for_scipy() -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.dtypes import BOOL, INT64
+from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.tracing import apply
 from tracer.distributed.primitive import Call, collective
 from tracer.distributed.world import rank, size
@@ -53,5 +53,12 @@ def _exchange(
         prepare(named_array(leaf, f"{title} cannot send `{name}`", advice, borrow=True))
         for leaf, name in zip(leaves, names, strict=True)
     ]
-    results = apply(collective, operands, {"call": Call(kind, rank(), size(), root, title, names)})
-    return structure.unflatten(y.with_weak(x.weak) for x, y in zip(operands, results, strict=True))
+    # Open MPI's vector sums of 8- and 16-bit integers saturate, where NumPy's wrap around.
+    sent = [cast(x, INT32) if kind == "sum" and x.dtype.itemsize < 4 else x for x in operands]
+    # A widened array's name tells its own dtype, so that ranks with unlike dtypes still disagree.
+    pairs = zip(names, operands, sent, strict=True)
+    names = tuple(name if x.dtype == y.dtype else f"{name}: {x.dtype}" for name, x, y in pairs)
+    results = apply(collective, sent, {"call": Call(kind, rank(), size(), root, title, names)})
+    return structure.unflatten(
+        cast(y, x.dtype).with_weak(x.weak) for x, y in zip(operands, results, strict=True)
+    )

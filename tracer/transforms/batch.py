@@ -15,6 +15,7 @@ from tracer.core.tracing import Trace, apply_node, current_trace, replay
 from tracer.transforms.arguments import Arguments, Function, keeping_jit, require_callable, snapshot
 from tracer.transforms.evaluation import run
 from tracer.transforms.partial import Flags
+from tracer.transforms.pickling import Transformed
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import Input, stage
 
@@ -60,7 +61,6 @@ def vmap(
     in_axes, out_axes = snapshot(in_axes), snapshot(out_axes)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
-    @functools.wraps(fun, updated=())
     @entry_point
     def mapped(*args: Any, **kwargs: Any) -> Any:
         arguments = Arguments("vmap", fun, args, kwargs)
@@ -96,7 +96,8 @@ def vmap(
         found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
         return staged.results([_place(lane, size, axis, path) for lane, axis, path in found])
 
-    return keeping_jit(fun, mapped, "vmap", in_axes, out_axes, axis_size)
+    recipe = functools.partial(vmap, axis_size=axis_size), (fun, in_axes, out_axes)
+    return keeping_jit(fun, Transformed(mapped, fun, recipe), "vmap", in_axes, out_axes, axis_size)
 
 
 def _first_lane(x: Array) -> Lane:

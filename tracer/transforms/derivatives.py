@@ -30,6 +30,7 @@ from tracer.transforms.evaluation import run
 from tracer.transforms.forward import jvp_graph, linearise, spread
 from tracer.transforms.masking import replay_on_masked
 from tracer.transforms.partial import Flags
+from tracer.transforms.pickling import Transformed
 from tracer.transforms.staging import Input, Staged, stage
 
 
@@ -56,7 +57,6 @@ def _gradient_function(
     argnums = snapshot(argnums)
     are_several, with_value = isinstance(argnums, Sequence), transform == "value_and_grad"
 
-    @functools.wraps(fun, updated=())
     @entry_point
     def gradient(*args: Any, **kwargs: Any) -> Any:
         traced = positions("argnums", argnums, len(args))
@@ -67,7 +67,8 @@ def _gradient_function(
             return value, gradients
         return (gradients, value[1]) if has_aux else gradients
 
-    return keeping_jit(fun, gradient, transform, argnums, has_aux)
+    recipe = _gradient_function, (transform, fun, argnums, has_aux)
+    return keeping_jit(fun, Transformed(gradient, fun, recipe), transform, argnums, has_aux)
 
 
 @entry_point

@@ -21,6 +21,7 @@ from tracer.transforms.arguments import (
 )
 from tracer.transforms.batch import vmap
 from tracer.transforms.derivatives import Differentiable
+from tracer.transforms.pickling import Transformed
 
 Blocks = list[list[Array]]
 """For each leaf of the result, its derivative by each leaf of the arguments."""
@@ -57,7 +58,6 @@ def _jacobian(
     require_callable(transform, fun)
     argnums = snapshot(argnums)
 
-    @functools.wraps(fun, updated=())
     @entry_point
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         traced = positions("argnums", argnums, len(args))
@@ -68,7 +68,10 @@ def _jacobian(
         result = call.out_tree.unflatten(map(inner.unflatten, blocks))
         return (result, value[1]) if has_aux else result
 
-    return keeping_jit(fun, jacobian, transform, compute, argnums, has_aux)
+    recipe = _jacobian, (transform, compute, fun, argnums, has_aux)
+    return keeping_jit(
+        fun, Transformed(jacobian, fun, recipe), transform, compute, argnums, has_aux
+    )
 
 
 def _by_columns(call: Differentiable) -> tuple[Any, Blocks]:

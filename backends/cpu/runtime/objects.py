@@ -1,7 +1,7 @@
 """Python objects as native code sees them: their fields, and NumPy's table of functions.
 
 Whatever has an exported function goes through it. The few fields that are read directly, because
-C does so by macro, are checked against live objects before any code is loaded.
+C does so by macro, are checked against live objects when this module is imported.
 """
 
 import ctypes
@@ -68,7 +68,6 @@ def _symbol(value: Any) -> str:
 
 def imports() -> dict[str, int]:
     """The addresses of what `ObjectRoutine` names, and of NumPy's functions."""
-    _check_layout()
     open_capsule = ctypes.PYFUNCTYPE(
         ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p
     )(("PyCapsule_GetPointer", ctypes.pythonapi))
@@ -94,10 +93,12 @@ def _check_layout() -> None:
         if not condition:
             raise RuntimeError(
                 "tracer compiles for 64-bit CPython with the GIL, and NumPy 2, but objects are "
-                f"laid out otherwise here: Python {sys.version}, NumPy {np.__version__}."
+                f"laid out otherwise here: Python {sys.version}, NumPy {np.__version__}.\n"
+                "Use a standard build of Python, and not a free-threaded one."
             )
 
     require(sys.implementation.name == "cpython" and sys.maxsize > 2**32)
+    require("t" not in sys.abiflags)  # A free-threaded build has other headers and no GIL.
     owner = np.zeros((2, 3, 5))
     array = owner[1]
     pair, items, cell = (owner, array), [owner, array], types.CellType(array)
@@ -115,3 +116,6 @@ def _check_layout() -> None:
     require(word(id(array), DATA) == array.ctypes.data and c_int(id(array), RANK) == 2)
     require(word(id(array), BASE) == id(owner) and word(id(array), DTYPE) == id(array.dtype))
     require(c_int(id(array), FLAGS) == array.flags.num and word(word(id(array), SHAPE), 1) == 5)
+
+
+_check_layout()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.array import Array, Stored
+from tracer.core.array import Array, Stored, is_shared_by_dlpack
 from tracer.core.devices import Device
 from tracer.core.graph import NumpyArray, Type
 
@@ -92,11 +92,12 @@ class GpuArray(Stored):
                     f"An array on {self.device} is exported there, or as a copy to the CPU, but "
                     f"got {dl_device=} and {copy=}.\nMove it first, with `tracer.device_put`."
                 )
-            return self.known_value("DLPack export").__dlpack__(max_version=max_version)
+            return super().__dlpack__(max_version=max_version, copy=True)
         if stream is not None and (not isinstance(stream, int) or stream < dlpack.NO_STREAM):
             raise ValueError(f"`stream` must be None, -1 or a stream's handle, got {stream!r}.")
-        buffer = self._gpu.within(_hand_over, self.value, stream, copy is not False)
-        return dlpack.export(buffer, max_version, is_copy=copy is not False)
+        copies = not is_shared_by_dlpack(copy, max_version)
+        buffer = self._gpu.within(_hand_over, self.value, stream, copies)
+        return dlpack.export(buffer, max_version, is_copy=copies)
 
 
 def _hand_over(buffer: Buffer, stream: int | None, copies: bool) -> Buffer:

@@ -16,7 +16,7 @@ CPU, CUDA = 1, 2
 NO_STREAM, LEGACY_STREAM = -1, 1
 VERSION = (1, 0)
 
-_IS_COPIED = 2
+_READ_ONLY, _IS_COPIED = 1, 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _PLAIN_NAME, _VERSIONED_NAME = b"dltensor", b"dltensor_versioned"
 
@@ -76,8 +76,8 @@ def export(buffer: Buffer, max_version: tuple[int, int] | None, is_copy: bool) -
     capsule = np.asarray(owner).__dlpack__(max_version=max_version)
     tensor, versioned = _open(capsule)
     tensor.device_type, tensor.device_id = CUDA, gpu.device.id
-    if versioned is not None and is_copy:
-        versioned.flags |= _IS_COPIED
+    if versioned is not None:
+        versioned.flags |= _IS_COPIED if is_copy else _READ_ONLY
     return capsule
 
 

@@ -46,6 +46,64 @@ compiling.wait()
     assert run_python(START + script, TRACER_NUM_THREADS="3").split() == ["True"] * 5
 
 
+def test_an_earlier_exit_hook_may_wait_for_a_thread_that_compiles():
+    hook = """
+import atexit
+
+@atexit.register
+def finish():
+    exiting.set()
+    worker.join()
+"""
+    script = """
+exiting = threading.Event()
+worker = in_background(lambda: exiting.wait() and print(tracer.jit(tnp.negative)(1)))
+"""
+    assert run_python(hook + START + script) == "-1\n"
+
+
+def test_forks_while_other_threads_are_inside_lapack():
+    script = """
+generator = np.random.default_rng(0)
+stack, large = generator.random((500, 3, 3)), generator.random((600, 600))
+jobs = [(tracer.jit(tnp.linalg.eigh), x) for x in (stack, stack, large)]
+expected = [function(x)[0] for function, x in jobs]
+is_over, agreements = threading.Event(), set()
+
+def repeat(number):
+    function, x = jobs[number]
+    while not is_over.is_set():
+        agreements.add(np.allclose(function(x)[0], expected[number]))
+
+for numbers in (0, 1), (2,):  # The large matrix gets OpenBLAS's own threads.
+    is_over.clear()
+    threads = [in_background(repeat, number) for number in numbers]
+    for _ in range(10):
+        threading.Event().wait(0.01)
+        if os.fork() == 0:
+            signal.alarm(100)
+            os._exit(not np.array_equal(jobs[0][0](stack)[0], expected[0]))
+        assert os.wait()[1] == 0
+    is_over.set()
+    for thread in threads:
+        thread.join()
+print(*agreements)
+"""
+    assert run_python(START + script, TRACER_NUM_THREADS="2", OPENBLAS_NUM_THREADS="2") == "True\n"
+
+
+def test_a_free_threaded_python_is_refused_on_every_way_into_native_code():
+    script = """
+sys.abiflags += "t"
+for function in lambda x: tnp.linalg.solve(x, x), tnp.linalg.cholesky, tracer.jit(tnp.sin):
+    try:
+        function(np.eye(20))
+    except RuntimeError as error:
+        print("free-threaded" in str(error))
+"""
+    assert run_python(START + script).split() == ["True"] * 3
+
+
 def test_forks_while_another_thread_imports_compiles_and_runs_and_then_an_exit():
     script = """
 reached = threading.Semaphore(0)

@@ -132,15 +132,17 @@ def test_what_cannot_be_imported_says_why(library):
         tnp.asarray(changed(data=(X.ctypes.data, False)))
 
 
-@pytest.mark.parametrize("max_version", [None, (1, 0)])
-@pytest.mark.parametrize("copy", [None, True, False])
+@pytest.mark.parametrize(
+    ("max_version", "copy"),
+    [(None, None), (None, True), *[((1, 0), x) for x in (None, True, False)]],
+)
 def test_a_dlpack_export_is_ordered_and_outlives_its_array(library, max_version, copy):
     x = on_gpu(X) * 2
     capsule = x.__dlpack__(stream=library.stream.handle, max_version=max_version, copy=copy)
     tensor, versioned = runtime("dlpack")._open(capsule)
     assert (tensor.device_type, tensor.device_id) == x.__dlpack_device__() == (2, 0)
     assert (tensor.data == address(x)) == (copy is False)
-    assert (versioned and versioned.flags) == (max_version and (0 if copy is False else 2))
+    assert (versioned and versioned.flags) == (max_version and (1 if copy is False else 2))
     assert np.array_equal(library.read(tensor.data, X.shape, float), X * 2)
     jit(lambda x: -x, donate_argnums=0)(x)
     on_gpu(X).block_until_ready()
@@ -205,6 +207,10 @@ def test_the_interface_shares_memory_that_is_ready_and_stays_valid(library):
 def test_an_export_to_the_cpu_is_a_copy_and_others_are_refused():
     x = on_gpu(X)
     assert np.array_equal(np.from_dlpack(x, device="cpu"), X)
+    capsule = x.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
+    assert runtime("dlpack")._open(capsule)[1].flags == 2
+    with pytest.raises(BufferError, match="read-only"):
+        x.__dlpack__(copy=False)
     for options in ({"dl_device": (1, 0), "copy": False}, {"dl_device": (2, 1)}):
         with pytest.raises(BufferError, match="device_put"):
             x.__dlpack__(**options)
