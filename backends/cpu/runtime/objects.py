@@ -1,7 +1,7 @@
 """Python objects as native code sees them: their fields, and NumPy's table of functions.
 
 Whatever has an exported function goes through it. The few fields that are read directly, because
-C does so by macro, are checked against live objects before any code is loaded.
+C does so by macro, are checked against live objects when this module is imported.
 """
 
 import ctypes
@@ -71,7 +71,6 @@ def _symbol(value: Any) -> str:
 
 def imports() -> dict[str, int]:
     """The addresses of what `ObjectRoutine` names, and of NumPy's functions."""
-    _check_layout()
     open_capsule = ctypes.PYFUNCTYPE(
         ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p
     )(("PyCapsule_GetPointer", ctypes.pythonapi))
@@ -97,10 +96,12 @@ def _check_layout() -> None:
         if not condition:
             raise RuntimeError(
                 "tracer compiles for 64-bit CPython with the GIL, and NumPy 2, but objects are "
-                f"laid out otherwise here: Python {sys.version}, NumPy {np.__version__}."
+                f"laid out otherwise here: Python {sys.version}, NumPy {np.__version__}.\n"
+                "Use a standard build of Python, and not a free-threaded one."
             )
 
     require(sys.implementation.name == "cpython" and sys.maxsize > 2**32)
+    require("t" not in sys.abiflags)  # A free-threaded build has other headers and no GIL.
     owner = np.zeros((2, 3, 5))
     array = owner[1]
     pair, items, cell = (owner, array), [owner, array], types.CellType(array)
@@ -122,3 +123,6 @@ def _check_layout() -> None:
     reference = weakref.ref(require)
     require(word(id(reference), CONTENTS) == id(require))
     require(word(id(require), CODE) == id(require.__code__))
+
+
+_check_layout()
