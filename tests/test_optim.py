@@ -125,6 +125,24 @@ def test_a_scaled_rate_stays_scaled_over_a_schedule():
     assert moves == [(2, -2), (1.5, -1.5), (1, -1)]
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("first", "second", "rate"),
+    [
+        (optim.sgd(0.1), optim.sgd(0.001), 0.001),
+        (optim.sgd(0.0), optim.sgd(0.1), 0.1),
+        (optim.sgd(0.1), optim.sgd(0.0), 0.0),
+        (optim.sgd(0.1), optim.sgd(0.1, decay=1), 0.05),
+        (optim.sgd(0.1), optim.sgd(lambda count: 3.0 * count), 3),
+        (optim.sgd(lambda count: 3.0), optim.sgd(0.1), 0.1),
+        (optim.adam(0.1, eps=0), optim.adam(0.001, eps=0), 0.001),
+    ],
+)
+def test_the_optimiser_that_is_called_sets_the_rate(first, second, rate, wrap):
+    _, state = first.update(1.0, optim.scale_rate(first.init(0.0), 0.5))
+    assert float(wrap(second.update)(1.0, state)[0]) == pytest.approx(-0.5 * rate, 1e-12)
+
+
 def test_hyperparameters_may_be_traced():
     def final(rate, decay):
         schedule = optim.warmup_cosine_decay_schedule(0, rate, 2, 6)

@@ -1,7 +1,9 @@
 """Saving and loading: the same bits, lasting names, whole files, and errors that name the leaf."""
 
+import dataclasses
 import enum
 import errno
+import functools
 import json
 import os
 import resource
@@ -151,7 +153,11 @@ def test_a_file_from_elsewhere_loads_by_name_or_into_a_tree(path):
 
 @pytest.mark.parametrize(
     ("notes", "message"),
-    [(json.dumps({"version": 2}), "format version 2.*\nUpgrade"), ("[]", "damaged metadata")],
+    [
+        (json.dumps({"version": 3}), "format version 3.*\nUpgrade"),
+        ("[]", "damaged metadata"),
+        (json.dumps({"version": 2, "weak": [], "static": 1, "orders": {}}), "damaged metadata"),
+    ],
 )
 def test_an_unknown_format_is_refused(notes, message, path):
     safetensors.numpy.save_file({"w": GRID}, path, {"tracer": notes})
@@ -174,6 +180,81 @@ def test_another_model_is_told_by_its_leaf(like, message, path):
     save(path, {"w": GRID, "n": 3})
     with pytest.raises(CheckpointError, match=message):
         load(path, like)
+
+
+class Holder(nn.Layer):
+    def __init__(self, **attributes):
+        self.weight = GRID
+        vars(self).update(attributes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    heads: int
+
+
+@tree.register_dataclass
+@dataclasses.dataclass
+class Record:
+    weight: np.ndarray
+    heads: int = dataclasses.field(metadata={"static": True})
+
+
+def attention(heads=2, **options):
+    return nn.MultiHeadAttention(4, heads, key=random.key(0), **options)
+
+
+def leaky(slope):
+    return nn.Lambda(functools.partial(nn.leaky_relu, negative_slope=slope))
+
+
+CHANGED_SETTINGS = [
+    (attention, 2, 4, "`0.heads` is 2 in the file, and 4 in `like`"),
+    (lambda x: attention(causal=x), False, True, "`0.causal` is False"),
+    (lambda x: nn.Conv(1, 1, (2,), stride=x, key=random.key(0)), 1, 2, "`0.stride`"),
+    (lambda kind: kind((2,)), nn.MaxPool, nn.AvgPool, "is MaxPool in the file, and AvgPool"),
+    (nn.Sequential, nn.relu, np.tanh, "`0.layers.0.function` is relu in the file, and tanh"),
+    (lambda n: nn.Sequential(*[nn.relu] * n), 1, 2, r"`0.layers.keys\(\)`"),
+    (leaky, 0.1, 0.2, "negative_slope"),
+    (lambda x: Holder(config=Config(x)), 2, 4, "`0.config.heads` is 2"),
+    (lambda x: Holder(words=[*range(99), x]), "a", "b", "`0.words`.*checksum"),
+    (lambda x: Record(GRID, x), 2, 4, "`0.static`"),
+]
+
+
+@pytest.mark.parametrize(("build", "saved", "other", "message"), CHANGED_SETTINGS)
+def test_a_model_of_other_settings_is_refused(build, saved, other, message, path):
+    save(path, [build(saved)])
+    load(path, [build(saved)])
+    like = [build(other)]
+    with pytest.raises(CheckpointError, match=message):
+        load(path, like)
+    assert described(load(path, like, check_static=False)) == described(like)
+
+
+@pytest.mark.parametrize(
+    ("saved", "like"),
+    [
+        (attention(dropout=0.1), attention(dropout=0.3)),
+        (nn.BatchNorm(2), nn.BatchNorm(2, momentum=0.5)),
+        (Holder(old=1), Holder(new=2)),
+        (Holder(x=[1, np.float32(0.5), {"a": 1, "b": 2}]), Holder(x=(1.0, 0.5, {"b": 2, "a": 1}))),
+        (Holder(x=object(), f=lambda x: x), Holder(x=object(), f=lambda y: y)),
+    ],
+)
+def test_settings_that_may_differ(saved, like, path):
+    save(path, saved)
+    assert described(load(path, like)) == described(like)
+
+
+def test_a_dict_of_children_comes_back_in_its_saved_order(path):
+    def build(keys):
+        return Holder(parts={key: np.array(ord(key)) for key in keys})
+
+    save(path, build("cab"))
+    assert list(load(path, build("bca")).parts.items()) == [("c", 99), ("a", 97), ("b", 98)]
+    save(path, load(path))  # Arrays by name, as from another library, have no order of their own.
+    assert list(load(path, build("bca")).parts.items()) == [("b", 98), ("c", 99), ("a", 97)]
 
 
 def test_a_file_cut_anywhere_names_the_first_leaf_lost(path):

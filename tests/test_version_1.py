@@ -87,7 +87,9 @@ def test_a_state_keeps_its_scaled_rate():
     optimiser = optim.adam(0.1)
     state = tracer.load(FOLDER / "state", tracer.eval_shape(optimiser.init, X[0]))
     assert optim.get_rate(state) == 0.025
-    assert_as_released("state", descend(optimiser, state)[0])
+    moves, state = descend(optimiser, state)
+    assert_as_released("state", moves)
+    assert optim.get_rate(optim.adam(1.0).update(X[0], state)[1]) == 0.5**4
 
 
 @pytest.mark.parametrize(("name", "build"), [("attention", attention), ("model", Blocks)])

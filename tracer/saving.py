@@ -6,7 +6,7 @@ import numbers
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from tracer.core.files import replace_file
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.tracing import Tracer, resumed
 from tracer.core.tree import TreeDef, flatten, leaf_keys
+from tracer.nn.settings import Orders, dict_orders, reordered, static_settings
 from tracer.transforms.arguments import named_array
 from tracer.transforms.shapes import ShapeDtypeStruct
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _METADATA = "__metadata__"  # The one name in a header that is not an array's.
 _MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
@@ -30,6 +31,15 @@ _ABSENT: Any = object()
 
 class CheckpointError(ValueError):
     """A file is damaged, or does not hold the tree that was asked for."""
+
+
+class _Notes(NamedTuple):
+    """What a file's metadata says of its tree."""
+
+    weak: set[str]
+    static: dict[str, str]
+    orders: Orders | None
+    """This is None for format 1, whose layers ran their dicts of children in sorted order."""
 
 
 def save(path: str | os.PathLike[str], tree: Any) -> None:
@@ -45,16 +55,24 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
         values[name] = np.asarray(x.known_value("`save`"), order="C")
         weak += [name] * x.weak
 
+    notes = {
+        "version": FORMAT_VERSION,
+        "weak": weak,
+        "static": static_settings(structure),
+        "orders": dict_orders(structure),
+    }
     # One entry, since several would be written in a different order each time.
-    metadata = {"tracer": json.dumps({"version": FORMAT_VERSION, "weak": weak})}
-    replace_file(file, safetensors.numpy.save(values, metadata))
+    replace_file(
+        file, safetensors.numpy.save(values, {"tracer": json.dumps(notes, sort_keys=True)})
+    )
 
 
-def load(path: str | os.PathLike[str], like: Any = _ABSENT) -> Any:
-    """The saved pytree, which must have the leaves, shapes and dtypes of `like`.
+def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: bool = True) -> Any:
+    """The saved pytree, which must have the leaves, shapes, dtypes and static values of `like`.
 
     Each leaf comes back as the kind of thing that `like` has there, and on the same device.
     Without `like`, the result is a dict of arrays by name, and any safetensors file will do.
+    `check_static=False` puts the arrays into a model of other settings, such as another stride.
     """
     import safetensors
 
@@ -62,13 +80,15 @@ def load(path: str | os.PathLike[str], like: Any = _ABSENT) -> Any:
     file.open("rb").close()  # Python's errors say more than the library's.
     try:
         with safetensors.safe_open(file, "numpy") as stored:
-            weak = _weak_names(file, stored.metadata())
+            notes = _notes(file, stored.metadata())
             types = {name: _type(file, name, stored.get_slice(name)) for name in stored.keys()}  # noqa: SIM118
             leaves, structure = flatten(like if like is not _ABSENT else _described(types))
             templates = dict(zip(_names(structure), leaves, strict=True))
             _check_fit(file, types, templates)
-            return structure.unflatten(
-                _restored(stored.get_tensor(name), name in weak, template)
+            if check_static:
+                _check_static(file, notes.static, static_settings(structure))
+            return reordered(structure, notes.orders).unflatten(
+                _restored(stored.get_tensor(name), name in notes.weak, template)
                 for name, template in templates.items()
             )
     except safetensors.SafetensorError as error:
@@ -119,13 +139,16 @@ def _spelt(key: Any) -> str:
         ) from None
 
 
-def _weak_names(file: Path, metadata: dict[str, str] | None) -> set[str]:
+def _notes(file: Path, metadata: dict[str, str] | None) -> _Notes:
     if not metadata or "tracer" not in metadata:
-        return set()
+        return _Notes(set(), {}, {})
     try:
         notes = json.loads(metadata["tracer"])
+        if notes["version"] == 1:
+            return _Notes(set(notes["weak"]), {}, None)
         if notes["version"] <= FORMAT_VERSION:
-            return set(notes["weak"])
+            orders = {path: list(map(str, keys)) for path, keys in dict(notes["orders"]).items()}
+            return _Notes(set(notes["weak"]), dict(notes["static"]), orders)
     except (ValueError, TypeError, KeyError, RecursionError):
         raise CheckpointError(f"{file} has damaged metadata: {metadata['tracer']:.100}") from None
     raise CheckpointError(
@@ -150,11 +173,25 @@ def _described(types: dict[str, Type]) -> dict[str, ShapeDtypeStruct]:
 def _check_fit(file: Path, types: dict[str, Type], templates: dict[str, Any]) -> None:
     faults = [_misfit(name, types.get(name), template) for name, template in templates.items()]
     faults += [f"it has `{name}`, which `like` lacks" for name in types if name not in templates]
-    if found := list(filter(None, faults)):
-        listed = [*found[:5], f"and {len(found) - 5} more"] if len(found) > 5 else found
+    _refuse(file, list(filter(None, faults)), "`load(path)` shows what the file holds.")
+
+
+def _check_static(file: Path, stored: dict[str, str], wanted: dict[str, str]) -> None:
+    """A setting that only one side has is let through, so that a class may gain an attribute."""
+    faults = [
+        f"`{name}` is {stored[name]} in the file, and {text} in `like`"
+        for name, text in wanted.items()
+        if stored.get(name, text) != text
+    ]
+    _refuse(file, faults, "If the change is meant, `load` takes `check_static=False`.")
+
+
+def _refuse(file: Path, faults: list[str], advice: str) -> None:
+    if faults:
+        listed = [*faults[:5], f"and {len(faults) - 5} more"] if len(faults) > 5 else faults
         raise CheckpointError(
             "\n  ".join([f"{file} holds another tree than `like`:", *listed])
-            + "\nBuild `like` as the saved tree was built. `load(path)` shows what the file holds."
+            + f"\nBuild `like` as the saved tree was built. {advice}"
         )
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -43,13 +44,13 @@ def network(seed):
     )
 
 
-def fit(x=X, **options):
-    """Only rank 0's weights, rate and key count."""
+def fit(x=X, y=Y, model=None, optimizer=None, **options):
+    """Only rank 0's weights and key count."""
     rank = distributed.rank()
     options = {"epochs": 4, "batch_size": BATCH, "metrics": [train.accuracy]} | options
     options |= {"validation": 10 / 32, "adapt_rate": True, "key": random.key(rank)}
-    optimizer = optim.sgd(0.1 + rank, momentum=0.5)
-    return train.fit(network(rank), nn.cross_entropy, optimizer, x, Y, **options)
+    optimizer = optimizer or optim.sgd(0.1, momentum=0.5)
+    return train.fit(model or network(rank), nn.cross_entropy, optimizer, x, y, **options)
 
 
 def summary(result):
@@ -115,3 +116,48 @@ def check_ranks_must_be_given_one_problem():
         fit(epochs=1 + rank)
     with raises(ValueError, "`x` on rank 1 differs from rank 0's"):
         fit(np.roll(X, rank, 0))
+    with raises(ValueError, "`layers.1.eps` is 1 on rank 0 and 2 on rank 1"):
+        fit(model=network(0).replace_at("layers.1.eps", 1.0 + rank))
+
+
+def check_ranks_must_be_given_one_optimiser():
+    odd = distributed.rank() == distributed.size() - 1
+    table = tracer.numpy.full(99, 0.1 + odd) * np.arange(99)
+    for optimizer in [
+        optim.sgd(0.1 + odd),
+        optim.sgd(0.1, 0.5, nesterov=odd),
+        optim.adam(0.1, b2=0.999 + 1e-6 * odd),
+        optim.sgd(optim.linear_schedule(0.1, 0, 9 + odd)),
+        optim.sgd(lambda count: table[count]),
+        optim.adam(0.1) if odd else optim.sgd(0.1),
+    ]:
+        with raises(ValueError, f"same optimiser, but rank {distributed.size() - 1}'s"):
+            fit(optimizer=optimizer)
+
+
+def check_what_one_rank_finds_is_raised_by_all():
+    path = folder() / "refused"
+    fit(checkpoint=path, epochs=1)
+    with raises(tracer.CheckpointError, "training data was"):
+        fit(-X, checkpoint=path, resume=True)
+    with raises(FileNotFoundError, "does not exist"):
+        fit(log=folder() / "missing" / "log")
+    with raises(ValueError, "needs labels from 0 to 2"):
+        fit(y=Y + (distributed.rank() == 1))
+    full_disk = mock.patch("tracer.train.files.save", side_effect=OSError("No space left"))
+    with raises(OSError, "No space left"), full_disk:
+        fit(checkpoint=path)
+
+
+class Shifts(nn.Layer):
+    def __init__(self, names):
+        self.shifts = {name: np.zeros(3) for name in names}
+
+    def __call__(self, x):
+        return x[:, 0, :3] + sum(self.shifts.values())
+
+
+def check_all_take_the_order_of_children_from_the_checkpoint():
+    options = {"checkpoint": folder() / "ordered", "resume": True, "batch_size": COUNT}
+    fit(model=Shifts("ba"), epochs=1, **options)
+    assert list(fit(model=Shifts("ab"), epochs=2, **options).model.shifts) == ["b", "a"]

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -182,3 +183,59 @@ def test_a_function_cannot_hide_a_layer_from_training():
     frozen = nn.Sequential(dense.infer, lambda x: dense.infer(x))
     assert frozen.parameter_count == 0
     assert_same(frozen(X), dense(dense(X)))
+
+
+class Holder(nn.Layer):
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+NAMES = [f"block{n}" for n in range(11)]
+
+
+@pytest.mark.parametrize("kind", [dict, functools.partial(collections.defaultdict, list)])
+@pytest.mark.parametrize(
+    "rebuilt",
+    [
+        lambda model: model,
+        copy.deepcopy,
+        lambda model: pickle.loads(pickle.dumps(model)),
+        tracer.jit(lambda model: model),
+        lambda model: model.replace_at("parts.0.block3", np.array(3.0)),
+        lambda model: model.replace(parts=tree.map(abs, model.parts)),
+    ],
+)
+def test_a_dict_of_children_keeps_the_order_written(rebuilt, kind):
+    model = Holder(parts=[kind({name: np.array(float(n)) for n, name in enumerate(NAMES)})])
+    assert list(rebuilt(model).parts[0].items()) == list(zip(NAMES, range(11), strict=True))
+
+
+def test_the_order_of_children_decides_the_program_and_their_keys_pair_them():
+    plain = {"b": np.array(2.0), "a": np.array(1.0)}
+    models = Holder(parts=plain), Holder(parts=dict(sorted(plain.items())))
+    listed = tracer.jit(lambda model: list(model.parts.values()))
+    assert [listed(model) for model in models * 2] == [[2, 1], [1, 2]] * 2
+    assert list(tree.map(np.add, *models).parts.items()) == [("b", 4), ("a", 2)]
+    for pair in (plain, models[0].parts), (models[0].parts, plain):
+        assert tree.map(np.add, *pair) == {"a": 2, "b": 4}
+
+
+@pytest.mark.parametrize(
+    ("build", "place"),
+    [
+        (lambda x: nn.Sequential(x, nn.relu, x), ".layers[2].weight"),
+        (lambda x: Holder(a=nn.Sequential(x), b={"c": Holder(d=x)}), ".b['c'].d.weight"),
+        (lambda x: Holder(a=x, b=x.weight), ".b"),
+        (lambda x: nn.Sequential(x, x.replace(bias=None)), ".layers[1].weight"),
+        (lambda x: nn.Sequential(x, nn.relu).replace_at("layers.1", x), ".layers[1].weight"),
+    ],
+)
+def test_weights_in_two_places_are_refused(build, place):
+    with pytest.raises(ValueError, match=re.escape(f"is also `{place}`")):
+        build(nn.Dense(3, 3, key=KEY))
+
+
+def test_what_is_not_trained_may_be_in_two_places():
+    drop, mask, start = nn.Dropout(), nn.State(np.ones(3)), tracer.numpy.eye(3, dtype=np.float32)
+    alike = [nn.Dense(3, 3, key=KEY, init=lambda *_: start) for _ in range(2)]
+    assert Holder(a=[drop, mask], b=[drop, mask], c=alike).parameter_count == 24

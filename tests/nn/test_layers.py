@@ -166,8 +166,16 @@ def test_attention():
     context, mask = normal(2, 5, 6), np.arange(5) < np.array([[[5]], [[2]]])
     assert_close(layer(x), attention(layer, x, x, True), 1e-13)
     assert_close(layer.replace(causal=True)(x), attention(layer, x, x, np.tri(4)), 1e-13)
-    expected = attention(layer, x, context, mask * np.tri(4, 5))
+    expected = attention(layer, x, context, mask * np.tri(4, 5, 1))
     assert_close(layer(x, context, mask=mask, causal=True), expected, 1e-13)
+
+
+def test_causal_queries_are_the_last_positions_of_their_context():
+    layer, x = randomised(nn.MultiHeadAttention(6, 2, key=KEY, causal=True)), normal(2, 4, 6)
+    for count in 1, 3:
+        assert_close(layer(x[:, -count:], x), layer(x)[:, -count:], 1e-13)
+    with pytest.raises(tracer.ShapeError, match="3 keys for 4 queries"):
+        layer(x, x[:, :3])
 
 
 def test_a_query_with_nothing_to_attend_to_gives_no_nan():

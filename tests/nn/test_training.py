@@ -1,5 +1,6 @@
 """`train`: every mask is fresh and every update arrives, or else an error says why not."""
 
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,8 +57,8 @@ def test_a_layer_used_twice_draws_twice_and_updates_twice():
     assert_same(Using(NORM, twice).train(ONES)[1].layer.mean, 0.75 * ONES[0])
 
 
-def test_a_layer_in_two_places_is_two_layers():
-    model = nn.Sequential(NORM, NORM).train(ONES)[1]
+def test_a_layer_and_its_copy_are_two_layers():
+    model = nn.Sequential(NORM, copy.deepcopy(NORM)).train(ONES)[1]
     assert_same([layer.mean for layer in model], [ONES[0] / 2, ONES[0] * 0])
 
 

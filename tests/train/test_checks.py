@@ -1,12 +1,14 @@
 """Bad input is named before anything is run or written."""
 
+import dataclasses
 import re
 
 import numpy as np
 import pytest
 
+import tracer
 from tests.train.problems import COUNT, X, Y, linear, noisy
-from tracer import DTypeError, ShapeError, nn, optim, random, train
+from tracer import DTypeError, ShapeError, lax, nn, optim, random, train
 from tracer.train import epochs
 
 
@@ -16,6 +18,21 @@ def with_label(row, label):
     return labels
 
 
+def squared(outputs, targets):
+    return np.mean((outputs - targets) ** 2)
+
+
+@tracer.tree.register_dataclass
+@dataclasses.dataclass
+class Summed:
+    layers: list
+
+    def __call__(self, x):
+        return sum(layer(x) for layer in self.layers)
+
+
+COLUMN = {"model": nn.Dense(4, 1, key=random.key(0)), "y": X[:, 0]}
+MULTI_LABEL = {"loss": nn.binary_cross_entropy, "y": X[:, :3] > 0}
 BINARY = {"loss": nn.binary_cross_entropy, "y": np.full((COUNT, 3), -1.0)}
 MISTAKES = [
     ({"y": Y[:-1]}, ShapeError, "`x` has 44 examples, but `y` has 43"),
@@ -25,6 +42,10 @@ MISTAKES = [
     ({"y": with_label(43, -1), "validation": 0.1}, ValueError, "`y[43]` is -1"),
     ({"validation": (X, with_label(2, 9))}, ValueError, "`validation y[2]` is 9"),
     (BINARY, ValueError, "from 0 to 1, but `y[0, 0]` is -1.0"),
+    (COLUMN | {"loss": squared}, ShapeError, "`loss` broadcasts f32[32,1] against f32[32]"),
+    (COLUMN | {"loss": lambda a, _: a.sum(), "metrics": [squared]}, ShapeError, "`squared` broad"),
+    (MULTI_LABEL | {"metrics": [train.accuracy]}, ValueError, "does not sum to 1"),
+    ({"model": Summed([linear()] * 2)}, ValueError, "is also `model.layers[1].weight`"),
     ({"x": X[:, :3]}, ShapeError, "`x` is float32[44, 3]"),
     ({"validation": (X[:, :3], Y)}, ShapeError, "`validation x` is float32[44, 3]"),
     ({"y": Y[:, None]}, ShapeError, "`y` is uint8[44, 1]"),
@@ -79,3 +100,45 @@ def test_a_loss_may_allow_for_labels_out_of_range():
     with pytest.raises(ValueError, match="check_labels=False"):
         train.evaluate(*arguments)
     assert train.evaluate(*arguments, check_labels=False) == {"loss": pytest.approx(1 / COUNT)}
+
+
+def evaluate(loss, outputs, targets):
+    """The model gives its inputs, so these are the shapes that the loss gets."""
+    return train.evaluate(nn.Sequential(), loss, np.ones(outputs), np.ones(targets))["loss"]
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "targets"),
+    [
+        (squared, (4, 1), (4,)),
+        (squared, (4,), (4, 1)),
+        (squared, (4, 1, 3), (4, 3)),
+        (squared, (4, 4, 1), (4, 4)),
+        (squared, (4, 4), (4,)),
+        (tracer.jit(squared), (4, 1), (4,)),
+        (tracer.checkpoint(squared), (4, 1), (4,)),
+        (lambda a, b: lax.cond(a.sum() > 0, squared, squared, a, b), (4, 1), (4,)),
+        (lambda a, b: squared(a[:, :1], b), (4, 2), (4,)),
+        (lambda a, b: squared(a[:, 0], b), (4, 1), (4, 1)),
+        (lambda a, b: np.where(b > 0, a, -a).mean(), (4, 1), (4,)),
+        (lambda a, b: ((a - b[:, None]) * (b > 0)).mean(), (4, 1), (4,)),
+    ],
+)
+def test_a_loss_that_crosses_examples_by_broadcasting_is_refused(loss, outputs, targets):
+    with pytest.raises(ShapeError, match="pairs each example with every other"):
+        evaluate(loss, outputs, targets)
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "targets"),
+    [
+        (lambda a, b: squared(a, b[:, None]), (4, 1), (4,)),
+        (lambda a, b: squared(a, b[None]), (4, 1), (4,)),
+        (lambda a, b: squared(a[:, None], b), (4, 3), (4, 3)),
+        (lambda a, b: squared(a, b.mean(0)), (4, 4), (4, 4)),
+        (lambda a, b: squared(a - a[:, 0], b[:, None] - b), (4, 1), (4,)),
+        (lambda a, b: ((b[:, :1] > b[:, 0]) * a[:, 0]).mean(), (4, 1), (4, 2)),
+    ],
+)
+def test_a_loss_may_broadcast_on_purpose(loss, outputs, targets):
+    assert evaluate(loss, outputs, targets) == 0

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tracer
-from tests.checks import assert_close, on_each_backend
+from tests.checks import assert_close, eager_and_compiled, on_each_backend
 from tests.train.problems import X, Y, linear, noisy
 from tracer import nn, train
 
@@ -35,7 +35,9 @@ def test_whatever_numpy_converts_is_data(x):
         ([[2, 1], [0, 1], [0, 1], [3, 1]], [0, 1, 1, 1]),
         ([[2, 1], [0, 1], [0, 1], [3, 1]], np.eye(2)[[0, 1, 1, 1]]),
         ([[[2, 1], [0, 1]], [[0, 1], [3, 1]]], [[0, 1], [1, 1]]),
+        ([[2, 1], [0, 1], [0, 1], [3, 1]], 0.9 * np.eye(2)[[0, 1, 1, 1]] + 0.05),
         ([-1, 0.2, 3, -2], [0, 1, 1, 1]),
+        ([-1, 0.2, 3, -2], [-1, 1, 1, 1]),
         ([[-1], [0.2], [3], [-2]], [0, 1, 1, 1]),
         ([[-1], [0.2], [3], [-2]], [[0], [1], [1], [1]]),
     ],
@@ -47,3 +49,22 @@ def test_accuracy(logits, labels):
 def test_accuracy_does_not_broadcast():
     with pytest.raises(tracer.ShapeError, match=r"got \(4, 1\)"):
         train.accuracy(np.ones((4, 3)), np.ones((4, 1)))
+
+
+MULTI_LABEL = np.array([[1, 1, 0], [0, 1, 1], [1, 0, 0]])
+
+
+@eager_and_compiled
+@pytest.mark.parametrize(
+    ("logits", "labels", "message"),
+    [
+        ((2.0 * MULTI_LABEL - 1) * [1, 2, 1], MULTI_LABEL, "does not sum to 1"),
+        ([[1, 2], [3, 4]], [[2, 3], [4, 5]], "does not sum to 1"),
+        ([1, 2, 3], [2, 3, 1], "a label above 1"),
+        ([[1.0], [2.0]], [2, 3], "a label above 1"),
+        ([2, 3], [1, 1], "one of them is above 1"),
+    ],
+)
+def test_accuracy_refuses_what_is_not_logits_and_one_class(logits, labels, message, run):
+    with pytest.raises(ValueError, match=message):
+        run(train.accuracy)(np.array(logits), np.array(labels))

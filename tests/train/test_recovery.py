@@ -95,6 +95,9 @@ def test_ctrl_c_with_no_checkpoint_makes_one(interrupt_after, tmp_path, monkeypa
         ({"batch_size": 4}, "`batch_size` was 8, and is now 4"),
         ({"x": X[:40], "y": Y[:40]}, "number of examples was 44, and is now 40"),
         ({"metrics": []}, "columns was"),
+        ({"x": np.where(X[17, 2] == X, 0, X)}, "training data was `x` as float32"),
+        ({"x": X[::-1], "y": Y[::-1]}, "training data was"),
+        ({"y": (Y + 1) % 3}, "training data was"),
         ({"model": nn.Dense(4, 5, key=tracer.random.key(0))}, r"`model.weight` is f32\[4,3\]"),
     ],
 )
@@ -102,6 +105,37 @@ def test_a_checkpoint_of_another_run_is_refused(change, message, tmp_path):
     fit(checkpoint=tmp_path / "run")
     with pytest.raises(tracer.CheckpointError, match=message):
         fit(checkpoint=tmp_path / "run", resume=True, **change)
+
+
+def test_other_validation_data_settings_or_loss_are_refused(tmp_path):
+    def run(activation=nn.relu, loss=nn.mean_squared_error, validation=X[:4], **options):
+        options |= {"validation": (validation, None), "checkpoint": tmp_path / "run"}
+        model = nn.Sequential(nn.Dense(4, 4, key=tracer.random.key(0)), activation)
+        return train.fit(model, loss, optim.sgd(0.1), X[:4], resume=True, **options)
+
+    saved = run()
+    for change, message in [
+        ({"validation": X[4:8]}, "validation data was"),
+        ({"activation": nn.elu}, "`model.layers.1.function` is relu in the file, and elu"),
+        ({"loss": nn.huber_loss}, "loss was mean_squared_error, and is now huber_loss"),
+    ]:
+        with pytest.raises(tracer.CheckpointError, match=message):
+            run(**change)
+    assert_same(run(validation=X[4:8], epochs=0).model, saved.model)
+
+
+def test_a_run_resumes_at_the_rate_given_times_its_saved_factor(tmp_path):
+    options = {"checkpoint": tmp_path / "run", "resume": True, "adapt_rate": (2, 2)}
+    fit(epochs=2, **options)
+    assert fit(x=np.asfortranarray(X), rate=0.001, **options).history["rate"] == [0.1, 0.1, 0.002]
+
+
+def test_the_data_is_read_for_its_checksum_once_and_only_for_a_checkpoint(tmp_path, monkeypatch):
+    read = []
+    monkeypatch.setattr("tracer.train.data._checksum", lambda x: read.append(x.shape) or 0)
+    fit()
+    fit(checkpoint=tmp_path / "run")
+    assert read == [X.shape, Y.shape]
 
 
 @pytest.mark.parametrize("kind", [OSError, KeyboardInterrupt])

@@ -110,6 +110,20 @@ def _flatten_dict(node: dict[Any, Any]) -> tuple[list[Any], tuple[Any, ...]]:
     return [node[key] for key in keys], keys
 
 
+class ChildDict(dict[Any, Any]):
+    """A layer's dict of children, which keeps the order of its keys when it is rebuilt.
+
+    Its leaves come in the order of a plain dict's, so it pairs with any dict of the same keys.
+    """
+
+    __slots__ = ()
+
+
+def _unflatten_child_dict(keys: tuple[Any, ...], children: Sequence[Any]) -> ChildDict:
+    by_key = dict(zip(sorted(keys), children, strict=True))
+    return ChildDict({key: by_key[key] for key in keys})
+
+
 def _flatten_defaultdict(node: defaultdict[Any, Any]) -> tuple[list[Any], Any]:
     children, keys = _flatten_dict(node)
     return children, (node.default_factory, keys)
@@ -120,6 +134,7 @@ NODES: dict[type, tuple[Flatten, Unflatten]] = {
     tuple: (lambda node: (node, None), lambda aux, children: tuple(children)),
     list: (lambda node: (node, None), lambda aux, children: list(children)),
     dict: (_flatten_dict, lambda keys, children: dict(zip(keys, children, strict=True))),
+    ChildDict: (lambda node: (_flatten_dict(node)[0], tuple(node)), _unflatten_child_dict),
     OrderedDict: (
         lambda node: (node.values(), tuple(node)),
         lambda keys, children: OrderedDict(zip(keys, children, strict=True)),
@@ -264,6 +279,10 @@ def _match(treedef: TreeDef, tree: Any, found: list[Any], trail: list[tuple[Tree
     if treedef.kind is None:
         found.append(tree)
         return
+    if treedef.kind is ChildDict:
+        treedef = TreeDef(dict, _keys(treedef), treedef.children)
+    if type(tree) is ChildDict:
+        tree = dict(tree)
     opened = _open(tree) if type(tree) is treedef.kind else None
     children, aux = (tuple(opened[0]), opened[1]) if opened else ((), None)
     aux_key = None if aux is None else static_key(aux)
@@ -291,14 +310,20 @@ def leaf_keys(treedef: TreeDef) -> list[tuple[Any, ...]]:
     """The keys, positions and names of attributes that lead to each leaf: `(0, "w", "bias")`."""
     if treedef.kind is None:
         return [()]
+    return [(key, *rest) for key, child in keyed_children(treedef) for rest in leaf_keys(child)]
+
+
+def keyed_children(treedef: TreeDef) -> list[tuple[Any, TreeDef]]:
+    """Return each child of a node after its key, its position or the name of its attribute."""
     keys = _keys(treedef) or [
         step[1:] if step.startswith(".") else index for index, step in enumerate(_steps(treedef))
     ]
-    pairs = zip(keys, treedef.children, strict=True)
-    return [(key, *rest) for key, child in pairs for rest in leaf_keys(child)]
+    return list(zip(keys, treedef.children, strict=True))
 
 
 def _keys(treedef: TreeDef) -> Sequence[Any] | None:
+    if treedef.kind is ChildDict:
+        return tuple(sorted(treedef.aux))
     if treedef.kind in (dict, OrderedDict, defaultdict):
         keys: Sequence[Any] = treedef.aux[1] if treedef.kind is defaultdict else treedef.aux
         return keys
@@ -320,7 +345,9 @@ def _format(treedef: TreeDef, leaf: str = "*") -> str:
         return "None" if kind else leaf
     parts = [_format(child, leaf) for child in treedef.children]
     if keys is not None:
-        items = ", ".join(f"{key!r}: {part}" for key, part in zip(keys, parts, strict=True))
+        by_key = dict(zip(keys, parts, strict=True))
+        order = treedef.aux if kind is ChildDict else keys
+        items = ", ".join(f"{key!r}: {by_key[key]}" for key in order)
         return f"{{{items}}}" if kind is dict else f"{kind.__name__}({{{items}}})"
     if kind is list:
         return f"[{', '.join(parts)}]"

@@ -1,5 +1,6 @@
 """Dense layers, embeddings, dropout, and putting layers in a row."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Iterator
@@ -38,7 +39,7 @@ def new_weight(layer: Layer, init: Initializer, key: ArrayLike, shape: Shape, dt
     weight = tnp.asarray(init(checked_key(name, key), shape, dtype), dtype)
     if weight.shape != shape:
         raise ShapeError(f"{name} needs a weight of shape {shape} from `init`, got {weight.type}.")
-    return weight
+    return copy.copy(weight)  # An `init` may give one array to several layers, to start them alike.
 
 
 def _makes_initializers(function: Callable[..., Any]) -> bool:

@@ -13,6 +13,7 @@ import operator
 import re
 import textwrap
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Self
@@ -207,6 +208,7 @@ class Layer(metaclass=_Sealing):
         return _lines(self)
 
 
+_SORTED_DICTS = dict, defaultdict
 _allocate = object.__new__
 _set_parts = vars(Layer)["_parts"].__set__
 
@@ -225,7 +227,7 @@ def _nodes(value: Any) -> Iterator[Layer | State]:
 
 def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) -> Any:
     """A layer with these attributes. The `known` ones are children, whatever they now hold."""
-    children, static = {}, {}
+    given, children, static = {}, {}, {}
     for name, value in attributes.items():
         subject = f"The attribute `{name}` of {kind.__name__}"
         leaves = tree.leaves(value, _is_node)
@@ -235,7 +237,7 @@ def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) 
                     f"{subject} holds {odd[0]!r:.40} among arrays or layers.\n"
                     "Give it an attribute of its own, where it is static, or make it an array."
                 )
-            children[name] = tree.map(_as_child, value, is_leaf=lambda x: isinstance(x, Layer))
+            given[f".{name}"], children[name] = value, _as_children(value)
             continue
         try:
             hash(_static_key(value))
@@ -247,7 +249,26 @@ def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) 
         for function in filter(callable, leaves):
             _require_no_hidden_layer(function)
         static[name] = copy.copy(value) if isinstance(value, list | dict | set) else value
+    require_unshared(kind.__name__, given)
     return _layout(kind, tuple(children), static).build(tuple(children.values()))
+
+
+def require_unshared(owner: str, parts: dict[str, Any]) -> None:
+    """Raise if a trained array is in two places among `parts`, whose keys are their paths."""
+    places: dict[int, str] = {}
+    for name, part in parts.items():
+        leaves, structure = tree.flatten(part, is_state)
+        for path, leaf in zip(tree.leaf_paths(structure), leaves, strict=True):
+            if not isinstance(leaf, Array | np.ndarray):
+                continue
+            if id(leaf) in places:
+                raise ValueError(
+                    f"{owner} needs each layer and array in one place, but `{places[id(leaf)]}` "
+                    f"is also `{name}{path}`, and the two would be trained apart.\nTo share "
+                    "weights, keep them in one attribute of a Layer, and use that twice in "
+                    "`__call__`. For two that start alike, `copy.deepcopy` one."
+                )
+            places[id(leaf)] = name + path
 
 
 def _require_no_hidden_layer(function: Any) -> None:
@@ -290,8 +311,17 @@ def _can_be_child(leaf: Any) -> bool:
     return _is_child(leaf) or callable(leaf)
 
 
-def _as_child(leaf: Any) -> Any:
-    return to_array(leaf) if isinstance(leaf, np.ndarray) else as_layer(leaf)
+def _as_children(value: Any) -> Any:
+    """Return `value` with Arrays for NumPy's, layers for functions, and dicts that keep order."""
+
+    def converted(part: Any) -> Any:
+        if type(part) in _SORTED_DICTS:
+            return tree.ChildDict({key: _as_children(item) for key, item in part.items()})
+        return to_array(part) if isinstance(part, np.ndarray) else as_layer(part)
+
+    return tree.map(
+        converted, value, is_leaf=lambda x: isinstance(x, Layer) or type(x) in _SORTED_DICTS
+    )
 
 
 def _replaced(node: Any, steps: list[Any], value: Any) -> Any:

@@ -105,7 +105,8 @@ class GRU(Layer):
 class MultiHeadAttention(Layer):
     """Scaled dot-product attention in `heads` heads, between projections of `features` each.
 
-    With `causal`, position i attends to none after i. `dropout` acts on the attention weights.
+    With `causal`, the queries stand for the last positions of the context, and none attends to a
+    later one. `dropout` acts on the attention weights.
     """
 
     def __init__(
@@ -174,7 +175,14 @@ class MultiHeadAttention(Layer):
 
     def _weights(self, scores: Array, mask: ArrayLike, causal: bool) -> Array:
         batch, _, rows, columns = scores.shape
-        earlier = tnp.arange(rows)[:, None] >= tnp.arange(columns) if causal else None
+        if causal and rows > columns:
+            raise ShapeError(
+                "A causal MultiHeadAttention needs a context that ends with the queries' own "
+                f"positions, got {columns} keys for {rows} queries.\n"
+                "Pass `causal=False`, and a `mask` that says which keys each query may see."
+            )
+        past = columns - rows
+        earlier = tnp.arange(past, columns)[:, None] >= tnp.arange(columns) if causal else None
         if mask is None:
             return softmax(scores if earlier is None else tnp.where(earlier, scores, -math.inf))
         allowed = _checked_mask(self, mask, (rows, columns), (batch, rows, columns), scores.shape)

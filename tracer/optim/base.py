@@ -1,6 +1,7 @@
 """What an optimiser is, and how it walks a model: past the arrays that are not trained."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tracer import numpy as tnp
@@ -35,21 +36,26 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
                 "Call each, and pass them one by one: `chain(clip(1.0), adam(0.001))`."
             )
 
-    # `update` holds no `init`, and so no fixed rate: `fit` shares its code between rates.
-    updaters = [part.update for part in transformations]
-
     def init(params: Tree) -> Tree:
         return tuple(part.init(params) for part in transformations)
 
-    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
-        require_state(state, tuple, len(updaters))
+    return GradientTransformation(init, _ChainUpdate([part.update for part in transformations]))
+
+
+@tree.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _ChainUpdate:
+    """The `update` of a chain. It is a pytree, so that `fixed_rates` finds the rates in it."""
+
+    parts: list[Update]
+
+    def __call__(self, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        require_state(state, tuple, len(self.parts))
         states = []
-        for updater, own in zip(updaters, state, strict=True):
-            updates, own = updater(updates, own, params)
+        for update, own in zip(self.parts, state, strict=True):
+            updates, own = update(updates, own, params)
             states.append(own)
         return updates, tuple(states)
-
-    return GradientTransformation(init, update)
 
 
 def apply_updates(params: Tree, updates: Tree) -> Tree:

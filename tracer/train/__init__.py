@@ -2,7 +2,8 @@
 
 from tracer.train.fitting import STOP, fit
 from tracer.train.history import History
-from tracer.train.inference import accuracy, evaluate, predict
+from tracer.train.inference import evaluate, predict
+from tracer.train.metrics import accuracy
 from tracer.train.results import DivergenceError, Result
 
 __all__ = [

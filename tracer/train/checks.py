@@ -14,8 +14,11 @@ from tracer import nn, tree
 from tracer.control.signature import name_of
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
+from tracer.nn.layer import require_unshared
 from tracer.train import steps
+from tracer.train.broadcasting import crossed_operands
 from tracer.train.data import Examples, named_leaves, noting
+from tracer.train.metrics import accuracy, require_one_class
 from tracer.train.tasks import Function, Task, compiled
 from tracer.transforms.shapes import ShapeDtypeStruct, eval_shape
 
@@ -42,6 +45,15 @@ def require_optimizer(optimizer: Any) -> None:
             f"`optimizer` must have `init` and `update`, got {optimizer!r:.60}.\n"
             "Pass one such as `optim.adam(0.001)`."
         )
+
+
+def require_weights(model: Any) -> None:
+    """Raise unless the model has arrays to train, and no layer of it is in two places."""
+    if not tree.leaves(model):
+        raise ValueError("The model must have an array to train, and has none.")
+    if not isinstance(model, nn.Layer):  # A layer was checked when it was built.
+        parts = named_leaves("model", model, lambda node: isinstance(node, nn.Layer))
+        require_unshared("The model", {path: x for path, x in parts if isinstance(x, nn.Layer)})
 
 
 def rate_factors(adapt_rate: Any, has_rate: bool) -> tuple[float, float] | None:
@@ -146,9 +158,19 @@ def require_scorable(
                 f"`{title}` must give one number for a batch, but {_describe(title, value)}.\n"
                 "Take the mean over the batch."
             )
+        if crossed := crossed_operands(scorer, outputs, targets, size):
+            raise ShapeError(
+                f"`{title}` broadcasts {crossed[0]} against {crossed[1]}, which pairs each example "
+                f"with every other in its batch: {given}.\nGive the two one shape, as "
+                "`targets[:, None]` or `outputs[..., 0]` does. If all pairs are meant, add the "
+                "axes yourself, as in `a[:, None] - b[None]`."
+            )
     if check_labels:
         for path, labels, most, subject in _bounds(scorers["loss"], outputs, data.targets, name):
             _require_range(path, np.asarray(labels), most, subject, data.first_row)
+    if any(scorer is accuracy for scorer in scorers.values()) and hasattr(outputs, "shape"):
+        # Within a step, only the rank that has the example would raise.
+        require_one_class(outputs.shape, data.targets)
 
 
 def _bounds(loss: Function, outputs: Any, targets: Any, name: str) -> Iterator[tuple[Any, ...]]:

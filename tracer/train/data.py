@@ -1,6 +1,7 @@
 """Sets of examples: pytrees of arrays that share their first axis."""
 
 import numbers
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,11 +12,11 @@ import numpy as np
 from tracer import lax, tree
 from tracer import numpy as tnp
 from tracer.control.jit import jit
-from tracer.control.placement import default_backend, device_put
+from tracer.control.placement import default_backend, device_get, device_put
 from tracer.core.array import Array
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.tree import leaf_paths
+from tracer.core.tree import IsLeaf, leaf_paths
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,13 @@ class Examples:
 
     def named_arrays(self) -> list[tuple[str, Any]]:
         return named_leaves(f"{self.prefix}x", self.x) + named_leaves(f"{self.prefix}y", self.y)
+
+    def fingerprint(self) -> str:
+        """Describe each array by its type and a checksum of all of it, which takes one pass."""
+        return ", ".join(
+            f"`{name}` as {x.dtype}{list(x.shape)} with the checksum {_checksum(x):08x}"
+            for name, x in named_leaves("x", self.x) + named_leaves("y", self.y)
+        )
 
     def on(self, device: Device | None) -> "Examples":
         """Copied to `device` once, which a compiled call would otherwise do each time."""
@@ -67,6 +75,10 @@ class Examples:
         return ((start, min(size, count - start)) for start in range(0, count, size))
 
 
+def _checksum(array: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(device_get(array)).reshape(-1).view(np.uint8).data)
+
+
 @jit(static_argnums=2)
 def _rows(array: Any, start: int, size: int) -> Any:
     return lax.dynamic_slice_in_dim(array, start, size, mode="clip")
@@ -81,8 +93,8 @@ def noting(note: str) -> Iterator[None]:
         raise
 
 
-def named_leaves(name: str, arrays: Any) -> list[tuple[str, Any]]:
-    leaves, structure = tree.flatten(arrays)
+def named_leaves(name: str, arrays: Any, is_leaf: IsLeaf = None) -> list[tuple[str, Any]]:
+    leaves, structure = tree.flatten(arrays, is_leaf)
     return [(name + path, leaf) for path, leaf in zip(leaf_paths(structure), leaves, strict=True)]
 
 

@@ -29,6 +29,7 @@ MOST_GROWTH = 16
 class Stepper:
     data: Examples
     task: Task
+    rates: list[float]
     batch_size: int
     shuffle: bool
     stretch: int = 1
@@ -45,7 +46,7 @@ class Stepper:
     def require_trainable(self, result: Result) -> None:
         """That both steps can be traced, before a file is overwritten or an epoch is spent."""
         carry = tree.leaves((result.model, result.optimizer_state, result.totals))
-        source = self.data.x, self.data.y, np.arange(len(self.data)), result.key
+        source = self.data.x, self.data.y, np.arange(len(self.data)), result.key, self.rates
         eval_shape(self.full_step, carry, source, 0, 0)
         with noting(
             f"This is in training on the last batch, which has {self.last_size} of the "
@@ -62,7 +63,7 @@ class Stepper:
 
     def rest_of_epoch(self, result: Result) -> Iterator[Result]:
         """The run after each stretch. It stays valid whatever becomes of the next one."""
-        source = self.data.x, self.data.y, self.order(result), result.key
+        source = self.data.x, self.data.y, self.order(result), result.key, self.rates
         end, is_replaying = (result.epochs + 1) * self.batches, False
         while result.steps < end:
             count = 1 if is_replaying else min(self.stretch, end - result.steps)

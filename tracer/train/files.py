@@ -1,6 +1,7 @@
 """What a run writes: the best model, the log and the checkpoint."""
 
 import csv
+import functools
 import json
 import os
 import tempfile
@@ -12,6 +13,7 @@ import numpy as np
 
 from tracer.control.placement import device_get
 from tracer.saving import CheckpointError, load, save
+from tracer.train.data import Examples
 from tracer.train.history import History
 from tracer.train.results import Result
 
@@ -25,6 +27,21 @@ class Files:
     log: Path | None
     checkpoint: Path | None
     layout: Layout
+    data: Examples
+    held_out: Examples | None
+
+    @functools.cached_property
+    def fingerprints(self) -> Layout:
+        """Describe the data once in a run, and only if a checkpoint is read or written."""
+        held_out = self.held_out and self.held_out.fingerprint()
+        return {"training data": self.data.fingerprint(), "validation data": held_out}
+
+    def resumed(self, start: Result, check_data: bool) -> Result:
+        """Return the run that the checkpoint holds, or `start` if there is no such file."""
+        if self.checkpoint is None or not self.checkpoint.exists():
+            return start
+        layout = self.layout | self.fingerprints if check_data else self.layout
+        return _load_checkpoint(self.checkpoint, start, layout)
 
     def begin(self, result: Result) -> None:
         """A kill may have left the other files an epoch ahead of the checkpoint."""
@@ -39,7 +56,7 @@ class Files:
         if self.log:
             _write_log(self.log, result.history, first=result.epochs - 1)
         if self.checkpoint:
-            save(self.checkpoint, _as_tree(result, self.layout))
+            save(self.checkpoint, _as_tree(result, self.layout | self.fingerprints))
 
     def rescue(self, result: Result) -> str:
         """Keep an interrupted run, even if the process then ends, and say where it is."""
@@ -49,7 +66,7 @@ class Files:
         )
         try:
             path = self.checkpoint or _new_temporary_file()
-            save(path, _as_tree(result, self.layout))
+            save(path, _as_tree(result, self.layout | self.fingerprints))
         except (OSError, KeyboardInterrupt) as error:
             return f"{note}The run could not be saved: {str(error) or 'Ctrl-C came again.'}"
         return f"{note}The run is saved. To go on, add `checkpoint={str(path)!r}, resume=True`."
@@ -82,7 +99,7 @@ def _as_tree(result: Result, layout: Layout) -> dict[str, Any]:
     }
 
 
-def load_checkpoint(path: Path, like: Result, layout: Layout) -> Result:
+def _load_checkpoint(path: Path, like: Result, layout: Layout) -> Result:
     stored = device_get(load(path))
     if not {"layout", "history"} <= stored.keys():
         raise CheckpointError(
@@ -91,12 +108,13 @@ def load_checkpoint(path: Path, like: Result, layout: Layout) -> Result:
         )
     earlier = json.loads(stored["layout"].tobytes())
     for name, value in layout.items():
-        if earlier.get(name) != value:
+        if earlier.get(name, value) != value:  # Format 1 records neither the loss nor the data.
             raise CheckpointError(
-                f"{path} is of a run whose {name} was {earlier.get(name)}, and is now {value}.\n"
-                "Resume with the same arguments, or start afresh without `resume`."
+                f"{path} is of a run whose {name} was {earlier[name]}, and is now {value}.\n"
+                "Resume with the same arguments, or start afresh without `resume`. To start from "
+                "the saved model, take it from the first call with `epochs=0, resume=True`."
             )
-    arrays = load(path, _as_tree(like, layout) | {"history": stored["history"]})
+    arrays = load(path, _as_tree(like, layout) | {x: stored[x] for x in ("history", "layout")})
     del arrays["layout"]
     arrays["history"] = History(like.history.names, arrays["history"].tolist())
     return replace(like, **arrays)

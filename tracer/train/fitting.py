@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf, isfinite
@@ -12,13 +13,15 @@ import numpy as np
 from tracer import distributed, optim, random, tree
 from tracer import numpy as tnp
 from tracer.control.placement import device_put
+from tracer.control.signature import name_of
 from tracer.distributed.world import from_each
+from tracer.optim.rates import fixed_rates, with_fixed_rates
 from tracer.random.arguments import checked_key
 from tracer.train import checks, ranks
 from tracer.train.checks import File
 from tracer.train.data import Examples, device_of, examples, split
 from tracer.train.epochs import Stepper, advice_on, divergence
-from tracer.train.files import Files, load_checkpoint
+from tracer.train.files import Files
 from tracer.train.history import History
 from tracer.train.inference import BATCH_SIZE, mean_scores, require_evaluable
 from tracer.train.progress import Bar
@@ -84,39 +87,41 @@ def fit(
     Under `mpiexec`, every rank makes the same call with all of the data. They split each batch, and
     end with the same model. Only rank 0 reads and writes files, and shows the bar.
     """
-    checks.require_count("epochs", epochs, least=0)
-    checks.require_count("batch_size", batch_size)
-    if patience is not None:
-        checks.require_count("patience", patience)
-    if after_epoch is not None:
-        checks.require_function("after_epoch", after_epoch, "after_epoch(result)")
-    checks.require_optimizer(optimizer)
-    if resume and (checkpoint is None or resume is not True):
-        raise ValueError("To resume a run, pass `checkpoint=path` and `resume=True`.")
-    if distributed.rank():
-        save_best, log, checkpoint, progress = None, None, None, False
-    save_best, log, checkpoint = checks.paths(save_best=save_best, log=log, checkpoint=checkpoint)
+    with ranks.raising_together("`fit`'s checks of its arguments"):
+        checks.require_count("epochs", epochs, least=0)
+        checks.require_count("batch_size", batch_size)
+        if patience is not None:
+            checks.require_count("patience", patience)
+        if after_epoch is not None:
+            checks.require_function("after_epoch", after_epoch, "after_epoch(result)")
+        checks.require_optimizer(optimizer)
+        if resume and (checkpoint is None or resume is not True):
+            raise ValueError("To resume a run, pass `checkpoint=path` and `resume=True`.")
+        if distributed.rank():
+            save_best, log, checkpoint, progress = None, None, None, False
+        save_best, log, checkpoint = checks.paths(
+            save_best=save_best, log=log, checkpoint=checkpoint
+        )
 
-    scorers = checks.named_scorers(loss, metrics)
-    data, held_out = split(examples(x, y), validation)
-    batch_size = min(int(batch_size), len(data))
-    checks.require_scorable(model, scorers, data, batch_size, check_labels)
-    if not tree.leaves(model):
-        raise ValueError("The model must have an array to train, and has none.")
-    device = device_of(model, data, held_out)
-    validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
-    if held_out is not None:
-        require_evaluable(model, scorers, held_out, validation_size, check_labels)
-        held_out = held_out.on(device)
+        scorers = checks.named_scorers(loss, metrics)
+        data, held_out = split(examples(x, y), validation)
+        batch_size = min(int(batch_size), len(data))
+        checks.require_scorable(model, scorers, data, batch_size, check_labels)
+        checks.require_weights(model)
+        device = device_of(model, data, held_out)
+        validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
+        if held_out is not None:
+            require_evaluable(model, scorers, held_out, validation_size, check_labels)
 
-    names = [*scorers, *(f"validation_{name}" for name in scorers if held_out is not None)]
-    result = _start(model, optimizer, key, names, len(scorers), device)
-    factors = checks.rate_factors(adapt_rate, "rate" in result.history)
+        names = [*scorers, *(f"validation_{name}" for name in scorers if held_out is not None)]
+        result = _start(model, optimizer, key, names, len(scorers), device)
+        factors = checks.rate_factors(adapt_rate, "rate" in result.history)
     layout = {
         "number of examples": len(data),
         "`batch_size`": batch_size,
         "`shuffle`": bool(shuffle),
         "list of columns": list(result.history),
+        "loss": name_of(loss),
     }
     settings = {
         "number of validation examples": len(held_out or ()),
@@ -124,17 +129,21 @@ def fit(
         "`patience`": patience,
         "`adapt_rate`": factors,
     }
-    ranks.require_one_problem(layout | settings, data, held_out)
-    if resume and checkpoint is not None and checkpoint.exists():
-        result = load_checkpoint(checkpoint, result, layout)
+    ranks.require_one_problem(layout | settings, model, data, held_out)
+    ranks.require_one_optimizer(optimizer, result)
+    files = Files(save_best, log, checkpoint, layout, data, held_out)
+    with ranks.raising_together("`fit`'s reading of the checkpoint"):
+        if resume:
+            result = files.resumed(result, check_data=epochs > 0)
     result = ranks.as_on_first(result)
 
     structure = tree.structure((result.model, result.optimizer_state))
-    task = Task(structure, tuple(scorers.values()), optimizer.update)
-    stepper = Stepper(data.on(device), task, batch_size, shuffle)
-    stepper.require_trainable(result)
-    judge = _Judge(scorers, len(data), held_out, validation_size, factors)
-    files = Files(save_best, log, checkpoint, layout)
+    update = with_fixed_rates(optimizer.update, itertools.repeat(None))
+    task = Task(structure, tuple(scorers.values()), update)
+    stepper = Stepper(data.on(device), task, fixed_rates(optimizer.update), batch_size, shuffle)
+    with ranks.raising_together("`fit`'s tracing of its steps"):
+        stepper.require_trainable(result)
+    judge = _Judge(scorers, len(data), held_out and held_out.on(device), validation_size, factors)
     return _run(result, stepper, judge, files, epochs, patience, after_epoch, progress)
 
 
@@ -162,7 +171,8 @@ def _run(
 ) -> Result:
     """`result` is only ever replaced whole, so it is sound wherever Ctrl-C strikes."""
     first, interruption = result, ranks.Interruption()
-    files.begin(result)
+    with ranks.raising_together("`fit`'s writing of its files"):
+        files.begin(result)
     try:
         with interruption, Bar(result, epochs, stepper.batches, progress) as bar:
             while result.epochs < epochs and result.epochs - result.best_epoch < (patience or inf):
@@ -170,7 +180,8 @@ def _run(
                     bar.show(result := later)
                     interruption.check()
                 result = judge.end_epoch(result)
-                files.add_epoch(result)
+                with ranks.raising_together("`fit`'s writing of its files"):
+                    files.add_epoch(result)
                 bar.show(result)
                 is_told_to_stop = after_epoch is not None and after_epoch(result) is STOP
                 if any(from_each("the end of an epoch of `fit`", is_told_to_stop)):

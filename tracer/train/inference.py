@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from tracer import distributed, tree
-from tracer import numpy as tnp
 from tracer.control.placement import device_get
 from tracer.core.errors import ShapeError
 from tracer.distributed.world import from_each
@@ -16,26 +15,6 @@ from tracer.train.tasks import Function, Task, compiled
 
 # It divides the sizes of most data sets, so that one compiled batch serves them all.
 BATCH_SIZE = 500
-
-
-def accuracy(logits: Any, labels: Any) -> Any:
-    """The fraction of examples whose class has the highest logit.
-
-    `labels` are integers, or one-hot rows. With one logit for each example there are two classes,
-    and a positive logit stands for the label 1.
-    """
-    logits, labels = tnp.asarray(logits), tnp.asarray(labels)
-    if logits.ndim == 1 or logits.shape[-1:] == (1,):
-        if labels.shape in (logits.shape, logits.shape[:-1]):
-            return tnp.mean((logits.reshape(labels.shape) > 0) == (labels > 0.5))
-    elif labels.shape == logits.shape:
-        return tnp.mean(tnp.argmax(logits, axis=-1) == tnp.argmax(labels, axis=-1))
-    elif labels.shape == logits.shape[:-1]:
-        return tnp.mean(tnp.argmax(logits, axis=-1) == labels)
-    raise ShapeError(
-        f"accuracy needs labels of the shape {logits.shape[:-1]} or {logits.shape} for logits of "
-        f"the shape {logits.shape}, got {labels.shape}."
-    )
 
 
 def evaluate(

@@ -13,6 +13,7 @@ from tracer import numpy as tnp
 from tracer.control.jit import jit
 from tracer.distributed.shares import Share
 from tracer.nn.training import on_share
+from tracer.optim.rates import with_fixed_rates
 from tracer.train.tasks import Task
 from tracer.transforms.derivatives import grad
 
@@ -33,7 +34,7 @@ def train_step(
     `carry` holds the leaves of the model and the optimiser's state, and then the epoch's totals.
     With a `share`, other ranks take the rest of the examples.
     """
-    x, y, order, key = source
+    x, y, order, key, rates = source
     *leaves, totals = carry
     model, state = task.structure.unflatten(leaves)
     if share:
@@ -66,7 +67,8 @@ def train_step(
         slopes, changed, sums = _of_all_ranks(share, slopes, changed, sums)
     model = structure.unflatten([changed.get(n, array) for n, array in enumerate(arrays)])
     gradients = [slopes[n] if n in slopes else tnp.zeros_like(a) for n, a in enumerate(arrays)]
-    updates, state = task.update(structure.unflatten(gradients), state, model)
+    update = with_fixed_rates(task.update, rates)
+    updates, state = update(structure.unflatten(gradients), state, model)
     model = optim.apply_updates(model, updates)
     return [*tree.leaves((model, state)), totals + sums]
 

@@ -22,7 +22,7 @@ class Task(NamedTuple):
     scorers: tuple[Function, ...] = ()
     """The loss, and then the metrics."""
     update: Any = None
-    """The optimiser's."""
+    """The optimiser's, without its fixed rates, which are arguments of the step."""
     code: tuple[Any, ...] = ()
     """The classes and functions within those, listed so that `jit` guards what they read."""
 
@@ -61,15 +61,17 @@ def _parts(value: Any) -> Iterable[Any] | None:
             return kind, (aux.names, aux.static) if is_layer else aux, children
         case functools.partial():
             return value.func, value.args, value.keywords
-        case FunctionType() if not value.__closure__ or _is_ours(value):
+        case FunctionType() if not value.__closure__ or _is_ours(value.__globals__.get("__name__")):
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             defaults = value.__defaults__, value.__kwdefaults__
             return value.__code__, id(value.__globals__), defaults, cells
+        case _ if callable(value) and _is_ours(type(value).__module__):
+            return vars(value).values()
     return None
 
 
-def _is_ours(function: FunctionType) -> bool:
-    return function.__globals__.get("__name__", "").startswith("tracer.optim.")
+def _is_ours(module: str | None) -> bool:
+    return (module or "").startswith("tracer.optim.")
 
 
 def _likeness(value: Any) -> Hashable:
