@@ -218,6 +218,9 @@ def test_the_order_of_children_decides_the_program_and_their_keys_pair_them():
     assert list(tree.map(np.add, *models).parts.items()) == [("b", 4), ("a", 2)]
     for pair in (plain, models[0].parts), (models[0].parts, plain):
         assert tree.map(np.add, *pair) == {"a": 2, "b": 4}
+    structure = tree.structure([models[0].parts])
+    others = [plain], [{"a": 1, "c": 2}], [{"a": 1, "b": [2]}], [plain, plain]
+    assert [structure.pairs_with(tree.structure(x)) for x in others] == [True, False, False, False]
 
 
 @pytest.mark.parametrize(
@@ -233,6 +236,20 @@ def test_the_order_of_children_decides_the_program_and_their_keys_pair_them():
 def test_weights_in_two_places_are_refused(build, place):
     with pytest.raises(ValueError, match=re.escape(f"is also `{place}`")):
         build(nn.Dense(3, 3, key=KEY))
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        lambda x: {x},
+        lambda x: {"a": x}.values(),
+        lambda x: type("Ordered", (dict,), {})(a=x),
+        lambda x: dataclasses.make_dataclass("Parts", ["a"])([x]),
+    ],
+)
+def test_a_container_cannot_hide_a_layer_from_training(container):
+    with pytest.raises(TypeError, match="no pytree, so that layer would never be trained"):
+        Holder(parts=container(nn.Dense(3, 3, key=KEY)))
 
 
 def test_what_is_not_trained_may_be_in_two_places():

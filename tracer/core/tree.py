@@ -77,6 +77,14 @@ class TreeDef:
         _match(self, tree, found, [])
         return found
 
+    def pairs_with(self, other: TreeDef) -> bool:
+        """Return whether the two are equal, but for the order of a layer's dicts of children."""
+        a, b = _as_plain_dict(self), _as_plain_dict(other)
+        is_alike = (a.kind, a._aux_key, len(a.children)) == (b.kind, b._aux_key, len(b.children))
+        return is_alike and all(
+            x.pairs_with(y) for x, y in zip(a.children, b.children, strict=True)
+        )
+
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, TreeDef)
@@ -275,14 +283,15 @@ def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any
     return [value for value, subtree in zip(values, subtrees, strict=True) for _ in leaves(subtree)]
 
 
+def _as_plain_dict(treedef: TreeDef) -> TreeDef:
+    return TreeDef(dict, _keys(treedef), treedef.children) if treedef.kind is ChildDict else treedef
+
+
 def _match(treedef: TreeDef, tree: Any, found: list[Any], trail: list[tuple[TreeDef, int]]) -> None:
     if treedef.kind is None:
         found.append(tree)
         return
-    if treedef.kind is ChildDict:
-        treedef = TreeDef(dict, _keys(treedef), treedef.children)
-    if type(tree) is ChildDict:
-        tree = dict(tree)
+    treedef, tree = _as_plain_dict(treedef), dict(tree) if type(tree) is ChildDict else tree
     opened = _open(tree) if type(tree) is treedef.kind else None
     children, aux = (tuple(opened[0]), opened[1]) if opened else ((), None)
     aux_key = None if aux is None else static_key(aux)

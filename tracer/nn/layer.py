@@ -6,6 +6,7 @@ import abc
 import ast
 import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
 import math
@@ -14,7 +15,7 @@ import re
 import textwrap
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence, ValuesView
 from types import FunctionType, MethodType
 from typing import Any, Self
 
@@ -246,6 +247,11 @@ def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) 
                 f"{subject} is static, so it must be hashable, got {value!r:.60}.\n"
                 "Use numbers, strings, functions, containers or dataclasses."
             ) from None
+        if any(tree.leaves(layer) for layer in _layers_within(leaves)):
+            raise TypeError(
+                f"{subject} holds a layer in a container that is no pytree, so that layer would "
+                "never be trained.\nUse a list, a tuple, a plain dict or a registered dataclass."
+            )
         for function in filter(callable, leaves):
             _require_no_hidden_layer(function)
         static[name] = copy.copy(value) if isinstance(value, list | dict | set) else value
@@ -269,6 +275,18 @@ def require_unshared(owner: str, parts: dict[str, Any]) -> None:
                     "`__call__`. For two that start alike, `copy.deepcopy` one."
                 )
             places[id(leaf)] = name + path
+
+
+def _layers_within(values: Iterable[Any]) -> Iterator[Layer]:
+    """Yield the layers among these values, and in their containers and dataclasses of any kind."""
+    for value in values:
+        if isinstance(value, Layer):
+            yield value
+        elif isinstance(value, dict | list | tuple | set | frozenset | ValuesView):
+            yield from _layers_within(value.values() if isinstance(value, dict) else value)
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = [field.name for field in dataclasses.fields(value) if field.compare]
+            yield from _layers_within(getattr(value, name) for name in fields)
 
 
 def _require_no_hidden_layer(function: Any) -> None:

@@ -177,7 +177,7 @@ def _bounds(loss: Function, outputs: Any, targets: Any, name: str) -> Iterator[t
     """Integers are taken for class labels where the outputs have one more axis than they."""
     if getattr(loss, "func", loss) is nn.binary_cross_entropy:
         yield name, targets, 1, "`binary_cross_entropy` needs targets"
-    elif tree.structure(outputs) == tree.structure(targets):
+    elif tree.structure(outputs).pairs_with(tree.structure(targets)):
         pairs = zip(tree.leaves(outputs), named_leaves(name, targets), strict=True)
         for logits, (path, labels) in pairs:
             classes = logits.shape[-1] if logits.ndim == labels.ndim + 1 else 0

@@ -18,10 +18,11 @@ def accuracy(logits: Any, labels: Any) -> Any:
     example there are two classes, and a positive logit stands for the label 1.
     """
     logits, labels = tnp.asarray(logits), tnp.asarray(labels)
-    if not logits.ndim or labels.shape not in (logits.shape, logits.shape[:-1] or logits.shape):
+    shapes = [logits.shape[:-1], logits.shape] if logits.ndim > 1 else [(logits.size,)]
+    if not logits.ndim or labels.shape not in shapes:
         raise ShapeError(
-            f"accuracy needs labels of the shape {logits.shape[:-1]} or {logits.shape} for logits "
-            f"of the shape {logits.shape}, got {labels.shape}."
+            f"accuracy needs a batch of logits, and labels of the shape "
+            f"{' or '.join(map(str, shapes))} for these {logits.type}, got {labels.shape}."
         )
     require_one_class(logits.shape, labels)
     if not _is_binary(logits.shape):
