@@ -77,6 +77,14 @@ class TreeDef:
         _match(self, tree, found, [])
         return found
 
+    def pairs_with(self, other: TreeDef) -> bool:
+        """Return whether the two are equal, but for the order of a layer's dicts of children."""
+        a, b = _as_plain_dict(self), _as_plain_dict(other)
+        is_alike = (a.kind, a._aux_key, len(a.children)) == (b.kind, b._aux_key, len(b.children))
+        return is_alike and all(
+            x.pairs_with(y) for x, y in zip(a.children, b.children, strict=True)
+        )
+
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, TreeDef)
@@ -110,6 +118,20 @@ def _flatten_dict(node: dict[Any, Any]) -> tuple[list[Any], tuple[Any, ...]]:
     return [node[key] for key in keys], keys
 
 
+class ChildDict(dict[Any, Any]):
+    """A layer's dict of children, which keeps the order of its keys when it is rebuilt.
+
+    Its leaves come in the order of a plain dict's, so it pairs with any dict of the same keys.
+    """
+
+    __slots__ = ()
+
+
+def _unflatten_child_dict(keys: tuple[Any, ...], children: Sequence[Any]) -> ChildDict:
+    by_key = dict(zip(sorted(keys), children, strict=True))
+    return ChildDict({key: by_key[key] for key in keys})
+
+
 def _flatten_defaultdict(node: defaultdict[Any, Any]) -> tuple[list[Any], Any]:
     children, keys = _flatten_dict(node)
     return children, (node.default_factory, keys)
@@ -120,6 +142,7 @@ NODES: dict[type, tuple[Flatten, Unflatten]] = {
     tuple: (lambda node: (node, None), lambda aux, children: tuple(children)),
     list: (lambda node: (node, None), lambda aux, children: list(children)),
     dict: (_flatten_dict, lambda keys, children: dict(zip(keys, children, strict=True))),
+    ChildDict: (lambda node: (_flatten_dict(node)[0], tuple(node)), _unflatten_child_dict),
     OrderedDict: (
         lambda node: (node.values(), tuple(node)),
         lambda keys, children: OrderedDict(zip(keys, children, strict=True)),
@@ -260,10 +283,15 @@ def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any
     return [value for value, subtree in zip(values, subtrees, strict=True) for _ in leaves(subtree)]
 
 
+def _as_plain_dict(treedef: TreeDef) -> TreeDef:
+    return TreeDef(dict, _keys(treedef), treedef.children) if treedef.kind is ChildDict else treedef
+
+
 def _match(treedef: TreeDef, tree: Any, found: list[Any], trail: list[tuple[TreeDef, int]]) -> None:
     if treedef.kind is None:
         found.append(tree)
         return
+    treedef, tree = _as_plain_dict(treedef), dict(tree) if type(tree) is ChildDict else tree
     opened = _open(tree) if type(tree) is treedef.kind else None
     children, aux = (tuple(opened[0]), opened[1]) if opened else ((), None)
     aux_key = None if aux is None else static_key(aux)
@@ -291,14 +319,20 @@ def leaf_keys(treedef: TreeDef) -> list[tuple[Any, ...]]:
     """The keys, positions and names of attributes that lead to each leaf: `(0, "w", "bias")`."""
     if treedef.kind is None:
         return [()]
+    return [(key, *rest) for key, child in keyed_children(treedef) for rest in leaf_keys(child)]
+
+
+def keyed_children(treedef: TreeDef) -> list[tuple[Any, TreeDef]]:
+    """Return each child of a node after its key, its position or the name of its attribute."""
     keys = _keys(treedef) or [
         step[1:] if step.startswith(".") else index for index, step in enumerate(_steps(treedef))
     ]
-    pairs = zip(keys, treedef.children, strict=True)
-    return [(key, *rest) for key, child in pairs for rest in leaf_keys(child)]
+    return list(zip(keys, treedef.children, strict=True))
 
 
 def _keys(treedef: TreeDef) -> Sequence[Any] | None:
+    if treedef.kind is ChildDict:
+        return tuple(sorted(treedef.aux))
     if treedef.kind in (dict, OrderedDict, defaultdict):
         keys: Sequence[Any] = treedef.aux[1] if treedef.kind is defaultdict else treedef.aux
         return keys
@@ -320,7 +354,9 @@ def _format(treedef: TreeDef, leaf: str = "*") -> str:
         return "None" if kind else leaf
     parts = [_format(child, leaf) for child in treedef.children]
     if keys is not None:
-        items = ", ".join(f"{key!r}: {part}" for key, part in zip(keys, parts, strict=True))
+        by_key = dict(zip(keys, parts, strict=True))
+        order = treedef.aux if kind is ChildDict else keys
+        items = ", ".join(f"{key!r}: {by_key[key]}" for key in order)
         return f"{{{items}}}" if kind is dict else f"{kind.__name__}({{{items}}})"
     if kind is list:
         return f"[{', '.join(parts)}]"
