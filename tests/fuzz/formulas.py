@@ -178,6 +178,9 @@ MATRICES = (
     "tnp.linalg.eigh({regular} + {regular}.mT)[0]",
     "tnp.linalg.eigh({regular} + {regular}.mT)[1] ** 2",
     "tnp.linalg.svdvals({regular})",
+    "tnp.linalg.norm({regular}, axis=-1)",
+    "tracer.grad(lambda a: tnp.linalg.norm(a) * tnp.linalg.svdvals(a).max())({regular})",
+    "tracer.jvp(tnp.linalg.svdvals, ({regular},), ({regular},))[1]",
     "tnp.linalg.svd({regular}, full_matrices=False)[0] ** 2",
 )
 

@@ -96,19 +96,6 @@ def test_det_does_not_overflow_on_the_way():
     assert linalg.det(np.diag([1e200, 1e200, 1e-200, 1e-200, 3])) == pytest.approx(3)
 
 
-@pytest.mark.parametrize(
-    "values",
-    [linalg.eigvalsh, linalg.svdvals, lambda a: linalg.eigh(a)[0], lambda a: linalg.svd(a).S],
-)
-def test_derivatives_of_values_are_finite_where_they_repeat(values):
-    def total(a):
-        return (values(a) ** 2).sum()
-
-    a = np.diag([2.0, 2, 1])
-    assert_close([tracer.grad(total)(a), tracer.jacfwd(total)(a)], [2 * a, 2 * a], 1e-14)
-    assert np.isfinite(tracer.hessian(total)(a)).all()
-
-
 def test_pinv_has_its_derivative_where_singular_values_repeat():
     assert_close(*[tracer.jacrev(f)(np.eye(3)) for f in (linalg.pinv, linalg.inv)], 1e-14)
 

@@ -13,7 +13,7 @@ LINEAR = VIEWS | {"pad", "concatenate", "add", "sub", "neg", "mul", "div", "sele
 LINEAR |= {"reduce_sum", "dot", "call", "gather", "scatter"}
 LINEAR |= {"checkpoint", "custom_linear", "scan", "while", "cond", "only_used", "stop_gradient"}
 LINEAR |= {"solve", "swap_rows", "triangular_solve", "convolve", "cumulate", "overlap_add"}
-LINEAR |= {"collective", "repeated_collective"}
+LINEAR |= {"collective", "repeated_collective", "corner", "tied"}
 FLAT = {"floor", "ceil", "round", "trunc", "sign", "floor_divide", "stop_gradient", "bitcast"}
 
 

@@ -73,6 +73,15 @@ def norms(xp, a):
     )
 
 
+def slopes_of_norms(xp, a):
+    """The tangents of two norms along the matrix itself, which are those norms."""
+
+    def both(a):
+        return xp.linalg.matrix_norm(a), xp.linalg.svdvals(a)
+
+    return both(apart(a)) if xp is REFERENCE else tracer.jvp(both, (apart(a),), (apart(a),))[1]
+
+
 def products(xp, a, v):
     linalg = xp.linalg
     return (
@@ -119,6 +128,7 @@ matrices(
     least=1,
 )
 matrices("linalg.matrix_norm", norms, SQUARES[:1], least=1)
+matrices("linalg.norm tangents", slopes_of_norms, SQUARES[:1], least=1)
 matrices("linalg.products", products, (((3, 3), (3,)),), kinds="if", domain=(-2, 2), least=None)
 # SciPy's own take stacks only in its latest releases.
 matrices("scipy.linalg.solve_triangular", triangular, SINGLE_SYSTEMS, least=1)

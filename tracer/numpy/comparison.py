@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from tracer.numpy.promotion import (
     as_bool,
     as_float,
     cast,
+    is_wide,
     operand,
     promote,
+    promote_exactly,
     promote_pair,
 )
 from tracer.primitives.checks import ANY
@@ -38,9 +40,19 @@ def _comparison(name: str, primitive: Binary, relation: Relation) -> Binary:
         y = x2 if isinstance(x2, int | float) else operand(x2, borrow=True)
         if _is_integer(x) and _is_integer(y):
             return _compare_integers(primitive, relation, x, y)
-        return primitive(*promote_pair(x, y))
+        return primitive(*_comparable(x, y))
 
     return ufunc_at_once(getattr(np, name), named(name, function), ANY)
+
+
+def _comparable(x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
+    """Promote two operands without rounding wide integers to float32.
+
+    Weak floats are still rounded, so that `x == [0.1, 0.2]` can hold for a float32 `x`.
+    """
+    if any(is_wide(z) and z.dtype.kind != "f" for z in (x, y)):
+        return promote_exactly(x, y, floating=floating)
+    return promote_pair(x, y, floating)
 
 
 def _is_integer(x: Array | float) -> bool:
@@ -173,7 +185,8 @@ def isclose(
     equal_nan: bool = False,
 ) -> Array:
     """True where `abs(a - b) <= atol + rtol * abs(b)`, or where both are the same infinity."""
-    x, y = promote(a, b, floating=True)
+    sides = [z if isinstance(z, int | float) else operand(z, borrow=True) for z in (a, b)]
+    x, y = _comparable(*sides, floating=True)
     with np.errstate(invalid="ignore", over="ignore"):
         near = less_equal(absolute(subtract(x, y)), add(atol, multiply(rtol, absolute(y))))
     close = logical_or(logical_and(near, isfinite(y)), equal(x, y))

@@ -16,7 +16,7 @@ from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import absolute, subtract
 from tracer.numpy.indexing import slice_along
 from tracer.numpy.joining import concatenate
-from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote
+from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_exactly, promote_for
 from tracer.numpy.reductions import numpy_sum, sum
 from tracer.numpy.shapes import moveaxis, ravel
 from tracer.primitives.checks import ANY, NUMBERS
@@ -37,7 +37,8 @@ def diff(
     axis = checked_axis("diff", axis, x.ndim)
     if n:
         end = window_shape(x.shape, (axis,), (1,))
-        parts = promote(*[part for part in (prepend, x, append) if part is not None])
+        x, *ends = promote_for(x, *[part for part in (prepend, append) if part is not None])
+        parts = [x, *ends] if prepend is None else [ends[0], x, *ends[1:]]
         x = concatenate([y if y.ndim else prim.broadcast_to(y, end) for y in parts], axis)
     difference = not_equal if x.dtype.kind == "b" else subtract
     for _ in turns("diff", min(n, x.shape[axis])):
@@ -86,7 +87,8 @@ def _slopes(y: Array, spacing: Array, edge_order: int) -> Array:
             f"gradient needs more than {edge_order} samples along an axis, and one spacing or a "
             f"coordinate for each, got {size} samples and {spacing.type}."
         )
-    steps = cast(diff(as_float(spacing)) if spacing.ndim else spacing, y.dtype, y.weak)
+    steps = diff(promote_exactly(spacing, floating=True)[0]) if spacing.ndim else spacing
+    steps = cast(steps, y.dtype, y.weak)
     gaps = prim.broadcast_to(steps, (size - 1,))
 
     def chord(start: int, stop: int) -> Array:
@@ -129,7 +131,7 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike = None, axis: int = -1, *, period: ArrayLike = 2 * math.pi
 ) -> Array:
     """`p` with whole periods added, so that no step is longer than `discont` or half a period."""
-    x, period = promote(p, period)
+    x, period = promote_for(p, period)
     axis = checked_axis("unwrap", axis, x.ndim)
     steps = diff(x, axis=axis)
     half = period / 2 if x.dtype.kind == "f" else period // 2

@@ -122,7 +122,7 @@ def ufunc_at_once(
     only applies an elementwise `primitive` to floats, a trace goes straight to that.
     """
     record = primitive.record_now if type(primitive) is Elementwise else None
-    plan_for = functools.cache(functools.partial(_plan, kinds, floating))
+    plan_for = functools.cache(functools.partial(_plan, kinds, floating, "ff->?" in ufunc.types))
 
     @functools.wraps(ours)
     def function(x1: Any, x2: Any, /) -> Any:
@@ -156,7 +156,7 @@ def ufunc_at_once(
     return cast(Function, function)
 
 
-def _plan(kinds: str, floating: bool, *operands: Any) -> tuple[Any, bool] | None:
+def _plan(kinds: str, floating: bool, compares: bool, *operands: Any) -> tuple[Any, bool] | None:
     """The signature, if NumPy would choose another, and whether the result is weak.
 
     An operand is a dtype with its weakness, or else a Python type.
@@ -171,6 +171,8 @@ def _plan(kinds: str, floating: bool, *operands: Any) -> tuple[Any, bool] | None
         return None
     if all(x == dtype for x in arrays) and np.float64 not in operands:
         return None, weak
+    if compares and dtype == dtypes.FLOAT32 and any(x.kind in "iu" for x in arrays):
+        return None  # Wide integers must not be rounded before they are compared.
     # Integers of two dtypes take the long way, since they compare and overflow by other rules.
     is_float = dtype.kind == "f" and (floating or any(x.kind == "f" for x, _ in types))
     return ((dtype, dtype, None), weak) if is_float else None

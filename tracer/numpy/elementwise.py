@@ -15,6 +15,7 @@ from tracer.core.errors import DTypeError
 from tracer.numpy.arguments import refuse_out
 from tracer.numpy.eager import at_once, ufunc_at_once
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, owned, promote, promote_pair
+from tracer.primitives import norms
 from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS
 
 __all__ = [
@@ -314,30 +315,13 @@ log2 = _of_float("log2", lambda x: _logarithm(x, 2))
 log10 = _of_float("log10", lambda x: _logarithm(x, 10), prim.log10.evaluate)
 
 
-def root_of_total(total: Array, order: float = 2) -> Array:
-    """The last step of a norm. Where it has a corner, at zero, the derivative is taken to be 0."""
-    root = power(total, 1 / order)
-    return prim.select(prim.equal(total, 0), 0, root) if order > 0 else root
-
-
 @at_once(np.hypot, 2)
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow or underflow in the squares."""
     x, y = promote(x1, x2, floating=True)
-    width, height = prim.abs(x), prim.abs(y)
-    longer = prim.maximum(width, height)
-
-    # Scaling by a power of two is exact. These bring every finite value's square into range.
-    exponent_range = np.finfo(x.dtype).maxexp
-    threshold, factor = 2.0 ** int(0.4 * exponent_range), 2.0 ** int(0.7 * exponent_range)
-    scale = prim.select(prim.less(longer, 1 / threshold), factor, prim.full((), 1, x.dtype))
-    scale = prim.select(prim.less(threshold, longer), 1 / factor, scale).with_weak(True)
-    with np.errstate(all="ignore"):
-        squares = prim.add(square(prim.mul(x, scale)), square(prim.mul(y, scale)))
-    length = prim.div(root_of_total(squares), scale)
-
-    infinite = prim.bitwise_or(prim.equal(width, math.inf), prim.equal(height, math.inf))
-    return prim.select(infinite, math.inf, length)
+    # An infinite side makes the result infinite, even beside a NaN.
+    sides = [prim.select(prim.equal(prim.abs(b), math.inf), b, a) for a, b in ((x, y), (y, x))]
+    return norms.norm(sides, ())
 
 
 abs, around, fix, pow = absolute, round, trunc, power

@@ -7,7 +7,9 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.control.loops import scan
+from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.core.errors import ShapeError
 from tracer.core.limits import turns
 from tracer.numpy.arguments import checked_shape, require_axes
@@ -17,7 +19,14 @@ from tracer.numpy.elementwise import add, sqrt, subtract
 from tracer.numpy.joining import concatenate
 from tracer.numpy.linalg import inv, lstsq
 from tracer.numpy.matrices import vander
-from tracer.numpy.promotion import ArrayLike, cast, operand, promote, promote_pair
+from tracer.numpy.promotion import (
+    ArrayLike,
+    cast,
+    operand,
+    promote_exactly,
+    promote_for,
+    promoted_type,
+)
 from tracer.numpy.reductions import sum
 from tracer.numpy.shapes import transpose, with_axes
 from tracer.numpy.signals import convolve
@@ -32,7 +41,8 @@ _UNROLLED = 32
 @at_once(np.polyval, 2, ANY)
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     """The polynomial `p` at each `x`, by Horner's rule."""
-    coefficients, points = promote_pair(p, x)
+    # The terms of a polynomial in wide points, such as Unix times, cancel.
+    points, coefficients = promote_for(x, p)
     require_axes("polyval", coefficients, 1)
 
     def steps(total: Array, run: Array) -> tuple[Array, None]:
@@ -47,7 +57,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     if count:
         runs = prim.reshape(coefficients[first:], (count, _UNROLLED, *coefficients.shape[1:]))
         total = scan(steps, total, runs)[0]
-    return total
+    return cast(total, *promoted_type(p, x))
 
 
 def _coefficients(name: str, p: ArrayLike) -> Array:
@@ -131,7 +141,20 @@ def polyfit(
     `w` scales each residual. `full` adds the other results of `linalg.lstsq` and `rcond`, and `cov`
     the covariance of the coefficients, which the residuals scale unless it is "unscaled".
     """
-    points, targets = promote(x, y, floating=True)
+    points, targets = promote_exactly(x, y, floating=True)
+    dtype, weak = points.dtype, points.weak
+    if rcond is None:
+        given = operand(x, borrow=True)
+        is_single = given.dtype == FLOAT32
+        rcond = given.size * float(np.finfo(FLOAT32 if is_single else FLOAT64).eps)
+    # As in NumPy, the powers are float64, in which they neither overflow nor lose the points.
+    results = _fit(cast(points, FLOAT64), cast(targets, FLOAT64), deg, rcond, full, w, cov)
+    return tree.map(lambda z: cast(z, dtype, weak) if z.dtype.kind == "f" else z, results)
+
+
+def _fit(
+    points: Array, targets: Array, deg: int, rcond: float, full: bool, w: ArrayLike, cov: bool | str
+) -> Any:
     order = checked_shape("polyfit", deg)[0] + 1
     weights = prim.full(points.shape, 1, points.dtype) if w is None else operand(w)
     if not (
@@ -141,13 +164,11 @@ def polyfit(
             "polyfit needs a vector of points, with a value or a row of them and a weight for "
             f"each, got {points.type}, {targets.type} and {weights.type}."
         )
-    weights = cast(weights, points.dtype, points.weak)
+    weights = cast(weights, FLOAT64)
     powers = vander(points, order) * weights[:, None]
     # Columns of one length are far better conditioned.
     lengths = sqrt(sum(powers * powers, 0))
     powers = powers / lengths
-    if rcond is None:
-        rcond = len(points) * float(np.finfo(points.dtype).eps)
     scaled, residuals, *others = lstsq(powers, transpose(transpose(targets) * weights), rcond)
     coefficients = transpose(transpose(scaled) / lengths)
     if full:
@@ -157,7 +178,7 @@ def polyfit(
 
     covariance = inv(transpose(powers) @ powers) / (lengths[:, None] * lengths)
     if cov == "unscaled":
-        residuals = prim.full((1,), 1, points.dtype).with_weak(points.weak)
+        residuals = prim.full((1,), 1, FLOAT64)
     elif len(points) > order:
         residuals = residuals / (len(points) - order)
     else:

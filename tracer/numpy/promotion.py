@@ -52,10 +52,47 @@ def converted(value: ArrayLike, dtype: DType) -> Array:
 def promote(*values: ArrayLike, floating: bool = False, borrow: bool = True) -> list[Array]:
     """The values as arrays of the dtype in which they meet, which is a float if `floating`."""
     items = [_scalar_or_array(value, borrow) for value in values]
-    dtype, weak = dtypes.promote(map(_type_of, items))
-    if floating:
-        dtype, weak = dtypes.to_float(dtype, weak)
+    dtype, weak = _common_type(items, floating)
     return [_convert(item, dtype, weak) for item in items]
+
+
+def _common_type(items: Sequence[Any], floating: bool) -> tuple[DType, bool]:
+    dtype, weak = dtypes.promote(map(_type_of, items))
+    return dtypes.to_float(dtype, weak) if floating else (dtype, weak)
+
+
+def is_wide(x: Any) -> bool:
+    """Return whether `x` is an array that would lose digits by its promotion to float32.
+
+    Those are arrays of 32- or 64-bit integers, such as Unix times, and weak float64 arrays, which
+    arithmetic makes of them. A weak scalar stands for a Python number, which adapts as in NumPy.
+    """
+    if not isinstance(x, Array) or (x.weak and not x.ndim):
+        return False
+    return x.dtype.itemsize > (4 if x.dtype.kind == "f" else 2)
+
+
+def promote_exactly(*values: ArrayLike, floating: bool = False) -> list[Array]:
+    """Promote the values, but to weak float64 where float32 would round a wide one.
+
+    Functions that subtract or compare their operands need this, since they magnify that rounding.
+    """
+    items = [_scalar_or_array(value, borrow=True) for value in values]
+    dtype, weak = _common_type(items, floating)
+    if dtype == dtypes.FLOAT32 and any(map(is_wide, items)):
+        dtype, weak = dtypes.FLOAT64, True
+    return [_convert(item, dtype, weak) for item in items]
+
+
+def promote_for(first: ArrayLike, *others: ArrayLike, floating: bool = False) -> list[Array]:
+    """Promote the values exactly if the `first` is wide. The others may be rounded to suit it."""
+    x = _scalar_or_array(first, borrow=True)
+    return (promote_exactly if is_wide(x) else promote)(x, *others, floating=floating)
+
+
+def promoted_type(*values: ArrayLike, floating: bool = False) -> tuple[DType, bool]:
+    """Return the dtype and the weakness that `promote` would give to the values."""
+    return _common_type([_scalar_or_array(value, borrow=True) for value in values], floating)
 
 
 def promote_pair(x: ArrayLike, y: ArrayLike, floating: bool = False) -> Sequence[Array]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tracer.core.graph import Shape
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, refuse_out
 from tracer.numpy.eager import at_once
-from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote
+from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_for
 from tracer.numpy.sorting import require
 from tracer.primitives.views import other_axes
 
@@ -141,7 +142,7 @@ def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., 
             raise ValueError(f"{name} takes a `method` among {list(_METHODS)}, got {method!r}.")
         x, levels = operand(a, borrow=True), operand(q, borrow=True)
         if method not in _PICKING:
-            x = promote(x, levels, floating=True)[0]
+            x = promote_for(x, levels, floating=True)[0]
         fractions = prim.reshape(cast(levels, FLOAT64), (levels.size,)) / whole
         require((fractions >= 0) & (fractions <= 1), f"{name} needs `q` from 0 to {whole}.")
         rows, shape = _samples(name, x, axis, keepdims)
@@ -153,9 +154,16 @@ def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., 
         f"The value with `q` parts in {whole} of the elements below it. The axes of `q` come first."
         + "\n\nElements that are NaN are left out." * skips_nan
     )
-    # Along an axis, NumPy leaves out NaN by a loop in Python.
     theirs = getattr(np, name)
-    return at_once((lambda a, q: theirs(a, q)) if skips_nan else theirs)(function)
+
+    def on_a_copy(
+        a: Any, q: Any, axis: Axes = None, *, overwrite_input: bool = False, **options: Any
+    ) -> Any:
+        if skips_nan and (axis is not None or options):
+            raise ValueError("Along an axis, NumPy leaves out NaN by a loop in Python.")
+        return theirs(a, q, axis, **options)
+
+    return at_once(on_a_copy)(function)
 
 
 quantile = _quantile_function("quantile", 1, skips_nan=False)

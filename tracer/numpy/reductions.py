@@ -21,11 +21,12 @@ from tracer.numpy.elementwise import (
     maximum,
     minimum,
     multiply,
-    root_of_total,
     square,
     subtract,
 )
-from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, operand, owned
+from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, converted, operand, owned
+from tracer.numpy.spectra import sum_over_spectrum
+from tracer.primitives import norms
 from tracer.primitives.checks import ANY, FLOATS
 from tracer.primitives.reductions import SHORT_SUM, extremes
 
@@ -79,7 +80,11 @@ def _reduce(
 ) -> Array:
     if where is not None:
         x = prim.select(_mask(x, where), x, array(identity, x.dtype).with_weak(x.weak))
-    result = reducer(x, axes) if axes else owned(x)
+    return with_kept_axes(reducer(x, axes) if axes else owned(x), x, axes, keepdims)
+
+
+def with_kept_axes(result: Array, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """Return a reduction of `x` over `axes`, with a size of 1 for each of those if `keepdims`."""
     if keepdims:
         return prim.reshape(result, tuple([1 if i in axes else n for i, n in enumerate(x.shape)]))
     return result
@@ -109,7 +114,11 @@ def sum(
     refuse_out("sum", out)
     x = accumulator(a, dtype)
     reducer = prim.reduce_max if x.dtype.kind == "b" else prim.reduce_sum
-    total = _reduce(reducer, x, _axes("sum", x, axis), keepdims, where, 0)
+    axes = _axes("sum", x, axis)
+    if where is None and x.ndim - 1 in axes and (totals := sum_over_spectrum(x)) is not None:
+        total = with_kept_axes(prim.reduce_sum(totals, axes[:-1]), x, axes, keepdims)
+    else:
+        total = _reduce(reducer, x, axes, keepdims, where, 0)
     return total if initial is None else add(total, array(initial, x.dtype))
 
 
@@ -296,6 +305,22 @@ def var(
     `correction` is another name for `ddof`. A `mean` that is known already has `keepdims` form.
     """
     refuse_out("var", out)
+    offsets, axes, freedom = deviations(a, axis, dtype, ddof, where, mean, correction)
+    variance = divide(sum(square(offsets), axes), freedom)
+    return with_kept_axes(variance, offsets, axes, keepdims)
+
+
+def deviations(
+    a: ArrayLike,
+    axis: Axes,
+    dtype: Any,
+    ddof: float,
+    where: ArrayLike,
+    mean: ArrayLike,
+    correction: float | None,
+) -> tuple[Array, tuple[int, ...], Any]:
+    """Return the offsets from the mean, which are 0 outside `where`, the axes that a variance
+    sums them over, and its degrees of freedom."""
     if correction is not None and ddof:
         raise ValueError("var and std take `ddof` or `correction`, which are the same, got both.")
     x = as_float(a) if dtype is None else accumulator(a, dtype)
@@ -303,10 +328,19 @@ def var(
         raise TypeError(f"var and std compute in a float dtype, got dtype={x.dtype}.")
     axes = _axes("var", x, axis)
     centre = _mean(x, axes, True, where) if mean is None else cast(operand(mean), x.dtype, x.weak)
-    squares = square(subtract(x, prim.broadcast_to(centre, x.shape)))
-    freedom = _count(x, axes, keepdims, where) - (correction or ddof)
+    offsets = subtract(x, prim.broadcast_to(centre, x.shape))
+    offsets = offsets if where is None else prim.select(_mask(x, where), offsets, 0)
+    freedom = _count(x, axes, False, where) - (correction or ddof)
     freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
-    return divide(sum(squares, axes, keepdims=keepdims, where=where), freedom)
+    return offsets, axes, freedom
+
+
+def root_mean_square(offsets: Array, axes: tuple[int, ...], freedom: Any, keepdims: bool) -> Array:
+    """Return the standard deviation for what `deviations` gives."""
+    shape = [size for axis, size in enumerate(offsets.shape) if axis not in axes]
+    divisor = prim.broadcast_to(converted(freedom, offsets.dtype), shape)
+    spread = norms.norm([offsets], axes, divisor, rescales=False)
+    return with_kept_axes(spread, offsets, axes, keepdims)
 
 
 @reduced_at_once(if_accurate(np.ndarray.std), FLOATS)
@@ -324,7 +358,4 @@ def std(
 ) -> Array:
     """The square root of `var`."""
     refuse_out("std", out)
-    spread = var(
-        a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
-    )
-    return root_of_total(spread)
+    return root_mean_square(*deviations(a, axis, dtype, ddof, where, mean, correction), keepdims)

@@ -16,7 +16,7 @@ from tracer.core.errors import ConcretizationError, ShapeError
 from tracer.numpy.arguments import checked_axis, checked_shape, refuse_out, require_axes
 from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import take
-from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote
+from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote_exactly
 from tracer.numpy.shapes import ravel
 from tracer.numpy.sorting import MOST_COMPARED, comparable, lexsort, searchsorted
 from tracer.numpy.tallies import Span, by_flags_or
@@ -327,7 +327,7 @@ def isin(
 
 
 def _flat_pair(ar1: ArrayLike, ar2: ArrayLike) -> list[Array]:
-    return [ravel(x) for x in promote(ar1, ar2)]
+    return [ravel(x) for x in promote_exactly(ar1, ar2)]
 
 
 @at_once(np.union1d, 2, ANY)

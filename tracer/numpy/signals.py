@@ -14,7 +14,14 @@ from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import absolute, maximum
 from tracer.numpy.indexing import get
 from tracer.numpy.joining import concatenate
-from tracer.numpy.promotion import ArrayLike, cast, operand, promote, promote_pair
+from tracer.numpy.promotion import (
+    ArrayLike,
+    cast,
+    operand,
+    promote_exactly,
+    promote_for,
+    promote_pair,
+)
 from tracer.numpy.shapes import flip, with_axes
 from tracer.numpy.sorting import argsort, searchsorted
 from tracer.primitives import convolution
@@ -71,7 +78,11 @@ def interp(
     Beyond its ends they are `left` and `right`, by default the ends of `fp`. With a `period`,
     `x` and `xp` are taken modulo that, and `xp` may have any order.
     """
-    places, knots, values = promote(x, xp, fp, floating=True)
+    places, knots = promote_exactly(x, xp, floating=True)
+    # Wide places are subtracted in float64, but do not widen the result.
+    values = promote_for(fp, x, xp, floating=True)[0]
+    if values.dtype.itemsize > places.dtype.itemsize:
+        places, knots = (cast(operand(y), values.dtype, values.weak) for y in (x, xp))
     if knots.ndim != 1 or knots.shape != values.shape or not knots.size:
         raise ShapeError(
             "interp needs vectors `xp` and `fp` of one size that are not empty, "
@@ -81,7 +92,7 @@ def interp(
     are_numbers = all(isinstance(option, int | float | None) for option in (left, right, period))
     if are_numbers and all(array is not None for array in arrays):
         found = np.interp(arrays[0], arrays[1], arrays[2], left, right, period)
-        return Concrete(np.asarray(found, places.dtype), places.weak)
+        return Concrete(np.asarray(found, values.dtype), values.weak)
     if period is None:
         ends = [
             values[end] if given is None else cast(operand(given), values.dtype, values.weak)
@@ -102,7 +113,7 @@ def interp(
 def _on_lines(places: Array, knots: Array, values: Array) -> Array:
     if knots.size == 1:
         return prim.broadcast_to(values[0], places.shape)
-    gaps, starts, ends = diff(knots), values[:-1], values[1:]
+    gaps, starts, ends = cast(diff(knots), values.dtype, values.weak), values[:-1], values[1:]
     # A line that starts at an infinity stays there, unless it ends at the other.
     rises = where(isinf(starts), where(isfinite(ends), 0, ends), ends - starts)
     slopes = rises / where(prim.equal(gaps, 0), 1, gaps)
@@ -111,4 +122,4 @@ def _on_lines(places: Array, knots: Array, values: Array) -> Array:
     line = maximum(searchsorted(knots, places, "right") - 1, 0)
     knot, value, slope = (get(table, line, "clip") for table in (knots, values, slopes))
     is_exact = prim.equal(places, knot) & ~isfinite(slope)
-    return where(is_exact, value, slope * (places - knot) + value)
+    return where(is_exact, value, slope * cast(places - knot, values.dtype, values.weak) + value)

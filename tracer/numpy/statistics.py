@@ -13,10 +13,18 @@ from tracer.numpy.arguments import Axes, checked_axes, refuse_out
 from tracer.numpy.comparison import isnan, logical_and, logical_not, where
 from tracer.numpy.creation import full_like
 from tracer.numpy.eager import at_once, reduced_at_once
-from tracer.numpy.elementwise import clip, maximum, root_of_total, sqrt, subtract
+from tracer.numpy.elementwise import clip, maximum, sqrt, subtract
 from tracer.numpy.joining import concatenate
 from tracer.numpy.matrices import diagonal
-from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote
+from tracer.numpy.promotion import (
+    ArrayLike,
+    as_float,
+    cast,
+    operand,
+    promote_exactly,
+    promote_for,
+    promoted_type,
+)
 from tracer.numpy.shapes import squeeze, transpose, with_axes
 from tracer.primitives.checks import FLOATS, NUMBERS
 from tracer.primitives.products import align
@@ -52,7 +60,7 @@ def average(
         mean = reductions.mean(a, axis, keepdims=keepdims)
         count = operand(a, borrow=True).size / max(mean.size, 1)
         return (mean, full_like(mean, count)) if returned else mean
-    x, shares = promote(a, weights, floating=True)
+    x, shares = promote_for(a, weights, floating=True)
     axes = checked_axes("average", axis, x.ndim)
     if shares.shape != x.shape:
         if shares.shape != tuple(x.shape[along] for along in axes):
@@ -91,23 +99,25 @@ def cov(
 
     `fweights` counts each observation, and `aweights` says how far to trust it.
     """
-    tables = promote(*[table for table in (m, y) if table is not None], floating=True)
+    given = [table for table in (m, y) if table is not None]
+    tables = promote_exactly(*given, floating=True)
     if any(table.ndim > 2 for table in tables):
         raise ShapeError(f"cov needs vectors or matrices, got {[table.type for table in tables]}.")
     x = concatenate([with_axes(table if rowvar else transpose(table), 2) for table in tables])
     if dtype is not None:
         x = as_float(cast(x, dtypes.canonical(dtype)))
+    narrow = promoted_type(*given, floating=True) if dtype is None else (x.dtype, x.weak)
     lost = (0 if bias else 1) if ddof is None else ddof
     if fweights is None and aweights is None:
         centred = x - reductions.mean(x, 1, keepdims=True)
-        return squeeze(_products_of_rows(centred, max(x.shape[1] - lost, 0)))
+        return cast(squeeze(_products_of_rows(centred, max(x.shape[1] - lost, 0))), *narrow)
 
     counts, trust = (_observation_weights(x, given) for given in (fweights, aweights))
     weights = counts * trust
     mean, total = average(x, 1, weights, returned=True, keepdims=True)
     freedom = total - lost * reductions.sum(weights * trust) / total
     centred = x - mean
-    return squeeze(centred @ transpose(centred * weights) / maximum(freedom, 0))
+    return cast(squeeze(centred @ transpose(centred * weights) / maximum(freedom, 0)), *narrow)
 
 
 def _products_of_rows(x: Array, divisor: int) -> Array:
@@ -145,11 +155,14 @@ def _numpy_corrcoef(x: Any) -> Any:
 @at_once(_numpy_corrcoef)
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """Pearson's correlations of the variables in `x` and `y`, which are arranged as for `cov`."""
-    covariances = with_axes(cov(x, y, rowvar, dtype=dtype), 2)
+    given = [table for table in (x, y) if table is not None]
+    tables = promote_exactly(*given, floating=True)
+    covariances = with_axes(cov(*tables, rowvar=rowvar, dtype=dtype), 2)
     deviations = sqrt(diagonal(covariances))
     ratios = covariances / deviations[:, None] / deviations
     # Clipping mends only rounding, so it has no part in the derivative.
-    return squeeze(ratios + prim.stop_gradient(clip(ratios, -1, 1) - ratios))
+    result = squeeze(ratios + prim.stop_gradient(clip(ratios, -1, 1) - ratios))
+    return cast(result, *promoted_type(*given, floating=True)) if dtype is None else result
 
 
 def _replaced(a: ArrayLike, value: ArrayLike) -> Array:
@@ -239,8 +252,12 @@ def nanstd(
     correction: float | None = None,
 ) -> Array:
     """The square root of `nanvar`."""
-    options = {"where": where, "mean": mean, "correction": correction}
-    return root_of_total(nanvar(a, axis, dtype, out, ddof, keepdims, **options))
+    refuse_out("nanstd", out)
+    offsets, axes, freedom = reductions.deviations(
+        _replaced(a, 0), axis, dtype, ddof, _present(a, where), mean, correction
+    )
+    divisor = prim.select(freedom > 0, cast(freedom, offsets.dtype), np.nan)
+    return reductions.root_mean_square(offsets, axes, divisor, keepdims)
 
 
 def _without_nan(name: str, a: ArrayLike) -> Array:

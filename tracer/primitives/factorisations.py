@@ -1,6 +1,10 @@
 """Factorisations of stacks of matrices. Where one fails, that matrix's results are all NaN."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
@@ -8,6 +12,7 @@ from tracer.core.dtypes import INT32
 from tracer.core.graph import Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply
+from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.matrices import (
     as_column,
     as_row,
@@ -22,8 +27,12 @@ from tracer.primitives.matrices import (
     triangle,
 )
 from tracer.primitives.solving import swap_rows, triangular_solve
+from tracer.primitives.views import with_batch_axis
 
 Duals = tuple[Sequence[Array], Sequence[Array | None]]
+
+# LAPACK splits a repeated value by less than this many units in the last place of the largest.
+_ULPS_OF_NOISE = 16
 
 
 def _factorised(primitive: Primitive, a: Array, **params: bool) -> list[Array]:
@@ -40,10 +49,87 @@ def _right_solve(b: Array, upper: Array) -> Array:
     return flipped(triangular_solve(upper, flipped(b), lower=False, transposed=True))
 
 
-def _or_zero(divisor: Array) -> Array:
-    """The reciprocal, or zero for zero."""
-    is_zero = prim.equal(divisor, 0)
-    return prim.select(is_zero, 0, prim.div(1, prim.select(is_zero, 1, divisor)))
+def _largest(values: Array) -> Array:
+    return as_column(prim.reduce_max(prim.abs(prim.stop_gradient(values)), (values.ndim - 1,)))
+
+
+def noise(values: Array) -> Array:
+    """Return, as a column, the gap within which eigenvalues or singular values count as equal."""
+    return _largest(values) * (_ULPS_OF_NOISE * float(np.finfo(values.dtype).eps))
+
+
+def is_negligible(part: Array, whole: Array) -> Array:
+    """Return where `part` is so far below the largest of `whole` that rounding may explain it."""
+    return prim.abs(part) <= _largest(whole) * float(np.finfo(whole.dtype).eps) ** 0.5
+
+
+def _or_nan(divisor: Array, values: Array) -> Array:
+    """Return the reciprocals of sums or gaps of `values`, or NaN where they vanish."""
+    vanishes = prim.abs(divisor) <= as_column(noise(values))
+    return prim.div(1, prim.select(vanishes, math.nan, divisor))
+
+
+def _between(divisor: Array, values: Array) -> Array:
+    """Return `_or_nan` with zeros on the diagonal, since no vector turns into itself."""
+    return prim.select(prim.equal(identity(divisor.type), 1), 0, _or_nan(divisor, values))
+
+
+def _unless_tied(change: Array, values: Array, *, singular: bool) -> Array:
+    """Return the tangent of sorted `values`, with NaN where they have no derivative.
+
+    That is where they repeat, or where a `singular` value is zero. Reverse mode sees the function
+    of the values, which has a derivative if it gives equal ones equal weights, and a zero none.
+    """
+    return apply(_tied, [change, prim.stop_gradient(values)], {"singular": singular})[0]
+
+
+def _at_ties(values: Array, weights: Array | None, singular: bool) -> Array:
+    """Return NaN for each value that equals a neighbour of another weight, and 1 for the rest."""
+    axis, count = values.ndim - 1, values.shape[-1]
+    nowhere, one_more = (0,) * values.ndim, (*(0,) * axis, 1)
+
+    def steps(x: Array) -> Array:
+        """The last singular value has a zero for its neighbour."""
+        return x - prim.pad(prim.slice_axis(x, axis, 1, count - 1), nowhere, one_more)
+
+    is_tied = prim.abs(steps(values)) <= noise(values)
+    if not singular:
+        is_tied &= prim.iota(count, INT32) < count - 1
+    if weights is not None:
+        is_tied &= ~is_negligible(steps(weights), weights)
+    is_tied |= prim.pad(prim.slice_axis(is_tied, axis, 0, count - 1), one_more, nowhere)
+    return prim.select(is_tied, math.nan, prim.full((), 1, values.dtype))
+
+
+def _transpose_tied(
+    cotangents: Sequence[Cotangent], operands: Sequence[Any], singular: bool
+) -> list[Cotangent | None]:
+    weights = prim.stop_gradient(cotangents[0].applied())
+    factors = _at_ties(operands[1], weights, singular)
+    return [cotangents[0].scaled(lambda y: y * factors, keeps_zeros=False), None]
+
+
+def _evaluate_tied(change: Array, values: Array, singular: bool) -> list[Array]:
+    return [change * _at_ties(values, None, singular)]
+
+
+_tied = Primitive(
+    "tied",
+    lambda change, values, singular: [change],
+    _evaluate_tied,
+    jvp=lambda primals, tangents, singular: (
+        [_unless_tied(*primals, singular=singular)],
+        [_unless_tied(tangents[0], primals[1], singular=singular)],
+    ),
+    batch=lambda operands, batched, singular: (
+        [_unless_tied(*with_batch_axis(operands, batched), singular=singular)],
+        [True],
+    ),
+    transpose=_transpose_tied,
+    simplify=lambda operands, singular: _evaluate_tied(operands[0], operands[1], singular),
+    evaluates_arrays=True,
+    multiple_results=True,
+)
 
 
 def _completed(basis: Array, tangent: Array) -> Array:
@@ -142,11 +228,11 @@ def _eigh_types(a: Type, vectors: bool) -> list[Type]:
 def _eigh_jvp(primals: Sequence[Array], tangents: Sequence[Array], vectors: bool) -> Duals:
     values, v = eigh(*primals, vectors=True)
     moved = product(symmetric(*tangents), v)
-    change_of_values = prim.reduce_sum(v * moved, (v.ndim - 2,))
+    slopes = prim.reduce_sum(v * moved, (v.ndim - 2,))
+    change_of_values = _unless_tied(slopes, values, singular=False)
     if not vectors:
         return [values], [change_of_values]
-    # Vectors that share a value do not turn into each other.
-    turn = _or_zero(as_row(values) - as_column(values)) * product(flipped(v), moved)
+    turn = _between(as_row(values) - as_column(values), values) * product(flipped(v), moved)
     return [values, v], [change_of_values, product(v, turn)]
 
 
@@ -170,18 +256,20 @@ def _svd_jvp(
     values, whole_u, whole_vh = results = svd(a, vectors=True, full=full)
     u, v = (leading_columns(x, values.shape[-1]) for x in (whole_u, flipped(whole_vh)))
     moved = product(change, v)
+    slopes = prim.reduce_sum(u * moved, (a.ndim - 2,))
+    change_of_values = _unless_tied(slopes, values, singular=True)
     if not vectors:
-        return [values], [prim.reduce_sum(u * moved, (a.ndim - 2,))]
+        return [values], [change_of_values]
     inner, row, column = product(flipped(u), moved), as_row(values), as_column(values)
-    together = (inner + flipped(inner)) * (_or_zero(row - column) / 2)
-    apart = (inner - flipped(inner)) * (_or_zero(row + column) / 2)
+    together = (inner + flipped(inner)) * (_between(row - column, values) / 2)
+    apart = (inner - flipped(inner)) * (_between(row + column, values) / 2)
     change_of_u, change_of_v = product(u, together + apart), product(v, together - apart)
     # The vectors of the longer side also leave their span.
     if a.shape[-2] > a.shape[-1]:
-        change_of_u += (moved - product(u, inner)) * _or_zero(row)
+        change_of_u += (moved - product(u, inner)) * _or_nan(row, values)
     elif a.shape[-2] < a.shape[-1]:
-        change_of_v += (product(flipped(change), u) - product(v, flipped(inner))) * _or_zero(row)
-    change_of_values = prim.reduce_sum(u * moved, (a.ndim - 2,))
+        outside = product(flipped(change), u) - product(v, flipped(inner))
+        change_of_v += outside * _or_nan(row, values)
     change_of_vh = flipped(_completed(flipped(whole_vh), change_of_v))
     return results, [change_of_values, _completed(whole_u, change_of_u), change_of_vh]
 

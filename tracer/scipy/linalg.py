@@ -13,6 +13,7 @@ from tracer.control import builders
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64, INT32
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Type
 from tracer.core.tracing import current_trace
 from tracer.numpy import linalg, reductions
 from tracer.numpy.linalg.operands import matrices, on_columns, require_choice, system
@@ -20,7 +21,15 @@ from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.numpy.shapes import atleast_2d
 from tracer.primitives import factorisations, solving
-from tracer.primitives.matrices import flipped, identity, product, symmetric
+from tracer.primitives.matrices import (
+    as_column,
+    as_row,
+    diagonal,
+    flipped,
+    identity,
+    product,
+    symmetric,
+)
 
 __all__ = [
     "block_diag",
@@ -38,9 +47,13 @@ _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 _DEFINITE = ("pos", "positive definite")
 _SYMMETRIC = ("sym", "her", "symmetric", "hermitian")
 _TRIANGULAR = ("lower triangular", "upper triangular")
-# The degree of a Padé approximant, and the greatest norm that it takes to full precision (Higham,
-# "The scaling and squaring method for the matrix exponential revisited", 2005).
-_PADE = {FLOAT32: (7, 3.9), FLOAT64: (13, 5.37)}
+# These degrees of Padé approximant take a norm of up to 0.95 to full precision (Higham, "The
+# scaling and squaring method for the matrix exponential revisited", 2005). At that norm the
+# denominator is diagonally dominant, so no row swap mixes entries of unlike scales.
+_PADE_DEGREES = {FLOAT32: 5, FLOAT64: 7}
+_GREATEST_NORM = 0.95
+# Balancing need only bring the entries within a range in which halving loses none of them.
+_BALANCING_SWEEPS = 2
 
 
 def _is_transposed(name: str, trans: int | str) -> bool:
@@ -162,30 +175,57 @@ def solve(
 
 def expm(A: ArrayLike) -> Array:
     """The matrix exponential: that of a halved matrix, squared once for each halving."""
-    a = matrices("expm", A)
-    degree, greatest = _PADE[a.dtype]
+    given = a = matrices("expm", A)
+    sweeps = []
+    for _ in range(_BALANCING_SWEEPS):
+        sweeps.append(_balancing_factors(prim.stop_gradient(a)))
+        a = a * sweeps[-1]
     size = linalg.matrix_norm(prim.stop_gradient(a), ord=1, keepdims=True)
-    needed = prim.ceil(prim.log(prim.maximum(size / greatest, 1)) / math.log(2))
+    needed = prim.ceil(prim.log(prim.maximum(size / _GREATEST_NORM, 1)) / math.log(2))
     halvings = prim.select(needed < math.inf, needed, 0)  # The result is NaN already.
 
-    def goes_on(state: tuple[Array, Array]) -> Array:
-        return reductions.any(state[1] > 0)
+    # The exponential is `x + diag(ones)`. A diagonal entry keeps its 1 apart, where that cannot
+    # round away a slow rate, until it has decayed so far that `x` would cancel the 1.
+    def goes_on(state: tuple[Array, ...]) -> Array:
+        return reductions.any(state[2] > 0)
 
-    def square(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, left = state
-        return prim.select(left > 0, product(x, x), x), left - 1
+    def square(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, ones, left = state
+        decayed = prim.select(diagonal(x) < -0.5, ones, 0)
+        x, ones = x + _on_diagonal(decayed), ones - decayed
+        squared = product(x, x) + x * (as_row(ones) + as_column(ones))
+        return prim.select(left > 0, squared, x), ones, left - 1
 
-    state = _pade(a * prim.pow(0.5, halvings), degree), halvings
+    first = _pade_less_one(a * prim.pow(0.5, halvings), _PADE_DEGREES[a.dtype])
+    state: tuple[Array, ...] = first, prim.full(a.shape[:-1], 1, a.dtype), halvings
     if current_trace() is not None:
         state = builders.while_loop(goes_on, square, state)
     else:  # A loop would be compiled for each shape.
         while goes_on(state):
             state = square(state)
-    return state[0].with_weak(a.weak)
+    result = functools.reduce(prim.div, reversed(sweeps), state[0] + _on_diagonal(state[1]))
+    return result.with_weak(given.weak)
 
 
-def _pade(a: Array, degree: int) -> Array:
-    """`p(a) / p(-a)`, for an odd degree."""
+def _on_diagonal(x: Array) -> Array:
+    return identity(Type((x.shape[-1],) * 2, x.dtype)) * as_column(x)
+
+
+def _balancing_factors(a: Array) -> Array:
+    """Return the powers of two of a diagonal similarity that evens out rows and columns."""
+    sizes, limits = prim.abs(a), np.finfo(a.dtype)
+    rows, columns = (reductions.max(sizes, axis, initial=0) for axis in (-1, -2))
+    is_usable = (prim.minimum(rows, columns) > 0) & (prim.maximum(rows, columns) < math.inf)
+    rows, columns = (prim.log(prim.select(is_usable, x, 1)) for x in (rows, columns))
+    # All lines move at once, so each goes half of its way.
+    exponents = prim.round((rows - columns) / (4 * math.log(2)))
+    reach = limits.maxexp // 2 - 2
+    scales = prim.pow(2.0, prim.minimum(prim.maximum(exponents, -reach), reach))
+    return as_row(scales) / as_column(scales)
+
+
+def _pade_less_one(a: Array, degree: int) -> Array:
+    """Return `p(a) / p(-a)` less the identity, for an odd degree."""
     powers = [identity(a.type), product(a, a)]
     while len(powers) <= degree // 2:
         powers.append(product(powers[-1], powers[1]))
@@ -196,7 +236,7 @@ def _pade(a: Array, degree: int) -> Array:
         return functools.reduce(prim.add, reversed(terms))
 
     even, odd = part(0), product(a, part(1))
-    return linalg.solve(even - odd, even + odd)
+    return linalg.solve(even - odd, 2 * odd)
 
 
 def block_diag(*arrs: ArrayLike) -> Array:

@@ -13,7 +13,7 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
-from tracer.numpy.promotion import ArrayLike, promote
+from tracer.numpy.promotion import ArrayLike, as_float, promote, promote_exactly
 from tracer.scipy.families import Continuous, Density, Discrete, Multivariate, is_count, located
 from tracer.scipy.linalg import solve_triangular
 from tracer.scipy.stirling import (
@@ -167,9 +167,10 @@ def nbinom(k: Array, n: Array, p: Array) -> Density:
     return Density(log_binomial(n, k, p) - tnp.log1p(k / n), valid=(n > 0) & (p > 0) & (p <= 1))
 
 
-def _is_off_simplex(p: Array) -> Array:
-    tolerance = math.sqrt(np.finfo(p.dtype).eps)
-    return tnp.any(p < 0, -1) | (abs(tnp.sum(p, -1) - 1) > tolerance)
+def _is_off_simplex(p: Array, given: ArrayLike) -> Array:
+    """The tolerance suits the dtype that `p` was `given` in, whose rounding it still has."""
+    eps = max(np.finfo(x.dtype).eps for x in (p, as_float(given)))
+    return tnp.any(p < 0, -1) | (abs(tnp.sum(p, -1) - 1) > math.sqrt(eps))
 
 
 def _drift(p: Array) -> Array:
@@ -184,6 +185,7 @@ def _drift(p: Array) -> Array:
 @partial(Multivariate, kind="pdf")
 def dirichlet(x: ArrayLike, alpha: ArrayLike) -> Density:
     """The components lie along the first axis of `x`, and the last may be left out."""
+    given = x
     x, alpha = promote(x, alpha, floating=True)
     if alpha.ndim != 1 or x.ndim == 0 or len(alpha) - len(x) not in (0, 1):
         raise ShapeError(
@@ -195,12 +197,14 @@ def dirichlet(x: ArrayLike, alpha: ArrayLike) -> Density:
     x, total = tnp.moveaxis(x, 0, -1), tnp.sum(alpha)
     joint = tnp.sum(log_gamma_density(total * x, alpha), -1) + total * _drift(x)
     logarithm = joint - log_gamma_density(total, total) + (len(alpha) - 1) * tnp.log(total)
-    return Density(logarithm, _is_off_simplex(x), tnp.all(alpha > 0))
+    return Density(logarithm, _is_off_simplex(x, given), tnp.all(alpha > 0))
 
 
 @partial(Multivariate, kind="pmf")
 def multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Density:
     """The categories lie along the last axes of `x` and `p`."""
+    # In float32, large counts would not add up to `n`.
+    (counts, trials), given = promote_exactly(x, n), p
     x, n, p = promote(x, n, p, floating=True)
     if x.ndim == 0 or x.shape[-1:] != p.shape[-1:]:
         raise ShapeError(
@@ -208,8 +212,8 @@ def multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Density:
             "\nGive each category a count and a probability."
         )
     joint = tnp.sum(log_poisson(x, n[..., None] * p), -1) + n * _drift(p)
-    outside = ~tnp.all(is_count(x), -1) | (tnp.sum(x, -1) != n)
-    valid = is_count(n) & ~_is_off_simplex(p) & ~tnp.any(tnp.isnan(x + p), -1)
+    outside = ~tnp.all(is_count(x), -1) | (tnp.sum(counts, -1) != trials)
+    valid = is_count(n) & ~_is_off_simplex(p, given) & ~tnp.any(tnp.isnan(x + p), -1)
     return Density(joint - log_poisson(n, n), outside, valid)
 
 

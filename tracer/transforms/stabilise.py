@@ -15,6 +15,7 @@ from tracer.core.graph import Var
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, Tracer, replay
 from tracer.primitives.literals import literal
+from tracer.primitives.norms import squared_norm
 from tracer.primitives.reductions import finite_peak, unreduce
 from tracer.transforms.interning import interned
 from tracer.transforms.rewriting import RewritingTrace
@@ -73,7 +74,7 @@ class StabilisingTrace(RewritingTrace):
 
 
 def _begins_formula(x: Term, depth: int) -> bool:
-    if x.name in ("exp", "expm1", "sigmoid"):
+    if x.name in ("exp", "expm1", "sigmoid", "norm"):
         return True
     if depth == 0 or x.name not in ("add", "sub", "neg", "mul", "div", "reduce_sum"):
         return False
@@ -156,12 +157,53 @@ def _times_reciprocal(a: Term, b: Term) -> tuple[Term, Term] | None:
 
 def _mul(a: Term, b: Term) -> Array | None:
     quotient = _times_reciprocal(a, b)
-    return _div(*quotient) if quotient else None
+    return _div(*quotient) if quotient else _product_of_norms(a, b)
+
+
+def _multiple_of_norm(x: Term) -> tuple[Term, Callable[[Array], Array]] | None:
+    """Return a norm and the function that scales it to `x`, if `x` is a multiple of one."""
+    if x.name == "norm":
+        return x, lambda y: y
+    if x.name == "neg" and x.operands[0].name == "norm":
+        return x.operands[0], prim.neg
+    if x.name in ("mul", "div"):
+        a, b = x.operands
+        a, b = (b, a) if x.name == "mul" and b.name == "norm" else (a, b)
+        if a.name == "norm":
+            return a, lambda y: (prim.mul if x.name == "mul" else prim.div)(y, b.array())
+    return None
+
+
+def _product_of_norms(a: Term, b: Term) -> Array | None:
+    """Rewrite a norm times itself as its sum of squares, which has no corner at zero."""
+    if not ((first := _multiple_of_norm(a)) and (second := _multiple_of_norm(b))):
+        return None
+    (norm, scale), (other, scale_again) = first, second
+    if not (
+        norm.matches(other._replace(var=norm.var, call=norm.call))
+        and (norm.params, len(norm.operands)) == (other.params, len(other.operands))
+        and all(map(_is_same, norm.operands, other.operands))
+    ):
+        return None
+    squares = norm.viewed(squared_norm([x.array() for x in norm.operands], norm.params["axes"]))
+    if a.name == b.name == "norm":
+        return squares
+    # Away from zero the factors stay as written, since they may keep the square in range.
+    is_zero = prim.equal(norm.array(), 0)
+    as_written = prim.mul(prim.select(is_zero, 0, a.array()), b.array())
+    return prim.select(is_zero, scale_again(scale(squares)), as_written)
+
+
+def _is_same(a: Term, b: Term) -> bool:
+    """Each call of `norm` makes a divisor of its own, which is usually 1."""
+    return a.matches(b) or (a.equals(1) and b.equals(1))
 
 
 def _integer_pow(x: Term, exponent: int) -> Array | None:
     if exponent < 0 and (power := _softplus_exponent(x)):
         return prim.integer_pow(prim.sigmoid(_negated(power)), -exponent)
+    if exponent > 0 and exponent % 2 == 0 and (square := _product_of_norms(x, x)) is not None:
+        return prim.integer_pow(square, exponent // 2)
     return None
 
 
@@ -269,9 +311,9 @@ _HIDING = PICKS | {"call"}
 _LEADS = {
     "add": _HIDING | {"exp", "neg"},
     "sub": _HIDING | {"exp", "sigmoid"},
-    "mul": _HIDING | {"exp"},
+    "mul": _HIDING | {"exp", "norm"},
     "div": _HIDING | {"add", "reduce_sum"},
-    "integer_pow": _HIDING | {"add"},
+    "integer_pow": _HIDING | {"add", "norm", "mul", "div"},
     "pow": _HIDING | {"add"},
 }
 _ALWAYS_TRIED = {"call", *_RULES}.difference(_LEADS)

@@ -1,6 +1,6 @@
 """Determinants, whose derivatives are right at singular matrices too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +9,16 @@ from tracer import primitives as prim
 from tracer.control import builders
 from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.core.dtypes import INT32, INT64
+from tracer.core.dtypes import FLOAT64, INT32, INT64
 from tracer.numpy import reductions
 from tracer.numpy.eager import at_once
+from tracer.numpy.floats import spacing
 from tracer.numpy.linalg.inverses import factorised, inverse_of
 from tracer.numpy.linalg.operands import matrices
 from tracer.numpy.linalg.repeated import compiled_if_repeated
-from tracer.numpy.promotion import ArrayLike
-from tracer.primitives.matrices import as_column, as_row, diagonal, flipped
+from tracer.numpy.promotion import ArrayLike, cast
+from tracer.primitives import factorisations
+from tracer.primitives.matrices import as_column, as_row, diagonal, flipped, identity, product
 
 
 class SlogdetResult(NamedTuple):
@@ -39,7 +41,9 @@ def _numpy_slogdet(a: Any) -> tuple[Any, Any]:
 
 def _numpy_det(a: Any) -> Any:
     if a.shape[-2:] in ((2, 2), (3, 3)):
-        return _by_minors(a)
+        rows = _entries(a.astype(FLOAT64, copy=False))
+        found = _minor(*rows) if len(rows) == 2 else _eliminated(rows, np.where, np.spacing)
+        return found.astype(a.dtype)
     if a.shape[-1] < 2:
         raise ValueError("A logarithm would round what is exact.")
     sign, logarithm = _numpy_slogdet(a)
@@ -50,22 +54,64 @@ def _numpy_det(a: Any) -> Any:
 def det(a: ArrayLike) -> Array:
     """The determinant."""
     x = matrices("det", a)
-    result: Array = _by_minors(x) if x.shape[-1] <= 3 else _det(*factorised(x))
+    if x.shape[-1] < 2:
+        return reductions.prod(x, (-2, -1))
+    if x.shape[-1] > 3:
+        result: Array = _det(*factorised(x))
+        return result
+    # These formulas fuse with their neighbours. In float64, products of float32 entries are exact.
+    wide = cast(x, FLOAT64)
+    result = _det_of_three(wide) if x.shape[-1] == 3 else _minor(*_entries(wide))
+    return cast(result, x.dtype, x.weak)
+
+
+def _entries(a: Any) -> list[Any]:
+    """Return the rows of a stack of ours or of NumPy's, each as a list of its entries."""
+    order = range(a.shape[-1])
+    return [[a[..., row, column] for column in order] for row in order]
+
+
+def _minor(upper: Any, lower: Any, i: int = 0, j: int = 1) -> Any:
+    return upper[i] * lower[j] - upper[j] * lower[i]
+
+
+def _eliminated(rows: list[Any], select: Callable[..., Any], spacing: Callable[..., Any]) -> Any:
+    """Return a determinant of order 3, by Bareiss's elimination with a pivot.
+
+    It is as accurate as LU, where a sum of minors cancels, and it is exact for small integers.
+    """
+    sizes = [abs(row[0]) for row in rows]
+    takes_second, takes_third = sizes[1] > sizes[0], (sizes[2] > sizes[0]) & (sizes[2] > sizes[1])
+    # Rotating the rows brings the pivot to the top, and keeps the sign.
+    top, middle, bottom = (
+        [
+            select(takes_third, third, select(takes_second, second, first))
+            for first, second, third in zip(*rows[i:], *rows[:i], strict=True)
+        ]
+        for i in range(3)
+    )
+    # Dividing the first column by a power of two is exact, and keeps the products in range.
+    unit = spacing(abs(top[0]) / 2) * 2.0**52
+    for row in top, middle, bottom:
+        row[0] = row[0] / unit
+    reduced = [[_minor(top, row, 0, j) for j in (1, 2)] for row in (middle, bottom)]
+    return _minor(*reduced) / select(top[0] == 0, 1.0, top[0]) * unit
+
+
+@custom_jvp
+def _det_of_three(a: Array) -> Array:
+    result: Array = _eliminated(_entries(a), prim.select, spacing)
     return result
 
 
-def _by_minors(a: Array) -> Array:
-    """A polynomial, which fuses with its neighbours, and all of whose derivatives are exact."""
-    if (n := a.shape[-1]) < 2:
-        return reductions.prod(a, (-2, -1))
-    *first, upper, lower = [[a[..., row, column] for column in range(n)] for row in range(n)]
-
-    def minor(i: int, j: int) -> Array:
-        return upper[i] * lower[j] - upper[j] * lower[i]
-
-    if not first:
-        return minor(0, 1)
-    return first[0][0] * minor(1, 2) + first[0][1] * minor(2, 0) + first[0][2] * minor(0, 1)
+@_det_of_three.defjvp
+def _det_of_three_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """The cofactors are polynomials, so that every derivative is right at any rank."""
+    rows, changes = _entries(primals[0]), _entries(tangents[0])
+    shares = [
+        changes[i][j] * _minor(rows[i - 2], rows[i - 1], j - 2, j - 1) for i, j in np.ndindex(3, 3)
+    ]
+    return _det_of_three(*primals), sum(shares[1:], shares[0])
 
 
 @at_once(_numpy_slogdet, results=SlogdetResult._make)
@@ -107,11 +153,15 @@ def _det_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array
     return _det(*primals), _inner(_cofactors(*primals), tangents[0])
 
 
+def _is_nearly_singular(a: Array, factors: Array) -> Array:
+    """Return where the inverse would serve the first derivative, but not the second."""
+    sizes = reductions.max(prim.abs(prim.stop_gradient(a)), -2)
+    negligible = sizes * float(np.finfo(a.dtype).eps) ** 0.5
+    return reductions.any(prim.abs(diagonal(factors)) <= negligible, -1)
+
+
 def _cofactors(a: Array, factors: Array, pivots: Array) -> Array:
-    fixed = prim.stop_gradient(a)
-    # Near a singular matrix the inverse serves the first derivative, but not the second.
-    negligible = reductions.max(prim.abs(fixed), -2) * float(np.finfo(a.dtype).eps) ** 0.5
-    is_singular = reductions.any(prim.abs(diagonal(factors)) <= negligible, -1)
+    fixed, is_singular = prim.stop_gradient(a), _is_nearly_singular(a, factors)
 
     def by_neighbours() -> Array:
         """Cofactors are affine along a change of rank one, which mends a rank of n - 1."""
@@ -120,11 +170,37 @@ def _cofactors(a: Array, factors: Array, pivots: Array) -> Array:
         # If one is singular still, the rank was lower, and every cofactor is zero.
         least = prim.minimum(prim.abs(diagonal(ahead[1])), prim.abs(diagonal(behind[1])))
         vanishes = _per_matrix(reductions.any(prim.equal(least, 0), -1))
-        return prim.select(vanishes, 0, (_by_inverse(*ahead) + _by_inverse(*behind)) / 2)
+        found = prim.select(vanishes, 0, (_by_inverse(*ahead) + _by_inverse(*behind)) / 2)
+        is_lower = _per_matrix(_is_nearly_singular(*ahead[:2]) | _is_nearly_singular(*behind[:2]))
+        return prim.select(is_lower, _at_low_rank(a, prim.stop_gradient(found)), found)
 
     choice = prim.convert(reductions.any(is_singular), INT64)
     result: Array = builders.cond(choice, [lambda: _by_inverse(a, factors, pivots), by_neighbours])
     return result
+
+
+@custom_jvp
+def _at_low_rank(a: Array, cofactors: Array) -> Array:
+    """Give the cofactors of `a` a derivative that needs no inverse."""
+    return cofactors
+
+
+@_at_low_rank.defjvp
+def _at_low_rank_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """Between its singular vectors a matrix is diagonal, and a minor is a product of values."""
+    rows, columns = _scales(prim.stop_gradient(primals[0]))
+    values, u, vh = factorisations.svd(primals[0] / rows / columns, vectors=True)
+    inner = product(flipped(u), tangents[0] / rows / columns, flipped(vh))
+    # The floor is far below the error of the values, and keeps their logarithms finite.
+    logs = prim.log(prim.maximum(values, float(np.finfo(values.dtype).eps) ** 2))
+    total = reductions.sum(logs + prim.log(rows[..., 0]) + prim.log(columns[..., 0, :]), -1)
+    eye = identity(inner.type)
+    without_two = _per_matrix(total) - as_row(logs) - as_column(logs)
+    minors = prim.exp(prim.select(prim.equal(eye, 1), -np.inf, without_two))
+    on_diagonal = reductions.sum(minors * as_row(diagonal(inner)), -1, keepdims=True)
+    change = product(u, eye * on_diagonal - minors * flipped(inner), vh) / rows / columns
+    sign = _sign(*factorised(product(u, vh))[1:])
+    return _at_low_rank(*primals), _per_matrix(sign) * change
 
 
 def _per_matrix(x: Array) -> Array:
@@ -135,14 +211,19 @@ def _by_inverse(a: Array, factors: Array, pivots: Array) -> Array:
     return _per_matrix(_det(a, factors, pivots)) * flipped(inverse_of(a, factors, pivots))
 
 
-def _rank_one(a: Array) -> Array:
-    """A matrix with the scales of the rows and columns of `a`, and no other likeness to it."""
+def _scales(a: Array) -> tuple[Array, Array]:
+    """Return a column and a row by which to divide `a`, so that each of its lines peaks at 1."""
 
     def scales(x: Array, axis: int) -> Array:
         largest = reductions.max(prim.abs(x), axis)
         return prim.select(prim.equal(largest, 0), 1, largest)
 
     rows = as_column(scales(a, -1))
-    columns = as_row(scales(a / rows, -2))
+    return rows, as_row(scales(a / rows, -2))
+
+
+def _rank_one(a: Array) -> Array:
+    """A matrix with the scales of the rows and columns of `a`, and no other likeness to it."""
+    rows, columns = _scales(a)
     squares = prim.integer_pow(prim.iota(a.shape[-1], a.dtype) + 1, 2)
     return (rows * as_column(prim.sin(squares))) * (columns * prim.cos(squares))

@@ -8,18 +8,19 @@ from tracer import primitives as prim
 from tracer.control.branches import cond
 from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.core.dtypes import INT32
+from tracer.core.dtypes import FLOAT64, INT32
 from tracer.core.errors import ShapeError
 from tracer.numpy import reductions
 from tracer.numpy.linalg.decompositions import read_as, svdvals
 from tracer.numpy.linalg.operands import matrices, on_columns, system
 from tracer.numpy.linalg.repeated import compiled_if_repeated
-from tracer.numpy.promotion import ArrayLike, as_float, converted
+from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, promote_exactly
 from tracer.primitives import factorisations, solving
 from tracer.primitives.matrices import as_column, as_row, flipped, identity, product
 from tracer.transforms.derivatives import jvp
 
 _FEWEST_TO_SUBSTITUTE = 128
+_NUMPYS_RCOND = 1e-15
 
 
 def factorised(a: Array) -> list[Array]:
@@ -94,7 +95,23 @@ def _pseudo_inverse_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> 
     left = product(p, flipped(p), flipped(change))
     right = product(flipped(change), flipped(p))
     total = left + product(right - product(left, a) - product(p, a, right) - product(p, change), p)
-    return (flipped(p), flipped(total)) if is_wide else (p, total)
+    p, total = (flipped(p), flipped(total)) if is_wide else (p, total)
+    return p, total + _share_of_dropped(*primals[1:], tangents[0])
+
+
+def _share_of_dropped(values: Array, u: Array, vh: Array, counts: Array, change: Array) -> Array:
+    """Return what singular values that are dropped, but are not zero, add to the tangent."""
+    is_dropped = ~counts & (values > factorisations.noise(values))
+    mixes = as_column(counts) & as_row(is_dropped)
+    kept = prim.select(mixes, as_column(values), 1)
+    ratio = prim.select(mixes, as_row(values), 0) / kept
+    weights = ratio / (1 - ratio * ratio) / kept / kept
+    inner = product(flipped(u), change, flipped(vh))
+    crossed = weights * (ratio * inner + flipped(inner))
+    mirrored = weights * (ratio * flipped(inner) + inner)
+    share = product(flipped(vh), flipped(crossed) + mirrored, flipped(u))
+    # Where there is none, the vectors are left out, since they may have no derivative.
+    return prim.select(as_column(reductions.any(is_dropped, -1, keepdims=True)), share, 0)
 
 
 def pinv(
@@ -102,30 +119,41 @@ def pinv(
     rcond: ArrayLike | None = None,
     hermitian: bool = False,
     *,
-    rtol: ArrayLike | None = None,
+    rtol: ArrayLike | None = _NUMPYS_RCOND,
 ) -> Array:
-    """The pseudo-inverse, without the singular values that are at most `rtol` times the largest."""
-    _one_of("pinv", "rcond", rcond, rtol)
-    x = read_as("pinv", a, hermitian)
-    values, u, vh = factorisations.svd(prim.stop_gradient(x), vectors=True)
+    """The pseudo-inverse, without the singular values that are at most `rtol` times the largest.
+
+    As in NumPy it is computed in float64, and `rtol=None` is `max(m, n)` times the epsilon of `a`.
+    """
+    _one_of("pinv", "rcond", rcond, None if rtol is _NUMPYS_RCOND else rtol)
+    given = read_as("pinv", a, hermitian)
+    x, rtol = cast(given, FLOAT64), _default_rtol(given) if rtol is None else rtol
+    values, u, vh = factorisations.svd(x, vectors=True)
     counts = _counts(values, x, rtol if rcond is None else rcond)
-    result: Array = _pseudo_inverse(x, values, u, vh, counts)
-    return result
+    return cast(_pseudo_inverse(x, values, u, vh, counts), given.dtype, given.weak)
 
 
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None
 ) -> tuple[Array, Array, Array, Array]:
     """The least `x` that brings `a @ x` nearest to `b`, the residuals, the rank, and the singular
-    values. There are residuals whenever `a` has more rows than columns."""
+    values. There are residuals whenever `a` has more rows than columns.
+
+    As in NumPy it is computed in float64, whose epsilon also sets the default `rcond`.
+    """
     x, y = system("lstsq", a, b, square=False)
     if x.ndim > 2 or y.ndim > 2:
         raise ShapeError(f"lstsq needs one matrix, got {x.type} and {y.type}.\nUse `vmap`.")
+    # Wide integers keep their digits, and so does what is fitted to them.
+    exact = promote_exactly(a, b, floating=True)
+    dtype, weak = exact[0].dtype, exact[0].weak
+    x, y = (cast(z, FLOAT64) for z in exact)
     rtol = _default_rtol(x) if rcond is None else rcond
     if isinstance(rtol, int | float) and rtol < 0:
         rtol = float(np.finfo(x.dtype).eps)
     columns = y if y.ndim == 2 else as_column(y)
-    solution, residuals, values, rank = _fit(x, columns, converted(rtol, x.dtype))
+    *floats, rank = _fit(x, columns, converted(rtol, x.dtype))
+    solution, residuals, values = (cast(z, dtype, weak) for z in floats)
     solution = prim.reshape(solution, (x.shape[1], *y.shape[1:]))
     return solution, residuals if x.shape[0] > x.shape[1] else residuals[:0], rank, values
 
@@ -133,7 +161,7 @@ def lstsq(
 def _fit_by_svd(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
     values, u, vh = factorisations.svd(a, vectors=True)
     counts = _counts(values, a, rtol)
-    solution = product(_pseudo_inverse(a, *map(prim.stop_gradient, (values, u, vh)), counts), b)
+    solution = product(_pseudo_inverse(a, values, u, vh, counts), b)
     errors, rank = product(a, solution) - b, reductions.count_nonzero(counts)
     return solution, reductions.sum(errors * errors, 0), values, prim.convert(rank, INT32)
 

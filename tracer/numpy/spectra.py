@@ -1,0 +1,177 @@
+"""Sums of one function over all eigenvalues or singular values, such as `sum(eigvalsh(a) ** 2)`.
+
+Such a sum is smooth where values repeat, although neither they nor their vectors are, so the chain
+rule cannot find its Hessian there. It gets a rule of its own, after Daleckii and Krein, in which a
+divided difference of the function's slopes becomes its curvature as two values meet.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer import primitives as prim
+from tracer.control.custom import custom_jvp
+from tracer.core.array import Array
+from tracer.core.graph import Node
+from tracer.core.tracing import Tracer, apply_node
+from tracer.primitives import factorisations
+from tracer.primitives.matrices import as_column, as_row, flipped, identity, product, symmetric
+from tracer.transforms.derivatives import jvp
+from tracer.transforms.terms import Term, term_of
+
+# How many operations a summand may have. It bounds the work done for every traced sum.
+_MOST_OPERATIONS = 24
+
+Summand = Callable[[Array, Sequence[Array]], Array]
+"""An elementwise function of the values, and of parameters that all values of a matrix share."""
+
+
+class _Matcher:
+    """Recognises an elementwise function of the values of one decomposition."""
+
+    def __init__(self) -> None:
+        self.values: Term | None = None
+        self.parameters: list[Term] = []
+        self.operations = 0
+
+    def summand(self, x: Term) -> Summand | None:
+        if _is_shared(x):
+            position = len(self.parameters)
+            self.parameters.append(x)
+            return lambda values, parameters: parameters[position]
+        if x.views or (node := x.node) is None:
+            return None
+        if x.name in ("eigh", "svd") and x.var is node.outputs[0]:
+            self.values = self.values or x
+            return (lambda values, parameters: values) if x.matches(self.values) else None
+        self.operations += 1
+        if not isinstance(node.primitive, prim.Elementwise) or self.operations > _MOST_OPERATIONS:
+            return None
+        operands = []
+        for operand in x.operands:
+            if (found := self.summand(operand)) is None:
+                return None
+            operands.append(found)
+        return functools.partial(_applied, node, operands)
+
+
+def _applied(node: Node, operands: list[Summand], *arguments: Any) -> Array:
+    result: Array = apply_node(node, [operand(*arguments) for operand in operands])[0]
+    return result
+
+
+def _is_shared(x: Term) -> bool:
+    """Return whether `x` is a broadcast that is the same all along its last axis."""
+    if not x.views or (node := x.views[-1].node).primitive.name != "broadcast":
+        return False
+    last_axis = len(node.params["shape"]) - 1
+    return last_axis not in node.params["axes"] or node.inputs[0].type.shape[-1] == 1
+
+
+def sum_over_spectrum(x: Array) -> Array | None:
+    """Return the sum over the last axis, if `x` is a traced function of a matrix's values."""
+    if not isinstance(x, Tracer) or x.dtype.kind != "f":
+        return None
+    term, matcher = term_of(x), _Matcher()
+    # A sum of exponentials stays in sight of the rewrites that keep it from overflowing.
+    if term.name == "exp" or not (summand := matcher.summand(term)) or not matcher.values:
+        return None
+    values, parameters = matcher.values, [y.array() for y in matcher.parameters]
+    operands = values.operands[0].array(), values.array(), parameters
+    total: Array = _total(summand, values.name == "svd", *operands)
+    return total.with_weak(x.weak)
+
+
+def _decomposed(singular: bool, a: Array) -> tuple[Array, Array, Array]:
+    """Return the values, and the left and the right vectors as columns."""
+    if singular:
+        values, u, vh = factorisations.svd(a, vectors=True)
+        return values, u, flipped(vh)
+    values, v = factorisations.eigh(a, vectors=True)
+    return values, v, v
+
+
+def _as_read(singular: bool, change: Array) -> Array:
+    return change if singular else symmetric(change)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _paired(singular: bool, a: Array, values: Array) -> Array:
+    """Return the `values` of `a`, with derivatives that are right in a sum even at a tie."""
+    return values
+
+
+@_paired.defjvp
+def _paired_jvp(singular: bool, primals: Sequence[Array], tangents: Sequence[Array]) -> Any:
+    _, u, v = _decomposed(singular, primals[0])
+    moved = product(_as_read(singular, tangents[0]), v)
+    return _paired(singular, *primals), prim.reduce_sum(u * moved, (u.ndim - 2,))
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
+def _total(summand: Summand, singular: bool, a: Array, values: Array, parameters: Any) -> Array:
+    return prim.reduce_sum(summand(values, parameters), (values.ndim - 1,))
+
+
+@_total.defjvp
+def _total_jvp(
+    summand: Summand, singular: bool, primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Array, Array]:
+    a, _, parameters = primals
+    values = _paired(singular, a, _decomposed(singular, a)[0])
+
+    def derivative(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda x: jvp(function, (x,), (prim.full(x.shape, 1, x.dtype),))[1]
+
+    slope = derivative(lambda x: prim.convert(summand(x, parameters), x.dtype))
+    gradient = _gradient(singular, a, slope(values), derivative(slope)(values))
+    shares = gradient * _as_read(singular, tangents[0])
+    by_matrix = prim.reduce_sum(shares, (a.ndim - 2, a.ndim - 1))
+    by_parameters = jvp(lambda given: summand(values, given), (parameters,), (tangents[2],))[1]
+    change = prim.reduce_sum(by_parameters, (values.ndim - 1,))
+    total = _total(summand, singular, a, values, parameters)
+    return total, prim.convert(by_matrix, total.dtype) + change
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _gradient(singular: bool, a: Array, slopes: Array, curvatures: Array) -> Array:
+    """Return the matrix that has the vectors of `a`, and `slopes` for its values."""
+    values, u, v = _decomposed(singular, a)
+    if singular:  # A singular value has a corner at zero, unless the summand is flat there.
+        is_flat = factorisations.is_negligible(slopes, slopes)
+        slopes = prim.select((values <= factorisations.noise(values)) & ~is_flat, math.nan, slopes)
+    return product(u * as_row(slopes), flipped(v))
+
+
+@_gradient.defjvp
+def _gradient_jvp(singular: bool, primals: Sequence[Array], tangents: Sequence[Array]) -> Any:
+    (a, slopes, curvatures), change = primals, _as_read(singular, tangents[0])
+    raw, u, v = _decomposed(singular, a)
+    values, gradient = _paired(singular, a, raw), _gradient(singular, *primals)
+    row, column, noise = as_row(values), as_column(values), as_column(factorisations.noise(values))
+    limits = (as_row(curvatures) + as_column(curvatures)) / 2
+    # Within this gap, the curvature is more accurate than a difference of slopes.
+    near = noise + (abs(row) + abs(column)) * float(np.finfo(a.dtype).eps) ** 0.5
+
+    def quotient(rise: Array, run: Array, least: Array, limit: Array) -> Array:
+        is_close = abs(run) <= least
+        return prim.select(is_close, limit, rise / prim.select(is_close, 1, run))
+
+    inner = product(flipped(u), change, v)
+    core = inner * quotient(as_row(slopes) - as_column(slopes), row - column, near, limits)
+    if singular:
+        apart = quotient(as_row(slopes) + as_column(slopes), row + column, noise, limits)
+        core = (core + flipped(core) + (inner - flipped(inner)) * apart) / 2
+    is_diagonal = prim.equal(identity(inner.type), 1)
+    total = product(u, prim.select(is_diagonal, as_row(tangents[1]), core), flipped(v))
+    if a.shape[-2] != a.shape[-1]:  # The vectors of the longer side also leave their span.
+        ratios = quotient(as_row(slopes), row, noise, as_row(curvatures))
+        if a.shape[-2] > a.shape[-1]:
+            total += product((product(change, v) - product(u, inner)) * ratios, flipped(v))
+        else:
+            total += product(u * ratios, product(flipped(u), change) - product(inner, flipped(v)))
+    # Where the gradient does not exist, neither does its derivative.
+    return gradient, total * prim.select(gradient == gradient, prim.full((), 1, a.dtype), math.nan)
