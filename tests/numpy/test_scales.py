@@ -76,6 +76,10 @@ def test_wide_integers_do_not_widen_these_results(name):
     assert {x.dtype for x in results} == {np.dtype("f4")}
 
 
+def test_lists_of_floats_do_not_widen_interp():
+    assert_same(tnp.interp(VALUES, [0.0, 8.0], [0.0, 4.0]), VALUES / 2)
+
+
 @eager_and_compiled
 def test_float32_least_squares_keeps_the_intercept(run):
     x = np.random.default_rng(0).normal(50000, 15000, 5000)

@@ -22,9 +22,10 @@ from tracer.numpy.matrices import vander
 from tracer.numpy.promotion import (
     ArrayLike,
     cast,
+    is_wide,
     operand,
+    promote,
     promote_exactly,
-    promote_for,
     promoted_type,
 )
 from tracer.numpy.reductions import sum
@@ -42,7 +43,7 @@ _UNROLLED = 32
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     """The polynomial `p` at each `x`, by Horner's rule."""
     # The terms of a polynomial in wide points, such as Unix times, cancel.
-    points, coefficients = promote_for(x, p)
+    coefficients, points = (promote_exactly if is_wide(operand(x, borrow=True)) else promote)(p, x)
     require_axes("polyval", coefficients, 1)
 
     def steps(total: Array, run: Array) -> tuple[Array, None]:

@@ -85,9 +85,10 @@ def promote_exactly(*values: ArrayLike, floating: bool = False) -> list[Array]:
 
 
 def promote_for(first: ArrayLike, *others: ArrayLike, floating: bool = False) -> list[Array]:
-    """Promote the values exactly if the `first` is wide. The others may be rounded to suit it."""
+    """Promote the values exactly if the `first` holds wide integers, and else as usual."""
     x = _scalar_or_array(first, borrow=True)
-    return (promote_exactly if is_wide(x) else promote)(x, *others, floating=floating)
+    exactly = is_wide(x) and x.dtype.kind != "f"
+    return (promote_exactly if exactly else promote)(x, *others, floating=floating)
 
 
 def promoted_type(*values: ArrayLike, floating: bool = False) -> tuple[DType, bool]:

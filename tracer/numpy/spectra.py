@@ -8,6 +8,7 @@ divided difference of the function's slopes becomes its curvature as two values 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.core.graph import Node
-from tracer.core.tracing import Tracer, apply_node
+from tracer.core.graph import Graph, Type
+from tracer.core.primitive import Primitive
+from tracer.core.tracing import Tracer, apply, build_graph, replay
 from tracer.primitives import factorisations
 from tracer.primitives.matrices import as_column, as_row, flipped, identity, product, symmetric
 from tracer.transforms.derivatives import jvp
@@ -24,9 +26,26 @@ from tracer.transforms.terms import Term, term_of
 
 # How many operations a summand may have. It bounds the work done for every traced sum.
 _MOST_OPERATIONS = 24
+_GRAPHS_KEPT = 32
 
-Summand = Callable[[Array, Sequence[Array]], Array]
-"""An elementwise function of the values, and of parameters that all values of a matrix share."""
+
+@dataclass(frozen=True)
+class Summand:
+    """An elementwise function of the values, and of parameters that all of a matrix's values share.
+
+    It applies a `primitive` to its `operands`, or else is the argument at `position`.
+    """
+
+    position: int = 0
+    primitive: Primitive | None = None
+    params: tuple[tuple[str, Any], ...] = ()
+    operands: tuple["Summand", ...] = ()
+
+    def __call__(self, values: Array, parameters: Sequence[Array]) -> Array:
+        if self.primitive is None:
+            return (values, *parameters)[self.position]
+        operands = [operand(values, parameters) for operand in self.operands]
+        return apply(self.primitive, operands, dict(self.params))[0]
 
 
 class _Matcher:
@@ -39,14 +58,13 @@ class _Matcher:
 
     def summand(self, x: Term) -> Summand | None:
         if _is_shared(x):
-            position = len(self.parameters)
             self.parameters.append(x)
-            return lambda values, parameters: parameters[position]
+            return Summand(len(self.parameters))
         if x.views or (node := x.node) is None:
             return None
         if x.name in ("eigh", "svd") and x.var is node.outputs[0]:
             self.values = self.values or x
-            return (lambda values, parameters: values) if x.matches(self.values) else None
+            return Summand() if x.matches(self.values) else None
         self.operations += 1
         if not isinstance(node.primitive, prim.Elementwise) or self.operations > _MOST_OPERATIONS:
             return None
@@ -55,12 +73,7 @@ class _Matcher:
             if (found := self.summand(operand)) is None:
                 return None
             operands.append(found)
-        return functools.partial(_applied, node, operands)
-
-
-def _applied(node: Node, operands: list[Summand], *arguments: Any) -> Array:
-    result: Array = apply_node(node, [operand(*arguments) for operand in operands])[0]
-    return result
+        return Summand(0, node.primitive, tuple(node.params.items()), tuple(operands))
 
 
 def _is_shared(x: Term) -> bool:
@@ -80,9 +93,16 @@ def sum_over_spectrum(x: Array) -> Array | None:
     if term.name == "exp" or not (summand := matcher.summand(term)) or not matcher.values:
         return None
     values, parameters = matcher.values, [y.array() for y in matcher.parameters]
-    operands = values.operands[0].array(), values.array(), parameters
-    total: Array = _total(summand, values.name == "svd", *operands)
+    operands = [values.operands[0].array(), values.array(), *parameters]
+    graph = _graph_of(summand, values.name == "svd", tuple(y.type for y in operands))
+    total: Array = replay(graph, operands)[0]
     return total.with_weak(x.weak)
+
+
+@functools.lru_cache(_GRAPHS_KEPT)
+def _graph_of(summand: Summand, singular: bool, types: tuple[Type, ...]) -> Graph:
+    """Trace the sum with its rules once, since that takes far longer than a small eager call."""
+    return build_graph(lambda a, w, *rest: [_total(summand, singular, a, w, rest)], types)
 
 
 def _decomposed(singular: bool, a: Array) -> tuple[Array, Array, Array]:

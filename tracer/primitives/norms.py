@@ -35,7 +35,7 @@ def norm(
     """Return the root of the sum of the squares of `parts` over `axes`, divided by `divisor`.
 
     The parts have one type, and the divisor, which gets no derivative, has that of the result.
-    Unless it `rescales`, which takes one more pass, the squares may overflow or underflow.
+    Unless it `rescales`, which costs a little, the squares may overflow or underflow.
     """
     if divisor is None:
         kept = [size for axis, size in enumerate(parts[0].shape) if axis not in axes]
@@ -75,6 +75,9 @@ def _composed(operands: Sequence[Array], axes: Axes, rescales: bool) -> list[Arr
     if not rescales:
         return [prim.sqrt(squared_norm(operands, axes))]
     divisor, *parts = operands
+    if divisor.dtype == FLOAT32:  # float64 holds all of its squares, which saves a pass.
+        wide = [prim.convert(x, FLOAT64) for x in operands]
+        return [prim.convert(prim.sqrt(squared_norm(wide, axes)), FLOAT32)]
     largest = prim.reduce_max(functools.reduce(prim.maximum, map(prim.abs, parts)), axes)
     reach, one = _REACH[divisor.dtype], prim.full((), 1, divisor.dtype)
 

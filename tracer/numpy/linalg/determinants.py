@@ -1,5 +1,6 @@
 """Determinants, whose derivatives are right at singular matrices too."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,9 @@ def _numpy_slogdet(a: Any) -> tuple[Any, Any]:
 
 
 def _numpy_det(a: Any) -> Any:
+    if a.shape == (3, 3):  # Python's floats are several times as quick as NumPy's.
+        found = _eliminated(a.tolist(), lambda holds, x, y: x if holds else y, math.ulp)
+        return a.dtype.type(found)
     if a.shape[-2:] in ((2, 2), (3, 3)):
         rows = _entries(a.astype(FLOAT64, copy=False))
         found = _minor(*rows) if len(rows) == 2 else _eliminated(rows, np.where, np.spacing)
