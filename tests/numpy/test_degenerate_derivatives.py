@@ -214,3 +214,4 @@ def test_the_second_derivative_of_det_at_any_rank():
     gradient = grad(lambda a: linalg.det(a).sum())
     found = tracer.jvp(gradient, (stack,), (np.broadcast_to(step, stack.shape),))[1]
     assert_close(found, np.array(expected), 1e-8)
+    assert np.isnan(jacfwd(hessian(linalg.det))(low[1])).any()

@@ -164,7 +164,7 @@ def test_norms_neither_overflow_nor_underflow(dtype, scale, run):
 
 
 @on_each_backend
-@pytest.mark.parametrize(("dtype", "scale"), SCALES[:2])
+@pytest.mark.parametrize(("dtype", "scale"), [*SCALES[:3], (np.float32, 2.0**-140)])
 def test_the_gradient_of_a_norm_at_any_scale(dtype, scale, backend):
     x = np.array([[3 * scale, 4 * scale], [3, 4], [0, 0]], dtype)
     gradient = tracer.vmap(tracer.grad(tnp.linalg.norm))

@@ -185,8 +185,8 @@ def isclose(
     equal_nan: bool = False,
 ) -> Array:
     """True where `abs(a - b) <= atol + rtol * abs(b)`, or where both are the same infinity."""
-    sides = [z if isinstance(z, int | float) else operand(z, borrow=True) for z in (a, b)]
-    x, y = _comparable(*sides, floating=True)
+    first, second = (z if isinstance(z, int | float) else operand(z, borrow=True) for z in (a, b))
+    x, y = _comparable(first, second, floating=True)
     with np.errstate(invalid="ignore", over="ignore"):
         near = less_equal(absolute(subtract(x, y)), add(atol, multiply(rtol, absolute(y))))
     close = logical_or(logical_and(near, isfinite(y)), equal(x, y))

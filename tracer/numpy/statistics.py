@@ -156,8 +156,8 @@ def _numpy_corrcoef(x: Any) -> Any:
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """Pearson's correlations of the variables in `x` and `y`, which are arranged as for `cov`."""
     given = [table for table in (x, y) if table is not None]
-    tables = promote_exactly(*given, floating=True)
-    covariances = with_axes(cov(*tables, rowvar=rowvar, dtype=dtype), 2)
+    first, *second = promote_exactly(*given, floating=True)
+    covariances = with_axes(cov(first, second[0] if second else None, rowvar, dtype=dtype), 2)
     deviations = sqrt(diagonal(covariances))
     ratios = covariances / deviations[:, None] / deviations
     # Clipping mends only rounding, so it has no part in the derivative.

@@ -79,14 +79,15 @@ def _composed(operands: Sequence[Array], axes: Axes, rescales: bool) -> list[Arr
         wide = [prim.convert(x, FLOAT64) for x in operands]
         return [prim.convert(prim.sqrt(squared_norm(wide, axes)), FLOAT32)]
     largest = prim.reduce_max(functools.reduce(prim.maximum, map(prim.abs, parts)), axes)
-    reach, one = _REACH[divisor.dtype], prim.full((), 1, divisor.dtype)
+    scaled = [prim.mul(x, unreduce(_scale(largest, 2), x.shape, axes)) for x in parts]
+    return [prim.mul(prim.sqrt(squared_norm([divisor, *scaled], axes)), _scale(largest, -2))]
 
-    def factor(power: int) -> Array:
-        unless_large = prim.select(prim.less(largest, 1 / reach), reach**power, one)
-        return prim.select(prim.less(reach, largest), reach**-power, unless_large)
 
-    scaled = [prim.mul(x, unreduce(factor(2), x.shape, axes)) for x in parts]
-    return [prim.mul(prim.sqrt(squared_norm([divisor, *scaled], axes)), factor(-2))]
+def _scale(size: Array, power: int) -> Array:
+    """Return the reach to this `power` where `size` is tiny, its inverse where huge, and else 1."""
+    reach, one = _REACH[size.dtype], prim.full((), 1, size.dtype)
+    unless_huge = prim.select(prim.less(size, 1 / reach), reach**power, one)
+    return prim.select(prim.less(reach, size), reach**-power, unless_huge)
 
 
 def _norm_jvp(
@@ -95,11 +96,14 @@ def _norm_jvp(
     divisor, *parts = primals
     length = norm(parts, axes, divisor, rescales=rescales)
     is_zero = prim.equal(length, 0)
-    at_zero, lengths = (
-        unreduce(y, parts[0].shape, axes) for y in (is_zero, prim.select(is_zero, 1, length))
+    # One reciprocal serves a whole vector, once it is scaled so that it cannot overflow.
+    scale = _scale(length, 2)
+    reciprocal = prim.div(1, prim.select(is_zero, 1, prim.mul(length, scale)))
+    at_zero, scale, reciprocal = (
+        unreduce(y, parts[0].shape, axes) for y in (is_zero, scale, reciprocal)
     )
     shares = [
-        prim.mul(_at_corner("tangent", tangent, x, at_zero), prim.div(x, lengths))
+        _at_corner("tangent", tangent, x, at_zero) * (x * scale * reciprocal)
         for x, tangent in zip(parts, tangents[1:], strict=True)
         if tangent is not None
     ]

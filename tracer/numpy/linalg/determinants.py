@@ -99,7 +99,7 @@ def _eliminated(rows: list[Any], select: Callable[..., Any], spacing: Callable[.
     for row in top, middle, bottom:
         row[0] = row[0] / unit
     reduced = [[_minor(top, row, 0, j) for j in (1, 2)] for row in (middle, bottom)]
-    return _minor(*reduced) / select(top[0] == 0, 1.0, top[0]) * unit
+    return _minor(reduced[0], reduced[1]) / select(top[0] == 0, 1.0, top[0]) * unit
 
 
 @custom_jvp

@@ -96,7 +96,8 @@ def _pseudo_inverse_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> 
     right = product(flipped(change), flipped(p))
     total = left + product(right - product(left, a) - product(p, a, right) - product(p, change), p)
     p, total = (flipped(p), flipped(total)) if is_wide else (p, total)
-    return p, total + _share_of_dropped(*primals[1:], tangents[0])
+    _, values, u, vh, counts = primals
+    return p, total + _share_of_dropped(values, u, vh, counts, tangents[0])
 
 
 def _share_of_dropped(values: Array, u: Array, vh: Array, counts: Array, change: Array) -> Array:
