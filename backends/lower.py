@@ -12,6 +12,7 @@ import numpy as np
 
 from tracer.core.dtypes import BOOL, UINT8, DType
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Var, prune
+from tracer.primitives.indexing import COMBINERS, SET_ONLY
 
 from . import views
 from .elements import Alias, Elements, Home, Sources
@@ -239,7 +240,8 @@ class Lowering:
         """A copy, which coalescing removes if the operand is dead, and then the updates."""
         operand, updates, active, *starts = node.inputs
         home, combine = self.new_home(node.output), node.params["combine"]
-        self.write(operand, home)
+        if combine != SET_ONLY:
+            self.write(operand, home)
         if not updates.type.size:
             return
         indices, extents = own_indices(updates.type.shape)
@@ -250,7 +252,7 @@ class Lowering:
             home.buffer, place, None if mask.op == "constant" and mask.attribute else mask
         )
         value = elements.of(updates, indices)
-        if combine:
+        if combine in COMBINERS:
             value = Expr(combine, [load(access), value], value.dtype, {})
         # Along an axis that is itself an index of the array, no two updates can meet.
         ordered = {x.axis for x in outer if x.axis is not None and x not in place}

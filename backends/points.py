@@ -57,7 +57,7 @@ class Evaluator(ABC):
         self.environment = environment
         self.known: dict[object, Value] = {}
         self.given: Mapping[Expr, Value] = {}
-        """The answers of `inside` that hold throughout the block."""
+        """The answers of `inside`, and the masks, that hold throughout the block."""
 
     def evaluate(self, exprs: Iterable[Expr], point: Point, values: dict[Expr, Value]) -> None:
         """Add `exprs`, which are in order, to `values`."""
@@ -72,6 +72,8 @@ class Evaluator(ABC):
             values[expr] = self.known[key]
 
     def compute(self, expr: Expr, point: Point, values: Mapping[Expr, Value]) -> Value:
+        if expr in self.given:
+            return self.given[expr]
         match expr.op:
             case "constant":
                 return self.k.constant(expr.attribute, expr.dtype)
@@ -80,8 +82,6 @@ class Evaluator(ABC):
             case "position":
                 return self.position(expr.attribute, expr.dtype, point, values)
             case "inside":
-                if expr in self.given:
-                    return self.given[expr]
                 return values[expr.operands[0]] < expr.attribute.size
             case "load":
                 return self.load(expr.attribute, point, values)

@@ -5,9 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tracer.core.dtypes import BOOL
+
 from .. import maths
 from ..builder import Kernel, Variable
-from ..expressions import Expr, identity_of
+from ..expressions import Expr, identity_of, walk
 from ..kernel import Value
 from ..points import Block, Environment, Point, Span, accumulate
 from ..stages import Stage
@@ -179,7 +181,23 @@ class _Nest:
     def run_body(self, block: Block, totals: _Totals) -> None:
         self.prefetcher.during(block, self.body_points(block))
         for evaluator in self.interior.versions(block):
-            self.run_points(block, totals, evaluator)
+            if (mask := self.mask_of_whole(block)) is None:
+                self.run_points(block, totals, evaluator)
+                continue
+            values: dict[Expr, Value] = {}
+            evaluator.evaluate(walk([mask]), Point(block, None, 1), values)
+            with self.k.when(values[mask]):
+                evaluator.given = {**evaluator.given, mask: self.k.constant(True, BOOL)}
+                evaluator.known.clear()
+                self.run_points(block, totals, evaluator)
+
+    def mask_of_whole(self, block: Block) -> Expr | None:
+        """The mask of a scatter, if it is the same throughout `block`, and so can skip it."""
+        mask = self.stage.stores[0].access.mask
+        if mask is None or self.stage.reduced or len(self.stage.stores) > 1:
+            return None
+        varies = any(span.length > 1 and mask.axes >> axis & 1 for axis, span in enumerate(block))
+        return None if varies or all(span.length == 1 for span in block) else mask
 
     def run_points(self, block: Block, totals: _Totals, evaluator: VectorEvaluator) -> None:
         for point in self.body_points(block):

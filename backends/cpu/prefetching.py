@@ -77,7 +77,8 @@ class Prefetcher:
         stage = self.stage
         for access in stage.loads:
             rows = [a for a in schedule.order if any(x.axes >> a & 1 for x in access.operands)]
-            if access.mask or not rows or not self._is_distant_run(access, costs.FAR_BYTES):
+            is_masked = access.mask and access != stage.stores[0].access
+            if is_masked or not rows or not self._is_distant_run(access, costs.FAR_BYTES):
                 continue
             assert self.axis is not None
             row_bytes = stage.extents[self.axis] * access.buffer.dtype.itemsize

@@ -159,7 +159,7 @@ def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
         kinds = Counter({(lanes, bool(stage.factors)): work * slowing})
         if runs[axis] and axis not in spanned:
             yield stage_tiling(stage, axis, kinds, runs[axis])
-        if not (stage.ordered and _shares_lines(stage, axis)):
+        if not (stage.ordered and _shares_lines(stage, axis)) and not _repeats_tests(stage, axis):
             yield stage_tiling(stage, axis, kinds) or _into_copies(stage, axis, kinds)
 
 
@@ -190,6 +190,13 @@ def _shares_lines(scatter: Stage, axis: int) -> bool:
     access = scatter.stores[0].access
     row = scatter.extents[axis] * access.flat().coefficient(axis) * access.buffer.dtype.itemsize
     return 0 < row < costs.DISTANT_BYTES and row % (2 * CACHE_LINE) > 0
+
+
+def _repeats_tests(stage: Stage, axis: int) -> bool:
+    """Whether tiles along `axis` would cut up the short rows that a scatter's mask skips whole."""
+    buffer, _, mask = stage.stores[0].access
+    is_short = stage.extents[axis] * buffer.dtype.itemsize < costs.DISTANT_BYTES
+    return mask is not None and axis == stage.vector_axis and not mask.axes >> axis & 1 and is_short
 
 
 def _refetch(nbytes: float) -> float:

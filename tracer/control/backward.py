@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tracer.control import lanes
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Type
 from tracer.primitives.cotangent import Cotangent
@@ -27,7 +26,6 @@ class Backward:
     ) -> None:
         self._graph, self._consts = passing_on(body, consts), consts
         self._types = body.input_types
-        self._indexes = lanes.indexes([body])
         self.start = [
             seed and self._widened(seed.settled(), seed, type)
             for seed, type in zip([*map(take, range(consts)), *carry], self._types, strict=False)
@@ -60,9 +58,7 @@ class Backward:
         """`start`, able to hold `later` too. It is the same object if it can already."""
         if start is None and later is None:
             return None
-        # A step that touches a few elements of a large array must not pass over all of a mask.
-        may_mask = not self._indexes or type.size <= lanes.LARGEST_MASKED
-        is_masked = may_mask and any(x is None or x.mask is not None for x in (start, later))
+        is_masked = any(x is None or x.mask is not None for x in (start, later))
         if start and is_masked == (start.mask is not None):
             return start
         return conformed(start, is_masked, later.level if later else None, type)

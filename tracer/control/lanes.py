@@ -15,7 +15,7 @@ from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, Node
 
 # Masking a lane of this many elements costs about as much as one step that indexes it.
-LARGEST_MASKED = 64
+_LARGEST_MASKED = 64
 _SHOWING = ("host_effect", "collective", "repeated_collective")
 
 
@@ -29,7 +29,7 @@ def _all_nodes(graphs: Sequence[Graph]) -> Iterator[Node]:
                 yield from _all_nodes(rule.traced)
 
 
-def indexes(graphs: Sequence[Graph]) -> bool:
+def _indexes(graphs: Sequence[Graph]) -> bool:
     return any(node.primitive.name in ("gather", "scatter") for node in _all_nodes(graphs))
 
 
@@ -40,8 +40,8 @@ def must_take_turns(
     if any(node.primitive.name in _SHOWING for node in _all_nodes(graphs)):
         return True
     lanes = list(compress(operands, batched))
-    is_large = any(x.size > LARGEST_MASKED * x.shape[0] for x in lanes)
-    return (is_large and indexes(graphs)) or lanes[0].shape[0] == 0
+    is_large = any(x.size > _LARGEST_MASKED * x.shape[0] for x in lanes)
+    return (is_large and _indexes(graphs)) or lanes[0].shape[0] == 0
 
 
 def in_turn(

@@ -1,13 +1,15 @@
 """Lifting a scan's small products out of it, as large ones that serve all of its steps."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tracer import primitives as prim
-from tracer.control.builders import with_lanes
+from tracer.control.builders import cond, with_lanes
 from tracer.control.loop import Loop, Values
 from tracer.control.residuals import cost_per_element
 from tracer.core.array import Array
+from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, Node, Var
 from tracer.core.locations import credited_to
 from tracer.core.tracing import apply_node, replay
@@ -173,11 +175,30 @@ class _Sums(_Plan):
         return varying[0] if is_linear and len(varying) == 1 else None
 
     def total(self, var: Var, stacks: Values) -> Array:
+        """The sum of `var` over the steps."""
+        total = self._total(var, stacks, 1)
+        if var.type.dtype.kind != "f" or not self._has_factor(var):
+            return total
+        # `c * sum(t)` can overflow where `sum(c * t)` does not, but `c * sum(t / steps)` cannot.
+        steps = 2 ** self.loop.length.bit_length()
+        is_finite = prim.reduce_min(prim.less(prim.abs(total), math.inf), range(total.ndim))
+        branches = [lambda: prim.mul(self._total(var, stacks, 1 / steps), steps), lambda: total]
+        result: Array = cond(prim.convert(is_finite, INT64), branches)
+        return result
+
+    def _has_factor(self, var: Var) -> bool:
+        """Whether `var` is an invariant times something, and so is multiplied after the sum."""
+        node = self.producers[var]
+        inner = self._linear_in(node)
+        return inner is not None and (len(node.inputs) > 1 or self._has_factor(inner))
+
+    def _total(self, var: Var, stacks: Values, scale: float) -> Array:
         node = self.producers[var]
         if (inner := self._linear_in(node)) is not None:
-            values = self.loop.consts | {inner: self.total(inner, stacks)}
+            values = self.loop.consts | {inner: self._total(inner, stacks, scale)}
             return apply_node(node, compute(self.loop.graph, values, node.inputs))[0]
         operands = _for_all_steps(self.loop, stacks, node.inputs)
+        operands[0] = prim.mul(operands[0], scale)
         with credited_to(node.location):
             if node.primitive is prim.reduce_sum:
                 return prim.reduce_sum(operands[0], (0, *shifted(node.params["axes"])))

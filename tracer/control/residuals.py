@@ -19,7 +19,7 @@ _VECTOR_TRAFFIC_PER_BYTE = 2
 _LARGEST_IN_REGISTERS = 8
 _MOVES = VIEWS | {"stop_gradient"}
 _CHEAP = {"add", "sub", "mul", "neg", "abs", "sign", "select", "convert", "maximum", "minimum"}
-_CHEAP |= {"integer_pow", "concatenate", "pad", "gather", "bitcast"}
+_CHEAP |= {"integer_pow", "lead", "concatenate", "pad", "gather", "bitcast"}
 
 Capacities = dict[Hashable, dict[Hashable, float]]
 

@@ -11,21 +11,23 @@ from tracer.numpy.arguments import Axes, checked_axes
 from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float
 from tracer.numpy.reductions import numpy_sum
-from tracer.primitives.reductions import finite_peak
+from tracer.primitives.reductions import finite_peak, peak_of
 
 
 def _peak(x: Array, axis: Axes) -> Array:
     """`finite_peak`, with the reduced axes kept."""
-    axes = sorted(checked_axes("softmax or logsumexp", axis, x.ndim))
+    axes = sorted(checked_axes("softmax", axis, x.ndim))
     return tnp.expand_dims(finite_peak(x, axes), axes)
 
 
 def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(a)))` over `axis`."""
     x = as_float(a)
-    peak = _peak(x, axis)
+    axes = sorted(checked_axes("logsumexp", axis, x.ndim))
+    peak = tnp.expand_dims(peak_of(x, axes), axes)
+    # Infinite elements that tie for the peak share the gradient, as they do in `logaddexp`.
     with np.errstate(divide="ignore", over="ignore"):
-        total = tnp.log(tnp.sum(tnp.exp(x - peak), axis, keepdims=keepdims))
+        total = tnp.log(tnp.sum(tnp.exp(prim.lead(x, peak)), axis, keepdims=keepdims))
     return total + prim.reshape(peak, total.shape)
 
 

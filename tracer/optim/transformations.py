@@ -55,6 +55,11 @@ def _mean_squares(decay: Scalar, means: Tree, updates: Tree) -> Tree:
     return next_moments(lambda nu, g: decay * nu + (1 - decay) * g * g, means, updates)
 
 
+def _root(squares: Array) -> Array:
+    """The square root, with a slope of 0 at 0, where the squares vanish faster than it rises."""
+    return tnp.where(squares == 0, 0, tnp.sqrt(squares))
+
+
 def scale_by_rms(
     decay: Scalar = 0.9, eps: Scalar = 1e-8, *, eps_in_sqrt: bool = True
 ) -> GradientTransformation:
@@ -62,7 +67,7 @@ def scale_by_rms(
     decay, eps = checked("decay", decay, FRACTION), checked("eps", eps)
 
     def scaled(g: Array, nu: Array) -> Array:
-        return g / (tnp.sqrt(nu + eps) if eps_in_sqrt else tnp.sqrt(nu) + eps)
+        return g / (tnp.sqrt(nu + eps) if eps_in_sqrt else _root(nu) + eps)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, ScaleByRmsState]:
         require_state(state, ScaleByRmsState)
@@ -92,7 +97,7 @@ def scale_by_adam(
         steps = tnp.astype(count, dtypes.FLOAT64)
         root = tnp.sqrt(1 - b2**steps)
         gain, floor = weak(root / (1 - b1**steps)), weak(eps * root)
-        updates = map_trained(lambda _, m, v: gain * m / (tnp.sqrt(v) + floor), updates, mu, nu)
+        updates = map_trained(lambda _, m, v: gain * m / (_root(v) + floor), updates, mu, nu)
         return updates, ScaleByAdamState(count, mu, nu)
 
     return GradientTransformation(init, update)

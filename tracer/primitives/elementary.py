@@ -93,16 +93,22 @@ atan2 = Elementwise(
 )
 
 
+def _lead_values(a: NumpyArray, b: NumpyArray) -> NumpyArray:
+    with np.errstate(invalid="ignore"):
+        return np.where(a == b, 0, a - b)
+
+
 def lead(a: Array, b: Array) -> Array:
-    """`a - b`, but 0 where they are the same infinity."""
+    """`a - b`, but 0 where they are the same infinity. Its slopes are 1 and -1 there too."""
     if literal(b) == 0:
         return a
     if literal(a) == 0:
         return neg(b)
-    if is_finite(a) or is_finite(b):
-        return sub(a, b)
-    return select(bitwise_and(equal(a, b), equal(abs(add(a, b)), math.inf)), 0, sub(a, b))
+    return sub(a, b) if is_finite(a) or is_finite(b) else _lead(a, b)
 
+
+_lead = Elementwise("lead", _lead_values, FLOATS, *sub.tangents)
+_lead.simplify = lambda operands: [select(equal(*operands), 0, sub(*operands))]
 
 logaddexp = Elementwise(
     "logaddexp",

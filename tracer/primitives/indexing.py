@@ -31,6 +31,11 @@ from tracer.primitives.reductions import reduce_max
 from tracer.primitives.views import Axes, full, shifted, with_batch_axis, zeros
 
 COMBINERS = {"add": add, "mul": mul, "maximum": maximum, "minimum": minimum}
+SET_ONLY = "set_only"
+"""As a scatter's `combine`: set the windows, and leave anything at all in the other elements.
+
+The array is then neither copied nor filled. It serves as scratch, after all differentiation.
+"""
 
 
 def gather(x: Array, starts: Sequence[Array], axes: Sequence[int], sizes: Sequence[int]) -> Array:
@@ -158,7 +163,7 @@ _gather = Primitive(
 def _scatter_type(
     x: Type, updates: Type, active: Type, *starts: Type, axes: Axes, combine: str | None, **_: bool
 ) -> Type:
-    if combine is not None and combine not in COMBINERS:
+    if combine not in (None, SET_ONLY, *COMBINERS):
         raise ValueError(f"scatter combines by None or one of {list(COMBINERS)}, got {combine!r}.")
     common_dtype("scatter", [x, updates], NUMBERS if combine in ("add", "mul") else ANY)
     require_axes("scatter", axes, x.ndim)
@@ -186,7 +191,7 @@ def _scatter_values(
     windows = _all_windows(result, axes, _sizes(updates.shape, active.ndim, axes))
     # The mask also flattens the index shape, which leaves NumPy only one order to write in.
     index, updates = tuple(start[active] for start in starts), updates[active]
-    if combine is None:
+    if combine is None or combine == SET_ONLY:
         windows[index] = updates
         return result
     ufunc: Any = COMBINERS[combine].evaluate

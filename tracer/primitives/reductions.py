@@ -133,7 +133,12 @@ reduce_min = Reduction(
 )
 
 
-def finite_peak(x: Array, axes: Sequence[int]) -> Array:
+def peak_of(x: Array, axes: Sequence[int]) -> Array:
     """The shift that keeps `exp(x - shift)` in range. It cancels, so it needs no gradient."""
+    return stop_gradient(reduce_max(x, axes))
+
+
+def finite_peak(x: Array, axes: Sequence[int]) -> Array:
+    """`peak_of(x, axes)`, with the largest float in place of an infinity."""
     largest = float(np.finfo(x.dtype).max)
-    return stop_gradient(minimum(maximum(reduce_max(x, axes), -largest), largest))
+    return minimum(maximum(peak_of(x, axes), -largest), largest)

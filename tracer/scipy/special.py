@@ -14,7 +14,7 @@ from tracer.numpy import bessel, normalisers
 from tracer.numpy.arguments import Axes, checked_axes
 from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, promote_pair
-from tracer.primitives.reductions import finite_peak
+from tracer.primitives.reductions import peak_of
 from tracer.primitives.series import from_scipy
 from tracer.scipy.stirling import log_beta
 
@@ -111,14 +111,20 @@ def logsumexp(
         return normalisers.logsumexp(a, axis, keepdims=keepdims)
     x, weights = tnp.broadcast_arrays(*promote_pair(a, 1 if b is None else b, floating=True))
     axes = sorted(checked_axes("logsumexp", axis, x.ndim))
-    peak = tnp.expand_dims(finite_peak(tnp.where(weights == 0, -math.inf, x), axes), axes)
+    largest = float(np.finfo(x.dtype).max)
+    peak = tnp.minimum(peak_of(tnp.where(weights == 0, -math.inf, x), axes), largest)
+    spread = tnp.expand_dims(peak, axes)
     with np.errstate(all="ignore"):
+        shifted = prim.lead(x, spread)
         # A term without weight adds nothing, yet that weight has a derivative if it is finite.
-        is_void = (weights == 0) & ~(x - peak < math.floor(math.log(np.finfo(x.dtype).max)))
-        terms = weights * tnp.exp(tnp.where(is_void, -math.inf, x - peak))
+        is_void = (weights == 0) & ~(shifted < math.floor(math.log(largest)))
+        # Where all terms are zero, the shifted ones share out the gradient, and must not cancel.
+        weights = tnp.where(spread == -math.inf, abs(weights), weights)
+        terms = weights * tnp.exp(tnp.where(is_void, -math.inf, shifted))
         total = tnp.sum(terms, axis, keepdims=keepdims)
-        result = tnp.log(abs(total) if return_sign else total) + prim.reshape(peak, total.shape)
-    return (result, tnp.sign(total)) if return_sign else result
+        peak = prim.reshape(peak, total.shape)
+        result = tnp.log(abs(total) if return_sign else total) + peak
+    return (result, tnp.where(peak == -math.inf, 0, tnp.sign(total))) if return_sign else result
 
 
 def softmax(x: ArrayLike, axis: Axes = None) -> Array:

@@ -9,8 +9,9 @@ from tracer.core.graph import Graph, Node, Var
 from tracer.core.locations import crediting
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, apply_node, producer, replay
-from tracer.primitives import neg
+from tracer.primitives import div, mul, neg
 from tracer.transforms.partial import Flags, partition, separate
+from tracer.transforms.roots import without_idle_roots
 
 Item = TypeVar("Item")
 Dual = tuple[Array, Array | None]
@@ -27,6 +28,8 @@ def _jvp_node(node: Node, operands: list[Dual]) -> Sequence[Dual]:
     if not (node.primitive.multiple_results and node.subgraphs):
         derivative_of = derivative_of or node.primitive.name
     crediting.fixed = place = Location(file, line, function, derivative_of, is_backward)
+    if node.primitive is div or node.primitive is mul:
+        tangents = without_idle_roots(node, primals, tangents)
     result, tangent = node.primitive.jvp(primals, tangents, **node.params)
     duals = zip(result, tangent, strict=True) if node.primitive.multiple_results else None
     results = [(result, tangent)] if duals is None else list(duals)

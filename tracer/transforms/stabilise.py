@@ -15,7 +15,7 @@ from tracer.core.graph import Var
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, Tracer, replay
 from tracer.primitives.literals import literal
-from tracer.primitives.reductions import finite_peak, unreduce
+from tracer.primitives.reductions import finite_peak, peak_of, unreduce
 from tracer.transforms.interning import interned
 from tracer.transforms.rewriting import RewritingTrace
 from tracer.transforms.terms import PICKS, Term, term_of
@@ -133,7 +133,7 @@ def _div(a: Term, b: Term) -> Array | None:
             return prim.sigmoid(power.array())
         reciprocal = prim.sigmoid(_negated(exponent))
         return reciprocal if a.equals(1) else prim.mul(a.array(), reciprocal)
-    if power and (shifted := _shift_sum_of_exponentials(b)):
+    if power and (shifted := _shift_sum_of_exponentials(b, finite_peak, prim.sub)):
         peak, total = map(b.viewed, shifted)
         return prim.div(prim.exp(prim.sub(power.array(), peak)), total)
     return None
@@ -175,17 +175,23 @@ def _summed_exponent(x: Term) -> Term | None:
     return summand.argument_of("exp") if summand else None
 
 
-def _shift_sum_of_exponentials(x: Term) -> tuple[Array, Array] | None:
-    """For `sum(exp(u))`, a peak `m` and `sum(exp(u - m))`, unless `u` is shifted already."""
+def _shift_sum_of_exponentials(
+    x: Term, find_peak: Callable[..., Array] = peak_of, minus: Callable[..., Array] = prim.lead
+) -> tuple[Array, Array] | None:
+    """For `sum(exp(u))`, a peak `m` and `sum(exp(u - m))`, unless `u` is shifted already.
+
+    By default an infinite peak leaves a total of 1 or more, whose logarithm has a finite slope.
+    """
     exponent = _summed_exponent(x)
     if exponent is None:
         return None
     axes = x.params["axes"]
-    if exponent.name == "sub" and _is_peak(exponent.operands[1], exponent.operands[0], axes):
+    is_difference = exponent.name in ("sub", "lead")
+    if is_difference and _is_peak(exponent.operands[1], exponent.operands[0], axes):
         return None
     values = exponent.array()
-    peak = finite_peak(values, axes)
-    shifted = prim.sub(values, unreduce(peak, values.shape, axes))
+    peak = find_peak(values, axes)
+    shifted = minus(values, unreduce(peak, values.shape, axes))
     return peak, prim.reduce_sum(prim.exp(shifted), axes)
 
 

@@ -1,6 +1,7 @@
 """Making a graph cheaper to run, after all differentiation and before it is compiled.
 
-Elementwise arithmetic keeps its meaning. Sums and products under a sum may be reassociated.
+Elementwise arithmetic keeps its meaning. The terms of a sum may be added in another order, and its
+factors may be regrouped where that can neither overflow nor underflow.
 """
 
 from collections import Counter
@@ -20,6 +21,7 @@ from tracer.transforms.simplify import (
     indexing,
     logistic,
     ranges,
+    sparse,
     views,
     windows,
 )
@@ -32,6 +34,7 @@ _PHASES = (
     folding.rewrite,
     identities.rewrite,
     ranges.rewrite,
+    sparse.rewrite,
     indexing.rewrite,
     views.rewrite,
     windows.rewrite,

@@ -2,7 +2,8 @@
 
 The gradient of a normalisation sums `a + c * (x - mean(x))`, where `c` is itself a sum over the
 same axes. As `sum(a) + c * sum(x - mean(x))` it needs no pass over the data once `c` is known.
-Other sums are not taken apart, since their terms may cancel; these cancel among themselves.
+Other sums are not taken apart, since their terms may cancel. These cancel among themselves, and
+rounding each product with `c` costs as much accuracy as summing them apart does.
 """
 
 import math
@@ -57,7 +58,7 @@ def _terms(
         yield from _terms(operand, opposite if name == "neg" else sign, depth - 1)
 
 
-def _scaled_deviations(x: Array, axes: Axes, depth: int) -> Array | None:
+def _scaled_deviations(x: Array, axes: Axes, depth: int, is_scaled: bool = False) -> Array | None:
     """The sum of `x`, if that is deviations times what is constant along the `axes`."""
     labels = tuple(range(x.ndim))
     kept = other_axes(axes, x.ndim)
@@ -67,22 +68,23 @@ def _scaled_deviations(x: Array, axes: Axes, depth: int) -> Array | None:
             return None
         return align(*factor, kept, [x.shape[axis] for axis in kept])
 
-    if _are_deviations(x, axes):
+    if is_scaled and _are_deviations(x, axes):
         return prim.reduce_sum(x, axes)
     node, operands = producer(x) or (None, [])
     name = node.primitive.name if node and depth else None
     if name == "add":
-        a, b = (_scaled_deviations(term, axes, depth - 1) for term in operands)
+        a, b = (_scaled_deviations(term, axes, depth - 1, is_scaled) for term in operands)
         return None if a is None or b is None else prim.add(a, b)
     if name == "mul":
         for scale, other in (operands, operands[::-1]):
             if (factor := as_total(without_views(scale, labels))) is not None:
-                total = _scaled_deviations(other, axes, depth - 1)
+                total = _scaled_deviations(other, axes, depth - 1, True)
                 return None if total is None else prim.mul(factor, total)
     if name == "select" and literal(operands[2]) == 0:
         mask = as_total(without_views(operands[0], labels))
-        total = None if mask is None else _scaled_deviations(operands[1], axes, depth - 1)
-        return None if mask is None or total is None else prim.select(mask, total, 0)
+        if mask is not None:
+            total = _scaled_deviations(operands[1], axes, depth - 1, is_scaled)
+            return None if total is None else prim.select(mask, total, 0)
     return None
 
 

@@ -1,14 +1,9 @@
-"""Keeping the cost of an indexed read or update to that of the elements that it names.
+"""Keeping the cost of an indexed read or update to that of the elements that it names."""
 
-The gradient of a gather is a scatter into zeros. Added to an array, scaled or not, it becomes a
-scatter into that array, so an embedding's training step touches only its own rows. The other rows
-are then left as they are, where adding zeros would have turned -0.0 to 0.0, or scaling zeros by an
-infinity would have made NaN.
-"""
-
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
@@ -16,20 +11,12 @@ from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.graph import Shape
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply_node, producer, same
-from tracer.primitives.indexing import COMBINERS, Places, over_windows, window_shape
-from tracer.primitives.literals import VIEWS, literal
+from tracer.primitives.indexing import COMBINERS, SET_ONLY, Places, over_windows, window_shape
+from tracer.primitives.literals import VIEWS, constant_value, literal
 from tracer.primitives.views import Axes, other_axes, replaced
-from tracer.transforms.simplify.matching import (
-    argument_of,
-    is_result,
-    is_shared,
-    made_by,
-    simplifier,
-    unbroadcast,
-)
+from tracer.transforms.simplify.algebra import without_views
+from tracer.transforms.simplify.matching import argument_of, made_by, simplifier, unbroadcast
 
-# How many scatters and scalings are taken apart at once. It bounds the work done for each node.
-_DEPTH = 64
 # Up to this size, a fixed update costs less fused with its neighbours than as a step of its own.
 _SMALL = 64
 # So does one of nearly all elements, such as a grid's interior.
@@ -44,84 +31,21 @@ def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any])
     return rule(*operands, **params) if rule else None
 
 
-class _Part(NamedTuple):
-    """Windows to be added into zeros, once each of `scalings` has been applied to them."""
-
-    places: Places
-    updates: Array
-    scalings: Sequence[Callable[[Array], Array]]
-
-    def add_to(self, x: Array) -> Array:
-        updates = functools.reduce(lambda y, scale: scale(y), self.scalings, self.updates)
-        return self.places.write(x, updates, "add")
-
-
-def _parts(x: Array) -> list[_Part] | None:
-    """`x` as a sum of scatters into zeros, if it is one and nothing else needs it whole."""
-    parts: list[_Part] = []
-    scalings: tuple[Callable[[Array], Array], ...] = ()
-    for _ in range(_DEPTH):
-        if parts and literal(x) == 0:
-            return parts[::-1]
-        if (made := producer(x)) is None:
-            return None
-        node, operands = made
-        may_vanish = node.primitive.name == "scatter" and not is_result(x)
-        if is_shared(x) and not (may_vanish and _is_sparse(operands[1], x)):
-            return None
-        if node.primitive.name == "scatter" and node.params["combine"] == "add":
-            places = Places.of(operands, node.params["axes"], node.params["distinct"])
-            parts.append(_Part(places, operands[1], scalings))
-            x = operands[0]
-        elif node.primitive.name == "pad" and _is_sparse(operands[0], x):
-            places = _block(node.params["low"], operands[0].shape, x.shape)
-            return [_Part(places, operands[0], scalings), *parts[::-1]]
-        elif scaled := _scaling(node.primitive, operands):
-            x, scalings = scaled[0], (scaled[1], *scalings)
-        else:
-            return None
-    return None
-
-
-def _is_sparse(part: Array, whole: Array) -> bool:
+def is_sparse(part: Array, whole: Array) -> bool:
     return whole.size > _SMALL and whole.size >= _SPARSE * part.size > 0
 
 
-def _block(low: Axes, sizes: Shape, shape: Shape) -> Places:
-    axes = tuple(axis for axis, size in enumerate(shape) if sizes[axis] < size)
-    starts = [prim.full((), low[axis], INT64) for axis in axes]
-    return Places(prim.full((), True, BOOL), starts, axes, tuple(sizes[a] for a in axes), True)
-
-
-def _scaling(
-    primitive: Primitive, operands: list[Array]
-) -> tuple[Array, Callable[[Array], Array]] | None:
-    """The array that this operation scales by one number, and the function that does so."""
-    if primitive is prim.neg:
-        return operands[0], prim.neg
-    if primitive is not prim.mul and primitive is not prim.div:
-        return None
-    operation = prim.mul if primitive is prim.mul else prim.div
-    for x, other in (operands, operands[::-1]) if operation is prim.mul else (operands,):
-        if (made := made_by(other, "broadcast")) and made[1][0].ndim == 0:
-            factor = made[1][0]
-            return x, lambda y: operation(y, factor)  # noqa: B023
-    return None
-
-
-def _add(a: Array, b: Array) -> Array | None:
-    # The later operand first, since a long sum grows on the left.
-    for x, y in ((a, b), (b, a)):
-        if parts := _parts(y):
-            return functools.reduce(lambda total, part: part.add_to(total), parts, x)
-    return None
-
-
-def _sub(a: Array, b: Array) -> Array | None:
-    if parts := _parts(b):
-        parts = [part._replace(scalings=(*part.scalings, prim.neg)) for part in parts]
-        return functools.reduce(lambda total, part: part.add_to(total), parts, a)
-    return None
+def are_distinct(places: Places) -> bool:
+    """Whether no two windows meet: by a promise, or since a start counts along each index axis."""
+    if places.distinct:
+        return True
+    counted = set()
+    for start, size in zip(places.starts, places.sizes, strict=True):
+        source, labels = without_views(start, tuple(range(start.ndim)))
+        values = constant_value(source) if len(labels) == 1 else None
+        if values is not None and (np.diff(values) >= size).all():
+            counted.update(labels)
+    return all(axis in counted or size == 1 for axis, size in enumerate(places.active.shape))
 
 
 def _fixed_corner(starts: Sequence[Array], axes: Axes, ndim: int) -> list[int] | None:
@@ -169,7 +93,7 @@ def _scatter(*operands: Array, axes: Axes, combine: str | None, distinct: bool) 
     if narrow := _narrowed(starts, x):
         return prim.scatter(x, updates, active, narrow, axes, combine, distinct)
     corner = _fixed_corner(starts, axes, x.ndim)
-    if corner is None or literal(active) is None:
+    if corner is None or literal(active) is None or combine == SET_ONLY:
         return None
     block = prim.reshape(updates, updates.shape[active.ndim :])
     if _SMALL < x.size <= _NEARLY * block.size:
@@ -217,7 +141,11 @@ def _reduced_scatter(reduction: prim.Reduction, how: str, x: Array, axes: Axes) 
     left = {
         kept.index(a): y for a, y in zip(made[0].params["axes"], starts, strict=True) if a in kept
     }
-    if literal(base) != 0 or (left and not _is_sparse(updates, x)):
+    if literal(base) != 0 or (left and not is_sparse(updates, x)):
+        return None
+    # Floats that meet must be summed first, since they may cancel.
+    places = Places.of(made[1], made[0].params["axes"], made[0].params["distinct"])
+    if x.dtype.kind == "f" and not are_distinct(places):
         return None
     summed = [rank + axis for axis in axes]
     if not left:
@@ -239,8 +167,6 @@ def is_needless_check(bad: Array) -> bool:
 
 
 _RULES: dict[str, Callable[..., Array | None]] = {
-    "add": _add,
-    "sub": _sub,
     "gather": _gather,
     "scatter": _scatter,
     "reduce_sum": _reduce_sum,

@@ -1,13 +1,15 @@
 """What the simplifying rules ask about their operands."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.graph import Node, Shape, Var
-from tracer.core.tracing import Tracer, current_trace, producer
+from tracer.core.dtypes import INT64
+from tracer.core.graph import Graph, Node, Shape, Var
+from tracer.core.primitive import REGISTRY
+from tracer.core.tracing import Tracer, apply, build_graph, current_trace, producer
 from tracer.primitives.views import Axes
 from tracer.transforms.rewriting import RewritingTrace
 
@@ -53,6 +55,21 @@ def argument_of(x: Array, name: str) -> Array | None:
     """`u`, if `x` is `name(u)`."""
     made = made_by(x, name)
     return made[1][0] if made else None
+
+
+def branched(
+    condition: Array,
+    if_true: Callable[..., Array],
+    if_false: Callable[..., Array],
+    operands: Sequence[Array],
+) -> Array:
+    """The result of one of two functions of `operands`. Only that one runs."""
+
+    def graph_of(function: Callable[..., Array]) -> Graph:
+        return build_graph(lambda *inputs: [function(*inputs)], [x.type for x in operands])
+
+    params = {"branches": (graph_of(if_false), graph_of(if_true))}
+    return apply(REGISTRY["cond"], [prim.convert(condition, INT64), *operands], params)[0]
 
 
 def squeezed(x: Array) -> tuple[Array, Axes]:

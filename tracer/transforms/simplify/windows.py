@@ -9,7 +9,7 @@ from tracer.core.primitive import Primitive
 from tracer.primitives.products import align
 from tracer.primitives.views import Axes
 from tracer.primitives.windows import Slide, Slides, overlap_add
-from tracer.transforms.simplify.algebra import Factor, contracted, factors_of
+from tracer.transforms.simplify.algebra import Factor, as_written, factors_of
 from tracer.transforms.simplify.matching import is_shared, made_by, unbroadcast
 
 # A deep product that zeros would lengthen by more than this is better added up tap by tap.
@@ -23,9 +23,6 @@ def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any])
     if primitive.name != "overlap_add":
         return None
     (y,), slides = operands, params["slides"]
-    made = made_by(y, "add")
-    if made and not is_shared(y) and any(len(_opened(x)[0]) > 1 for x in made[1]):
-        return prim.add(*[overlap_add(x, slides) for x in made[1]])
     result = _before_broadcast(y, slides)
     return _with_zeros(y, slides) if result is None else result
 
@@ -98,7 +95,7 @@ def _with_zeros(y: Array, slides: Slides) -> Array | None:
         before, after = overhangs[slide.axis]
         sizes[slide.axis] = count = before + slide.number + after
         wider.append(slide._replace(number=count, low=slide.low + before * slide.stride))
-    return overlap_add(contracted(padded, tuple(range(y.ndim)), sizes, tf32), wider)
+    return overlap_add(as_written(padded, tuple(range(y.ndim)), sizes, tf32), wider)
 
 
 def _waste(slide: Slide) -> float:
