@@ -5,9 +5,11 @@ import pytest
 
 import tracer
 import tracer.numpy as tnp
+from tests.backends.programs import Compiled
 from tests.checks import assert_close, assert_same, check_derivatives, eager_and_compiled
 from tracer import grad
 from tracer import primitives as prim
+from tracer.backends.steps import Branch, all_stages
 from tracer.core.tracing import to_array
 from tracer.transforms.simplify import simplify
 
@@ -88,6 +90,13 @@ def large_steps(function, *args):
     return [node.primitive.name for node in large]
 
 
+def largest_stage(function, *args, donated=()):
+    """The most elements that any loop nest visits, but for a branch's and for copies in place."""
+    steps = [x for x in Compiled(function, *args, donated=donated).steps if type(x) is not Branch]
+    stages = all_stages(steps)
+    return max(x.volume for x in stages if not x.copied or x.copied is not x.writes[0].overwrites)
+
+
 @pytest.mark.parametrize(
     "step",
     [
@@ -104,7 +113,8 @@ def test_a_step_on_an_embedding_touches_only_its_rows(step):
 
         return step(table, grad(loss)(table), rate)
 
-    assert large_steps(train, TABLE, IDS, 0.5) == ["scatter"] * 3
+    assert_close(tracer.jit(train)(TABLE, IDS, 0.5), train(tnp.asarray(TABLE), IDS, 0.5), 1e-14)
+    assert largest_stage(train, TABLE, IDS, 0.5, donated=[0]) < 100
 
 
 def test_a_gradient_that_is_needed_whole_is_made_once():
@@ -142,7 +152,8 @@ def test_a_sum_of_scattered_or_padded_elements_skips_the_zeros():
         rows = table[ids]
         return tracer.ops.segment_sum(rows, ids, 5000).sum(0), tnp.pad(rows, 99).sum()
 
-    assert large_steps(function, TABLE, IDS) == []
+    assert_close(tracer.jit(function)(TABLE, IDS), function(tnp.asarray(TABLE), IDS), 1e-14)
+    assert largest_stage(function, TABLE, IDS) < 100
 
 
 def test_an_index_is_checked_once():

@@ -41,7 +41,8 @@ def names(graph):
 
 
 def largest_computed(graph):
-    return max(node.output.type.size for node in graph.nodes if node.primitive.name != "broadcast")
+    computed = [node for node in graph.nodes if node.primitive.name != "broadcast"]
+    return max(var.type.size for node in computed for var in node.outputs)
 
 
 def spread(x):
@@ -101,10 +102,15 @@ def test_clipping_per_example_gradients_never_forms_them():
         norms = tnp.sqrt((gradients**2).sum((1, 2)))
         scales = 1 / tnp.maximum(norms, 1)
         total = (gradients * scales[:, None, None]).sum(0)
-        flat = (gradients.reshape(5, -1) ** 2).sum(1), vmap(tnp.vdot)(gradients, gradients)
+        flat = (gradients.reshape(len(x), -1) ** 2).sum(1), vmap(tnp.vdot)(gradients, gradients)
         return total, flat, tnp.tensordot(scales, gradients, 1), (gradients * gradients).sum()
 
-    assert largest_computed(simplified(clipped, (6, 7), (5, 6))) == 6 * 7
+    # In float64, a branch takes the terms one by one if any factor is extreme.
+    graph = simplified(clipped, (20, 21), (19, 20))
+    usual = [node.params["branches"][0] for node in graph.nodes if node.subgraphs]
+    assert max(map(largest_computed, [graph, *usual])) == 20 * 21
+    narrow = simplify(make_ir(clipped)(np.ones((6, 7), "f4"), np.ones((5, 6), "f4")))
+    assert largest_computed(narrow) == 6 * 7
 
 
 def test_a_relu_networks_backward_pass_has_one_select_a_layer_and_no_mask_work():

@@ -1,7 +1,8 @@
 """`cumulate`: running sums, products and extrema, which become loops when they are compiled."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tracer import primitives as prim
 from tracer.control import builders
 from tracer.control.sorting import take_along
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT32, FLOAT64, DType
+from tracer.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import REGISTRY, Primitive
@@ -18,13 +19,15 @@ from tracer.core.tracing import bind
 from tracer.primitives.checks import ANY, FLOATS, NUMBERS, common_dtype, describe, require_axes
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.reductions import SHORT_SUM, extremes
-from tracer.primitives.views import positions, with_batch_axis
+from tracer.primitives.views import Axes, other_axes, positions, with_batch_axis
 from tracer.transforms.simplify.algebra import without_views
 
 _KINDS = {"add": NUMBERS, "mul": NUMBERS, "maximum": ANY, "minimum": ANY, "logaddexp": FLOATS}
 _BLOCK = 32
 # So many lines keep a GPU busy with a thread for each.
 _ENOUGH_LINES = 2**15
+# A product of this many factors costs no more as a chain of multiplications than as a reduction.
+_SHORT_PRODUCT = 16
 
 
 def cumulate(x: Array, *factors: Array, combine: str, axis: int, reverse: bool = False) -> Array:
@@ -66,6 +69,10 @@ def _evaluate(x: NumpyArray, *factors: NumpyArray, combine: str, axis: int, reve
     for reach in (2**power for power in range((len(total) - 1).bit_length())):
         total[reach:] += factor[reach:] * total[:-reach]
         factor[reach:] = factor[reach:] * factor[:-reach]
+    if not np.isfinite(total).all():  # A product of factors may overflow where no total does.
+        total, factor = (np.moveaxis(y, axis, 0).copy() for y in (x, *factors))
+        for index in range(1, len(total)):
+            total[index] += factor[index] * total[index - 1]
     return np.moveaxis(total, 0, axis)
 
 
@@ -97,10 +104,8 @@ def _jvp(
     if combine == "mul":
         return result, run(prim.mul(tangent, before), prim.select(prim.equal(place, first), 0, x))
     if combine == "logaddexp":
-        # Until the first finite term there is nothing to share out.
-        level = prim.select(prim.equal(result, -math.inf), 0, result)
-        new, old = (prim.exp(prim.sub(y, level)) for y in (x, before))
-        return result, run(prim.mul(tangent, new), old)
+        gap = prim.select(prim.equal(place, first), math.inf, prim.lead(x, before))
+        return result, run(prim.mul(tangent, prim.sigmoid(gap)), prim.sigmoid(prim.neg(gap)))
     is_record = prim.bitwise_and(prim.not_equal(result, before), prim.equal(before, before))
     holders = run(prim.select(is_record, place, first), combine="minimum" if reverse else "maximum")
     return result, take_along(tangent, holders, axis)
@@ -138,7 +143,53 @@ def as_loops(*operands: Array, platform: str, combine: str, axis: int, reverse: 
     def turned(y: Array) -> Array:
         return prim.slice_axis(y, axis, length - 1, length, -1) if reverse else y
 
-    return turned(_in_blocks([*map(turned, operands)], combine, axis))
+    result = turned(_in_blocks([*map(turned, operands)], combine, axis))
+    if x.dtype.kind != "f" or (combine != "mul" and len(operands) == 1):
+        return result
+    # A block's own product may leave the range of floats, though no running product does.
+    is_sound = prim.less(prim.abs(result), math.inf)
+    if combine == "mul":
+        expected = prim.abs(prim.mul(previous(result, 1, axis, reverse), x))
+        is_kept = prim.less(expected, float(np.finfo(x.dtype).smallest_normal))
+        is_sound = prim.bitwise_and(is_sound, prim.bitwise_or(is_kept, prim.not_equal(result, 0)))
+    return _if_all(is_sound, result, lambda: _in_turn(operands, combine, axis, reverse)[0])
+
+
+def _if_all(flags: Array, result: Array, otherwise: Callable[[], Array]) -> Array:
+    index = prim.convert(prim.reduce_min(flags, range(flags.ndim)), INT64)
+    chosen: Array = builders.cond(index, [otherwise, lambda: result])
+    return chosen
+
+
+def _product_as_compiled(x: Array, platform: str, axes: Axes) -> Array | None:
+    """`reduce_prod`, with its factors taken in turn wherever another order would leave the range.
+
+    A vector's lanes would take `[big, small, big, small, ...]` to inf and 0, and so to NaN.
+    """
+    if x.dtype.kind != "f" or not x.size:
+        return None
+    kept = other_axes(axes, x.ndim)
+    shape = [x.shape[axis] for axis in kept]
+    rows = prim.reshape(prim.transpose(x, (*axes, *kept)), (x.size // math.prod(shape), *shape))
+    if len(rows) <= _SHORT_PRODUCT:
+        factors = [prim.slice_axis(rows, 0, index, 1) for index in range(len(rows))]
+        return prim.reshape(functools.reduce(prim.mul, factors), shape)
+
+    def in_turn() -> Array:
+        ones = prim.full(shape, 1, x.dtype)
+        last: Array
+        last, _ = builders.scan(lambda a, b: (prim.mul(a, b), None), ones, rows, len(rows), False)
+        return last
+
+    result = prim.reduce_prod(x, axes)
+    is_sound = prim.bitwise_and(
+        prim.less(0, prim.abs(result)), prim.less(prim.abs(result), math.inf)
+    )
+    return _if_all(is_sound, result, in_turn)
+
+
+# The rule needs loops, which the primitives cannot import.
+prim.reduce_prod.expand = _product_as_compiled
 
 
 def _joined(combine: str, earlier: Sequence[Array], later: Sequence[Array]) -> list[Array]:

@@ -147,12 +147,15 @@ def _summed(x: Array, axes: Axes) -> Array | None:
 
 
 def _scaled_parts(steps: Sequence[_Step]) -> list[_Scatter]:
-    """The scatters among `steps`, each with the scalings that follow it applied to its updates."""
-    return [
-        step._replace(updates=_scaled(step.updates, steps[number:]))
-        for number, step in enumerate(steps)
-        if isinstance(step, _Scatter)
-    ]
+    """The scatters among `steps`, each with what `steps` make of its updates if they meet none."""
+    parts = []
+    for number, step in enumerate(steps):
+        if isinstance(step, _Scatter):
+            updates = step.updates
+            if not all(isinstance(earlier, _Scatter) for earlier in steps[:number]):
+                updates = prim.add(_scaled(prim.zeros(updates.type), steps[:number]), updates)
+            parts.append(step._replace(updates=_scaled(updates, steps[number:])))
+    return parts
 
 
 def _written(x: Array, parts: Sequence[_Scatter]) -> Array:
