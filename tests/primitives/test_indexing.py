@@ -91,9 +91,9 @@ def large_steps(function, *args):
 
 
 def largest_stage(function, *args, donated=()):
-    """The most elements that any loop nest visits, but for a branch's and for copies in place."""
-    steps = [x for x in Compiled(function, *args, donated=donated).steps if type(x) is not Branch]
-    stages = all_stages(steps)
+    """The most elements that a loop nest visits if no branch is taken. Copies in place are free."""
+    steps = Compiled(function, *args, donated=donated).steps
+    stages = all_stages([y for x in steps for y in (x.blocks[0] if type(x) is Branch else [x])])
     return max(x.volume for x in stages if not x.copied or x.copied is not x.writes[0].overwrites)
 
 

@@ -132,9 +132,8 @@ def _added(x: Array, steps: list[_Step]) -> Array | None:
     is_direct = len(parts) == 1 and are_distinct(parts[0].places)
     if not (_is_worth_merging(parts, x) or (is_direct and is_harmless)):
         return None
-    if not is_harmless:
-        x = _spoiled(x, [part.places for part in parts], spoils)
-    return _written(x, _scaled_parts(steps) if is_direct else _merged(steps, x))
+    x = _written(x, _scaled_parts(steps) if is_direct else _merged(steps, x))
+    return x if is_harmless else _spoiled(x, [part.places for part in parts], spoils)
 
 
 def _summed(x: Array, axes: Axes) -> Array | None:
