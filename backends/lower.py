@@ -16,7 +16,7 @@ from tracer.primitives.indexing import COMBINERS, SET_ONLY
 
 from . import views
 from .elements import Alias, Elements, Home, Sources
-from .expressions import Access, Buffer, Expr, Role, constant, identity_of, load, walk
+from .expressions import Access, Buffer, Expr, Role, axes_in, constant, identity_of, load, walk
 from .inlining import (
     REDUCTIONS,
     VIEWS,
@@ -256,8 +256,8 @@ class Lowering:
             value = Expr(combine, [load(access), value], value.dtype, {})
         # Along an axis that is itself an index of the array, no two updates can meet.
         ordered = {x.axis for x in outer if x.axis is not None and x not in place}
-        if node.params["distinct"]:
-            ordered.clear()
+        if node.params["distinct"]:  # All but one of the windows at one place may be inactive.
+            ordered = {axis for axis in ordered if not axes_in(place) >> axis & 1}
         self.steps.append(Stage(extents, [Store(access, value)], ordered=frozenset(ordered)))
 
     def lower_reshape(self, node: Node) -> None:

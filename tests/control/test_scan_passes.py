@@ -179,9 +179,10 @@ def from_while(x):
 
 
 @pytest.mark.parametrize("loss", [from_const, from_carry, from_nested, from_branch, from_while])
-def test_the_gradient_of_one_element_a_step_makes_no_pass_over_the_array(loss):
+@pytest.mark.parametrize("before", [tnp.positive, tnp.sqrt], ids=["plain", "masked"])
+def test_the_gradient_of_one_element_a_step_makes_no_pass_over_the_array(loss, before):
     size = 1000
-    graph = simplified(tracer.grad(loss), np.ones(size))
+    graph = simplified(tracer.grad(lambda x: loss(before(x))), np.ones(size))
     bodies = [body for node in graph.nodes for body in node.subgraphs]
     inner = [node for body in bodies for node in all_nodes(body) if not node.subgraphs]
     large = [node for node in inner if any(var.type.size >= size for var in node.outputs)]

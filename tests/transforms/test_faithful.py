@@ -57,6 +57,7 @@ UPDATES = {
     "two scatters": lambda x, i, c: x + (scattered(x, i[0]) + c * scattered(x, i[1])),
     "scaled between": lambda x, i, c: x + (c * scattered(x, i)).at[i + 1].add(1.0),
     "rows and elements": lambda x, i, c: x + c * (scattered(x, i) + scattered(x, (i, i % 3))),
+    "one place": lambda x, i, c: x + c * scattered(x, (np.zeros(9, int), 0)),
     "cancelling": lambda x, i, c: x + c * scattered(x, i[:2], np.float32([[1e30], [-1e30]])),
     "dropped": lambda x, i, c: x + c * scattered(x, i * 200, mode="drop"),
     "overlapping": lambda x, i, c: x + c * grad(lambda x: windows(x, i).sum() + x[4, 1])(x),
@@ -82,7 +83,7 @@ PRODUCTS = {
     "matrix": lambda a, b: (a[:, None] * b) @ b,
     "three factors": lambda a, b: (a[:, None] * b * b).sum(1),
     "squares": lambda a, b: ((a[:, None] * b) ** 2).sum(),
-    "whole factor": lambda a, b: (tnp.tile(b, (len(b), 1)).cumsum(0) * a * b[:, None]).sum(),
+    "whole factor": lambda a, b: (lambda m: (m * a * m).sum(1))(b[:, None] + b),
 }
 RANGES = [("f4", 1e-25, 1e20), ("f4", 1e25, 1e-25), ("f8", 1e-200, 1e160), ("f8", 1e200, 1e-170)]
 

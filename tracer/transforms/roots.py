@@ -26,7 +26,7 @@ def without_idle_roots(
         x, tangent = primals[position], tangents[position]
         steps = ("add", "sqrt") if divides else ("reciprocal", "add", "sqrt")
         if tangent is not None and (at_zero := _root_is_zero(x, steps, _DEPTH)) is not None:
-            (result,) = apply_node(node, primals)
+            (result,) = apply_node(node, list(primals))
             is_idle = prim.bitwise_and(prim.equal(result, 0), prim.not_equal(x, 0))
             masked[position] = prim.select(prim.bitwise_and(is_idle, at_zero), 0, tangent)
     return masked

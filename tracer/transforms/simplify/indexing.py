@@ -39,7 +39,7 @@ def are_distinct(places: Places) -> bool:
     """Whether no two windows meet: by a promise, or since a start counts along each index axis."""
     if places.distinct:
         return True
-    counted = set()
+    counted: set[int] = set()
     for start, size in zip(places.starts, places.sizes, strict=True):
         source, labels = without_views(start, tuple(range(start.ndim)))
         values = constant_value(source) if len(labels) == 1 else None
