@@ -118,6 +118,12 @@ ROWS = {
         "get()",
         "put(2.0)",
     ),
+    "closure in a registry": (
+        "def make(v):\n return lambda node: ((v,), None)\nopener = make(1.0)\nclass N: pass\n"
+        "tracer.tree.register_node(N, opener, None)",
+        "tracer.tree.leaves(N())[0]",
+        "opener.__closure__[0].cell_contents = 2.0",
+    ),
     "generator": ("def g(): yield w", "sum(g())", "w = 2.0"),
     "raising": ("def g(): raise ValueError(w)\ndef h():\n try: g()\n except ValueError as e: return e.args[0]", "h()", "w = 2.0"),
     "singledispatch": ("g = functools.singledispatch(lambda a, b=box: b.w)", "g(0)", "box.w = 2.0"),

@@ -55,6 +55,7 @@ TRANSFORMS = {
     "checkpoint": lambda f: grad(checkpoint(f, static_argnums=1)),
     "custom_jvp": lambda f: grad(with_jvps(f)),
     "custom_vjp": lambda f: grad(with_vjp(f)),
+    "vectorize": lambda f: tnp.vectorize(f, excluded={1}),
     "jit of grad": lambda f: jit(grad(f)),
     "vmap of grad of jit": lambda f: vmap(grad(jit(f))),
 }
@@ -68,6 +69,22 @@ def test_a_transformed_function_can_be_pickled_if_its_function_can(transform):
         assert (type(restored), restored.__name__) == (type(original), function.__name__)
         with tracer.disable_jit():
             np.testing.assert_equal(*[tracer.device_get(f(X, X + 1)) for f in (restored, original)])
+
+
+def test_make_ir_can_be_pickled():
+    assert "sin" in str(pickle.loads(pickle.dumps(tracer.make_ir(loss)))(X, X))
+
+
+@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+def test_the_vocabulary_goes_by_name(pickler):
+    stats = tracer.scipy.stats
+    owners = [tracer, tracer.lax, tracer.nn, tracer.ops, tracer.optim, tracer.random, tnp]
+    owners += [tnp.linalg, tracer.scipy.linalg, tracer.scipy.special, stats]
+    owners += [getattr(stats, name) for name in stats.__all__]
+    for owner in owners:
+        for name in getattr(owner, "__all__", vars(owner)):
+            if not name.startswith("_") and callable(function := getattr(owner, name)):
+                assert pickle.loads(pickler.dumps(function)) is function, name
 
 
 @vmap

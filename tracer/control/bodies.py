@@ -117,7 +117,7 @@ def next_carry_types(
     """The types that suit both the carry that a loop's body takes and the one that it returns."""
     (old_types, structure), (new_types, new_structure) = taken, returned
     needs = f"`{operation}` needs a body that returns a carry like the one it takes"
-    if new_structure != structure:
+    if not new_structure.pairs_with(structure):
         raise TypeError(
             f"{needs}, but {structure} becomes {new_structure}.\n"
             "Return the same containers, with the same keys, as the initial value has."

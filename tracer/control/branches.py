@@ -71,7 +71,7 @@ def _choose(operation: str, index: Array, branches: dict[str, Function], operand
     first, out_tree, types = next(iter(branches)), bodies[0].out_tree, bodies[0].results
     needs = f"`{operation}` needs branches whose results are alike"
     for name, body in zip(branches, bodies, strict=True):
-        if body.out_tree != out_tree:
+        if not body.out_tree.pairs_with(out_tree):
             raise TypeError(
                 f"{needs}, got {out_tree} from `{first}` and {body.out_tree} from `{name}`.\n"
                 "Return the same containers, with the same keys, from each."

@@ -136,7 +136,7 @@ class Call:
         """The leaves of a value that a rule gave, which must be like the function's result."""
         body = self.body
         leaves, structure = tree.flatten(given)
-        if structure != body.out_tree:
+        if not structure.pairs_with(body.out_tree):
             raise TypeError(
                 f"The rule of `{self.name}` must give a {role} with the structure of the "
                 f"function's result, {body.out_tree}, got {structure}."

@@ -99,7 +99,7 @@ class _Callback:
         if self.out_tree.kind is None and isinstance(result, ARRAYS):
             return [self._checked(0, result)]
         leaves, structure = tree.flatten(result)
-        if structure != self.out_tree:
+        if not structure.pairs_with(self.out_tree):
             raise TypeError(self._fault("a result with the structure", self.out_tree, structure))
         return [self._checked(index, leaf) for index, leaf in enumerate(leaves)]
 

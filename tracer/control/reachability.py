@@ -106,6 +106,7 @@ class _Search:
     def __init__(self, runs: list[Run]) -> None:
         self.runs = runs
         self.codes = {id(run.code) for run in runs}
+        self.found_codes: set[int] = set()
         self.attributes: Uses = defaultdict(set)
         self.cells: Uses = defaultdict(set)
         self.named: set[str] = set()
@@ -127,7 +128,20 @@ class _Search:
         self.pending += [_Visit(*root) for root in roots]
         while self.pending:
             self.visit(self.pending.pop())
+            if not self.pending:
+                self.pending += [_Visit(x, x.__name__) for x in self.missed_closures()]
         self.runs.clear()
+
+    def missed_closures(self) -> list[FunctionType]:
+        """Search the whole heap for closures that ran, but to which no name has led.
+
+        One that was defined by code that also ran shares its cells with that code.
+        """
+        codes = [run.code for run in self.runs]
+        known = {id(x) for code in codes for x in code.co_consts} | self.found_codes
+        missed = [code for code in codes if code.co_freevars and id(code) not in known]
+        self.found_codes.update(map(id, missed))
+        return [x for x in gc.get_referrers(*missed) if type(x) is FunctionType] if missed else []
 
     def start_from(self, run: Run) -> None:
         """Take in the names of a code object that ran, and queue what they are bound to."""
@@ -245,6 +259,7 @@ class _Search:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         if id(function.__code__) in self.codes:
+            self.found_codes.add(id(function.__code__))
             self.guard(function, Part.CODE, f"the code of {function.__name__}")
             for name in cells.keys() & self.cells.keys():
                 inner = _Visit(None, "", (), name in self.reflected_cells)
@@ -296,7 +311,8 @@ class _Search:
         if issubclass(kind, _SHARING):
             self.search(gc.get_referents(at.value), at)
         elif issubclass(kind, functools.partial):
-            self.search([at.value.func, *at.value.args, *at.value.keywords.values()], at)
+            given = [at.value.func, *at.value.args, *at.value.keywords.values()]
+            self.search(given, at._replace(is_private=False))
         elif callable(at.value) or hasattr(kind, "__get__"):
             held = [x for x in gc.get_referents(at.value) if x is not namespace]
             namespace = namespace or {}

@@ -1,5 +1,6 @@
 """Letting a fresh `jit(f)` find the programs of an earlier one, without keeping `f` alive."""
 
+import builtins
 import collections
 import gc
 import weakref
@@ -63,7 +64,7 @@ def _leads_to(start: Any, wanted: Any) -> bool:
     while queue and len(seen) < _MOST_OBJECTS_SEARCHED:
         value = queue.popleft()
         if type(value) is FunctionType:
-            seen |= {id(value.__globals__), id(value.__builtins__)}
+            seen |= {id(value.__globals__), id(vars(builtins))}
         found = gc.get_referents(value)
         for each in found if len(found) < _MOST_OBJECTS_SEARCHED // 10 else ():
             if each is wanted:

@@ -25,7 +25,8 @@ def integers(value: Any) -> tuple[int, ...]:
         return value
     several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
     if type(value) is range:
-        return tuple(value)  # This fails at once if it is too long for memory.
+        # A list that is too long for memory fails at once. From Python 3.14 a tuple grows instead.
+        return tuple(list(value))
     return tuple(map(_integer, value)) if several else (_integer(value),)
 
 

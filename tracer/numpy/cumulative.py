@@ -129,6 +129,7 @@ def _along(running: Callable[..., NumpyArray]) -> Callable[..., Any]:
 
 lax_cumsum = _along(_short_cumsum)(_strict("cumsum", "add", "sum, in the dtype of `x`,"))
 lax_cumprod = _along(np.ndarray.cumprod)(_strict("cumprod", "mul", "product, in the dtype of `x`,"))
+lax_cumsum.__module__ = lax_cumprod.__module__ = "tracer.lax"  # Pickle finds them by name there.
 cummax = _along(np.maximum.accumulate)(_strict("cummax", "maximum", "maximum"))
 cummin = _along(np.minimum.accumulate)(_strict("cummin", "minimum", "minimum"))
 cumlogsumexp = _strict("cumlogsumexp", "logaddexp", "`logsumexp`")
@@ -157,7 +158,9 @@ def associative_scan(
     def joined(earlier: list[Array], later: list[Array]) -> list[Array]:
         results, returned = tree.flatten(fn(*map(structure.unflatten, (earlier, later))))
         results = [operand(result) for result in results]
-        if returned != structure or [x.type for x in results] != [x.type for x in later]:
+        if not returned.pairs_with(structure) or [x.type for x in results] != [
+            x.type for x in later
+        ]:
             raise TypeError(
                 f"associative_scan needs a function that returns what it takes, but {structure} of "
                 f"{[x.type for x in later]} becomes {returned} of {[x.type for x in results]}."

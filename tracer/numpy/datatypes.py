@@ -49,6 +49,9 @@ class ScalarType:
     def __hash__(self) -> int:
         return hash(self.dtype)
 
+    def __reduce__(self) -> str:
+        return self.dtype.name
+
     def __repr__(self) -> str:
         return f"tracer.numpy.{self.dtype}"
 

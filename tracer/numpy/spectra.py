@@ -18,7 +18,7 @@ from tracer.control.custom import custom_jvp
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Type
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import Tracer, apply, build_graph, replay
+from tracer.core.tracing import Tracer, apply, build_graph, replay, resumed
 from tracer.primitives import factorisations
 from tracer.primitives.matrices import as_column, as_row, flipped, identity, product, symmetric
 from tracer.transforms.derivatives import jvp
@@ -102,7 +102,8 @@ def sum_over_spectrum(x: Array) -> Array | None:
 @functools.lru_cache(_GRAPHS_KEPT)
 def _graph_of(summand: Summand, singular: bool, types: tuple[Type, ...]) -> Graph:
     """Trace the sum with its rules once, since that takes far longer than a small eager call."""
-    return build_graph(lambda a, w, *rest: [_total(summand, singular, a, w, rest)], types)
+    with resumed(None):  # The rules would keep the caller's trace alive.
+        return build_graph(lambda a, w, *rest: [_total(summand, singular, a, w, rest)], types)
 
 
 def _decomposed(singular: bool, a: Array) -> tuple[Array, Array, Array]:

@@ -14,6 +14,7 @@ from tracer.numpy.arguments import checked_axis
 from tracer.numpy.promotion import ArrayLike, converted, operand
 from tracer.numpy.shapes import broadcast_arrays, moveaxis
 from tracer.transforms.batch import vmap
+from tracer.transforms.pickling import Transformed
 
 __all__ = ["apply_along_axis", "vectorize"]
 
@@ -81,11 +82,11 @@ def vectorize(
     It takes and gives scalars, unless a `signature` such as "(m,n),(n)->(m)" names its last axes.
     The arguments whose positions or keywords are `excluded` are passed as they are.
     """
+    decorate = functools.partial(vectorize, otypes=otypes, excluded=excluded, signature=signature)
     if pyfunc is None:
-        return functools.partial(vectorize, otypes=otypes, excluded=excluded, signature=signature)
+        return decorate
     inputs, outputs = _parse(signature) if signature is not None else ([], [])
 
-    @functools.wraps(pyfunc)
     def vectorized(*args: Any, **kwargs: Any) -> Any:
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         keys = [key for key, value in given.items() if key not in excluded and value is not None]
@@ -111,7 +112,7 @@ def vectorize(
 
         return _over_leading_axes(call, arrays, leading) if arrays else call()
 
-    return vectorized
+    return Transformed(vectorized, pyfunc, (decorate, (pyfunc,)))
 
 
 def apply_along_axis(

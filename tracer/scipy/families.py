@@ -67,7 +67,16 @@ class _Distribution:
     def __init__(self, form: Callable[..., Density]) -> None:
         self._form = form
         self._names = list(inspect.signature(form).parameters)
-        self.__doc__ = form.__doc__
+        self.__doc__, self.__module__ = form.__doc__, form.__module__
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Give each method the name by which pickle finds it."""
+        if not name.startswith("_"):
+            value.__module__, value.__qualname__ = self.__module__, f"{self._form.__name__}.{name}"
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> str:
+        return self._form.__name__
 
     def __repr__(self) -> str:
         return f"tracer.scipy.stats.{self._form.__name__}"
@@ -119,7 +128,8 @@ class Multivariate(_Distribution):
         def logarithm(*args: Any, **kwargs: Any) -> Array:
             return form(*args, **kwargs).value()
 
-        vars(self).update({f"log{kind}": logarithm, kind: _exponential_of(logarithm)})
+        setattr(self, f"log{kind}", logarithm)
+        setattr(self, kind, _exponential_of(logarithm))
 
 
 def is_count(k: Array) -> Array:

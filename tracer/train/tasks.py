@@ -1,7 +1,7 @@
 """Sharing compiled code between calls whose models, losses and optimisers are alike."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -23,8 +23,6 @@ class Task(NamedTuple):
     """The loss, and then the metrics."""
     update: Any = None
     """The optimiser's, without its fixed rates, which are arguments of the step."""
-    code: tuple[Any, ...] = ()
-    """The classes and functions within those, listed so that `jit` guards what they read."""
 
 
 def compiled(function: Function, task: Task, *fixed: Any, donate: bool = False) -> Function:
@@ -40,8 +38,7 @@ class _Alike:
 
 @functools.lru_cache(MOST_FUNCTIONS_KEPT)
 def _jitted(function: Function, alike: _Alike, fixed: tuple[Any, ...], donate: bool) -> Function:
-    code = {id(value): value for value in _callables(alike.task)}
-    bound = functools.partial(function, alike.task._replace(code=tuple(code.values())), *fixed)
+    bound = functools.partial(function, alike.task, *fixed)
     vars(bound)["__name__"] = function.__name__
     return jit(bound, donate_argnums=0 if donate else None)
 
@@ -82,10 +79,3 @@ def _likeness(value: Any) -> Hashable:
     except TypeError:
         return id(value)  # The kept task holds it, so the id stays its own.
     return key
-
-
-def _callables(value: Any) -> Iterator[Any]:
-    if callable(value):
-        yield value
-    for part in _parts(value) or ():
-        yield from _callables(part)

@@ -289,7 +289,7 @@ def _matching(
 ) -> list[Array]:
     """The leaves of a tangent or cotangent, which must be like the values that it belongs to."""
     leaves, found = tree.flatten(given)
-    if found != structure:
+    if not found.pairs_with(structure):
         raise TypeError(f"The {role}s must have the structure {structure}, got {found}.")
     arrays = []
     for leaf, type, name in zip(leaves, types, names, strict=True):

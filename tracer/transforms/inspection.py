@@ -1,6 +1,5 @@
 """Looking at what a function does: its graph, and when it has finished."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,6 +8,7 @@ from tracer.core.array import Array
 from tracer.core.graph import Graph
 from tracer.core.modes import entry_point
 from tracer.transforms.arguments import Arguments, Function, positions, require_callable
+from tracer.transforms.pickling import Transformed
 from tracer.transforms.staging import stage
 
 Tree = TypeVar("Tree")
@@ -18,14 +18,13 @@ def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Callable
     """A function that gives the graph of `fun` for its arguments, ready to print."""
     require_callable("make_ir", fun)
 
-    @functools.wraps(fun, updated=())
     @entry_point
     def graph_of(*args: Any, **kwargs: Any) -> Graph:
         static = positions("static_argnums", static_argnums, len(args))
         traced: list[int | str] = [index for index in range(len(args)) if index not in static]
         return stage(Arguments("make_ir", fun, args, kwargs, [*traced, *sorted(kwargs)])).graph
 
-    return graph_of
+    return Transformed(graph_of, fun, (make_ir, (fun, static_argnums)))
 
 
 def block_until_ready(x: Tree) -> Tree:

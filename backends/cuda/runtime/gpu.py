@@ -1,6 +1,5 @@
 """One GPU: its context, its stream, waiting for it, and copying to and from it."""
 
-import atexit
 import ctypes
 import functools
 import os
@@ -15,6 +14,7 @@ import numpy as np
 from tracer.core.devices import Device
 from tracer.core.dtypes import INT64, UINT8
 from tracer.core.graph import NumpyArray, Type
+from tracer.core.locking import after_exit_hooks
 
 from ..target import Target
 from . import driver
@@ -188,11 +188,11 @@ def _disown_in_child() -> None:
         gpu.lock = _Forked()
 
 
-@atexit.register
 def _keep_other_threads_out() -> None:
     """PyCUDA aborts the process if a daemon thread is ended with a context pushed."""
     for gpu in list(_opened.values()):
         gpu.lock.acquire(timeout=_EXIT_SECONDS)
 
 
+after_exit_hooks(_keep_other_threads_out)
 os.register_at_fork(after_in_child=_disown_in_child)

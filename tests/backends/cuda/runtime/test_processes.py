@@ -133,3 +133,15 @@ capsule, cycle = double(x).__dlpack__(), [double(x)]
 cycle.append(cycle)
 """
     assert run(script) == "2.0\n"
+
+
+@pytest.mark.gpu
+def test_an_earlier_exit_hook_may_wait_for_a_thread_that_uses_the_gpu():
+    script = """
+import atexit
+atexit.register(lambda: (exiting.set(), worker.join()))
+exiting, x = threading.Event(), tracer.device_put(1.0, "gpu")
+worker = threading.Thread(target=lambda: exiting.wait() and print(x), daemon=True)
+worker.start()
+"""
+    assert run(script) == "1.0\n"
