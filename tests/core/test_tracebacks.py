@@ -8,6 +8,8 @@ import tracer
 from tests.checks import on_each_backend
 from tests.debug.lines import line_of
 from tracer import custom_jvp, grad, jit, lax, vmap
+from tracer.core.errors import Location
+from tracer.core.tracebacks import _frame_at
 
 X = np.ones(3)
 
@@ -90,3 +92,9 @@ def test_the_traceback_prints_the_line():
 def test_a_bug_of_ours_keeps_our_frames(monkeypatch):
     monkeypatch.setattr(tracer.primitives.sin, "jvp", None)
     assert frames(AssertionError, grad(lambda x: np.sin(x)), 1.0)[-1].startswith("forward.py")
+
+
+def test_a_made_up_frame_has_lines_for_its_own_instructions_alone():
+    code = _frame_at(Location("file.py", 7, "function")).f_code
+    spans = list(code.co_lines())
+    assert {line for *_, line in spans} == {7} and spans[-1][1] == len(code.co_code)

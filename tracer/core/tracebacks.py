@@ -49,8 +49,9 @@ def leading_to(location: Location, error: Error) -> Error:
 def _frame_at(location: Location) -> FrameType:
     """A finished frame whose code claims to be that whole line."""
     code = compile("frames.append(here())", location.file, "eval")
-    # Each entry of this table says that 8 instructions are on the first line, at no column.
-    table = bytes([0x80 | 13 << 3 | 7, 0]) * len(code.co_code)
+    # Each entry puts one two-byte instruction on the first line, at no column. Under a debugger or
+    # profiler, CPython 3.11 writes past the end of an array if there are more entries than that.
+    table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
     code = code.replace(co_name=location.function, co_firstlineno=location.line, co_linetable=table)
     frames: list[FrameType] = []
     eval(code, {"frames": frames, "here": sys._getframe})
