@@ -185,6 +185,13 @@ def wrap(number: int, dtype: DType) -> int:
     return (int(number) - least) % count + least
 
 
+def base_of(pointer: Value) -> Value:
+    """Return the address from which `pointer` is derived, such as a parameter."""
+    while pointer.op in ("offset", "splat", "select"):
+        pointer = pointer.operands[pointer.op == "select"]
+    return pointer
+
+
 def check(module: Module) -> None:
     """Raise unless every operand is in scope and every operation's types agree."""
     for function in module.functions.values():

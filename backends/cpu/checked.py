@@ -16,7 +16,7 @@ from tracer.core.graph import NumpyArray, Type
 
 from ..builder import Kernel, Variable
 from ..expressions import Buffer, Role
-from ..kernel import POINTER, Value
+from ..kernel import POINTER, Value, base_of
 from ..lower import Program
 from ..stages import Stage
 from ..steps import Callback, Control, HostCall, Step, all_steps
@@ -63,9 +63,7 @@ class _GuardedKernel(Kernel):
         return super().load(self.offset(self.parameters[0], number, WORD), dtype, unchanging=True)
 
     def guarded(self, pointer: Value, dtype: DType, lanes: int, mask: Value | None) -> Value:
-        base = pointer
-        while base.op in ("offset", "splat", "select"):
-            base = base.operands[base.op == "select"]
+        base = base_of(pointer)
         if base.op in ("allocate", "symbol"):  # The maths' own memory
             return pointer
         assert base.op == "parameter", f"cannot tell which buffer a {base.op} points into"

@@ -17,13 +17,13 @@ from tracer.transforms.simplify import simplify
 from ..builder import Kernel
 from ..kernel import POINTER, Value
 from ..listing import Listing, Memory, memory_of
-from ..llvm import emit
 from ..lower import Program
 from ..steps import Control, HostCall, NativeCall, Repeat, Step, While, all_steps
 from . import costs
 from .batches import Batches
 from .chains import Chain
 from .compiler import assemble, plan
+from .emitter import emit_for_cpu
 from .loading import load
 from .native import assembly
 from .program import ProgramWriter
@@ -61,7 +61,7 @@ class Inspection:
         return ProgramWriter(self._program, self._target)
 
     def llvm_ir(self) -> str:
-        return emit(self._writer.module)
+        return emit_for_cpu(self._writer.module)
 
     def assembly(self) -> str:
         return assembly(self._writer.module, self._target)

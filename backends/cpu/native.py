@@ -14,9 +14,9 @@ import llvmlite.binding as llvm
 from tracer.core.locking import LOCK
 
 from ..kernel import Module
-from ..llvm import emit
 from ..machines import prepared
-from .target import Target
+from .emitter import emit_for_cpu
+from .target import IS_X86, Target
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -33,7 +33,7 @@ _TURN = threading.RLock()
 # Together these take a quarter of the code generator's time, and gain nothing where strides are
 # constants, addresses have an index and the processor reorders instructions. The scheduler that
 # comes before register allocation must stay: without it, AVX2's products spill.
-_IDLE_PASSES = ("lsr", "post-ra") if llvm.get_process_triple().startswith("x86_64") else ()
+_IDLE_PASSES = ("lsr", "post-ra") if IS_X86 else ()
 
 
 def _before_fork() -> None:
@@ -76,7 +76,7 @@ class Compilation:
     """
 
     def __init__(self, module: Module, target: Target, effort: int = 1) -> None:
-        self._text, self._target, self._effort = emit(module), target, effort
+        self._text, self._target, self._effort = emit_for_cpu(module), target, effort
         self._code: bytes | None = None
 
     def start(self) -> None:

@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from tracer.core.locking import once
 
 CACHE_LINE = 64
+IS_X86 = llvm.get_process_triple().startswith("x86_64")
 
 # The architecture levels that `TRACER_CPU` may name, with the features that we ask about.
 _SSE = ("sse4.2",)
@@ -53,7 +54,7 @@ def _target(level: str) -> Target:
                 f"got {level!r}.\nUnset it to compile for this machine."
             )
         name, features, available = level, "", set(_LEVELS[level])
-    if not llvm.get_process_triple().startswith("x86_64"):
+    if not IS_X86:
         return Target(name, features, 16, 32, has_fma=True, has_avx512=False)
     if available.issuperset(_LEVELS["x86-64-v4"]):
         return Target(name, features, 64, 32, has_fma=True, has_avx512=True)
