@@ -66,12 +66,14 @@ def plan_arena(
     program: Sequence[Step],
     sizes: dict[Buffer, int],
     together: Mapping[Buffer, Sequence[Buffer]] = {},
+    margin: int = 0,
 ) -> tuple[dict[Buffer, int], int]:
     """An offset for each buffer in `sizes`, and the bytes needed.
 
     Buffers share memory if the steps from their first use to their last do not overlap. To use
-    one is to use all that it is `together` with.
+    one is to use all that it is `together` with. Each has `margin` bytes to itself on both sides.
     """
+    sizes = {buffer: aligned(size) + 2 * margin for buffer, size in sizes.items()}
     steps = [
         [y for x in used if x in sizes for y in together.get(x, [x])]
         for used in _timeline(program, count_users(program))
@@ -82,11 +84,11 @@ def plan_arena(
     for time, step in enumerate(steps):
         for buffer in step:
             if buffer not in offsets:
-                offsets[buffer] = arena.take(aligned(sizes[buffer]))
+                offsets[buffer] = arena.take(sizes[buffer])
         for buffer in dict.fromkeys(step):
             if last[buffer] == time:
-                arena.give_back(offsets[buffer], aligned(sizes[buffer]))
-    return offsets, arena.size
+                arena.give_back(offsets[buffer], sizes[buffer])
+    return {buffer: start + margin for buffer, start in offsets.items()}, arena.size
 
 
 def aligned(size: int, step: int = ALIGNMENT) -> int:

@@ -16,7 +16,7 @@ from ..clusters import clusters_of, in_order, merge_neighbours
 from ..expressions import Buffer, Index, argument
 from ..stages import Stage
 from ..steps import CROWD, Control, Repeat, Step, While, count_users, map_stages
-from ..tilings import Tiling, continuations, flatten_tile, join_all
+from ..tilings import Tiling, continuations, flatten_tile, join_all, tile_bytes
 from . import costs
 from .shares import Shares
 from .swaps import with_swaps
@@ -57,6 +57,11 @@ class Chain(Control):
     """The buffers whose next tile is prefetched while this one is worked on."""
 
     is_concurrent = True
+
+    @cached_property
+    def private_bytes(self) -> dict[Buffer, int]:
+        """The size of one tile of each private buffer."""
+        return tile_bytes(self.private, self.extent, self.tile)
 
     def share_prefetching(self, target: Target) -> dict[Stage, list[Prefetch]]:
         """The longer stages each fetch a part, in proportion to their time."""

@@ -1,36 +1,31 @@
 """The checking mode's code, which poisons memory before use and bounds-checks every access.
 
-An access that would leave its buffer goes to a harmless place instead, and leaves a report. So a
-worker thread never fails, and the program raises at the end of the block.
+An access that would leave its buffer goes to a harmless place instead, and leaves a report as a
+damaged canary does.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from tracer.core.dtypes import INT32, INT64, DType
-from tracer.core.errors import InvalidIRError
-from tracer.core.graph import NumpyArray, Type
 
 from ..builder import Kernel, Variable
 from ..expressions import Buffer, Role
 from ..kernel import POINTER, Value, base_of
 from ..lower import Program
 from ..stages import Stage
-from ..steps import Callback, Control, HostCall, Step, all_steps
-from ..tilings import tile_bytes
+from ..steps import Step, all_steps
+from .canaries import REPORT, CanaryFrame, CanaryWriter
 from .chains import Chain
 from .functions import StageFunctions
-from .program import Frame, ProgramWriter
+from .program import Frame, private_buffers
 from .runtime.routine import WORD
 from .target import Target
 
 # These bytes make a NaN of a float, and -1 of an integer.
 _POISON = 0xFF
-_REPORT = Buffer((256,), INT64)
-"""The number of an access that strayed, or poison. Stray accesses go to the rest of it."""
 _LIMITS = Buffer((), INT64)
 """A stage's first parameter: a table of the words below, and then of each buffer's bytes."""
 _REPORT_ADDRESS, _FIRST_NUMBER, _SIZES = range(3)
@@ -86,48 +81,31 @@ class _GuardedFunctions(StageFunctions):
     kernel_type = _GuardedKernel
 
 
-class _CheckedFrame(Frame):
+class _CheckedFrame(CanaryFrame):
     writer: CheckedWriter
 
-    def run_here(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            for buffer in self.writer.births.get(step, ()):
-                arguments = self.address(buffer), self.k.constant(_POISON, INT32), self.size(buffer)
-                self.k.call("memset", *arguments, result=POINTER)
-            super().run_here([step])
-        if self.task is None:
-            with self.k.when(self.scalar(_REPORT) >= 0, rarely=True):
-                self.call_host(self.writer.complaint)
-
-    def size(self, buffer: Buffer) -> int:
-        """In bytes. Of a private buffer, the last tile may use less than there is."""
-        if self.tile is None:
-            return buffer.nbytes
-        chain, _ = self.tile
-        return tile_bytes(chain.private, chain.extent, chain.tile).get(buffer, buffer.nbytes)
+    def run_step(self, step: Step) -> None:
+        for buffer in self.writer.births.get(step, ()):
+            arguments = self.address(buffer), self.k.constant(_POISON, INT32), self.size(buffer)
+            self.k.call("memset", *arguments, result=POINTER)
+        super().run_step(step)
 
     def generate(self, stage: Stage, ahead: Sequence[tuple[Value, int]]) -> None:
         pointers = self.pointers_of(stage)
-        words = [len(self.writer.accesses), *map(self.size, pointers)]
-        self.writer.accesses += [(buffer, stage) for buffer in pointers]
-        limits = self.table([self.address(_REPORT), *map(self.k.constant, words)])
+        words = [len(self.writer.faults), *map(self.size, pointers)]
+        for buffer in pointers:
+            self.writer.new_fault(stage, f"reached outside {buffer}")
+        limits = self.table([self.address(REPORT), *map(self.k.constant, words)])
         given = {_LIMITS: limits, **pointers}
         self.writer.stages.call(self.k, stage, given, self.arguments, ahead, self.repeats)
 
 
-class CheckedWriter(ProgramWriter):
-    """It adds a callback to `program`."""
-
+class CheckedWriter(CanaryWriter):
     functions_type = _GuardedFunctions
 
     def __init__(self, program: Program, target: Target) -> None:
-        self.accesses: list[tuple[Buffer, Stage]] = []
-        """What each number in a report stands for."""
-        self.complaint = HostCall(number=len(program.callbacks), arrays=[_REPORT])
-        program.callbacks.append(Callback(partial(_complain, self.accesses), [Type((), INT64)], []))
-        steps = [Control(results=[_REPORT]), *program.steps, Control(operands=[_REPORT])]
-        self.births = _births(steps)
-        super().__init__(replace(program, steps=steps), target)
+        self.births = _births(program.steps)
+        super().__init__(program, target)
 
     def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
         return _CheckedFrame(self, k, pointers, arena, fuel)
@@ -136,7 +114,7 @@ class CheckedWriter(ProgramWriter):
 def _births(steps: Sequence[Step]) -> dict[Step, list[Buffer]]:
     """The buffers that each step is the first to write: of the program's, or of a tile's own."""
     chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
-    private = {buffer for chain in chains for buffer in chain.private}
+    private = private_buffers(chains)
     own = [x for step in steps for x in step.writes if x.role in (Role.TEMPORARY, Role.RESULT)]
     shared = {x for x in own if x not in private and not x.overwrites}
     births = {}
@@ -145,8 +123,3 @@ def _births(steps: Sequence[Step]) -> dict[Step, list[Buffer]]:
             births[step] = [x for x in step.writes if x in unborn and x.nbytes]
             unborn.difference_update(step.writes)
     return births
-
-
-def _complain(accesses: Sequence[tuple[Buffer, Stage]], number: NumpyArray) -> None:
-    buffer, stage = accesses[int(number)]
-    raise InvalidIRError(f"This stage reached outside {buffer}, which is a bug in tracer:\n{stage}")

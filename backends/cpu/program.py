@@ -29,7 +29,6 @@ from ..steps import (
     all_steps,
     own_buffers,
 )
-from ..tilings import tile_bytes
 from . import costs, depth, nest
 from .chains import Chain, Prefetch
 from .executable import ENTRY
@@ -66,9 +65,8 @@ class ProgramWriter:
         self.first_callback = inputs + results + len(program.constants)
         self.state_pointer = self.first_callback + len(program.callbacks)
         self.parts = Parts(program.steps)
-        sizes = _in_arena(program.steps, self.parts)
         moving = swapped_groups(program.steps)
-        self.offsets, self.arena_bytes = plan_arena(program.steps, sizes, moving)
+        self.offsets, self.arena_bytes = self.lay_out_arena(program.steps, moving)
         self.places = {x: self.arena_bytes + number * WORD for number, x in enumerate(moving)}
         """Where in the arena the present address is kept of each buffer that is swapped."""
         self.arena_bytes += aligned(len(moving) * WORD)
@@ -87,6 +85,16 @@ class ProgramWriter:
     def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
         return Frame(self, k, pointers, arena, fuel)
 
+    def lay_out_arena(
+        self, steps: Sequence[Step], moving: Mapping[Buffer, Sequence[Buffer]]
+    ) -> tuple[dict[Buffer, int], int]:
+        """Return the offset of each buffer that lies in the arena, and the bytes of them all."""
+        return plan_arena(steps, _in_arena(steps, self.parts), moving)
+
+    def lay_out_scratch(self, chain: Chain) -> tuple[dict[Buffer, int], int]:
+        """Return the offset of each private buffer in a thread's scratch, and their bytes."""
+        return plan_arena(chain.blocks[-1], chain.private_bytes)
+
     def watch(
         self, steps: Sequence[Step], k: Kernel, task: tuple[Value, Value] | None
     ) -> Iterable[Step]:
@@ -102,10 +110,15 @@ def _keeps_arguments(step: Step) -> bool:
     return not any(buffer.role is Role.RESULT and buffer.overwrites for buffer in step.writes)
 
 
+def private_buffers(steps: Sequence[Step]) -> set[Buffer]:
+    """Return the buffers of which each thread holds one tile."""
+    return {x for step in all_steps(steps) if isinstance(step, Chain) for x in step.private}
+
+
 def _in_arena(steps: Sequence[Step], parts: Parts) -> dict[Buffer, int]:
     """The size of each temporary that is not a thread's own, nor small enough for registers."""
     chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
-    private = {buffer for chain in chains for buffer in chain.private}
+    private = private_buffers(chains)
     needed = [buffer for chain in chains for buffer in (*chain.reads, *chain.writes)]
     needed += parts.shared_buffers(steps)
     for step in all_steps(steps):
@@ -150,6 +163,10 @@ class Frame:
             # Only tiny stages use it, so LLVM can keep its elements in registers.
             self.addresses[buffer] = self.k.allocate(buffer.nbytes)
             return self.addresses[buffer]
+        return self.given_address(buffer)
+
+    def given_address(self, buffer: Buffer) -> Value:
+        """Return where the caller holds an input, a result or a constant."""
         return self.pointer(self.writer.first_pointer[buffer.role] + buffer.position)
 
     def scalar(self, buffer: Buffer) -> Value:
@@ -339,7 +356,7 @@ class Frame:
         frame.prefetches = chain.share_prefetching(writer.target)
         frame.task = thread, k.offset(context, _STATUS, WORD)
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
-        offsets, nbytes = plan_arena(steps, tile_bytes(chain.private, chain.extent, chain.tile))
+        offsets, nbytes = writer.lay_out_scratch(chain)
         writer.scratch_bytes = max(writer.scratch_bytes, nbytes)
         scratch = k.offset(frame.arena, thread * nbytes + writer.arena_bytes)
         frame.addresses = {buffer: k.offset(scratch, at) for buffer, at in offsets.items()}

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import hypothesis
+import llvmlite
+import llvmlite.binding as llvm
 
 from .comparisons import COMPARISONS
 from .trials import Outcome, possible_comparisons, recipes, run_trial
@@ -42,7 +44,7 @@ def outcome_in(worker, recipe):
         return Outcome(b"", Counter(), f"{worker.last_note or f'# {recipe}'}\n# {error}")
 
 
-def fuzz(count, seed, workers, names=()):
+def fuzz(count, seed, workers, names=(), stops_at_failure=False):
     """Run `count` distinct programs, and tell whether all of them passed."""
     idle = queue.SimpleQueue()
     for worker in workers:
@@ -65,6 +67,9 @@ def fuzz(count, seed, workers, names=()):
                 if outcome.failure:
                     failures += 1
                     print(f"\n# Program {len(passed) + failures} fails:\n{outcome.failure}\n")
+                    if stops_at_failure:
+                        threads.shutdown(cancel_futures=True)
+                        return False
                 else:
                     passed.add(outcome.digest)
             print(
@@ -83,14 +88,17 @@ def main(arguments=None):
     parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="else a new one")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--only", action="append", default=[], choices=possible_comparisons())
+    parser.add_argument("--exitfirst", action="store_true", help="stop at the first failure")
     options = parser.parse_args(arguments)
     if options.count < 1 or options.processes < 1:
         parser.error("--count and --processes must be at least 1")
-    print(f"# Seed {options.seed}")
+    version = ".".join(map(str, llvm.llvm_version_info))
+    print(f"# Seed {options.seed}, on llvmlite {llvmlite.__version__} with LLVM {version}")
     settings = dict(TRACER_NUM_THREADS="3", TRACER_CACHE_MB="0", OPENBLAS_NUM_THREADS="1")
     workers = [Worker(**settings) for _ in range(options.processes)]
     try:
-        return 0 if fuzz(options.count, options.seed, workers, options.only) else 1
+        agree = fuzz(options.count, options.seed, workers, options.only, options.exitfirst)
+        return 0 if agree else 1
     finally:
         for worker in workers:
             worker.close()

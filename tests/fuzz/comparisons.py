@@ -15,9 +15,11 @@ from tests.checks import arrays
 from tests.standin.controls import StandIn
 from tests.standin.loading import load_driver
 from tracer.backends.cpu import compiler
+from tracer.backends.cpu.canaries import CanaryWriter
 from tracer.backends.cpu.runtime.pool import thread_count
 
 from . import plans
+from .overruns import check_writes, record_executables
 from .programs import of_floats
 from .rounding import Reference, typical
 from .workers import Worker
@@ -37,6 +39,8 @@ class Comparison(NamedTuple):
     """For the choices of a plan."""
     hurries: bool = False
     """Whether LLVM works with its least effort, which takes a third of the time."""
+    has_canaries: bool = False
+    """Whether every buffer has canaries, as in the checking mode, round stages with no checks."""
 
     def make(self, reference):
         with self.settings():
@@ -49,6 +53,8 @@ class Comparison(NamedTuple):
             patch.setenv("TRACER_CHECK", str(int(self.checks)))
             if self.hurries:
                 patch.setattr(compiler, "Batches", functools.partial(compiler.Batches, effort=0))
+            if self.has_canaries:
+                patch.setattr(compiler, "ProgramWriter", CanaryWriter)
             yield patch
 
     def run(self, program, plan=plans.tuned, backend="cpu"):
@@ -59,7 +65,10 @@ class Comparison(NamedTuple):
         function = tracer.jit(program.define(), donate_argnums=donated, backend=backend)
         with self.settings() as patch:
             plan(patch, random.Random(self.seed))
+            executables = record_executables(patch)
             results = arrays(function(*arguments))
+        if backend == "cpu" and not (self.checks or self.has_canaries):
+            check_writes(executables[-1], originals)
         if not self.donates:
             assert _bits(arguments) == _bits(originals), "an argument was overwritten"
         return results

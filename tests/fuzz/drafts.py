@@ -125,6 +125,8 @@ class Writer:
             fitting = [size for size in SIZES if size * math.prod(shape) <= max(room, 1)]
             # The last size drawn is large, so that arrays fill the room that they are given.
             shape.append(self.random.choice(fitting[-3:] if axes_left == 1 else fitting))
+            if self.chance(0.2):  # A tail may have any length.
+                shape[-1] = self.random.randint(-(-shape[-1] // 2), shape[-1])
         self.random.shuffle(shape)
         return tuple(shape)
 

@@ -131,9 +131,11 @@ MOVES = (
 FROM_FLOATS = (
     "{x}.astype('{float}')",
     "tnp.clip({x} * 9, 0, 127).astype('{integer}')",
+    "tnp.minimum(abs({x}) * 40, 127).astype('{integer}')",
     "tnp.clip({x} * 99, -999, 999).astype('int32')",
     "{x} {comparison} 0.25",
 )
+CASTS = ("{x}.astype('{integer}')", "({x} * {y}).astype('{integer}')", "{x}.astype(bool)")
 _OPERATORS = "+ - * // % & | ^ << >>"
 ON_INTEGERS = (
     *[f"{{x}} {operator} {{y}}" for operator in _OPERATORS.split()],
@@ -187,6 +189,17 @@ class Formulas(tuple):
 
     def __call__(self, writer, x):
         return writer.choose(*self).format_map(_Blanks(writer, x))
+
+
+def siblings(writer, x):
+    """Several results of one array, whose stores of unlike widths may share a loop."""
+    is_float = x.kind == "f"
+    casts = Formulas(FROM_FLOATS if is_float else CASTS)
+    others = Formulas(UNARY if is_float else ON_BOOLS if x.kind == "b" else ON_INTEGERS)
+    reductions = Formulas(REDUCTIONS if is_float else EXACT_REDUCTIONS)
+    for _ in range(writer.choose(1, 1, 2)):
+        writer.add(writer.choose(casts, casts, others, reductions)(writer, x))
+    return reductions(writer, x)
 
 
 class _Blanks(dict):

@@ -122,6 +122,15 @@ def scatter(writer, x):
     return f"{x}.at[{key}].{method}({updates})"
 
 
+def table(writer, x):
+    """Look up or update a small table's rows, once for each row of `x`, as an embedding does."""
+    rows = writer.size(max(x.shape[0] // 4, 3))
+    start = writer.partner((rows, *x.shape[1:]), x.dtype)
+    key = writer.integers(x.shape[:1], writer.choose(-rows, 0), rows)
+    method = writer.choose("get", "set", "add", "add", "max")
+    return f"{start}.at[{key}].{method}({'' if method == 'get' else x.name})"
+
+
 def segments(writer, x):
     return f"ops.segment_sum({x}, {writer.integers(x.shape[:1], -1, 4)}, 3, mode='drop')"
 

@@ -77,10 +77,11 @@ def plan_trial(recipe):
 
     def with_options(name):
         """The tuned comparison runs the very code that a user gets."""
-        checks = name != "tuned" and chance.random() < 0.5
+        checks = name != "tuned" and chance.random() < 1 / 3
+        has_canaries = name not in ("tuned", "derivatives") and "GPU" not in name and not checks
         donates = name not in ("derivatives", "uncompiled") and chance.random() < 0.5
         hurries = name not in ("tuned", *LEVELS) and chance.random() < 0.85
-        return Comparison(name, checks, donates, chance.getrandbits(32), hurries)
+        return Comparison(name, checks, donates, chance.getrandbits(32), hurries, has_canaries)
 
     return draft, [*map(with_options, names)]
 
@@ -108,6 +109,7 @@ def run_trial(recipe):
             return Outcome(digest, counts, failure)
         counts[comparison.name] += 1
         counts["in the checking mode"] += comparison.checks
+        counts["with canaries alone"] += comparison.has_canaries
         counts["with donation"] += comparison.donates
     counts["programs with a difference that ill-conditioning excused"] += reference.has_excused
     return Outcome(digest, counts)
