@@ -13,8 +13,14 @@ test: standin
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 # Random programs, for long:  make fuzz ARGS="--count 20000 --seed 1 --processes 2"
+# Each version of LLVM has faults of its own, so they run on the newest llvmlite and on the oldest.
+fuzz: OLDEST = $(shell sed -n 's/.*"llvmlite>=\([0-9.]*\)".*/\1/p' pyproject.toml)
+fuzz: INSTALL = $(BIN)/pip install --quiet --upgrade --no-deps --target
 fuzz: standin
-	$(BIN)/python -m tests.fuzz $(ARGS)
+	$(INSTALL) .venv/newest llvmlite
+	$(INSTALL) .venv/oldest "llvmlite==$(OLDEST)"
+	PYTHONPATH=.venv/newest $(BIN)/python -m tests.fuzz $(ARGS)
+	PYTHONPATH=.venv/oldest $(BIN)/python -m tests.fuzz $(ARGS)
 
 # The stand-in CUDA driver and PyCUDA, where there is a CUDA toolkit to build them with.
 standin: .venv/has-test

@@ -8,12 +8,18 @@ from tracer.backends.cpu.chains import Chain
 from tracer.backends.cpu.program import ProgramWriter
 from tracer.backends.cpu.target import current_target
 from tracer.backends.kernel import check
-from tracer.backends.llvm import emit
+from tracer.backends.llvm import FunctionWriter, emit
 from tracer.backends.steps import all_stages, all_steps
 
 
 def normal(*shape, dtype=np.float32):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def drop_masks_of_stores(patch):
+    """Imitate a miscompile: each store writes all of its lanes, whatever the kernel IR says."""
+    store = FunctionWriter._store
+    patch.setattr(FunctionWriter, "_store", lambda *arguments: store(*arguments[:4]))
 
 
 class Compiled:

@@ -7,11 +7,12 @@ import pytest
 
 import tracer
 import tracer.numpy as tnp
-from tests.backends.programs import assert_compiled_matches_eager, normal
+from tests.backends.programs import assert_compiled_matches_eager, drop_masks_of_stores, normal
 from tracer import nn
 from tracer.backends.builder import Kernel
 from tracer.backends.cpu import compiler, program
 from tracer.backends.cpu.points import VectorEvaluator
+from tracer.backends.cpu.runtime import jobs
 from tracer.backends.expressions import Index
 from tracer.backends.kernel import Module
 from tracer.backends.llvm import emit
@@ -85,6 +86,35 @@ def test_a_vector_that_overruns_raises_and_names_its_stage(monkeypatch, size):
     monkeypatch.setattr(VectorEvaluator, "first_lanes", lambda *_: None)
     with pytest.raises(InvalidIRError, match=r"(?s)reached outside \w+0:f32\[.*tanh"):
         run(tnp.tanh, normal(size))
+
+
+@pytest.mark.parametrize(
+    "function, shape, donated, buffer",
+    [
+        (tnp.tanh, (67,), (), "result0"),
+        (tnp.tanh, (67,), (0,), "result0"),
+        (tnp.tanh, (300_003,), (), "result0"),
+        (lambda x: (x - x.sum(0)).max(), (50, 67), (), r"temporary\w+:f32\[67\]"),
+        (lambda x: (nn.softmax(x) @ x[:67]).max(), (5000, 67), (), r"temporary\w+:f32\[5000"),
+    ],
+    ids=["result", "donated", "on threads", "arena", "scratch"],
+)
+def test_machine_code_that_overruns_damages_a_canary(monkeypatch, function, shape, donated, buffer):
+    drop_masks_of_stores(monkeypatch)
+    with pytest.raises(InvalidIRError, match=f"This stage wrote outside {buffer}"):
+        tracer.jit(lambda x: function(x), donate_argnums=donated)(tnp.array(normal(*shape)))
+
+
+def test_a_library_routine_that_overruns_damages_a_canary(monkeypatch):
+    context_of = jobs.context_of
+
+    def with_late_result(job, workspace, arrays):
+        *others, (address, nbytes) = arrays
+        return context_of(job, workspace, [*others, (address.kernel.offset(address, 4), nbytes)])
+
+    monkeypatch.setattr(jobs, "context_of", with_late_result)
+    with pytest.raises(InvalidIRError, match="This routine wrote outside"):
+        run(tnp.linalg.cholesky, np.eye(20, dtype=np.float32))
 
 
 def test_a_gather_that_strays_raises(monkeypatch):

@@ -4,6 +4,7 @@ import itertools
 import time
 from dataclasses import replace
 
+import llvmlite
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
@@ -150,5 +151,6 @@ def test_a_worker_that_dies_or_hangs_is_reported_with_its_program():
 def test_the_command_ends_with_its_counts(capsys):
     assert command.main(["--count", "3", "--seed", "0", "--processes", "1", "--only", "tuned"]) == 0
     output = capsys.readouterr().out
+    assert f"on llvmlite {llvmlite.__version__} " in output
     assert "# 3 distinct programs agreed" in output
     assert "      3 tuned\n" in output

@@ -96,7 +96,7 @@ def run_trial(recipe):
         note(script(program, comparisons[0]))
         reference = Reference(program)
     except Exception as error:
-        return Outcome(b"", Counter(), f"{drawing}\n{_as_comment(error)}")
+        return Outcome(b"", Counter(), f"{drawing}\n{as_comment(error)}")
     digest = hashlib.sha256(f"{program.source}{program.inputs}".encode()).digest()
     counts = Counter()
     for comparison in comparisons:
@@ -105,7 +105,7 @@ def run_trial(recipe):
             comparison.make(reference)
         except Exception as error:
             draft, error = _shrunk(draft, comparison, error)
-            failure = f"{script(draft.program, comparison)}\n{_as_comment(error)}"
+            failure = f"{script(draft.program, comparison)}\n{as_comment(error)}"
             return Outcome(digest, counts, failure)
         counts[comparison.name] += 1
         counts["in the checking mode"] += comparison.checks
@@ -138,6 +138,6 @@ def script(program, comparison):
     )
 
 
-def _as_comment(error):
+def as_comment(error):
     lines = "".join(traceback.format_exception(error, limit=-2, chain=False)).splitlines()
     return "\n".join(f"# {line}" for line in lines[:40])
