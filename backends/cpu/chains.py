@@ -126,7 +126,9 @@ class _Group:
 def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
     users = count_users(steps)
 
-    def in_block(steps: Sequence[Step]) -> list[Step]:
+    def in_block(steps: Sequence[Step], copies: float = math.inf) -> list[Step]:
+        """If the steps merge the `copies` that a chain's chunks made, a further merge is chained
+        only if it has fewer, so that the recursion ends."""
         works = [costs.total_work([step], target) for step in steps]
         # Among large steps, a small one may be the bridge between two of them.
         is_crowd = len(steps) > CROWD and sum(works) < len(steps) * costs.FORK
@@ -141,10 +143,12 @@ def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
         for group in in_order(clusters):
             if not (chained := _chain_of(group)):
                 formed += map(inside, group.steps)
-            elif costs.total_work(chained[1:], target) > _LONG_FINISH * costs.FORK:
-                formed += [chained[0], *in_block(chained[1:])]
-            else:
-                formed += chained
+                continue
+            chain, *finish = chained
+            chunks = group.best[0].chunks
+            is_long = costs.total_work(finish, target) > _LONG_FINISH * costs.FORK
+            formed.append(chain)
+            formed += in_block(finish, chunks) if is_long and chunks < copies else finish
         return formed
 
     def inside(step: Step) -> Step:

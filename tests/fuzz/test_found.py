@@ -81,3 +81,8 @@ def program(x):
 """
     program = Program(source, {"x": ((63, 5), "float32")}, 2040175681)
     compare(program, Comparison("any plan", checks=True, donates=True, seed=2635113068))
+
+
+def test_totals_are_not_split_among_as_many_chunks_for_ever():
+    program = _program("def program(x):\n    return [(x | x).all(0)]", "int64", x=(8, 257, 3))
+    compare(program, Comparison("threads"))
