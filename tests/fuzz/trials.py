@@ -77,10 +77,11 @@ def plan_trial(recipe):
 
     def with_options(name):
         """The tuned comparison runs the very code that a user gets."""
-        checks = name != "tuned" and chance.random() < 0.5
+        checks = name != "tuned" and chance.random() < 1 / 3
+        has_canaries = name not in ("tuned", "derivatives") and "GPU" not in name and not checks
         donates = name not in ("derivatives", "uncompiled") and chance.random() < 0.5
         hurries = name not in ("tuned", *LEVELS) and chance.random() < 0.85
-        return Comparison(name, checks, donates, chance.getrandbits(32), hurries)
+        return Comparison(name, checks, donates, chance.getrandbits(32), hurries, has_canaries)
 
     return draft, [*map(with_options, names)]
 
@@ -95,7 +96,7 @@ def run_trial(recipe):
         note(script(program, comparisons[0]))
         reference = Reference(program)
     except Exception as error:
-        return Outcome(b"", Counter(), f"{drawing}\n{_as_comment(error)}")
+        return Outcome(b"", Counter(), f"{drawing}\n{as_comment(error)}")
     digest = hashlib.sha256(f"{program.source}{program.inputs}".encode()).digest()
     counts = Counter()
     for comparison in comparisons:
@@ -104,10 +105,11 @@ def run_trial(recipe):
             comparison.make(reference)
         except Exception as error:
             draft, error = _shrunk(draft, comparison, error)
-            failure = f"{script(draft.program, comparison)}\n{_as_comment(error)}"
+            failure = f"{script(draft.program, comparison)}\n{as_comment(error)}"
             return Outcome(digest, counts, failure)
         counts[comparison.name] += 1
         counts["in the checking mode"] += comparison.checks
+        counts["with canaries alone"] += comparison.has_canaries
         counts["with donation"] += comparison.donates
     counts["programs with a difference that ill-conditioning excused"] += reference.has_excused
     return Outcome(digest, counts)
@@ -136,6 +138,6 @@ def script(program, comparison):
     )
 
 
-def _as_comment(error):
+def as_comment(error):
     lines = "".join(traceback.format_exception(error, limit=-2, chain=False)).splitlines()
     return "\n".join(f"# {line}" for line in lines[:40])
