@@ -2,9 +2,12 @@
 # ARGS goes to the tool:  make test ARGS="-k grad",  make bench ARGS="matmul --frameworks jax"
 
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
+INSTALL_IN := $(BIN)/pip install --quiet --upgrade --no-deps --target
+OLDEST_LLVMLITE := $(shell sed -n 's/.*"llvmlite>=\([0-9.]*\)".*/\1/p' pyproject.toml)
 
-.PHONY: demo test fuzz standin lint format docs bench
+.PHONY: demo test test-newest-python fuzz standin lint format docs bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
@@ -12,13 +15,18 @@ demo: .venv/has-core
 test: standin
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
+# Guards rest on how CPython runs code, so their tests also run on the newest Python.
+test-newest-python: | $(BIN)/pip
+	$(NEWEST_PYTHON) -m venv .venv/newest-python
+	.venv/newest-python/bin/pip install --quiet --editable . hypothesis pytest
+	.venv/newest-python/bin/python -m pytest $(ARGS) tests/core tests/numpy/test_augmented.py \
+		tests/numpy/test_errors.py $(addprefix tests/control/test_,captured.py guards.py jit.py reachability.py)
+
 # Random programs, for long:  make fuzz ARGS="--count 20000 --seed 1 --processes 2"
 # Each version of LLVM has faults of its own, so they run on the newest llvmlite and on the oldest.
-fuzz: OLDEST = $(shell sed -n 's/.*"llvmlite>=\([0-9.]*\)".*/\1/p' pyproject.toml)
-fuzz: INSTALL = $(BIN)/pip install --quiet --upgrade --no-deps --target
 fuzz: standin
-	$(INSTALL) .venv/newest llvmlite
-	$(INSTALL) .venv/oldest "llvmlite==$(OLDEST)"
+	$(INSTALL_IN) .venv/newest llvmlite
+	$(INSTALL_IN) .venv/oldest "llvmlite==$(OLDEST_LLVMLITE)"
 	PYTHONPATH=.venv/newest $(BIN)/python -m tests.fuzz $(ARGS)
 	PYTHONPATH=.venv/oldest $(BIN)/python -m tests.fuzz $(ARGS)
 
@@ -40,7 +48,8 @@ docs: .venv/has-core
 	$(BIN)/python docs/vocabulary.py
 
 bench: .venv/has-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(INSTALL_IN) .venv/newest llvmlite
+	TRACER_BENCH_LLVMLITE=.venv/newest $(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

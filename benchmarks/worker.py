@@ -58,6 +58,9 @@ class Worker:
         self.connection, far_end = Pipe()
         command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
         command += [trial, framework, device, str(checkout)]
+        # PyTensor's Numba holds llvmlite back, but tracer is timed on the one that its users get.
+        if framework == "tracer" and (folder := os.environ.get("TRACER_BENCH_LLVMLITE")):
+            settings = {"PYTHONPATH": os.path.abspath(folder)} | (settings or {})
         with far_end:
             self.process = subprocess.Popen(
                 [*command, str(far_end.fileno())],

@@ -106,6 +106,8 @@ ROWS = {
     "ChainMap": ("d = {'w': 1.0}; c = collections.ChainMap({}, d)", "c['w']", "d['w'] = 2.0"),
     "mapping proxy": ("d = {'w': 1.0}; p = types.MappingProxyType(d)", "p['w']", "d['w'] = 2.0"),
     "bound get": ("d = {'w': 1.0}; get = d.get", "get('w')", "d['w'] = 2.0"),
+    "sparse matrix": ("import scipy.sparse; a = scipy.sparse.csr_array([[1.0]])", "a.sum()", "a.data *= 2"),
+    "masked array": ("a = np.ma.array([1.0, 1.0], mask=[0, 1])", "a.sum()", "a.mask[1] = False"),
     "bytearray": ("b = bytearray([1])", "b[0]", "b[0] = 2"),
     "self passed on": (
         "def loss(m, x): return m.w\nclass M(Plain):\n def run(self, x): return loss(self, x)\nm = M(1.0)",
@@ -201,6 +203,7 @@ def test_what_a_layer_that_is_an_argument_reads_is_guarded(script):
         ("d = [0, 0]", "len(d)", "d[0] += 1"),
         ("d = {'a': {'w': 1.0, 'step': 0}}", "d['a']['w']", "d['a']['step'] += 1"),
         ("log = []", "log.append(0) or 1", "log.clear()"),
+        ("name = 'w'", "getattr(plain, name.lower()) * len('scratch')", "w += 1"),
         ("def unused(): return w", "1.0 if unused else 0.0", "w += 1"),
     ],
 )

@@ -22,7 +22,7 @@ from tracer.backends.cuda import chains as gpu_chains
 from tracer.backends.cuda import costs as gpu_costs
 from tracer.backends.cuda import estimate, homes, launches, search, splits, tiles
 from tracer.backends.cuda import tiling as gpu_tiling
-from tracer.transforms.simplify import deviations, indexing, windows
+from tracer.transforms.simplify import algebra, deviations, indexing, sparse, windows
 
 _CPU_LIMITS = [
     (costs, "FORK", [0, 0, 6000]),
@@ -64,6 +64,8 @@ _COMMON_LIMITS = [
     (indexing, "_SPARSE", [2, 256]),
     (indexing, "_SMALL", [0, 64]),
     (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
+    (sparse, "_COST_OF_SLOT", [0, 16]),
+    (algebra, "_FEWEST_CHECKED", [0, 4096]),
     (deviations, "_SMALLEST", [0, 0, 2**16]),
     (windows, "_LEAST_DEPTH", [0, 8]),
     (windows, "_MOST_WASTE", [0, 1.2, 100]),

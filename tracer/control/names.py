@@ -29,6 +29,7 @@ _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _PLAIN_LOADS = (*_VARIABLE_LOADS, "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_CONST")
 _NO_READS = ("LOAD_CLOSURE", "MAKE_CELL", "IMPORT_NAME")
+_IMPORTERS = frozenset({"__import__", "import_module"})
 _LOOKUPS = ("getattr", "hasattr")
 _REFLECTION = frozenset({
     "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "dir", "getmembers",
@@ -50,7 +51,8 @@ class Names:
         self.variables: Uses = defaultdict(set)
         self.attributes: Uses = defaultdict(set)
         self.written: set[str] = set()
-        self.modules = {x for x in code.co_consts if isinstance(x, str)}
+        imports = not _IMPORTERS.isdisjoint(code.co_names)
+        self.modules = {x for x in code.co_consts if imports and isinstance(x, str)}
         """The names under which it may import a module."""
         self.reflects_on: set[str | None] = set()
         """The variables whose attributes it may read by computed names. None stands for any."""

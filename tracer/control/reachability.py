@@ -29,6 +29,7 @@ from types import (
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
+    MethodType,
     ModuleType,
 )
 from typing import Any, NamedTuple
@@ -47,6 +48,9 @@ from tracer.transforms.draws import GENERATOR_MAKERS, is_generator
 
 _LEAVES = (*SCALARS, Array, CodeType, Graph, IOBase, Primitive, Trace, np.dtype, np.ufunc, range)
 _CONTAINERS = (tuple, list, dict, set, frozenset, deque, bytearray, array.array)
+_PLAIN = frozenset({*_CONTAINERS, np.ndarray})
+"""These have no attributes of their own, and their methods mean what they are known to."""
+_NO_INSTANCES = (type, FunctionType, ModuleType, tree.TreeDef)
 _SHARING = (BuiltinMethodType, MappingProxyType, collections.abc.MappingView)
 """These show the container that they hold, where other wrappers keep their own state in one."""
 _WRITERS = frozenset({"add", "append", "clear", "extend", "insert", "update"})
@@ -153,6 +157,7 @@ class _Search:
             self.attributes[name] |= uses
         reflects = not all(_is_foreign_module(namespace.get(x or "")) for x in names.reflects_on)
         reflects |= any(type(namespace.get(x)) is operator.attrgetter for x in names.variables)
+        # Reflection on an installed package's globals would lead to the whole of that package.
         at = _Visit(None, "", (), reflects and not _is_installed(namespace))
         for name, uses in names.variables.items():
             if name in code.co_freevars:
@@ -190,7 +195,7 @@ class _Search:
         value, kind = at.value, type(at.value)
         if value is ABSENT or issubclass(kind, _LEAVES):
             return
-        if kind not in _CONTAINERS and kind is not np.ndarray:
+        if kind not in _PLAIN:
             at = at._replace(use=())
         if (key := (id(value), at.use, at.is_reflected, at.is_private)) in self.visited:
             return
@@ -205,10 +210,10 @@ class _Search:
         elif kind is tree.TreeDef:
             self.search([value.kind, value.aux, value.children], at, is_private=True)
         elif issubclass(kind, type):
-            self.visit_attributes(at._replace(is_private=False), [], value)
+            self.visit_attributes(at._replace(is_private=False, spelling=value.__name__), [], value)
         elif issubclass(kind, ModuleType):
             self.visit_module(at)
-        if kind not in _CONTAINERS and not issubclass(kind, _NO_INSTANCES):
+        if kind not in _PLAIN and not issubclass(kind, _NO_INSTANCES):
             self.visit_instance(at)
 
     def visit_array(self, at: _Visit) -> None:
@@ -292,14 +297,15 @@ class _Search:
         namespace, has_users_class = own_attributes(value), is_users(kind.__module__)
         if issubclass(kind, threading.local | contextvars.ContextVar | weakref.ref):
             self.visit_indirection(at)
-        elif is_library(kind.__module__):
+        elif kind.__module__.startswith("tracer."):
             self.search((namespace or {}).values(), at, is_private=True)
             return
         elif not has_users_class and not issubclass(kind, _CONTAINERS):
             self.visit_wrapper(at, namespace)
         if has_users_class or not at.is_private:
-            # Code that is not watched reads the attributes of pytrees and of standard containers.
+            # Code that is not watched reads these objects' attributes.
             is_opened = kind in tree.NODES or issubclass(kind, collections.abc.Collection)
+            is_opened |= is_library(kind.__module__)
             own = [] if namespace is None else [namespace]
             if own and kind.__weakrefoffset__:
                 self.instances[id(namespace)] = weakref.ref(value)
@@ -310,13 +316,18 @@ class _Search:
         kind = type(at.value)
         if issubclass(kind, _SHARING):
             self.search(gc.get_referents(at.value), at)
+        elif kind is MethodType:
+            self.search([at.value.__func__, at.value.__self__], at._replace(spelling="self"))
         elif issubclass(kind, functools.partial):
             given = [at.value.func, *at.value.args, *at.value.keywords.values()]
             self.search(given, at._replace(is_private=False))
         elif callable(at.value) or hasattr(kind, "__get__"):
             held = [x for x in gc.get_referents(at.value) if x is not namespace]
             namespace = namespace or {}
-            self.search([*held, *namespace.values()], at, is_library(namespace.get("__module__")))
+            # A package's cache grows with every use of that package, and changes no result.
+            home = getattr(sys.modules.get(namespace.get("__module__", "")), "__dict__", {})
+            is_foreign = is_library(home.get("__name__")) or _is_installed(home)
+            self.search([*held, *namespace.values()], at, is_foreign)
 
     def visit_indirection(self, at: _Visit) -> None:
         """Guard what an object gives that it does not hold: a thread's value, or a weak one."""
@@ -343,7 +354,8 @@ class _Search:
                 is_special = not isinstance(name, str) or name.startswith("__")
                 is_slot = type(value) is MemberDescriptorType and kind is not at.value
                 is_data = is_own or is_slot
-                is_exposed = at.is_reflected or (is_opened and is_data)
+                is_method = not is_data and hasattr(type(value), "__get__")
+                is_exposed = (at.is_reflected and not is_method) or (is_opened and is_data)
                 if (is_exposed and not is_special) or (not is_own and self.has_run(value, name)):
                     uses: Iterable[Use] = _WHOLE
                 elif not (uses := self.attributes.get(name, ())):
@@ -398,9 +410,6 @@ class _Search:
         )
 
 
-_NO_INSTANCES = (type, np.ndarray, FunctionType, ModuleType, tree.TreeDef)
-
-
 class _Indirect(NamedTuple):
     """The name in a guard whose value only a call can give."""
 
@@ -430,7 +439,6 @@ def _class_attributes(kind: type) -> dict[str, Any]:
 
 
 def _is_installed(namespace: dict[str, Any]) -> bool:
-    """Reflection in an installed package would otherwise lead to the whole of that package."""
     return "-packages" in str(namespace.get("__file__"))
 
 
@@ -438,10 +446,10 @@ def _is_foreign_module(value: Any) -> bool:
     return isinstance(value, ModuleType) and not is_users(value.__name__)
 
 
-def _imported(names: Iterable[str], namespace: dict[str, Any]) -> list[ModuleType]:
+def _imported(names: set[str], namespace: dict[str, Any]) -> list[ModuleType]:
     """Return the loaded modules that these names can mean, in absolute or relative imports."""
     parts = str(namespace.get("__package__") or "").split(".")
     packages = [".".join(parts[:length]) for length in range(len(parts) + 1)]
     full = {f"{package}.{name}".strip(".") for package in packages for name in names}
-    full |= {name.partition(".")[0] for name in full}
+    full |= {name.partition(".")[0] for name in names}
     return [x for x in map(sys.modules.get, full) if isinstance(x, ModuleType)]
