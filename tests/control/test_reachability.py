@@ -122,7 +122,7 @@ ROWS = {
     ),
     "closure in a registry": (
         "def make(v):\n return lambda node: ((v,), None)\nopener = make(1.0)\nclass N: pass\n"
-        "tracer.tree.register_node(N, opener, None)",
+        "tracer.tree.register_pytree_node(N, opener, None)",
         "tracer.tree.leaves(N())[0]",
         "opener.__closure__[0].cell_contents = 2.0",
     ),
@@ -132,6 +132,7 @@ ROWS = {
     "attribute of a function": ("def g(): pass\ng.rate = 1.0", "g.rate", "g.rate = 2.0"),
     "reloaded code": ("def g(): return 1.0", "g()", "g.__code__ = (lambda: 2.0).__code__"),
     "weak reference": ("r = weakref.ref(plain)", "r().w", "plain.w = 2.0"),
+    "weak proxy": ("p = weakref.proxy(plain)", "p.w", "plain.w = 2.0"),
     "thread local": ("local = threading.local(); local.w = 1.0", "local.w", "local.w = 2.0"),
     "context variable": ("v = contextvars.ContextVar('v', default=1.0)", "v.get()", "v.set(2.0)"),
     "environment": ("", "float(os.getenv('TRACER_TEST_RATE', 1))", "os.environ['TRACER_TEST_RATE'] = '2'"),
@@ -369,3 +370,15 @@ def test_a_passed_model_of_our_layers_has_no_guards_of_its_own():
     plain = jit(lambda x: x)
     plain(1.0)
     assert len(program.guards) == len(plain._caller.cache.programs[0].guards)
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_the_function(script):
+    module, threshold = script("def note(*_):\n global w\n w = w * 1.5 % 7"), gc.get_threshold()
+    counted = Counted(lambda x: x + 1)
+    gc.callbacks.append(module.note)
+    gc.set_threshold(20)
+    try:
+        assert [jit(counted)(1.0) for _ in range(3)] == [2] * 3 and counted.traces == 1
+    finally:
+        gc.callbacks.remove(module.note)
+        gc.set_threshold(*threshold)

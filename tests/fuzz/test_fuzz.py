@@ -52,7 +52,7 @@ def _one_of_each_statement():
     seeds = itertools.count()
     formulas = [kind for kind in KINDS if isinstance(kind.write, Formulas)]
     single = [kind._replace(write=Formulas([x])) for kind in formulas for x in kind.write]
-    for kind in single + [kind for kind in KINDS if kind not in formulas] * 40:
+    for kind in single + [kind for kind in KINDS if kind not in formulas] * 80:
         draft = draw(next(seeds), 1, 100, [kind])
         is_custom = any("with_own" in value.expression for value in draft.values)
         transforms = ["tangent"] if is_custom else ["gradient"] * (kind not in single)

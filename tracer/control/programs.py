@@ -77,6 +77,7 @@ def _traced(
             f"`{name_of(function)}`",
             lambda: stage(arguments, inputs, Snapshots()).graph,
             outside.generators,
+            outside.may_seed_itself,
         )
     # A function that it called may have been traced in another mode, whose guard gives way here.
     guards = {x.key: x for x in [*outside.guards, *mode_guards()]}

@@ -6,7 +6,7 @@ object that has an attribute of such a name, and through the items of containers
     self.layers[i].w    guards `layers` on `self`, the items of that list, and `w` on each item
 
 An object that was made during the trace is searched too, since it may lead to older ones. It gets
-no guards, for it is gone once the search lets go of it. No code of the user's is called.
+no guards, for it is gone once the search lets go of it.
 """
 
 import array
@@ -217,15 +217,16 @@ class _Search:
             self.visit_instance(at)
 
     def visit_array(self, at: _Visit) -> None:
-        method = at.use[0] if at.use and isinstance(at.use[0], str) else None
-        if method not in _LAYOUT and not at.is_private:
+        """Note an array whose elements may be read. `captured.py` decides how to guard it."""
+        methods = [step for step in at.use if isinstance(step, str) and step not in _VIEWS]
+        if not (methods and methods[0] in _LAYOUT) and not at.is_private:
             spelling, is_computed_with = self.arrays.get(id(at.value), (at.spelling, False))
-            is_computed_with |= method is not None and method not in _VIEWS
-            self.arrays[id(at.value)] = spelling, is_computed_with
+            self.arrays[id(at.value)] = spelling, is_computed_with or bool(methods)
         if at.value.dtype == object:
             self.search(at.value.flat, at)
 
     def visit_container(self, at: _Visit) -> None:
+        """Guard one item or the length if the code uses no more, and otherwise all the items."""
         container, spelling = at.value, at.spelling
         first, rest = at.use[0] if at.use else None, at.use[1:]
         is_guarded = not at.is_private and not isinstance(container, tuple | frozenset)
@@ -260,6 +261,7 @@ class _Search:
             self.search([item for item in items if type(item) in kinds], inner)
 
     def visit_function(self, at: _Visit) -> None:
+        """Guard the code and cells of a function that ran. A library's may hold the user's."""
         function = at.value
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
@@ -289,6 +291,7 @@ class _Search:
                 self.pending += [_Visit(namespace[name], spelling, use) for use in uses]
 
     def visit_instance(self, at: _Visit) -> None:
+        """Guard an object's attributes, unless it is one of ours, which are all immutable."""
         value, kind = at.value, type(at.value)
         if is_generator(value):
             return
@@ -297,7 +300,7 @@ class _Search:
         namespace, has_users_class = own_attributes(value), is_users(kind.__module__)
         if issubclass(kind, threading.local | contextvars.ContextVar | weakref.ref):
             self.visit_indirection(at)
-        elif kind.__module__.startswith("tracer."):
+        elif str(kind.__module__).startswith("tracer."):
             self.search((namespace or {}).values(), at, is_private=True)
             return
         elif not has_users_class and not issubclass(kind, _CONTAINERS):
@@ -316,6 +319,9 @@ class _Search:
         kind = type(at.value)
         if issubclass(kind, _SHARING):
             self.search(gc.get_referents(at.value), at)
+        elif kind in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):  # A bound method gives the referent away.
+                self.search([at.value.__sizeof__.__self__], at)
         elif kind is MethodType:
             self.search([at.value.__func__, at.value.__self__], at._replace(spelling="self"))
         elif issubclass(kind, functools.partial):

@@ -20,6 +20,7 @@ import numpy as np
 from tracer.control.guards import SCALARS, Guard
 from tracer.core.array import Array
 from tracer.core.locking import LOCK
+from tracer.core.tracing import current_trace
 
 _LIBRARIES = frozenset({"tracer", "numpy", "scipy", "opt_einsum", "llvmlite"})
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
@@ -79,7 +80,8 @@ class Watch:
         return frame and self.runs.get((id(frame.f_code), id(frame.f_globals)))
 
     def note_start(self, frame: FrameType) -> None:
-        if not self._run_of(frame) and not _is_importing(frame):
+        """Just before and after the trace, only the garbage collector can call the user's code."""
+        if current_trace() and not self._run_of(frame) and not _is_importing(frame):
             self.runs[id(frame.f_code), id(frame.f_globals)] = Run(frame.f_code, frame.f_globals)
 
     def note_return(self, frame: FrameType, result: Any) -> None:

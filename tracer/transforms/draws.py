@@ -11,7 +11,8 @@ from tracer.core.graph import Graph
 from tracer.transforms.interning import content_key
 
 GENERATOR_MAKERS = frozenset({
-    "Generator", "Random", "RandomState", "SystemRandom", "default_rng", "seed", "urandom",
+    "MT19937", "PCG64", "PCG64DXSM", "Philox", "Random", "RandomState", "SFC64", "SystemRandom",
+    "default_rng", "urandom",
 })  # fmt: skip
 """The names of what may seed a generator from the operating system."""
 _ROUNDS = 3
@@ -30,14 +31,19 @@ def generator_states(own: Sequence[Any] = ()) -> list[Any]:
     return [random.getstate(), pickle.dumps([numpys and numpys.get_state(legacy=False), *own])]
 
 
-def refuse_draws(subject: str, trace: Callable[[], Graph], own: Sequence[Any] = ()) -> None:
+def refuse_draws(
+    subject: str, trace: Callable[[], Graph], own: Sequence[Any] = (), may_seed: bool = False
+) -> None:
     """Raise if a function that has been traced once draws new numbers each time that it runs.
 
     One that seeds its generator first, or draws only in its first call, now leaves the generators
     as they were. If they move but the graph stays the same, the draws may be another thread's,
-    which then also moves them while this one sleeps.
+    which then also moves them while this one sleeps. A function that `may_seed` a generator of its
+    own shows its draws only in its graph.
     """
-    first = content_key(trace(), exact=False)
+    before, first = generator_states(own), content_key(trace(), exact=False)
+    if generator_states(own) == before and not may_seed:
+        return
     for _ in range(_ROUNDS):
         before, start = generator_states(own), time.perf_counter()
         if content_key(trace(), exact=False) != first:
