@@ -177,9 +177,22 @@ def test_a_draw_raises_and_names_the_ways_out(draw):
             call()
 
 
-def test_a_draw_in_a_loop_raises_but_not_one_that_is_traced_in_each_call():
-    with pytest.raises(RuntimeError, match="body of `fori_loop` draws"):
-        lax.fori_loop(0, 3, lambda i, x: x + np.random.rand(), 0.0)
+@pytest.mark.parametrize("bits", ["MT19937", "PCG64", "Philox", "SFC64"])
+@pytest.mark.parametrize("draw", [np.random.randn, python_random.gauss])
+def test_a_draw_in_a_loop_raises(draw, bits):
+    earlier = np.random.get_bit_generator()
+    np.random.set_bit_generator(getattr(np.random, bits)(0))
+    try:
+        for _ in range(3):  # Every other normal comes from a cache, and leaves the bits alone.
+            draw()
+            with pytest.raises(RuntimeError, match="body of `fori_loop` draws"):
+                lax.fori_loop(0, 3, lambda i, x: x + draw(), 0.0)
+            draw()
+    finally:
+        np.random.set_bit_generator(earlier)
+
+
+def test_a_function_that_is_traced_in_each_call_may_draw():
     slope = grad(lambda x: lax.cond(x > 0, lambda: x * np.random.rand(), lambda: x))
     assert slope(1.0) != slope(1.0)
 

@@ -27,6 +27,7 @@ from tracer.transforms.terms import Term, term_of
 # How many operations a summand may have. It bounds the work done for every traced sum.
 _MOST_OPERATIONS = 24
 _GRAPHS_KEPT = 32
+_SPECTRAL = ("eigh", "svd")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class _Matcher:
             return Summand(len(self.parameters))
         if x.views or (node := x.node) is None:
             return None
-        if x.name in ("eigh", "svd") and x.var is node.outputs[0]:
+        if x.name in _SPECTRAL and x.var is node.outputs[0]:
             self.values = self.values or x
             return Summand() if x.matches(self.values) else None
         self.operations += 1
@@ -86,7 +87,11 @@ def _is_shared(x: Term) -> bool:
 
 def sum_over_spectrum(x: Array) -> Array | None:
     """Return the sum over the last axis, if `x` is a traced function of a matrix's values."""
-    if not isinstance(x, Tracer) or x.dtype.kind != "f":
+    if (
+        factorisations.IN_USE.isdisjoint(_SPECTRAL)
+        or not isinstance(x, Tracer)
+        or x.dtype.kind != "f"
+    ):
         return None
     term, matcher = term_of(x), _Matcher()
     # A sum of exponentials stays in sight of the rewrites that keep it from overflowing.

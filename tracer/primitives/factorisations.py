@@ -35,7 +35,12 @@ Duals = tuple[Sequence[Array], Sequence[Array | None]]
 _ULPS_OF_NOISE = 16
 
 
+IN_USE: set[str] = set()
+"""The factorisations that this process has asked for, so that a search for others can be spared."""
+
+
 def _factorised(primitive: Primitive, a: Array, **params: bool) -> list[Array]:
+    IN_USE.add(primitive.name)
     if a.size:
         results = apply(primitive, [a], params)
     else:  # LAPACK takes no empty matrices. What has elements is then an orthogonal factor, or R.

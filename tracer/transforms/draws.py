@@ -1,5 +1,6 @@
 """Refusing a draw from a stateful random generator, which a trace would freeze into its graph."""
 
+import ctypes
 import pickle
 import random
 import sys
@@ -27,8 +28,19 @@ def is_generator(value: Any) -> bool:
 
 def generator_states(own: Sequence[Any] = ()) -> list[Any]:
     """Return the states of Python's and NumPy's global generators, and of the user's `own`."""
-    numpys = sys.modules.get("numpy.random")
-    return [random.getstate(), pickle.dumps([numpys and numpys.get_state(legacy=False), *own])]
+    generators = [vars(random)["_inst"]]
+    if numpys := sys.modules.get("numpy.random.mtrand"):
+        generators += [numpys._rand, numpys.get_bit_generator()]
+    return [*map(_fields, generators), generators[0].gauss_next, own and pickle.dumps(own)]
+
+
+def _fields(value: Any) -> bytes:
+    """Return the C fields of an object, among which these generators keep all of their state.
+
+    A loop outside `jit` asks twice in every call, and `get_state` would double its time.
+    """
+    header = object.__basicsize__
+    return ctypes.string_at(id(value) + header, type(value).__basicsize__ - header)
 
 
 def refuse_draws(
