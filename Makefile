@@ -19,8 +19,9 @@ test: standin
 test-newest-python: | $(BIN)/pip
 	$(NEWEST_PYTHON) -m venv .venv/newest-python
 	.venv/newest-python/bin/pip install --quiet --editable . hypothesis pytest
-	.venv/newest-python/bin/python -m pytest $(ARGS) tests/core tests/numpy/test_augmented.py \
-		tests/numpy/test_errors.py $(addprefix tests/control/test_,captured.py guards.py jit.py reachability.py)
+	.venv/newest-python/bin/python -m pytest -m "not gpu" $(ARGS) tests/core \
+		$(addprefix tests/numpy/test_,augmented.py errors.py) \
+		$(addprefix tests/control/test_,captured.py guards.py jit.py reachability.py)
 
 # Random programs, for long:  make fuzz ARGS="--count 20000 --seed 1 --processes 2"
 # Each version of LLVM has faults of its own, so they run on the newest llvmlite and on the oldest.
