@@ -17,11 +17,11 @@ import tracer
 import tracer.numpy as tnp
 from benchmarks import special_references
 from tracer import primitives
-from tracer.backends import maths
-from tracer.backends.builder import Kernel
-from tracer.backends.cpu.native import Library, object_code
-from tracer.backends.cpu.target import Target, current_target
-from tracer.backends.kernel import POINTER, Module, check
+from tracer.backends.codegen import maths
+from tracer.backends.codegen.builder import Kernel
+from tracer.backends.codegen.host import Target, current_target
+from tracer.backends.codegen.kernel_ir import POINTER, Module, check
+from tracer.backends.runtime.native import Library, object_code
 from tracer.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tracer.scipy import special
 

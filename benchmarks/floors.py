@@ -28,8 +28,8 @@ from typing import Any
 
 from tracer import make_ir
 from tracer.core.graph import Graph, Node, Var
+from tracer.passes.pipeline import simplify
 from tracer.primitives import Elementwise, Reduction
-from tracer.transforms.simplify import simplify
 
 from .programs import Function, Training, Work
 

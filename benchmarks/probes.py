@@ -17,8 +17,8 @@ from statistics import harmonic_mean
 import llvmlite.binding as llvm
 import numpy as np
 
-from tracer.backends.cpu.runtime.pool import thread_count
-from tracer.backends.cpu.target import current_target
+from tracer.backends.codegen.host import current_target
+from tracer.backends.runtime.thread_pool import thread_count
 
 from .machine import Machine
 

@@ -15,8 +15,8 @@ from functools import partial
 import numpy as np
 
 import tracer
-from tracer.backends.cpu.runtime.pool import thread_count
-from tracer.backends.cpu.target import runnable_levels
+from tracer.backends.codegen.host import runnable_levels
+from tracer.backends.runtime.thread_pool import thread_count
 
 from . import command, report
 from .frameworks.base import repeated

@@ -78,7 +78,9 @@ def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TRACER_CACHE_MB", "")
     # Editing a source while the tests run would switch it off.
     for name in ("_compiler", "_described_with"):
-        monkeypatch.setattr(f"tracer.backends.disk.{name}", lambda *_: "this compiler")
+        monkeypatch.setattr(
+            f"tracer.backends.runtime.disk_cache.{name}", lambda *_: "this compiler"
+        )
     return tmp_path / "cache"
 
 

@@ -14,13 +14,11 @@ from tracer import (
     train,
     tree,
 )
-from tracer.control.checkpoint import checkpoint
-from tracer.control.custom import custom_jvp, custom_vjp
-from tracer.control.host import pure_callback
-from tracer.control.jit import jit
-from tracer.control.placement import default_backend, device_get, device_put, devices
-from tracer.control.precision import default_matmul_precision
-from tracer.control.programs import RetracingWarning
+from tracer.autodiff.api import grad, jvp, linearize, value_and_grad, vjp
+from tracer.autodiff.checkpoint import checkpoint
+from tracer.autodiff.custom import custom_jvp, custom_vjp
+from tracer.autodiff.jacobians import hessian, jacfwd, jacrev
+from tracer.control_flow.callbacks import pure_callback
 from tracer.core.array import Array
 from tracer.core.devices import Device
 from tracer.core.errors import (
@@ -30,14 +28,15 @@ from tracer.core.errors import (
     EscapedTracerError,
     ShapeError,
 )
-from tracer.core.missing import explain_missing as _explain_missing
-from tracer.debug.switches import debug_nans, disable_jit
+from tracer.core.errors import explain_missing as _explain_missing
+from tracer.core.precision import default_matmul_precision
+from tracer.debug.nans import debug_nans, disable_jit
+from tracer.jit.api import jit
+from tracer.jit.placement import default_backend, device_get, device_put, devices
+from tracer.jit.program_cache import RetracingWarning
 from tracer.saving import CheckpointError, load, save
-from tracer.transforms.batch import vmap
-from tracer.transforms.derivatives import grad, jvp, linearize, value_and_grad, vjp
-from tracer.transforms.inspection import block_until_ready, make_ir
-from tracer.transforms.jacobians import hessian, jacfwd, jacrev
-from tracer.transforms.shapes import ShapeDtypeStruct, eval_shape
+from tracer.transforms.inspection import ShapeDtypeStruct, block_until_ready, eval_shape, make_ir
+from tracer.transforms.vmap import vmap
 
 remat = checkpoint
 

@@ -18,7 +18,7 @@ from tracer.core.tracing import Tracer, resumed
 from tracer.core.tree import TreeDef, flatten, leaf_keys
 from tracer.nn.settings import Orders, dict_orders, reordered, static_settings
 from tracer.transforms.arguments import named_array
-from tracer.transforms.shapes import ShapeDtypeStruct
+from tracer.transforms.inspection import ShapeDtypeStruct
 
 FORMAT_VERSION = 2
 

@@ -1,8 +1,8 @@
 """All that the front end uses of this back end."""
 
-from .loading import compile_graph, evaluate
-from .runtime.dispatcher import dispatcher
-from .runtime.plans import flat_plan, function_plan, reads_natively, tree_plan
+from ..runtime.core import dispatcher
+from ..runtime.dispatch_tables import flat_plan, function_plan, reads_natively, tree_plan
+from .runtime.loading import compile_graph, evaluate
 
 __all__ = [
     "compile_graph",

@@ -11,27 +11,24 @@ import numpy as np
 from tracer.core.devices import Device
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph
-from tracer.transforms.rewriting import expanded
-from tracer.transforms.simplify import simplify
+from tracer.passes.pipeline import expanded, simplify
 
-from ..builder import Kernel
-from ..kernel import POINTER, Value
-from ..listing import Listing, Memory, memory_of
-from ..lower import Program
-from ..steps import Control, HostCall, NativeCall, Repeat, Step, While, all_steps
-from . import costs
-from .batches import Batches
-from .chains import Chain
-from .compiler import assemble, plan
-from .emitter import emit_for_cpu
-from .loading import load
-from .native import assembly
-from .program import ProgramWriter
-from .runtime import pool
-from .runtime.dispatcher import dispatcher
-from .runtime.plans import flat_plan
-from .runtime.routine import WORD, nanoseconds
-from .target import CACHE_LINE, Target, current_target
+from ..codegen.builder import Kernel
+from ..codegen.host import CACHE_LINE, Target, current_target, emit_for_cpu
+from ..codegen.kernel_ir import POINTER, Value
+from ..loop_ir.steps import Control, HostCall, NativeCall, Program, Repeat, Step, While, all_steps
+from ..lowering.listing import Listing, Memory, memory_of
+from ..runtime import thread_pool
+from ..runtime.core import dispatcher
+from ..runtime.dispatch_tables import flat_plan
+from ..runtime.native import assembly
+from ..runtime.routine import WORD, nanoseconds
+from . import cost_model
+from .codegen.batches import Batches
+from .codegen.program import ProgramWriter
+from .pipeline import assemble, plan
+from .runtime.loading import load
+from .schedule.chains import Chain
 
 # About 0.3 µs. Reading the clock within a shorter turn of a loop would take much of its time.
 _SHORTEST_TIMED_TURN = 1000
@@ -67,7 +64,7 @@ class Inspection:
         return assembly(self._writer.module, self._target)
 
     def memory(self) -> Memory:
-        scratch = self._writer.scratch_bytes * pool.thread_count()
+        scratch = self._writer.scratch_bytes * thread_pool.thread_count()
         return memory_of(self._program, self._writer.arena_bytes + scratch)
 
     def profile(self, values: Sequence[Any], seconds: float) -> list[Timing]:
@@ -110,7 +107,7 @@ class _TimingWriter(ProgramWriter):
         """Slot 0 times nothing, and so tells what reading the clock costs."""
         # The spare slots keep the threads to their own cache lines.
         count = 1 + len(self.slots) + CACHE_LINE // (2 * WORD)
-        self.records = np.zeros((pool.thread_count(), count, 2), INT64)
+        self.records = np.zeros((thread_pool.thread_count(), count, 2), INT64)
         super().__init__(program, target)
 
     def watch(
@@ -154,4 +151,4 @@ def _is_timed_whole(step: Control, target: Target) -> bool:
     if not isinstance(step, Repeat | While):
         return isinstance(step, HostCall | NativeCall)
     turn = [inner for block in step.blocks for inner in block]
-    return costs.total_work(turn, target) < _SHORTEST_TIMED_TURN
+    return cost_model.total_work(turn, target) < _SHORTEST_TIMED_TURN

@@ -5,12 +5,11 @@ from typing import NoReturn
 
 from tracer.core.devices import Device, backend
 from tracer.core.graph import Graph
-from tracer.transforms.rewriting import expanded
-from tracer.transforms.simplify import simplify
+from tracer.passes.pipeline import expanded, simplify
 
-from ..listing import Listing, Memory, memory_of
-from .compiler import plan, write
-from .ptx import llvm_text, ptx_of
+from ..lowering.listing import Listing, Memory, memory_of
+from .codegen.ptx import llvm_text, ptx_of
+from .pipeline import plan, write
 from .target import Target
 
 _H100 = Target(capability=90, processors=132)

@@ -1,6 +1,7 @@
 """tracer and JAX, which share an API and so an adaptor: `jit`, with the state donated."""
 
 import math
+import pkgutil
 from importlib import import_module
 
 from .base import Framework, repeated
@@ -105,8 +106,9 @@ class Functional(Framework):
 class Tracer(Functional):
     def __init__(self, device, precision):
         super().__init__("tracer", device, precision)
-        for module in ("backend", "compiler", "libraries"):  # No first call includes its imports.
-            import_module(f"tracer.backends.cpu.{module}")
+        cpu = import_module("tracer.backends.cpu")  # No first call includes its imports.
+        for module in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}."):
+            import_module(module.name)
 
 
 class Jax(Functional):

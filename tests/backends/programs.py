@@ -3,13 +3,13 @@
 import numpy as np
 
 import tracer
-from tracer.backends.cpu import compiler
-from tracer.backends.cpu.chains import Chain
-from tracer.backends.cpu.program import ProgramWriter
-from tracer.backends.cpu.target import current_target
-from tracer.backends.kernel import check
-from tracer.backends.llvm import FunctionWriter, emit
-from tracer.backends.steps import all_stages, all_steps
+from tracer.backends.codegen.host import current_target
+from tracer.backends.codegen.kernel_ir import check
+from tracer.backends.codegen.llvm_emitter import FunctionWriter, emit
+from tracer.backends.cpu import pipeline
+from tracer.backends.cpu.codegen.program import ProgramWriter
+from tracer.backends.cpu.schedule.chains import Chain
+from tracer.backends.loop_ir.steps import all_stages, all_steps
 
 
 def normal(*shape, dtype=np.float32):
@@ -25,7 +25,7 @@ def drop_masks_of_stores(patch):
 class Compiled:
     def __init__(self, function, *arguments, donated=()):
         target = current_target()
-        self.program = compiler.plan(tracer.make_ir(function)(*arguments), donated, target)
+        self.program = pipeline.plan(tracer.make_ir(function)(*arguments), donated, target)
         self.writer = ProgramWriter(self.program, target)
         check(self.writer.module)
         self.text = emit(self.writer.module)

@@ -7,7 +7,7 @@ import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import Compiled, assert_compiled_matches_eager, normal
 from tracer import lax
-from tracer.backends.steps import Repeat, While, all_stages, all_steps
+from tracer.backends.loop_ir.steps import Repeat, While, all_stages, all_steps
 
 SIZE = 100_000
 

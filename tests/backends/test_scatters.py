@@ -7,7 +7,7 @@ import tracer
 import tracer.numpy as jnp
 from tests.backends.programs import Compiled, assert_compiled_matches_eager, normal
 from tracer import grad, jit, lax
-from tracer.backends.steps import Branch, Repeat, all_steps
+from tracer.backends.loop_ir.steps import Branch, Repeat, all_steps
 
 PLACES = np.random.default_rng(0).integers(-90, 90, 40_001)
 

@@ -10,7 +10,7 @@ import tracer.numpy as tnp
 from tests.backends.programs import assert_compiled_matches_eager, normal
 from tests.checks import ON_GPU
 from tracer import nn
-from tracer.backends.cpu.target import current_target
+from tracer.backends.codegen.host import current_target
 
 
 @pytest.fixture(params=["host", "x86-64-v3", "x86-64-v2", ON_GPU], autouse=True)

@@ -6,10 +6,10 @@ import pytest
 import tracer.numpy as jnp
 from tests.backends.programs import Compiled, assert_compiled_matches_eager, normal
 from tracer import grad, lax, make_ir
-from tracer.backends.cpu.swaps import Swap
-from tracer.backends.lower import lower
-from tracer.backends.steps import Repeat, all_stages, all_steps
-from tracer.transforms.simplify import simplify
+from tracer.backends.cpu.schedule.double_buffering import Swap
+from tracer.backends.loop_ir.steps import Repeat, all_stages, all_steps
+from tracer.backends.lowering.lower import lower
+from tracer.passes.pipeline import simplify
 
 
 def five_points(padded):

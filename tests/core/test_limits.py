@@ -6,7 +6,8 @@ import pytest
 import tracer
 import tracer.numpy as tnp
 from tests.processes import run_python
-from tracer.core import limits, tree
+from tracer.core import graph as limits
+from tracer.core import tree
 
 
 def test_an_array_has_at_most_64_axes():

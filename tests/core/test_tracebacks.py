@@ -8,8 +8,7 @@ import tracer
 from tests.checks import on_each_backend
 from tests.debug.lines import line_of
 from tracer import custom_jvp, grad, jit, lax, vmap
-from tracer.core.errors import Location
-from tracer.core.tracebacks import _frame_at
+from tracer.core.errors import Location, _frame_at
 
 X = np.ones(3)
 

@@ -12,8 +12,8 @@ import tracer
 import tracer.numpy as tnp
 from tests.distributed.expecting import raises
 from tracer import lax, tree
-from tracer.backends.cpu.runtime import pool
-from tracer.backends.cpu.runtime.exchange import Link
+from tracer.backends.runtime import thread_pool
+from tracer.backends.runtime.mpi import Link
 from tracer.core.dtypes import SUPPORTED
 from tracer.distributed import all_gather, all_mean, all_sum, barrier, broadcast, rank, size
 
@@ -236,6 +236,6 @@ def check_the_search_for_a_nan_sends_nothing():
 
 
 def check_ranks_share_the_cores():
-    assert 1 <= pool.thread_count() <= max(1, os.cpu_count() // SIZE)
+    assert 1 <= thread_pool.thread_count() <= max(1, os.cpu_count() // SIZE)
     x = own(shape=(300, 300))
     assert_allclose(tracer.jit(lambda x: x @ x)(x), x @ x)

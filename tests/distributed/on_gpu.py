@@ -7,8 +7,8 @@ import tracer
 from tests.distributed import training
 from tests.distributed.collectives import RANK, RANKS, assert_each_kind, each_kind, everyones, own
 from tracer import lax, nn, optim, random, train, tree
-from tracer.backends.cpu.runtime.exchange import Link
 from tracer.backends.cuda.runtime.gpu import gpu_of
+from tracer.backends.runtime.mpi import Link
 from tracer.core.graph import Type
 from tracer.distributed import all_sum, barrier
 

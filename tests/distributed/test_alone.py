@@ -10,13 +10,14 @@ import pytest
 import tracer
 from benchmarks import distributed as benchmark
 from tracer import distributed, nn, random
-from tracer.backends.cpu import compiler
-from tracer.backends.cpu.runtime import cores
-from tracer.backends.cpu.target import current_target
-from tracer.backends.messages import Exchange
-from tracer.backends.steps import Control, all_steps
-from tracer.core import devices, launcher
-from tracer.distributed import shares, world
+from tracer.backends.codegen.host import current_target
+from tracer.backends.cpu import pipeline
+from tracer.backends.loop_ir.messages import Exchange
+from tracer.backends.loop_ir.steps import Control, all_steps
+from tracer.backends.runtime import thread_pool as cores
+from tracer.core import devices
+from tracer.core import devices as launcher
+from tracer.distributed import collectives, world
 from tracer.nn import training
 
 TREE = {"a": np.ones((2, 3), np.float32), "b": np.arange(3), "c": np.ones(4, np.float32)}
@@ -27,7 +28,7 @@ def as_rank(monkeypatch, rank, ranks):
 
 
 def calls_in(function):
-    program = compiler.plan(tracer.make_ir(function)(TREE), (), current_target())
+    program = pipeline.plan(tracer.make_ir(function)(TREE), (), current_target())
     return [step for step in all_steps(program.steps) if isinstance(step, Control)]
 
 
@@ -125,7 +126,7 @@ def test_a_layers_own_keys_differ_between_ranks(monkeypatch):
     keys = []
     for rank in range(2):
         as_rank(monkeypatch, rank, 2)
-        with training.on_share(shares.Share.of(4)):
+        with training.on_share(collectives.Share.of(4)):
             keys.append(Noise().train(0, key=random.key(0))[0].tolist())
     assert keys[0] != keys[1]
 

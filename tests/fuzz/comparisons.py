@@ -14,9 +14,9 @@ import tracer.numpy as tnp
 from tests.checks import arrays
 from tests.standin.controls import StandIn
 from tests.standin.loading import load_driver
-from tracer.backends.cpu import compiler
-from tracer.backends.cpu.canaries import CanaryWriter
-from tracer.backends.cpu.runtime.pool import thread_count
+from tracer.backends.cpu import pipeline as compiler
+from tracer.backends.cpu.codegen.sanitiser import CanaryWriter
+from tracer.backends.runtime.thread_pool import thread_count
 
 from . import plans
 from .overruns import check_writes, record_executables

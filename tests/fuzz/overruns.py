@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracer.backends.cpu import loading
-from tracer.backends.cpu.canaries import CANARY, CANARY_BYTES
-from tracer.backends.cpu.runtime.dispatcher import dispatcher
-from tracer.backends.cpu.runtime.plans import flat_plan
+from tracer.backends.cpu.codegen.sanitiser import CANARY, CANARY_BYTES
+from tracer.backends.cpu.runtime import loading
+from tracer.backends.runtime.core import dispatcher
+from tracer.backends.runtime.dispatch_tables import flat_plan
 
 
 def record_executables(patch):

@@ -3,26 +3,29 @@
 Made by chance, its choices reach on small arrays the tiles, tails and splits that large ones get.
 """
 
-from tracer.backends import coalesce, fuse, inlining, lower
-from tracer.backends.cpu import (
-    chains,
-    compiler,
-    costs,
-    depth,
-    interior,
-    layout,
-    nest,
-    parts,
-    schedule,
-    swaps,
-    tiling,
-)
-from tracer.backends.cpu.target import runnable_levels
-from tracer.backends.cuda import chains as gpu_chains
-from tracer.backends.cuda import costs as gpu_costs
-from tracer.backends.cuda import estimate, homes, launches, search, splits, tiles
-from tracer.backends.cuda import tiling as gpu_tiling
-from tracer.transforms.simplify import algebra, deviations, indexing, sparse, windows
+from tracer.backends.codegen.host import runnable_levels
+from tracer.backends.cpu import cost_model as costs
+from tracer.backends.cpu import pipeline as compiler
+from tracer.backends.cpu.codegen import interior, nest
+from tracer.backends.cpu.schedule import chains, layout, register_tiles
+from tracer.backends.cpu.schedule import double_buffering as swaps
+from tracer.backends.cpu.schedule import k_blocking as depth
+from tracer.backends.cpu.schedule import outlining as parts
+from tracer.backends.cpu.schedule import tile_sizes as tiling
+from tracer.backends.cuda import cost_model as gpu_costs
+from tracer.backends.cuda.schedule import chains as gpu_chains
+from tracer.backends.cuda.schedule import estimate, search
+from tracer.backends.cuda.schedule import horizontal_fusion as launches
+from tracer.backends.cuda.schedule import matmul_tiles as tiles
+from tracer.backends.cuda.schedule import memory_spaces as homes
+from tracer.backends.cuda.schedule import split_reduction as splits
+from tracer.backends.cuda.schedule import tile_sizes as gpu_tiling
+from tracer.backends.lowering import bufferise as inlining
+from tracer.backends.lowering import lower
+from tracer.backends.passes import coalesce_copies as coalesce
+from tracer.backends.passes import fuse
+from tracer.passes import algebra, deviations, indexing, windows
+from tracer.passes import sparse_updates as sparse
 
 _CPU_LIMITS = [
     (costs, "FORK", [0, 0, 6000]),
@@ -114,7 +117,7 @@ def any_cpu_plan(patch, chance):
     patch.setenv("TRACER_CPU", chance.choice(["", *runnable_levels()]))
     patch.setattr(chains, "best_plan", any_tile)
     patch.setattr(layout._Planner, "plan", any_axis)
-    patch.setattr(schedule._Chooser, "cost", lambda *_: chance.random())
+    patch.setattr(register_tiles._Chooser, "cost", lambda *_: chance.random())
     _choose_limits(patch, chance, _CPU_LIMITS)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 from tests.standin.loading import load_driver
-from tracer.backends.cpu.target import runnable_levels
+from tracer.backends.codegen.host import runnable_levels
 
 from .comparisons import COMPARISONS, LEVELS, Comparison, is_differentiable
 from .generator import draw

@@ -17,7 +17,7 @@ from tests.checks import (
 from tracer.core.array import placed
 from tracer.core.devices import CPU
 from tracer.core.errors import ShapeError
-from tracer.transforms.simplify import simplify
+from tracer.passes.pipeline import simplify
 
 MATRIX = np.array([[3, 1, 4, 1, 5], [9, 2, 6, 5, 3], [5, 8, 9, 7, 0]])
 GAPS = np.array([[np.nan, 1, -np.inf], [np.nan, np.nan, np.nan], [np.nan, 4, 2]])

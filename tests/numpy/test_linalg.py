@@ -8,8 +8,8 @@ import tracer
 import tracer.numpy as tnp
 from tests.checks import arrays, assert_close, assert_same, eager, on_each_backend
 from tracer.numpy import linalg
+from tracer.passes.pipeline import simplify
 from tracer.scipy import linalg as scipy_linalg
-from tracer.transforms.simplify import simplify
 
 
 def normal(*shape):

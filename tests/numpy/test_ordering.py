@@ -9,8 +9,8 @@ from tests.cases import special_values
 from tests.checks import assert_close, assert_same, on_each_backend
 from tracer import grad, jit, lax
 from tracer.backends.cpu.libraries import sorting as native
-from tracer.backends.cuda.compiler import compile_graph
-from tracer.backends.cuda.executable import HostCall, Launch
+from tracer.backends.cuda.pipeline import compile_graph
+from tracer.backends.cuda.runtime.executable import HostCall, Launch
 from tracer.backends.cuda.target import Target
 from tracer.core import dtypes
 from tracer.core.errors import ConcretizationError, DTypeError, ShapeError

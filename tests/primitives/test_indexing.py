@@ -9,9 +9,9 @@ from tests.backends.programs import Compiled
 from tests.checks import assert_close, assert_same, check_derivatives, eager_and_compiled
 from tracer import grad
 from tracer import primitives as prim
-from tracer.backends.steps import Branch, all_stages
+from tracer.backends.loop_ir.steps import Branch, all_stages
 from tracer.core.tracing import to_array
-from tracer.transforms.simplify import simplify
+from tracer.passes.pipeline import simplify
 
 TABLE = np.ones((1000, 8))
 IDS = np.array([3, 7, 3])

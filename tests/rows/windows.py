@@ -1,4 +1,4 @@
-"""Rows for convolutions and pooling. tests/numpy/test_convolutions.py draws their options."""
+"""Rows for convolutions and pooling. tests/lax/test_convolution.py draws their options."""
 
 import numpy as np
 

@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from types import FrameType
-from typing import NamedTuple
+from types import FrameType, TracebackType
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 _INTERNAL = ("tracer.", "numpy.", "opt_einsum.", "contextlib")
 _MOST_MODULES = 10_000
@@ -155,3 +155,107 @@ def _called_name() -> str | None:
             ):
                 return ast.unparse(node.func)
     return name
+
+
+# Making a traceback lead to the user's line, and not through our own frames.
+
+
+Error = TypeVar("Error", bound=BaseException)
+
+# From our own code these mostly mean a bug in it, and a report of that needs our frames.
+_BUGS = (AssertionError, KeyError, NameError, UnboundLocalError)
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry:
+        yield entry
+        entry = entry.tb_next
+
+
+def _relink(error: BaseException, entries: list[TracebackType]) -> None:
+    rest = None
+    for entry in reversed(entries):
+        rest = TracebackType(rest, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = rest
+
+
+def hide_own_frames(error: BaseException) -> None:
+    entries = list(_entries(error))
+    is_bug = isinstance(error, _BUGS) and is_internal(entries[-1].tb_frame)
+    if not is_bug and os.environ.get("TRACER_FULL_TRACEBACKS", "0") in ("", "0"):
+        _relink(error, [entry for entry in entries if not is_internal(entry.tb_frame)])
+
+
+def leading_to(location: Location, error: Error) -> Error:
+    """The error, whose traceback now ends at a line that was traced earlier, unless it passes
+    through the user's code already."""
+    entries = list(_entries(error))
+    is_ours = all(is_internal(entry.tb_frame) for entry in entries)
+    if location.line and is_ours and not isinstance(error, _BUGS):
+        frame = _frame_at(location)
+        _relink(error, [*entries, TracebackType(None, frame, frame.f_lasti, location.line)])
+    return error
+
+
+def _frame_at(location: Location) -> FrameType:
+    """A finished frame whose code claims to be that whole line."""
+    code = compile("frames.append(here())", location.file, "eval")
+    # Each entry puts one two-byte instruction on the first line, at no column. Under a debugger or
+    # profiler, CPython 3.11 writes past the end of an array if there are more entries than that.
+    table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
+    code = code.replace(co_name=location.function, co_firstlineno=location.line, co_linetable=table)
+    frames: list[FrameType] = []
+    eval(code, {"frames": frames, "here": sys._getframe})
+    return frames.pop()
+
+
+# What to tell someone who looks for a name that NumPy, JAX or Theano has, and tracer has not.
+
+
+_ADVICE = {
+    "function": "Write a Python function, and compile it with `tracer.jit`",
+    "shared": "Pass the value as an argument, and return the new one",
+    "config": "Settings are environment variables, and 64-bit types are always on",
+    "tree_util tree_map tree_leaves tree_flatten": "Use `tracer.tree`, as in `tracer.tree.map`",
+    "make_jaxpr": "Use `tracer.make_ir`",
+    "pmap shard_map psum pmean": (
+        "A program runs on one device. To map, use `tracer.vmap`; for several processes, "
+        "`tracer.distributed`"
+    ),
+    "random": "Use `tracer.random`, whose samplers take a key",
+    "seed rand randn default_rng RandomState": (
+        "There is no hidden state: write `random.normal(random.key(seed), shape)`"
+    ),
+    "scalar vector matrix dscalar dvector dmatrix fscalar fvector fmatrix ivector": (
+        "There are no symbolic variables to declare: a function's arguments take their place"
+    ),
+    "set_subtensor inc_subtensor put": "Write `x.at[i].set(value)`, or `.add(value)`",
+    "fft eig eigvals complex64 complex128": (
+        "There are no complex numbers. NumPy's function can run through `tracer.pure_callback`"
+    ),
+    "float16 bfloat16": "The floats are float32 and float64",
+    "save load": "Use `tracer.save` and `tracer.load`",
+    "dot_general": "Use `tracer.numpy.einsum` or `tensordot`",
+}
+
+
+def explain_missing(namespace: dict[str, Any]) -> None:
+    """Give a module a `__getattr__`, unseen by type checkers, which would take any name then."""
+
+    def explain(name: str) -> NoReturn:
+        fault = f"module {namespace['__name__']!r} has no attribute {name!r}"
+        advice = None if name.startswith("_") else _advice(name)
+        raise AttributeError(f"{fault}.\n{advice}." if advice else fault)
+
+    namespace["__getattr__"] = explain
+
+
+def _advice(name: str) -> str | None:
+    for names, advice in _ADVICE.items():
+        if name in names.split():
+            return advice
+    for other in ("tracer.numpy", "tracer.nn", "tracer.lax"):
+        if other in sys.modules and name in vars(sys.modules[other]):
+            return f"It is in `{other}`"
+    return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -10,9 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from tracer.core.checking import is_checking
 from tracer.core.dtypes import DType, short_name
-from tracer.core.errors import InvalidIRError, Location
+from tracer.core.errors import InvalidIRError, Location, ShapeError
 
 if TYPE_CHECKING:
     from tracer.core.primitive import Primitive
@@ -275,3 +275,56 @@ def format_param(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 8 else "..."
     return short_name(value) if isinstance(value, np.dtype) else str(value)
+
+
+# Limits on what a program may be. Each is far above real use, and stops a runaway early.
+
+
+MOST_AXES = 64  # as in NumPy
+MOST_ELEMENTS = 2**60 - 1
+"""So that an array's bytes, and any place in it, fit an int64."""
+MOST_OPERATIONS = 1_000_000
+
+
+def check_shape(name: str, shape: Shape) -> None:
+    if len(shape) > MOST_AXES:
+        raise ShapeError(f"An array has at most {MOST_AXES} axes, but {name} needs {len(shape)}.")
+    # NumPy cannot describe even an empty array whose other axes are too long.
+    if (size := math.prod(shape) or math.prod(filter(None, shape))) > MOST_ELEMENTS:
+        raise MemoryError(
+            f"An array has fewer than 2**60 elements, but {name} needs the shape {shape}, with "
+            f"room for {size:,}."
+        )
+
+
+def turns(name: str, count: int) -> range:
+    """For a loop that makes an operation in each turn, and whose length an argument sets."""
+    if count > MOST_OPERATIONS:
+        raise MemoryError(
+            f"A call makes at most {MOST_OPERATIONS:,} operations, but {name} needs one for each "
+            f"of {count:,} steps or parts.\nCheck that number. To cut an array evenly, reshape it."
+        )
+    return range(count)
+
+
+def too_many_operations(transform: str, count: int) -> MemoryError:
+    return MemoryError(
+        f"A program has at most {MOST_OPERATIONS:,} operations, but `{transform}` has traced "
+        f"{count:,}.\nA Python loop is unrolled, and a jitted function counts at each call: write "
+        "the loop with `lax.scan`, `lax.fori_loop` or `lax.while_loop`."
+    )
+
+
+# The switch of the checking mode, in which the compiler and its code check themselves.
+
+
+def is_checking() -> bool:
+    setting = os.environ.get("TRACER_CHECK") or "0"
+    if setting not in ("0", "1"):
+        raise ValueError(
+            f"TRACER_CHECK must be 0 or 1, got {setting!r}.\nUnset it to compile without checks."
+        )
+    return setting == "1"
+
+
+Flags = tuple[bool, ...]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
-from tracer.core.tracebacks import hide_own_frames
+from tracer.core.errors import hide_own_frames
 from tracer.core.tracing import OPEN_TRACES, Trace, current_trace
 
 Parameters = ParamSpec("Parameters")

@@ -18,13 +18,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from tracer.core import devices, dtypes, limits
+from tracer.core import devices, dtypes
+from tracer.core import graph as limits
 from tracer.core.array import Array, Committed, Concrete, Stored
 from tracer.core.errors import (
     ConcretizationError,
     DTypeError,
     EscapedTracerError,
     describe_location,
+    leading_to,
     naming_the_call,
     show_integer,
     user_location,
@@ -33,7 +35,6 @@ from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, last_us
 from tracer.core.locations import crediting, current_location
 from tracer.core.primitive import Primitive
 from tracer.core.snapshots import Snapshots
-from tracer.core.tracebacks import leading_to
 
 constant = Primitive(
     "constant",

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tracer.autodiff.api import jvp, vjp
 from tracer.core import tree
 from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.modes import entry_point
 from tracer.core.tracing import to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
-from tracer.transforms.derivatives import jvp, vjp
 
 # The step and the tolerance, by the size of the narrowest float. Each step is near the cube root
 # of the rounding error, which balances that with the error of a central difference.

@@ -5,6 +5,7 @@ follows it through views, loops and branches, and is lost with it where it is ma
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,16 +13,16 @@ import numpy as np
 
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
-from tracer.core.errors import CALLERS_LINE, Location, describe_location
+from tracer.core.errors import CALLERS_LINE, Location, describe_location, leading_to
 from tracer.core.graph import Graph, Node, NumpyArray
-from tracer.core.tracebacks import leading_to
+from tracer.core.modes import setting
 from tracer.core.tracing import apply_node, replay
 from tracer.distributed.primitive import as_if_alone
+from tracer.passes.pipeline import simplify
 from tracer.primitives.elementwise import Elementwise
 from tracer.primitives.literals import VIEWS
 from tracer.transforms.arguments import Arguments, Function
 from tracer.transforms.rewriting import flattened
-from tracer.transforms.simplify import simplify
 from tracer.transforms.staging import stage
 
 _GIVEN = 2**22 - 1
@@ -251,3 +252,29 @@ class _Search:
             carry = self.turn(node.params["body"], place, step)(*consts, *carry)
             step += 1
         return carry
+
+
+# The contexts that change how this thread runs transformed functions.
+
+
+def debug_nans(enable: bool = True) -> AbstractContextManager[None]:
+    """Within this, a transformed function that returns a NaN of its own making raises
+    `FloatingPointError`, which names the first operation and the line that made it.
+
+    A NaN that is masked off, or that comes in with the arguments, is no fault.
+    """
+    return setting("supervisor", call_checked if _flag("debug_nans", enable) else None)
+
+
+def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
+    """Within this, Python runs jitted functions, loops and branches, so `print` and `pdb` work."""
+    return setting("in_python", _flag("disable_jit", disable))
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, int):
+        raise TypeError(
+            f"`{name}` takes True or False, got {type(value).__name__}.\n"
+            f"Write `with {name}():`, or `@{name}()` above a function."
+        )
+    return bool(value)

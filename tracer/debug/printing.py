@@ -9,7 +9,7 @@ import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracer.control.host import ARRAYS, NUMERIC, host_effect
+from tracer.control_flow.callbacks import ARRAYS, NUMERIC, host_effect
 from tracer.transforms.arguments import Function, require_callable
 
 

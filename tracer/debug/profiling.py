@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.control.jit import Jitted, jit
 from tracer.core.modes import entry_point
 from tracer.core.tracing import require_untraced, to_array
+from tracer.jit.api import Jitted, jit
 from tracer.transforms.arguments import Function, require_callable
-from tracer.transforms.shapes import ShapeDtypeStruct
+from tracer.transforms.inspection import ShapeDtypeStruct
 
 _SECONDS = 0.2
 _MOST_ROWS = 30

@@ -13,7 +13,7 @@ import traceback
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, NoReturn
 
-from tracer.core import launcher
+from tracer.core import devices
 
 # A launcher that is told to abort may drop the output that it has not yet passed on.
 _SECONDS_FOR_OUTPUT = 0.1
@@ -110,5 +110,5 @@ def _is_under_hydra() -> bool:
 
 
 # That launcher overlooks a rank that fails before it has started MPI, unless a signal ends it.
-if launcher.setting() != "0" and launcher.launched_size() > 1 and _is_under_hydra():
+if devices.setting() != "0" and devices.launched_size() > 1 and _is_under_hydra():
     _watcher()

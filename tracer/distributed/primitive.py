@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.checkpoint import opaque
+from tracer.autodiff.checkpoint import opaque
+from tracer.autodiff.jvp import spread
 from tracer.core.array import Array
 from tracer.core.devices import backend
 from tracer.core.dtypes import BOOL
@@ -19,7 +20,6 @@ from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply
 from tracer.primitives.cotangent import Cotangent
-from tracer.transforms.forward import spread
 
 
 class Call(NamedTuple):
@@ -82,7 +82,7 @@ def _primitive(name: str, repeated: Primitive | None) -> Primitive:
     def evaluate(*values: NumpyArray, call: Call) -> Any:
         if call.ranks == 1:
             return as_if_alone(*values, call=call)
-        return backend("cpu", "runtime.exchange").evaluate(name, values, call)
+        return backend("runtime", "mpi").evaluate(name, values, call)
 
     def jvp(
         primals: Sequence[Array], tangents: Sequence[Array | None], call: Call

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from tracer.core import launcher
+from tracer.core import devices
 from tracer.core.devices import backend
 from tracer.core.locking import imported, once
 from tracer.distributed import endings
@@ -43,9 +43,9 @@ def from_each(purpose: str, value: Value) -> list[Value]:
 @once
 def _link() -> Any:
     """The back end's `Link` to the other ranks, or None if there are none."""
-    expected = launcher.launched_size()
+    expected = devices.launched_size()
     # A script that has started MPI itself may be under a launcher that we do not know.
-    if launcher.setting() == "0" or (expected == 1 and not _has_started_mpi()):
+    if devices.setting() == "0" or (expected == 1 and not _has_started_mpi()):
         return None
     mpi = _start_mpi(expected)
     if mpi.COMM_WORLD.Get_size() == 1:
@@ -57,7 +57,7 @@ def _link() -> Any:
             "Use the `mpiexec` of that same MPI, or give `srun` the `--mpi=` option that it needs. "
             f"{_TO_RUN_APART}"
         )
-    link = backend("cpu", "runtime.exchange").connect(mpi, launcher.setting() != "host")
+    link = backend("runtime", "mpi").connect(mpi, devices.setting() != "host")
     endings.watch(link)
     _share_cores(link)
     # A program that this rank starts inherits the launcher's variables, but is no rank.
@@ -92,7 +92,7 @@ def _share_cores(link: Any) -> None:
     machine = link.communicator.Split_type(link.mpi.COMM_TYPE_SHARED)
     allowed = machine.allgather(own)
     machine.Free()
-    backend("cpu", "runtime.pool").share_machine(fair_share(own, allowed), len(allowed))
+    backend("runtime", "thread_pool").share_machine(fair_share(own, allowed), len(allowed))
 
 
 def fair_share(own: set[int], allowed: Sequence[set[int]]) -> int:

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import UINT32, UINT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
+from tracer.jit.api import compiled
 from tracer.nn import initializers
 from tracer.nn.arguments import checked_ids, checked_input, checked_size, require_single
 from tracer.nn.initializers import Initializer

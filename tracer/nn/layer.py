@@ -21,16 +21,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from tracer.control.names import names_of
-from tracer.control.signature import name_of
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.graph import Type
 from tracer.core.tracing import to_array
+from tracer.jit.names import names_of
 from tracer.nn.training import TRAINING, Run, State, is_state, is_training, required_run
 from tracer.numpy.promotion import ArrayLike
 from tracer.random.arguments import checked_key
-from tracer.transforms.shapes import ShapeDtypeStruct
+from tracer.transforms.arguments import name_of
+from tracer.transforms.inspection import ShapeDtypeStruct
 
 
 class _Layout:

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.control.signature import name_of
 from tracer.core.tree import ChildDict, TreeDef, keyed_children
 from tracer.nn.basic import Dropout
 from tracer.nn.layer import Layer
 from tracer.nn.normalisation import BatchNorm
+from tracer.transforms.arguments import name_of
 
 Orders = Mapping[str, list[str]]
 """The keys of each layer's dict of children, in their order, by the path to that dict."""

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tracer import random
-from tracer.control.contexts import Mode
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.contexts import Mode
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace
-from tracer.distributed.shares import Share
+from tracer.distributed.collectives import Share
 from tracer.distributed.world import rank
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.primitives import stop_gradient

@@ -25,7 +25,7 @@ from numpy import signedinteger as signedinteger
 from numpy import unsignedinteger as unsignedinteger
 
 from tracer.core.array import Array
-from tracer.core.missing import explain_missing as _explain_missing
+from tracer.core.errors import explain_missing as _explain_missing
 from tracer.numpy import lib as lib
 from tracer.numpy import linalg as linalg
 from tracer.numpy import methods, protocols, ufuncs

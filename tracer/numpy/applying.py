@@ -8,7 +8,7 @@ from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import ShapeLike, checked_axis, integers
 from tracer.numpy.promotion import ArrayLike, operand
 from tracer.numpy.shapes import expand_dims
-from tracer.transforms.batch import vmap
+from tracer.transforms.vmap import vmap
 
 __all__ = ["apply_along_axis", "apply_over_axes"]
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.core.graph import Shape
-from tracer.core.limits import check_shape
+from tracer.core.graph import Shape, check_shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.custom import custom_jvp
+from tracer.autodiff.custom import custom_jvp
 from tracer.core.array import Array
 from tracer.numpy.promotion import ArrayLike, as_float
 

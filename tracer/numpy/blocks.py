@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.core.array import Array
-from tracer.core.limits import MOST_AXES
+from tracer.core.graph import MOST_AXES
 from tracer.numpy.creation import arange, linspace
 from tracer.numpy.joining import column_stack, concatenate
 from tracer.numpy.promotion import operand

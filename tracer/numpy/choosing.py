@@ -9,17 +9,17 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import refuse_out, require_axes
 from tracer.numpy.comparison import where
 from tracer.numpy.creation import arange, array, zeros_like
 from tracer.numpy.cumulative import cumsum
-from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import in_range, key_along, take, take_along_axis, wrapped
 from tracer.numpy.joining import stack
 from tracer.numpy.keys import integer_array
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, as_bool, cast, converted, operand, promote
 from tracer.numpy.shapes import broadcast_arrays, ravel, with_axes
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 
 __all__ = ["choose", "fill_diagonal", "piecewise", "place", "put", "put_along_axis", "select"]
 

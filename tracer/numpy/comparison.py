@@ -10,7 +10,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
-from tracer.numpy.eager import at_once, ufunc_at_once
+from tracer.eager.fast_path import at_once, ufunc_at_once
 from tracer.numpy.elementwise import Binary, absolute, add, multiply, named, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
@@ -23,7 +23,7 @@ from tracer.numpy.promotion import (
     promote_exactly,
     promote_pair,
 )
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "allclose", "array_equal", "array_equiv", "equal", "greater", "greater_equal", "isclose",

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.precision import PrecisionLike, allows_tf32
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
 from tracer.core.locking import imported
+from tracer.core.precision import PrecisionLike, allows_tf32
 from tracer.numpy.arguments import integers, refuse_out
 from tracer.numpy.joining import common_arrays
 from tracer.numpy.matrices import diagonal
 from tracer.numpy.products import contract
 from tracer.numpy.reductions import sum as total
-from tracer.primitives.checks import eager_value
+from tracer.primitives.type_rules import eager_value
 
 __all__ = ["einsum"]
 

@@ -7,15 +7,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.placement import device_put
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.devices import Device, dlpack_gpu, is_foreign_gpu_array
 from tracer.core.dtypes import DType
 from tracer.core.tracing import current_trace, to_array
+from tracer.eager.fast_path import at_once
+from tracer.jit.placement import device_put
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
-from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import add, divide, floor, multiply, subtract
 from tracer.numpy.promotion import (
     SEQUENCES,
@@ -28,7 +28,7 @@ from tracer.numpy.promotion import (
     promote,
 )
 from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 from tracer.primitives.views import positions
 
 __all__ = [

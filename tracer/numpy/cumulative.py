@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.cumulative import cumulate
+from tracer.algorithms.prefix_sum import cumulate
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axis, refuse_out
-from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, operand
 from tracer.numpy.reductions import accumulator
-from tracer.primitives.checks import ANY
 from tracer.primitives.reductions import SHORT_SUM
+from tracer.primitives.type_rules import ANY
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
 

@@ -8,19 +8,19 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.limits import turns
+from tracer.core.graph import turns
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, require_axes
 from tracer.numpy.comparison import not_equal, where
 from tracer.numpy.cumulative import cumsum
-from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import absolute, subtract
 from tracer.numpy.indexing import slice_along
 from tracer.numpy.joining import concatenate
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_exactly, promote_for
 from tracer.numpy.reductions import numpy_sum, sum
 from tracer.numpy.shapes import moveaxis, ravel
-from tracer.primitives.checks import ANY, NUMBERS
 from tracer.primitives.indexing import window_shape
+from tracer.primitives.type_rules import ANY, NUMBERS
 
 __all__ = ["diff", "ediff1d", "gradient", "trapezoid", "unwrap"]
 

@@ -3,15 +3,15 @@
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.loops import while_loop
+from tracer.control_flow.api import while_loop
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError
-from tracer.numpy.eager import at_once
+from tracer.eager.fast_path import at_once
 from tracer.numpy.elementwise import remainder
 from tracer.numpy.promotion import ArrayLike, cast, promote
 from tracer.numpy.shapes import broadcast_arrays
-from tracer.transforms.batch import vmap
+from tracer.transforms.vmap import vmap
 
 __all__ = ["bitwise_count", "fmod", "gcd", "lcm"]
 

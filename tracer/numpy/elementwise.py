@@ -12,11 +12,11 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError
+from tracer.eager.fast_path import at_once, ufunc_at_once
 from tracer.numpy.arguments import refuse_out
-from tracer.numpy.eager import at_once, ufunc_at_once
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, owned, promote, promote_pair
 from tracer.primitives import norms
-from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS
+from tracer.primitives.type_rules import ANY, BITS, FLOATS, NUMBERS
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.custom import custom_jvp
+from tracer.autodiff.custom import custom_jvp
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
+from tracer.eager.fast_path import at_once
 from tracer.numpy.comparison import isfinite, isinf, isnan
-from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import maximum, minimum
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, operand, promote
 from tracer.primitives.elementary import lead

@@ -10,10 +10,10 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.comparison import where
 from tracer.numpy.creation import arange, array, linspace, meshgrid
-from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import log10, power
 from tracer.numpy.indexing import in_range
 from tracer.numpy.keys import mask_positions

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.sorting import take_along
+from tracer.algorithms.sort import take_along
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.eager.fast_path import at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import checked_shape
 from tracer.numpy.comparison import isfinite
 from tracer.numpy.creation import linspace
-from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, cast, converted, operand
 from tracer.numpy.sets import known_length
 from tracer.numpy.shapes import ravel
 from tracer.numpy.sorting import MOST_COMPARED, comparable, require, searchsorted
-from tracer.primitives.checks import describe, eager_value
+from tracer.primitives.type_rules import describe, eager_value
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges"]
 

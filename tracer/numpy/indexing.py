@@ -9,15 +9,15 @@ from tracer import primitives as prim
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import ShapeError, index_error
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axis, refuse_out
 from tracer.numpy.bounds import checked_mode, safe_start
-from tracer.numpy.eager import at_once
 from tracer.numpy.keys import Key, integer_array, parse
 from tracer.numpy.promotion import ArrayLike, cast, converted, operand
 from tracer.numpy.selection import select_elements
-from tracer.primitives.checks import ANY, eager_value
 from tracer.primitives.indexing import over_windows
 from tracer.primitives.reductions import extremes
+from tracer.primitives.type_rules import ANY, eager_value
 
 __all__ = ["take", "take_along_axis"]
 

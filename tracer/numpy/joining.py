@@ -10,7 +10,8 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.core.limits import turns
+from tracer.core.graph import turns
+from tracer.eager.fast_path import at_once, joined_at_once
 from tracer.numpy.arguments import (
     ShapeLike,
     checked_axis,
@@ -18,11 +19,10 @@ from tracer.numpy.arguments import (
     refuse_out,
     require_axes,
 )
-from tracer.numpy.eager import at_once, joined_at_once
 from tracer.numpy.indexing import getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote
 from tracer.numpy.shapes import atleast_3d, expand_dims, ravel, transpose, with_axes
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "append", "array_split", "column_stack", "concat", "concatenate", "dsplit", "dstack", "hsplit",

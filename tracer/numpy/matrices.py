@@ -8,13 +8,13 @@ from tracer import primitives as prim
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axes, checked_shape, integers, refuse_out, require_axes
 from tracer.numpy.creation import eye, tri
-from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.numpy.reductions import sum
 from tracer.numpy.shapes import ravel
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "trace", "tril",

@@ -7,8 +7,8 @@ import numpy as np
 from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import Axes, checked_axes
-from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float
 from tracer.numpy.reductions import numpy_sum
 from tracer.primitives.reductions import finite_peak, peak_of

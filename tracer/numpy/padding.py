@@ -10,15 +10,15 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape
+from tracer.eager.fast_path import at_once
 from tracer.numpy import quantiles, reductions
 from tracer.numpy.arguments import checked_axis
 from tracer.numpy.creation import full, linspace
-from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.numpy.shapes import flip, squeeze
-from tracer.primitives.checks import ANY
 from tracer.primitives.indexing import window_shape
+from tracer.primitives.type_rules import ANY
 
 __all__ = ["pad"]
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.loops import scan
+from tracer.control_flow.api import scan
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.core.errors import ShapeError
-from tracer.core.limits import turns
+from tracer.core.graph import turns
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_shape, require_axes
 from tracer.numpy.creation import arange
-from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import add, sqrt, subtract
 from tracer.numpy.joining import concatenate
 from tracer.numpy.linalg import inv, lstsq
@@ -31,7 +31,7 @@ from tracer.numpy.promotion import (
 from tracer.numpy.reductions import sum
 from tracer.numpy.shapes import transpose, with_axes
 from tracer.numpy.signals import convolve
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 
 __all__ = ["polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval"]
 

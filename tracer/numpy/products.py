@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.precision import PrecisionLike, allows_tf32
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import ShapeError
+from tracer.core.precision import PrecisionLike, allows_tf32
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axes, checked_axis, refuse_out, require_axes
-from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import multiply, subtract
 from tracer.numpy.joining import stack, unstack
 from tracer.numpy.promotion import ArrayLike, cast, promote_pair
 from tracer.numpy.shapes import expand_dims, moveaxis, squeeze, with_axes
-from tracer.primitives.checks import ANY, eager_value
+from tracer.primitives.type_rules import ANY, eager_value
 
 __all__ = [
     "cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot",

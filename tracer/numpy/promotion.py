@@ -10,9 +10,9 @@ from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import DType
 from tracer.core.errors import ShapeError
-from tracer.core.limits import MOST_AXES
+from tracer.core.graph import MOST_AXES
 from tracer.core.tracing import Tracer, to_array
-from tracer.primitives.checks import eager_value
+from tracer.primitives.type_rules import eager_value
 from tracer.primitives.validation import check_fits
 
 ArrayLike: TypeAlias = Any

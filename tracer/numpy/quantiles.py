@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.sorting import sort, take_along
+from tracer.algorithms.sort import sort, take_along
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.graph import Shape
+from tracer.eager.fast_path import at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, refuse_out
-from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_for
 from tracer.numpy.sorting import require
 from tracer.primitives.views import other_axes

@@ -7,10 +7,10 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.eager.fast_path import at_once
 from tracer.numpy.creation import full_like, zeros_like
-from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, operand
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "angle", "conj", "conjugate", "imag", "iscomplex", "iscomplexobj", "isreal", "isrealobj",

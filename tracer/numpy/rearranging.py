@@ -10,6 +10,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import NumpyArray
+from tracer.eager.fast_path import at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import (
     Axes,
@@ -21,14 +22,13 @@ from tracer.numpy.arguments import (
 )
 from tracer.numpy.bounds import safe_start
 from tracer.numpy.cumulative import cumsum
-from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import get, getitem, slice_along
 from tracer.numpy.promotion import ArrayLike, cast, converted, operand
 from tracer.numpy.shapes import moveaxis, ravel, tile, with_axes
 from tracer.numpy.updates import At
-from tracer.primitives.checks import ANY, eager_value
 from tracer.primitives.indexing import window_shape
 from tracer.primitives.literals import constant_value
+from tracer.primitives.type_rules import ANY, eager_value
 from tracer.primitives.views import positions
 
 __all__ = ["delete", "insert", "repeat", "resize", "roll", "trim_zeros"]

@@ -11,10 +11,10 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
+from tracer.eager.fast_path import reduced_at_once
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out
 from tracer.numpy.comparison import isnan
 from tracer.numpy.creation import array
-from tracer.numpy.eager import reduced_at_once
 from tracer.numpy.elementwise import (
     add,
     divide,
@@ -27,8 +27,8 @@ from tracer.numpy.elementwise import (
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, converted, operand, owned
 from tracer.numpy.spectra import sum_over_spectrum
 from tracer.primitives import norms
-from tracer.primitives.checks import ANY, FLOATS
 from tracer.primitives.reductions import SHORT_SUM, extremes
+from tracer.primitives.type_rules import ANY, FLOATS
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod",

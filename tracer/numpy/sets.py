@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.compaction import true_places
-from tracer.control.cumulative import cumulate, previous
-from tracer.control.sorting import sort, take_along
+from tracer.algorithms.nonzero import true_places
+from tracer.algorithms.prefix_sum import cumulate, previous
+from tracer.algorithms.sort import sort, take_along
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ConcretizationError, ShapeError
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axis, checked_shape, refuse_out, require_axes
-from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import take
 from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote_exactly
 from tracer.numpy.shapes import ravel
 from tracer.numpy.sorting import MOST_COMPARED, comparable, lexsort, searchsorted
 from tracer.numpy.tallies import Span, by_flags_or
-from tracer.primitives.checks import ANY, eager_value
 from tracer.primitives.indexing import over_windows
+from tracer.primitives.type_rules import ANY, eager_value
 
 __all__ = [
     "argwhere", "compress", "extract", "flatnonzero", "intersect1d", "isin", "nonzero", "setdiff1d",

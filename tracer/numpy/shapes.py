@@ -9,6 +9,7 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
+from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import (
     Axes,
     ShapeLike,
@@ -18,10 +19,9 @@ from tracer.numpy.arguments import (
     integers,
     require_axes,
 )
-from tracer.numpy.eager import at_once
 from tracer.numpy.indexing import getitem
 from tracer.numpy.promotion import ArrayLike, operand
-from tracer.primitives.checks import ANY
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_to", "expand_dims",

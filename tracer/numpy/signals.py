@@ -8,9 +8,9 @@ from tracer import primitives as prim
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
+from tracer.eager.fast_path import at_once
 from tracer.numpy.comparison import isfinite, isinf, where
 from tracer.numpy.differences import diff
-from tracer.numpy.eager import at_once
 from tracer.numpy.elementwise import absolute, maximum
 from tracer.numpy.indexing import get
 from tracer.numpy.joining import concatenate
@@ -25,7 +25,7 @@ from tracer.numpy.promotion import (
 from tracer.numpy.shapes import flip, with_axes
 from tracer.numpy.sorting import argsort, searchsorted
 from tracer.primitives import convolution
-from tracer.primitives.checks import ANY, eager_value
+from tracer.primitives.type_rules import ANY, eager_value
 
 __all__ = ["convolve", "correlate", "interp"]
 

@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control import builders, sorting
-from tracer.control.sorting import integer_keys, sorted_indices, sorted_values, take_along
+from tracer.algorithms import sort as sorting
+from tracer.algorithms.sort import integer_keys, sorted_indices, sorted_values, take_along
+from tracer.control_flow import builders
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT32, INT64, canonical
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
+from tracer.eager.fast_path import at_once, joined_at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import checked_axis, integers, require_axes
-from tracer.numpy.eager import at_once, joined_at_once
 from tracer.numpy.indexing import take
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand
-from tracer.primitives.checks import ANY, describe, eager_value
 from tracer.primitives.reductions import extremes
+from tracer.primitives.type_rules import ANY, describe, eager_value
 from tracer.primitives.views import positions
 
 __all__ = [

@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.custom import custom_jvp
+from tracer.autodiff.api import jvp
+from tracer.autodiff.custom import custom_jvp
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Tracer, apply, build_graph, replay, resumed
 from tracer.primitives import factorisations
-from tracer.primitives.matrices import as_column, as_row, flipped, identity, product, symmetric
-from tracer.transforms.derivatives import jvp
-from tracer.transforms.terms import Term, term_of
+from tracer.primitives.solving import as_column, as_row, flipped, identity, product, symmetric
+from tracer.transforms.matching import Term, term_of
 
 # How many operations a summand may have. It bounds the work done for every traced sum.
 _MOST_OPERATIONS = 24

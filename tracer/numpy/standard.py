@@ -4,11 +4,11 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from tracer.control.placement import device_put, devices
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.devices import CPU, Device
 from tracer.core.dtypes import DType
+from tracer.jit.placement import device_put, devices
 from tracer.numpy.creation import DeviceLike
 from tracer.numpy.datatypes import isdtype
 

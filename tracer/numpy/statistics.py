@@ -8,11 +8,11 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
+from tracer.eager.fast_path import at_once, reduced_at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, refuse_out
 from tracer.numpy.comparison import isnan, logical_and, logical_not, where
 from tracer.numpy.creation import full_like
-from tracer.numpy.eager import at_once, reduced_at_once
 from tracer.numpy.elementwise import clip, maximum, sqrt, subtract
 from tracer.numpy.joining import concatenate
 from tracer.numpy.matrices import diagonal
@@ -26,9 +26,9 @@ from tracer.numpy.promotion import (
     promoted_type,
 )
 from tracer.numpy.shapes import squeeze, transpose, with_axes
-from tracer.primitives.checks import FLOATS, NUMBERS
 from tracer.primitives.products import align
 from tracer.primitives.reductions import extremes
+from tracer.primitives.type_rules import FLOATS, NUMBERS
 
 __all__ = [
     "average", "corrcoef", "cov", "nanargmax", "nanargmin", "nanmax", "nanmean", "nanmin",

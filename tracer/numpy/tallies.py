@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tracer import primitives as prim
-from tracer.control.branches import cond
+from tracer.control_flow.api import cond
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64, UINT64
 from tracer.core.tracing import current_trace

@@ -13,8 +13,8 @@ from tracer.core.graph import Shape
 from tracer.numpy.arguments import checked_axis
 from tracer.numpy.promotion import ArrayLike, converted, operand
 from tracer.numpy.shapes import broadcast_arrays, moveaxis
-from tracer.transforms.batch import vmap
 from tracer.transforms.pickling import Transformed
+from tracer.transforms.vmap import vmap
 
 __all__ = ["apply_along_axis", "vectorize"]
 

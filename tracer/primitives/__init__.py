@@ -4,7 +4,6 @@ The callables here are strict about dtypes: promotion belongs to `tracer.numpy`.
 """
 
 from tracer.core.tracing import constant
-from tracer.primitives.bessel import i0e, i1e
 from tracer.primitives.elementary import (
     acos,
     acosh,
@@ -44,46 +43,51 @@ from tracer.primitives.elementwise import (
     stop_gradient,
     sub,
 )
-from tracer.primitives.error_functions import (
-    erf,
-    erfc,
-    erfcinv,
-    erfcx,
-    erfinv,
-    gaussian,
-    log_ndtr,
-    ndtr,
-    ndtri,
-)
-from tracer.primitives.gammas import gamma, gammaln, polygamma
 from tracer.primitives.indexing import gather, scatter
-from tracer.primitives.logarithms import log_ratio, logit, xlog1py, xlogy
-from tracer.primitives.logic import (
+from tracer.primitives.piecewise import (
+    abs,
     bitwise_and,
     bitwise_or,
     bitwise_xor,
-    equal,
-    less,
-    less_equal,
-    not_equal,
-    shift_left,
-    shift_right,
-)
-from tracer.primitives.piecewise import (
-    abs,
     ceil,
     copysign,
+    equal,
     floor,
     floor_divide,
+    less,
+    less_equal,
     maximum,
     minimum,
+    not_equal,
     remainder,
     round,
+    shift_left,
+    shift_right,
     sign,
     trunc,
 )
 from tracer.primitives.products import dot
 from tracer.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_prod, reduce_sum
+from tracer.primitives.special import (
+    erf,
+    erfc,
+    erfcinv,
+    erfcx,
+    erfinv,
+    gamma,
+    gammaln,
+    gaussian,
+    i0e,
+    i1e,
+    log_ndtr,
+    log_ratio,
+    logit,
+    ndtr,
+    ndtri,
+    polygamma,
+    xlog1py,
+    xlogy,
+)
 from tracer.primitives.validation import check
 from tracer.primitives.views import (
     broadcast,

@@ -18,13 +18,13 @@ from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import bind
 from tracer.primitives import views
-from tracer.primitives.checks import NUMBERS, common_dtype
 from tracer.primitives.cotangent import Cotangent, only_used
 from tracer.primitives.elementwise import convert, mul, select, sum_tangents
 from tracer.primitives.indexing import gather
-from tracer.primitives.logic import not_equal
+from tracer.primitives.piecewise import not_equal
 from tracer.primitives.products import dot
 from tracer.primitives.reductions import reduce_sum
+from tracer.primitives.type_rules import NUMBERS, common_dtype
 
 # The terms of overhanging windows form a triangle, of which bands skip most of the empty half.
 _MOST_BANDS = 4

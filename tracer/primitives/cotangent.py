@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,10 +13,9 @@ from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply, producer, same
-from tracer.primitives import levels
 from tracer.primitives.elementwise import add, bitwise_not, select
-from tracer.primitives.levels import Level
-from tracer.primitives.logic import bitwise_and, bitwise_or
+from tracer.primitives.literals import VIEWS
+from tracer.primitives.piecewise import bitwise_and, bitwise_or
 from tracer.primitives.products import Labels, align, dot
 from tracer.primitives.reductions import reduce_max, reduce_sum
 from tracer.primitives.views import full, other_axes, with_batch_axis
@@ -52,7 +52,7 @@ class Cotangent:
         def narrow(mask: Array | None) -> Array:
             return condition if mask is None else bitwise_and(mask, condition)
 
-        level = levels.of(condition).union(self.level or ())
+        level = of(condition).union(self.level or ())
         return Cotangent(self.value, narrow(self.mask), narrow(self.pending), level)
 
     def scaled(self, function: Function, *, keeps_zeros: bool) -> Cotangent:
@@ -65,13 +65,13 @@ class Cotangent:
         if self.mask is None:
             return Cotangent(view(self.value))
         mask, pending = view(self.mask), None if self.pending is None else view(self.pending)
-        level = None if self.level is None else levels.of(mask, self.mask, self.level)
+        level = None if self.level is None else of(mask, self.mask, self.level)
         return Cotangent(view(self.value), mask, pending, level)
 
     def placed(self, place: Function) -> Cotangent:
         """Through a function that puts the elements among zeros."""
         mask = place(self.full_mask())
-        return Cotangent(place(self.applied()), mask, None, levels.of(mask, self.mask, self.level))
+        return Cotangent(place(self.applied()), mask, None, of(mask, self.mask, self.level))
 
     def sum(self, axes: Sequence[int]) -> Cotangent:
         if not axes:
@@ -104,7 +104,7 @@ class Cotangent:
         return Cotangent(value, mask, None, level)
 
     def plus(self, other: Cotangent) -> Cotangent:
-        level = levels.common([self.level, other.level])
+        level = common([self.level, other.level])
         if _same_mask(self.mask, other.mask) and _same_mask(self.pending, other.pending):
             return Cotangent(add(self.value, other.value), self.mask, self.pending, level)
         if _are_opposite(self.pending, other.pending):
@@ -172,3 +172,71 @@ def _operands(x: Array, primitive: Primitive) -> list[Array]:
 
 def _same_mask(a: Array | None, b: Array | None) -> bool:
     return a is b if a is None or b is None else same(a, b)
+
+
+# Telling a mask that drops whole rows, as one for missing data does, from one like a relu's.
+#
+# A product can keep a masked row of its other operand out of its sums, at the cost of a pass over
+# that operand. That is done only for the first kind of mask. A level is a guess at where it is
+# worth the cost: the rows that are left out are always found from the mask itself.
+
+
+Level = frozenset[int] | None
+"""The axes along which a condition behind a mask is constant.
+
+It is None for no mask, and for one that only says if any element of a varying mask holds.
+"""
+
+# Views are followed this far, which bounds the work done for each node.
+_DEPTH = 16
+
+
+def of(
+    mask: Array, source: Array | None = None, level: Level = None, depth: int = _DEPTH
+) -> frozenset[int]:
+    """The level of `mask`, which may have been made from a `source` with this `level`."""
+    if source is not None and same(mask, source):
+        return level or frozenset()
+    if depth == 0 or (made := producer(mask)) is None:
+        return frozenset()
+    node, operands = made
+    name, params = node.primitive.name, node.params
+    if name == "scatter":
+        return frozenset(other_axes(params["axes"] if level is None else (), mask.ndim))
+    if name not in VIEWS and name not in ("pad", "bitwise_not"):
+        return frozenset()
+
+    (x,) = operands
+    inner = of(x, source, level, depth - 1)
+    varying = [axis for axis, size in enumerate(x.shape) if size != 1 and axis not in inner]
+    if name == "broadcast":
+        varying = [params["axes"][axis] for axis in varying]
+    elif name == "transpose":
+        varying = [params["permutation"].index(axis) for axis in varying]
+    elif name == "windows":
+        varying += [
+            tap for tap, slide in enumerate(params["slides"], x.ndim) if slide.axis in varying
+        ]
+    elif name == "reshape":
+        varying = _after_reshape(varying, x.shape, mask.shape)
+    return frozenset(other_axes(varying, mask.ndim))
+
+
+def _after_reshape(axes: Sequence[int], old: Sequence[int], new: Sequence[int]) -> list[int]:
+    """The new axes that hold any part of `axes`."""
+
+    def span(shape: Sequence[int], axis: int) -> tuple[int, int]:
+        return math.prod(shape[:axis]), math.prod(shape[: axis + 1])
+
+    spans = [span(old, axis) for axis in axes]
+    return [
+        axis
+        for axis in range(len(new))
+        if any(span(new, axis)[0] < stop and start < span(new, axis)[1] for start, stop in spans)
+    ]
+
+
+def common(levels: Sequence[Level]) -> Level:
+    """The level of a sum of cotangents, or of their concatenation."""
+    known = [level for level in levels if level is not None]
+    return frozenset.intersection(*known) if len(known) == len(levels) else None

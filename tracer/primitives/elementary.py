@@ -10,7 +10,6 @@ from tracer.core.array import Array
 from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray
 from tracer.core.primitive import Rule
-from tracer.primitives.checks import FLOATS, NUMBERS
 from tracer.primitives.elementwise import (
     Elementwise,
     add,
@@ -22,8 +21,8 @@ from tracer.primitives.elementwise import (
     sub,
 )
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.logic import bitwise_and, equal, less
-from tracer.primitives.piecewise import abs, maximum, minimum
+from tracer.primitives.piecewise import abs, bitwise_and, equal, less, maximum, minimum
+from tracer.primitives.type_rules import FLOATS, NUMBERS
 
 Slope = Callable[[Array, Array], Array]
 

@@ -15,8 +15,16 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape, Type, Var
 from tracer.core.primitive import Primitive, Rule
 from tracer.core.tracing import OPEN_TRACES, Trace, Tracer, bind, current_trace, to_array
-from tracer.primitives.checks import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe, eager_value
 from tracer.primitives.literals import is_finite, literal
+from tracer.primitives.type_rules import (
+    ANY,
+    BITS,
+    FLOATS,
+    NUMBERS,
+    common_dtype,
+    describe,
+    eager_value,
+)
 from tracer.primitives.views import broadcast, broadcast_to, with_batch_axis
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from tracer.core.graph import Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply
 from tracer.primitives.cotangent import Cotangent
-from tracer.primitives.matrices import (
+from tracer.primitives.solving import (
     as_column,
     as_row,
     flipped,
@@ -23,10 +23,11 @@ from tracer.primitives.matrices import (
     require_matrices,
     routine,
     stack_like,
+    swap_rows,
     symmetric,
     triangle,
+    triangular_solve,
 )
-from tracer.primitives.solving import swap_rows, triangular_solve
 from tracer.primitives.views import with_batch_axis
 
 Duals = tuple[Sequence[Array], Sequence[Array | None]]

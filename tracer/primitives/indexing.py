@@ -20,14 +20,22 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import REGISTRY, Primitive
 from tracer.core.tracing import apply, bind, build_graph
-from tracer.primitives import levels, views
-from tracer.primitives.checks import ANY, NUMBERS, common_dtype, describe, require_axes
+from tracer.primitives import cotangent as levels
+from tracer.primitives import views
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.elementwise import add, bitwise_not, convert, div, mul, select
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.logic import bitwise_and, bitwise_or, equal, less, not_equal
-from tracer.primitives.piecewise import maximum, minimum
+from tracer.primitives.piecewise import (
+    bitwise_and,
+    bitwise_or,
+    equal,
+    less,
+    maximum,
+    minimum,
+    not_equal,
+)
 from tracer.primitives.reductions import reduce_max
+from tracer.primitives.type_rules import ANY, NUMBERS, common_dtype, describe, require_axes
 from tracer.primitives.views import Axes, full, shifted, with_batch_axis, zeros
 
 COMBINERS = {"add": add, "mul": mul, "maximum": maximum, "minimum": minimum}

@@ -15,8 +15,8 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import bind
-from tracer.primitives.checks import NUMBERS, common_dtype
 from tracer.primitives.elementwise import sum_tangents
+from tracer.primitives.type_rules import NUMBERS, common_dtype
 from tracer.primitives.views import Axes, broadcast, shifted, transpose
 
 if TYPE_CHECKING:

@@ -13,10 +13,16 @@ from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Primitive, Rule
 from tracer.core.tracing import bind
 from tracer.primitives import views
-from tracer.primitives.checks import ANY, NUMBERS, are_axes, common_dtype, eager_value, require_axes
 from tracer.primitives.elementwise import add, convert, div, mul, select, stop_gradient
-from tracer.primitives.logic import bitwise_or, equal, not_equal
-from tracer.primitives.piecewise import maximum, minimum
+from tracer.primitives.piecewise import bitwise_or, equal, maximum, minimum, not_equal
+from tracer.primitives.type_rules import (
+    ANY,
+    NUMBERS,
+    are_axes,
+    common_dtype,
+    eager_value,
+    require_axes,
+)
 from tracer.primitives.views import Axes, other_axes
 
 

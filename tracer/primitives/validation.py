@@ -8,17 +8,15 @@ import numpy as np
 
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64, UINT64, DType
-from tracer.core.errors import CALLERS_LINE, DTypeError, Location, show_checked
+from tracer.core.errors import CALLERS_LINE, DTypeError, Location, leading_to, show_checked
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.locations import current_location
 from tracer.core.primitive import Primitive
-from tracer.core.tracebacks import leading_to
 from tracer.core.tracing import apply, current_trace, producer
-from tracer.primitives.checks import describe
 from tracer.primitives.elementwise import convert
 from tracer.primitives.literals import VIEWS, constant_value
-from tracer.primitives.logic import bitwise_or, less
-from tracer.primitives.piecewise import minimum
+from tracer.primitives.piecewise import bitwise_or, less, minimum
+from tracer.primitives.type_rules import describe
 from tracer.primitives.views import with_batch_axis
 
 

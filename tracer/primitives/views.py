@@ -15,7 +15,7 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Primitive, Rule
 from tracer.core.tracing import bind
-from tracer.primitives.checks import ANY, common_dtype, describe, eager_value, require_axes
+from tracer.primitives.type_rules import ANY, common_dtype, describe, eager_value, require_axes
 
 if TYPE_CHECKING:
     from tracer.primitives.cotangent import Cotangent

@@ -8,7 +8,7 @@ A key gives the same samples each time that it is used, so split off a new one f
 
 # ruff: noqa: F403
 
-from tracer.core.missing import explain_missing as _explain_missing
+from tracer.core.errors import explain_missing as _explain_missing
 from tracer.random.continuous import *
 from tracer.random.counts import *
 from tracer.random.discrete import *

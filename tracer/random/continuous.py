@@ -8,11 +8,11 @@ import numpy as np
 
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.control.checkpoint import opaque
-from tracer.control.variants import compiled
+from tracer.autodiff.checkpoint import opaque
 from tracer.core.array import Array
 from tracer.core.dtypes import DType
 from tracer.core.graph import Shape
+from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike
 from tracer.random.arguments import checked_dtype, checked_key, floats, sample_shape, words_of

@@ -7,10 +7,10 @@ import numpy as np
 from tracer import lax
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, DType
 from tracer.core.graph import Shape
+from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike, cast
 from tracer.random.arguments import checked_dtype, checked_key, floats, sample_shape, words_of

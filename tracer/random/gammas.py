@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 from tracer import lax
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.control.custom import custom_jvp
-from tracer.control.variants import compiled
+from tracer.autodiff.api import jvp
+from tracer.autodiff.custom import custom_jvp
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.graph import Shape
+from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike, cast
 from tracer.random.arguments import checked_dtype, checked_key, floats, sample_shape, words_of
 from tracer.random.continuous import draw_unit, exponential_from_unit, normal_from_unit
 from tracer.random.threefry import Words, child, children
-from tracer.transforms.batch import vmap
-from tracer.transforms.derivatives import jvp
+from tracer.transforms.vmap import vmap
 
 __all__ = ["beta", "gamma", "loggamma"]
 

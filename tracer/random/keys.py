@@ -3,11 +3,11 @@
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64, UINT32, UINT64, DType
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
+from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike, cast
 from tracer.random import threefry

@@ -6,11 +6,11 @@ import operator
 from tracer import lax
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT64, UINT32
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
+from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike, checked_axis, require_axes
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.primitives.views import positions

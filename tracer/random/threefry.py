@@ -8,10 +8,10 @@ import math
 from typing import NamedTuple
 
 from tracer import primitives as prim
-from tracer.control.variants import compiled
 from tracer.core.array import Array
 from tracer.core.dtypes import UINT32, UINT64, DType
 from tracer.core.graph import Shape
+from tracer.jit.api import compiled
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control import builders
+from tracer.control_flow import builders
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64, INT32
 from tracer.core.errors import DTypeError, ShapeError
@@ -21,7 +21,7 @@ from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.numpy.shapes import atleast_2d
 from tracer.primitives import factorisations, solving
-from tracer.primitives.matrices import (
+from tracer.primitives.solving import (
     as_column,
     as_row,
     diagonal,

@@ -10,12 +10,12 @@ import numpy as np
 from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.eager.fast_path import at_once
 from tracer.numpy import bessel, normalisers
 from tracer.numpy.arguments import Axes, checked_axes
-from tracer.numpy.eager import at_once
 from tracer.numpy.promotion import ArrayLike, as_float, promote_pair
 from tracer.primitives.reductions import peak_of
-from tracer.primitives.series import from_scipy
+from tracer.primitives.special import from_scipy
 from tracer.scipy.stirling import log_beta
 
 __all__ = [

@@ -11,8 +11,8 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
-from tracer.primitives.checks import eager_value
-from tracer.primitives.series import STIRLING_FROM, polynomial, stirling_terms
+from tracer.primitives.special import STIRLING_FROM, polynomial, stirling_terms
+from tracer.primitives.type_rules import eager_value
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 

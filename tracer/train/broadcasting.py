@@ -15,7 +15,7 @@ from tracer.core.graph import Graph, Type, Var
 from tracer.primitives import Elementwise
 from tracer.train.tasks import Function
 from tracer.transforms.arguments import Arguments
-from tracer.transforms.shapes import ShapeDtypeStruct, described_inputs
+from tracer.transforms.inspection import ShapeDtypeStruct, described_inputs
 from tracer.transforms.staging import stage
 
 Sources = frozenset[Var]

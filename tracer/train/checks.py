@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from tracer import nn, tree
-from tracer.control.signature import name_of
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.nn.layer import require_unshared
@@ -20,7 +19,8 @@ from tracer.train.broadcasting import crossed_operands
 from tracer.train.data import Examples, named_leaves, noting
 from tracer.train.metrics import accuracy, require_one_class
 from tracer.train.tasks import Function, Task, compiled
-from tracer.transforms.shapes import ShapeDtypeStruct, eval_shape
+from tracer.transforms.arguments import name_of
+from tracer.transforms.inspection import ShapeDtypeStruct, eval_shape
 
 Metrics = Sequence[Function] | Mapping[str, Function]
 File = str | os.PathLike[str]

@@ -11,12 +11,12 @@ import numpy as np
 
 from tracer import lax, tree
 from tracer import numpy as tnp
-from tracer.control.jit import jit
-from tracer.control.placement import default_backend, device_get, device_put
 from tracer.core.array import Array
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.tree import IsLeaf, leaf_paths
+from tracer.jit.api import jit
+from tracer.jit.placement import default_backend, device_get, device_put
 
 
 @dataclass(frozen=True)

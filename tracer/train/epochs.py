@@ -10,14 +10,14 @@ import numpy as np
 
 from tracer import distributed, tree
 from tracer import numpy as tnp
-from tracer.control.placement import device_get
-from tracer.distributed.shares import Share
+from tracer.distributed.collectives import Share
 from tracer.distributed.world import from_each
+from tracer.jit.placement import device_get
 from tracer.train import steps
 from tracer.train.data import Examples, named_leaves, noting
 from tracer.train.results import DivergenceError, Result
 from tracer.train.tasks import Function, Task, compiled
-from tracer.transforms.shapes import eval_shape
+from tracer.transforms.inspection import eval_shape
 
 # Short enough for a lively bar, and long enough that looking costs nothing. It changes no result.
 STRETCH_SECONDS = 0.1

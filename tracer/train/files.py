@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.control.placement import device_get
+from tracer.jit.placement import device_get
 from tracer.saving import CheckpointError, load, save
 from tracer.train.data import Examples
 from tracer.train.history import History

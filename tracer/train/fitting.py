@@ -12,9 +12,8 @@ import numpy as np
 
 from tracer import distributed, optim, random, tree
 from tracer import numpy as tnp
-from tracer.control.placement import device_put
-from tracer.control.signature import name_of
 from tracer.distributed.world import from_each
+from tracer.jit.placement import device_put
 from tracer.optim.rates import fixed_rates, with_fixed_rates
 from tracer.random.arguments import checked_key
 from tracer.train import checks, ranks
@@ -27,6 +26,7 @@ from tracer.train.inference import BATCH_SIZE, mean_scores, require_evaluable
 from tracer.train.progress import Bar
 from tracer.train.results import Result
 from tracer.train.tasks import Function, Task
+from tracer.transforms.arguments import name_of
 
 # Inference keeps no activations, so this many times a batch of training fits in its memory.
 VALIDATION_BATCHES = 4

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tracer import distributed, tree
-from tracer.control.placement import device_get
 from tracer.core.errors import ShapeError
 from tracer.distributed.world import from_each
+from tracer.jit.placement import device_get
 from tracer.train import checks, steps
 from tracer.train.data import Examples, examples
 from tracer.train.tasks import Function, Task, compiled

@@ -16,9 +16,9 @@ from typing import Any, Self, cast
 import numpy as np
 
 from tracer import distributed, tree
-from tracer.control.placement import device_get
 from tracer.core.graph import Graph
 from tracer.distributed.world import from_each
+from tracer.jit.placement import device_get
 from tracer.nn.settings import dict_orders, reordered, static_settings
 from tracer.train.data import Examples
 from tracer.train.history import History

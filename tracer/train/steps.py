@@ -10,12 +10,12 @@ import numpy as np
 
 from tracer import distributed, lax, optim, random, tree
 from tracer import numpy as tnp
-from tracer.control.jit import jit
-from tracer.distributed.shares import Share
+from tracer.autodiff.api import grad
+from tracer.distributed.collectives import Share
+from tracer.jit.api import jit
 from tracer.nn.training import on_share
 from tracer.optim.rates import with_fixed_rates
 from tracer.train.tasks import Task
-from tracer.transforms.derivatives import grad
 
 Leaves = list[Any]
 

@@ -7,8 +7,8 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from tracer import nn, tree
-from tracer.control.jit import jit
 from tracer.core.tree import static_key
+from tracer.jit.api import jit
 
 Function = Callable[..., Any]
 MOST_FUNCTIONS_KEPT = 64

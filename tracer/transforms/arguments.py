@@ -147,3 +147,8 @@ def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int
     if len(set(numbers)) < len(numbers):
         raise ValueError(f"`{option}` must name each argument once, got {argnums}.")
     return numbers
+
+
+def name_of(function: Function) -> str:
+    inner = getattr(function, "func", function)  # A partial has no name of its own.
+    return getattr(inner, "__name__", type(inner).__name__)

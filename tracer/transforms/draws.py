@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.core.graph import Graph
-from tracer.transforms.interning import content_key
+from tracer.eager.interning import content_key
 
 GENERATOR_MAKERS = frozenset({
     "MT19937", "PCG64", "PCG64DXSM", "Philox", "Random", "RandomState", "SFC64", "SystemRandom",

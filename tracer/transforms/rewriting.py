@@ -1,16 +1,16 @@
 """Rewriting operations as they are recorded, and inlining calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tracer.core.array import Array
 from tracer.core.errors import CALLERS_LINE, Location
-from tracer.core.graph import Graph, Node, Var, map_subgraphs
+from tracer.core.graph import Graph, Node, Var, live_nodes, map_subgraphs
 from tracer.core.locations import crediting
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import Trace, Tracer, apply, apply_node, build_graph, replay
+from tracer.core.tracing import Trace, Tracer, apply_node, build_graph, replay
 
 
 class RewritingTrace(Trace):
@@ -73,23 +73,16 @@ def flattened(graph: Graph) -> Graph:
     return graph.derive("flattened", build)
 
 
-def expanded(graph: Graph, platform: str) -> Graph:
-    """The graph with the algorithm that suits `platform` for each operation that has a choice."""
+def silenced(node: Node, keep: Collection[str] = ()) -> Node:
+    """The node without the effects within it, but for those named, so that it may run again."""
 
-    def step(node: Node, operands: list[Array]) -> Sequence[Array]:
-        rule = node.primitive.expand
-        if rule and (result := rule(*operands, platform=platform, **node.params)) is not None:
-            return result if node.primitive.multiple_results else [result]
-        params = map_subgraphs(lambda inner: expanded(inner, platform), node.params)
-        return apply(node.primitive, operands, params)
+    def silence(graph: Graph) -> Graph:
+        nodes = [silenced(x, keep) for x in graph.nodes if x.outputs or x.primitive.name in keep]
+        return Graph(graph.inputs, live_nodes(nodes, graph.outputs), graph.outputs)
 
-    def expand(*inputs: Array) -> list[Array]:
-        return replay(flattened(graph), inputs, step)
+    def cached(graph: Graph) -> Graph:
+        return graph.derive(("silenced", *keep), lambda: silence(graph))
 
-    if not _has_choice(flattened(graph)):
-        return graph
-    return graph.derive(("expanded", platform), lambda: build_graph(expand, graph.input_types))
-
-
-def _has_choice(graph: Graph) -> bool:
-    return any(x.primitive.expand or any(map(_has_choice, x.subgraphs)) for x in graph.nodes)
+    if node.primitive.repeated:
+        return replace(node, primitive=node.primitive.repeated)
+    return replace(node, params=map_subgraphs(cached, node.params)) if node.has_effects else node

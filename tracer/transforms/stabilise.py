@@ -14,12 +14,12 @@ from tracer.core.array import Array
 from tracer.core.graph import Var
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Trace, Tracer, replay
+from tracer.eager.interning import interned
 from tracer.primitives.literals import literal
 from tracer.primitives.norms import squared_norm
 from tracer.primitives.reductions import finite_peak, peak_of, unreduce
-from tracer.transforms.interning import interned
+from tracer.transforms.matching import PICKS, Term, term_of
 from tracer.transforms.rewriting import RewritingTrace
-from tracer.transforms.terms import PICKS, Term, term_of
 
 # How far a rule looks into nested operations. It bounds the work done for each node.
 _DEPTH = 4

@@ -19,9 +19,9 @@ from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
 from tracer.core.locations import OwnLines
 from tracer.core.snapshots import Snapshots
 from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, constant, resumed
+from tracer.eager.interning import is_under_jit, recognised
 from tracer.transforms.arguments import Arguments, named_array
-from tracer.transforms.interning import is_under_jit, recognised
-from tracer.transforms.partial import silenced
+from tracer.transforms.rewriting import silenced
 from tracer.transforms.stabilise import StabilisingTrace
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Primitive
 
-from ...steps import Job
+from ...loop_ir.steps import Job
 from ..runtime.jobs import run_job
 from . import compaction, orthogonal, solving, sorting, triangular
 

@@ -6,10 +6,10 @@ import math
 from tracer.core.dtypes import BOOL, INT64
 from tracer.core.graph import Type
 
-from ...kernel import Module, Value
-from ...steps import Job
+from ...codegen.kernel_ir import Module, Value
+from ...loop_ir.steps import Job
+from ...runtime.routine import WORD, Routine, load_for_ever
 from ..runtime import jobs
-from ..runtime.routine import WORD, Routine, load_for_ever
 
 _NAME = "tracer_true_places"
 _BLOCK = 16

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 
 from tracer.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 
-from ...kernel import POINTER, Module, Value
-from ..lanes import transpose
+from ...codegen.kernel_ir import POINTER, Module, Value
+from ...runtime.routine import Routine, load_for_ever
+from ..codegen.vectors import transpose
 from ..runtime import jobs
-from ..runtime.routine import Routine, load_for_ever
 from .lapack import Lapack
 
 _RUN = 4

@@ -20,12 +20,13 @@ from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from tracer.core.graph import Type
 from tracer.core.locking import imported
 
-from ...builder import Variable
-from ...kernel import POINTER, Module, Operand, Value
-from ...steps import Job
-from ..runtime import core, jobs, pool
-from ..runtime.routine import WORD, Routine, load_for_ever
-from ..target import current_target
+from ...codegen.builder import Variable
+from ...codegen.host import current_target
+from ...codegen.kernel_ir import POINTER, Module, Operand, Value
+from ...loop_ir.steps import Job
+from ...runtime import core, thread_pool
+from ...runtime.routine import WORD, Routine, load_for_ever
+from ..runtime import jobs
 from .threads import holding_off_forks, one_thread
 
 _INTEGERS = {"int": INT32, "int32_t": INT32, "int64_t": INT64, "long long": INT64, "long": INT64}
@@ -260,7 +261,7 @@ def job(
     if method.calls_library and max(sizes) > np.iinfo(_integer()).max:
         raise ValueError(f"{matrices} is too large for SciPy's LAPACK, whose sizes have 32 bits.")
     items = math.prod(matrices.shape[:-2])
-    is_threaded = items == 1 and is_long and pool.thread_count() > 1
+    is_threaded = items == 1 and is_long and thread_pool.thread_count() > 1
     symbol, address = _routine(generate, matrices.dtype, method, is_threaded, *options)
     workspace *= matrices.dtype.itemsize
     return Job(symbol, address, items, tuple(sizes), workspace, work / method.lanes**0.5)

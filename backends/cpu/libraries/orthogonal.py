@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from tracer.core.graph import Type
 
-from ...kernel import Value
-from ...steps import Job
+from ...codegen.kernel_ir import Value
+from ...loop_ir.steps import Job
+from ...runtime.routine import WORD
 from ..runtime.jobs import each_item
-from ..runtime.routine import WORD
 from .lapack import Lapack, job
 
 # LAPACK takes reflections in blocks of at most 64 if it has room: that many vectors, and a table.

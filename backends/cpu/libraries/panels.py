@@ -11,8 +11,8 @@ import numpy as np
 
 from tracer.core.dtypes import INT32
 
-from ...builder import Variable
-from ...kernel import Operand, Value
+from ...codegen.builder import Variable
+from ...codegen.kernel_ir import Operand, Value
 from .groups import interleave, separate
 from .lapack import Lapack, Matrix
 from .pivots import apply_pivots, largest_from, set_pivot, swap

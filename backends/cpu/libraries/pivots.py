@@ -2,7 +2,7 @@
 
 from tracer.core.dtypes import INT32, INT64
 
-from ...kernel import Operand, Value
+from ...codegen.kernel_ir import Operand, Value
 from .lapack import Lapack, Matrix
 
 

@@ -7,10 +7,11 @@ from functools import partial
 from tracer.core.dtypes import INT32
 from tracer.core.graph import Type
 
-from ...builder import Variable
-from ...kernel import Value
-from ...steps import Job
-from ..runtime import jobs, pool
+from ...codegen.builder import Variable
+from ...codegen.kernel_ir import Value
+from ...loop_ir.steps import Job
+from ...runtime import thread_pool
+from ..runtime import jobs
 from . import panels
 from .groups import each_group
 from .lapack import LIBRARY, Lapack, Matrix, Method, job, lanes_for_stack, panel_for
@@ -52,7 +53,7 @@ def _solving_job(generate: Callable[..., None], b: Type, triangles: int, *option
         method = Method(panel=panel_for(b.dtype, columns))
         shares = min(-(-columns // method.width), products // _LEAST_SHARE, jobs.most_chunks(work))
         shares = max(shares, 1) if math.prod(stack) <= _FEW_MATRICES else 1
-        room = n * method.width * min(shares, pool.thread_count())
+        room = n * method.width * min(shares, thread_pool.thread_count())
     sizes = [n, columns, shares]
     return job(generate, b, sizes, *options, shares > 1, work=work, workspace=room, method=method)
 

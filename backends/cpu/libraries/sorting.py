@@ -9,10 +9,10 @@ import numpy as np
 from tracer.core.dtypes import INT32, DType
 from tracer.core.graph import Type
 
-from ...kernel import Module, Value
-from ...steps import Job
+from ...codegen.kernel_ir import Module, Value
+from ...loop_ir.steps import Job
+from ...runtime.routine import Routine, load_for_ever
 from ..runtime import jobs
-from ..runtime.routine import Routine, load_for_ever
 
 # Places in NumPy's table of C functions, and in a dtype's `PyArray_ArrFuncs`. Both are in its ABI.
 _GET_ARR_FUNCS = 365

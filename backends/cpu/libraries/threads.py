@@ -17,8 +17,8 @@ from contextlib import contextmanager
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.locking import imported, once
 
-from ...kernel import Module, Value
-from ..runtime.routine import Routine, load_for_ever, static_words
+from ...codegen.kernel_ir import Module, Value
+from ...runtime.routine import Routine, load_for_ever, static_words
 
 _LOCK, _HOLDERS, _SAVED, _CALLS = range(4)
 # The word `_CALLS` counts the calls under way, less this for each fork that is under way.

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import Type
 
-from ...builder import Variable
-from ...kernel import POINTER, Value
-from ...steps import Job
+from ...codegen.builder import Variable
+from ...codegen.kernel_ir import POINTER, Value
+from ...loop_ir.steps import Job
 from . import panels
 from .groups import each_group
 from .lapack import LIBRARY, Lapack, Matrix, Method, job, lanes_for_stack, panel_for

@@ -1,1 +1,1 @@
-"""What compiled programs run on: threads, memory, and the way in from Python."""
+"""Loading a compiled CPU program, and running the library routines that it calls."""

@@ -15,21 +15,21 @@ import numpy as np
 from tracer.core.dtypes import INT64, UINT8
 from tracer.core.graph import NumpyArray
 
-from ...kernel import POINTER, Value
-from ...memory import aligned
-from ...steps import Job
-from .. import costs
-from ..polling import LONG_WORK
-from . import core, pool
-from .objects import DATA
-from .routine import WORD, Routine
+from ...codegen.kernel_ir import POINTER, Value
+from ...loop_ir.steps import Job
+from ...passes.plan_memory import aligned
+from ...runtime import core, thread_pool
+from ...runtime.python_objects import DATA
+from ...runtime.routine import WORD, Routine
+from .. import cost_model
+from ..codegen.functions import LONG_WORK
 
 PARAMETERS = (POINTER, INT64, INT64)
 """A routine's: the context, the chunk and the thread."""
 
 _ITEMS, _CHUNKS, _WORKSPACE, _WORKSPACE_BYTES, _SIZES = range(5)
 _MOST_CHUNKS = 64
-_WORK_IN_A_CHUNK = 4 * costs.FORK
+_WORK_IN_A_CHUNK = 4 * cost_model.FORK
 
 Address = TypeVar("Address", int, Value)
 
@@ -50,7 +50,7 @@ def is_long(job: Job) -> bool:
 
 def workspace_bytes(job: Job) -> int:
     """For all of the threads that can have a share in it."""
-    return aligned(job.workspace) * min(chunks_of(job), pool.thread_count())
+    return aligned(job.workspace) * min(chunks_of(job), thread_pool.thread_count())
 
 
 def context_of(

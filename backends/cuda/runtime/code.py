@@ -5,10 +5,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..executable import Branch, Command, HostCall, Launch, Repeat, Scalar, Verify, While
 from ..target import THREADS
 from . import driver
 from .driver import cuda
+from .executable import Branch, Command, HostCall, Launch, Repeat, Scalar, Verify, While
 from .gpu import Gpu
 
 MOST_LAUNCHES = 512

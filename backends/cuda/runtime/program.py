@@ -9,12 +9,12 @@ import numpy as np
 from tracer.core.dtypes import INT64, UINT8
 from tracer.core.graph import Graph, NumpyArray, Type
 
-from ...messages import Message, link
-from .. import compiler
-from ..executable import STOPPED, Executable, HostCall, Scalar, Verify
+from ...loop_ir.messages import Message, link
+from .. import pipeline
 from . import driver
 from .code import Action, AsLongAs, Code, OneOf, Replay, Times
 from .driver import cuda
+from .executable import STOPPED, Executable, HostCall, Scalar, Verify
 from .gpu import Gpu
 from .memory import aligned
 
@@ -32,7 +32,7 @@ def program_of(gpu: Gpu, graph: Graph, donated: tuple[int, ...]) -> "Program":
     def load() -> Program:
         executable = graph.derive(
             ("executable", donated, gpu.target),
-            lambda: compiler.compile_graph(graph, donated, gpu.target),
+            lambda: pipeline.compile_graph(graph, donated, gpu.target),
         )
         return gpu.within(Program, gpu, executable)
 

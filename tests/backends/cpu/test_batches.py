@@ -9,9 +9,10 @@ import pytest
 import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import Compiled, normal
-from tracer.backends.cpu import batches, compiler
-from tracer.backends.cpu.native import object_code
-from tracer.backends.cpu.target import current_target
+from tracer.backends.codegen.host import current_target
+from tracer.backends.cpu import pipeline
+from tracer.backends.cpu.codegen import batches
+from tracer.backends.runtime.native import object_code
 
 X = 1e9 * normal(9, 40)
 
@@ -41,7 +42,7 @@ def small_batches(expected, monkeypatch):
 
 
 def test_batches_give_the_same_bits(small_batches, expected):
-    assert len(compiler.generate(tracer.make_ir(waves)(X), (), current_target()).code) > 2
+    assert len(pipeline.generate(tracer.make_ir(waves)(X), (), current_target()).code) > 2
     assert compiled_bits() == expected
 
 

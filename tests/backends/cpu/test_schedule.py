@@ -7,7 +7,7 @@ import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import Compiled, normal
 from tests.checks import assert_close
-from tracer.backends.cpu.target import current_target
+from tracer.backends.codegen.host import current_target
 
 
 def chain(x):

@@ -14,7 +14,9 @@ from tests.backends.programs import normal
 from tests.checks import assert_close
 from tests.fuzz.plans import any_gpu_plan
 from tracer import lax, nn
-from tracer.backends.cuda import chains, splits, tiles, tiling
+from tracer.backends.cuda.schedule import chains, tile_sizes
+from tracer.backends.cuda.schedule import matmul_tiles as tiles
+from tracer.backends.cuda.schedule import split_reduction as splits
 
 pytestmark = pytest.mark.gpu
 
@@ -103,7 +105,7 @@ def test_any_tiles_give_the_same_product(kind, seed, product, rows, depth, colum
 
 def test_rows_too_long_for_shared_memory_are_kept_apart_on_every_axis():
     def any_plan_with_outer_axes(tilings, users, target):
-        plans = tiling.plans_for(tilings, users, target)
+        plans = tile_sizes.plans_for(tilings, users, target)
         return [plan._replace(cost=0) for plan in plans if plan.outer]
 
     x = normal(3, 2, 11_001)

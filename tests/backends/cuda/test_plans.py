@@ -14,8 +14,8 @@ from benchmarks.programs import Training
 from benchmarks.workloads import FRESH, WORKLOADS
 from tests.standin.toolchain import TOOLKIT
 from tracer import lax, nn
-from tracer.backends.cuda.compiler import compile_graph
-from tracer.backends.cuda.executable import Launch, Repeat, Verify
+from tracer.backends.cuda.pipeline import compile_graph
+from tracer.backends.cuda.runtime.executable import Launch, Repeat, Verify
 from tracer.backends.cuda.target import Target
 
 H100, T4 = Target(90, 132), Target(75, 40)

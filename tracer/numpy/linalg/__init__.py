@@ -1,6 +1,6 @@
 """Linear algebra on stacks of matrices, which lie in the last two axes."""
 
-from tracer.core.missing import explain_missing as _explain_missing
+from tracer.core.errors import explain_missing as _explain_missing
 from tracer.numpy.linalg.decompositions import (
     EighResult,
     QRResult,

@@ -7,7 +7,7 @@ from tracer.numpy.linalg.operands import matrices, require_choice
 from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike
 from tracer.primitives import factorisations
-from tracer.primitives.matrices import flipped, symmetric
+from tracer.primitives.solving import flipped, symmetric
 
 
 class QRResult(NamedTuple):

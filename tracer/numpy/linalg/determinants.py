@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control import builders
-from tracer.control.custom import custom_jvp
+from tracer.autodiff.custom import custom_jvp
+from tracer.control_flow import builders
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT32, INT64
+from tracer.eager.fast_path import at_once
 from tracer.numpy import reductions
-from tracer.numpy.eager import at_once
 from tracer.numpy.floats import spacing
 from tracer.numpy.linalg.inverses import factorised, inverse_of
 from tracer.numpy.linalg.operands import matrices
 from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, cast
 from tracer.primitives import factorisations
-from tracer.primitives.matrices import as_column, as_row, diagonal, flipped, identity, product
+from tracer.primitives.solving import as_column, as_row, diagonal, flipped, identity, product
 
 
 class SlogdetResult(NamedTuple):

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.control.branches import cond
-from tracer.control.custom import custom_jvp
+from tracer.autodiff.api import jvp
+from tracer.autodiff.custom import custom_jvp
+from tracer.control_flow.api import cond
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT32
 from tracer.core.errors import ShapeError
@@ -16,8 +17,7 @@ from tracer.numpy.linalg.operands import matrices, on_columns, system
 from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, promote_exactly
 from tracer.primitives import factorisations, solving
-from tracer.primitives.matrices import as_column, as_row, flipped, identity, product
-from tracer.transforms.derivatives import jvp
+from tracer.primitives.solving import as_column, as_row, flipped, identity, product
 
 _FEWEST_TO_SUBSTITUTE = 128
 _NUMPYS_RCOND = 1e-15

@@ -8,9 +8,9 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
+from tracer.eager.fast_path import at_once, reduced_at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes
-from tracer.numpy.eager import at_once, reduced_at_once
 from tracer.numpy.elementwise import absolute, power
 from tracer.numpy.linalg.decompositions import svdvals
 from tracer.numpy.linalg.inverses import inv
@@ -19,8 +19,8 @@ from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, as_float, cast
 from tracer.numpy.shapes import expand_dims, moveaxis
 from tracer.primitives import norms
-from tracer.primitives.checks import FLOATS
 from tracer.primitives.reductions import unreduce
+from tracer.primitives.type_rules import FLOATS
 
 Order = float | str | None
 

@@ -9,7 +9,7 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.promotion import ArrayLike, as_float, operand, promote_pair
-from tracer.primitives.matrices import as_column, require_matrices
+from tracer.primitives.solving import as_column, require_matrices
 
 
 def matrices(name: str, a: ArrayLike, *, square: bool = True) -> Array:

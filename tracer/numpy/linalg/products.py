@@ -10,13 +10,13 @@ import numpy as np
 
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
+from tracer.eager.fast_path import at_once, joined_at_once
 from tracer.numpy import matrices, products
 from tracer.numpy.arguments import checked_axis, refuse_out
-from tracer.numpy.eager import at_once, joined_at_once
 from tracer.numpy.linalg.inverses import inv
 from tracer.numpy.promotion import ArrayLike, operand, owned, promote, promote_pair
-from tracer.primitives.checks import ANY
-from tracer.primitives.matrices import identity
+from tracer.primitives.solving import identity
+from tracer.primitives.type_rules import ANY
 
 
 def _numpy_power(a: Any, n: int) -> Any:

@@ -7,11 +7,11 @@ from typing import Any, cast
 
 from numpy import ndarray
 
-from tracer.control.jit import jit
 from tracer.core import devices
 from tracer.core.array import Concrete
 from tracer.core.tracing import OPEN_TRACES, current_trace
-from tracer.numpy.eager import Function
+from tracer.eager.fast_path import Function
+from tracer.jit.api import jit
 
 CALLS_BEFORE_COMPILING = 400
 """So many have cost about as much as the compile will."""

@@ -12,7 +12,7 @@ from tests.processes import run_python
 from tracer import debug, lax
 from tracer.backends.cpu.libraries import orthogonal
 from tracer.backends.cpu.libraries.lapack import integer_of
-from tracer.backends.steps import WORLD, NativeCall
+from tracer.backends.loop_ir.steps import WORLD, NativeCall
 from tracer.numpy import linalg
 from tracer.scipy.linalg import cho_solve, lu_factor, lu_solve, solve_triangular
 

@@ -18,7 +18,7 @@ from tests.backends.cuda.runtime.watching import (
     uploads,
 )
 from tracer import jit, lax
-from tracer.control import jit as jit_module
+from tracer.jit import api as jit_module
 
 pytestmark = pytest.mark.gpu
 

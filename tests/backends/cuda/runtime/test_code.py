@@ -9,8 +9,8 @@ import pytest
 from tests.backends.cuda.runtime.watching import assert_on_gpu, first_gpu, on_gpu, runtime
 from tracer import jit
 from tracer import primitives as prim
-from tracer.backends.cuda import compiler
-from tracer.backends.cuda.executable import Repeat
+from tracer.backends.cuda import pipeline as compiler
+from tracer.backends.cuda.runtime.executable import Repeat
 from tracer.core.dtypes import FLOAT64
 from tracer.core.graph import Type
 from tracer.core.tracing import build_graph

@@ -55,5 +55,5 @@ def uploads(monkeypatch):
 
 
 def compilations(monkeypatch):
-    compiler = importlib.import_module("tracer.backends.cuda.compiler")
+    compiler = importlib.import_module("tracer.backends.cuda.pipeline")
     return _watch(monkeypatch, compiler, "compile_graph", lambda graph, *options: graph)

@@ -1,0 +1,1 @@
+"""The passes that decide how the CPU runs each loop nest."""

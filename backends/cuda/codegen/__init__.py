@@ -1,0 +1,1 @@
+"""The generators that write the kernel IR and the PTX of a scheduled program."""

@@ -1,0 +1,1 @@
+"""The passes that decide how a GPU runs each loop nest."""

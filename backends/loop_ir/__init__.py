@@ -1,0 +1,1 @@
+"""The loop IR: buffers, affine expressions, loop nests and the steps of a program."""

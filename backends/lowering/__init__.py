@@ -1,0 +1,1 @@
+"""Lowering from the graph IR to the loop IR."""

@@ -1,0 +1,177 @@
+"""Builds the expression for an element of a graph's value, through whatever is not stored."""
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tracer.core.dtypes import BOOL, INT32, INT64, UINT32, UINT64
+from tracer.core.graph import Node, Shape, Var
+
+from ..loop_ir.expressions import (
+    Access,
+    Buffer,
+    Edge,
+    Expr,
+    Index,
+    bounds,
+    constant,
+    load,
+    position,
+)
+from . import views
+from .bufferise import VIEWS, dot_sizes
+from .views import Indices
+
+_SHORT_ROW = 8
+
+
+@dataclass
+class Home:
+    """Where a value is kept: a buffer, and the element of it for each index of the value."""
+
+    buffer: Buffer
+    locate: Callable[[Indices], Indices] = tuple
+
+
+class Alias(NamedTuple):
+    """A value that is another's element at `prefix`, such as a loop's row of its input."""
+
+    var: Var
+    prefix: Indices = ()
+
+
+Sources = ChainMap[Var, Home | Alias | Node]
+"""How to get each value. A node is computed in place."""
+
+
+class Elements:
+    """Builds the expressions of one stage."""
+
+    def __init__(self, sources: Sources, extents: Shape, depth: Indices = ()) -> None:
+        self.sources = sources
+        self.extents = extents
+        self.depth = depth
+        """Which term of a product to take, along each of its summed axes."""
+        self.known: dict[tuple[Var, Indices, Expr | None], Expr] = {}
+
+    def of(self, var: Var, indices: Indices, mask: Expr | None = None) -> Expr:
+        """An element of `var`. Where `mask` is false the indices may be out of range."""
+        key = (var, indices, mask)
+        if key not in self.known:
+            source = self.sources[var]
+            if isinstance(source, Home):
+                self.known[key] = load(Access(source.buffer, source.locate(indices), mask))
+            elif isinstance(source, Alias):
+                self.known[key] = self.of(source.var, source.prefix + indices, mask)
+            else:
+                self.known[key] = self.compute(source, indices, mask)
+        return self.known[key]
+
+    def compute(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
+        name, type = node.primitive.name, node.output.type
+        if name == "constant":
+            return constant(node.params["value"].item(), type.dtype)
+        if name == "iota":
+            if type.size < 2**31 and type.dtype.kind == "f":  # Converting int32 is quickest.
+                whole = position(indices[0], INT32)
+                return Expr("convert", [whole], type.dtype, {"dtype": type.dtype})
+            return position(indices[0], type.dtype)
+        if name == "pad":
+            place = views.shifted(indices, [-low for low in node.params["low"]])
+            return self.within(
+                node.inputs[0], type.shape, place, mask, constant(0, type.dtype), joins_rows=True
+            )
+        if name == "concatenate":
+            value = constant(0, type.dtype)
+            for part, offsets in views.concatenated(node):
+                place = views.shifted(indices, [-offset for offset in offsets])
+                value = self.within(part, type.shape, place, mask, value, joins_rows=True)
+            return value
+        if name in VIEWS:
+            return self.of(node.inputs[0], views.operand_indices(node, indices), mask)
+        if name == "dot":
+            *operand_labels, kept = node.params["labels"]
+            summed = [label for label in dot_sizes(node) if label not in kept]
+            along = dict(zip([*kept, *summed], indices + self.depth, strict=True))
+            factors = [
+                self.or_zero(var, tuple(along[label] for label in labels))
+                for var, labels in zip(node.inputs, operand_labels, strict=True)
+            ]
+            return Expr("mul", factors, type.dtype, {})
+        if name == "gather":
+            operand, *starts = node.inputs
+            return self.of(operand, self.windowed(starts, node.params["axes"], indices, mask), mask)
+        operands = [self.of(var, indices, mask) for var in node.inputs]
+        return Expr(name, operands, type.dtype, node.params)
+
+    def windowed(
+        self, starts: Sequence[Var], axes: Sequence[int], indices: Indices, mask: Expr | None = None
+    ) -> Indices:
+        """For an element of a gather's result or a scatter's updates, its place in the array."""
+        rank = starts[0].type.ndim
+        place = list(indices[rank:])
+        for axis, start in zip(axes, starts, strict=True):
+            moved = _as_index(self.of(start, indices[:rank], mask))
+            place[axis] = Index.sum([(place[axis], 1), (moved, 1)])
+        return tuple(place)
+
+    def or_zero(self, var: Var, indices: Indices) -> Expr:
+        """An element of `var`, or zero where the indices leave it."""
+        spans = [bounds(index, self.extents) for index in indices]
+        sizes = zip(spans, var.type.shape, strict=True)
+        frame = tuple(int(max(high + 1, size) - min(low, 0)) for (low, high), size in sizes)
+        return self.within(var, frame, indices, None, constant(0, var.type.dtype))
+
+    def within(
+        self,
+        var: Var,
+        frame: Shape,
+        indices: Indices,
+        mask: Expr | None,
+        outside: Expr,
+        *,
+        joins_rows: bool = False,
+    ) -> Expr:
+        """An element of `var`, which lies in a larger `frame`, or else the value `outside` it."""
+        inside = None
+        shape = var.type.shape
+        limits = list(zip(indices, shape, frame, strict=True))
+        if joins_rows and len(shape) > 1 and shape[-1] == frame[-1] < _SHORT_ROW:
+            # With one test along both of the last axes, vectors can run on from row to row.
+            along = views.merged(indices, shape, range(len(shape) - 2, len(shape)))
+            limits[-2:] = [(along, shape[-2] * shape[-1], frame[-2] * shape[-1])]
+        for index, size, whole in limits:
+            low, high = bounds(index, self.extents)
+            if high < 0 or low >= size or not size:
+                return outside
+            if size < whole and (low < 0 or high >= size):
+                # A negative index wraps to a large one, so one comparison tests both ends.
+                unsigned = UINT32 if whole < 2**31 else UINT64
+                test = Expr("inside", [position(index, unsigned)], BOOL, Edge(size, low, high))
+                inside = _both(inside, test)
+        if inside is None:
+            return self.of(var, indices, mask)
+        mask = _both(mask, inside)
+        value = self.of(var, indices, mask)
+        is_zero_outside = value.op == "load" and value.attribute.mask is mask
+        if is_zero_outside and outside.op == "constant" and repr(outside.attribute) == "0":
+            return value
+        return Expr("select", [inside, value, outside], var.type.dtype, {})
+
+
+def _both(a: Expr | None, b: Expr) -> Expr:
+    return b if a is None else Expr("bitwise_and", [a, b], BOOL, {})
+
+
+def _as_index(expr: Expr) -> Index:
+    """An int64 expression with its affine part made plain, which needs no gather."""
+    assert expr.dtype == INT64
+    if expr.op == "constant":
+        return Index((), expr.attribute)
+    if expr.op == "position":
+        index: Index = expr.attribute
+        return index
+    if expr.op == "add" and any(x.op in ("constant", "position") for x in expr.operands):
+        return Index.sum([(_as_index(x), 1) for x in expr.operands])
+    return Index.of(expr)

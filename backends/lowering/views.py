@@ -1,0 +1,88 @@
+"""Index arithmetic: which element of its operand an element of a view is."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tracer.core.graph import Node, Shape, Var
+from tracer.primitives.windows import Slide
+
+from ..loop_ir.expressions import Index
+
+Indices = tuple[Index, ...]
+Group = tuple[range, range]
+
+
+def operand_indices(node: Node, indices: Indices) -> Indices:
+    """For a broadcast, transpose, slice or windows, or a reshape that only splits dimensions."""
+    shape, params = node.inputs[0].type.shape, node.params
+    match node.primitive.name:
+        case "broadcast":
+            pairs = zip(params["axes"], shape, strict=True)
+            return tuple(Index() if size == 1 else indices[axis] for axis, size in pairs)
+        case "transpose":
+            return tuple(indices[params["permutation"].index(axis)] for axis in range(len(shape)))
+        case "slice":
+            parts = zip(indices, params["starts"], params["steps"], strict=True)
+            return tuple(Index.sum([(index, step)], start) for index, start, step in parts)
+        case "windows":
+            return under_windows(indices, params["slides"])
+    result = [Index()] * len(shape)
+    for old, new in reshape_groups(shape, node.output.type.shape):
+        result[old.start] = merged(indices, node.output.type.shape, new)
+    return tuple(result)
+
+
+def under_windows(indices: Indices, slides: Sequence[Slide]) -> Indices:
+    """The place on which a tap of a window lies."""
+    rank = len(indices) - len(slides)
+    place = list(indices[:rank])
+    for slide, tap in zip(slides, indices[rank:], strict=True):
+        parts = [(place[slide.axis], slide.stride), (tap, slide.dilation)]
+        place[slide.axis] = Index.sum(parts, -slide.low)
+    return tuple(place)
+
+
+def shifted(indices: Indices, offsets: Sequence[int]) -> Indices:
+    return tuple(Index(x.terms, x.offset + by) for x, by in zip(indices, offsets, strict=True))
+
+
+def concatenated(node: Node) -> Iterator[tuple[Var, list[int]]]:
+    """Each part, and where it starts in the result."""
+    axis, start = node.params["axis"], 0
+    for part in node.inputs:
+        yield part, [start * (dimension == axis) for dimension in range(part.type.ndim)]
+        start += part.type.shape[axis]
+
+
+def merged(indices: Indices, shape: Shape, group: range) -> Index:
+    """The row-major position within a group of neighbouring dimensions."""
+    return Index.sum((indices[axis], math.prod(shape[axis + 1 : group.stop])) for axis in group)
+
+
+def reshape_groups(old: Shape, new: Shape) -> list[Group]:
+    """The shortest runs of dimensions that hold the same elements before and after a reshape.
+
+    No run starts or ends with a size of 1.
+    """
+    groups: list[Group] = []
+    i = j = 0
+    while True:
+        while i < len(old) and old[i] == 1:
+            i += 1
+        while j < len(new) and new[j] == 1:
+            j += 1
+        if i == len(old):
+            return groups
+        first_old, first_new = i, j
+        i, j = i + 1, j + 1
+        while (before := math.prod(old[first_old:i])) != (after := math.prod(new[first_new:j])):
+            i, j = (i + 1, j) if before < after else (i, j + 1)
+        groups.append((range(first_old, i), range(first_new, j)))
+
+
+def merges_dimensions(node: Node) -> bool:
+    """Whether this is a reshape whose operand's indices would need a division."""
+    if node.primitive.name != "reshape" or not node.output.type.size:
+        return False
+    groups = reshape_groups(node.inputs[0].type.shape, node.output.type.shape)
+    return any(len(old) > 1 for old, _ in groups)

@@ -1,0 +1,1 @@
+"""The passes on the loop IR that every target uses."""

@@ -1,0 +1,1 @@
+"""What compiled programs run on: threads, memory, and the way in from Python."""

@@ -1,0 +1,1 @@
+"""Automatic differentiation: forward mode, and reverse mode derived from it by transposition."""

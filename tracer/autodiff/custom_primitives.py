@@ -1,0 +1,210 @@
+"""The primitives behind custom derivatives.
+
+`custom` computes a graph, and takes its derivative from a forward rule. A reverse rule is a forward
+rule too, whose tangents come from `custom_linear`: a linear map that is known by its transpose.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tracer.autodiff.jvp import push_forward, spread, with_zeros
+from tracer.autodiff.masks import replay_with_masks
+from tracer.autodiff.partial_eval import after_known_part, separate, unknown_outputs
+from tracer.autodiff.transpose import Cotangents, conformed, pull_back
+from tracer.core.array import Array
+from tracer.core.errors import NonlinearError
+from tracer.core.graph import Flags, Graph, Node, Type, prune
+from tracer.core.tracing import Trace, apply, apply_node, build_graph, replay
+from tracer.primitives.cotangent import Cotangent
+from tracer.primitives.literals import VIEWS, literal
+from tracer.transforms.staging import Staged
+from tracer.transforms.vmap import with_lanes
+from tracer.transforms.wrappers import batch_wholly, held_graph, held_types, wrapper
+
+# These give zero if their first operand is zero.
+_KEEP_ZERO = VIEWS | {"neg", "div", "convert", "pad", "gather", "reduce_sum"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ForwardRule:
+    name: str
+    arguments: int
+    """How many operands are arguments. The others are values that the functions closed over."""
+    graph: Callable[[], Graph]
+    """Of `(*operands, *tangents of the arguments) -> (*results, *their tangents)`.
+
+    A rule may call its own function, so the graph of a deeper order is made only on demand.
+    """
+    traced: tuple[Graph, ...]
+    """The rule as it was traced at the call, if it was, to tell what a derivative may do."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def custom(operands: Sequence[Array], graph: Graph, rule: ForwardRule) -> list[Array]:
+    return apply(_custom, operands, {"graph": graph, "rule": rule})
+
+
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Array | None], graph: Graph, rule: ForwardRule
+) -> tuple[list[Array], list[Array | None]]:
+    if any(t is not None for t in tangents[rule.arguments :]):
+        raise TypeError(
+            f"`{rule}` has a custom derivative, which covers only its arguments, but it is being "
+            "differentiated by a value that it or its rule closes over.\n"
+            "Pass that value as an argument, or call `lax.stop_gradient` on it."
+        )
+    given, whole = tuple(t is not None for t in tangents[: rule.arguments]), rule.graph()
+    joint, varying = whole.derive(("given", given), lambda: _for_tangents(whole, given, rule.name))
+    outputs = replay(joint, [*primals, *(t for t in tangents if t is not None)])
+    return outputs[: len(varying)], spread(outputs[len(varying) :], varying)
+
+
+def _for_tangents(rule: Graph, given: Flags, name: str) -> tuple[Graph, Flags]:
+    """As `jvp_graph`: the rule for only some tangents, and which results then have one."""
+    first_tangent, count = len(rule.inputs) - len(given), len(rule.outputs) // 2
+    with Trace("jvp") as trace:
+        present = (True,) * first_tangent + given
+        pairs = zip(rule.input_types, present, strict=True)
+        inputs = [trace.new_input(type) if is_present else None for type, is_present in pairs]
+        outputs = replay(rule, inputs, _skip_zeros)
+        results = with_zeros(outputs[:count], rule.output_types[:count])
+        varying = tuple(t is not None and literal(t) != 0 for t in outputs[count:])
+        tangents = [t for t, varies in zip(outputs[count:], varying, strict=True) if varies]
+        joint = trace.finish([*results, *tangents])
+    joint, unknown = separate(joint, (False,) * first_tangent + (True,) * sum(given))
+    if not unknown.isdisjoint(joint.outputs[:count]):
+        raise TypeError(
+            f"The rule of `{name}` gave a result that depends on the tangents.\n"
+            "Return the result first, and then its tangent."
+        )
+    return joint, varying
+
+
+def _skip_zeros(node: Node, operands: list[Array | None]) -> Sequence[Array | None]:
+    """A rule's node, where None is a zero tangent: it costs no work, and meets no infinity."""
+    name, zero = node.primitive.name, [x is None for x in operands]
+    if any(zero):
+        if all(zero) and name in ("add", "sub", "concatenate"):
+            return [None]
+        if name in ("mul", "dot") or (name in _KEEP_ZERO and zero[0]):
+            return [None]
+        if name == "add" or (name == "sub" and zero[1]):
+            return [operands[zero.index(False)]]
+        if name == "custom_linear" and all(zero[node.params["rule"].residuals :]):
+            return [None] * len(node.outputs)
+    return apply_node(node, with_zeros(operands, [var.type for var in node.inputs]))
+
+
+def _batch(
+    operands: Sequence[Array], batched: Sequence[bool], graph: Graph, rule: ForwardRule
+) -> tuple[list[Array], list[bool]]:
+    size, flags = operands[batched.index(True)].shape[0], tuple(batched)
+
+    @functools.cache
+    def batched_rule() -> Graph:
+        return batch_wholly(rule.graph(), size, flags + flags[: rule.arguments])
+
+    results = custom(operands, batch_wholly(graph, size, flags), replace(rule, graph=batched_rule))
+    return results, [True] * len(results)
+
+
+def _split(
+    operands: Sequence[Array], given: Flags, graph: Graph, rule: ForwardRule
+) -> tuple[list[Array], Flags]:
+    """A function that a rule applies to tangents is transposed as it is written."""
+    return replay(separate(graph, given)[0], operands), unknown_outputs(graph, given)
+
+
+_custom = wrapper("custom", held_graph, held_types, jvp=_jvp, batch=_batch, split=_split)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReverseRule:
+    """It hides its graph from the node, since the effects in it belong to the backward pass."""
+
+    name: str
+    residuals: int
+    graph: Graph
+    """Of `(*residuals, *cotangents of the results) -> cotangents of the tangents`."""
+
+    @classmethod
+    def of(cls, name: str, backward: Staged) -> "ReverseRule":
+        """From a function of the cotangents, whose captures are the residuals."""
+        graph = backward.graph
+        count = len(graph.inputs) - len(backward.captures)
+        inputs = [*graph.inputs[count:], *graph.inputs[:count]]
+        return cls(name, len(backward.captures), Graph(inputs, graph.nodes, graph.outputs))
+
+    @property
+    def traced(self) -> tuple[Graph, ...]:
+        return (self.graph,)
+
+    @property
+    def result_types(self) -> list[Type]:
+        return self.graph.input_types[self.residuals :]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def custom_linear(operands: Sequence[Array], rule: ReverseRule) -> list[Array]:
+    """The linear function of the tangents in `(*residuals, *tangents)` that `rule` transposes."""
+    return apply(_custom_linear, operands, {"rule": rule})
+
+
+def _forward_graph(rule: ReverseRule) -> Graph:
+    """Forward mode transposes the reverse rule, if that is linear."""
+    linear = (False,) * rule.residuals + (True,) * len(rule.result_types)
+
+    def forward(*inputs: Array) -> list[Array]:
+        graph, _ = separate(prune(after_known_part(rule.graph, set())), linear)
+        residuals, tangents = inputs[: rule.residuals], inputs[rule.residuals :]
+        found = pull_back(graph, [*residuals, *rule.result_types], list(map(Cotangent, tangents)))
+        return with_zeros(
+            [x.value if x else None for x in found[rule.residuals :]], rule.result_types
+        )
+
+    types = rule.graph.input_types[: rule.residuals] + rule.graph.output_types
+    try:
+        return rule.graph.derive("forward", lambda: build_graph(forward, types))
+    except NonlinearError:
+        raise NonlinearError(
+            f"`{rule}` has no forward-mode derivative, since the backward function of its "
+            "`custom_vjp` is not linear in the cotangents.\n"
+            "Use `grad`, `vjp` or `jacrev`, or define it with `custom_jvp`."
+        ) from None
+
+
+def _transpose_linear(
+    cotangents: Cotangents, operands: Sequence[Any], rule: ReverseRule
+) -> Cotangents:
+    pairs = zip(cotangents, rule.result_types, strict=True)
+    seeds = [x or conformed(None, True, None, type) for x, type in pairs]
+    found = replay_with_masks(rule.graph, [*operands[: rule.residuals], *seeds])
+    return [*[None] * rule.residuals, *found]
+
+
+def _batch_linear(
+    operands: Sequence[Array], batched: Sequence[bool], rule: ReverseRule
+) -> tuple[list[Array], list[bool]]:
+    """Each lane gets its own cotangents, and the transpose of a broadcast adds up shared ones."""
+    size, count = operands[batched.index(True)].shape[0], rule.residuals
+    graph = batch_wholly(rule.graph, size, (*batched[:count], *[True] * len(rule.result_types)))
+    pairs = zip(operands[count:], batched[count:], strict=True)
+    tangents = [with_lanes(*pair, size) for pair in pairs]
+    results = custom_linear([*operands[:count], *tangents], replace(rule, graph=graph))
+    return results, [True] * len(results)
+
+
+_custom_linear = wrapper(
+    "custom_linear",
+    _forward_graph,
+    lambda *operands, rule: rule.result_types,
+    jvp=lambda primals, tangents, rule: push_forward(_forward_graph(rule), primals, tangents),
+    batch=_batch_linear,
+    transpose=_transpose_linear,
+)

@@ -1,0 +1,160 @@
+"""Tracing the functions that a user gives to a loop or a branch, and checking what they return."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.control_flow import builders
+from tracer.core import dtypes, tree
+from tracer.core.array import Array
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Type
+from tracer.core.tracing import replay
+from tracer.eager.interning import is_under_jit, without_data
+from tracer.primitives.validation import check_fits
+from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
+from tracer.transforms.draws import generator_states, refuse_draws
+from tracer.transforms.staging import Input, stage
+
+Runner = Callable[[Sequence[Array]], list[Array]]
+
+
+def flatten_named(operation: str, name: str, value: Any) -> tuple[list[Array], tree.TreeDef]:
+    """The leaves of an argument, as borrowed arrays, and its structure."""
+    leaves, structure = tree.flatten(value)
+    arrays = [
+        named_array(
+            leaf,
+            f"`{operation}` cannot trace `{name}{path}`",
+            "Close over it instead.",
+            borrow=True,
+        )
+        for leaf, path in zip(leaves, tree.leaf_paths(structure), strict=True)
+    ]
+    return arrays, structure
+
+
+class Body:
+    """A user's function, traced on arguments of this `structure` with leaves like `inputs`."""
+
+    def __init__(
+        self,
+        operation: str,
+        function: Function,
+        structure: tree.TreeDef,
+        inputs: Sequence[Input],
+        names: Sequence[str] | None = None,
+    ) -> None:
+        require_callable(operation, function)
+        arguments = Arguments(
+            operation, function, structure.unflatten([object()] * len(inputs)), {}
+        )
+        if names:
+            arguments.names[: len(names)] = names
+        trace = functools.partial(stage, arguments, dict(enumerate(inputs)))
+        # A branch runs once for each trace, and `jit` looks for draws in all that it traces.
+        states = None if operation in ("cond", "switch") or is_under_jit() else generator_states()
+        staged = trace()
+        if states and states != generator_states():
+            refuse_draws(f"The body of `{operation}`", lambda: trace().graph)
+        self.out_tree = staged.out_tree
+        self.results = list(map(Input, staged.graph.output_types, staged.out_weak))
+
+        # Data become operands, so that the same code with other data is the same program.
+        self.graph, data = without_data(staged.graph)
+        self.closure = [*staged.captures, *data]
+
+
+def run_bodies(
+    program: Callable[[list[Runner], list[Array]], Sequence[Array]],
+    bodies: Sequence[Body],
+    operands: Sequence[Array],
+    options: Hashable,
+) -> list[Array]:
+    """`program(a function for each body, operands)`, compiled as a whole if nothing is tracing.
+
+    `options` holds all else on which `program` depends.
+    """
+
+    def runner(body: Body, closure: list[Array]) -> Runner:
+        return lambda inputs: replay(body.graph, [*inputs, *closure])
+
+    def whole(*arrays: Array) -> Sequence[Array]:
+        rest = iter(arrays[len(operands) :])
+        runners = [runner(body, [next(rest) for _ in body.closure]) for body in bodies]
+        return program(runners, list(arrays[: len(operands)]))
+
+    closures = [x for body in bodies for x in body.closure]
+    identity = options, tuple([body.graph for body in bodies])
+    return builders.as_one_program(whole, [*operands, *closures], identity)
+
+
+def like(x: Array) -> Input:
+    return Input(x.type, x.weak)
+
+
+def common_type(a: Input, b: Input, fault: str) -> Input:
+    """The type of a value that may be either. Only a weak one may change its dtype.
+
+    `fault` is the error's message, with a place for each of the two types.
+    """
+    dtype, weak = dtypes.promote([(a.type.dtype, a.weak), (b.type.dtype, b.weak)])
+    message = fault.replace("{a}", str(a.type)).replace("{b}", str(b.type))
+    if a.type.shape != b.type.shape:
+        raise ShapeError(f"{message}\nGive both one shape, as `broadcast_to` or `zeros_like` does.")
+    if any(x.type.dtype != dtype and not x.weak for x in (a, b)):
+        raise DTypeError(f"{message}\nConvert one of them with `.astype`.")
+    return Input(Type(a.type.shape, dtype), weak)
+
+
+def next_carry_types(
+    operation: str,
+    taken: tuple[Sequence[Input], tree.TreeDef],
+    returned: tuple[Sequence[Input], tree.TreeDef],
+    names: Sequence[str] | None,
+) -> list[Input]:
+    """The types that suit both the carry that a loop's body takes and the one that it returns."""
+    (old_types, structure), (new_types, new_structure) = taken, returned
+    needs = f"`{operation}` needs a body that returns a carry like the one it takes"
+    if not new_structure.pairs_with(structure):
+        raise TypeError(
+            f"{needs}, but {structure} becomes {new_structure}.\n"
+            "Return the same containers, with the same keys, as the initial value has."
+        )
+    names = names or [f"carry{path}" for path in tree.leaf_paths(structure)]
+    return [
+        common_type(old, new, f"{needs}, but `{name}` goes in as {{a}} and comes out as {{b}}.")
+        for old, new, name in zip(old_types, new_types, names, strict=False)
+    ]
+
+
+def carry_of(result: tree.TreeDef) -> tree.TreeDef:
+    """The structure of the carry, within that of what the body of a `scan` returns."""
+    kind, children = result.kind, result.children
+    if kind is None or not issubclass(kind, tuple | list) or len(children) != 2:
+        raise TypeError(
+            f"`scan` needs a body that returns a pair, got {result}.\n"
+            "Return `(carry, y)`, with None for `y` if there is nothing to stack."
+        )
+    return children[0]
+
+
+def require_one_boolean(structure: tree.TreeDef, results: Sequence[Input]) -> None:
+    if structure.kind is not None or results[0].type != Type((), dtypes.BOOL):
+        got = structure if structure.kind else results[0].type
+        raise TypeError(
+            f"`while_loop` needs a `cond_fun` that returns one boolean scalar, got {got}.\n"
+            "Compare a number, as in `x != 0`, and reduce an array with `.any()` or `.all()`."
+        )
+
+
+def converted(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
+    """Only a weak value changes its dtype here, though a graph's outputs do not say so."""
+    for x, to in zip(values, types, strict=True):
+        check_fits(x.with_weak(True), to.type.dtype)
+    return [prim.convert(x, to.type.dtype) for x, to in zip(values, types, strict=True)]
+
+
+def with_weakness(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
+    return [x.with_weak(to.weak) for x, to in zip(values, types, strict=True)]

@@ -1,0 +1,1 @@
+"""Running operations and graphs outside `jit`."""

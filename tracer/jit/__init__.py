@@ -1,0 +1,1 @@
+"""`jit`: signatures, guards and the cache of programs. The name `tracer.jit` is the function."""

@@ -1,0 +1,86 @@
+"""What `jit(f).lower(*args)` gives: every form that a call takes on its way to native code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tracer.core.devices import Device, backend
+from tracer.core.graph import Graph
+from tracer.passes.pipeline import simplify
+from tracer.transforms.pictures import Picture, require_drawable
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Lowered:
+    """One call of a jitted function, for the device that it would run on. Nothing has run."""
+
+    name: str
+    graph: Graph
+    """As it was traced."""
+    device: Device
+    _donated: tuple[int, ...]
+    _result_names: Sequence[str]
+
+    @property
+    def simplified(self) -> Graph:
+        """The graph with its calls inlined, and with less work in it."""
+        graph = simplify(self.graph)
+        for var, name in zip(graph.inputs, self._argument_names, strict=True):
+            var.name = name  # Inlining forgets them.
+        return graph
+
+    def kernels(self) -> str:
+        """The loop nests, with the operations and the lines that each comes from."""
+        return str(self.inspection.listing)
+
+    def llvm_ir(self) -> str:
+        return str(self.inspection.llvm_ir())
+
+    def assembly(self) -> str:
+        """The CPU's instructions, or PTX if the call runs on a GPU."""
+        return str(self.inspection.assembly())
+
+    def ptx(self) -> str:
+        """The code for the GPU that the call runs on, or if there is none, for an H100."""
+        return str(self._inspect("gpu").assembly())
+
+    def memory(self) -> Any:
+        """The bytes of `arguments`, `constants`, `results` and `temporaries`, and their `total`."""
+        return self.inspection.memory()
+
+    def picture(self, *, fused: bool = False) -> Picture:
+        """Of the graph as traced, or with `fused` as compiled, with a box round each kernel."""
+        require_drawable(self.graph)
+        graph, groups = self.graph, {}
+        if fused:
+            graph, groups = self.inspection.listing.graph, self.inspection.listing.groups()
+        return Picture(graph, self._argument_names, self._result_names, groups)
+
+    def as_text(self) -> str:
+        """The graph, the simplified graph, the kernels and the memory."""
+        parts = {
+            "graph": self.graph,
+            "simplified": self.simplified,
+            "kernels": self.kernels(),
+            "memory": self.memory(),
+        }
+        return "\n\n".join(f"# {title}\n{part}" for title, part in parts.items())
+
+    __str__ = as_text
+
+    def __repr__(self) -> str:
+        return f"Lowered({self.name}({', '.join(map(str, self.graph.input_types))}), {self.device})"
+
+    @property
+    def _argument_names(self) -> list[str]:
+        return [var.name or f"captured{n}" for n, var in enumerate(self.graph.inputs)]
+
+    @cached_property
+    def inspection(self) -> Any:
+        """The back end's own account of the call."""
+        return self._inspect(self.device.platform)
+
+    def _inspect(self, platform: str) -> Any:
+        module = backend(platform, "inspection")
+        return module.Inspection(self.graph, self._donated, self._argument_names, self.device)

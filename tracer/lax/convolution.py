@@ -1,0 +1,232 @@
+"""`lax`'s convolutions, as products with sliding windows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tracer import primitives as prim
+from tracer.core.array import Array
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.precision import PrecisionLike, allows_tf32
+from tracer.core.tracing import current_trace
+from tracer.jit.api import compiled
+from tracer.lax.windows import Padding, Pairs, checked_pairs, padding_pairs, positive, slid
+from tracer.numpy.arguments import integers
+from tracer.numpy.promotion import ArrayLike, converted, promote
+from tracer.primitives.views import Axes, inverse
+from tracer.primitives.windows import Slide, overlap_add, windows
+
+# NumPy's product copies the windows out, so more of them than this run compiled even when eager.
+_MOST_EAGER_TAPS = 2**22
+
+
+class ConvDimensionNumbers(NamedTuple):
+    """The axes of each array: batch, feature, spatial; for the kernel, out, in, spatial."""
+
+    lhs_spec: Axes
+    rhs_spec: Axes
+    out_spec: Axes
+
+
+Layouts = ConvDimensionNumbers | Sequence[str] | None
+
+
+def conv_general_dilated(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Layouts = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """Slide the kernel `rhs` over `lhs`, without flipping it.
+
+    `padding` is "VALID", "SAME", "SAME_LOWER" or a (before, after) pair for each spatial axis.
+    `dimension_numbers` such as ("NHWC", "HWIO", "NHWC") name the layouts, by default NCHW and OIHW.
+    """
+    name = "conv_general_dilated"
+    x, kernel = promote(lhs, rhs)
+    if preferred_element_type is not None:
+        x, kernel = (converted(array, preferred_element_type) for array in (x, kernel))
+    if x.dtype.kind == "b":
+        raise DTypeError(f"{name} needs numbers, got {x.type}.\nConvert with `astype`.")
+    layouts = _layouts(name, x, kernel, dimension_numbers)
+    rank = x.ndim - 2
+    strides = positive(name, "window_strides", window_strides, rank)
+    spacings = positive(name, "lhs_dilation", lhs_dilation, rank)
+    dilations = positive(name, "rhs_dilation", rhs_dilation, rank)
+    groups = positive(name, "group counts", [feature_group_count, batch_group_count], 2)
+    batch, channels, *sizes = (x.shape[axis] for axis in layouts.lhs_spec)
+    filters, depth, *widths = (kernel.shape[axis] for axis in layouts.rhs_spec)
+    if channels != depth * groups[0] or filters % max(groups) or batch % groups[1]:
+        raise ShapeError(
+            f"{name} needs the input's {channels} channels to be the kernel's {depth} times "
+            f"feature_group_count, {groups[0]}, and groups that divide the {filters} filters and "
+            f"the batch, got {x.type} and {kernel.type} laid out as {layouts}.\n"
+            'Name the layouts, as in dimension_numbers=("NHWC", "HWIO", "NHWC").'
+        )
+    if min(groups) > 1 or 0 in widths:
+        raise ValueError(
+            f"{name} needs a kernel that is not empty and one group count of 1, got "
+            f"{kernel.type} and {groups}."
+        )
+    if isinstance(padding, str) and max(spacings, default=1) > 1:
+        raise ValueError(
+            f"{name} needs padding as pairs if lhs_dilation is given, got {padding!r}.\n"
+            "`conv_transpose` takes the names."
+        )
+    pairs = padding_pairs(name, padding, sizes, widths, strides, dilations)
+    is_large = x.size * math.prod(widths) > _MOST_EAGER_TAPS and not current_trace()
+    return (_compiled_convolution if is_large else _convolution)(
+        x,
+        kernel,
+        layouts=layouts,
+        steps=tuple(zip(strides, spacings, dilations, pairs, strict=True)),
+        groups=groups,
+        tf32=allows_tf32(precision),
+    )
+
+
+def conv_transpose(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    strides: Sequence[int],
+    padding: Padding,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Layouts = None,
+    transpose_kernel: bool = False,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """A convolution that enlarges `lhs` by `strides`. The layouts are by default NHWC and HWIO.
+
+    With `transpose_kernel`, it is the gradient of the convolution that has the kernel `rhs`.
+    """
+    name = "conv_transpose"
+    x, kernel = promote(lhs, rhs)
+    rank = x.ndim - 2
+    data = (0, rank + 1, *range(1, rank + 1))
+    channels_last = ConvDimensionNumbers(data, (rank + 1, rank, *range(rank)), data)
+    layouts = _layouts(name, x, kernel, dimension_numbers or channels_last)
+    strides = positive(name, "strides", strides, rank)
+    dilations = positive(name, "rhs_dilation", rhs_dilation, rank)
+    filters, depth, *spatial = layouts.rhs_spec
+    if transpose_kernel:
+        kernel, layouts = (
+            _flipped(kernel, spatial),
+            layouts._replace(rhs_spec=(depth, filters, *spatial)),
+        )
+    if isinstance(padding, str) and padding.upper() in ("SAME", "VALID"):
+        spans = [(kernel.shape[a] - 1) * d + 1 for a, d in zip(spatial, dilations, strict=True)]
+        pairs = transposed_padding(padding.upper(), spans, strides)
+    else:
+        pairs = checked_pairs(name, padding, rank, '"SAME", "VALID"')
+    return conv_general_dilated(
+        *(x, kernel, (1,) * rank, pairs, strides, dilations, layouts),
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+    )
+
+
+def transposed_padding(padding: str, spans: Sequence[int], strides: Sequence[int]) -> Pairs:
+    pairs = []
+    for span, stride in zip(spans, strides, strict=True):
+        total = span + stride - 2 + (max(span - stride, 0) if padding == "VALID" else 0)
+        before = span - 1 if padding == "VALID" or stride >= span else -(-total // 2)
+        pairs.append((before, total - before))
+    return tuple(pairs)
+
+
+def _layouts(name: str, x: Array, kernel: Array, given: Layouts) -> ConvDimensionNumbers:
+    if not 2 <= x.ndim == kernel.ndim:
+        raise ShapeError(
+            f"{name} needs an input with batch, channel and spatial axes, and a kernel with as "
+            f"many, got {x.type} and {kernel.type}.\n"
+            "Add axes of size 1, as in `x[None, ..., None]`."
+        )
+    axes = list(range(x.ndim))
+    specs: list[Any] = [axes] * 3 if given is None else list(given)
+    if len(specs) == 3 and all(isinstance(spec, str) for spec in specs):
+        spatial = [letter for letter in specs[1] if letter not in "OI"]
+        specs = [
+            [spec.find(letter) for letter in (*named, *spatial)] * (len(spec) == x.ndim)
+            for spec, named in zip(specs, ("NC", "OI", "NC"), strict=True)
+        ]
+    if len(specs) != 3 or any(isinstance(s, str) or sorted(integers(s)) != axes for s in specs):
+        raise ValueError(
+            f"{name} needs dimension_numbers that name each of {x.ndim} axes once, in the input, "
+            f"the kernel and the result, got {given!r:.80}.\n"
+            'Write them as ("NHWC", "HWIO", "NHWC").'
+        )
+    return ConvDimensionNumbers(*map(integers, specs))
+
+
+def _flipped(x: Array, axes: Sequence[int]) -> Array:
+    for axis in axes:
+        x = prim.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+def _convolution(
+    x: Array,
+    kernel: Array,
+    *,
+    layouts: ConvDimensionNumbers,
+    steps: Sequence[tuple[int, int, int, tuple[int, int]]],
+    groups: Sequence[int],
+    tf32: bool,
+) -> Array:
+    """For each spatial axis, `steps` has the stride, both dilations and the padding."""
+    (batch, channel, *spatial), rank = layouts.lhs_spec, len(steps)
+    filters, depth, *kernel_spatial = layouts.rhs_spec
+    x = prim.transpose(x, (batch, *spatial, channel))
+    kernel = prim.transpose(kernel, (*kernel_spatial, depth, filters))
+    (examples, *sizes, channels), (*widths, inputs, outputs) = x.shape, kernel.shape
+
+    # The labels of the product. A single group has no axis, so that no reshape is needed.
+    places, taps = range(rank), range(rank, 2 * rank)
+    example, source, target, *group = range(2 * rank, 2 * rank + 3 + (max(groups) > 1))
+    counts = [max(groups)] * len(group)
+    kernel = prim.reshape(kernel, (*widths, inputs, *counts, outputs // max(groups)))
+    if groups[1] > 1:
+        x = prim.reshape(x, (*counts, examples // groups[1], *sizes, channels))
+        x = prim.move_axis(x, 0, rank + 1)
+    else:
+        x = prim.reshape(x, (examples, *sizes, *counts, inputs))
+    x_labels, y_labels = ((example, *places, *group, last) for last in (source, target))
+    kernel_labels = (*taps, source, *group, target)
+
+    if all(spacing == 1 for _, spacing, _, _ in steps):
+        slides = [
+            slid(1 + axis, sizes[axis], widths[axis], stride, dilation, padding)
+            for axis, (stride, _, dilation, padding) in enumerate(steps)
+        ]
+        y = prim.dot(
+            windows(x, slides), kernel, ((*x_labels, *taps), kernel_labels, y_labels), tf32
+        )
+    else:  # Each input adds its share to the places that it reaches, so no zero is multiplied.
+        slides = []
+        for axis, (_, spacing, dilation, padding) in enumerate(steps):
+            count, width = sizes[axis], widths[axis]
+            spaced = max((count - 1) * spacing + 1, 0)
+            size = slid(0, spaced, width, 1, dilation, padding).number
+            low = (width - 1) * dilation - padding[0]
+            slides.append(Slide(1 + axis, size, count, width, spacing, dilation, low))
+        shares = prim.dot(
+            x, _flipped(kernel, places), (x_labels, kernel_labels, (*y_labels, *taps)), tf32
+        )
+        y = overlap_add(shares, slides)
+        for axis, (stride, *_) in enumerate(steps, 1):
+            y = prim.slice_axis(y, axis, 0, -(-y.shape[axis] // stride), stride)
+
+    batch, channel, *spatial = layouts.out_spec
+    y = prim.reshape(y, (*y.shape[: rank + 1], outputs))
+    return prim.transpose(y, inverse((batch, *spatial, channel)))
+
+
+_compiled_convolution = compiled(_convolution)

@@ -1,0 +1,1 @@
+"""The optimisation passes on the graph IR. `pipeline.py` lists them in order."""

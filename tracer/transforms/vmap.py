@@ -1,0 +1,184 @@
+"""Batching a graph over a new first axis, and `vmap`."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from tracer import primitives as prim
+from tracer.core import tree
+from tracer.core.array import Array
+from tracer.core.errors import ShapeError
+from tracer.core.graph import Flags, Graph, Node, Type
+from tracer.core.modes import entry_point
+from tracer.core.tracing import (
+    Trace,
+    apply_node,
+    current_trace,
+    replay,
+)
+from tracer.eager.interpreter import run
+from tracer.transforms.arguments import Arguments, Function, keeping_jit, require_callable, snapshot
+from tracer.transforms.pickling import Transformed
+from tracer.transforms.rewriting import flattened
+from tracer.transforms.staging import Input, stage
+
+Lane = tuple[Array, bool]
+"""A value, and whether its first axis is the batch axis."""
+
+
+def _batch_node(node: Node, lanes: list[Lane]) -> Sequence[Lane]:
+    operands = [x for x, _ in lanes]
+    batched = [has_axis for _, has_axis in lanes]
+    if not any(batched):
+        return [(result, False) for result in apply_node(node, operands)]
+    assert node.primitive.batch is not None
+    result = node.primitive.batch(operands, batched, **node.params)
+    return list(zip(*result, strict=True)) if node.primitive.multiple_results else [(result, True)]
+
+
+def batch_graph(graph: Graph, size: int, batched: Flags) -> tuple[Graph, Flags]:
+    """The graph for inputs of which the `batched` have a new first axis, and which outputs do."""
+
+    def build() -> tuple[Graph, Flags]:
+        with Trace("vmap") as trace:
+            lanes = []
+            for var, has_axis in zip(graph.inputs, batched, strict=True):
+                type = Type((size, *var.type.shape), var.type.dtype) if has_axis else var.type
+                lanes.append((trace.new_input(type, var.name), has_axis))
+            results = replay(graph, lanes, _batch_node)
+            return trace.finish([x for x, _ in results]), tuple(flag for _, flag in results)
+
+    return graph.derive(("batch", size, batched), build)
+
+
+def vmap(
+    fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Function:
+    """`fun`, mapped over an axis of its arguments, as a loop and a `stack` would map it.
+
+    `in_axes` gives that axis for the positional arguments, and `out_axes` its place in the results:
+    an integer, None for no such axis, or a tree of them that is a prefix of the values. Keyword
+    arguments are mapped over their first axis. `axis_size` is needed only if nothing is mapped.
+    """
+    require_callable("vmap", fun)
+    in_axes, out_axes = snapshot(in_axes), snapshot(out_axes)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    @entry_point
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments("vmap", fun, args, kwargs)
+        axes = _leaf_axes("in_axes", in_axes, args, "the tuple of positional arguments")
+        axes += [0] * (len(arguments.leaves) - len(axes))
+        arrays = {}
+        for index, axis in enumerate(axes):
+            if axis is not None:
+                x = arguments.array(index)
+                axis = _checked("in_axes", axis, x, arguments.names[index])
+                arrays[index] = prim.move_axis(x, axis, 0) if axis else x
+        size = _common_size({arguments.names[i]: x.shape[0] for i, x in arrays.items()}, axis_size)
+
+        inputs = {i: Input(Type(x.shape[1:], x.dtype), x.weak) for i, x in arrays.items()}
+        staged = stage(arguments, inputs)
+        staged = staged if current_trace() else staged.recognised(("vmap", size))
+        operands = [*arrays.values(), *staged.captures]
+        batched = (True,) * len(arrays) + (False,) * len(staged.captures)
+        if current_trace():
+            results = replay(staged.graph, list(zip(operands, batched, strict=True)), _batch_node)
+        else:
+            graph, has_axis = batch_graph(staged.graph, size, batched)
+            results = list(zip(run(graph, operands), has_axis, strict=True))
+
+        skeleton = staged.out_tree.unflatten(range(len(results)))
+        places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
+        shared = [i for i, axis in enumerate(places) if axis is None and results[i][1]]
+        if shared and size:
+            # A custom rule may differ between the lanes, where its function's result does not.
+            _, varies = batch_graph(flattened(staged.graph), size, batched)
+            for index in shared:
+                results[index] = results[index] if varies[index] else _first_lane(results[index][0])
+        found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
+        return staged.results([_place(lane, size, axis, path) for lane, axis, path in found])
+
+    recipe = functools.partial(vmap, axis_size=axis_size), (fun, in_axes, out_axes)
+    return keeping_jit(fun, Transformed(mapped, fun, recipe), "vmap", in_axes, out_axes, axis_size)
+
+
+def _first_lane(x: Array) -> Lane:
+    return prim.reshape(prim.slice_axis(x, 0, 0, 1), x.shape[1:]), False
+
+
+def _leaf_axes(option: str, axes: Any, values: Any, subject: str) -> list[int | None]:
+    try:
+        found = tree.broadcast_prefix(axes, values, is_leaf=lambda axis: axis is None)
+    except ValueError as error:
+        raise ValueError(
+            f"`{option}` must be one axis, or have the structure of {subject}, got {axes!r}.\n"
+            f"{error}"
+        ) from None
+    try:
+        return [None if axis is None else operator.index(axis) for axis in found]
+    except TypeError:
+        raise TypeError(f"`{option}` must hold integers and None, got {axes!r}.") from None
+
+
+def _checked(option: str, axis: int, x: Array, name: str) -> int:
+    if not -(ndim := x.ndim) <= axis < ndim:
+        raise ShapeError(
+            f"`vmap` has no axis {axis} to use in `{name}`, a {x.type}.\n"
+            f"In `{option}`, name an axis that it has, or None if it is not mapped. "
+            "A list is many arguments: make it one with `asarray`."
+        )
+    return axis % ndim
+
+
+def _common_size(sizes: dict[str, int], axis_size: int | None) -> int:
+    if axis_size is not None:
+        sizes = {**sizes, "axis_size": operator.index(axis_size)}
+    if not sizes:
+        raise ValueError(
+            "`vmap` needs an argument to map over, got none.\n"
+            "Give one an axis in `in_axes`, or pass `axis_size`."
+        )
+    if len(set(sizes.values())) > 1:
+        found = ", ".join(f"{size} for `{name}`" for name, size in sizes.items())
+        raise ShapeError(
+            f"`vmap` needs mapped axes of one size, got {found}.\n"
+            "Put None in `in_axes` for an argument that is the same for every element."
+        )
+    return next(iter(sizes.values()))
+
+
+def _place(lane: Lane, size: int, axis: int | None, path: str) -> Array:
+    x, has_axis = lane
+    if axis is None:
+        if has_axis:
+            raise ValueError(
+                f"`out_axes` is None for `result{path}`, but it depends on a mapped argument.\n"
+                "Give it an axis."
+            )
+        return x
+    x = x if has_axis else prim.broadcast_to(x, (size, *x.shape))
+    axis = _checked("out_axes", axis, x, f"result{path}")
+    return prim.move_axis(x, 0, axis) if axis else x
+
+
+def row_type(x: Type) -> Type:
+    return Type(x.shape[1:], x.dtype)
+
+
+def stacked_type(x: Type, length: int) -> Type:
+    return Type((length, *x.shape), x.dtype)
+
+
+def widened(
+    values: Sequence[Array], batched: Sequence[bool], wanted: Sequence[bool], size: int
+) -> list[Array]:
+    """The values, with a batch axis on those for which one is `wanted`."""
+    rows = zip(values, batched, wanted, strict=True)
+    return [with_lanes(x, has_axis, size) if is_wanted else x for x, has_axis, is_wanted in rows]
+
+
+def with_lanes(x: Array, is_batched: bool, size: int) -> Array:
+    """`x` with a batch axis, whether or not it has one yet."""
+    return x if is_batched else prim.broadcast_to(x, (size, *x.shape))
