@@ -21,7 +21,7 @@ test-newest-python: | $(BIN)/pip
 	.venv/newest-python/bin/pip install --quiet --editable . hypothesis pytest
 	.venv/newest-python/bin/python -m pytest -m "not gpu" $(ARGS) tests/core \
 		$(addprefix tests/numpy/test_,augmented.py errors.py) \
-		$(addprefix tests/control/test_,captured.py guards.py jit.py reachability.py)
+		$(addprefix tests/jit/test_,api.py captured.py guards.py reachability.py)
 
 # Random programs, for long:  make fuzz ARGS="--count 20000 --seed 1 --processes 2"
 # Each version of LLVM has faults of its own, so they run on the newest llvmlite and on the oldest.

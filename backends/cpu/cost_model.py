@@ -6,11 +6,13 @@ only their rough proportions matter.
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from tracer.core.dtypes import BOOL, DType
 
 from ..codegen import maths
 from ..codegen.host import Target
+from ..loop_ir.cost_model import LoopCosts
 from ..loop_ir.expressions import Expr
 from ..loop_ir.stages import Stage
 from ..loop_ir.steps import NativeCall, Repeat, Step, While
@@ -144,3 +146,8 @@ def total_work(steps: Sequence[Step], target: Target) -> float:
             turn = sum(total_work(block, target) for block in step.blocks)
             total += (turn + 1) * step.count if isinstance(step, Repeat) else turn
     return total
+
+
+@dataclass(frozen=True)
+class CostModel(LoopCosts):
+    """The tuning constants of this target."""

@@ -19,6 +19,7 @@ from . import cost_model
 from .codegen.batches import Batches
 from .codegen.program import ProgramWriter
 from .codegen.sanitiser import CheckedWriter
+from .cost_model import CostModel
 from .runtime import jobs
 from .runtime.loading import Request, Unloaded
 from .schedule.chains import form_chains
@@ -34,14 +35,15 @@ _MOST_TOTALS = 6
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
-    program = lower(simplify(expanded(graph, "cpu")), _native_call, accumulates=True)
+    model = CostModel()
+    program = lower(simplify(expanded(graph, "cpu"), model), model, _native_call, accumulates=True)
     verify(program, "lower")
     given_up = [program.inputs[position] for position in sorted(donated)]
-    run_pass(program, coalesce, program.results)
+    run_pass(program, coalesce, program.results, model)
     run_pass(program, choose_layouts, target)
     run_pass(program, overwrite_inputs, given_up, program.results)
     run_pass(program, form_chains, target)
-    run_pass(program, fuse, _suits_one_loop)
+    run_pass(program, fuse, _suits_one_loop, model)
     return program
 
 

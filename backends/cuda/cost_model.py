@@ -7,8 +7,10 @@ model is among the fastest. They are weights, and some exceed what the hardware 
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from ..codegen import maths
+from ..loop_ir.cost_model import LoopCosts
 from ..loop_ir.expressions import Expr
 from .schedule.scatters import UPDATE
 from .target import THREADS, WARP, Target
@@ -121,3 +123,8 @@ def launch_time(
 def finishing(nbytes: int, target: Target) -> float:
     """Adding up so many bytes of partial totals in another kernel."""
     return SPLIT + PARTIAL_BYTE * nbytes / target.processors
+
+
+@dataclass(frozen=True)
+class CostModel(LoopCosts):
+    """The tuning constants of this target."""

@@ -19,6 +19,7 @@ from ..passes.plan_memory import overwrite_inputs, plan_arena
 from ..runtime.compilation_cache import remembered
 from .codegen.kernels import KernelWriter
 from .codegen.ptx import ptx_of
+from .cost_model import CostModel
 from .runtime.executable import Branch, Command, Executable, HostCall, Repeat, Scalar, Verify, While
 from .schedule.chains import form_chains
 from .schedule.horizontal_fusion import (
@@ -37,14 +38,15 @@ _LARGEST_IN_CACHE = 2**21
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
-    program = lower(simplify(expanded(graph, "gpu")))
+    model = CostModel()
+    program = lower(simplify(expanded(graph, "gpu"), model), model)
     verify(program, "lower")
     given_up = [program.inputs[position] for position in sorted(donated)]
-    run_pass(program, coalesce, program.results, may_swap=False)
+    run_pass(program, coalesce, program.results, model, may_swap=False)
     run_pass(program, overwrite_inputs, given_up, program.results)
     run_pass(program, with_verification, given_up)
     run_pass(program, parallelise_scatters)
-    run_pass(program, fuse, _suits_one_loop)
+    run_pass(program, fuse, _suits_one_loop, model)
     run_pass(program, separate_lanes, target)
     run_pass(program, form_chains, target)
     run_pass(program, form_grids, target)

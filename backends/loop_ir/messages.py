@@ -57,7 +57,7 @@ class Parcel(NamedTuple):
 
 def link() -> Any:
     """To the other ranks. MPI is called by the host, whichever device the program runs on."""
-    return backend("cpu", "runtime.exchange").Link.opened
+    return backend("runtime", "mpi").Link.opened
 
 
 def signal(*description: str) -> Message:

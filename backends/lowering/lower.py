@@ -14,6 +14,7 @@ from tracer.core.dtypes import BOOL, UINT8, DType
 from tracer.core.graph import Graph, Node, Shape, Var, prune
 from tracer.primitives.indexing import COMBINERS, SET_ONLY
 
+from ..loop_ir.cost_model import LoopCosts
 from ..loop_ir.expressions import (
     Access,
     Buffer,
@@ -44,7 +45,10 @@ from .views import Indices
 
 
 def lower(
-    graph: Graph, native_caller: NativeCaller | None = None, accumulates: bool = False
+    graph: Graph,
+    costs: LoopCosts,
+    native_caller: NativeCaller | None = None,
+    accumulates: bool = False,
 ) -> Program:
     # Memory is the same whatever its shape, so a result need not be reshaped.
     producers = {var: node for node in graph.nodes for var in node.outputs}

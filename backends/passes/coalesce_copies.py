@@ -6,6 +6,7 @@ This is what updates a loop's carry and a scatter's operand in place.
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..loop_ir.cost_model import LoopCosts
 from ..loop_ir.expressions import Buffer, Role
 from ..loop_ir.stages import Stage
 from ..loop_ir.steps import Branch, Repeat, Step, While, all_stages, all_steps, own_buffers
@@ -15,7 +16,7 @@ _SMALLEST_RESULT = 32 * 1024
 
 
 def coalesce(
-    steps: Sequence[Step], results: Sequence[Buffer], may_swap: bool = True
+    steps: Sequence[Step], results: Sequence[Buffer], costs: LoopCosts, may_swap: bool = True
 ) -> Sequence[Step]:
     pinned = {
         x for step in all_steps(steps) if not isinstance(step, Stage) for x in own_buffers(step)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from enum import Flag, auto
 from functools import partial
 
+from ..loop_ir.cost_model import LoopCosts
 from ..loop_ir.expressions import AFTER_REDUCTION, Access, Buffer, Index, Role
 from ..loop_ir.stages import Stage, rewrite
 from ..loop_ir.steps import CROWD, Step, count_readers
@@ -36,7 +37,7 @@ _SMALL_VOLUME = 1024
 _WIDEST_VECTOR = 16
 
 
-def fuse(steps: Sequence[Step], wanted: Judge) -> Sequence[Step]:
+def fuse(steps: Sequence[Step], wanted: Judge, costs: LoopCosts) -> Sequence[Step]:
     return _fuse_block(steps, wanted, count_readers(steps))
 
 

@@ -7,6 +7,7 @@ import tracer.numpy as jnp
 from tests.backends.programs import Compiled, assert_compiled_matches_eager, normal
 from tracer import grad, lax, make_ir
 from tracer.backends.cpu.schedule.double_buffering import Swap
+from tracer.backends.loop_ir.cost_model import LoopCosts
 from tracer.backends.loop_ir.steps import Repeat, all_stages, all_steps
 from tracer.backends.lowering.lower import lower
 from tracer.passes.pipeline import simplify
@@ -125,7 +126,7 @@ def test_concatenations_of_concatenations_do_not_multiply(step, turns):
 
     graph = simplify(make_ir(run)(normal(40, 40)))
     assert len(graph.nodes) < 10 * turns
-    assert max(len(stage.loads) for stage in all_stages(lower(graph).steps)) <= 60
+    assert max(len(stage.loads) for stage in all_stages(lower(graph, LoopCosts()).steps)) <= 60
 
 
 def test_a_slice_of_the_last_of_many_products():

@@ -90,7 +90,7 @@ def test_the_traceback_prints_the_line():
 
 def test_a_bug_of_ours_keeps_our_frames(monkeypatch):
     monkeypatch.setattr(tracer.primitives.sin, "jvp", None)
-    assert frames(AssertionError, grad(lambda x: np.sin(x)), 1.0)[-1].startswith("forward.py")
+    assert frames(AssertionError, grad(lambda x: np.sin(x)), 1.0)[-1].startswith("jvp.py")
 
 
 def test_a_made_up_frame_has_lines_for_its_own_instructions_alone():

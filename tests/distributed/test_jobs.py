@@ -27,7 +27,7 @@ def test_the_mnist_network_gets_the_weights_of_one_process(tmp_path):
 def test_ranks_fill_one_cache_whose_code_serves_the_next_job(tmp_path):
     script = """
 import os, sys, numpy as np, tracer
-from tracer.backends import disk
+from tracer.backends.runtime import disk_cache as disk
 from tracer.distributed import all_sum
 disk._compiler = disk._describe_compiler = lambda: "even if a source is being edited"
 function = tracer.jit(lambda x: all_sum([x, 2 * x])[1].sum())
@@ -35,7 +35,7 @@ assert function(np.ones(99)) == 396
 try:
     tracer.jit(all_sum)(np.ones(1 + tracer.distributed.rank()))
 except tracer.ShapeError:
-    os.write(1, f"compiled: {'tracer.backends.cpu.compiler' in sys.modules}".encode())
+    os.write(1, f"compiled: {'tracer.backends.cpu.pipeline' in sys.modules}".encode())
 """
     for compiles in True, False:
         status, output = launch(2, script, TRACER_CACHE_DIR=str(tmp_path / "c"), TRACER_CACHE_MB="")
@@ -82,7 +82,7 @@ import os, subprocess, sys, threading, mpi4py
 mpi4py.rc.thread_level = "funneled"
 from tests.distributed.expecting import raises
 from tracer import distributed
-from tracer.backends.cpu.runtime import pool
+from tracer.backends.runtime import thread_pool as pool
 def refused(pattern):
     with raises(RuntimeError, pattern):
         distributed.barrier()

@@ -18,7 +18,7 @@ from tracer.backends.cpu import pipeline as compiler
 from tracer.backends.cpu.codegen.sanitiser import CanaryWriter
 from tracer.backends.runtime.thread_pool import thread_count
 
-from . import plans
+from . import gpu_plans, plans
 from .overruns import check_writes, record_executables
 from .programs import of_floats
 from .rounding import Reference, typical
@@ -184,5 +184,5 @@ COMPARISONS = {
     "uncompiled": _uncompiled,
     "derivatives": _derivatives,
     "GPU": _on_gpu(plans.tuned),
-    "GPU, any plan": _on_gpu(plans.any_gpu_plan),
+    "GPU, any plan": _on_gpu(gpu_plans.any_gpu_plan),
 }

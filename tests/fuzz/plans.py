@@ -12,20 +12,11 @@ from tracer.backends.cpu.schedule import double_buffering as swaps
 from tracer.backends.cpu.schedule import k_blocking as depth
 from tracer.backends.cpu.schedule import outlining as parts
 from tracer.backends.cpu.schedule import tile_sizes as tiling
-from tracer.backends.cuda import cost_model as gpu_costs
-from tracer.backends.cuda.schedule import chains as gpu_chains
-from tracer.backends.cuda.schedule import estimate, search
-from tracer.backends.cuda.schedule import horizontal_fusion as launches
-from tracer.backends.cuda.schedule import matmul_tiles as tiles
-from tracer.backends.cuda.schedule import memory_spaces as homes
-from tracer.backends.cuda.schedule import split_reduction as splits
-from tracer.backends.cuda.schedule import tile_sizes as gpu_tiling
 from tracer.backends.lowering import bufferise as inlining
 from tracer.backends.lowering import lower
-from tracer.backends.passes import coalesce_copies as coalesce
 from tracer.backends.passes import fuse
-from tracer.passes import algebra, deviations, indexing, windows
-from tracer.passes import sparse_updates as sparse
+
+from .cost_models import choose_limits
 
 _CPU_LIMITS = [
     (costs, "FORK", [0, 0, 6000]),
@@ -46,33 +37,6 @@ _CPU_LIMITS = [
     (parts, "_LONGEST_BLOCK", [0, 2500]),
     (parts, "_LONGEST_PART", [1, 20]),
 ]
-_GPU_LIMITS = [
-    (gpu_costs, "HOST_WAIT", [-1e6, 1e6]),
-    (gpu_tiling, "_LARGEST_ROW_OF_A_THREAD", [0, 16, 64]),
-    (gpu_tiling, "_MOST_WORK_OF_ONE_THREAD", [0, 64, 1000]),
-    (gpu_chains, "_SMALLEST_WORTH_SHARING", [0, 2**22]),
-    (gpu_chains, "_LONGEST_CHAIN", [1, 96, 96]),
-    (homes, "PRIVATE_BYTES", [200, 2**15]),
-    (launches, "_MOST_PARTS", [1, 32]),
-    (splits, "_SMALLEST_VOLUME", [2, 2**14]),
-    (splits, "_FEWEST_TERMS", [2, 64]),
-    (tiles, "_SMALLEST_VOLUME", [0, 2**18]),
-]
-_COMMON_LIMITS = [
-    (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
-    (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
-    (inlining, "_MOST_BORDER", [1.25, 4]),
-    (inlining, "_SMALLEST_GRID", [0, 2**15]),
-    (indexing, "_MANY_STARTS", [2, 4096]),
-    (indexing, "_SPARSE", [2, 256]),
-    (indexing, "_SMALL", [0, 64]),
-    (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
-    (sparse, "_COST_OF_SLOT", [0, 16]),
-    (algebra, "_FEWEST_CHECKED", [0, 4096]),
-    (deviations, "_SMALLEST", [0, 0, 2**16]),
-    (windows, "_LEAST_DEPTH", [0, 8]),
-    (windows, "_MOST_WASTE", [0, 1.2, 100]),
-]
 
 
 def tuned(patch, chance):
@@ -85,12 +49,12 @@ def unfused(patch, chance):
     def is_computed(node):
         return node.inputs and node.primitive.name not in inlining.VIEWS
 
-    def every_value(nodes, outputs):
+    def every_value(nodes, *_):
         return {var for node in nodes for var in node.outputs if is_computed(node)}
 
     patch.setattr(lower, "stored_values", every_value)
     for name in ("coalesce", "form_chains", "fuse"):
-        patch.setattr(compiler, name, lambda steps, _: steps)
+        patch.setattr(compiler, name, lambda steps, *_: steps)
 
 
 def on_level(level):
@@ -118,25 +82,4 @@ def any_cpu_plan(patch, chance):
     patch.setattr(chains, "best_plan", any_tile)
     patch.setattr(layout._Planner, "plan", any_axis)
     patch.setattr(register_tiles._Chooser, "cost", lambda *_: chance.random())
-    _choose_limits(patch, chance, _CPU_LIMITS)
-
-
-def any_gpu_plan(patch, chance):
-    def any_cost(*_):
-        return chance.uniform(1, 10) * gpu_costs.LAUNCH
-
-    def anywhere(space, choice):
-        for _ in range(chance.randrange(8)):
-            moved = chance.choice([choice, *space.moves(choice)])
-            choice = moved if space.schedule(moved).cost < estimate.UNFIT else choice
-        return space.schedule(choice)._replace(cost=any_cost())
-
-    patch.setattr(gpu_costs, "launch_time", any_cost)
-    patch.setattr(search._Search, "descend", anywhere)
-    patch.setattr(search, "_search", search._search.__wrapped__)
-    _choose_limits(patch, chance, _GPU_LIMITS)
-
-
-def _choose_limits(patch, chance, limits):
-    for module, name, values in limits + _COMMON_LIMITS:
-        patch.setattr(module, name, chance.choice(values))
+    choose_limits(patch, chance, _CPU_LIMITS)

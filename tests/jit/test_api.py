@@ -299,7 +299,7 @@ def test_an_escaped_tracer_is_refused():
     escaped = []
     jit(lambda x: escaped.append(x + 1))(1.0)
     for call in (lambda: jit(doubled)(escaped[0]), jit(lambda: escaped[0] * 2)):
-        with pytest.raises(EscapedTracerError, match=r"test_jit\.py"):
+        with pytest.raises(EscapedTracerError, match=r"test_api\.py"):
             call()
 
 
@@ -324,7 +324,7 @@ def test_a_forked_child_calls_and_compiles():
 import os, sys
 import numpy as np
 import tracer.numpy as tnp
-from tracer.control.jit import jit
+from tracer import jit
 
 f, x = jit(lambda x: tnp.exp(x).sum()), np.zeros(2**20)
 assert "llvmlite" not in sys.modules

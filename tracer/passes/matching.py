@@ -10,13 +10,15 @@ from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, Node, Shape, Var
 from tracer.core.primitive import REGISTRY
 from tracer.core.tracing import Tracer, apply, build_graph, current_trace, producer
+from tracer.passes.cost_model import GraphCosts
 from tracer.primitives.views import Axes
 from tracer.transforms.rewriting import RewritingTrace
 
 
 class Simplifier(RewritingTrace):
-    def __init__(self, transform: str) -> None:
+    def __init__(self, transform: str, costs: GraphCosts) -> None:
         super().__init__(transform)
+        self.costs = costs
         self.shared: set[Var] = set()
         """Values with several uses, whose work a rule would repeat by rewriting one of them."""
         self.results: set[Var] = set()

@@ -6,6 +6,7 @@ factors may be regrouped where that can neither overflow nor underflow.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tracer.core.array import Array
@@ -24,6 +25,7 @@ from tracer.passes import (
     views,
     windows,
 )
+from tracer.passes.cost_model import GraphCosts
 from tracer.passes.matching import Simplifier
 from tracer.transforms.rewriting import flattened
 
@@ -51,7 +53,7 @@ class _Trace(Simplifier):
         if primitive.name == "check" and indexing.is_needless_check(operands[0]):
             return []
         if primitive.simplify:
-            simpler = map_subgraphs(simplify, params)
+            simpler = map_subgraphs(partial(simplify, costs=self.costs), params)
             if simpler != params:
                 return apply(primitive, operands, simpler)
             results: Sequence[Array] | None = primitive.simplify(operands, **params)
@@ -63,19 +65,22 @@ class _Trace(Simplifier):
         return None
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, costs: GraphCosts | None = None) -> Graph:
     """An equivalent graph with no calls, repeats or dead nodes, and with less work in it."""
+    costs = costs or GraphCosts()
 
     def build() -> Graph:
-        result = _rewrite(flattened(graph), {})
+        result = _rewrite(flattened(graph), {}, costs)
         if expansions := logistic.sharing_expansions(result):
-            result = _rewrite(result, expansions)
-        return result.derive("simplified", lambda: result)
+            result = _rewrite(result, expansions, costs)
+        return result.derive(("simplified", costs), lambda: result)
 
-    return graph.derive("simplified", build)
+    return graph.derive(("simplified", costs), build)
 
 
-def _rewrite(graph: Graph, expansions: dict[Node, Callable[..., Array]]) -> Graph:
+def _rewrite(
+    graph: Graph, expansions: dict[Node, Callable[..., Array]], costs: GraphCosts
+) -> Graph:
     uses = Counter(var for node in graph.nodes for var in node.inputs)
     uses.update(graph.outputs)
     outputs = set(graph.outputs)
@@ -90,7 +95,7 @@ def _rewrite(graph: Graph, expansions: dict[Node, Callable[..., Array]]) -> Grap
                 trace.results.add(trace.variable_of(result))
         return results
 
-    with _Trace("simplify") as trace:
+    with _Trace("simplify", costs) as trace:
         inputs = [trace.new_input(var.type, var.name) for var in graph.inputs]
         return trace.finish(replay(graph, inputs, step))
 

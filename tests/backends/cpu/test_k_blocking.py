@@ -23,7 +23,7 @@ def counts(monkeypatch):
     monkeypatch.setattr(costs, "L2_BYTES", 4096)
     monkeypatch.setattr(depth, "_LEAST_REUSE", 1)
     monkeypatch.setattr(depth, "in_blocks", noting)
-    monkeypatch.setattr(tracer.backends.cpu.compiler, "form_chains", lambda steps, _: steps)
+    monkeypatch.setattr(tracer.backends.cpu.pipeline, "form_chains", lambda steps, _: steps)
     return found
 
 

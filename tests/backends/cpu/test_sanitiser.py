@@ -74,7 +74,7 @@ def with_indices(change):
     ],
 )
 def test_the_pass_that_spoils_a_stage_is_named(monkeypatch, spoil, message):
-    def coalesce(steps, results):
+    def coalesce(steps, results, costs):
         return spoil(*steps)
 
     monkeypatch.setattr(compiler, "coalesce", coalesce)

@@ -12,7 +12,7 @@ import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import normal
 from tests.checks import assert_close
-from tests.fuzz.plans import any_gpu_plan
+from tests.fuzz.gpu_plans import any_gpu_plan
 from tracer import lax, nn
 from tracer.backends.cuda.schedule import chains, tile_sizes
 from tracer.backends.cuda.schedule import matmul_tiles as tiles

@@ -58,7 +58,7 @@ except KeyboardInterrupt:
     print(repr(x) == "Array(<donated>)")
 
 # The caller's own chunk ends as soon as a worker has begun the other, which only Ctrl-C ends.
-from tests.backends.cpu.runtime.programs import INT64, POINTER, Routine, executable, flat_call
+from tests.backends.runtime.programs import INT64, POINTER, Routine, executable, flat_call
 
 def waiting(k, pointers, arena):
     task = Routine(k.module, "task", [POINTER, INT64, INT64])

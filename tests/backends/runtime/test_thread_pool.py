@@ -10,11 +10,11 @@ from tracer.backends.runtime import thread_pool
 PRELUDE = """
 import ctypes, os, threading, time
 import numpy as np
-from tracer.backends.cpu.native import Library, object_code
-from tracer.backends.cpu.runtime import core, pool
-from tracer.backends.cpu.runtime.routine import Routine
-from tracer.backends.cpu.target import current_target
-from tracer.backends.kernel import POINTER, Module
+from tracer.backends.runtime.native import Library, object_code
+from tracer.backends.runtime import core, thread_pool as pool
+from tracer.backends.runtime.routine import Routine
+from tracer.backends.codegen.host import current_target
+from tracer.backends.codegen.kernel_ir import POINTER, Module
 from tracer.core.dtypes import INT64
 
 module = Module()
@@ -88,7 +88,7 @@ while os.sched_getaffinity(int(worker)) != os.sched_getaffinity(0):
 def test_the_thread_count_follows_the_affinity_mask():
     script = """
 import os
-from tracer.backends.cpu.runtime import pool
+from tracer.backends.runtime import thread_pool as pool
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 assert pool.thread_count() == 1
 """
