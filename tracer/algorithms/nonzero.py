@@ -9,7 +9,7 @@ from tracer.algorithms.prefix_sum import as_loops
 from tracer.core.array import Array
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply
 from tracer.primitives.type_rules import common_dtype, require_axes
 from tracer.primitives.views import positions
@@ -67,5 +67,11 @@ def _expand(mask: Array, platform: str, size: int) -> list[Array] | None:
 
 
 _true_places = Primitive(
-    "true_places", _infer, _evaluate, batch=_batch, expand=_expand, multiple_results=True
+    "true_places",
+    _infer,
+    _evaluate,
+    kind=Kind.ALGORITHM,
+    batch=_batch,
+    expand=_expand,
+    multiple_results=True,
 )

@@ -14,7 +14,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import REGISTRY, Primitive
+from tracer.core.primitive import REGISTRY, Kind, Primitive
 from tracer.core.tracing import bind
 from tracer.passes.algebra import without_views
 from tracer.primitives.cotangent import Cotangent
@@ -242,5 +242,12 @@ def _in_blocks(operands: Sequence[Array], combine: str, axis: int) -> Array:
 
 
 _cumulate = Primitive(
-    "cumulate", _infer, _evaluate, jvp=_jvp, batch=_batch, transpose=_transpose, expand=as_loops
+    "cumulate",
+    _infer,
+    _evaluate,
+    kind=Kind.ALGORITHM,
+    jvp=_jvp,
+    batch=_batch,
+    transpose=_transpose,
+    expand=as_loops,
 )

@@ -13,7 +13,7 @@ from tracer.control_flow.callbacks import pure_callback
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT32, INT64, UINT8, UINT32, UINT64
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, concrete_value
 from tracer.primitives.reductions import extremes
 from tracer.primitives.type_rules import require_axes
@@ -196,4 +196,13 @@ def _bitonic(arrays: list[Array]) -> list[Array]:
     return result
 
 
-_sort = Primitive("sort", _infer, _evaluate, _jvp, _batch, expand=_expand, multiple_results=True)
+_sort = Primitive(
+    "sort",
+    _infer,
+    _evaluate,
+    _jvp,
+    _batch,
+    kind=Kind.ALGORITHM,
+    expand=_expand,
+    multiple_results=True,
+)

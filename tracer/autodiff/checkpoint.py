@@ -10,7 +10,7 @@ from tracer.autodiff.partial_eval import after_known_part, separate
 from tracer.autodiff.transpose import Cotangents, pull_back
 from tracer.core.array import Array
 from tracer.core.graph import Flags, Graph, Type, prune
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, current_trace, replay
 from tracer.transforms.arguments import Arguments, Function, positions, require_callable
 from tracer.transforms.pickling import Transformed
@@ -104,6 +104,7 @@ _opaque = Primitive(
     "opaque",
     lambda *types: types,
     lambda *values: values,
+    kind=Kind.MARKER,
     jvp=lambda primals, tangents: (opaque(primals), tangents),
     batch=lambda operands, batched: (opaque(operands), batched),
     split=_split_opaque,

@@ -11,7 +11,7 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, current_trace, resumed, to_array
 from tracer.transforms.arguments import Function, name_of, named_array, require_callable
 from tracer.transforms.inspection import ShapeDtypeStruct
@@ -203,6 +203,7 @@ def _primitive(name: str, *, has_effects: bool) -> Primitive:
         name,
         lambda *operands, callback, types: types,
         _evaluate,
+        kind=Kind.EXTERNAL,
         jvp=jvp,
         batch=batch,
         multiple_results=True,

@@ -16,7 +16,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import INT64
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, Var, needed_inputs, restricted
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, replay
 from tracer.passes import licm
 from tracer.primitives import cotangent
@@ -184,6 +184,7 @@ cond: Primitive = Primitive(
     "cond",
     _infer,
     builders.evaluation("cond"),
+    kind=Kind.CONTROL_FLOW,
     jvp=_jvp,
     batch=_batch,
     transpose=_transpose,

@@ -24,7 +24,7 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, needed_inputs, restricted
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import replay
 from tracer.passes import licm, loop_fission
 from tracer.primitives.cotangent import Cotangent
@@ -196,6 +196,7 @@ scan = Primitive(
     "scan",
     _infer,
     builders.evaluation("scan"),
+    kind=Kind.CONTROL_FLOW,
     jvp=_jvp,
     batch=_batch,
     transpose=_transpose,

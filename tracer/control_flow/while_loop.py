@@ -23,7 +23,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, needed_inputs, restricted
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, replay
 from tracer.passes import licm
 from tracer.transforms.rewriting import inline_calls
@@ -190,6 +190,7 @@ while_loop: Primitive = Primitive(
     "while",
     _infer,
     builders.evaluation("while"),
+    kind=Kind.CONTROL_FLOW,
     jvp=_jvp,
     batch=_batch,
     transpose=_transpose,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tracer.core.errors import is_internal
@@ -15,15 +16,41 @@ Rule = Callable[..., Any]
 REGISTRY: dict[str, Primitive] = {}
 
 
+class Kind(enum.Enum):
+    """What a pass may assume of a primitive without knowing which one it is."""
+
+    GENERATOR = enum.auto()
+    """It has no operands: `constant` and `iota`."""
+    ELEMENTWISE = enum.auto()
+    """Each element of the result depends on the same element of each operand."""
+    VIEW = enum.auto()
+    """It reads its one operand through an affine index, as `transpose` and `slice` do."""
+    MOVEMENT = enum.auto()
+    """It moves elements in a way that no view can, as `concatenate` and `gather` do."""
+    REDUCTION = enum.auto()
+    """It combines the elements of its one operand along `axes`."""
+    PRODUCT = enum.auto()
+    """It sums products of its two operands: `dot` and `convolve`."""
+    ALGORITHM = enum.auto()
+    """It expands into loops before it is compiled, as `sort` does."""
+    LIBRARY = enum.auto()
+    """A native routine computes it, as for a factorisation."""
+    MARKER = enum.auto()
+    """It guides differentiation, and gives way to plain arithmetic before it is compiled."""
+    CALL = enum.auto()
+    """It holds a graph that runs once, and is inlined before it is compiled."""
+    CONTROL_FLOW = enum.auto()
+    """It holds graphs that run any number of times: `scan`, `while` and `cond`."""
+    EXTERNAL = enum.auto()
+    """It leaves the program, to call Python, to raise an error or to send a message."""
+
+
 @dataclass(eq=False, repr=False)
 class Primitive:
-    """An operation. Every rule takes the node's parameters as keyword arguments.
-
-    With `multiple_results`, rules give a sequence wherever they would give one result. Only such
-    a primitive may hold graphs. Parameters are hashable.
-    """
+    """An operation. Every rule takes the node's parameters, which are hashable, by keyword."""
 
     name: str
+    kind: Kind = field(kw_only=True)
     infer: Rule
     """`(*types) -> Type`, which raises if the operands do not fit."""
     evaluate: Rule
@@ -63,6 +90,7 @@ class Primitive:
     evaluates_arrays: bool = False
     """Whether `evaluate` takes and gives `Array`s instead, and so chooses its own device."""
     multiple_results: bool = False
+    """Whether its rules give a sequence wherever they would give one result."""
     has_effects: bool = False
     repeated: Primitive | None = None
     """For one with effects and results, its twin that runs again only if those are needed."""
@@ -71,6 +99,10 @@ class Primitive:
         REGISTRY[self.name] = self
         # The name of any other does not tell another process what its rules are.
         self.is_built_in = is_internal(sys._getframe(2))
+
+    @property
+    def holds_graphs(self) -> bool:
+        return self.kind is Kind.CALL or self.kind is Kind.CONTROL_FLOW
 
     def result_types(self, operands: Sequence[Type], params: dict[str, Any]) -> Sequence[Type]:
         result = self.infer(*operands, **params)

@@ -33,11 +33,12 @@ from tracer.core.errors import (
 )
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, last_uses, live_nodes
 from tracer.core.locations import crediting, current_location
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.snapshots import Snapshots
 
 constant = Primitive(
     "constant",
+    kind=Kind.GENERATOR,
     infer=lambda value: Type(value.shape, value.dtype),
     evaluate=lambda value: value,
 )

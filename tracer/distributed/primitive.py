@@ -17,7 +17,7 @@ from tracer.core.array import Array
 from tracer.core.devices import backend
 from tracer.core.dtypes import BOOL
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply
 from tracer.primitives.cotangent import Cotangent
 
@@ -106,6 +106,7 @@ def _primitive(name: str, repeated: Primitive | None) -> Primitive:
         name,
         _infer,
         evaluate,
+        kind=Kind.EXTERNAL,
         jvp=jvp,
         batch=batch,
         transpose=_transpose,

@@ -12,7 +12,7 @@ from tracer.autodiff.partial_eval import partition, separate, unknown_outputs
 from tracer.autodiff.transpose import Cotangents, pull_back
 from tracer.core.array import Array
 from tracer.core.graph import Flags, Graph, Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, describing
 from tracer.eager.execution import device_for, run_on
 from tracer.transforms.vmap import batch_graph
@@ -105,6 +105,7 @@ _call = Primitive(
     "call",
     held_types,
     _evaluate,
+    kind=Kind.CALL,
     jvp=_jvp,
     batch=_batch,
     transpose=_transpose,

@@ -15,7 +15,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, INT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import bind
 from tracer.primitives import views
 from tracer.primitives.cotangent import Cotangent, only_used
@@ -146,5 +146,6 @@ _convolve = Primitive(
     _convolve_jvp,
     _batch_convolve,
     _transpose_convolve,
+    kind=Kind.PRODUCT,
     simplify=_as_products,
 )

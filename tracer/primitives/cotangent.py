@@ -11,7 +11,7 @@ import numpy as np
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, producer, same
 from tracer.primitives.elementwise import add, bitwise_not, select
 from tracer.primitives.literals import VIEWS
@@ -141,6 +141,7 @@ _only_used = Primitive(
     "only_used",
     lambda used, x: [x],
     lambda used, x: [np.where(used, x, 0)],
+    kind=Kind.MARKER,
     jvp=lambda primals, tangents: ([only_used(*primals)], [only_used(primals[0], tangents[1])]),
     batch=_batch_only_used,
     transpose=lambda cotangents, operands: [None, cotangents[0].where(operands[0])],

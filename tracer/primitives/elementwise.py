@@ -13,7 +13,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import BOOL, FLOAT64, DType, canonical
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape, Type, Var
-from tracer.core.primitive import Primitive, Rule
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import OPEN_TRACES, Trace, Tracer, bind, current_trace, to_array
 from tracer.primitives.literals import is_finite, literal
 from tracer.primitives.type_rules import (
@@ -49,7 +49,9 @@ class Elementwise(Primitive):
         transpose: Rule | None = None,
         compares: bool = False,
     ) -> None:
-        super().__init__(name, self._infer, evaluate, self._jvp, self._batch, transpose)
+        super().__init__(
+            name, self._infer, evaluate, self._jvp, self._batch, transpose, kind=Kind.ELEMENTWISE
+        )
         self.kinds = kinds
         self.tangents = tangents
         self.compares = compares

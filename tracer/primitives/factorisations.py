@@ -10,7 +10,7 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import INT32
 from tracer.core.graph import Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.solving import (
@@ -123,6 +123,7 @@ _tied = Primitive(
     "tied",
     lambda change, values, singular: [change],
     _evaluate_tied,
+    kind=Kind.MARKER,
     jvp=lambda primals, tangents, singular: (
         [_unless_tied(*primals, singular=singular)],
         [_unless_tied(tangents[0], primals[1], singular=singular)],

@@ -18,7 +18,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
-from tracer.core.primitive import REGISTRY, Primitive
+from tracer.core.primitive import REGISTRY, Kind, Primitive
 from tracer.core.tracing import apply, bind, build_graph
 from tracer.primitives import cotangent as levels
 from tracer.primitives import views
@@ -159,6 +159,7 @@ _gather = Primitive(
     "gather",
     lambda x, *starts, axes, sizes: _windows_type("gather", x, starts, axes, sizes),
     lambda x, *starts, axes, sizes: _all_windows(x, axes, sizes)[starts],
+    kind=Kind.MOVEMENT,
     jvp=lambda primals, tangents, axes, sizes: (
         gather(primals[0], primals[1:], axes, sizes),
         gather(tangents[0], primals[1:], axes, sizes),
@@ -347,6 +348,7 @@ _scatter = Primitive(
     "scatter",
     _scatter_type,
     _scatter_values,
+    kind=Kind.MOVEMENT,
     jvp=_scatter_jvp,
     batch=_scatter_batch,
     transpose=_scatter_transpose,

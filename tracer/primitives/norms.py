@@ -15,7 +15,7 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.core.graph import NumpyArray
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.elementwise import sum_tangents
@@ -124,6 +124,7 @@ _norm = Primitive(
     _evaluate,
     _norm_jvp,
     _batch_norm,
+    kind=Kind.MARKER,
     simplify=_composed,
     multiple_results=True,
 )
@@ -177,6 +178,7 @@ _corner = Primitive(
     _corner_jvp,
     _batch_corner,
     _transpose_corner,
+    kind=Kind.MARKER,
     simplify=lambda operands, role: _corner_values(operands[0], operands[2], role, prim.select),
     multiple_results=True,
 )

@@ -13,7 +13,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import bind
 from tracer.primitives.elementwise import sum_tangents
 from tracer.primitives.type_rules import NUMBERS, common_dtype
@@ -129,4 +129,6 @@ def _transpose_dot(
     return [None, cotangent.dot(a, (out_labels, a_labels, b_labels), tf32)]
 
 
-_dot = Primitive("dot", _dot_type, _dot_values, _dot_jvp, _batch_dot, _transpose_dot)
+_dot = Primitive(
+    "dot", _dot_type, _dot_values, _dot_jvp, _batch_dot, _transpose_dot, kind=Kind.PRODUCT
+)

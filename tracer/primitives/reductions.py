@@ -10,7 +10,7 @@ import numpy as np
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT32, FLOAT64, DType
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import Primitive, Rule
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import bind
 from tracer.primitives import views
 from tracer.primitives.elementwise import add, convert, div, mul, select, stop_gradient
@@ -32,7 +32,9 @@ class Reduction(Primitive):
     def __init__(
         self, name: str, evaluate: Rule, kinds: str, tangent: Rule, transpose: Rule | None = None
     ) -> None:
-        super().__init__(name, self._infer, evaluate, self._jvp, self._batch, transpose)
+        super().__init__(
+            name, self._infer, evaluate, self._jvp, self._batch, transpose, kind=Kind.REDUCTION
+        )
         self.kinds = kinds
         self.tangent = tangent
 

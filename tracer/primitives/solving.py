@@ -12,7 +12,7 @@ from tracer.core.devices import backend
 from tracer.core.dtypes import INT32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
-from tracer.core.primitive import Primitive, Rule
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import apply, producer, same
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.elementwise import sum_tangents
@@ -34,7 +34,9 @@ def routine(name: str, infer: Rule, jvp: Rule, **rules: Rule) -> Primitive:
         return results, [True] * len(results)
 
     given: dict[str, Any] = {"batch": batch, **rules}
-    primitive = Primitive(name, infer, evaluate, jvp, multiple_results=True, **given)
+    primitive = Primitive(
+        name, infer, evaluate, jvp, kind=Kind.LIBRARY, multiple_results=True, **given
+    )
     return primitive
 
 

@@ -11,7 +11,7 @@ from tracer.core.dtypes import BOOL, INT64, UINT64, DType
 from tracer.core.errors import CALLERS_LINE, DTypeError, Location, leading_to, show_checked
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.locations import current_location
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, current_trace, producer
 from tracer.primitives.elementwise import convert
 from tracer.primitives.literals import VIEWS, constant_value
@@ -57,6 +57,7 @@ _check: Primitive = Primitive(
     "check",
     _check_type,
     _check_values,
+    kind=Kind.EXTERNAL,
     batch=lambda operands, batched, **params: (
         apply(_check, with_batch_axis(operands, batched), params),
         [],

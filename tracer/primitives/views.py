@@ -13,7 +13,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64, DType, canonical
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
-from tracer.core.primitive import Primitive, Rule
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import bind
 from tracer.primitives.type_rules import ANY, common_dtype, describe, eager_value, require_axes
 
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 Axes = tuple[int, ...]
 
 
-def linear(name: str, infer: Rule, evaluate: Rule, *, batch: Rule, transpose: Rule) -> Primitive:
+def linear(
+    name: str, infer: Rule, evaluate: Rule, *, kind: Kind, batch: Rule, transpose: Rule
+) -> Primitive:
     """A primitive that is linear in its one operand, and so is its own derivative.
 
     Its rules are `batch(x)` and `transpose(cotangent, type of x)`.
@@ -32,6 +34,7 @@ def linear(name: str, infer: Rule, evaluate: Rule, *, batch: Rule, transpose: Ru
         name,
         infer,
         evaluate,
+        kind=kind,
         jvp=lambda primals, tangents, **params: (
             bind(primitive, *primals, **params),
             bind(primitive, *tangents, **params),
@@ -119,6 +122,7 @@ _broadcast = linear(
     "broadcast",
     _broadcast_type,
     _broadcast_values,
+    kind=Kind.VIEW,
     batch=lambda x, shape, axes: broadcast(x, (x.shape[0], *shape), (0, *shifted(axes))),
     transpose=_transpose_broadcast,
 )
@@ -147,6 +151,7 @@ _reshape = linear(
     "reshape",
     _reshape_type,
     lambda x, shape: x.reshape(shape),
+    kind=Kind.VIEW,
     batch=lambda x, shape: reshape(x, (x.shape[0], *shape)),
     transpose=lambda cotangent, x, shape: cotangent.moved(lambda y: reshape(y, x.shape)),
 )
@@ -183,6 +188,7 @@ _transpose = linear(
     "transpose",
     _transpose_type,
     lambda x, permutation: x.transpose(permutation),
+    kind=Kind.VIEW,
     batch=lambda x, permutation: transpose(x, (0, *shifted(permutation))),
     transpose=lambda cotangent, x, permutation: cotangent.moved(
         lambda y: transpose(y, inverse(permutation))
@@ -253,6 +259,7 @@ _slice = linear(
     "slice",
     _slice_type,
     _slice_values,
+    kind=Kind.VIEW,
     batch=lambda x, starts, sizes, steps: slice(x, (0, *starts), (x.shape[0], *sizes), (1, *steps)),
     transpose=lambda cotangent, x, starts, sizes, steps: cotangent.placed(
         lambda y: _unslice(y, x.shape, starts, steps)
@@ -281,6 +288,7 @@ _pad = linear(
     "pad",
     _pad_type,
     _pad_values,
+    kind=Kind.MOVEMENT,
     batch=lambda x, low, high: pad(x, (0, *low), (0, *high)),
     transpose=lambda cotangent, x, low, high: cotangent.moved(
         lambda y: slice(y, low, x.shape, (1,) * x.ndim)
@@ -327,6 +335,7 @@ _concatenate = Primitive(
     "concatenate",
     _concatenate_type,
     lambda *xs, axis: np.concatenate(xs, axis),
+    kind=Kind.MOVEMENT,
     jvp=_concatenate_jvp,
     batch=lambda xs, batched, axis: concatenate(with_batch_axis(xs, batched), axis + 1),
     transpose=_transpose_concatenate,
@@ -347,4 +356,5 @@ _iota = Primitive(
     "iota",
     lambda size, dtype: Type((size,), dtype),
     lambda size, dtype: np.arange(size).astype(dtype, copy=False),
+    kind=Kind.GENERATOR,
 )

@@ -16,6 +16,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
+from tracer.core.primitive import Kind
 from tracer.core.tracing import bind
 from tracer.primitives import views
 from tracer.primitives.cotangent import Cotangent
@@ -184,6 +185,7 @@ _windows = views.linear(
     "windows",
     _windows_type,
     _windows_values,
+    kind=Kind.VIEW,
     batch=lambda x, slides: windows(x, _with_batch_axis(slides)),
     transpose=_transpose_windows,
 )
@@ -191,6 +193,7 @@ _overlap_add = views.linear(
     "overlap_add",
     _overlap_add_type,
     _overlap_add_values,
+    kind=Kind.MOVEMENT,
     batch=lambda y, slides: overlap_add(y, _with_batch_axis(slides)),
     transpose=lambda cotangent, y, slides: cotangent.settled().moved(lambda x: windows(x, slides)),
 )

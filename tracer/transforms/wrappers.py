@@ -6,7 +6,7 @@ from typing import Any
 from tracer.core.array import Array
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, needed_inputs, restricted
-from tracer.core.primitive import Primitive, Rule
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import build_graph, replay
 from tracer.transforms.arguments import Arguments
 from tracer.transforms.staging import Input, Staged, stage
@@ -21,7 +21,14 @@ def wrapper(name: str, body: Callable[..., Graph], infer: Rule, **rules: Any) ->
         return [x.new_handle(False) for x in replay(body(**params), inputs)]
 
     return Primitive(
-        name, infer, evaluate, body=body, evaluates_arrays=True, multiple_results=True, **rules
+        name,
+        infer,
+        evaluate,
+        kind=Kind.CALL,
+        body=body,
+        evaluates_arrays=True,
+        multiple_results=True,
+        **rules,
     )
 
 

@@ -13,7 +13,7 @@ from tracer.backends.cpu.runtime import loading
 from tracer.backends.cuda import pipeline as gpu_compiler
 from tracer.backends.cuda.target import Target
 from tracer.backends.runtime.compilation_cache import Fingerprint
-from tracer.core.primitive import REGISTRY, Primitive
+from tracer.core.primitive import REGISTRY, Kind, Primitive
 from tracer.core.tracing import apply
 
 X = np.arange(1.0, 9.0)
@@ -75,7 +75,9 @@ def test_what_changes_a_folded_constant_is_in_the_key(planned, monkeypatch):
 
 def test_a_program_with_a_primitive_from_elsewhere_is_not_kept(cache_folder, monkeypatch):
     def times(n):
-        scale = Primitive("scale", lambda x: x, None, expand=lambda x, platform: x * n)
+        scale = Primitive(
+            "scale", lambda x: x, None, kind=Kind.ALGORITHM, expand=lambda x, platform: x * n
+        )
         return tracer.jit(lambda x: apply(scale, [x], {})[0])(1.0)
 
     monkeypatch.setitem(REGISTRY, "scale", None)
