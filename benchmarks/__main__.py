@@ -1,7 +1,7 @@
 """Time tracer beside its peers, and beside each workload's floor (see benchmarks/floors.py).
 
 tracer and JAX get new processes with empty caches for each workload. Those time the first call,
-from handing over the function to the result. One more process of tracer's finds the code on disk,
+from handing over the function to the result. One more process of each finds the code on disk,
 and times a warm first call. Each other peer has one process, and keeps what it compiles.
 The frameworks then take turns, the others stopped, and a figure is the median of the rounds.
 Results are checked against each other. The tables are in Markdown.

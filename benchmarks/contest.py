@@ -21,7 +21,7 @@ from .worker import Worker, Workers, all_at_once
 from .workloads import WORKLOADS
 
 # These have new processes with empty caches for each workload. Any other keeps its process.
-COLD = ("tracer", "jax")
+COLD = ("tracer", BASELINE, "jax")
 # No more rounds begin once they have taken this many times as long as was planned.
 OVERRUN = 4
 
@@ -60,7 +60,7 @@ def in_process(framework: str, method: Method, workload: str) -> Row:
 class Contest:
     def __init__(self, columns: list[str], method: Method) -> None:
         self.columns, self.method = columns, method
-        self._lasting = Workers(self._lasting_worker)
+        self._lasting = Workers(partial(self._worker, caches=method.peer_caches))
         self._loading: dict[str, float] = {}
 
     def measure(self, workload: str) -> Row:
@@ -72,37 +72,37 @@ class Contest:
         with ExitStack() as stack:
 
             def new(name: str, caches: Path | None = None) -> Worker:
-                return stack.enter_context(closing(Worker(name, caches=caches)))
+                return stack.enter_context(closing(self._worker(name, caches)))
 
             starts = range(self.method.starts)
             cold = {name: [new(name) for _ in starts] for name in COLD if name in row}
             lasting = {name: self._lasting[name] for name in row if name not in COLD}
-            warm = [new("tracer", cold["tracer"][0].caches)] if "tracer" in row else []
+            warm = {name: [new(name, workers[0].caches)] for name, workers in cold.items()}
 
             tasks: list[Callable] = [partial(_start, x, case, row[n]) for n, x in lasting.items()]
-            for name, workers in [*cold.items(), ("tracer", warm)]:
+            for name, workers in [*cold.items(), *warm.items()]:
                 tasks += [partial(prepare, worker, case, row[name]) for worker in workers]
             all_at_once(tasks)
 
             _first_calls(case, row, cold)
-            for worker in warm:
-                _start_again(worker, case, row["tracer"])
+            for name, (worker,) in warm.items():
+                _start_again(worker, case, row[name])
             timed = lasting | {name: workers[0] for name, workers in cold.items()}
             return _finished(case, row, timed, self.method)
 
     def close(self) -> None:
         self._lasting.close()
 
-    def _lasting_worker(self, name: str) -> Worker:
+    def _worker(self, name: str, caches: Path | None = None) -> Worker:
         if name == BASELINE and self.method.baseline:
-            return Worker("tracer", checkout=self.method.baseline)
-        return Worker(name, caches=self.method.peer_caches)
+            return Worker("tracer", caches=caches, checkout=self.method.baseline)
+        return Worker(name, caches=caches)
 
     def _loading_of(self, name: str) -> float:
         """Imports take the same time for every workload, so they are timed once."""
 
         def seconds() -> float:
-            with closing(Worker(name)) as worker:
+            with closing(self._worker(name)) as worker:
                 return worker.load()
 
         if name not in self._loading:

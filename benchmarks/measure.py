@@ -36,7 +36,7 @@ class Measurement:
 
     first_call: float = math.nan
     warm_call: float = math.nan
-    """The first call of a second process, which finds tracer's code on disk. JAX keeps none."""
+    """The first call of a second process, which finds the compiled code on disk."""
     loading: float = math.nan
     rounds: list[float] = field(default_factory=list)
     values: list[np.ndarray] = field(default_factory=list)

@@ -14,6 +14,7 @@ from .report import Column, Table, figure, ratio
 
 TITLES = {
     "jax": "JAX",
+    "jax.unrolled": "JAX, unrolled",
     "torch": "PyTorch",
     "torch.compile": "`torch.compile`",
     "pytensor": "PyTensor",
@@ -63,21 +64,27 @@ class Record:
         if "tracer" in self.columns:
             about = Column("", lambda row: row.get("tracer", Measurement()).about, text_width=28)
             columns = [about, floor_column("Floor", "tracer", self.machine), *columns]
+        if BASELINE in self.columns:
+            columns.append(ratio("baseline ÷ tracer", [self.time(BASELINE)], self.time("tracer")))
         if peers_among(self.columns):
             columns += [self.lead(name) for name in ("tracer", BASELINE) if name in self.columns]
         return Table("A call, µs", columns)
 
     def first_call_table(self) -> Table:
-        jax = figure("JAX", "jax", report.first_milliseconds)
-        cold = figure("tracer, cold", "tracer", report.first_milliseconds)
-        warm = figure("tracer, warm", "tracer", lambda x: 1e3 * x.warm_call)
-        whole_jax = figure("", "jax", lambda x: x.loading + x.first_call)
-        whole_warm = figure("", "tracer", lambda x: x.loading + x.warm_call)
-        columns = [jax, cold, ratio("JAX ÷ cold", [jax], cold), warm]
-        columns += [
-            ratio("JAX ÷ warm", [jax], warm),
-            ratio("With imports", [whole_jax], whole_warm),
-        ]
+        """Compare like with like: cold with cold, and warm with warm."""
+        rivals = [name for name in COLD if name != "tracer" and name in self.columns]
+        columns = []
+        for words, seconds, is_shown in [
+            ("cold", lambda x: 1e3 * x.first_call, True),
+            ("warm", lambda x: 1e3 * x.warm_call, True),
+            ("warm with imports", lambda x: x.loading + x.warm_call, False),
+        ]:
+            ours = figure(f"tracer, {words}", "tracer", seconds)
+            columns += [ours] * is_shown
+            for name in rivals:
+                theirs = figure(f"{TITLES[name]}, {words}", name, seconds)
+                columns += [theirs] * is_shown
+                columns.append(ratio(f"{TITLES[name]} ÷ tracer, {words}", [theirs], ours))
         return Table("The first call, ms", columns)
 
     def closing(self) -> Iterator[str]:

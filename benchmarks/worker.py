@@ -24,8 +24,8 @@ from .trial import Case, Resident
 ROOT = Path(__file__).parent.parent
 TIMEOUT_SECONDS = 600
 
-# These would hold OpenBLAS to another CPU's kernels, give JAX a warm cache, or choose the device.
-UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR", "TRACER_BACKEND"}
+# These would hold OpenBLAS to another CPU's kernels, or choose the device.
+UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TRACER_BACKEND"}
 # And this would have each process compile the source of tracer, but not that of a peer.
 UNSET |= {"PYTHONDONTWRITEBYTECODE"}
 
@@ -164,6 +164,8 @@ def _environment(scratch: Path, caches: Path) -> dict[str, str]:
         "TMPDIR": str(scratch),
         "TRACER_CACHE_DIR": f"{caches}/tracer",
         "TRACER_CACHE_MB": "",
+        "JAX_COMPILATION_CACHE_DIR": f"{caches}/jax",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "CUDA_CACHE_PATH": f"{caches}/cuda",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # JAX would take most of a card that is shared.
         "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",

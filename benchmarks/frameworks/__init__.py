@@ -7,6 +7,7 @@ from .base import Framework
 ADAPTORS = {
     "tracer": "functional:Tracer",
     "jax": "functional:Jax",
+    "jax.unrolled": "functional:UnrolledJax",
     "torch": "pytorch:Eager",
     "torch.graph": "pytorch:Graphed",
     "torch.compile": "pytorch:Compiled",

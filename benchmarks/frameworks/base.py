@@ -99,6 +99,32 @@ class Framework(ABC):
     def attention(self, query, key, value, scale):
         return self.softmax(query @ key.swapaxes(-1, -2) * scale) @ value
 
+    def cached_attention(self, query, keys, values, is_filled, scale):
+        """Attend from `[batch, group, head, depth]` to caches of `[batch, time, group, depth]`."""
+        scores = self.np.einsum("bghd,btgd->bght", query, keys) * scale
+        weights = self.softmax(self.np.where(is_filled[:, None, None, :], scores, -1e9))
+        return self.np.einsum("bght,btgd->bghd", weights, values)
+
+    def gru(self, width, start, inputs, w_input, w_state, bias):
+        """Give the state after each step. The inputs have time as their first axis."""
+
+        def gates(x):
+            return x[:, :width], x[:, width : 2 * width], x[:, 2 * width :]
+
+        def cell(state, projected):
+            x_reset, x_update, x_new = gates(projected)
+            state_reset, state_update, state_new = gates(state @ w_state)
+            reset = self.sigmoid(x_reset + state_reset)
+            update = self.sigmoid(x_update + state_update)
+            state = (1 - update) * self.np.tanh(x_new + reset * state_new) + update * state
+            return state, state
+
+        return self.scan(cell, start, self.affine(inputs, w_input, bias))[1]
+
+    def power_spectrum(self, frames, cosines, sines):
+        """Transform each row by the DFT's matrices, which a framework with an FFT ignores."""
+        return (frames @ cosines) ** 2 + (frames @ sines) ** 2
+
 
 def repeated(call: Callable[..., Any], arguments: list) -> Run:
     """Calls back to back. It is a run if `call` returns only when its result is ready."""

@@ -117,3 +117,31 @@ class Jax(Functional):
         self.api.config.update("jax_enable_x64", True)
         if device == "cpu":
             self.api.config.update("jax_platforms", "cpu")
+
+    def power_spectrum(self, frames, cosines, sines):
+        spectrum = self.np.fft.rfft(frames)
+        return spectrum.real**2 + spectrum.imag**2
+
+
+class UnrolledJax(Jax):
+    """JAX with its loops unrolled, which makes some quicker and others slower."""
+
+    unroll = 4
+
+    def scan(self, body, carry, inputs):
+        return self.api.lax.scan(body, carry, inputs, unroll=self.unroll)
+
+    def fori_loop(self, start, stop, body, carry):
+        return self.api.lax.fori_loop(start, stop, body, carry, unroll=self.unroll)
+
+    def compile_function(self, program, *inputs):
+        return super().compile_function(_with_loop(program), *inputs)
+
+    def compile_training(self, program, *inputs):
+        return super().compile_training(_with_loop(program), *inputs)
+
+
+def _with_loop(program):
+    if not program.has_loop:
+        raise NotImplementedError("there is no loop to unroll")
+    return program

@@ -91,6 +91,15 @@ class PyTorch(Framework):
     def attention(self, query, key, value, scale):
         return functional.scaled_dot_product_attention(query, key, value, scale=scale)
 
+    def cached_attention(self, query, keys, values, is_filled, scale):
+        caches = keys.transpose(1, 2), values.transpose(1, 2)
+        mask = is_filled[:, None, None, :]
+        return functional.scaled_dot_product_attention(query, *caches, mask, scale=scale)
+
+    def power_spectrum(self, frames, cosines, sines):
+        spectrum = torch.fft.rfft(frames)
+        return spectrum.real**2 + spectrum.imag**2
+
     def set_element(self, x, index, value):
         x[index] = value
         return x
@@ -129,6 +138,11 @@ class Eager(PyTorch):
 
     def lookup(self, table, rows):
         return functional.embedding(rows, table, sparse=self.has_sparse_gradients)
+
+    def gru(self, width, start, inputs, w_input, w_state, bias):
+        """Call the fused layer behind `torch.nn.GRU`, in training, with no dropout."""
+        weights = [w_input.T.contiguous(), w_state.T.contiguous(), bias, torch.zeros_like(bias)]
+        return torch.gru(inputs, start[None], weights, True, 1, 0.0, True, False, False)[0]
 
     def scan(self, body, carry, inputs):
         outputs = []
@@ -221,6 +235,7 @@ class Compiled(Eager):
     the body is compiled, and the rest is eager."""
 
     has_sparse_gradients = False
+    gru = Framework.gru
 
     def __init__(self, device, precision):
         super().__init__(device, precision)

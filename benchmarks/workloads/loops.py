@@ -36,22 +36,8 @@ def ode_grad(ops, generator, steps):
 def gru(ops, generator, batch):
     length, width = 100, 64
 
-    def gates(x):
-        return x[:, :width], x[:, width : 2 * width], x[:, 2 * width :]
-
     def loss(parameters, start, inputs, targets):
-        w_input, w_state, bias = parameters
-
-        def cell(state, x):
-            x_reset, x_update, x_new = gates(ops.affine(x, w_input, bias))
-            state_reset, state_update, state_new = gates(state @ w_state)
-            reset = ops.sigmoid(x_reset + state_reset)
-            update = ops.sigmoid(x_update + state_update)
-            state = (1 - update) * ops.np.tanh(x_new + reset * state_new) + update * state
-            return state, state
-
-        _, states = ops.scan(cell, start, inputs)
-        return ((states - targets) ** 2).mean()
+        return ((ops.gru(width, start, inputs, *parameters) - targets) ** 2).mean()
 
     parameters = [*(glorot(generator, width, 3 * width) for _ in range(2)), zeros(3 * width)]
     sequences = [normal(generator, length, batch, width) for _ in range(2)]

@@ -54,15 +54,17 @@ def test_ratios_take_the_median_of_the_fastest_peer_that_is_right():
     _, *lines = cells(record.call_table().lines(groups, record.rows.get))
     assert [line[-2] for line in lines] == ["2.00", "8.00", "4.00", "-", "0.50", "0.50", "2.00"]
     assert [line[-1] for line in lines[:3]] == ["0.50", "2.00", "1.00"]
-    assert lines[3][3:-2] == ["failed", "4,000,000", "8,000,000", "2,000,000"]
+    assert [line[-3] for line in lines[:3]] == ["4.00"] * 3
+    assert lines[3][3:-3] == ["failed", "4,000,000", "8,000,000", "2,000,000"]
     assert next(record.closing()) == "Behind a peer: d (0.50)."
 
 
 def test_first_calls_are_compared_with_jax():
     row = {"tracer": timed(4, 1, 1), "jax": timed(8), "torch": timed(1)}
     row["tracer"].warm_call, row["tracer"].loading, row["jax"].loading = 1, 3, 4
+    row["jax"].warm_call = 6
     line = Record(MACHINE, [*row]).first_call_table().row("a", row)
-    assert cells([line]) == [["a", "8,000", "4,000", "2.00", "1,000", "8.00", "3.00"]]
+    assert cells([line]) == [["a", "4,000", "8,000", "2.00", "1,000", "6,000", "6.00", "2.50"]]
 
 
 def test_saved_runs_are_shown_together_and_drawn(tmp_path, monkeypatch, capsys):

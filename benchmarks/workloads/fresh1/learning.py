@@ -36,10 +36,9 @@ def decode_attention(ops, generator, context):
         cos, sin = xp.cos(angles), xp.sin(angles)
         a, b = query[..., : depth // 2], query[..., depth // 2 :]
         query = xp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
-        scores = xp.einsum("bghd,btgd->bght", query, keys) * depth**-0.5
         is_filled = xp.arange(context) < lengths[:, None]
-        weights = ops.softmax(xp.where(is_filled[:, None, None, :], scores, -1e9))
-        return x + xp.einsum("bght,btgd->bghd", weights, values).reshape((batch, width)) @ w_out
+        mixed = ops.cached_attention(query, keys, values, is_filled, depth**-0.5)
+        return x + mixed.reshape((batch, width)) @ w_out
 
     layer = [1 + zeros(width), glorot(generator, width, width), glorot(generator, width, width)]
     caches = normal(generator, 2, batch, context, groups, depth)

@@ -71,14 +71,14 @@ def ising_sweep(ops, generator, side):
 
 @sized(160_000)
 def log_mel(ops, generator, samples):
-    """The log-mel spectrogram of ten seconds of speech, with the transform as a matrix."""
+    """The log-mel spectrogram of ten seconds of speech."""
     xp, width, hop, bands = ops.np, 400, 160, 80
     count = 1 + (samples - width) // hop
 
     def spectrogram(audio, window, cosines, sines, filters):
         audio = xp.concatenate([audio[:1], audio[1:] - 0.97 * audio[:-1]])
         frames = audio[hop * xp.arange(count)[:, None] + xp.arange(width)] * window
-        power = (frames @ cosines) ** 2 + (frames @ sines) ** 2
+        power = ops.power_spectrum(frames, cosines, sines)
         levels = xp.log10(xp.maximum(power @ filters, 1e-10))
         return (xp.maximum(levels, xp.max(levels) - 8) + 4) / 4
 
