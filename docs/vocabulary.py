@@ -68,4 +68,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_suffix(".md").write_text(page(), "utf-8")
+    (Path(__file__).parent / "reference" / "vocabulary.md").write_text(page(), "utf-8")

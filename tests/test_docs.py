@@ -11,15 +11,17 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
-MANUAL = sorted((ROOT / "docs").glob("*.md"))
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # The manual shows its imports once. The README's example has to stand alone.
-IMPORTS = BLOCK.search((ROOT / "docs" / "arrays.md").read_text("utf-8"))[1]
+IMPORTS = BLOCK.search((ROOT / "docs" / "guide" / "first-steps.md").read_text("utf-8"))[1]
 
 
 def each(pages, needs_gpu=None):
     cases = [
-        pytest.param(page, id=page.name, marks=[pytest.mark.gpu] * (page.name == needs_gpu))
+        pytest.param(
+            page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.gpu] * (page == needs_gpu)
+        )
         for page in pages
     ]
     return pytest.mark.parametrize("page", cases)
@@ -37,7 +39,7 @@ def anchors(page):
 
 @each(
     [page for page in [README, *MANUAL] if BLOCK.search(page.read_text("utf-8"))],
-    needs_gpu="gpu.md",
+    needs_gpu=ROOT / "docs" / "reference" / "gpu.md",
 )
 def test_examples_run_and_print_what_they_show(page, monkeypatch):
     """A page's blocks share their variables. One that starts with `>>>` is a doctest."""
@@ -77,5 +79,6 @@ def test_the_readme_lists_every_page():
 
 def test_the_vocabulary_is_current():
     written = runpy.run_path(str(ROOT / "docs" / "vocabulary.py"))["page"]()
-    assert (ROOT / "docs" / "vocabulary.md").read_text("utf-8") == written, "Run `make docs`."
+    page = ROOT / "docs" / "reference" / "vocabulary.md"
+    assert page.read_text("utf-8") == written, "Run `make docs`."
     assert {"jit", "matmul", "float32", "norm", "scan", "mT"} < set(re.findall(r"\w+", written))
