@@ -1,7 +1,9 @@
-"""The processor that we compile for."""
+"""The processor that we compile for, and the emitter of LLVM IR for it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -36,7 +38,7 @@ class Target:
 
 
 def current_target() -> Target:
-    """The host, or the level of x86-64 that `TRACER_CPU` names."""
+    """Return the host, or the level of x86-64 that `TRACER_CPU` names."""
     return _target(os.environ.get("TRACER_CPU", ""))
 
 
@@ -66,14 +68,15 @@ def _target(level: str) -> Target:
     return Target(name, features, vector_bytes, 16, "fma" in available, has_avx512=False)
 
 
-# Emits LLVM IR for the CPU. On x86-64 it avoids a miscompile of masked stores.
-#
-# With AVX-512, LLVM merges a truncation into the masked store that follows it. If the mask turns
-# out to be a constant with one true lane, LLVM 22's `reduceMaskedStoreToScalarStore` then stores
-# the untruncated element, and so overwrites up to seven bytes beyond it (llvm-project #179489).
-#
-#     store(p, trunc(x), mask=[1, 0, 0, 0])    is emitted as    store(p, trunc(x)[0])
-#     store(p, trunc(x), mask=m)               is emitted as    store(p, fence(trunc(x)), mask=m)
+def cache_sizes(folder: str = "/sys/devices/system/cpu/cpu0/cache") -> dict[int, int]:
+    """Return the bytes of each level of the first core's data cache, as far as Linux tells."""
+    sizes = {}
+    for cache in Path(folder).glob("index*"):
+        with suppress(OSError, ValueError):
+            kind, level, size = [(cache / x).read_text().strip() for x in ("type", "level", "size")]
+            if kind != "Instruction" and (kilobytes := int(size.removesuffix("K"))) > 0:
+                sizes[int(level)] = 1024 * kilobytes
+    return sizes
 
 
 # LLVM turns a blend with the old contents into a masked store only if it fills a register.
@@ -86,6 +89,16 @@ def emit_for_cpu(module: Module) -> str:
 
 
 class _X86Writer(FunctionWriter):
+    """Avoids a miscompile of masked stores on x86-64.
+
+    With AVX-512, LLVM merges a truncation into the masked store that follows it. If the mask turns
+    out to be a constant with one true lane, LLVM 22's `reduceMaskedStoreToScalarStore` then stores
+    the untruncated element, and so overwrites up to seven bytes beyond it (llvm-project #179489).
+
+        store(p, trunc(x), mask=[1, 0, 0, 0])   is emitted as   store(p, trunc(x)[0])
+        store(p, trunc(x), mask=m)              is emitted as   store(p, fence(trunc(x)), mask=m)
+    """
+
     def __init__(self, function: Function, declarations: dict[str, str]) -> None:
         super().__init__(function, declarations)
         self.loaded: set[Value] = set()

@@ -1,153 +1,186 @@
-"""The cost model behind every choice of layout, tile and unrolling.
+"""The CPU's cost model: the tuning constants behind every choice of layout, tile and schedule.
 
-The unit is the time of one vector addition, about 0.3 ns. The figures were measured on Zen 4;
-only their rough proportions matter.
+Time is counted in *adds*: the time of one vector addition, about 0.3 ns. Any positive values give
+a correct program, since they bear only on speed and rounding.
 """
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Annotated
 
-from tracer.core.dtypes import BOOL, DType
-
-from ..codegen import maths
-from ..codegen.host import Target
+from ..codegen.host import cache_sizes
 from ..loop_ir.cost_model import LoopCosts
-from ..loop_ir.expressions import Expr
-from ..loop_ir.stages import Stage
-from ..loop_ir.steps import NativeCall, Repeat, Step, While
 
-# For each vector or scalar
-MEMORY_ACCESS = 1.0
-STREAMED_VECTOR = 1.5
-SUM_ACROSS_LANES = 4.0
-LATENCY = 8.0
-"""How many independent accumulators keep the arithmetic units busy."""
-
-# For each element
-GATHER = 2.5
-SCATTER = 4.0
-TRANSPOSE = 0.5
-
-# For each byte
-FROM_L2 = 0.016
-UPDATE = 0.04
-"""Loading a total, adding to it and storing it, even in the first cache."""
-FROM_L3 = 0.05
-FROM_MEMORY = 0.2
-HUGE_TEMPORARY = 2.0
-"""Its pages may be fresh on every call, and the machine may not have them."""
-
-# For each time that it happens
-CALL = 25.0
-NEW_STREAM = 16.0
-NEW_FAR_STREAM = 100.0
-CHUNK = 100.0
-FORK = 6000.0
-MIGRATION = 1.0
-"""Moving a short chain's data between cores, in forks. It is far more between dies."""
-
-CODE = 8.0
-"""The run time that one more instruction must save to be worth compiling."""
-CODE_FRACTION = 1 / 1000
-"""And the part of a stage's time that it must save, however long the stage runs."""
-
-# What a core can count on keeping in each cache, in bytes
-L1_BYTES = 24 * 1024
-L2_BYTES = 400 * 1024
-L3_BYTES = 16 * 1024 * 1024
-HUGE_BYTES = 256 * 1024 * 1024
-PAST_L2_BYTES = 2 * L2_BYTES
-FAR_BYTES = 2 * 1024 * 1024
-"""An array this large is not in a core's own cache from one call to the next."""
-
-MOST_STREAMS = 8
-"""More distant rows than this, read side by side, defeat the prefetchers and share cache sets."""
-DISTANT_BYTES = 1024
-LONGEST_WOVEN_STEP = 4
-"""Elements up to this far apart are moved as whole vectors, and shuffled."""
-
-_LEAVES = frozenset({"constant", "argument", "load"})
-
-
-def operation(expr: Expr) -> float:
-    if expr.op in _LEAVES:
-        return 0
-    if expr.op in ("position", "inside", "reduce"):
-        return 1
-    return maths.cost(expr.op, expr.operands[-1].dtype)
-
-
-def arithmetic(exprs: Iterable[Expr]) -> float:
-    return sum(map(operation, exprs))
-
-
-def lanes_of(stage: Stage, target: Target) -> int:
-    """Enough to fill a register with the stage's narrowest float, or else its widest integer."""
-    dtypes = {expr.dtype for expr in stage.exprs if expr.axes or expr is stage.stores[0].value}
-    floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
-    return target.vector_bytes // min(floats or [max(dtype.itemsize for dtype in dtypes)])
-
-
-def is_woven(step: int, dtype: DType) -> bool:
-    return 1 < step <= (2 if dtype == BOOL else LONGEST_WOVEN_STEP)
-
-
-def stores_woven(step: int, dtype: DType, lanes: int) -> bool:
-    """That takes masked stores, which are quick only where vectors are as wide as this."""
-    return is_woven(step, dtype) and dtype != BOOL and lanes * dtype.itemsize >= 64
-
-
-def vectors(count: int, lanes: int) -> float:
-    """How many vectors' time `count` elements take. A short tail uses a narrower vector."""
-    whole, rest = divmod(count, lanes)
-    return whole + (0 if not rest else 0.75 if 2 * rest <= lanes else 1)
-
-
-def work(stage: Stage, axis: int | None, run: int, lanes: int) -> float:
-    """The time of a stage with vectors along `axis`, if `run` elements are contiguous there."""
-    density = vectors(run, lanes) / run
-    epilogue = arithmetic(stage.epilogue) + MEMORY_ACCESS * bool(stage.reduced)
-    if axis in stage.reduced:
-        epilogue = epilogue / 4 + SUM_ACROSS_LANES * len(stage.reductions)
-    else:
-        epilogue *= density
-    if stage.factors:
-        # Operands are reused from registers, the less so the narrower the tile.
-        body = 1.06 if axis in stage.reduced else 1.03 + 0.09 * (run <= lanes)
-    else:
-        traffic = MEMORY_ACCESS * (len(stage.accesses) - len(stage.reductions))
-        body = arithmetic(stage.body) + len(stage.reductions) + traffic
-    return stage.volume * density * body + stage.totals * epilogue
-
-
-def stage_work(stage: Stage, target: Target) -> float:
-    axis = stage.vector_axis
-    run = 1 if axis is None else stage.extents[axis]
-    return work(stage, axis, run, lanes_of(stage, target))
-
-
-def own_work(step: Step, target: Target) -> float:
-    """Apart from the steps inside it."""
-    if isinstance(step, NativeCall):
-        return step.job.items * step.job.work
-    return stage_work(step, target) if isinstance(step, Stage) else 0
-
-
-def total_work(steps: Sequence[Step], target: Target) -> float:
-    """At most about this long on one thread, which is infinite if there is a `while` loop."""
-    total = 0.0
-    for step in steps:
-        if isinstance(step, Stage | NativeCall):
-            total += own_work(step, target)
-        elif isinstance(step, While):
-            return math.inf
-        else:
-            turn = sum(total_work(block, target) for block in step.blocks)
-            total += (turn + 1) * step.count if isinstance(step, Repeat) else turn
-    return total
+KIB, MIB = 2**10, 2**20
+Fitted = Annotated[float, "fitted"]
 
 
 @dataclass(frozen=True)
 class CostModel(LoopCosts):
-    """The tuning constants of this target."""
+    """Each group of fields names its unit and its source. A `Fitted` weight was first measured on
+    Zen 4, and `benchmarks/calibrate.py` refits it. A *chosen* limit was set by hand."""
+
+    # Bytes that a core can count on keeping in a cache. `host_model` scales them to the host's.
+    l1_bytes: int = 24 * KIB
+    l2_bytes: int = 400 * KIB
+    past_l2_bytes: int = 800 * KIB  # Most of a larger array misses L2 within one call,
+    far_bytes: int = 2 * MIB  # and all of one this large does from one call to the next.
+    l3_bytes: int = 16 * MIB
+
+    # Adds for each vector
+    memory_access: Fitted = 1.0  # a load or a store
+    streamed_vector: Fitted = 1.5  # a matmul's vector load, which misses L1
+    latency: Fitted = 8.0  # an accumulator's update, which the next must wait for
+    horizontal_sum: Fitted = 4.0  # reducing one vector to a scalar
+    transposed_sum: Fitted = 3.0  # each of several vectors that are reduced together,
+    transposed_sum_end: Fitted = 8.0  # and the vector of their totals
+    matmul_step: Fitted = 1.03  # a multiply-add in a register tile
+    narrow_matmul_step: Fitted = 1.12  # the same, in a tile that is one vector wide
+    dot_step: Fitted = 1.06  # the same, with vectors along K
+    register_tile_start: Fitted = 0.25  # loading a register tile's other operand afresh
+
+    # Adds for each element
+    gathered_element: Fitted = 2.5
+    scattered_element: Fitted = 4.0
+    transposed_element: Fitted = 0.5  # copying it into another layout
+    relayout_risk: Fitted = 1 / 16  # the chance that a later stage must do so
+    shuffled_element: Fitted = 1 / 16  # an interleaved access, times the square of its stride
+
+    # Adds for each byte
+    from_l1: Fitted = 0.016 / 3  # when the working set fills L1
+    from_l2: Fitted = 0.016
+    from_l3: Fitted = 0.05
+    from_memory: Fitted = 0.2
+    updated_byte: Fitted = 0.04  # loading a partial total, adding to it and storing it
+    merged_byte: Fitted = 0.1  # writing a chunk's private copy, and reading it to merge it
+
+    # Adds for each event
+    loop_step: Fitted = 1.0  # counting and branching
+    total_store: Fitted = 2.0  # storing a finished accumulator
+    stage_call: Fitted = 25.0
+    new_stream: Fitted = 16.0  # starting on another row of an array
+    new_far_stream: Fitted = 100.0  # the same, in an array of over `past_l2_bytes`
+    chunk_start: Fitted = 100.0
+    fork: Fitted = 6000.0  # waking the threads, and waiting for them
+    migration: Fitted = 6000.0  # moving a short chain's data between cores; more between dies
+
+    # Ratios
+    short_vector: Fitted = 0.75  # of a vector's time, for a tail that fits one half as wide
+    shared_epilogue: Fitted = 0.25  # of an epilogue, for each total of a horizontal sum
+    shared_gather: Fitted = 0.25  # of a gather, in a register tile that reuses it
+    access_overlap: Fitted = 3.0  # of an access's time to the part that arithmetic does not hide
+    hidden_wait: Fitted = 0.6  # of the wait for memory, which prefetching hides
+    scattered_panel: Fitted = 1.25  # a matmul's slowing when its vectors come from distant rows
+    uneven_threads: Fitted = 0.03  # of the work, saved by many chunks; < `chain_tolerance - 1`
+
+    # The price of code, chosen to balance first calls against later ones
+    instruction_price: float = 8.0  # adds that one more instruction must save,
+    instruction_share: float = 1 / 1000  # and the share of the stage's time that it must
+    stage_instructions: int = 300  # a typical stage's instructions, which a last tile repeats
+    call_instructions: int = 5
+    tiny_points: int = 8  # A stage of at most so many points,
+    tiny_instructions: int = 64  # and so many scalar instructions, is inlined.
+    longest_function: int = 2500  # instructions, past which a block is outlined
+    outlined_function: int = 400  # instructions in each function that it is cut into
+    first_batch: int = 500  # instructions; LLVM's start-up takes as long as writing 300
+    batch_growth: int = 3  # LLVM's time for an instruction, over Python's
+
+    # Layout, packing, K-blocking and double buffering, chosen
+    distant_bytes: int = KIB  # Rows this far apart are separate streams to the prefetcher.
+    longest_interleave: int = 4  # elements: the longest stride that is shuffled, not gathered
+    packing_reuse: int = 96  # uses of each element that pay for packing it
+    packing_coverage: float = 0.5  # the share of a buffer that a matmul must use to pack it
+    k_block_terms: int = 192  # the fewest terms that pay for another pass over the totals,
+    k_block_reuse: int = 48  # and the fewest uses of each element that do
+    smallest_swap: int = 4 * KIB  # bytes; a smaller copy is quicker than looking up addresses
+
+    # Chains and their tiles, chosen
+    chain_tolerance: float = 1.04  # the slowing that a join may cost, as a bridge to a better one
+    chain_steps: int = 96  # the most steps in a chain
+    least_chain: float = 0.25  # forks of work, below which nothing is tiled
+    long_merge: float = 4.0  # forks of work, above which the merging of copies is chained too
+    long_turn: float = 40.0  # forks of work, above which a loop's turns are shared out one by one
+    live_buffers: int = 3  # buffers of a chain that are in use at one time
+    most_chunks: int = 64  # It ignores the host's threads, so that any number gives the same bits.
+    many_cores: int = 16  # Chunks are balanced for two cores, and for so many
+    many_cores_weight: float = 0.2  # with this weight.
+    tiles_in_a_sum: int = 128  # tiles whose totals a chunk may add in turn, for accuracy
+    most_copied_bytes: int = 16 * MIB  # in all the private copies of a scatter's array
+    huge_bytes: int = 256 * MIB  # A larger temporary may need fresh pages on every call,
+    huge_byte: float = 2.0  # at so many adds for each byte.
+    long_tile: float = 0.001  # the share of a tile's time charged for delaying signals
+    register_tile_vectors: int = 4  # a typical register tile's width,
+    register_tile_rows: int = 64  # and the rows that share one start
+
+    # Fusion, chosen
+    dearest_epilogue: int = 8  # adds; an epilogue is repeated for every accumulator
+    least_shared_points: int = 256  # Stages that only read the same share a loop this long,
+    most_fused_reductions: int = 6  # if their accumulators are this few.
+
+    # Register tiles, chosen
+    map_unrolling: int = 4  # the most vectors in a step of a stage with no reduction
+    tile_vectors: int = 12  # the most vectors in a row of a register tile
+    tile_rows: int = 16  # the most rows in one
+    depth_unrolling: int = 8  # the most accumulators for one total
+    operand_registers: int = 2  # registers kept from the accumulators for operands,
+    value_registers: int = 12  # and at most so many for the values in between
+    short_reduction: int = 9  # steps; the processor runs one such reduction beside the next
+    most_streams: int = 8  # distant rows that can be read side by side at full speed
+    steps_between_edges: int = 24  # the fewest steps in a row, for each slow one at a pad's edge
+    long_dependency: int = 64  # adds in a dependency chain that the processor cannot look past,
+    dependency_share: float = 1 / 3  # if they are this share of the arithmetic
+    registers_per_dependency: int = 8  # registers that each of the interleaved chains needs
+    broad_row: int = 16  # vectors in a row,
+    broad_work: int = 512  # and in a call, that pay for interleaving them
+
+    # Sums, peeling and prefetching, chosen
+    sum_block: int = 128  # terms after which a sum starts afresh, so that its error grows slowly
+    matmul_sum_block: int = 1024  # the same, where the accumulators fill the registers
+    interior_share: float = 0.6  # the share of the blocks that must be clear of an edge to peel it
+    prefetched_streams: int = 4  # buffers whose next tile a chain prefetches
+    prefetching_stage: float = 1 / 8  # of the longest stage's time, for a stage to take part
+    prefetched_lines: int = 8  # the most cache lines of a stream that one step asks for
+    gather_bytes_ahead: int = 2 * KIB  # A gather prefetches rows this far on,
+    fewest_rows_ahead: int = 2  # within these limits.
+    most_rows_ahead: int = 16
+
+    # Adds in a whole call or turn, chosen
+    work_without_gil: int = 100_000  # 30 µs, against 0.1 µs to release the GIL and take it back
+    shortest_timed_turn: int = 1000  # A profile would mostly time its clock in a shorter turn.
+
+
+# For each level of cache: its bytes on the machine that the defaults suit, and the fields it sets
+_CACHES = {
+    1: (48 * KIB, ["l1_bytes"]),
+    2: (MIB, ["l2_bytes", "past_l2_bytes", "far_bytes"]),
+    3: (32 * MIB, ["l3_bytes"]),
+}
+_CHOSEN: ContextVar[CostModel | None] = ContextVar("cost_model", default=None)
+
+
+@functools.cache
+def host_model() -> CostModel:
+    """Return the default model, scaled to those of the host's caches whose sizes are known."""
+    model, sizes = CostModel(), cache_sizes()
+    for level, (usual, names) in _CACHES.items():
+        scale = sizes.get(level, usual) / usual
+        model = replace(model, **{name: round(getattr(model, name) * scale) for name in names})
+    return model
+
+
+def current_model() -> CostModel:
+    """Return the model that `using_model` has set, or else the host's."""
+    return _CHOSEN.get() or host_model()
+
+
+@contextmanager
+def using_model(model: CostModel) -> Iterator[None]:
+    """Make this thread compile with another model, as the fuzzer and the calibration do."""
+    token = _CHOSEN.set(model)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)

@@ -16,6 +16,7 @@ from tracer.passes.pipeline import expanded, simplify
 from ..codegen.builder import Kernel
 from ..codegen.host import CACHE_LINE, Target, current_target, emit_for_cpu
 from ..codegen.kernel_ir import POINTER, Value
+from ..loop_ir.stages import Stage
 from ..loop_ir.steps import Control, HostCall, NativeCall, Program, Repeat, Step, While, all_steps
 from ..lowering.listing import Listing, Memory, memory_of
 from ..runtime import thread_pool
@@ -23,19 +24,18 @@ from ..runtime.core import dispatcher
 from ..runtime.dispatch_tables import flat_plan
 from ..runtime.native import assembly
 from ..runtime.routine import WORD, nanoseconds
-from . import cost_model
-from .codegen.batches import Batches
+from .codegen.functions import Batches
 from .codegen.program import ProgramWriter
+from .cost_model import current_model
 from .pipeline import assemble, plan
 from .runtime.loading import load
 from .schedule.chains import Chain
-
-# About 0.3 µs. Reading the clock within a shorter turn of a loop would take much of its time.
-_SHORTEST_TIMED_TURN = 1000
+from .schedule.schedules import scheduled_work
+from .schedule.work import total_work
 
 
 class Timing(NamedTuple):
-    """A kernel's part in one call."""
+    """The time that one kernel takes in a call."""
 
     name: str
     seconds: float
@@ -51,7 +51,8 @@ class Inspection:
     ) -> None:
         self._graph, self._target = graph, current_target()
         self._program = plan(graph, donated, self._target)
-        self.listing = Listing(self._program, simplify(expanded(graph, "cpu")), names)
+        simplified = simplify(expanded(graph, "cpu"), current_model())
+        self.listing = Listing(self._program, simplified, names)
 
     @cached_property
     def _writer(self) -> ProgramWriter:
@@ -70,7 +71,8 @@ class Inspection:
     def profile(self, values: Sequence[Any], seconds: float) -> list[Timing]:
         """Run the program once to warm up, and then for about so long."""
         writer = _TimingWriter(self._program, self._target)
-        executable = load(self._graph, assemble(self._program, writer, Batches(self._target)))
+        batches = Batches(self._target, current_model())
+        executable = load(self._graph, assemble(self._program, writer, batches))
         run = partial(dispatcher([flat_plan(executable, ())], _refuse), *values)
         run()
         writer.records[:] = 0
@@ -103,7 +105,7 @@ class _TimingWriter(ProgramWriter):
 
     def __init__(self, program: Program, target: Target) -> None:
         self._is_calibrated = False
-        self.slots = {step: n for n, step in enumerate(_timed(program.steps, target), 1)}
+        self.slots = {step: n for n, step in enumerate(_timed(program.steps), 1)}
         """Slot 0 times nothing, and so tells what reading the clock costs."""
         # The spare slots keep the threads to their own cache lines.
         count = 1 + len(self.slots) + CACHE_LINE // (2 * WORD)
@@ -137,18 +139,14 @@ class _TimingWriter(ProgramWriter):
             k.store(place, k.load(place, INT64) + amount)
 
 
-def _timed(steps: Sequence[Step], target: Target) -> Iterator[Step]:
+def _timed(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield the steps that get a clock: chains, stages, calls, and short loops as a whole."""
     for step in steps:
-        is_whole = not isinstance(step, Control) or _is_timed_whole(step, target)
+        inner = [x for block in step.blocks for x in block] if isinstance(step, Control) else []
+        is_whole = isinstance(step, Stage | HostCall | NativeCall)
+        if isinstance(step, Repeat | While):
+            is_whole = total_work(inner, scheduled_work) < current_model().shortest_timed_turn
         if is_whole or isinstance(step, Chain):
             yield step
-        if not is_whole and isinstance(step, Control):
-            for block in step.blocks:
-                yield from _timed(block, target)
-
-
-def _is_timed_whole(step: Control, target: Target) -> bool:
-    if not isinstance(step, Repeat | While):
-        return isinstance(step, HostCall | NativeCall)
-    turn = [inner for block in step.blocks for inner in block]
-    return cost_model.total_work(turn, target) < _SHORTEST_TIMED_TURN
+        if not is_whole:
+            yield from _timed(inner)

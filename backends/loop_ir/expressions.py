@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.core.dtypes import INT64, DType
+from tracer.core.dtypes import BOOL, INT64, DType
 from tracer.core.graph import Shape, Type
 
 AFTER_REDUCTION = -1
@@ -41,6 +41,8 @@ class Buffer:
     """The dimensions from outermost to innermost, once that is decided."""
     overwrites: Buffer | None = None
     """A buffer whose memory this one may be given, so that they are one for ordering."""
+    is_packed: bool = False
+    """Whether it is a copy of an operand, in a layout that suits the stages that read it."""
 
     def __post_init__(self) -> None:
         if self.role is not Role.TEMPORARY:
@@ -55,7 +57,7 @@ class Buffer:
         return self.overwrites or self
 
     def strides(self) -> list[int]:
-        """In elements."""
+        """Return the step in memory along each dimension, in elements."""
         shape = self.shape
         strides, stride = [0] * len(shape), 1
         for dimension in reversed(self.order or range(len(shape))):
@@ -80,7 +82,7 @@ class Index(NamedTuple):
 
     @staticmethod
     def sum(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
-        """The sum of `index * scale`, with its axes first and in order."""
+        """Return the sum of `index * scale`, with its axes first and in order."""
         terms: dict[int | Expr, int] = {}
         for index, scale in parts:
             offset += index.offset * scale
@@ -93,7 +95,7 @@ class Index(NamedTuple):
 
     @property
     def axis(self) -> int | None:
-        """The axis that this index simply is, if any."""
+        """The axis that this index equals, if it is nothing more."""
         if len(self.terms) == 1 and not self.offset:
             term, coefficient = self.terms[0]
             if coefficient == 1 and isinstance(term, int):
@@ -135,11 +137,11 @@ class Access(NamedTuple):
         return axes_in(self.indices) | (self.mask.axes if self.mask else 0)
 
     def is_same_element(self, other: Access) -> bool:
-        """Whether both would be one element, if their buffers were one."""
+        """Tell whether both accesses would be one element, if their buffers were one."""
         return self.buffer.shape == other.buffer.shape and self[1:] == other[1:]
 
     def flat(self) -> Index:
-        """The position in memory, in elements."""
+        """Return the position in memory, in elements."""
         return Index.sum(zip(self.indices, self.buffer.strides(), strict=True))
 
 
@@ -179,14 +181,9 @@ class Expr:
             self.axes |= axes_in(attribute.indices if op == "load" else [attribute])
 
     def key(self) -> Hashable:
-        """Equal for two expressions that do the same to the same operands."""
-        is_place = self.op in ("load", "position")
-        return (
-            self.op,
-            self.dtype,
-            self.attribute if is_place else repr(self.attribute),
-            *self.operands,
-        )
+        """Return a key for CSE, equal for expressions that do the same to the same operands."""
+        attribute = self.attribute if self.op in ("load", "position") else repr(self.attribute)
+        return self.op, self.dtype, attribute, *self.operands
 
 
 def constant(number: Any, dtype: DType) -> Expr:
@@ -202,7 +199,7 @@ def position(index: Index, dtype: DType) -> Expr:
 
 
 def identity_of(reduction: str, dtype: DType) -> Any:
-    """The number with which a reduction starts."""
+    """Return the number with which a reduction starts."""
     if reduction in ("add", "mul"):
         return int(reduction == "mul")
     if dtype.kind in "iu":
@@ -212,8 +209,15 @@ def identity_of(reduction: str, dtype: DType) -> Any:
     return -math.inf if reduction == "maximum" else math.inf
 
 
+def unless_first(turn: Expr, total: Expr, reduction: str) -> Expr:
+    """Return a partial total, or on turn 0 the number with which its reduction starts."""
+    is_first = Expr("equal", [turn, constant(0, INT64)], BOOL, {})
+    start = constant(identity_of(reduction, total.dtype), total.dtype)
+    return Expr("select", [is_first, start, total], total.dtype, {})
+
+
 def factors_of(reduction: Expr) -> Sequence[Expr]:
-    """A reduction's term, or its two factors if a sum can take them in one multiply-add."""
+    """Return a reduction's term, or its two factors if a sum can take them in one multiply-add."""
     (term,) = reduction.operands
     if reduction.attribute == "add" and term.dtype.kind == "f":
         if term.op == "mul":
@@ -228,7 +232,7 @@ def argument(name: str) -> Expr:
 
 
 def walk(roots: Iterable[Expr], without: Iterable[Expr] = ()) -> Iterator[Expr]:
-    """Each expression once, after its operands."""
+    """Yield each expression once, after its operands."""
     seen = set(without)
     stack = [(root, False) for root in roots][::-1]
     while stack:
@@ -242,7 +246,7 @@ def walk(roots: Iterable[Expr], without: Iterable[Expr] = ()) -> Iterator[Expr]:
 
 
 def bounds(index: Index, extents: Sequence[int]) -> tuple[float, float]:
-    """The least and greatest value of an index."""
+    """Return the least and greatest value of an index."""
     low = high = index.offset
     for term, coefficient in index.terms:
         if not isinstance(term, int):
@@ -250,3 +254,9 @@ def bounds(index: Index, extents: Sequence[int]) -> tuple[float, float]:
         reach = coefficient * (extents[term] - 1)
         low, high = low + min(reach, 0), high + max(reach, 0)
     return low, high
+
+
+def reach(index: Index, lengths: Sequence[int]) -> tuple[int, int]:
+    """Return how far an index falls and rises along the axes, from the corner of a block."""
+    low, high = bounds(Index(tuple(x for x in index.terms if isinstance(x[0], int))), lengths)
+    return int(low), int(high)

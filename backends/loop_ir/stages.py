@@ -1,4 +1,4 @@
-"""A stage is one loop nest, not yet scheduled: axes, and what to store at each of their points."""
+"""A stage is one loop nest: axes, and what to store at each point. Its schedule says how to run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracer.core.dtypes import short_name
 from tracer.core.graph import Node, Shape
@@ -41,7 +41,7 @@ class Store(NamedTuple):
 
 @dataclass(eq=False)
 class Stage:
-    """At each point, everything is loaded before anything is stored."""
+    """A loop nest in which, at each point, everything is loaded before anything is stored."""
 
     extents: Shape
     stores: Sequence[Store]
@@ -55,6 +55,8 @@ class Stage:
     allows_tf32: bool = False
     origins: tuple[Node, ...] = ()
     """The nodes that it was lowered from, apart from those inlined. Only reports use them."""
+    schedule: Any = None
+    """The target's own `Schedule`, which passes choose, generators obey and `str` shows."""
 
     @cached_property
     def exprs(self) -> list[Expr]:
@@ -62,7 +64,7 @@ class Stage:
 
     @cached_property
     def body(self) -> list[Expr]:
-        """What is computed at every point."""
+        """The expressions that are computed at every point."""
         early = [x for store in self.early_stores for x in store.operands]
         return list(walk([*(total.operands[0] for total in self.reductions), *early]))
 
@@ -77,13 +79,13 @@ class Stage:
 
     @cached_property
     def generated_body(self) -> list[Expr]:
-        """`body`, without the products that sums take as `terms`."""
+        """The expressions of `body`, without the products that sums take in a multiply-add."""
         stored = [x for store in self.early_stores for x in store.operands]
         return list(walk([*(x for factors in self.terms.values() for x in factors), *stored]))
 
     @cached_property
     def epilogue(self) -> list[Expr]:
-        """What is computed once for each total."""
+        """The expressions that are computed once for each total."""
         late = [x for store in self.stores if store.is_late for x in store.operands]
         return list(walk(late, without=self.reductions))
 
@@ -107,6 +109,20 @@ class Stage:
     def writes(self) -> list[Buffer]:
         return list(dict.fromkeys(store.access.buffer for store in self.stores))
 
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in self.accesses))
+
+    @property
+    def unchanging(self) -> frozenset[Buffer]:
+        """The buffers whose memory this stage does not write."""
+        written = {buffer.storage for buffer in self.writes}
+        return frozenset(buffer for buffer in self.reads if buffer.storage not in written)
+
+    @cached_property
+    def arguments(self) -> list[str]:
+        return list(dict.fromkeys(expr.attribute for expr in self.exprs if expr.op == "argument"))
+
     @property
     def parallel(self) -> list[int]:
         return [axis for axis in range(len(self.extents)) if axis not in self.reduced]
@@ -120,13 +136,13 @@ class Stage:
         return self.points(AFTER_REDUCTION)
 
     def points(self, axes: int) -> int:
-        """How many different values an expression with these axes takes."""
+        """Count the different values that an expression with these axes takes."""
         counted = self.parallel if axes == AFTER_REDUCTION else range(len(self.extents))
         return math.prod([self.extents[axis] for axis in counted if axes >> axis & 1])
 
     @cached_property
     def factors(self) -> tuple[Expr, ...]:
-        """If this is a matrix product, the two values that it multiplies, each used repeatedly."""
+        """The two values that a matmul multiplies, each many times. Other stages have none."""
         if len(self.reductions) == 1 and (term := self.reductions[0].operands[0]).op == "mul":
             a, b = term.operands
             reduced = sum(1 << axis for axis in self.reduced)
@@ -136,7 +152,7 @@ class Stage:
 
     @cached_property
     def copied(self) -> Buffer | None:
-        """If all that this stage does is copy one whole buffer to another, the source."""
+        """The source, if all that this stage does is copy one whole buffer to another."""
         access, value = self.stores[0]
         if len(self.stores) == 1 and value.op == "load" and self.covers(access):
             source: Access = value.attribute
@@ -146,7 +162,7 @@ class Stage:
 
     @cached_property
     def combiner(self) -> str | None:
-        """If all that this stage does is combine values into a buffer, in any order, how."""
+        """The operation, if this stage only combines values into a buffer, in any order."""
         (access, value), *others = self.stores
         if others or self.reduced or value.op not in ("add", "maximum", "minimum"):
             return None
@@ -156,12 +172,12 @@ class Stage:
         return value.op if is_update and access.buffer not in others_read else None
 
     def covers(self, access: Access) -> bool:
-        """Whether the points of this stage reach every element of the buffer, once each."""
+        """Tell whether the points of this stage reach every element of the buffer, once each."""
         is_static = not access.operands and not self.ordered
         return is_static and self.points(access.axes) == math.prod(access.buffer.shape)
 
     def overwrites_safely(self, access: Access) -> bool:
-        """Whether this load would be right if its buffer were the one that the stage writes."""
+        """Tell whether a load would be right if its buffer were the one that the stage writes."""
         (store,) = self.stores
         if store.access.mask is None:
             access = access._replace(mask=None)
@@ -175,7 +191,7 @@ class Stage:
 
 
 def own_indices(shape: Shape, first: int = 0) -> tuple[tuple[Index, ...], Shape]:
-    """Indices that cover `shape` and their extents, with an axis for each size that is not 1."""
+    """Return indices that cover `shape`, and their extents: an axis for each size but 1."""
     extents = tuple(size for size in shape if size != 1)
     axes = iter(range(first, first + len(extents)))
     return tuple(Index() if size == 1 else Index.of(next(axes)) for size in shape), extents
@@ -198,7 +214,7 @@ def rewrite(
     replaced: Mapping[Expr, Expr] | None = None,
     shared: Iterable[Expr] = (),
 ) -> list[Store]:
-    """The stage's stores, with `axes` substituted and then each access passed through
+    """Return the stage's stores, with `axes` substituted and then each access passed through
     `on_access`. A load that is then `known` is replaced by that value, and an expression
     that is `replaced` by that one, as it stands. One that equals any of `shared` becomes it."""
     new: dict[Expr, Expr] = {}
@@ -243,7 +259,7 @@ def rewrite(
 
 
 def describe(stage: Stage, name_of: Callable[[Buffer], str]) -> str:
-    """All that the stage does, so that stages with one description can share their code."""
+    """Print all that a stage does, so that stages with one description can share their code."""
     names = {expr: f"e{number}" for number, expr in enumerate(stage.exprs)}
 
     def show_index(index: Index) -> str:

@@ -35,7 +35,7 @@ class Callback(NamedTuple):
 
 @dataclass(frozen=True)
 class Complaint:
-    """The function of a failed check's callback."""
+    """Raises the error of a failed check, as the function of its callback."""
 
     fault: Callable[[int], Exception]
 
@@ -110,7 +110,7 @@ class While(Control):
     """Runs its first block, and stops unless that sets its first operand; then its second."""
 
     is_masked: bool = False
-    """Whether it runs while any of an array's flags is set, and leaves alone each lane whose flag
+    """Whether it runs while any of an array's flags is set, and leaves alone each row whose flag
     is not."""
 
 
@@ -162,7 +162,7 @@ def map_stages(steps: Sequence[Step], function: Callable[[Stage], Stage]) -> lis
 
 
 def own_reads(step: Step) -> Sequence[Buffer]:
-    """What a step reads itself, apart from the steps inside it."""
+    """Return what a step reads itself, apart from the steps inside it."""
     return step.reads if isinstance(step, Stage) else step.operands
 
 
@@ -171,7 +171,7 @@ def own_buffers(step: Step) -> list[Buffer]:
 
 
 def count_users(steps: Sequence[Step]) -> Counter[Buffer]:
-    """How many steps, at any depth, use each memory."""
+    """Count the steps, at any depth, that use each buffer's memory."""
     used = [dict.fromkeys(x.storage for x in own_buffers(step)) for step in all_steps(steps)]
     return Counter(buffer for buffers in used for buffer in buffers)
 
@@ -181,7 +181,7 @@ def count_readers(steps: Sequence[Step]) -> Counter[Buffer]:
 
 
 def can_fail(step: Step) -> bool:
-    """A callback may raise, and a loop may be interrupted."""
+    """Tell whether a step may fail: a callback may raise, and a loop may be interrupted."""
     return any(isinstance(x, HostCall | Repeat | While) for x in all_steps([step]))
 
 
@@ -198,4 +198,6 @@ class Program:
     callbacks: list[Callback] = field(default_factory=list)
     native_caller: NativeCaller | None = None
     accumulates: bool = False
-    """Whether the target likes a product that adds to memory, in turns, better than masks."""
+    """Whether the target likes a matmul that adds to memory, in turns, better than masks."""
+    outlined: dict[Step, Step] = field(default_factory=dict)
+    """For each step that outlining has moved to a function, the first step of that function."""

@@ -49,7 +49,7 @@ def verify(program: Program, after: str) -> None:
 
 
 def _faults(steps: Sequence[Step], written: set[Buffer], turns: Mapping[str, int]) -> Iterator[str]:
-    """`written` gains what the steps write. `turns` has the counts of the loops around them."""
+    """Yield the steps' faults, and add to `written`. `turns` counts the loops around them."""
     for step in steps:
         if isinstance(step, Stage):
             faults = [*_stage_faults(step, turns), *_read_faults(step, written)]
@@ -86,15 +86,12 @@ def _read_faults(step: Step, written: set[Buffer]) -> Iterator[str]:
 
 
 def _starts_totals(step: Step, buffer: Buffer) -> bool:
-    """Whether it keeps a chunk's totals there, and ignores what they were before the first tile."""
-    return (
-        isinstance(step, Stage)
-        and buffer in step.writes
-        and any(expr.op == "argument" and expr.attribute == "turn" for expr in step.exprs)
-    )
+    """Tell whether a step keeps a chunk's totals in a buffer, which its first tile overwrites."""
+    return isinstance(step, Stage) and buffer in step.writes and "turn" in step.arguments
 
 
 def _stage_faults(stage: Stage, turns: Mapping[str, int]) -> Iterator[str]:
+    """Yield what is wrong with a stage's axes, accesses and stores."""
     rank = len(stage.extents)
     named = {*stage.reduced, *stage.ordered, stage.vector_axis, stage.tile_axis} - {None}
     used = {x.axes for x in stage.accesses} | {x.axes for x in stage.exprs}
@@ -122,6 +119,7 @@ def _stage_faults(stage: Stage, turns: Mapping[str, int]) -> Iterator[str]:
 
 
 def _access_faults(stage: Stage, access: Access, turns: Mapping[str, int]) -> Iterator[str]:
+    """Yield what is wrong with an access's rank, layout, types and bounds."""
     buffer, indices, mask = access
     if len(indices) != len(buffer.shape):
         yield f"gives {buffer} {len(indices)} indices"
@@ -140,7 +138,7 @@ def _access_faults(stage: Stage, access: Access, turns: Mapping[str, int]) -> It
 def _static_bounds(
     index: Index, stage: Stage, turns: Mapping[str, int]
 ) -> tuple[float, float] | None:
-    """None if the index depends on data. A loop's counter counts as one more axis."""
+    """Return an index's bounds, with a loop's counter as an axis; None if it depends on data."""
     extents, terms = list(stage.extents), []
     for term, scale in index.terms:
         if not isinstance(term, int):

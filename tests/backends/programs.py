@@ -8,6 +8,7 @@ from tracer.backends.codegen.kernel_ir import check
 from tracer.backends.codegen.llvm_emitter import FunctionWriter, emit
 from tracer.backends.cpu import pipeline
 from tracer.backends.cpu.codegen.program import ProgramWriter
+from tracer.backends.cpu.cost_model import CostModel, using_model
 from tracer.backends.cpu.schedule.chains import Chain
 from tracer.backends.loop_ir.steps import all_stages, all_steps
 
@@ -23,9 +24,12 @@ def drop_masks_of_stores(patch):
 
 
 class Compiled:
-    def __init__(self, function, *arguments, donated=()):
+    """A function's steps and code, under a model that does not depend on the host's caches."""
+
+    def __init__(self, function, *arguments, donated=(), model=None):
         target = current_target()
-        self.program = pipeline.plan(tracer.make_ir(function)(*arguments), donated, target)
+        with using_model(model or CostModel()):
+            self.program = pipeline.plan(tracer.make_ir(function)(*arguments), donated, target)
         self.writer = ProgramWriter(self.program, target)
         check(self.writer.module)
         self.text = emit(self.writer.module)

@@ -16,6 +16,7 @@ from tests.standin.controls import StandIn
 from tests.standin.loading import load_driver
 from tracer.backends.cpu import pipeline as compiler
 from tracer.backends.cpu.codegen.sanitiser import CanaryWriter
+from tracer.backends.cpu.cost_model import host_model, using_model
 from tracer.backends.runtime.thread_pool import thread_count
 
 from . import gpu_plans, plans
@@ -64,9 +65,10 @@ class Comparison(NamedTuple):
         donated = tuple(range(len(arguments))) if self.donates else ()
         function = tracer.jit(program.define(), donate_argnums=donated, backend=backend)
         with self.settings() as patch:
-            plan(patch, random.Random(self.seed))
+            model = plan(patch, random.Random(self.seed))
             executables = record_executables(patch)
-            results = arrays(function(*arguments))
+            with using_model(model or host_model()):
+                results = arrays(function(*arguments))
         if backend == "cpu" and not (self.checks or self.has_canaries):
             check_writes(executables[-1], originals)
         if not self.donates:

@@ -1,42 +1,43 @@
 """Ways to make the compiler plan otherwise. They may change the speed and the rounding only.
 
-Made by chance, its choices reach on small arrays the tiles, tails and splits that large ones get.
+Each may patch the compiler, and may return a cost model for the CPU. Under a random one, small
+arrays get the tiles, tails and splits that large ones do.
 """
 
+from dataclasses import replace
+
 from tracer.backends.codegen.host import runnable_levels
-from tracer.backends.cpu import cost_model as costs
 from tracer.backends.cpu import pipeline as compiler
-from tracer.backends.cpu.codegen import interior, nest
-from tracer.backends.cpu.schedule import chains, layout, register_tiles
-from tracer.backends.cpu.schedule import double_buffering as swaps
-from tracer.backends.cpu.schedule import k_blocking as depth
-from tracer.backends.cpu.schedule import outlining as parts
-from tracer.backends.cpu.schedule import tile_sizes as tiling
+from tracer.backends.cpu.cost_model import CostModel, host_model
+from tracer.backends.cpu.schedule import chains, layout, register_tiles, tile_sizes
 from tracer.backends.lowering import bufferise as inlining
 from tracer.backends.lowering import lower
-from tracer.backends.passes import fuse
 
-from .cost_models import choose_limits
+from .cost_models import random_model
 
-_CPU_LIMITS = [
-    (costs, "FORK", [0, 0, 6000]),
-    (costs, "GATHER", [0, 100]),
-    (costs, "SCATTER", [0, 100]),
-    (costs, "FAR_BYTES", [0, 2**21]),
-    (costs, "L2_BYTES", [0, 200, 400 * 1024]),
-    (compiler, "_LEAST_SHARED", [0, 256]),
-    (fuse, "_WIDEST_VECTOR", [1, 16]),
-    (chains, "_TOLERANCE", [1, 100]),
-    (depth, "_FEWEST_TERMS", [1, 3, 192]),
-    (depth, "_LEAST_REUSE", [0, 0, 48]),
-    (chains, "_LONG_FINISH", [0, 4]),
-    (interior, "_USUAL", [0, 0, 0.6]),
-    (swaps, "_SMALLEST", [0, 0, 4096]),
-    (nest, "_SUM_BLOCK", [4, 128]),
-    (nest, "_PRODUCT_BLOCK", [4, 1024]),
-    (parts, "_LONGEST_BLOCK", [0, 2500]),
-    (parts, "_LONGEST_PART", [1, 20]),
-]
+# Most passes need several limits to be low at once, which chance alone would seldom arrange.
+_MINIATURE = CostModel(
+    l1_bytes=50,
+    l2_bytes=200,
+    past_l2_bytes=1,
+    far_bytes=1,
+    distant_bytes=1,
+    fork=1e-3,
+    migration=1e-3,
+    chunk_start=1e-3,
+    stage_call=1e-3,
+    new_stream=1e-3,
+    new_far_stream=1e-3,
+    instruction_price=1e-3,
+    packing_reuse=1,
+    k_block_terms=2,
+    k_block_reuse=1,
+    smallest_swap=1,
+    least_shared_points=1,
+    interior_share=1e-3,
+    sum_block=4,
+    matmul_sum_block=4,
+)
 
 
 def tuned(patch, chance):
@@ -53,7 +54,7 @@ def unfused(patch, chance):
         return {var for node in nodes for var in node.outputs if is_computed(node)}
 
     patch.setattr(lower, "stored_values", every_value)
-    for name in ("coalesce", "form_chains", "fuse"):
+    for name in ("coalesce", "double_buffer", "form_chains", "fuse"):
         patch.setattr(compiler, name, lambda steps, *_: steps)
 
 
@@ -63,23 +64,29 @@ def on_level(level):
 
 def eager_to_share(patch, chance):
     """Even small arrays are split between threads."""
-    patch.setattr(costs, "FORK", 0)
-    patch.setattr(tiling, "_TURN_WORTH_SHARING", 0)
+    return replace(host_model(), fork=1e-9, migration=1e-9)
 
 
 def any_cpu_plan(patch, chance):
-    plan_layout = layout._Planner.plan
-
-    def any_tile(found, users):
-        tile = chance.randint(1, found.extent)
-        tile = chance.choice([tile, -(-tile // 4)])
-        return tiling.Plan(chance.random(), tile, chance.randint(1, -(-found.extent // tile)))
-
-    def any_axis(self, stage, axis):
-        return chance.random(), plan_layout(self, stage, axis)[1]
-
     patch.setenv("TRACER_CPU", chance.choice(["", *runnable_levels()]))
-    patch.setattr(chains, "best_plan", any_tile)
-    patch.setattr(layout._Planner, "plan", any_axis)
-    patch.setattr(register_tiles._Chooser, "cost", lambda *_: chance.random())
-    choose_limits(patch, chance, _CPU_LIMITS)
+    if chance.random() < 2 / 3:
+        _choose_by_chance(patch, chance)
+    return random_model(chance.choice([CostModel(), _MINIATURE, _MINIATURE]), chance)
+
+
+def _choose_by_chance(patch, chance):
+    """Reach the tiles, vector axes and unrollings that no model would find the cheapest."""
+    cost_along = layout._LayoutChooser.cost_along
+
+    def any_tile(tiling, *_):
+        tile = chance.randint(1, tiling.extent)
+        tile = chance.choice([tile, -(-tile // 4)])
+        chunks = chance.randint(1, -(-tiling.extent // tile))
+        return tile_sizes.TileSize(chance.random(), tile, chunks)
+
+    def any_axis(*arguments):
+        return chance.random(), cost_along(*arguments)[1]
+
+    patch.setattr(chains, "best_tile_size", any_tile)
+    patch.setattr(layout._LayoutChooser, "cost_along", any_axis)
+    patch.setattr(register_tiles._Search, "cost", lambda *_: chance.random())

@@ -17,7 +17,6 @@ from ...loop_ir.expressions import Buffer, Role
 from ...loop_ir.messages import Exchange
 from ...loop_ir.stages import Stage
 from ...loop_ir.steps import (
-    USUAL_TRIPS,
     Branch,
     HostCall,
     NativeCall,
@@ -26,112 +25,33 @@ from ...loop_ir.steps import (
     Step,
     While,
     all_steps,
+    count_users,
     own_buffers,
 )
-from ...passes.collapse_loops import flatten
 from ...passes.plan_memory import aligned, plan_arena
 from ...runtime import host_calls, mpi
 from ...runtime.executable import ENTRY
 from ...runtime.routine import WORD
-from .. import cost_model
 from ..runtime import jobs
-from ..schedule import k_blocking
-from ..schedule.chains import Chain, Prefetch
+from ..schedule.chains import CHUNK, ORIGIN, TURN, Chain
 from ..schedule.double_buffering import Swap, swapped_groups
-from ..schedule.outlining import TINY_WORK, Parts, generalised, is_tiny
-from ..schedule.register_tiles import scalar_schedule
-from . import nest
-from .functions import LONG_WORK, WORK_BETWEEN_POLLS, PollingFunctions, StageFunctions
+from ..schedule.k_blocking import K_BLOCK
+from ..schedule.schedules import LoopNest, Piece, Stream, scheduled_work
+from ..schedule.work import total_work
+from .functions import LONG_WORK, WORK_BETWEEN_POLLS, PollingKernel, write_function
+from .nest import generate
 
+# LLVM's schedulers take quadratic time in straight-line code.
 _STEPS_IN_A_BASIC_BLOCK = 100
+# A larger temporary never lies on the stack, however little of it is used.
+_MOST_STACK_BYTES = 512
 # What a task is given, before the counters of the loops around it
 _POINTERS, _ARENA, _ARGUMENTS = range(3)
 
 
-class ProgramWriter:
-    """Makes `module`, whose entry is as `Executable` describes."""
-
-    functions_type = StageFunctions
-
-    def __init__(self, program: Program, target: Target, listener: Listener | None = None) -> None:
-        self.target = target
-        self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
-        self.module.listener = listener
-        self.stages = self.functions_type(self.module, target)
-        self.long_stages = PollingFunctions(self.stages)
-        self.work = cost_model.total_work(program.steps, target)
-        self.polls = self.work > LONG_WORK
-        inputs, results = len(program.inputs), len(program.results)
-        self.first_pointer = {Role.INPUT: 0, Role.RESULT: inputs, Role.CONSTANT: inputs + results}
-        self.first_callback = inputs + results + len(program.constants)
-        self.state_pointer = self.first_callback + len(program.callbacks)
-        self.parts = Parts(program.steps)
-        moving = swapped_groups(program.steps)
-        self.offsets, self.arena_bytes = self.lay_out_arena(program.steps, moving)
-        self.places = {x: self.arena_bytes + number * WORD for number, x in enumerate(moving)}
-        """Where in the arena the present address is kept of each buffer that is swapped."""
-        self.arena_bytes += aligned(len(moving) * WORD)
-        self.scratch_bytes = 0
-        k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
-        pointers, arena = k.parameters
-        for buffer, place in self.places.items():
-            k.store(k.offset(arena, place), k.offset(arena, self.offsets[buffer]))
-        frame = self.new_frame(k, pointers, arena, _new_fuel(k, self.polls))
-        harmless = list(itertools.takewhile(_keeps_arguments, program.steps))
-        frame.run(harmless)
-        if overwriting := program.steps[len(harmless) :]:
-            k.store(frame.state(host_calls.IS_COMMITTED), k.constant(1))
-            frame.run(overwriting)
-        k.finish(0)
-
-    def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
-        return Frame(self, k, pointers, arena, fuel)
-
-    def lay_out_arena(
-        self, steps: Sequence[Step], moving: Mapping[Buffer, Sequence[Buffer]]
-    ) -> tuple[dict[Buffer, int], int]:
-        """Return the offset of each buffer that lies in the arena, and the bytes of them all."""
-        return plan_arena(steps, _in_arena(steps, self.parts), moving)
-
-    def lay_out_scratch(self, chain: Chain) -> tuple[dict[Buffer, int], int]:
-        """Return the offset of each private buffer in a thread's scratch, and their bytes."""
-        return plan_arena(chain.blocks[-1], chain.private_bytes)
-
-    def watch(
-        self, steps: Sequence[Step], k: Kernel, task: tuple[Value, Value] | None
-    ) -> Iterable[Step]:
-        """The steps, as they are to be generated. A subclass may put code around each."""
-        return steps
-
-
-def _new_fuel(k: Kernel, polls: bool) -> Variable | None:
-    return k.variable(WORK_BETWEEN_POLLS) if polls else None
-
-
-def _keeps_arguments(step: Step) -> bool:
-    return not any(buffer.role is Role.RESULT and buffer.overwrites for buffer in step.writes)
-
-
-def private_buffers(steps: Sequence[Step]) -> set[Buffer]:
-    """Return the buffers of which each thread holds one tile."""
-    return {x for step in all_steps(steps) if isinstance(step, Chain) for x in step.private}
-
-
-def _in_arena(steps: Sequence[Step], parts: Parts) -> dict[Buffer, int]:
-    """The size of each temporary that is not a thread's own, nor small enough for registers."""
-    chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
-    private = private_buffers(chains)
-    needed = [buffer for chain in chains for buffer in (*chain.reads, *chain.writes)]
-    needed += parts.shared_buffers(steps)
-    for step in all_steps(steps):
-        is_call = isinstance(step, Swap) or (isinstance(step, Stage) and not is_tiny(step))
-        needed += [x for x in own_buffers(step) if is_call or x.nbytes > TINY_WORK * WORD]
-    return {x: x.nbytes for x in needed if x.role is Role.TEMPORARY and x not in private}
-
-
 @dataclass
 class Frame:
-    """Generates steps inside one function: the entry, a part, or a chain's task."""
+    """Generates steps inside one function: the entry, an outlined one, or a chain's task."""
 
     writer: ProgramWriter
     k: Kernel
@@ -141,21 +61,17 @@ class Frame:
     """The work that is left before the next look for signals."""
     arguments: Mapping[str, Value] = field(default_factory=dict)
     addresses: dict[Buffer, Value] = field(default_factory=dict)
-    repeats: float = 1
-    """About how often the code being generated runs in a call."""
-    tile: tuple[Chain, int] | None = None
-    """In a task, its chain and the size of the tile."""
-    prefetches: Mapping[Stage, Sequence[Prefetch]] = field(default_factory=dict)
+    chain: Chain | None = None
+    tile: int | None = None
+    """In a tile of `chain`, its size."""
     task: tuple[Value, Value] | None = None
     """In a task, the numbers of its thread and its chunk."""
-    inlines: bool = True
-    """Whether a tiny stage is written out in this function."""
 
     def pointer(self, number: int) -> Value:
         return self.k.load(self.k.offset(self.pointers, number, WORD), POINTER, unchanging=True)
 
     def state(self, word: int) -> Value:
-        """Give the address of a word of the call's state."""
+        """Return the address of a word of the call's state."""
         return self.k.offset(self.pointer(self.writer.state_pointer), word, WORD)
 
     def address(self, buffer: Buffer) -> Value:
@@ -179,25 +95,23 @@ class Frame:
         return self.k.load(self.address(buffer), buffer.dtype)
 
     def run(self, steps: Sequence[Step]) -> None:
-        for first, part in itertools.groupby(steps, self.writer.parts.first_of.get):
-            (self.run_here if first is None else self.run_part)(list(part))
+        for first, run in itertools.groupby(steps, self.writer.program.outlined.get):
+            (self.run_here if first is None else self.run_outlined)(list(run))
 
-    def run_part(self, steps: Sequence[Step]) -> None:
-        """Run steps in a function of their own, which is lent the fuel and gives a status."""
+    def run_outlined(self, steps: Sequence[Step]) -> None:
+        """Run steps in a function of their own, which is lent the fuel and returns a status."""
         tank = self.table([self.fuel.get()]) if self.fuel else self.k.constant(0, POINTER)
         given = [self.pointers, self.arena, tank, *self.arguments.values()]
         module = self.writer.module
-        k = Kernel(module, f"part{len(module.functions)}", [x.dtype for x in given], INT64)
+        k = Kernel(module, f"outlined{len(module.functions)}", [x.dtype for x in given], INT64)
         pointers, arena, lent, *arguments = k.parameters
-        frame = self.writer.new_frame(
-            k, pointers, arena, self.fuel and k.variable(k.load(lent, INT64))
-        )
-        frame.arguments = dict(zip(self.arguments, arguments, strict=True))
-        frame.repeats = self.repeats
+        fuel = self.fuel and k.variable(k.load(lent, INT64))
+        named = dict(zip(self.arguments, arguments, strict=True))
+        frame = type(self)(self.writer, k, pointers, arena, fuel, named)
         frame.run_here(steps)
-        frame.poll(steps)
-        if frame.fuel:
-            k.store(lent, frame.fuel.get())
+        frame.poll(_turn_work(steps))
+        if fuel:
+            k.store(lent, fuel.get())
         k.finish(0)
         module.announce(k.function)
         self.stop_on(self.k.call(k.function.name, *given, result=INT64))
@@ -205,28 +119,27 @@ class Frame:
             self.fuel.set(self.k.load(tank, INT64))
 
     def run_here(self, steps: Sequence[Step]) -> None:
+        """Write steps into this function, with a poll for signals after each long stretch."""
         k, unpolled = self.k, 0.0
         for number, step in enumerate(self.writer.watch(steps, k, self.task), 1):
             if number % _STEPS_IN_A_BASIC_BLOCK == 0:
-                self.end_basic_block()
+                # This branch is never taken, since no address has all of its bits set.
+                self.stop_on(k.convert(k.load(self.pointers, INT64).equals(-1), INT64))
             match step:
                 case Stage():
                     self.run_stage(step)
                 case Chain():
                     self.run_chain(step)
                 case Repeat(blocks=[body]):
-                    inner = replace(self, repeats=self.repeats * step.count)
                     with k.loop(step.count) as turn:
-                        inner.arguments = {**self.arguments, step.counter: turn}
-                        inner.run(body)
-                        self.poll(body)
+                        replace(self, arguments={**self.arguments, step.counter: turn}).run(body)
+                        self.poll(_turn_work(body))
                 case While(blocks=[test, body]):
-                    inner = replace(self, repeats=self.repeats * USUAL_TRIPS)
                     with k.forever():
-                        inner.run(test)
+                        self.run(test)
                         k.leave_if(~self.scalar(step.operands[0]))
-                        inner.run(body)
-                        self.poll([*test, *body])
+                        self.run(body)
+                        self.poll(_turn_work([*test, *body]))
                 case Swap():
                     self.swap(*step.results)
                 case Branch():
@@ -238,64 +151,60 @@ class Frame:
                 case NativeCall():
                     self.run_job(step)
             if self.fuel and isinstance(step, Stage | Chain | NativeCall):
-                share = self.tile[1] / self.tile[0].extent if self.tile else 1
-                unpolled += share * cost_model.total_work([step], self.writer.target)
+                share = self.tile / self.chain.extent if self.chain and self.tile else 1
+                unpolled += share * total_work([step], scheduled_work)
                 if unpolled > WORK_BETWEEN_POLLS:
                     unpolled = 0
                     self.stop_on(k.call("tracer_poll", result=INT64))
 
     def run_stage(self, stage: Stage) -> None:
-        ahead, parts = [], self.writer.parts
-        is_repetitive, is_shared = stage in parts.repetitive, stage in parts.first_of
-        if self.tile is None:
-            stage = flatten(stage, {})
-        else:
-            chain, size = self.tile
-            for buffer, start, nbytes in self.prefetches.get(stage, ()):
-                row = buffer.nbytes // chain.extent
-                tile = self.k.offset(self.address(buffer), self.arguments["origin"], row)
-                ahead.append((self.k.offset(tile, start), nbytes))
-            stage = chain.flatten(stage, size)
-        if is_shared or (is_repetitive and not is_tiny(stage)):
-            stage, given = generalised(stage)
-            values = {name: self.k.constant(*value) for name, value in given.items()}
-            frame = replace(self, arguments={**self.arguments, **values}, inlines=False)
-            frame.generate(stage, ahead)
-        elif blocks := k_blocking.in_blocks(stage):
-            for part, count in blocks:
-                with self.k.loop(count) as turn:
-                    arguments = {**self.arguments, k_blocking.BLOCK: turn}
-                    frame = replace(self, arguments=arguments, repeats=self.repeats * count)
-                    frame.generate(part, ())
-                    self.poll([part])
-        else:
-            self.generate(stage, ahead)
+        """Run the pieces of a stage's schedule that are for the present size of tile."""
+        for piece in stage.schedule.pieces:
+            if piece.tile != self.tile:
+                continue
+            if not piece.k_blocks:
+                given = (piece.parameters or {}).items()
+                self.run_piece(piece, {name: self.k.constant(*value) for name, value in given})
+                continue
+            with self.k.loop(piece.k_blocks) as turn:
+                self.run_piece(piece, {K_BLOCK: turn})
+                self.poll(piece.nest.work)
 
-    def pointers_of(self, stage: Stage) -> dict[Buffer, Value]:
-        return {access.buffer: self.address(access.buffer) for access in stage.accesses}
-
-    def generate(self, stage: Stage, ahead: Sequence[tuple[Value, int]]) -> None:
-        pointers = self.pointers_of(stage)
-        if self.inlines and is_tiny(stage):
-            environment = Environment(pointers, self.arguments, frozenset())
-            nest.generate(self.k, stage, scalar_schedule(stage), environment)
-            return
-        polls = self.writer.polls and cost_model.stage_work(stage, self.writer.target) > LONG_WORK
-        functions = self.writer.long_stages if polls else self.writer.stages
-        functions.call(self.k, stage, pointers, self.arguments, ahead, self.repeats)
-        if polls:
+    def run_piece(self, piece: Piece, arguments: Mapping[str, Value]) -> None:
+        if piece.is_inlined:
+            pointers = {buffer: self.address(buffer) for buffer in piece.stage.buffers}
+            generate(self.k, piece.nest, Environment(pointers, self.arguments, frozenset()))
+        elif self.writer.polls and piece.nest.work > LONG_WORK:
+            self.call_piece(piece, arguments, PollingKernel)
             self.stop_if_interrupted()
+        else:
+            self.call_piece(piece, arguments, Kernel)
 
-    def end_basic_block(self) -> None:
-        """LLVM's schedulers take quadratic time in straight-line code, so add a branch that is
-        never taken: no address in the table has all of its bits set."""
-        self.stop_on(self.k.convert(self.k.load(self.pointers, INT64).equals(-1), INT64))
+    def call_piece(
+        self, piece: Piece, arguments: Mapping[str, Value], kind: type[Kernel], *extra: Value
+    ) -> None:
+        """Call a piece's function, and write that if it is new. `extra` parameters come first."""
+        ahead = [self.stream_start(stream) for stream in piece.streams]
+        arguments, names = {**self.arguments, **arguments}, self.writer.function_names
+        given = [*extra, *map(self.address, piece.stage.buffers)]
+        given += [*[arguments[name] for name in piece.stage.arguments], *ahead]
+        if piece.nest not in names:
+            names[piece.nest] = f"stage{len(names)}"
+            k = kind(self.writer.module, names[piece.nest], [value.dtype for value in given])
+            write_function(k, piece, k.parameters[len(extra) :])
+        self.k.call(names[piece.nest], *given)
+
+    def stream_start(self, stream: Stream) -> Value:
+        assert self.chain
+        row = stream.buffer.nbytes // self.chain.extent
+        tile = self.k.offset(self.address(stream.buffer), self.arguments[ORIGIN], row)
+        return self.k.offset(tile, stream.start)
 
     def run_branch(self, branch: Branch) -> None:
-        index = self.k.convert(self.scalar(branch.operands[0]), INT64)
-        frame = replace(self, repeats=0) if branch.is_check else self
-        numbers = range(len(branch.blocks))
-        self.k.switch(index, numbers, lambda n: frame.run(branch.blocks[n]), rarely=branch.is_check)
+        index, blocks = self.k.convert(self.scalar(branch.operands[0]), INT64), branch.blocks
+        self.k.switch(
+            index, range(len(blocks)), lambda n: self.run(blocks[n]), rarely=branch.is_check
+        )
 
     def swap(self, a: Buffer, b: Buffer) -> None:
         for buffer, address in ((a, self.address(b)), (b, self.address(a))):
@@ -338,30 +247,27 @@ class Frame:
         self.stop_if_interrupted()
 
     def stop_if_interrupted(self) -> None:
-        """This must follow any function that may have polled, since it may have left its work."""
+        """Stop after a function that may have polled, if it has left its work undone."""
         self.stop_on(self.k.atomic("load", self.state(host_calls.IS_INTERRUPTED)))
 
     def stop_on(self, status: Value) -> None:
         with self.k.when(status.differs(0), rarely=True):
             self.k.finish(None if self.task else status)
 
-    def poll(self, body: Sequence[Step], share: float = 1) -> None:
-        """Charge for a turn of a loop, which does `share` of the body. Inner loops pay too."""
-        if self.fuel is None:
-            return
-        k = self.k
-        work = sum(cost_model.own_work(step, self.writer.target) for step in all_steps(body))
-        self.fuel.set(self.fuel.get() - math.ceil(min(work * share + 1, 2**62)))
-        with k.when(self.fuel.get() < 0, rarely=True):
-            self.fuel.set(WORK_BETWEEN_POLLS)
-            self.stop_on(k.call("tracer_poll", result=INT64))
+    def poll(self, work: float) -> None:
+        """Charge the fuel for some work, and look for signals if it has run out."""
+        if self.fuel:
+            self.fuel.set(self.fuel.get() - math.ceil(min(work + 1, 2**62)))
+            with self.k.when(self.fuel.get() < 0, rarely=True):
+                self.fuel.set(WORK_BETWEEN_POLLS)
+                self.stop_on(self.k.call("tracer_poll", result=INT64))
 
     def run_chain(self, chain: Chain) -> None:
         context = self.table([self.pointers, self.arena, *self.arguments.values()])
         self.run_task(self.write_task(chain), context, chain.chunks)
 
     def write_task(self, chain: Chain) -> str:
-        """A function that runs one chunk of a chain."""
+        """Write a function that runs one chunk of a chain, and return its name."""
         writer, (*starts, steps) = self.writer, chain.blocks
         k = Kernel(writer.module, f"chain{len(writer.module.functions)}", [POINTER, INT64, INT64])
         context, chunk, thread = k.parameters
@@ -370,35 +276,107 @@ class Frame:
             return k.load(k.offset(context, number, WORD), dtype)
 
         pointers, arena = given(_POINTERS, POINTER), given(_ARENA, POINTER)
-        frame = writer.new_frame(k, pointers, arena, _new_fuel(k, self.fuel is not None))
-        frame.prefetches = chain.share_prefetching(writer.target)
-        frame.task = thread, chunk
+        frame = type(self)(writer, k, pointers, arena, writer.new_fuel(k), task=(thread, chunk))
         outer = {name: given(n, INT64) for n, name in enumerate(self.arguments, _ARGUMENTS)}
-        offsets, nbytes = writer.lay_out_scratch(chain)
+        offsets, nbytes = plan_arena(steps, chain.private_bytes, margin=writer.margin)
         writer.scratch_bytes = max(writer.scratch_bytes, nbytes)
         scratch = k.offset(frame.arena, thread * nbytes + writer.arena_bytes)
         frame.addresses = {buffer: k.offset(scratch, at) for buffer, at in offsets.items()}
 
-        def run_tile(number: Value, turn: Value, size: int, repeats: int) -> None:
-            frame.poll(steps, size / chain.extent)
-            replace(
-                frame,
-                arguments={**outer, "origin": number * chain.tile, "chunk": chunk, "turn": turn},
-                repeats=self.repeats * repeats,
-                tile=(chain, size),
-            ).run(steps)
+        def run_tile(number: Value, turn: Value, size: int) -> None:
+            frame.poll(_turn_work(steps) * (size / chain.extent))
+            arguments = {**outer, ORIGIN: number * chain.tile, CHUNK: chunk, TURN: turn}
+            replace(frame, arguments=arguments, chain=chain, tile=size).run(steps)
 
         for block in starts:
-            replace(frame, arguments={"chunk": chunk}, repeats=self.repeats * chain.chunks).run(
-                block
-            )
+            replace(frame, arguments={CHUNK: chunk}).run(block)
         whole, rest = divmod(chain.extent, chain.tile)
         tiles = whole + bool(rest)
         first, end = chunk * tiles / chain.chunks, (chunk + 1) * tiles / chain.chunks
         count = k.select(end > whole, whole, end) - first
         with k.loop(count) as turn:
-            run_tile(first + turn, turn, chain.tile, whole)
+            run_tile(first + turn, turn, chain.tile)
         if rest:
             with k.when(end > whole):
-                run_tile(k.constant(whole), count, rest, 1)
+                run_tile(k.constant(whole), count, rest)
         return k.function.name
+
+
+class ProgramWriter:
+    """Makes `module`, whose entry is as `Executable` describes."""
+
+    frame_type = Frame
+    margin = 0
+    """The bytes that each buffer has to itself on both sides."""
+
+    def __init__(self, program: Program, target: Target, listener: Listener | None = None) -> None:
+        self.program = program
+        self.module = Module(has_fma=target.has_fma, has_scaling=target.has_avx512)
+        self.module.listener = listener
+        self.function_names: dict[LoopNest, str] = {}
+        self.work = total_work(program.steps, scheduled_work)
+        self.polls = self.work > LONG_WORK
+        inputs, results = len(program.inputs), len(program.results)
+        self.first_pointer = {Role.INPUT: 0, Role.RESULT: inputs, Role.CONSTANT: inputs + results}
+        self.first_callback = inputs + results + len(program.constants)
+        self.state_pointer = self.first_callback + len(program.callbacks)
+        moving = swapped_groups(program.steps)
+        self.offsets, self.arena_bytes = self.lay_out_arena(moving)
+        self.places = {x: self.arena_bytes + number * WORD for number, x in enumerate(moving)}
+        """Where in the arena the present address is kept of each buffer that is swapped."""
+        self.arena_bytes += aligned(len(moving) * WORD)
+        self.scratch_bytes = 0
+        k = Kernel(self.module, ENTRY, [POINTER, POINTER], INT64, exported=True)
+        pointers, arena = k.parameters
+        for buffer, place in self.places.items():
+            k.store(k.offset(arena, place), k.offset(arena, self.offsets[buffer]))
+        frame = self.frame_type(self, k, pointers, arena, self.new_fuel(k))
+        harmless = list(itertools.takewhile(_keeps_arguments, program.steps))
+        frame.run(harmless)
+        if overwriting := program.steps[len(harmless) :]:
+            k.store(frame.state(host_calls.IS_COMMITTED), k.constant(1))
+            frame.run(overwriting)
+        k.finish(0)
+
+    def new_fuel(self, k: Kernel) -> Variable | None:
+        return k.variable(WORK_BETWEEN_POLLS) if self.polls else None
+
+    def lay_out_arena(self, moving: Mapping[Buffer, list[Buffer]]) -> tuple[dict[Buffer, int], int]:
+        """Return the offset of each buffer that lies in the arena, and the bytes of them all."""
+        return plan_arena(self.program.steps, _in_arena(self.program), moving)
+
+    def watch(
+        self, steps: Sequence[Step], k: Kernel, task: tuple[Value, Value] | None
+    ) -> Iterable[Step]:
+        """Return the steps that are to be generated. A subclass may put code around each."""
+        return steps
+
+
+def _keeps_arguments(step: Step) -> bool:
+    return not any(buffer.role is Role.RESULT and buffer.overwrites for buffer in step.writes)
+
+
+def private_buffers(steps: Sequence[Step]) -> set[Buffer]:
+    """Return the buffers of which each thread holds one tile."""
+    return {x for step in all_steps(steps) if isinstance(step, Chain) for x in step.private}
+
+
+def _in_arena(program: Program) -> dict[Buffer, int]:
+    """Return the size of each temporary that is not a thread's own, nor fit for registers."""
+    needed = []
+    users = count_users(program.steps) if program.outlined else {}
+    for step in program.outlined:  # What it shares may pass from one function to another.
+        needed += [x for x, count in count_users([step]).items() if count < users[x] and x.nbytes]
+    for step in all_steps(program.steps):
+        is_call = isinstance(step, Swap) or (isinstance(step, Stage) and not step.schedule.is_tiny)
+        needed += [x for x in own_buffers(step) if is_call or x.nbytes > _MOST_STACK_BYTES]
+        needed += [*step.reads, *step.writes] if isinstance(step, Chain) else []
+    private = private_buffers(program.steps)
+    return {x: x.nbytes for x in needed if x.role is Role.TEMPORARY and x not in private}
+
+
+def _turn_work(body: Sequence[Step]) -> float:
+    """Return the work of a loop's turn, in which an inner loop's counts once, as it pays too."""
+    return total_work(
+        [x for x in all_steps(body) if isinstance(x, Stage | NativeCall)], scheduled_work
+    )

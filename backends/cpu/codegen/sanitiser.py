@@ -1,10 +1,10 @@
-"""Checks the machine code's own writes, with canary bytes on both sides of every buffer.
+"""The sanitiser: canaries round every buffer, and in the checking mode poison and bounds checks.
 
 A check of addresses in the IR cannot see a store that LLVM makes wider than it was asked to.
-Canaries can, and they leave the stages' functions exactly as a user gets them.
+Canaries can, and they leave the stages' functions exactly as a user gets them. With bounds checks,
+an access that would leave its buffer goes to a harmless place instead.
 
-A fault only leaves a report, so a worker thread never fails. The program raises at the end of the
-block.
+A fault only leaves a report, so a worker thread never fails. The program raises after the block.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from tracer.core.dtypes import INT32, INT64, UINT8, DType
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import NumpyArray, Type
 
-from ...codegen.builder import Kernel, Variable
+from ...codegen.builder import Kernel
 from ...codegen.host import Target
 from ...codegen.kernel_ir import POINTER, Listener, Value, base_of
 from ...loop_ir.expressions import Buffer, Role
@@ -35,7 +35,7 @@ from ...loop_ir.steps import (
 from ...passes.plan_memory import ALIGNMENT, aligned, plan_arena
 from ...runtime.routine import WORD
 from ..schedule.chains import Chain
-from .functions import StageFunctions
+from ..schedule.schedules import Piece
 from .program import Frame, ProgramWriter, private_buffers
 
 # A stray write is likely to hold zeros or a sign's ones, so the canary is neither.
@@ -56,13 +56,14 @@ class CanaryFrame(Frame):
                 self.call_host(self.writer.complaint)
 
     def run_step(self, step: Step) -> None:
-        k, writer = self.k, self.writer
+        """Run a step between laying and checking the canaries of what it writes."""
+        k, writer, results = self.k, self.writer, self.writer.program.results
         if step is writer.first_step:
             k.store(self.address(REPORT), k.constant(-1))
-            for donor in filter(None, [result.overwrites for result in writer.results]):
+            for donor in filter(None, [result.overwrites for result in results]):
                 self.copy(self.address(donor), self.given_address(donor), donor)
         elif step is writer.last_step:
-            for result in writer.results:
+            for result in results:
                 self.copy(self.given_address(result), self.address(result), result)
         # The arena's memory is used again, so the canaries are laid afresh for each step. Those
         # that threads share are laid before the chain, or one thread might mend another's damage.
@@ -72,7 +73,8 @@ class CanaryFrame(Frame):
                 k.call(writer.lay_canaries, self.address(buffer), self.size(buffer))
         super().run_here([step])
         for buffer in [] if isinstance(step, Chain) else written:
-            fault = self.address(REPORT), writer.new_fault(step, f"wrote outside {buffer}")
+            fault = self.address(REPORT), len(writer.faults)
+            writer.faults.append((step, f"wrote outside {buffer}"))
             k.call(writer.check_canaries, self.address(buffer), self.size(buffer), *fault)
 
     def copy(self, target: Value, source: Value, buffer: Buffer) -> None:
@@ -80,7 +82,7 @@ class CanaryFrame(Frame):
 
     def size(self, buffer: Buffer) -> int:
         """Return a buffer's bytes. Of a private one, the last tile may use less than there is."""
-        sizes = self.tile[0].private_bytes if self.tile else {}
+        sizes = self.chain.private_bytes if self.chain else {}
         return sizes.get(buffer, buffer.nbytes)
 
 
@@ -91,40 +93,32 @@ class CanaryWriter(ProgramWriter):
     overwrite, are worked on in the arena, and copied in at the start and out at the end.
     """
 
+    frame_type = CanaryFrame
+    margin = CANARY_BYTES
+
     def __init__(self, program: Program, target: Target, listener: Listener | None = None) -> None:
         self.faults: list[tuple[Step, str]] = []
         """What each number in a report stands for."""
         self.complaint = HostCall(number=len(program.callbacks), arrays=[REPORT])
         program.callbacks.append(Callback(partial(_complain, self.faults), [Type((), INT64)], []))
-        self.results, self.private = program.results, private_buffers(program.steps)
+        self.private = private_buffers(program.steps)
         self.first_step, self.last_step = Control(results=[REPORT]), Control(operands=[REPORT])
         steps = [self.first_step, *program.steps, self.last_step]
         super().__init__(replace(program, steps=steps), target, listener)
 
-    def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
-        return CanaryFrame(self, k, pointers, arena, fuel)
-
-    def new_fault(self, step: Step, description: str) -> int:
-        self.faults.append((step, description))
-        return len(self.faults) - 1
-
-    def lay_out_arena(
-        self, steps: Sequence[Step], moving: Mapping[Buffer, Sequence[Buffer]]
-    ) -> tuple[dict[Buffer, int], int]:
+    def lay_out_arena(self, moving: Mapping[Buffer, list[Buffer]]) -> tuple[dict[Buffer, int], int]:
+        steps = self.program.steps
         used = [x for step in all_steps(steps) for x in own_buffers(step) if x not in self.private]
         sizes = {x: x.nbytes for x in used if x.role is Role.TEMPORARY}
         offsets, end = plan_arena(steps, sizes, moving, CANARY_BYTES)
-        for result in self.results:
+        for result in self.program.results:
             offsets[result] = offsets[result.storage] = end + CANARY_BYTES
             end += aligned(result.nbytes) + 2 * CANARY_BYTES
         return offsets, end
 
-    def lay_out_scratch(self, chain: Chain) -> tuple[dict[Buffer, int], int]:
-        return plan_arena(chain.blocks[-1], chain.private_bytes, margin=CANARY_BYTES)
-
     @cached_property
     def lay_canaries(self) -> str:
-        """The name of a function that takes a buffer's address and its bytes."""
+        """Name a function that lays canaries round a buffer, given its address and its bytes."""
         k = Kernel(self.module, "lay_canaries", [POINTER, INT64])
         for place in _sides(k):
             k.store(place, k.constant(CANARY, UINT8, CANARY_BYTES))
@@ -132,7 +126,7 @@ class CanaryWriter(ProgramWriter):
 
     @cached_property
     def check_canaries(self) -> str:
-        """The name of a function that also takes the report, and the number to leave in it."""
+        """Name a function that checks a buffer's canaries, and leaves a number in the report."""
         k = Kernel(self.module, "check_canaries", [POINTER, INT64, POINTER, INT64])
         report, number = k.parameters[2:]
         before, after = (k.load(x, UINT8, CANARY_BYTES).differs(CANARY) for x in _sides(k))
@@ -152,22 +146,15 @@ def _complain(faults: Sequence[tuple[Step, str]], number: NumpyArray) -> None:
     raise InvalidIRError(f"This {kind} {description}, which is a bug in tracer:\n{text}")
 
 
-# The checking mode's code, which poisons memory before use and bounds-checks every access.
-#
-# An access that would leave its buffer goes to a harmless place instead, and leaves a report as a
-# damaged canary does.
-
-
 # These bytes make a NaN of a float, and -1 of an integer.
 _POISON = 0xFF
-_LIMITS = Buffer((), INT64)
-"""A stage's first parameter: a table of the words below, and then of each buffer's bytes."""
+# A stage's first parameter is a table of these words, and then of each buffer's bytes.
 _REPORT_ADDRESS, _FIRST_NUMBER, _SIZES = range(3)
 _HARMLESS_OFFSET = 64
 
 
 class _GuardedKernel(Kernel):
-    """A stage's function."""
+    """A stage's function, in which every load and store is checked against its buffer."""
 
     def load(
         self,
@@ -192,6 +179,7 @@ class _GuardedKernel(Kernel):
         return super().load(self.offset(self.parameters[0], number, WORD), dtype, unchanging=True)
 
     def guarded(self, pointer: Value, dtype: DType, lanes: int, mask: Value | None) -> Value:
+        """Return the pointer, or a harmless one and leave a report if the access would stray."""
         base = base_of(pointer)
         if base.op in ("allocate", "symbol"):  # The maths' own memory
             return pointer
@@ -211,10 +199,6 @@ class _GuardedKernel(Kernel):
         return self.select(strays, self.offset(report, _HARMLESS_OFFSET), pointer)
 
 
-class _GuardedFunctions(StageFunctions):
-    kernel_type = _GuardedKernel
-
-
 class _CheckedFrame(CanaryFrame):
     writer: CheckedWriter
 
@@ -224,29 +208,26 @@ class _CheckedFrame(CanaryFrame):
             self.k.call("memset", *arguments, result=POINTER)
         super().run_step(step)
 
-    def generate(self, stage: Stage, ahead: Sequence[tuple[Value, int]]) -> None:
-        pointers = self.pointers_of(stage)
-        words = [len(self.writer.faults), *map(self.size, pointers)]
-        for buffer in pointers:
-            self.writer.new_fault(stage, f"reached outside {buffer}")
+    def run_piece(self, piece: Piece, arguments: Mapping[str, Value]) -> None:
+        """Call a bounds-checked function, even for a piece that would be inlined."""
+        words = [len(self.writer.faults), *map(self.size, piece.stage.buffers)]
+        self.writer.faults += [(piece.stage, f"reached outside {x}") for x in piece.stage.buffers]
         limits = self.table([self.address(REPORT), *map(self.k.constant, words)])
-        given = {_LIMITS: limits, **pointers}
-        self.writer.stages.call(self.k, stage, given, self.arguments, ahead, self.repeats)
+        self.call_piece(piece, arguments, _GuardedKernel, limits)
 
 
 class CheckedWriter(CanaryWriter):
-    functions_type = _GuardedFunctions
+    """Writes a program that also poisons memory before its first use, and checks every access."""
+
+    frame_type = _CheckedFrame
 
     def __init__(self, program: Program, target: Target) -> None:
         self.births = _births(program.steps)
         super().__init__(program, target)
 
-    def new_frame(self, k: Kernel, pointers: Value, arena: Value, fuel: Variable | None) -> Frame:
-        return _CheckedFrame(self, k, pointers, arena, fuel)
-
 
 def _births(steps: Sequence[Step]) -> dict[Step, list[Buffer]]:
-    """The buffers that each step is the first to write: of the program's, or of a tile's own."""
+    """Return the buffers that each step is the first to write, in the program or in a tile."""
     chains = [step for step in all_steps(steps) if isinstance(step, Chain)]
     private = private_buffers(chains)
     own = [x for step in steps for x in step.writes if x.role in (Role.TEMPORARY, Role.RESULT)]

@@ -1,21 +1,31 @@
-"""Loads and stores a vector of a stage's points, whatever the strides."""
+"""Loads and stores a vector of a stage's points, whatever the strides, and shuffles vectors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tracer.core.dtypes import BOOL
 
 from ...codegen.builder import Kernel
 from ...codegen.kernel_ir import Value
 from ...codegen.points import Block, Environment, Evaluator, Point
-from ...loop_ir.expressions import Access, Expr
-from .. import cost_model
-from ..schedule.register_tiles import lanes_for, stride, transposing_axis
+from ...loop_ir.expressions import Access, Expr, walk
+from ..schedule.schedules import (
+    lanes_for,
+    loads_interleaved,
+    stores_interleaved,
+    stride,
+    transposing_axis,
+)
 
 
 class VectorEvaluator(Evaluator):
-    def __init__(self, k: Kernel, environment: Environment, block: Block) -> None:
+    def __init__(self, k: Kernel, environment: Environment, block: Block, interleave: int) -> None:
         super().__init__(k, environment)
-        self.block = block
+        self.block, self.longest_interleave = block, interleave
+
+    def values_of(self, roots: Iterable[Expr], point: Point) -> dict[Expr, Value]:
+        values: dict[Expr, Value] = {}
+        self.evaluate(walk(roots), point, values)
+        return values
 
     def first_lanes(self, count: int, lanes: int) -> Value | None:
         if count == lanes:
@@ -30,6 +40,7 @@ class VectorEvaluator(Evaluator):
         return mask if tail is None else mask & tail
 
     def load(self, access: Access, point: Point, values: Mapping[Expr, Value]) -> Value:
+        """Load by a broadcast, a vector, a transpose, shuffles or a gather: the first that fits."""
         k, dtype, lanes = self.k, access.buffer.dtype, point.lanes
         unchanging = access.buffer in self.environment.unchanging
         # A transposed load reads the whole block, of which a mask here says nothing.
@@ -62,9 +73,9 @@ class VectorEvaluator(Evaluator):
             column = self.load_transposed(access, point, values) if may_transpose else None
             if column is not None:
                 return column
-            if cost_model.is_woven(step, dtype):
+            if loads_interleaved(step, dtype, self.longest_interleave):
                 value = k.constant(0, dtype, lanes)
-                for first, count, places in _woven(point, step):
+                for first, count, places in _covering_vectors(point, step):
                     within = self.first_lanes(count, lanes)
                     part = read(k.offset(pointer, first, dtype.itemsize), lanes, within)
                     order = [lanes + places[i] if i in places else i for i in range(lanes)]
@@ -100,29 +111,28 @@ class VectorEvaluator(Evaluator):
     def store(
         self, access: Access, value: Value, point: Point, values: Mapping[Expr, Value]
     ) -> None:
-        k = self.k
+        """Store by shuffles, a vector, a scatter or a scalar: the first that fits."""
+        k, lanes, dtype = self.k, point.lanes, value.dtype
         pointer, step = self.address(access, point, values)
-        if access.mask is None and cost_model.stores_woven(step, value.dtype, point.lanes):
-            return self.store_woven(pointer, k.splat(value, point.lanes), point, step)
+        if access.mask is None and stores_interleaved(step, dtype, self.longest_interleave, lanes):
+            value = k.splat(value, lanes)
+            for start, _, places in _covering_vectors(point, step):
+                sources = {place: lane for lane, place in places.items()}
+                spread = k.shuffle(value, value, [sources.get(i, 0) for i in range(lanes)])
+                filled = k.constant(tuple(i in sources for i in range(lanes)), BOOL, lanes)
+                k.store(k.offset(pointer, start, dtype.itemsize), spread, filled)
+            return
         if step not in (0, 1):
-            pointer = k.offset(pointer, self.ramp(step, point.lanes), value.dtype.itemsize)
+            pointer = k.offset(pointer, self.ramp(step, lanes), dtype.itemsize)
         mask = self.mask(access, point, values)
-        if point.lanes > 1 or mask is None:
-            return k.store(pointer, k.splat(value, point.lanes), mask)
+        if lanes > 1 or mask is None:
+            return k.store(pointer, k.splat(value, lanes), mask)
         with k.when(mask):
             k.store(pointer, value)
 
-    def store_woven(self, pointer: Value, value: Value, point: Point, step: int) -> None:
-        k, lanes = self.k, range(point.lanes)
-        for start, _, places in _woven(point, step):
-            sources = {place: lane for lane, place in places.items()}
-            spread = k.shuffle(value, value, [sources.get(place, 0) for place in lanes])
-            mask = k.constant(tuple(place in sources for place in lanes), BOOL, point.lanes)
-            k.store(k.offset(pointer, start, value.dtype.itemsize), spread, mask)
 
-
-def _woven(point: Point, step: int) -> Iterator[tuple[int, int, dict[int, int]]]:
-    """Vectors that cover a point's elements, `step` apart, and reach no further than the last.
+def _covering_vectors(point: Point, step: int) -> Iterator[tuple[int, int, dict[int, int]]]:
+    """Yield vectors that cover a point's elements, `step` apart, and end with the last of them.
 
     Each has a start, a length, and the place in it of some of the point's lanes.
     """
@@ -133,9 +143,6 @@ def _woven(point: Point, step: int) -> Iterator[tuple[int, int, dict[int, int]]]
         held = [lane for lane in range(point.length) if first <= lane * step < first + count]
         if held:
             yield start, count, {lane: lane * step - start for lane in held}
-
-
-# Moving values between lanes: transposing a block, and reducing along vectors.
 
 
 def _padded(values: Sequence[Value], count: int) -> list[Value]:
@@ -151,7 +158,7 @@ def _alternate(k: Kernel, a: Value, b: Value, start: int) -> Value:
 
 
 def transpose(k: Kernel, rows: Sequence[Value], lanes: int) -> list[Value]:
-    """The columns, of `lanes` each, of at most that many rows that are no wider."""
+    """Return the columns, of `lanes` each, of at most that many rows that are no wider."""
     width = rows[0].lanes
     vectors = _padded(rows, lanes)
     while vectors[0].lanes < lanes:
@@ -165,7 +172,7 @@ def transpose(k: Kernel, rows: Sequence[Value], lanes: int) -> list[Value]:
 def reduce_each(
     k: Kernel, vectors: Sequence[Value], combine: Callable[[Value, Value], Value]
 ) -> Value:
-    """A vector whose lane `i` is the total of `vectors[i]`, always combined in the same order."""
+    """Return a vector whose lane `i` is the total of `vectors[i]`, combined in a fixed order."""
     count = lanes_for(len(vectors))
     level = _padded(vectors, count)
     while len(level) > 1:

@@ -1,52 +1,35 @@
-"""Groups stages into chains that run tile by tile, so that each finds its operands in cache.
+"""Tiling and parallelisation: group stages into chains that run tile by tile, in cache.
+
+    m = max(x, 1); y = exp(x - m)    becomes    for tile: m = max(x[tile], 1); y[tile] = exp(...)
 
 A chain is also the unit of threading: its tiles are dealt out in chunks. Softmax, a layer norm or
-a whole small network with its gradient becomes one chain along the batch axis.
+a whole small network with its gradient becomes one chain along the batch axis. This file groups
+the steps, and `tile_sizes.py` makes the CPU's decisions.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
-from ...codegen.host import Target
-from ...loop_ir.expressions import Buffer, Index, argument
+from ...loop_ir.expressions import Buffer
 from ...loop_ir.stages import Stage
-from ...loop_ir.steps import CROWD, Control, Repeat, Step, While, count_users, map_stages
+from ...loop_ir.steps import CROWD, Control, Step, count_users, map_stages
 from ...passes.clusters import clusters_of, in_order, merge_neighbours
-from ...passes.tile import Tiling, continuations, flatten_tile, join_all, tile_bytes
-from .. import cost_model
-from .double_buffering import with_swaps
-from .privatise import Shares
-from .tile_sizes import Plan, best_plan, streams_of, tilings_of
+from ...passes.tile import Tiling, continuations, join_all, tile_bytes
+from .double_buffering import with_copies
+from .tile_sizes import TileSize, best_tile_size, streams_of, tilings_of
+from .work import Machine
 
-# A small stage often costs a chain a little, and is the bridge to a large one that gains a lot.
-_TOLERANCE = 1.04
-_LONGEST_CHAIN = 96
-_LONG_FINISH = 4
-
-_ORIGIN = argument("origin")
-
-
-class Prefetch(NamedTuple):
-    """A part of a buffer's next tile, in bytes from the start of the current one."""
-
-    buffer: Buffer
-    start: int
-    nbytes: int
+ORIGIN, CHUNK, TURN = "origin", "chunk", "turn"
+"""The arguments of a chain's stages: the tile's start, its chunk, and its number in the chunk."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Chain(Control):
-    """For each of `chunks` runs of tiles, and each tile in it, runs its last block. Any other block
-    runs once, as the chunk starts.
-
-    Stages may use the arguments `origin` (where the tile starts), `chunk`, and `turn` (how many
-    tiles of this chunk came before).
-    """
+    """Runs its last block for each tile, in `chunks` runs of tiles that threads share out. Any
+    other block runs once, as a chunk starts."""
 
     extent: int
     tile: int
@@ -55,6 +38,8 @@ class Chain(Control):
     """The buffers of which each thread holds one tile, with their tiled dimensions."""
     streams: Sequence[Buffer]
     """The buffers whose next tile is prefetched while this one is worked on."""
+    scattered: Mapping[Buffer, str] = field(default_factory=dict)
+    """The buffers into which all tiles scatter, each with the operation that combines them."""
 
     is_concurrent = True
 
@@ -62,29 +47,6 @@ class Chain(Control):
     def private_bytes(self) -> dict[Buffer, int]:
         """The size of one tile of each private buffer."""
         return tile_bytes(self.private, self.extent, self.tile)
-
-    def share_prefetching(self, target: Target) -> dict[Stage, list[Prefetch]]:
-        """The longer stages each fetch a part, in proportion to their time."""
-        works = {
-            stage: cost_model.stage_work(stage, target)
-            for stage in self.blocks[-1]
-            if isinstance(stage, Stage)
-        }
-        longest = max(works.values(), default=0)
-        works = {stage: work for stage, work in works.items() if work > longest / 8}
-        sizes = {buffer: buffer.nbytes // self.extent * self.tile for buffer in self.streams}
-        total, done, shares = sum(works.values()), 0.0, {}
-        for stage, work in works.items():
-            shares[stage] = [
-                Prefetch(buffer, round(size * (1 + done / total)), math.ceil(size * work / total))
-                for buffer, size in sizes.items()
-            ]
-            done += work
-        return shares
-
-    def flatten(self, stage: Stage, size: int) -> Stage:
-        """The stage's work on one tile of this size."""
-        return flatten_tile(stage, size, Index.of(_ORIGIN), self.private, self.tile)
 
 
 @dataclass(eq=False)
@@ -95,6 +57,7 @@ class _Group:
     tilings: list[Tiling]
     work: float
     users: Mapping[Buffer, int]
+    machine: Machine
 
     @property
     def reads(self) -> list[Buffer]:
@@ -105,96 +68,71 @@ class _Group:
         return self.steps[0].writes
 
     @cached_property
-    def best(self) -> tuple[Plan, Tiling]:
-        plans = [(best_plan(tiling, self.users), tiling) for tiling in self.tilings]
-        return min(plans, key=lambda pair: pair[0].cost)
+    def best(self) -> tuple[TileSize, Tiling]:
+        sizes = [(best_tile_size(x, self.users, self.machine), x) for x in self.tilings]
+        return min(sizes, key=lambda pair: pair[0].cost)
 
-    def is_worth_joining(self, later: _Group) -> bool:
-        return (
-            bool(self.tilings and later.tilings) and self.work + later.work >= cost_model.FORK / 4
-        )
+    def is_worth_tiling(self, *others: _Group) -> bool:
+        groups, model = (self, *others), self.machine.model
+        is_long = sum([x.work for x in groups]) >= model.least_chain * model.fork
+        return is_long and all([x.tilings for x in groups])
 
     def join(self, later: _Group) -> _Group | None:
-        """Both as one group, if that is possible and no slower."""
-        steps = self.steps + later.steps
-        tilings = join_all(self.tilings, later.tilings) if len(steps) <= _LONGEST_CHAIN else []
-        if not tilings:
+        """Return both as one group, if that is possible and hardly slower."""
+        steps, model = self.steps + later.steps, self.machine.model
+        if len(steps) > model.chain_steps or not (tilings := join_all(self.tilings, later.tilings)):
             return None
-        group = _Group(steps, tilings, self.work + later.work, self.users)
+        group = _Group(steps, tilings, self.work + later.work, self.users, self.machine)
         apart = self.best[0].cost + later.best[0].cost
-        return group if group.best[0].cost <= apart * _TOLERANCE else None
+        return group if group.best[0].cost <= apart * model.chain_tolerance else None
+
+    def chain(self) -> Chain | None:
+        """Return the group as a chain, if tiling it is any gain."""
+        if not self.is_worth_tiling() or self.best[0].tile == self.best[1].extent:
+            return None
+        (_, tile, chunks), tiling = self.best
+
+        def tiled(stage: Stage) -> Stage:
+            axis = tiling.axes[stage]
+            outer = continuations(stage, axis) if stage.extents[axis] < tiling.extent else ()
+            return replace(stage, tile_axis=axis, outer_tile_axes=frozenset(outer))
+
+        private = tiling.private_buffers(self.users)
+        written = [stage.writes[0] for stage in tiling.axes]
+        return Chain(
+            blocks=[map_stages(self.steps, tiled)],
+            extent=tiling.extent,
+            tile=tile,
+            chunks=chunks,
+            private=private,
+            streams=streams_of(tiling, private, tile, self.machine.model),
+            scattered={x: how for x in written if (how := tiling.touches[x.storage].combiner)},
+        )
 
 
-def form_chains(steps: Sequence[Step], target: Target) -> Sequence[Step]:
-    users = count_users(steps)
+def form_chains(
+    steps: Sequence[Step], machine: Machine, users: Mapping[Buffer, int] | None = None
+) -> list[Step]:
+    """Join neighbouring steps for as long as it pays. `users` counts the whole program's steps."""
+    uses, model = users or count_users(steps), machine.model
+    originals = {with_copies(step): step for step in steps}
+    works = {step: machine.work([step]) for step in originals}
+    # Among large steps, a small one may be the bridge between two of them.
+    is_crowd = len(steps) > CROWD and sum(works.values()) < len(steps) * model.fork
+    least = model.fork if is_crowd else 0
+    groups = [
+        _Group([step], tilings_of(step, machine) if work >= least else [], work, uses, machine)
+        for step, work in works.items()
+    ]
+    clusters = clusters_of(groups)
+    merge_neighbours(clusters, _Group.join, model.l1_bytes, _Group.is_worth_tiling)
 
-    def in_block(steps: Sequence[Step], copies: float = math.inf) -> list[Step]:
-        """If the steps merge the `copies` that a chain's chunks made, a further merge is chained
-        only if it has fewer, so that the recursion ends."""
-        works = [cost_model.total_work([step], target) for step in steps]
-        # Among large steps, a small one may be the bridge between two of them.
-        is_crowd = len(steps) > CROWD and sum(works) < len(steps) * cost_model.FORK
-        least = cost_model.FORK if is_crowd else 0
-        groups = [
-            _Group([step], tilings_of(step, target) if work >= least else [], work, users)
-            for step, work in zip(steps, works, strict=True)
-        ]
-        clusters = clusters_of(groups)
-        merge_neighbours(clusters, _Group.join, cost_model.L1_BYTES, _Group.is_worth_joining)
-        formed: list[Step] = []
-        for group in in_order(clusters):
-            if not (chained := _chain_of(group)):
-                formed += map(inside, group.steps)
-                continue
-            chain, *finish = chained
-            chunks = group.best[0].chunks
-            is_long = cost_model.total_work(finish, target) > _LONG_FINISH * cost_model.FORK
-            formed.append(chain)
-            formed += in_block(finish, chunks) if is_long and chunks < copies else finish
-        return formed
+    def alone(step: Step) -> Step:
+        if isinstance(step := originals[step], Stage):
+            return step
+        return step.map_blocks(lambda block: form_chains(block, machine, uses))
 
-    def inside(step: Step) -> Step:
-        if isinstance(step, Repeat | While):
-            step = step.map_blocks(lambda block: with_swaps(block, users))
-        return step if isinstance(step, Stage) else step.map_blocks(in_block)
-
-    return in_block(steps)
-
-
-def _chain_of(group: _Group) -> list[Step]:
-    """The group as a chain and the stages that finish its totals, if tiling it is any gain."""
-    if not group.tilings or group.work < cost_model.FORK / 4:
-        return []
-    plan, tiling = group.best
-    if plan.tile == tiling.extent:
-        return []
-    scattered = {
-        buffer: Shares(buffer, how, plan.chunks)
-        for buffer in {stage.writes[0]: None for stage in tiling.axes}
-        if plan.chunks > 1 and (how := tiling.touches[buffer.storage].combiner)
-    }
-    finishes = [shares.added_to_whole() for shares in scattered.values()]
-
-    def tiled(stage: Stage) -> Stage:
-        axis = tiling.axes[stage]
-        outer = continuations(stage, axis) if stage.extents[axis] < tiling.extent else frozenset()
-        stage = replace(stage, tile_axis=axis, outer_tile_axes=outer)
-        if axis in stage.reduced:
-            shares = Shares(stage.writes[0], stage.reductions[0].attribute, plan.chunks)
-            finishes.append(shares.totalled())
-            return shares.summed_by(stage)
-        if stage.writes[0] in scattered:
-            return stage.with_accesses(scattered[stage.writes[0]].own)
-        return stage
-
-    private = tiling.private_buffers(group.users)
-    starts = [[shares.cleared() for shares in scattered.values()]] if scattered else []
-    chain = Chain(
-        blocks=[*starts, map_stages(group.steps, tiled)],
-        extent=tiling.extent,
-        tile=plan.tile,
-        chunks=plan.chunks,
-        private=private,
-        streams=streams_of(tiling, private, plan.tile),
-    )
-    return [chain, *finishes]
+    formed: list[Step] = []
+    for group in in_order(clusters):
+        formed += [chain] if (chain := group.chain()) else map(alone, group.steps)
+    return formed

@@ -1,72 +1,77 @@
-"""Cuts a deep product into blocks of terms, so that the operand that it reads again and again
-stays in a core's own cache. Between blocks, the totals wait in the result's memory."""
+"""K-blocking: sum a deep matmul in blocks of terms, so that the operand it rereads stays in L2.
 
+    for i, j: c[i, j] = sum(k < 4096)    becomes    for b < 8: for i, j: c[i, j] += sum(k < 512)
+
+Between blocks the totals wait in the result's memory. The last block runs the epilogue.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from tracer.core.dtypes import BOOL, INT64
-
-from ...loop_ir.expressions import Expr, Index, argument, constant, load
+from ...loop_ir.expressions import Expr, Index, argument, load, unless_first
 from ...loop_ir.stages import Stage, Store, rewrite
-from .. import cost_model
+from ...loop_ir.steps import Step, all_stages
+from ..cost_model import CostModel
+from .schedules import Piece
 
-BLOCK = "block"
-# Shorter blocks, or fewer uses of each element, do not pay for another pass over the totals.
-_FEWEST_TERMS = 192
-_LEAST_REUSE = 48
-
-
-class Blocks(NamedTuple):
-    """`stage` runs so many `turns`, and knows which it is at as the argument `BLOCK`."""
-
-    stage: Stage
-    turns: int
+K_BLOCK = "block"
+"""The argument that tells a piece which of its blocks it is at."""
 
 
-def in_blocks(stage: Stage) -> list[Blocks]:
-    """What does the work of a flattened stage, if it is to be cut."""
-    if (count := _count(stage)) < 2 or stage.early_stores or stage.ordered:
+def block_matmuls(steps: Sequence[Step], model: CostModel) -> None:
+    """Replace each piece of a deep matmul by pieces that run in K-blocks."""
+    for stage in all_stages(steps):
+        if stage.factors:
+            pieces = stage.schedule.pieces
+            stage.schedule.pieces = [x for piece in pieces for x in _blocked(piece, model)]
+
+
+def _blocked(piece: Piece, model: CostModel) -> list[Piece]:
+    stage = piece.stage
+    if piece.is_inlined or piece.parameters is not None or not stage.factors:
+        return [piece]
+    axis = max(stage.reduced, key=stage.extents.__getitem__)
+    blocks = _in_blocks(stage, axis, _count(stage, stage.extents[axis], model))
+    return [Piece(x, piece.tile, piece.repeats * n, k_blocks=n) for x, n in blocks] or [piece]
+
+
+def _count(stage: Stage, depth: int, model: CostModel) -> int:
+    """Count the blocks with which the smaller operand fits L2, with no tail if that can be."""
+    sizes = [stage.points(factor.axes) for factor in stage.factors]
+    if stage.volume < model.k_block_reuse * max(sizes):
+        return 1
+    nbytes = min(sizes) * stage.factors[0].dtype.itemsize
+    least, most = -(-nbytes // model.l2_bytes), depth // model.k_block_terms
+    counts = range(least, min(2 * least, most + 1))
+    return next((count for count in counts if depth % count == 0), min(least, most))
+
+
+def _in_blocks(stage: Stage, axis: int, count: int) -> list[tuple[Stage, int]]:
+    """Return stages that do the work in blocks, each with its turns; or none, if none can."""
+    (total,) = stage.reductions
+    if count < 2 or stage.early_stores or stage.ordered or total.attribute != "add":
         return []
-    (total,), read = stage.reductions, {buffer.storage for buffer in stage.reads}
+    read = {buffer.storage for buffer in stage.reads}
     homes = [
         access
         for access, value in stage.stores
         if value.dtype == total.dtype and access.buffer.storage not in read
         if access.mask is None and not any(x.axes for x in access.operands)
     ]
-    if not homes or total.attribute != "add":
+    if not homes:
         return []
-    axis, turn = _depth(stage), argument(BLOCK)
-    depth = stage.extents[axis]
+    depth, turn, so_far = stage.extents[axis], argument(K_BLOCK), load(homes[0])
     length = -(-depth // count)
     rest = depth - (depth - 1) // length * length
 
-    def part(start: Index, length: int, stores: list[Store]) -> Stage:
+    def block(start: Index, length: int, stores: list[Store]) -> Stage:
         extents = tuple(length if a == axis else n for a, n in enumerate(stage.extents))
         moved = {axis: Index.sum([(Index.of(axis), 1), (start, 1)])}
         return replace(stage, extents=extents, stores=rewrite(replace(stage, stores=stores), moved))
 
-    so_far = load(homes[0])
-    is_first = Expr("equal", [turn, constant(0, INT64)], BOOL, {})
-    earlier = Expr("select", [is_first, constant(0, total.dtype), so_far], total.dtype, {})
-    added = Store(homes[0], Expr("add", [earlier, total], total.dtype, {}))
-    summing = part(Index(((turn, length),)), length, [added])
+    added = Expr("add", [unless_first(turn, so_far, "add"), total], total.dtype, {})
+    summing = block(Index(((turn, length),)), length, [Store(homes[0], added)])
     if rest == length and [store.value for store in stage.stores] == [total]:
-        return [Blocks(summing, depth // length)]
+        return [(summing, depth // length)]
     ending = rewrite(stage, replaced={total: Expr("add", [so_far, total], total.dtype, {})})
-    last = part(Index((), depth - rest), rest, ending)
-    return [Blocks(summing, (depth - rest) // length), Blocks(last, 1)]
-
-
-def _depth(stage: Stage) -> int:
-    return max(stage.reduced, key=stage.extents.__getitem__)
-
-
-def _count(stage: Stage) -> int:
-    sizes = [stage.points(factor.axes) for factor in stage.factors]
-    if not sizes or stage.volume < _LEAST_REUSE * max(sizes):
-        return 1
-    depth, nbytes = stage.extents[_depth(stage)], min(sizes) * stage.factors[0].dtype.itemsize
-    least, most = -(-nbytes // max(cost_model.L2_BYTES, 1)), depth // _FEWEST_TERMS
-    counts = range(least, min(2 * least, most + 1))
-    return next((count for count in counts if depth % count == 0), min(least, most))
+    return [(summing, (depth - rest) // length), (block(Index((), depth - rest), rest, ending), 1)]

@@ -1,7 +1,9 @@
-"""Keeps the time to compile a very long block, such as an unrolled loop's, linear and short.
+"""Inlining and outlining: write tiny stages into their caller, and cut long blocks into functions.
 
-LLVM takes more than linear time in the size of a function, so the block is cut into parts, each a
-function. And such a block repeats itself, so its stages are written in a form that they can share.
+    s1; s2; ...; s900    becomes    f1(); ...; f12(), where f1 is s1; ...; s80
+
+LLVM takes more than linear time in the size of a function. And a very long block, such as an
+unrolled loop's, repeats itself, so its stages are put in a form in which they can share code.
 """
 
 from collections.abc import Sequence
@@ -10,72 +12,70 @@ from typing import Any
 
 from tracer.core.dtypes import INT64, DType
 
-from ...loop_ir.expressions import Access, Buffer, Expr, Index
+from ...loop_ir.expressions import Access, Expr, Index
 from ...loop_ir.stages import Stage, rewrite
-from ...loop_ir.steps import Step, all_stages, count_users
-from .. import cost_model
+from ...loop_ir.steps import Step, all_stages
+from ..cost_model import CostModel
 from .chains import Chain
+from .schedules import Piece
+from .work import arithmetic
 
-# A stage this small is written out as scalars in its caller.
-_TINY_VOLUME = 8
-TINY_WORK = 64
-# Lengths are about in instructions.
-_CALL = 5
-_LONGEST_BLOCK = 2500
-_LONGEST_PART = 400
 # What the maths can do for any other operation depends on knowing its constants.
 _PLAIN_ARITHMETIC = ("add", "sub", "mul")
 
 
-def is_tiny(stage: Stage) -> bool:
-    return stage.volume == 1 or (stage.volume <= _TINY_VOLUME and _work(stage) <= TINY_WORK)
+def inline_tiny_stages(steps: Sequence[Step], model: CostModel) -> None:
+    """Mark the pieces that are small enough to be written out as scalars in their caller."""
+
+    def is_tiny(stage: Stage) -> bool:
+        if not 1 < stage.volume <= model.tiny_points:
+            return stage.volume == 1
+        return _instructions(stage) <= model.tiny_instructions
+
+    for stage in all_stages(steps):
+        stage.schedule.is_tiny = is_tiny(stage)
+        for piece in stage.schedule.pieces:
+            piece.is_inlined = is_tiny(piece.stage)
 
 
-def _work(stage: Stage) -> float:
-    return stage.volume * (1 + cost_model.arithmetic(stage.exprs))
+def _instructions(stage: Stage) -> float:
+    return stage.volume * (1 + arithmetic(stage.exprs))
 
 
-class Parts:
-    """Where a program's long blocks are cut."""
+def outline(steps: Sequence[Step], model: CostModel) -> dict[Step, Step]:
+    """Cut the long blocks. Return, for each of their steps, the first step of its function."""
+    firsts: dict[Step, Step] = {}
+    call = model.call_instructions
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.first_of: dict[Step, Step] = {}
-        """For each step of a long block, the first of its part."""
-        self.repetitive: set[Stage] = set()
-        """The stages in those steps, at any depth."""
-        self._cut(steps)
+    def length_of(step: Step) -> float:
+        if isinstance(step, Stage):
+            return _instructions(step) if step.schedule.is_tiny else call
+        return call + (0 if isinstance(step, Chain) else sum(map(cut, step.blocks)))
 
-    def shared_buffers(self, program: Sequence[Step]) -> list[Buffer]:
-        """Those that may pass from one part to another."""
-        users = count_users(program) if self.first_of else {}
-        counts = [pair for step in self.first_of for pair in count_users([step]).items()]
-        return [buffer for buffer, count in counts if count < users[buffer] and buffer.nbytes]
-
-    def _cut(self, block: Sequence[Step]) -> float:
-        """Cut it if it is long, and give what is left of its length."""
-        lengths = [self._length(step) for step in block]
-        if sum(lengths) <= _LONGEST_BLOCK:
+    def cut(block: Sequence[Step]) -> float:
+        """Cut a block if it is long, and return what is left of its length."""
+        lengths = [length_of(step) for step in block]
+        if sum(lengths) <= model.longest_function:
             return sum(lengths)
-        self.repetitive.update(all_stages(block))
-        parts, room, first = 0, 0.0, block[0]
+        functions, room, first = 0, 0.0, block[0]
         for step, length in zip(block, lengths, strict=True):
             if room <= 0:
-                parts, room, first = parts + 1, _LONGEST_PART, step
-            self.first_of[step] = first
-            room -= _CALL if isinstance(step, Stage) else length
-        return parts * _CALL
+                functions, room, first = functions + 1, model.outlined_function, step
+            firsts[step] = first
+            room -= call if isinstance(step, Stage) else length
+        return functions * call
 
-    def _length(self, step: Step) -> float:
-        if isinstance(step, Stage):
-            return _work(step) if is_tiny(step) else _CALL
-        return _CALL + (0 if isinstance(step, Chain) else sum(map(self._cut, step.blocks)))
+    cut(steps)
+    for stage in dict.fromkeys(all_stages(list(firsts))):
+        for piece in stage.schedule.pieces:
+            if stage in firsts or not piece.is_inlined:
+                _parameterise(piece)
+    return firsts
 
 
-def generalised(stage: Stage) -> tuple[Stage, dict[str, tuple[Any, DType]]]:
-    """A flattened stage that takes its offsets and constants as arguments, with their values.
-
-    Those are what differs between the turns of an unrolled loop.
-    """
+def _parameterise(piece: Piece) -> None:
+    """Make arguments of a piece's offsets and constants, in which unrolled turns differ."""
+    stage = piece.stage
     given: dict[str, tuple[Any, DType]] = {}
 
     def parameter(number: Any, dtype: DType) -> Expr:
@@ -97,5 +97,5 @@ def generalised(stage: Stage) -> tuple[Stage, dict[str, tuple[Any, DType]]]:
     constants = [x for x in stage.exprs if x.op == "constant" and x not in fixed]
     replaced = {x: parameter(x.attribute, x.dtype) for x in constants if x.dtype.kind == "f"}
     if given:
-        stage = replace(stage, stores=rewrite(stage, on_access=shifted, replaced=replaced))
-    return stage, given
+        piece.stage = replace(stage, stores=rewrite(stage, on_access=shifted, replaced=replaced))
+    piece.parameters, piece.is_inlined = given, False

@@ -1,255 +1,200 @@
-"""Chooses a stage's loop order and its register tile: how far each loop is unrolled.
+"""Vectorisation and register tiling (unroll-and-jam): how much of each loop one step takes.
+
+    for i, j, k: c[i, j] += a[i, k] * b[k, j]    becomes steps of 6 rows by 4 vectors, in registers
 
 Unrolling two parallel axes of a reduction shares each load between several accumulators. For a
-matrix product that is the usual micro-kernel, so products need no generator of their own.
+matmul that is the usual micro-kernel, so matmuls need no generator of their own.
 """
 
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from ...codegen.host import Target
-from ...loop_ir.expressions import Access, Expr
-from ...loop_ir.stages import Stage
-from .. import cost_model
+from ...loop_ir.expressions import Expr
+from .schedules import LoopNest, lanes_for, stride, transposing_axis
+from .work import Machine, arithmetic, operation
 
 Unrolling = dict[int, int]
 
-_LONG_CHAIN = 64
-_VECTORS_WORTH_BREADTH = 512
-
-_SHORT_REDUCTION = 9
-# A step that meets the edge of a pad is slow, so a row should have many others.
-_STEPS_BETWEEN_EDGES = 24
-
-
-@dataclass(frozen=True)
-class Schedule:
-    vector_axis: int | None
-    lanes: int
-    unrolling: Unrolling
-    """How many vectors, or else elements, one step along an axis takes."""
-    order: list[int]
-    """The loops from outermost to innermost. The reduced ones are always inside the others."""
-    totals_axis: int | None = None
-    """If the vector axis is reduced, the axis whose totals are gathered into one vector."""
-
-    def step(self, axis: int) -> int:
-        return self.unrolling.get(axis, 1) * (self.lanes if axis == self.vector_axis else 1)
+# The search's breadth: unrollings that it always tries, how many divisors, and how many axes
+_ROUND_COUNTS, _DIVISORS, _AXES = (2, 4, 8), 3, 2
+# The maths and the checking mode take vectors of at most so many registers.
+_BROADEST = 4
+_EVERY_AXIS = -1
 
 
-def lanes_for(count: int) -> int:
-    """The narrowest vector that holds `count` elements."""
-    return 1 << (count - 1).bit_length()
+def vectorise(nest: LoopNest, machine: Machine) -> None:
+    """Choose the width of the vectors, along the axis that the layouts were chosen for."""
+    stage, axis = nest.stage, nest.stage.vector_axis
+    nest.vector_axis, nest.longest_interleave = axis, machine.model.longest_interleave
+    if axis is not None:
+        lanes = machine.lanes(stage)
+        widest = lanes * _breadth(nest, axis, lanes, machine)
+        nest.lanes = min(widest, lanes_for(stage.extents[axis]))
 
 
-def stride(access: Access, axis: int) -> int:
-    return access.indices[0].coefficient(axis)
-
-
-def transposing_axis(access: Access, vector_axis: int) -> int | None:
-    """For a load that is contiguous along another axis than the vectors, that axis."""
-    terms = access.indices[0].terms
-    if abs(stride(access, vector_axis)) > 1 and not any(x.axes for x in access.operands):
-        return next((x for x, step in terms if step == 1 and isinstance(x, int)), None)
-    return None
-
-
-def scalar_schedule(stage: Stage) -> Schedule:
-    """No loops and no vectors, so that a tiny array can live in registers."""
-    return Schedule(None, 1, dict(enumerate(stage.extents)), list(range(len(stage.extents))))
-
-
-def _breadth(stage: Stage, target: Target, repeats: float) -> int:
-    """How many registers a vector takes. A processor cannot look past a long chain of dependent
-    steps to the next vector, so the instructions for several go side by side."""
-    axis, lanes = stage.vector_axis, cost_model.lanes_of(stage, target)
-    if axis is None or stage.factors or stage.ordered or stage.extents[axis] < 16 * lanes:
+def _breadth(nest: LoopNest, axis: int, lanes: int, machine: Machine) -> int:
+    """Count the registers that a vector takes. A processor cannot look past a long chain of
+    dependent steps to the next vector, so the instructions for several go side by side."""
+    stage, model = nest.stage, machine.model
+    is_hot = stage.volume * nest.repeats >= model.broad_work * lanes
+    if (
+        stage.factors
+        or stage.ordered
+        or not is_hot
+        or stage.extents[axis] < model.broad_row * lanes
+    ):
         return 1
     for access in stage.accesses:
         if stride(access, axis) not in (0, 1) or any(x.axes >> axis & 1 for x in access.operands):
             return 1
-    varying = [expr for expr in stage.body if expr.axes >> axis & 1]
-    chains: dict[Expr, float] = {}
-    for expr in varying:
-        before = max([chains.get(x, 0) for x in expr.operands], default=0)
-        chains[expr] = before + cost_model.operation(expr)
-    is_long = max(chains.values(), default=0) >= max(
-        _LONG_CHAIN, cost_model.arithmetic(varying) / 3
+    depths: dict[Expr, float] = {}
+    for expr in stage.body:
+        if expr.axes >> axis & 1:
+            before = max([depths.get(x, 0) for x in expr.operands], default=0)
+            depths[expr] = before + operation(expr)
+    long = max(model.long_dependency, arithmetic(depths) * model.dependency_share)
+    if max(depths.values(), default=0) < long:
+        return 1
+    return min(
+        lanes_for(machine.target.registers // model.registers_per_dependency or 1), _BROADEST
     )
-    is_hot = stage.volume * repeats >= _VECTORS_WORTH_BREADTH * lanes
-    return target.registers // 8 if is_long and is_hot else 1
 
 
-def choose_schedule(stage: Stage, target: Target, repeats: float) -> Schedule:
-    """For a flattened stage that runs `repeats` times in a call."""
-    return _Chooser(stage, target, repeats).choose()
+def tile_registers(nest: LoopNest, machine: Machine) -> None:
+    """Choose how far each loop is unrolled, by the estimated time of each candidate."""
+    if nest.vector_axis is not None:
+        search = _Search(nest, nest.vector_axis, machine)
+        nest.unrolling, nest.totals_axis = min(search.candidates(), key=lambda x: search.cost(*x))
 
 
-class _Chooser:
-    def __init__(self, stage: Stage, target: Target, repeats: float) -> None:
-        self.stage, self.target, self.repeats = stage, target, repeats
-        self.axis = axis = stage.vector_axis
-        run = 1 if axis is None else stage.extents[axis]
-        widest = cost_model.lanes_of(stage, target) * _breadth(stage, target, repeats)
-        self.lanes = min(widest, lanes_for(run))
-        self.steps = [-(-n // self.lanes) if a == axis else n for a, n in enumerate(stage.extents)]
-        self.sums_lanes = axis in stage.reduced
-        # The processor runs one short reduction beside the next.
+class _Search:
+    """The register tiles that a vectorised and ordered nest may have, and their costs."""
+
+    def __init__(self, nest: LoopNest, axis: int, machine: Machine) -> None:
+        stage, model = nest.stage, machine.model
+        self.nest, self.stage, self.axis = nest, stage, axis
+        self.target, self.model = machine.target, model
+        self.steps = [nest.loop(a).trips for a in range(len(stage.extents))]
+        self.is_horizontal = axis in stage.reduced
         terms = math.prod(self.steps[a] for a in stage.reduced)
-        self.has_long_chains = terms > _SHORT_REDUCTION or bool(stage.factors)
-        by_distance = sorted(range(len(self.steps)), key=self.distance, reverse=True)
-        free = [a for a in by_distance if a not in stage.reduced | stage.ordered]
-        self.parallel = sorted(stage.ordered) + free
-        self.reduced = [a for a in by_distance if a in stage.reduced]
+        self.latency = model.latency if terms > model.short_reduction or stage.factors else 0
+        # A matmul's vectors come from further off than the numbers that it broadcasts.
+        is_streamed = stage.factors and not self.is_horizontal
+        vector_load = model.streamed_vector if is_streamed else model.memory_access
         # The arithmetic and the memory accesses of one point, by the axes that they depend on
         self.arithmetic: dict[int, float] = defaultdict(float)
         self.accesses: dict[int, float] = defaultdict(float)
         self.transposed = []
         for expr in stage.body:
-            self.arithmetic[expr.axes] += cost_model.operation(expr)
+            self.arithmetic[expr.axes] += operation(expr)
             if expr.op == "load" and expr.axes:
-                self.accesses[expr.axes] += self.load_cost(expr)
-                if axis is not None and (u := transposing_axis(expr.attribute, axis)) is not None:
-                    self.transposed.append(u)
-        self.arithmetic[-1] += sum(x.operands[0].op != "mul" for x in stage.reductions)
-        self.accesses[-1] += sum(not store.is_late for store in stage.stores)
-        self.epilogue = cost_model.arithmetic(stage.epilogue) + 2 * bool(stage.reduced)
+                is_vector = expr.axes >> axis & 1
+                self.accesses[expr.axes] += vector_load if is_vector else model.memory_access
+                if (across := transposing_axis(expr.attribute, axis)) is not None:
+                    self.transposed.append(across)
+        self.arithmetic[_EVERY_AXIS] += sum(x.operands[0].op != "mul" for x in stage.reductions)
+        self.accesses[_EVERY_AXIS] += model.memory_access * len(stage.early_stores)
+        self.epilogue = arithmetic(stage.epilogue) + model.total_store
+        # For each load of a reduction, the axes along which its rows are distant
+        self.distant = [
+            {
+                a
+                for a in nest.order
+                if abs(stride(x, a)) * x.buffer.dtype.itemsize >= model.distant_bytes
+            }
+            for x in (stage.loads if stage.reduced and not stage.factors else ())
+        ]
 
-    def load_cost(self, load: Expr) -> float:
-        """A product's vectors come from further off than the numbers that it broadcasts."""
-        is_vector = self.axis is not None and load.axes >> self.axis & 1
-        is_streamed = is_vector and self.stage.factors and not self.sums_lanes
-        return cost_model.STREAMED_VECTOR if is_streamed else cost_model.MEMORY_ACCESS
-
-    def distance(self, axis: int) -> float:
-        """How far a step along `axis` moves in memory. The vector axis goes innermost."""
-        if axis == self.axis:
-            return -1
-        return sum(abs(stride(access, axis)) for access in self.stage.accesses)
-
-    def choose(self) -> Schedule:
-        unrolling, totals_axis = min(self.candidates(), key=lambda pair: self.cost(*pair))
-        parallel = self.parallel
-        if self.stage.factors:
-            # The axis that loads more at each step goes outside, so that its panel stays near.
-            def bytes_loaded(axis: int) -> int:
-                return unrolling[axis] * (self.lanes if axis == self.axis else 1)
-
-            tiled = sorted(set(unrolling) & set(parallel), key=bytes_loaded, reverse=True)
-            sizes = [*map(self.operand_bytes, tiled)]
-            if len(tiled) == 2 and sizes[1] > max(sizes[0], cost_model.L2_BYTES):
-                tiled.reverse()  # The inner axis's operand is read again for each outer step.
-            parallel = [axis for axis in parallel if axis not in tiled] + tiled
-        return Schedule(self.axis, self.lanes, unrolling, parallel + self.reduced, totals_axis)
-
-    def operand_bytes(self, axis: int) -> int:
-        """What a product reads of the operand that has this axis, to get to the end of it."""
-        stage = self.stage
-        terms = math.prod(stage.extents[a] for a in stage.reduced)
-        return stage.extents[axis] * terms * stage.factors[0].dtype.itemsize
-
-    def factors(self, axis: int, most: int) -> list[int]:
-        """The unrollings worth trying: the largest, and those that leave no tail."""
+    def counts(self, axis: int, most: int) -> list[int]:
+        """Return the unrollings worth trying: the largest, and those that leave no tail."""
         steps = self.steps[axis]
         most = max(1, min(most, steps))
         even = [n for n in range(most, 0, -1) if steps % n == 0]
-        return sorted({1, most, -(-steps // -(-steps // most)), *even[:3], min(most, 2)})
+        return sorted({1, most, -(-steps // -(-steps // most)), *even[:_DIVISORS], min(most, 2)})
 
     def candidates(self) -> Iterator[tuple[Unrolling, int | None]]:
-        stage = self.stage
+        """Yield each unrolling that fits the registers, with its `LoopNest.totals_axis`."""
+        stage, model, axis, lanes = self.stage, self.model, self.axis, self.nest.lanes
         yield {}, None
-        if self.axis is None:
-            return
-        if self.transposed and not stage.ordered:
-            u = self.transposed[0]
-            for count in (2, 4, 8):
-                yield {u: min(count, self.lanes, self.steps[u])}, None
+        for across in self.transposed[:1] if not stage.ordered else ():
+            yield from (({across: min(n, lanes, self.steps[across])}, None) for n in _ROUND_COUNTS)
         if not stage.reduced:
-            has_edges = any(x.op == "inside" and x.axes >> self.axis & 1 for x in stage.body)
-            most = min(4, self.steps[self.axis] // _STEPS_BETWEEN_EDGES) if has_edges else 4
-            yield from (({self.axis: n}, None) for n in self.factors(self.axis, most))
+            most = model.map_unrolling
+            if any(x.op == "inside" and x.axes >> axis & 1 for x in stage.body):
+                most = min(most, self.steps[axis] // model.steps_between_edges)
+            yield from (({axis: n}, None) for n in self.counts(axis, most))
             return
-        # What is not an accumulator is left for operands and the values in between.
-        spare = 2 + (not self.target.has_fma) + (0 if stage.factors else min(len(stage.body), 12))
+        spare = model.operand_registers + (not self.target.has_fma)
+        spare += 0 if stage.factors else min(len(stage.body), model.value_registers)
         room = max(1, (self.target.registers - spare) // len(stage.reductions))
-        depth = self.reduced[-1]
-        wide = [a for a in reversed(self.parallel) if self.steps[a] > 1]
-        for first in wide[:2] if self.sums_lanes else [self.axis]:
-            totals_axis = first if self.sums_lanes else None
-            most = min(room, self.lanes if self.sums_lanes else 12)
+        depth = self.nest.order[-1]
+        wide = [a for a in self.nest.order[::-1] if a not in stage.reduced and self.steps[a] > 1]
+        for first in wide[:_AXES] if self.is_horizontal else [axis]:
+            totals_axis = first if self.is_horizontal else None
+            most = min(room, lanes if self.is_horizontal else model.tile_vectors)
             sharing = [a for a in wide if a != first and self.shares_loads(a, first)]
+            alone = {*self.counts(first, most), *_ROUND_COUNTS}
             for count in range(1, min(most, self.steps[first]) + 1):
-                for second in sharing[:2]:
-                    fits = max((room - count) // count, room // (count + 1))
-                    for rows in self.factors(second, min(fits, 16)):
+                fits = min(max((room - count) // count, room // (count + 1)), model.tile_rows)
+                seconds = [(second, fits) for second in sharing[:_AXES]]
+                if count in alone:
+                    seconds.append((depth, min(room // count, model.depth_unrolling)))
+                for second, limit in seconds:
+                    for rows in self.counts(second, limit):
                         yield {first: count, second: rows}, totals_axis
-                if count in self.factors(first, most) or count in (4, 8):
-                    for split in self.factors(depth, min(room // count, 8)):
-                        yield {first: count, depth: split}, totals_axis
-        if self.sums_lanes:
-            yield from (({depth: n}, None) for n in self.factors(depth, min(room, 8)))
+        if self.is_horizontal:
+            most = min(room, model.depth_unrolling)
+            yield from (({depth: n}, None) for n in self.counts(depth, most))
 
     def shares_loads(self, axis: int, other: int) -> bool:
         return any(axes >> other & 1 and not axes >> axis & 1 for axes in self.accesses)
 
-    def streams(self, sizes: list[tuple[int, int]]) -> int:
-        """How many distant places an unrolled step reads."""
-
-        def rows(access: Access) -> int:
-            near = cost_model.DISTANT_BYTES // access.buffer.dtype.itemsize
-            return math.prod([size for axis, size in sizes if abs(stride(access, axis)) >= near])
-
-        return sum(count for count in map(rows, self.stage.loads) if count > 1)
-
     def cost(self, unrolling: Unrolling, totals_axis: int | None) -> float:
-        """The time of all steps, whole ones and tails, plus a charge for their code."""
-        stage, axes = self.stage, list(unrolling)
-        rolled = [axis for axis in range(len(self.steps)) if axis not in unrolling]
-        other_steps = math.prod([self.steps[axis] for axis in rolled])
+        """Return the time of all steps, whole ones and tails, plus the price of their code."""
+        stage, model, lanes = self.stage, self.model, self.nest.lanes
+        other_steps = math.prod([n for axis, n in enumerate(self.steps) if axis not in unrolling])
+        depth = math.prod([-(-self.steps[a] // unrolling.get(a, 1)) for a in stage.reduced])
         time = code = 0.0
-        for pieces in itertools.product(*[_pieces(self.steps[a], unrolling[a]) for a in axes]):
-            sizes = [(axis, size) for axis, (size, _) in zip(axes, pieces, strict=True)]
-            steps = other_steps * math.prod([count for _, count in pieces])
-            arithmetic, accesses = (
-                _unrolled(self.arithmetic, sizes),
-                _unrolled(self.accesses, sizes),
-            )
-            points = math.prod([size for _, size in sizes])
-            for u in self.transposed:
-                rows = dict(sizes).get(u, 1)
-                accesses += points * (
-                    self.lanes * cost_model.GATHER if rows == 1 else self.lanes / rows
-                )
-            if stage.reduced and not stage.factors:
-                accesses *= max(1, self.streams(sizes) / cost_model.MOST_STREAMS)
-            latency = cost_model.LATENCY if self.has_long_chains else 0
-            time += steps * (max(arithmetic, accesses, latency) + accesses / 3 + 1)
-            code += arithmetic + accesses
+        for blocks in itertools.product(*[_blocks(self.steps[a], n) for a, n in unrolling.items()]):
+            sizes, steps, points, totals = {}, other_steps, 1, 1
+            for axis, (size, count) in zip(unrolling, blocks, strict=True):
+                sizes[axis], steps, points = size, steps * count, points * size
+                totals *= 1 if axis in stage.reduced else size
+            computing, accesses = _unrolled(self.arithmetic, sizes), _unrolled(self.accesses, sizes)
+            for across in self.transposed:
+                rows = sizes.get(across, 1)
+                accesses += points * (lanes * model.gathered_element if rows == 1 else lanes / rows)
+            if self.distant:
+                streams = [math.prod([sizes[a] for a in sizes if a in x]) for x in self.distant]
+                accesses *= max(1, sum([n for n in streams if n > 1]) / model.most_streams)
+            busy = max(computing, accesses, self.latency)
+            time += steps * (busy + accesses / model.access_overlap + model.loop_step)
+            code += computing + accesses
             if stage.reduced:
-                depth = math.prod([-(-self.steps[a] // unrolling.get(a, 1)) for a in stage.reduced])
-                totals = math.prod([size for axis, size in sizes if axis not in stage.reduced])
-                groups = totals / dict(sizes)[totals_axis] if totals_axis is not None else totals
+                groups = totals if totals_axis is None else totals / sizes[totals_axis]
                 ending = (points - totals) * len(stage.reductions) + groups * self.epilogue
-                if self.sums_lanes:
-                    ending += (3 * totals + 8 * groups) * len(stage.reductions)
-                time += steps / depth * (ending + cost_model.LATENCY)
+                if self.is_horizontal:
+                    sums = model.transposed_sum * totals + model.transposed_sum_end * groups
+                    ending += sums * len(stage.reductions)
+                time += steps / depth * (ending + model.latency)
                 code += ending
-        return time * self.repeats * (1 + cost_model.CODE_FRACTION * code) + cost_model.CODE * code
+        time *= self.nest.repeats
+        return time * (1 + model.instruction_share * code) + model.instruction_price * code
 
 
-def _pieces(steps: int, factor: int) -> list[tuple[int, int]]:
-    """The size and the number of whole blocks, and of the tail."""
-    whole, rest = divmod(steps, factor)
-    return [(size, count) for size, count in ((factor, whole), (rest, 1)) if size and count]
+def _blocks(steps: int, count: int) -> list[tuple[int, int]]:
+    """Return the size and the number of the whole blocks of a loop, and then of its tail."""
+    whole, rest = divmod(steps, count)
+    return [(count, whole)] * bool(whole) + [(rest, 1)] * bool(rest)
 
 
-def _unrolled(by_axes: dict[int, float], sizes: list[tuple[int, int]]) -> float:
+def _unrolled(by_axes: dict[int, float], sizes: Unrolling) -> float:
+    """Return the cost of a block, in which a value is repeated along the axes it depends on."""
     total = 0.0
     for axes, cost in by_axes.items():
-        for axis, size in sizes:
+        for axis, size in sizes.items():
             if axes >> axis & 1:
                 cost *= size
         total += cost

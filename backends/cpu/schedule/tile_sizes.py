@@ -1,6 +1,7 @@
-"""Which tilings suit the CPU, and the best size of tile for each."""
+"""Tile size selection: which tilings suit the CPU, and the best tile and chunks for each.
 
-from __future__ import annotations
+softmax(f32[4096, 512])    is tiled by a few rows, which fit L1, in 64 chunks
+"""
 
 import functools
 import math
@@ -8,72 +9,69 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ...codegen.host import CACHE_LINE, Target
+from ...codegen.host import CACHE_LINE
 from ...loop_ir.expressions import Buffer, Role
 from ...loop_ir.stages import Stage
 from ...loop_ir.steps import Repeat, Step
 from ...passes.tile import Tiling, Touch, continuations, join_all, stage_tiling, touches_of
-from .. import cost_model
+from ..cost_model import CostModel
+from .work import Machine
 
-# The chunks depend on shapes alone, so that any number of threads gives the same bits.
-_MOST_CHUNKS = 64
-_MANY_CORES = 16
-_MOST_STREAMS = 4
-# The part of the wait for memory that prefetching hides behind as much arithmetic
-_HIDDEN = 0.6
-# A chunk adds its tiles' totals one after another, which loses accuracy if they are many.
-_MOST_TILES_IN_A_SUM = 128
-_LIVE_BUFFERS = 3
-# How much slower a product is whose vectors come from many distant rows
-_SCATTERED_PANEL = 1.25
-# Threads run at different speeds, so many chunks beat two by this share of the work.
-# It stays under what a chain may lose by a merge, or none would take in a stage with totals.
-_UNEVEN = 0.03
-# Signals are seen between tiles, so a small part of a tile's time counts against it.
-_LONG_TILE = 0.001
-# A loop with longer turns shares out each turn, which leaves its stages free to tile as they like.
-_TURN_WORTH_SHARING = 40 * cost_model.FORK
+# The search's breadth: the counts of chunks that it tries, and the largest trial divisor
+_CHUNK_COUNTS, _LARGEST_DIVISOR = (1, 4, 16), 512
 
 
-class Plan(NamedTuple):
+class TileSize(NamedTuple):
     cost: float
     tile: int
     chunks: int
 
 
-def streams_of(tiling: Tiling, private: Container[Buffer], tile: int) -> list[Buffer]:
-    """Large buffers whose tiles are contiguous. Left alone, the first stage to touch a tile
-    would wait for memory, and memory would then idle through the others."""
-    found = _distant(tiling, private)
-    return found if tile <= _longest_prefetched(found, tiling) else []
+def streams_of(
+    tiling: Tiling, private: Container[Buffer], tile: int, model: CostModel
+) -> list[Buffer]:
+    """Return the large buffers whose tiles are contiguous, and worth prefetching. Left alone, the
+    first stage to touch a tile would wait for memory, which would then idle through the others."""
+    found, longest = _streams(tiling, private, model)
+    return found if tile <= longest else []
 
 
-def _distant(tiling: Tiling, private: Container[Buffer]) -> list[Buffer]:
+def _streams(
+    tiling: Tiling, private: Container[Buffer], model: CostModel
+) -> tuple[list[Buffer], float]:
+    """Return the buffers that could be prefetched, and the longest tile of them that fits L2."""
     found = [
         buffer
         for buffer, touch in tiling.touches.items()
-        if buffer not in private and touch.slab and touch.slab.step > 0
-        if touch.stride * tiling.extent == buffer.nbytes > cost_model.FAR_BYTES
+        if tiling.calls > 1 and buffer not in private and touch.slab and touch.slab.step > 0
+        if touch.stride * tiling.extent == buffer.nbytes > model.far_bytes
     ]
-    found.sort(key=lambda buffer: -buffer.nbytes)
-    return found[:_MOST_STREAMS] if tiling.calls > 1 else []
+    found = sorted(found, key=lambda buffer: -buffer.nbytes)[: model.prefetched_streams]
+    return found, model.l2_bytes * tiling.extent / max(1, sum(x.nbytes for x in found))
 
 
-def _longest_prefetched(streams: list[Buffer], tiling: Tiling) -> float:
-    return cost_model.L2_BYTES * tiling.extent / max(1, sum(buffer.nbytes for buffer in streams))
+def _streaming(nbytes: int, model: CostModel) -> float:
+    """Return the time to read or write an array once."""
+    return nbytes * max(model.from_l3, _refetch(nbytes * model.live_buffers, model))
 
 
-def _streaming(nbytes: int) -> float:
-    return nbytes * max(cost_model.FROM_L3, _refetch(nbytes * _LIVE_BUFFERS))
+def _refetch(nbytes: float, model: CostModel) -> float:
+    """Return the time, for each byte, to use a working set of this size again."""
+    if nbytes <= model.l1_bytes:
+        return model.from_l1 * nbytes / model.l1_bytes
+    if nbytes > model.l3_bytes:
+        return model.from_memory
+    return model.from_l2 if nbytes <= model.l2_bytes else model.from_l3
 
 
-def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
-    private = tiling.private_buffers(users)
-    streaming = reused = shared = revisited = totals = copies = streams = 0.0
+def best_tile_size(tiling: Tiling, users: Mapping[Buffer, int], machine: Machine) -> TileSize:
+    """Choose the tile and the chunks that take least time, in arithmetic, memory and overheads."""
+    model, extent, private = machine.model, tiling.extent, tiling.private_buffers(users)
+    streaming = reused = shared = revisited = totals = copies = new_streams = 0.0
     for buffer, touch in tiling.touches.items():
         if touch.combiner:
             copies += buffer.nbytes
-            streaming += _streaming(touch.nbytes)
+            streaming += _streaming(touch.nbytes, model)
             continue
         if not touch.stride:
             totals += touch.nbytes * touch.is_written
@@ -82,57 +80,99 @@ def best_plan(tiling: Tiling, users: Mapping[Buffer, int]) -> Plan:
             continue
         reused += touch.nbytes * touch.is_reused * max(2, touch.stages - (buffer not in private))
         if buffer not in private:
-            streaming += _streaming(touch.nbytes)
-            if buffer.role is Role.TEMPORARY and touch.nbytes > cost_model.HUGE_BYTES:
-                streaming += touch.nbytes * cost_model.HUGE_TEMPORARY
-            rows = touch.nbytes // (touch.stride * tiling.extent) * touch.turns
-            is_far = touch.nbytes > cost_model.PAST_L2_BYTES and rows > 1
-            streams += rows * (cost_model.NEW_FAR_STREAM if is_far else cost_model.NEW_STREAM)
+            streaming += _streaming(touch.nbytes, model)
+            if buffer.role is Role.TEMPORARY and touch.nbytes > model.huge_bytes:
+                streaming += touch.nbytes * model.huge_byte
+            rows = touch.nbytes // (touch.stride * extent) * touch.turns
+            is_far = touch.nbytes > model.past_l2_bytes and rows > 1
+            new_streams += rows * (model.new_far_stream if is_far else model.new_stream)
     # Only a few buffers are in use at a time, and the private ones share their memory.
     sizes = [x.nbytes for x in tiling.touches.values() if x.stride and x.is_reused]
-    footprint = sum(sorted(sizes)[-_LIVE_BUFFERS:])
-    per_tile = cost_model.CALL * tiling.calls + streams + _refetch(shared) * revisited
-    per_tile += totals * cost_model.UPDATE
-    per_chunk = cost_model.CHUNK + (totals + copies) * cost_model.FROM_L3 * 2
-    uneven = 0 if totals or copies else _UNEVEN  # That is not worth memory.
-    per_fork = cost_model.FORK * (1 + cost_model.MIGRATION)
+    footprint = sum(sorted(sizes)[-model.live_buffers :])
+    per_tile = model.stage_call * tiling.calls + new_streams + _refetch(shared, model) * revisited
+    per_tile += totals * model.updated_byte
+    per_chunk = model.chunk_start + (totals + copies) * model.merged_byte
+    uneven = 0 if totals or copies else model.uneven_threads  # That is not worth memory.
+    per_fork = model.fork + model.migration
     # A last, shorter tile needs all of the code again.
-    second_copy = cost_model.CODE * 300 * len(tiling.axes)
-    distant = _distant(tiling, private)
-    longest_prefetched = _longest_prefetched(distant, tiling)
-    waits = sum(_streaming(buffer.nbytes) for buffer in distant)
-    hidden = _HIDDEN * min(waits, sum(tiling.work.values()))
-    best = Plan(math.inf, tiling.extent, 1)
-    for tile in _tile_sizes(tiling.extent):
-        tiles = -(-tiling.extent // tile)
+    second_copy = model.instruction_price * model.stage_instructions * len(tiling.axes)
+    streams, longest_prefetched = _streams(tiling, private, model)
+    waits = sum(_streaming(buffer.nbytes, model) for buffer in streams)
+    hidden = model.hidden_wait * min(waits, sum(tiling.work.values()))
+    # Each chunk has its own partial totals, and its own copy of what it scatters into.
+    counts = {*_CHUNK_COUNTS, 1 + bool(copies), model.most_chunks}
+    most_chunks = max(1, model.most_copied_bytes / copies) if copies else math.inf
+    most_tiles = model.tiles_in_a_sum if totals else math.inf
+    works = [(work, _wastes(extent, *kind, machine)) for kind, work in tiling.work.items()]
+    best = math.inf, extent, 1
+    for tile in _tile_sizes(extent):
+        tiles = -(-extent // tile)
         # Every thread holds a tile, so one that has outgrown the caches should not grow on.
-        held = footprint * tile / tiling.extent
+        held = footprint * tile / extent
         time = (
-            sum([work * _waste(tile, tiling.extent, *kind) for kind, work in tiling.work.items()])
+            sum([work * wastes[tile] for work, wastes in works])
             + streaming
             - hidden * (tile <= longest_prefetched)
-            + reused * _refetch(held) * (1 + held / cost_model.HUGE_BYTES)
+            + reused * _refetch(held, model) * (1 + held / model.huge_bytes)
             + tiles * per_tile
         )
-        fixed = second_copy * bool(tiling.extent % tile) + _LONG_TILE * time / tiles
-        for chunks in _chunk_counts(tiles, bool(totals), copies):
+        fixed = second_copy * bool(extent % tile) + model.long_tile * time / tiles
+        for chunks in {n if n < tiles else tiles for n in counts}:
+            if chunks > most_chunks or tiles > chunks * most_tiles:
+                continue
             cost = time + fixed
             if chunks > 1:
-                share = _longest_share(tiling.extent, tile, chunks) - uneven * (1 - 2 / chunks)
+                share = _busiest_share(extent, tile, chunks, machine) - uneven * (1 - 2 / chunks)
                 cost = time * share + per_fork + chunks * per_chunk + fixed
-            best = min(best, Plan(cost, tile, chunks))
-    return best
+            best = min(best, (cost, tile, chunks))
+    return TileSize(*best)
 
 
-def tilings_of(step: Step, target: Target) -> list[Tiling]:
-    """A loop can be tiled as a whole if its lanes never meet, as a batch's do not."""
+@functools.lru_cache(256)
+def _wastes(extent: int, lanes: int, is_matmul: bool, machine: Machine) -> dict[int, float]:
+    """Return, for each size of tile, how many times longer the arithmetic takes than untiled."""
+    model = machine.model
+    length = model.register_tile_vectors if lanes > 1 else model.register_tile_rows
+
+    def time(count: int) -> float:
+        vectors = machine.vectors(count, lanes)
+        return vectors + model.register_tile_start * is_matmul * math.ceil(vectors / length)
+
+    untiled = time(extent)
+    return {n: (extent // n * time(n) + time(extent % n)) / untiled for n in _tile_sizes(extent)}
+
+
+@functools.lru_cache(256)
+def _tile_sizes(extent: int) -> list[int]:
+    """Return round numbers, and in each half octave the divisor that is most nearly round."""
+    small = [n for n in range(1, min(extent, _LARGEST_DIVISOR) + 1) if extent % n == 0]
+    divisors = sorted({*small, *(extent // n for n in small)}, key=lambda n: n & -n)
+    round_numbers = [base << power for base in (2, 3) for power in range(1, extent.bit_length())]
+    by_octave = {round(2 * math.log2(n)): n for n in divisors}
+    return sorted({extent, *by_octave.values(), *(n for n in round_numbers if n < extent)})
+
+
+@functools.lru_cache(4096)
+def _busiest_share(extent: int, tile: int, chunks: int, machine: Machine) -> float:
+    """Return the share of the work on the busiest thread: mostly of two, with an eye to many."""
+    whole, rest = divmod(extent, tile)
+
+    def share(threads: int) -> float:
+        by_tiles = max(-(-whole // threads) * tile, whole // threads * tile + rest) / extent
+        return max(by_tiles, -(-chunks // threads) / chunks if chunks < whole else 0)
+
+    return share(2) + share(machine.model.many_cores) * machine.model.many_cores_weight
+
+
+def tilings_of(step: Step, machine: Machine) -> list[Tiling]:
+    """Return the ways to tile a step. A whole loop can be, along a batch whose rows never meet."""
     if isinstance(step, Stage):
-        return [tiling for tiling in _stage_tilings(step, target) if tiling]
+        return [tiling for tiling in _stage_tilings(step, machine) if tiling]
     if not isinstance(step, Repeat) or not step.blocks[0]:
         return []
-    if cost_model.total_work(step.blocks[0], target) > _TURN_WORTH_SHARING:
+    if machine.work(step.blocks[0]) > machine.model.long_turn * machine.model.fork:
         return []
-    parts = [[*filter(_has_lanes, tilings_of(inner, target))] for inner in step.blocks[0]]
+    parts = [[*filter(_is_batch, tilings_of(inner, machine))] for inner in step.blocks[0]]
     tilings = [tiling.repeated(step.count) for tiling in functools.reduce(join_all, parts)]
     # The donated inputs must outlast every tile of the loop, which may be interrupted.
     for tiling in tilings:
@@ -142,29 +182,30 @@ def tilings_of(step: Step, target: Target) -> list[Tiling]:
     return tilings
 
 
-def _has_lanes(tiling: Tiling) -> bool:
+def _is_batch(tiling: Tiling) -> bool:
     has_totals = any(axis in stage.reduced for stage, axis in tiling.axes.items())
     return not has_totals and not any(touch.combiner for touch in tiling.touches.values())
 
 
-def _stage_tilings(stage: Stage, target: Target) -> Iterator[Tiling | None]:
-    """Their work is split by the lanes that a tile must fill, and by whether it is a product's."""
-    axes, work = range(len(stage.extents)), cost_model.stage_work(stage, target)
+def _stage_tilings(stage: Stage, machine: Machine) -> Iterator[Tiling | None]:
+    """Yield a stage's tilings. Their work is keyed by the lanes that a tile must fill, and by
+    whether it is a matmul's."""
+    model, axes, work = machine.model, range(len(stage.extents)), machine.stage_work(stage)
     runs = {axis: continuations(stage, axis) for axis in axes}
     spanned = {x for axis, outer in runs.items() if axis != stage.vector_axis for x in outer}
     # Partial totals take the result's place, which they cannot if the stage adds to it.
     for axis in stage.parallel if stage.writes[0] in stage.reads else axes:
-        lanes = cost_model.lanes_of(stage, target) if axis == stage.vector_axis else 1
-        slowing = _SCATTERED_PANEL if _reads_scattered_panel(stage, axis) else 1
+        lanes = machine.lanes(stage) if axis == stage.vector_axis else 1
+        slowing = model.scattered_panel if _reads_scattered_panel(stage, axis, model) else 1
         kinds = Counter({(lanes, bool(stage.factors)): work * slowing})
         if runs[axis] and axis not in spanned:
             yield stage_tiling(stage, axis, kinds, runs[axis])
-        if not (stage.ordered and _shares_lines(stage, axis)) and not _repeats_tests(stage, axis):
+        if not _cuts_short_rows(stage, axis, model):
             yield stage_tiling(stage, axis, kinds) or _into_copies(stage, axis, kinds)
 
 
 def _into_copies(stage: Stage, axis: int, work: Counter[Any]) -> Tiling | None:
-    """Tiles whose updates may meet can still run apart, if each chunk has a copy of the array."""
+    """Tile a scatter whose updates may meet, given that each chunk has a copy of the array."""
     if not stage.combiner:
         return None
     touches, storage = touches_of(stage, axis), stage.writes[0].storage
@@ -172,8 +213,8 @@ def _into_copies(stage: Stage, axis: int, work: Counter[Any]) -> Tiling | None:
     return Tiling(stage.extents[axis], {stage: axis}, touches, work)
 
 
-def _reads_scattered_panel(stage: Stage, axis: int) -> bool:
-    """Whether each tile of a product along `axis` would load vectors from all of many far rows."""
+def _reads_scattered_panel(stage: Stage, axis: int, model: CostModel) -> bool:
+    """Tell whether each tile of a matmul along `axis` would load vectors from many far rows."""
     if stage.vector_axis is None or stage.vector_axis in stage.reduced:
         return False
     for factor in stage.factors:
@@ -181,71 +222,18 @@ def _reads_scattered_panel(stage: Stage, axis: int) -> bool:
         if factor.op == "load" and is_shared_vector:
             buffer, flat = factor.attribute.buffer, factor.attribute.flat()
             step = min(abs(flat.coefficient(x)) for x in stage.reduced) * buffer.dtype.itemsize
-            return bool(
-                buffer.nbytes > cost_model.PAST_L2_BYTES and step >= cost_model.DISTANT_BYTES
-            )
+            return bool(buffer.nbytes > model.past_l2_bytes and step >= model.distant_bytes)
     return False
 
 
-def _shares_lines(scatter: Stage, axis: int) -> bool:
-    """Whether tiles along `axis` would write to the same cache lines, again and again."""
-    access = scatter.stores[0].access
-    row = scatter.extents[axis] * access.flat().coefficient(axis) * access.buffer.dtype.itemsize
-    return 0 < row < cost_model.DISTANT_BYTES and row % (2 * CACHE_LINE) > 0
-
-
-def _repeats_tests(stage: Stage, axis: int) -> bool:
-    """Whether tiles along `axis` would cut up the short rows that a scatter's mask skips whole."""
-    buffer, _, mask = stage.stores[0].access
-    is_short = stage.extents[axis] * buffer.dtype.itemsize < cost_model.DISTANT_BYTES
-    return mask is not None and axis == stage.vector_axis and not mask.axes >> axis & 1 and is_short
-
-
-def _refetch(nbytes: float) -> float:
-    """The cost, for each byte, of using a working set of this size again."""
-    if nbytes <= cost_model.L1_BYTES:
-        return cost_model.FROM_L2 / 3 * nbytes / cost_model.L1_BYTES
-    if nbytes > cost_model.L3_BYTES:
-        return cost_model.FROM_MEMORY
-    return cost_model.FROM_L2 if nbytes <= cost_model.L2_BYTES else cost_model.FROM_L3
-
-
-@functools.lru_cache(4096)
-def _waste(tile: int, extent: int, lanes: int, is_product: bool) -> float:
-    """How much longer the arithmetic takes in tiles than over the whole axis."""
-
-    def time(count: int) -> float:
-        vectors = cost_model.vectors(count, lanes)
-        return vectors + 0.25 * is_product * math.ceil(vectors / 4 if lanes > 1 else vectors / 64)
-
-    whole, rest = divmod(extent, tile)
-    return (whole * time(tile) + time(rest)) / time(extent)
-
-
-@functools.lru_cache(256)
-def _tile_sizes(extent: int) -> list[int]:
-    """Round numbers, and in each half octave the divisor that is most nearly round."""
-    small = [n for n in range(1, min(extent, 512) + 1) if extent % n == 0]
-    divisors = sorted({*small, *(extent // n for n in small)}, key=lambda n: n & -n)
-    round_numbers = [base << power for base in (2, 3) for power in range(1, extent.bit_length())]
-    by_octave = {round(2 * math.log2(n)): n for n in divisors}
-    return sorted({extent, *by_octave.values(), *(n for n in round_numbers if n < extent)})
-
-
-def _chunk_counts(tiles: int, has_totals: bool, copied: float) -> list[int]:
-    """Each chunk has partial totals, and a copy of so many bytes that it scatters into."""
-    counts = {min(tiles, chunks) for chunks in (1, 1 + bool(copied), 4, 16, _MOST_CHUNKS)}
-    counts = {n for n in counts if n == 1 or n * copied <= cost_model.L3_BYTES}
-    return [n for n in counts if not has_totals or tiles <= n * _MOST_TILES_IN_A_SUM]
-
-
-@functools.lru_cache(4096)
-def _longest_share(extent: int, tile: int, chunks: int) -> float:
-    """The part of the work on the busiest thread: mostly of two, with an eye to many."""
-
-    def share(threads: int) -> float:
-        whole, rest = divmod(extent, tile)
-        by_tiles = max(-(-whole // threads) * tile, whole // threads * tile + rest) / extent
-        return max(by_tiles, -(-chunks // threads) / chunks if chunks < whole else 0)
-
-    return share(2) + share(_MANY_CORES) / 5
+def _cuts_short_rows(stage: Stage, axis: int, model: CostModel) -> bool:
+    """Tell whether tiles along `axis` would cut up a scatter's short rows. They would then write
+    to the same cache lines again and again, or each repeat the test that skips a whole row."""
+    access = stage.stores[0].access
+    nbytes = stage.extents[axis] * access.buffer.dtype.itemsize
+    row = nbytes * access.flat().coefficient(axis) if stage.ordered else 0
+    shares_lines = 0 < row < model.distant_bytes and row % (2 * CACHE_LINE) > 0
+    skips_rows = access.mask is not None and not access.mask.axes >> axis & 1
+    return shares_lines or (
+        skips_rows and axis == stage.vector_axis and nbytes < model.distant_bytes
+    )

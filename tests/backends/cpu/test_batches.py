@@ -1,6 +1,7 @@
 """A program is the same however its functions are shared out to LLVM, and whatever befalls that."""
 
 import threading
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -11,7 +12,8 @@ import tracer.numpy as tnp
 from tests.backends.programs import Compiled, normal
 from tracer.backends.codegen.host import current_target
 from tracer.backends.cpu import pipeline
-from tracer.backends.cpu.codegen import batches
+from tracer.backends.cpu.codegen import functions
+from tracer.backends.cpu.cost_model import host_model, using_model
 from tracer.backends.runtime.native import object_code
 
 X = 1e9 * normal(9, 40)
@@ -29,16 +31,16 @@ def compiled_bits():
 @pytest.fixture(scope="module")
 def expected():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batches, "thread_count", lambda: 1)
+        patch.setattr(functions, "thread_count", lambda: 1)
         return compiled_bits()
 
 
 @pytest.fixture
 def small_batches(expected, monkeypatch):
-    monkeypatch.setattr(batches, "thread_count", lambda: 2)
-    monkeypatch.setattr(batches, "_FIRST_BATCH", 0)
-    monkeypatch.setattr(batches, "_GROWTH", 0)
+    monkeypatch.setattr(functions, "thread_count", lambda: 2)
     monkeypatch.delenv("TRACER_CHECK", raising=False)
+    with using_model(replace(host_model(), first_batch=1, batch_growth=1)):
+        yield
 
 
 def test_batches_give_the_same_bits(small_batches, expected):

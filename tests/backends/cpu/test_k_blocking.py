@@ -6,25 +6,25 @@ import pytest
 import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import assert_compiled_matches_eager, normal
-from tracer.backends.cpu import cost_model as costs
-from tracer.backends.cpu.schedule import k_blocking as depth
+from tracer.backends.cpu import pipeline
+from tracer.backends.cpu.cost_model import CostModel, using_model
+from tracer.backends.loop_ir.steps import all_stages
 
 
 @pytest.fixture
 def counts(monkeypatch):
-    """How many blocks each product gets, with a cache so small that these are deep."""
-    found, in_blocks = [], depth.in_blocks
+    """How many blocks each matmul gets, untiled and with a cache so small that these are deep."""
+    found, plan = [], pipeline.plan
 
-    def noting(stage):
-        blocks = in_blocks(stage)
-        found.extend([sum(count for _, count in blocks)] if stage.factors else [])
-        return blocks
+    def noting(*arguments):
+        program = plan(*arguments)
+        schedules = [stage.schedule for stage in all_stages(program.steps) if stage.factors]
+        found.extend(sum(piece.k_blocks for piece in x.pieces) for x in schedules)
+        return program
 
-    monkeypatch.setattr(costs, "L2_BYTES", 4096)
-    monkeypatch.setattr(depth, "_LEAST_REUSE", 1)
-    monkeypatch.setattr(depth, "in_blocks", noting)
-    monkeypatch.setattr(tracer.backends.cpu.pipeline, "form_chains", lambda steps, _: steps)
-    return found
+    monkeypatch.setattr(pipeline, "plan", noting)
+    with using_model(CostModel(l2_bytes=4096, k_block_reuse=1, least_chain=1e9)):
+        yield found
 
 
 @pytest.mark.parametrize("terms", [600, 601])

@@ -9,14 +9,14 @@ from tests.backends.programs import assert_compiled_matches_eager, normal
 from tracer import lax
 from tracer.backends.codegen.host import current_target
 from tracer.backends.cpu.codegen.program import ProgramWriter
+from tracer.backends.cpu.cost_model import CostModel, using_model
 from tracer.backends.cpu.pipeline import plan
-from tracer.backends.cpu.schedule import outlining as parts
 
 
 @pytest.fixture(autouse=True)
-def _short_parts(monkeypatch):
-    monkeypatch.setattr(parts, "_LONGEST_BLOCK", 40)
-    monkeypatch.setattr(parts, "_LONGEST_PART", 20)
+def _short_functions():
+    with using_model(CostModel(longest_function=40, outlined_function=20)):
+        yield
 
 
 def unrolled(steps):
@@ -35,9 +35,11 @@ def functions_of(function, *arguments):
     return ProgramWriter(plan(graph, (), target), target).module.functions
 
 
-def test_the_turns_of_an_unrolled_loop_share_their_code_and_are_cut_into_parts():
+def test_the_turns_of_an_unrolled_loop_share_their_code_and_are_outlined():
     functions = functions_of(*unrolled(60))
-    calls = [sum(x.op == "call" for x in f.body) for name, f in functions.items() if "part" in name]
+    calls = [
+        sum(x.op == "call" for x in f.body) for name, f in functions.items() if "outlined" in name
+    ]
     assert sum(calls) > 200 and max(calls) == 4
     assert sum(name.startswith("stage") for name in functions) < 40
     assert_compiled_matches_eager(*unrolled(12))
@@ -54,7 +56,7 @@ def test_a_long_body_of_a_loop_keeps_its_counter_checks_and_inner_loops():
         return lax.scan(body, x, rows)
 
     rows = np.random.default_rng(0).uniform(0, 3, (5, 7))
-    assert any(name.startswith("part") for name in functions_of(function, np.ones(3), rows))
+    assert any(name.startswith("outlined") for name in functions_of(function, np.ones(3), rows))
     assert_compiled_matches_eager(function, np.ones(3), rows)
     with pytest.raises(IndexError, match="out of bounds"):
         tracer.jit(function)(np.ones(3), rows + 3)
