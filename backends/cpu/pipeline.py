@@ -32,13 +32,13 @@ from .schedule.outlining import inline_tiny_stages, outline
 from .schedule.prefetching import prefetch_accesses, prefetch_tiles
 from .schedule.privatise import privatise
 from .schedule.register_tiles import tile_registers, vectorise
-from .schedule.work import Machine, arithmetic
+from .schedule.work import arithmetic, machine_of
 
 
 def plan(graph: Graph, donated: Collection[int], target: Target) -> Program:
     """Return the graph as a program in which every stage has its `Schedule`."""
     model = current_model()
-    machine = Machine(target, model)
+    machine = machine_of(target, model)
     program = lower(simplify(expanded(graph, "cpu"), model), model, _native_call, accumulates=True)
     verify(program, "lower")
     given_up = [program.inputs[position] for position in sorted(donated)]

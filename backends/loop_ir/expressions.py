@@ -6,6 +6,7 @@ so views of arrays cost nothing but different coefficients.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -58,12 +59,7 @@ class Buffer:
 
     def strides(self) -> list[int]:
         """Return the step in memory along each dimension, in elements."""
-        shape = self.shape
-        strides, stride = [0] * len(shape), 1
-        for dimension in reversed(self.order or range(len(shape))):
-            strides[dimension] = stride
-            stride *= shape[dimension]
-        return strides
+        return _strides(self.shape, self.order)
 
     def __repr__(self) -> str:
         number = f"{id(self):x}"[-5:] if self.role is Role.TEMPORARY else self.position
@@ -142,7 +138,20 @@ class Access(NamedTuple):
 
     def flat(self) -> Index:
         """Return the position in memory, in elements."""
-        return Index.sum(zip(self.indices, self.buffer.strides(), strict=True))
+        return _flat(self.indices, self.buffer.shape, self.buffer.order)
+
+
+def _strides(shape: Shape, order: tuple[int, ...] | None) -> list[int]:
+    strides, stride = [0] * len(shape), 1
+    for dimension in reversed(order or range(len(shape))):
+        strides[dimension] = stride
+        stride *= shape[dimension]
+    return strides
+
+
+@functools.lru_cache(512)  # The passes ask for the same few again and again.
+def _flat(indices: tuple[Index, ...], shape: Shape, order: tuple[int, ...] | None) -> Index:
+    return Index.sum(zip(indices, _strides(shape, order), strict=True))
 
 
 class Edge(NamedTuple):
@@ -234,15 +243,19 @@ def argument(name: str) -> Expr:
 def walk(roots: Iterable[Expr], without: Iterable[Expr] = ()) -> Iterator[Expr]:
     """Yield each expression once, after its operands."""
     seen = set(without)
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        expr, ready = stack.pop()
-        if ready:
-            yield expr
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend([(operand, False) for operand in reversed(expr.operands)])
+    path: list[Expr] = []
+    pending = [iter(roots)]
+    while pending:
+        for expr in pending[-1]:
+            if expr not in seen:
+                seen.add(expr)
+                path.append(expr)
+                pending.append(iter(expr.operands))
+                break
+        else:
+            pending.pop()
+            if path:
+                yield path.pop()
 
 
 def bounds(index: Index, extents: Sequence[int]) -> tuple[float, float]:

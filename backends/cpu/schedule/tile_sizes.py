@@ -100,12 +100,11 @@ def best_tile_size(tiling: Tiling, users: Mapping[Buffer, int], machine: Machine
     waits = sum(_streaming(buffer.nbytes, model) for buffer in streams)
     hidden = model.hidden_wait * min(waits, sum(tiling.work.values()))
     # Each chunk has its own partial totals, and its own copy of what it scatters into.
-    counts = {*_CHUNK_COUNTS, 1 + bool(copies), model.most_chunks}
     most_chunks = max(1, model.most_copied_bytes / copies) if copies else math.inf
     most_tiles = model.tiles_in_a_sum if totals else math.inf
     works = [(work, _wastes(extent, *kind, machine)) for kind, work in tiling.work.items()]
-    best = math.inf, extent, 1
-    for tile in _tile_sizes(extent):
+    best = TileSize(math.inf, extent, 1)
+    for tile, shares in _shares(extent, bool(copies), machine).items():
         tiles = -(-extent // tile)
         # Every thread holds a tile, so one that has outgrown the caches should not grow on.
         held = footprint * tile / extent
@@ -117,15 +116,16 @@ def best_tile_size(tiling: Tiling, users: Mapping[Buffer, int], machine: Machine
             + tiles * per_tile
         )
         fixed = second_copy * bool(extent % tile) + model.long_tile * time / tiles
-        for chunks in {n if n < tiles else tiles for n in counts}:
+        for chunks, share in shares.items():
             if chunks > most_chunks or tiles > chunks * most_tiles:
                 continue
             cost = time + fixed
             if chunks > 1:
-                share = _busiest_share(extent, tile, chunks, machine) - uneven * (1 - 2 / chunks)
+                share -= uneven * (1 - 2 / chunks)
                 cost = time * share + per_fork + chunks * per_chunk + fixed
-            best = min(best, (cost, tile, chunks))
-    return TileSize(*best)
+            if cost < best.cost:
+                best = TileSize(cost, tile, chunks)
+    return best
 
 
 @functools.lru_cache(256)
@@ -152,16 +152,25 @@ def _tile_sizes(extent: int) -> list[int]:
     return sorted({extent, *by_octave.values(), *(n for n in round_numbers if n < extent)})
 
 
-@functools.lru_cache(4096)
-def _busiest_share(extent: int, tile: int, chunks: int, machine: Machine) -> float:
-    """Return the share of the work on the busiest thread: mostly of two, with an eye to many."""
-    whole, rest = divmod(extent, tile)
+@functools.lru_cache(256)
+def _shares(extent: int, has_copies: bool, machine: Machine) -> dict[int, dict[int, float]]:
+    """Return, for each size of tile and count of chunks, the busiest thread's share of the work:
+    mostly of two threads, with an eye to many."""
+    model = machine.model
+    counts = sorted({*_CHUNK_COUNTS, 1 + has_copies, model.most_chunks})
 
-    def share(threads: int) -> float:
+    def share(tile: int, chunks: int, threads: int) -> float:
+        whole, rest = divmod(extent, tile)
         by_tiles = max(-(-whole // threads) * tile, whole // threads * tile + rest) / extent
         return max(by_tiles, -(-chunks // threads) / chunks if chunks < whole else 0)
 
-    return share(2) + share(machine.model.many_cores) * machine.model.many_cores_weight
+    return {
+        tile: {
+            n: share(tile, n, 2) + share(tile, n, model.many_cores) * model.many_cores_weight
+            for n in dict.fromkeys([min(count, -(-extent // tile)) for count in counts])
+        }
+        for tile in _tile_sizes(extent)
+    }
 
 
 def tilings_of(step: Step, machine: Machine) -> list[Tiling]:

@@ -1,5 +1,6 @@
 """Estimates of how long stages and steps take, in the cost model's adds."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -84,3 +85,7 @@ class Machine:
 
     def work(self, steps: Sequence[Step]) -> float:
         return total_work(steps, self.stage_work)
+
+
+machine_of = functools.lru_cache(1)(Machine)
+"""Gives one machine for equal arguments. Caches compare machines by identity, which is quick."""
