@@ -7,13 +7,14 @@ of the programs are held out of the fit, and none is one of the benchmark's work
 """
 
 import dataclasses
+import itertools
 import math
 import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -36,12 +37,12 @@ WEIGHTS = [field.name for field in dataclasses.fields(CostModel) if field.type i
 _LIMITS = ["l1_bytes", "l2_bytes", "packing_reuse", "tile_rows", "tile_vectors", "map_unrolling"]
 _SPREAD_OCTAVES = 3
 _MOVES = (2, 1 / 2, 4, 1 / 4)
-LEAST_GAIN = 0.005
+LEAST_GAIN = 0.007
 """The share of the mean time that a move must save. Noise alone often gives less."""
 _TURN_SECONDS, _BATCHES = 0.008, 4
-_FINALISTS, _FINAL_ROUNDS = 3, 7
+_FINALISTS, _ROUNDS = 3, 7
 # The shares of the time by which the sampling and the fit must end
-_SAMPLING_ENDS, _FITTING_ENDS = 0.3, 0.85
+_SAMPLING_ENDS, _FITTING_ENDS = 0.25, 0.85
 
 
 def _standardised(x, axis):
@@ -114,8 +115,9 @@ class Subject:
         self.graph, self.clock = tracer.make_ir(function)(*self.arguments), clock
         self.calls: dict[Hashable, Callable[[], object]] = {}
         self.seconds: dict[Hashable, float] = {}
+        self.choice = cache(self._choose)
 
-    def choice(self, model: CostModel) -> Hashable:
+    def _choose(self, model: CostModel) -> Hashable:
         """Return the schedules that a model chooses. They are timed if they are new."""
         with using_model(model):
             steps = plan(self.graph, (), current_target()).steps
@@ -127,14 +129,17 @@ class Subject:
                 self.seconds[key] = self.clock(self.calls[key])
         return key
 
+    def retime(self, keys: Sequence[Hashable]) -> None:
+        """Time some schedules afresh and in turns, since the least of many noisy times is low."""
+        rounds = [[self.clock(self.calls[key]) for key in keys] for _ in range(_ROUNDS)]
+        self.seconds.update(zip(keys, map(float, np.median(rounds, axis=0)), strict=True))
+
     def regrets(self, models: Sequence[CostModel]) -> list[float]:
-        """Return each model's regret. The contenders are timed afresh and in turns, since the
-        least of many noisy times is too low."""
+        """Return the time of each model's choice, over that of the best schedule yet found."""
         chosen = [self.choice(model) for model in models]
         keys = [*{*chosen, *sorted(self.seconds, key=self.seconds.__getitem__)[:_FINALISTS]}]
-        rounds = [[self.clock(self.calls[key]) for key in keys] for _ in range(_FINAL_ROUNDS)]
-        seconds = dict(zip(keys, np.median(rounds, axis=0), strict=True))
-        return [float(seconds[key] / min(seconds.values())) for key in chosen]
+        self.retime(keys)
+        return [self.seconds[key] / min(self.seconds[x] for x in keys) for key in chosen]
 
 
 def scaled(model: CostModel, factors: dict[str, float]) -> CostModel:
@@ -151,27 +156,35 @@ def sample(subjects: Iterable[Subject], model: CostModel, chance: random.Random)
         subject.choice(other)
 
 
-def mean_seconds(subjects: Sequence[Subject], model: CostModel) -> float:
-    return statistics.geometric_mean([x.seconds[x.choice(model)] for x in subjects])
+def is_faster(subjects: Sequence[Subject], new: CostModel, old: CostModel) -> bool:
+    """Tell whether a model's schedules beat another's, both as first timed and when timed again."""
+    pairs = [(x, x.choice(new), x.choice(old)) for x in subjects]
+
+    def gains() -> bool:
+        ratios = [x.seconds[a] / x.seconds[b] for x, a, b in pairs]
+        return statistics.geometric_mean(ratios) < 1 - LEAST_GAIN
+
+    if not gains():
+        return False
+    for subject, a, b in pairs:
+        if a != b:
+            subject.retime([a, b])
+    return gains()
 
 
 def refit(
     model: CostModel,
-    loss: Callable[[CostModel], float],
+    is_better: Callable[[CostModel, CostModel], bool],
     weights: Sequence[str] = WEIGHTS,
     has_time: Callable[[], bool] = lambda: True,
 ) -> CostModel:
-    """Return the model after coordinate descent on `loss`, until no move gains or time is up."""
-    least, start = loss(model), None
+    """Return the model after coordinate descent, once no move is better or the time is up."""
+    start = None
     while model is not start:
         start = model
-        for factor in _MOVES:
-            for name in weights:
-                if not has_time():
-                    return model
-                moved = scaled(model, {name: factor})
-                if (found := loss(moved)) < least * (1 - LEAST_GAIN):
-                    model, least = moved, found
+        for factor, name in itertools.product(_MOVES, weights):
+            if has_time() and is_better(moved := scaled(model, {name: factor}), model):
+                model = moved
     return model
 
 
@@ -194,8 +207,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     fitted = [name for name in names if name not in held_out]
     while is_before(_SAMPLING_ENDS):
         sample(subjects.values(), before, chance)
-    loss = partial(mean_seconds, [subjects[name] for name in fitted])
-    after = refit(before, loss, has_time=partial(is_before, _FITTING_ENDS))
+    is_better = partial(is_faster, [subjects[name] for name in fitted])
+    after = refit(before, is_better, has_time=partial(is_before, _FITTING_ENDS))
 
     print(f"{'regret':<20}{'schedules':>10}{'before':>8}{'after':>8}")
     for title, group in {"fitted": fitted, "held out": held_out}.items():
