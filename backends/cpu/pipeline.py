@@ -26,9 +26,8 @@ from .schedule.chains import form_chains
 from .schedule.double_buffering import double_buffer
 from .schedule.k_blocking import block_matmuls
 from .schedule.layout import choose_layouts, pack_operands
-from .schedule.loops import block_sums, order_loops, order_panels, peel_interior
-from .schedule.nests import collapse_loops, merge_functions
-from .schedule.outlining import inline_tiny_stages, outline
+from .schedule.loops import block_sums, collapse_loops, order_loops, order_panels, peel_interior
+from .schedule.outlining import inline_tiny_stages, merge_functions, outline
 from .schedule.prefetching import prefetch_accesses, prefetch_tiles
 from .schedule.privatise import privatise
 from .schedule.register_tiles import tile_registers, vectorise

@@ -13,7 +13,7 @@ from ...codegen.points import Environment
 from ...runtime.native import Compilation
 from ...runtime.thread_pool import thread_count
 from ..cost_model import CostModel
-from ..schedule.nests import donor_copied_by
+from ..schedule.outlining import donor_copied_by
 from ..schedule.schedules import Piece
 from .nest import generate
 

@@ -1,8 +1,10 @@
 """Layout assignment and packing: choose vector axes and layouts, and copy operands where it pays.
 
-y = x.T * 2    y is stored column by column, so that both accesses are contiguous
-c = a @ b.T    becomes    p = copy(b), transposed; c = a @ p
-c = a @ b      becomes    p = copy(b); c = a @ p, and tiling makes p one narrow panel in cache
+    y = x.T * 2    stores y column by column, so that both accesses are contiguous
+    c = a @ b.T    becomes    p = copy(b), transposed; c = a @ p
+    c = a @ b      becomes    p = copy(b); c = a @ p
+
+Tiling then makes a packed copy one narrow panel, which stays in cache.
 """
 
 from __future__ import annotations

@@ -1,18 +1,72 @@
-"""Loop interchange, blocked summation and interior peeling, on one loop nest.
+"""Loop collapsing, loop interchange, blocked summation and interior peeling.
 
-for j, i: y[i, j] = ...          becomes    for i, j: y[i, j] = ...
-for k < 4096: s += x[k]          becomes    for b < 32: (for k < 128: t += x[128*b + k]); s += t
-y[i] = x[i - 1] if inside(i)     becomes    unmasked loads, in the blocks that are clear of the edge
+    for i < 8, j < 16: y[i, j] = ...    becomes    for j < 128: y[j] = ...
+    for j, i: y[i, j] = ...             becomes    for i, j: y[i, j] = ...
+    s = sum(x[k], k < 4096)             becomes    s = sum(sum(x[128*b + k], k < 128), b < 32)
+    y[i] = x[i - 1] if inside(i)        has no masks in the blocks that are clear of the edge
+
+Collapsing comes first, and gives each stage the schedule that the later passes fill in.
 """
 
 import math
+from collections.abc import Sequence
 
-from ...loop_ir.expressions import Expr, reach
+from ...loop_ir.expressions import Expr, Index, argument, reach
+from ...loop_ir.stages import Stage
+from ...loop_ir.steps import USUAL_TRIPS, Branch, Repeat, Step, While
+from ...passes.collapse_loops import flatten
+from ...passes.tile import flatten_tile
 from ..cost_model import CostModel
-from .schedules import Interior, Loop, LoopNest, stride
+from .chains import CHUNK, ORIGIN, Chain
+from .schedules import Interior, Loop, LoopNest, Piece, Schedule, stride
+from .work import Machine
 
 # A block may be so many times shorter than asked, to leave no tail.
 _BLOCK_SLACK = 4
+
+
+def collapse_loops(steps: Sequence[Step], machine: Machine) -> None:
+    """Give each stage a schedule, with a flattened piece for each size of tile that it meets."""
+    origin = Index.of(argument(ORIGIN))
+
+    def visit(
+        steps: Sequence[Step], repeats: float, chain: Chain | None = None, size: int = 0
+    ) -> None:
+        for step in steps:
+            if isinstance(step, Stage):
+                if chain:
+                    flat = flatten_tile(step, size, origin, chain.private, chain.tile)
+                else:
+                    flat = flatten(step, {})
+                if not chain or size == chain.tile:
+                    step.schedule = Schedule([], machine.stage_work(step), _split(step, chain))
+                step.schedule.pieces.append(Piece(flat, size or None, repeats))
+            elif isinstance(step, Chain):
+                *starts, body = step.blocks
+                whole, rest = divmod(step.extent, step.tile)
+                for block in starts:
+                    visit(block, repeats * step.chunks)
+                visit(body, repeats * whole, step, step.tile)
+                visit(body if rest else (), repeats, step, rest)
+            else:
+                for block in step.blocks:
+                    visit(block, repeats * _trips(step), chain, size)
+
+    visit(steps, 1)
+
+
+def _trips(step: Step) -> int:
+    """Guess how often a step runs its blocks. Those of a failed check do not count."""
+    if isinstance(step, Repeat | While):
+        return step.count if isinstance(step, Repeat) else USUAL_TRIPS
+    return 0 if isinstance(step, Branch) and step.is_check else 1
+
+
+def _split(stage: Stage, chain: Chain | None) -> str:
+    """Describe what privatisation has done to a stage."""
+    if not chain or CHUNK not in stage.arguments:
+        return ""
+    return f"{'split-K' if stage.reduced else 'privatised'} in {chain.chunks} chunks"
 
 
 def order_loops(nest: LoopNest) -> None:

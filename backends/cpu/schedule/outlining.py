@@ -1,24 +1,26 @@
-"""Inlining and outlining: write tiny stages into their caller, and cut long blocks into functions.
+"""Inlining, outlining and function merging: which code goes into which function.
 
-    s1; s2; ...; s900    becomes    f1(); ...; f12(), where f1 is s1; ...; s80
+    y = x + 1, of 3 elements            becomes    three scalar additions in the caller
+    s1; s2; ...; s900                   becomes    f1(); ...; f12(), where f1 is s1; ...; s80
+    b = tanh(a @ w); c = tanh(b @ w)    becomes    two calls of one function
 
 LLVM takes more than linear time in the size of a function. And a very long block, such as an
 unrolled loop's, repeats itself, so its stages are put in a form in which they can share code.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tracer.core.dtypes import INT64, DType
 
-from ...loop_ir.expressions import Access, Expr, Index
-from ...loop_ir.stages import Stage, rewrite
+from ...loop_ir.expressions import Access, Buffer, Expr, Index
+from ...loop_ir.stages import Stage, describe, rewrite
 from ...loop_ir.steps import Step, all_stages
 from ..cost_model import CostModel
 from .chains import Chain
-from .schedules import Piece
-from .work import arithmetic
+from .schedules import LoopNest, Piece
+from .work import Machine, arithmetic
 
 # What the maths can do for any other operation depends on knowing its constants.
 _PLAIN_ARITHMETIC = ("add", "sub", "mul")
@@ -99,3 +101,33 @@ def _parameterise(piece: Piece) -> None:
     if given:
         piece.stage = replace(stage, stores=rewrite(stage, on_access=shifted, replaced=replaced))
     piece.parameters, piece.is_inlined = given, False
+
+
+def merge_functions(steps: Sequence[Step], machine: Machine) -> list[LoopNest]:
+    """Give each piece a loop nest, which equal pieces share. Return the nests to be scheduled.
+
+    An inlined piece has no loops and no vectors, so that a tiny array can live in registers.
+    """
+    nests: dict[Hashable, LoopNest] = {}
+    for piece in [x for stage in all_stages(steps) for x in stage.schedule.pieces]:
+        stage = piece.stage
+        if piece.is_inlined:
+            unrolling = dict(enumerate(stage.extents))
+            piece.nest = LoopNest(stage, order=list(unrolling), unrolling=unrolling)
+            continue
+        donor, unchanging = donor_copied_by(stage), stage.unchanging
+        roles = {x: f"{n} {x in unchanging} {x is donor}" for n, x in enumerate(stage.buffers)}
+        streams = [stream.nbytes for stream in piece.streams]
+        key = describe(stage, roles.__getitem__), piece.repeats, *streams
+        if key not in nests:
+            nests[key] = LoopNest(stage, piece.repeats, machine.stage_work(stage))
+        piece.nest = nests[key]
+    return list(nests.values())
+
+
+def donor_copied_by(stage: Stage) -> Buffer | None:
+    """Return the donated input that a stage only copies to a result, which may be that memory."""
+    (target, value), *others = stage.stores
+    if others or value.op != "load" or not value.attribute.is_same_element(target):
+        return None
+    return target.buffer.overwrites if stage.reads == [target.buffer.overwrites] else None

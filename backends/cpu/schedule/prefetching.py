@@ -1,8 +1,10 @@
 """Software prefetching: ask early for memory that the processor cannot foresee a stage needing.
 
-for tile: f(x[tile]); g(...)    f and g each prefetch a part of x[tile + 1]
-for i: y[i] = table[rows[i]]    each step prefetches table[rows[i + 4]]
-c[i, j] += sum(a * b)           c's tile is prefetched before it is summed
+    for tile: f(x[tile]); g(...)    f and g each prefetch a part of x[tile + 1]
+    for i: y[i] = table[rows[i]]    each step prefetches table[rows[i + 4]]
+    c[i, j] = sum(a * b)            c's register tile is prefetched before it is summed
+
+Only arrays that are too large to stay in a core's own cache are prefetched.
 """
 
 import math

@@ -6,7 +6,7 @@ A `Schedule` has a `Piece` for each size of tile and each run of K-blocks, and e
     tile 96, 3 K-blocks: i1 < 512 vector 16 unroll 4, i0 < 96 unroll 6, reduce i2 < 200; packed
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from tracer.core.dtypes import BOOL, DType
 
 from ...loop_ir.expressions import Access, Buffer, Expr
 from ...loop_ir.stages import Stage
-from ...loop_ir.steps import Step, all_stages
 
 # Masked stores are quick only with AVX-512, whose vectors are this wide.
 _MASKED_STORE_BYTES = 64
@@ -152,10 +151,6 @@ def _listed(separator: str, *options: tuple[str, object]) -> str:
 def scheduled_work(stage: Stage) -> float:
     schedule: Schedule = stage.schedule
     return schedule.work
-
-
-def all_pieces(steps: Sequence[Step]) -> Iterator[Piece]:
-    return (piece for stage in all_stages(steps) for piece in stage.schedule.pieces)
 
 
 def lanes_for(count: int) -> int:

@@ -1,6 +1,8 @@
 """Tile size selection: which tilings suit the CPU, and the best tile and chunks for each.
 
-softmax(f32[4096, 512])    is tiled by a few rows, which fit L1, in 64 chunks
+    softmax(f32[4096, 512])    is tiled by 4 rows, which fit L1, and dealt out in chunks
+
+The choice depends on shapes and the model alone, never on the number of threads.
 """
 
 import functools
