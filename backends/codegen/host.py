@@ -2,8 +2,10 @@
 
 import os
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -15,6 +17,8 @@ from .llvm_emitter import FunctionWriter, emit, type_name
 
 CACHE_LINE = 64
 IS_X86 = llvm.get_process_triple().startswith("x86_64")
+CHOSEN_MODEL: ContextVar[Any] = ContextVar("cost_model", default=None)
+"""A cost model to use in place of the host's own."""
 
 # The architecture levels that `TRACER_CPU` may name, with the features that we ask about.
 _SSE = ("sse4.2",)
@@ -68,15 +72,22 @@ def _target(level: str) -> Target:
     return Target(name, features, vector_bytes, 16, "fma" in available, has_avx512=False)
 
 
+@once
 def cache_sizes(folder: str = "/sys/devices/system/cpu/cpu0/cache") -> dict[int, int]:
     """Return the bytes of each level of the first core's data cache, as far as Linux tells."""
     sizes = {}
-    for cache in Path(folder).glob("index*"):
+    for cache in sorted(Path(folder).glob("index*")):
         with suppress(OSError, ValueError):
             kind, level, size = [(cache / x).read_text().strip() for x in ("type", "level", "size")]
             if kind != "Instruction" and (kilobytes := int(size.removesuffix("K"))) > 0:
                 sizes[int(level)] = 1024 * kilobytes
     return sizes
+
+
+def model_key() -> object:
+    """Return what settles the CPU's cost model, for the key of the compilation cache. A call that
+    finds its code there is spared importing the model, which takes a tenth of its time."""
+    return CHOSEN_MODEL.get() or cache_sizes()
 
 
 # LLVM turns a blend with the old contents into a masked store only if it fills a register.

@@ -7,11 +7,10 @@ a correct program, since they bear only on speed and rounding.
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from ..codegen.host import cache_sizes
+from ..codegen.host import CHOSEN_MODEL, cache_sizes
 from ..loop_ir.cost_model import LoopCosts
 
 KIB, MIB = 2**10, 2**20
@@ -158,7 +157,6 @@ _CACHES = {
     2: (MIB, ["l2_bytes", "past_l2_bytes", "far_bytes"]),
     3: (32 * MIB, ["l3_bytes"]),
 }
-_CHOSEN: ContextVar[CostModel | None] = ContextVar("cost_model", default=None)
 
 
 @functools.cache
@@ -173,14 +171,14 @@ def host_model() -> CostModel:
 
 def current_model() -> CostModel:
     """Return the model that `using_model` has set, or else the host's."""
-    return _CHOSEN.get() or host_model()
+    return CHOSEN_MODEL.get() or host_model()
 
 
 @contextmanager
 def using_model(model: CostModel) -> Iterator[None]:
     """Make this thread compile with another model, as the fuzzer and the calibration do."""
-    token = _CHOSEN.set(model)
+    token = CHOSEN_MODEL.set(model)
     try:
         yield
     finally:
-        _CHOSEN.reset(token)
+        CHOSEN_MODEL.reset(token)

@@ -129,7 +129,8 @@ class Frame:
                 case Stage():
                     self.run_stage(step)
                 case Chain():
-                    self.run_chain(step)
+                    context = self.table([self.pointers, self.arena, *self.arguments.values()])
+                    self.run_task(self.write_task(step), context, step.chunks)
                 case Repeat(blocks=[body]):
                     with k.loop(step.count) as turn:
                         replace(self, arguments={**self.arguments, step.counter: turn}).run(body)
@@ -140,8 +141,9 @@ class Frame:
                         k.leave_if(~self.scalar(step.operands[0]))
                         self.run(body)
                         self.poll(_turn_work([*test, *body]))
-                case Swap():
-                    self.swap(*step.results)
+                case Swap(results=[a, b]):
+                    for buffer, address in ((a, self.address(b)), (b, self.address(a))):
+                        k.store(k.offset(self.arena, self.writer.places[buffer]), address)
                 case Branch():
                     self.run_branch(step)
                 case Exchange():
@@ -201,14 +203,9 @@ class Frame:
         return self.k.offset(tile, stream.start)
 
     def run_branch(self, branch: Branch) -> None:
-        index, blocks = self.k.convert(self.scalar(branch.operands[0]), INT64), branch.blocks
-        self.k.switch(
-            index, range(len(blocks)), lambda n: self.run(blocks[n]), rarely=branch.is_check
-        )
-
-    def swap(self, a: Buffer, b: Buffer) -> None:
-        for buffer, address in ((a, self.address(b)), (b, self.address(a))):
-            self.k.store(self.k.offset(self.arena, self.writer.places[buffer]), address)
+        k, blocks = self.k, branch.blocks
+        index = k.convert(self.scalar(branch.operands[0]), INT64)
+        k.switch(index, range(len(blocks)), lambda n: self.run(blocks[n]), rarely=branch.is_check)
 
     def table(self, values: Sequence[Value]) -> Value:
         table = self.k.allocate(len(values) * WORD)
@@ -236,14 +233,13 @@ class Frame:
         self.run_task(call.job.symbol, context, jobs.chunks_of(call.job), jobs.is_long(call.job))
 
     def run_task(self, task: str, context: Value, chunks: int, polls: bool = False) -> None:
+        k = self.k
         if polls:
-            self.k.call(
-                "tracer_parallel_polling", self.k.symbol(task), context, chunks, result=INT64
-            )
+            k.call("tracer_parallel_polling", k.symbol(task), context, chunks, result=INT64)
         elif chunks == 1:
-            self.k.call(task, context, 0, 0)
+            k.call(task, context, 0, 0)
         else:
-            self.k.call("tracer_parallel", self.k.symbol(task), context, chunks)
+            k.call("tracer_parallel", k.symbol(task), context, chunks)
         self.stop_if_interrupted()
 
     def stop_if_interrupted(self) -> None:
@@ -261,10 +257,6 @@ class Frame:
             with self.k.when(self.fuel.get() < 0, rarely=True):
                 self.fuel.set(WORK_BETWEEN_POLLS)
                 self.stop_on(self.k.call("tracer_poll", result=INT64))
-
-    def run_chain(self, chain: Chain) -> None:
-        context = self.table([self.pointers, self.arena, *self.arguments.values()])
-        self.run_task(self.write_task(chain), context, chain.chunks)
 
     def write_task(self, chain: Chain) -> str:
         """Write a function that runs one chunk of a chain, and return its name."""

@@ -9,6 +9,7 @@ import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import assert_compiled_matches_eager, normal
 from tracer import lax, nn
+from tracer.backends.codegen import host
 from tracer.backends.codegen.host import cache_sizes
 from tracer.backends.cpu import cost_model, pipeline
 from tracer.backends.cpu.cost_model import CostModel, current_model, host_model, using_model
@@ -46,7 +47,10 @@ def test_the_model_is_in_the_key_of_the_compilation_cache(cache_folder, monkeypa
         with using_model(model):
             compile_graph(tracer.make_ir(tnp.negative)(np.ones(3)))
     assert planned == models
-    assert current_model() is host_model()
+    for sizes in [{2: 2**19}, {2: 2**20}] * 2:
+        monkeypatch.setattr(host, "cache_sizes", sizes.copy)
+        compile_graph(tracer.make_ir(tnp.negative)(np.ones(3)))
+    assert planned[len(models) :] == [host_model()] * 2
 
 
 @pytest.mark.parametrize("factor", [1e-9, 16])
