@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from ..codegen import maths
 from ..loop_ir.cost_model import LoopCosts
 from ..loop_ir.expressions import Expr
-from .schedule.scatters import UPDATE
+from .schedule.hazards import UPDATE
 from .target import THREADS, WARP, Target
 
 # For each time that it happens

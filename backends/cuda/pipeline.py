@@ -22,6 +22,7 @@ from .codegen.ptx import ptx_of
 from .cost_model import CostModel
 from .runtime.executable import Branch, Command, Executable, HostCall, Repeat, Scalar, Verify, While
 from .schedule.chains import form_chains
+from .schedule.hazards import parallelise_scatters
 from .schedule.horizontal_fusion import (
     CountedRepeat,
     Grid,
@@ -31,7 +32,6 @@ from .schedule.horizontal_fusion import (
 )
 from .schedule.independent_loops import separate_lanes
 from .schedule.memory_spaces import in_arena
-from .schedule.scatters import parallelise_scatters
 from .target import Target
 
 _LARGEST_IN_CACHE = 2**21

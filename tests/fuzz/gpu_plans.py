@@ -2,10 +2,10 @@
 
 from tracer.backends.cuda import cost_model as gpu_costs
 from tracer.backends.cuda.schedule import chains as gpu_chains
-from tracer.backends.cuda.schedule import estimate, search
 from tracer.backends.cuda.schedule import horizontal_fusion as launches
 from tracer.backends.cuda.schedule import matmul_tiles as tiles
 from tracer.backends.cuda.schedule import memory_spaces as homes
+from tracer.backends.cuda.schedule import search, thread_mapping
 from tracer.backends.cuda.schedule import split_reduction as splits
 from tracer.backends.cuda.schedule import tile_sizes as gpu_tiling
 
@@ -32,7 +32,7 @@ def any_gpu_plan(patch, chance):
     def anywhere(space, choice):
         for _ in range(chance.randrange(8)):
             moved = chance.choice([choice, *space.moves(choice)])
-            choice = moved if space.schedule(moved).cost < estimate.UNFIT else choice
+            choice = moved if space.schedule(moved).cost < thread_mapping.UNFIT else choice
         return space.schedule(choice)._replace(cost=any_cost())
 
     patch.setattr(gpu_costs, "launch_time", any_cost)

@@ -9,7 +9,7 @@ from ...codegen.kernel_ir import Value
 from ...codegen.points import Block, Environment, Evaluator, Point, Span
 from ...loop_ir.expressions import Access, Expr
 from ...loop_ir.stages import Store
-from ..schedule.scatters import UPDATE, update
+from ..schedule.hazards import UPDATE, update
 from ..target import VECTOR_BYTES
 from .blocks import BlockKernel, all_of
 

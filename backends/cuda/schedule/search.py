@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...loop_ir.expressions import Buffer
 from ...loop_ir.stages import Stage
 from ..target import THREADS, WARP
-from .estimate import SCRATCH_BYTES, Estimator
 from .mapping import Facts, Schedule, Setting, Share, Use, facts_of
+from .thread_mapping import SCRATCH_BYTES, Estimator
 
 _MOST_UNROLL = 32
 

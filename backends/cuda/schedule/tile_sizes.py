@@ -28,9 +28,9 @@ from ...loop_ir.steps import (
 from ...passes.tile import WHOLE, Slab, Tiling, Touch, join_all, stage_tiling, touches_of
 from .. import cost_model
 from ..target import SHARED_BYTES, THREADS, Target
-from .estimate import SCRATCH_BYTES
 from .mapping import memory_traffic
 from .split_reduction import Split
+from .thread_mapping import SCRATCH_BYTES
 
 PRIVATE_BYTES = SHARED_BYTES - SCRATCH_BYTES
 _LARGEST_ROW_OF_A_THREAD = 16
