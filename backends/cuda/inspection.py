@@ -8,7 +8,7 @@ from tracer.core.graph import Graph
 from tracer.passes.pipeline import expanded, simplify
 
 from ..lowering.listing import Listing, Memory, memory_of
-from .codegen.ptx import llvm_text, ptx_of
+from .codegen.ptx import ptx_of
 from .pipeline import plan, write
 from .target import Target
 
@@ -21,17 +21,18 @@ class Inspection:
     ) -> None:
         self._target = _target_of(device)
         self._program = plan(graph, donated, self._target)
-        self._writer, _, self._arena_bytes = write(self._program, self._target)
-        self.listing = Listing(self._program, simplify(expanded(graph, "gpu")), names)
+        self._writer = write(self._program, self._target)
+        simplified = simplify(expanded(graph, "gpu"), self._target.costs)
+        self.listing = Listing(self._program, simplified, names)
 
     def llvm_ir(self) -> str:
-        return llvm_text(self._writer.module, self._writer.residents)
+        return self._writer.llvm_ir()
 
     def assembly(self) -> str:
-        return ptx_of(self._writer.module, self._writer.residents, self._target)
+        return ptx_of(self.llvm_ir(), self._target)
 
     def memory(self) -> Memory:
-        return memory_of(self._program, self._arena_bytes)
+        return memory_of(self._program, self._writer.arena_bytes)
 
     def profile(self, values: object, seconds: float) -> NoReturn:
         raise NotImplementedError(
@@ -42,7 +43,7 @@ class Inspection:
 
 
 def _target_of(device: Device) -> Target:
-    """The device's own, if it is a card that can be used."""
+    """Return the device's own target if it is a card that can be used, or else an H100."""
     if device.platform != "gpu":
         return _H100
     try:

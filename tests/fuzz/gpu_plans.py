@@ -1,41 +1,48 @@
 """Makes the choices of the GPU's compiler by chance."""
 
-from tracer.backends.cuda import cost_model as gpu_costs
-from tracer.backends.cuda.schedule import chains as gpu_chains
-from tracer.backends.cuda.schedule import horizontal_fusion as launches
-from tracer.backends.cuda.schedule import matmul_tiles as tiles
-from tracer.backends.cuda.schedule import memory_spaces as homes
-from tracer.backends.cuda.schedule import search, thread_mapping
-from tracer.backends.cuda.schedule import split_reduction as splits
-from tracer.backends.cuda.schedule import tile_sizes as gpu_tiling
+import math
+from dataclasses import replace
 
-from .cost_models import choose_limits
+import tracer
+from tracer.backends.cuda.cost_model import CostModel
+from tracer.backends.cuda.schedule import chains, thread_mapping
+from tracer.backends.cuda.target import Target
 
-_GPU_LIMITS = [
-    (gpu_costs, "HOST_WAIT", [-1e6, 1e6]),
-    (gpu_tiling, "_LARGEST_ROW_OF_A_THREAD", [0, 16, 64]),
-    (gpu_tiling, "_MOST_WORK_OF_ONE_THREAD", [0, 64, 1000]),
-    (gpu_chains, "_SMALLEST_WORTH_SHARING", [0, 2**22]),
-    (gpu_chains, "_LONGEST_CHAIN", [1, 96, 96]),
-    (homes, "PRIVATE_BYTES", [200, 2**15]),
-    (launches, "_MOST_PARTS", [1, 32]),
-    (splits, "_SMALLEST_VOLUME", [2, 2**14]),
-    (splits, "_FEWEST_TERMS", [2, 64]),
-    (tiles, "_SMALLEST_VOLUME", [0, 2**18]),
-]
+from .cost_models import random_model
+
+
+def use_costs(patch, costs):
+    """Have the first GPU compile with this cost model."""
+    from tracer.backends.cuda.runtime.gpu import gpu_of  # which needs a driver
+
+    gpu = gpu_of(tracer.devices("gpu")[0])
+    patch.setattr(gpu, "target", replace(gpu.target, costs=costs))
 
 
 def any_gpu_plan(patch, chance):
+    costs = random_model(CostModel(), chance)
+    if chance.random() < 0.4:  # These would seldom all be low at once.
+        costs = replace(costs, smallest_split=1, fewest_split_terms=1, smallest_matmul=1)
+    use_costs(patch, costs)
+    if chance.random() < 0.6:
+        _ignore_estimates(patch, chance, costs)
+
+
+def _ignore_estimates(patch, chance, costs):
+    """Reach the choices that no model would favour on small arrays, such as idle threads."""
+
     def any_cost(*_):
-        return chance.uniform(1, 10) * gpu_costs.LAUNCH
+        return chance.uniform(1, 10) * costs.launch
 
-    def anywhere(space, choice):
+    def anywhere(search, choice):
         for _ in range(chance.randrange(8)):
-            moved = chance.choice([choice, *space.moves(choice)])
-            choice = moved if space.schedule(moved).cost < thread_mapping.UNFIT else choice
-        return space.schedule(choice)._replace(cost=any_cost())
+            moved = chance.choice([choice, *search.moves(choice)])
+            choice = moved if search.estimate(moved).mapping.cost < math.inf else choice
+        found = search.estimate(choice)
+        return found._replace(mapping=found.mapping._replace(cost=any_cost()))
 
-    patch.setattr(gpu_costs, "launch_time", any_cost)
-    patch.setattr(search._Search, "descend", anywhere)
-    patch.setattr(search, "_search", search._search.__wrapped__)
-    choose_limits(patch, chance, _GPU_LIMITS)
+    by_host = chance.choice([0, 1e9 * costs.launch])
+    patch.setattr(chains, "estimate_by_host", lambda *_: by_host)
+    patch.setattr(Target, "launch_time", any_cost)
+    patch.setattr(thread_mapping._Search, "descend", anywhere)
+    patch.setattr(thread_mapping, "_search", thread_mapping._search.__wrapped__)

@@ -28,7 +28,7 @@ class BlockKernel(Kernel):
     # Index arithmetic
 
     def divide(self, number: Value, divisor: int) -> tuple[Value, Value]:
-        """The quotient and remainder of a number that is not negative."""
+        """Return the quotient and remainder of a number that is not negative."""
         if divisor.bit_count() == 1:
             return number >> divisor.bit_length() - 1, number & divisor - 1
         unsigned = self.bitcast(number, np.dtype(f"u{number.dtype.itemsize}"))
@@ -37,7 +37,7 @@ class BlockKernel(Kernel):
         return quotient, number - quotient * divisor
 
     def digits(self, number: Value, radices: Sequence[int]) -> list[Value]:
-        """Of a number below the product of the radices, the least significant first."""
+        """Return the digits of a number below the radices' product, the least significant first."""
         found = []
         for place, radix in enumerate(radices):
             zero = self.constant(0, number.dtype)
@@ -51,7 +51,7 @@ class BlockKernel(Kernel):
         return found
 
     def thread_bits(self, bits: Sequence[int]) -> Value:
-        """The number that these bits of the thread's number spell, the least significant first."""
+        """Return the number that these bits of the thread's number spell, the lowest first."""
         masks: dict[int, int] = {}
         for place, bit in enumerate(bits):
             masks[bit - place] = masks.get(bit - place, 0) | 1 << place
@@ -62,7 +62,7 @@ class BlockKernel(Kernel):
 
     @contextmanager
     def only_if(self, condition: Value | None) -> Iterator[None]:
-        """`when`, for a condition that may be known to hold."""
+        """Open a `when`, unless the condition is None, and so known to hold."""
         if condition is None:
             yield
         else:
@@ -75,16 +75,16 @@ class BlockKernel(Kernel):
         return self.pure("global", (address,), POINTER, 1)
 
     def shared(self, offset: int, nbytes: int) -> Value:
-        """A part of the block's shared memory, which grows to hold it."""
+        """Return a part of the block's shared memory, which grows to hold it."""
         self._shared.attribute = max(self._shared.attribute, offset + nbytes)
         return self.offset(self._shared, offset)
 
     def load_afresh(self, pointer: Value) -> Value:
-        """An int64 that the host may be writing."""
+        """Load an int64 that the host may be writing."""
         return self.effect("load_afresh", (pointer,), INT64)
 
     def update(self, action: str, pointer: Value, value: Value) -> None:
-        """An atomic `add`, `maximum` or `minimum` of 32 or 64 bits. Only `add` takes floats."""
+        """Do an atomic `add`, `maximum` or `minimum` of 32 or 64 bits. Only `add` takes floats."""
         self.effect("update", (pointer, value), attribute=action)
 
     def compare_exchange(self, pointer: Value, expected: Value, new: Value) -> Value:
@@ -96,16 +96,16 @@ class BlockKernel(Kernel):
         self.call("llvm.nvvm.barrier0")
 
     def any_thread(self, condition: Value) -> Value:
-        """A barrier that tells whether the condition held for any thread of the block."""
+        """Meet at a barrier, and return whether the condition held for any thread of the block."""
         vote = self.convert(condition, INT32)
         return self.call("llvm.nvvm.barrier0.or", vote, result=INT32).differs(0)
 
-    def exchange(self, value: Value, bit: int) -> Value:
-        """The value in the lane whose number differs in this bit. The whole warp must ask."""
+    def warp_shuffle(self, value: Value, bit: int) -> Value:
+        """Return the value in the lane whose number differs in this bit. All lanes must ask."""
         dtype = value.dtype
         if dtype.itemsize == 8:
             whole = self.bitcast(value, UINT64)
-            halves = [self.exchange(self.convert(x, UINT32), bit) for x in (whole, whole >> 32)]
+            halves = [self.warp_shuffle(self.convert(x, UINT32), bit) for x in (whole, whole >> 32)]
             low, high = [self.convert(half, UINT64) for half in halves]
             return self.bitcast(high << 32 | low, dtype)
         fit = self.bitcast if dtype.itemsize == 4 else self.convert
@@ -129,7 +129,7 @@ class BlockKernel(Kernel):
     def multiply_tiles(
         self, left: Sequence[Value], right: Sequence[Value], totals: Sequence[Value]
     ) -> list[Value]:
-        """A warp's 16 x 8 `totals` plus the product of 16 x 8 and 8 x 8 matrices, in TF32.
+        """Return a warp's 16 x 8 `totals` plus the product of 16 x 8 and 8 x 8 matrices, in TF32.
 
         Lane `4 g + t` holds rows `g` and `g + 8` of `left` at depth `t`, and then at `t + 4`;
         column `g` of `right` at those depths; and columns `2 t` and `2 t + 1` of the same rows.
@@ -140,7 +140,7 @@ class BlockKernel(Kernel):
 
 
 def all_of(conditions: Sequence[Value | None]) -> Value | None:
-    """Where None stands for a condition that always holds."""
+    """Return the conjunction of these, where None stands for a condition that always holds."""
     result = None
     for condition in conditions:
         if condition is not None:
@@ -149,19 +149,16 @@ def all_of(conditions: Sequence[Value | None]) -> Value | None:
     return result
 
 
-# Combines the accumulators of the threads that share a reduction.
-
+# Block reductions
 
 Slot = dict[Expr, Value]
 """The accumulator of each reduction, for one parallel point."""
 
 
 class Total(NamedTuple):
-    number: Value
-    """Of the slot."""
+    number: Value  # of the slot
     slot: Slot
-    is_mine: Value | None
-    """Whether this is the one thread to finish it."""
+    is_mine: Value | None  # whether this is the one thread to finish it
 
 
 def combine(
@@ -172,7 +169,7 @@ def combine(
     Warps meet in shared memory from `scratch` on. Every thread of the block must take part.
     """
     first, is_mine = k.constant(0, INT32), None
-    for bit in filter(range(LANE_BITS).__contains__, bits):
+    for bit in (bit for bit in bits if bit < LANE_BITS):
         is_upper, (half, odd) = (k.thread & 1 << bit).differs(0), divmod(len(slots), 2)
         if odd:
             kept = sent = slots
@@ -182,7 +179,7 @@ def combine(
             kept = [_choose(k, is_upper, upper, lower) for lower, upper in pairs]
             sent = [_choose(k, is_upper, lower, upper) for lower, upper in pairs]
             first += k.select(is_upper, k.constant(half, INT32), 0)
-        received = [{x: k.exchange(value, bit) for x, value in slot.items()} for slot in sent]
+        received = [{x: k.warp_shuffle(value, bit) for x, value in slot.items()} for slot in sent]
         slots = [_join(k, a, b) for a, b in zip(kept, received, strict=True)]
     warp_bits = [bit for bit in bits if bit >= LANE_BITS]
     if not warp_bits:

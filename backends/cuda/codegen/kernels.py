@@ -1,139 +1,123 @@
-"""Generates the kernel of one launch."""
-
-from __future__ import annotations
+"""Generates a kernel for each grid of a scheduled program, and the steps that launch them."""
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from typing import NamedTuple
+from functools import cache
 
 from tracer.core.dtypes import BOOL, INT32, INT64
 
 from ...codegen.builder import Variable
 from ...codegen.kernel_ir import Module, Value
 from ...codegen.points import Environment
-from ...loop_ir.expressions import Buffer, Index, Role, argument
+from ...loop_ir.expressions import Buffer, Role
 from ...loop_ir.stages import Stage
 from ...loop_ir.steps import Branch, HostCall, Program, Repeat, Step, While, all_stages, all_steps
-from ...passes.collapse_loops import flatten
-from ...passes.tile import flatten_tile
-from ..runtime.executable import Launch
-from ..schedule.chains import PLACE, Chain
-from ..schedule.horizontal_fusion import Grid
-from ..schedule.mapping import Schedule, Setting, lone_schedule
-from ..schedule.matmul_tiles import Tiles
-from ..schedule.memory_spaces import Homes, homes_of, spacing_in_arena
-from ..schedule.search import choose_schedule
-from ..schedule.split_reduction import Split, best_alone
-from ..schedule.tile_sizes import WhileActive, is_tiny, is_usually_idle
+from .. import ir
 from ..target import THREADS, Target
-from . import nest
 from .blocks import BlockKernel
-from .matmul import generate_product
-from .nest import Limit, Place
+from .matmul import generate_matmul
+from .nest import Limit, generate_nest, index_type
+from .ptx import llvm_text
 
-_WORD = 8
-_TILE = "tile"
-# Every team of a `while` loop reads the host's memory after about so many instructions: often
-# enough to stop within a blink, and seldom enough not to crowd the bus.
-_WORK_BETWEEN_POLLS = 2**20
+_WORD = INT64.itemsize
 
 
-class _Part(NamedTuple):
-    step: Step
-    blocks: int
-    generate: Callable[[_Frame, Value], None]
-    """Given which of its blocks this is."""
-
-
-@dataclass
 class KernelWriter:
-    program: Program
-    target: Target
-    offsets: Mapping[Buffer, int]
-    """In the arena."""
-    module: Module = field(default_factory=Module)
-    residents: dict[str, int] = field(default_factory=dict)
-    """How many blocks of each kernel must fit a multiprocessor."""
+    def __init__(
+        self, program: Program, target: Target, offsets: Mapping[Buffer, int], arena_bytes: int
+    ) -> None:
+        self.target, self.offsets, self.arena_bytes = target, offsets, arena_bytes
+        # Where each kind of address begins in the table
+        counts = len(program.inputs), len(program.results), len(program.constants)
+        roles = Role.INPUT, Role.RESULT, Role.CONSTANT, Role.TEMPORARY
+        self.first_entries = dict(zip(roles, itertools.accumulate(counts, initial=0), strict=True))
+        self._module = Module()
+        self._residents: dict[str, int] = {}
+        self.host_steps = list(self._host_steps(program.steps, {}))
 
-    def write(self, grid: Grid, counters: Mapping[str, Buffer]) -> Launch:
-        """`counters` hold the turns of the loops around the launch."""
-        k = BlockKernel(self.module, f"kernel{len(self.module.functions)}")
+    def llvm_ir(self) -> str:
+        return llvm_text(self._module, self._residents)
+
+    def _host_steps(self, steps: Sequence[Step], counters: Mapping[str, Buffer]) -> Iterator[Step]:
+        """Yield the steps with launches for their grids, and no more than the host must know.
+        `counters` hold the turns of the loops around them."""
+
+        def inside(block: Sequence[Step], **more: Buffer) -> list[Step]:
+            return list(self._host_steps(block, {**counters, **more}))
+
+        def located(buffers: Sequence[Buffer]) -> list[Buffer]:
+            return [ir.ArenaBuffer(x.shape, x.dtype, offset=self.offsets[x]) for x in buffers]
+
+        for step in steps:
+            match step:
+                case ir.Grid():
+                    yield self._write(step, counters)
+                case ir.Verification():
+                    yield ir.Verification()
+                case ir.CountedRepeat(blocks=[[first, *others]], counter=name):
+                    body = inside([first], **{name: step.results[0]})
+                    body += inside(others, **{name: step.results[1]})
+                    yield Repeat(blocks=[body], count=step.count, counter=name)
+                case Repeat(blocks=[block]):
+                    yield Repeat(blocks=[inside(block)], count=step.count, counter=step.counter)
+                case While(blocks=blocks) | Branch(blocks=blocks):
+                    deciding = located(step.operands[:1])
+                    yield type(step)(blocks=[*map(inside, blocks)], operands=deciding)
+                case HostCall():
+                    yield HostCall(number=step.number, arrays=located(step.arrays))
+
+    def _write(self, grid: ir.Grid, counters: Mapping[str, Buffer]) -> ir.Launch:
+        """Write a kernel in which each step of the grid has a range of the blocks."""
+        k = BlockKernel(self._module, f"kernel{len(self._module.functions)}")
         if self.target.overlaps_launches:
             k.follow_previous_kernel()
         written = {buffer.storage for buffer in grid.writes}
         unchanging = frozenset(x for x in grid.reads if x.storage not in written)
-        # Blocks start in order, and a part that has few is apt to take long over each.
-        parts = sorted(map(self.prepare, grid.blocks[0]), key=lambda part: part.blocks)
-        starts = [0, *itertools.accumulate(part.blocks for part in parts)]
+        # Blocks start in order, and a step that has few is apt to take long over each.
+        steps = sorted(grid.blocks[0], key=ir.blocks_launched)
+        *starts, blocks = itertools.accumulate(map(ir.blocks_launched, steps), initial=0)
 
-        def run_part(number: int) -> None:
-            frame = _Frame(self, k, unchanging)
-            frame.enter(parts[number].step, counters)
-            parts[number].generate(frame, k.block - starts[number])
+        def run(number: int) -> None:
+            frame, step = _Frame(self, k, unchanging), steps[number]
+            frame.enter(step, counters)
+            if isinstance(step, Stage):
+                frame.run_alone(ir.schedule_of(step), k.block - starts[number])
+            elif isinstance(step, ir.Chain):
+                _ChainFrame(**vars(frame), chain=step).run_chain(k.block - starts[number])
 
-        k.switch(k.block, starts[:-1], run_part)
-        # Before capability 8.0 a second block of a product would find no shared memory anyway.
-        is_crowded = starts[-1] > self.target.processors and self.target.capability >= 80
-        self.residents[k.function.name] = 2 if is_crowded else 1
-        return Launch(k.function.name, starts[-1])
-
-    def prepare(self, step: Step) -> _Part:
-        if isinstance(step, Chain):
-            return _Part(step, step.blocks_launched, partial(_Frame.run_chain, chain=step))
-        assert isinstance(step, Stage)
-        stage = flatten(step, {})
-        plan = best_alone(stage, self.target, step.chunks if isinstance(step, Split) else 1)
-        if is_usually_idle(step):
-            assert not isinstance(plan, Tiles)
-            blocks = min(plan.blocks, 2 * self.target.processors)
-            copy = partial(_Frame.run_copy, stage=stage, plan=plan, blocks=blocks)
-            return _Part(step, blocks, copy)
-        return _Part(step, plan.blocks, partial(_Frame.run_alone, stage=stage, plan=plan))
+        k.switch(k.block, starts, run)
+        self._residents[k.function.name] = grid.resident
+        return ir.Launch(kernel=k.function.name, thread_blocks=blocks)
 
 
 @dataclass
 class _Frame:
-    """Generates the steps of one part of a kernel."""
+    """Generates one step of a grid."""
 
     writer: KernelWriter
     k: BlockKernel
     unchanging: frozenset[Buffer]
     addresses: dict[Buffer, Value] = field(default_factory=dict)
     arguments: dict[str, Value] = field(default_factory=dict)
-    chain: Chain | None = None
-    homes: Homes = Homes({}, {}, 0)  # noqa: RUF009
-    is_alone: bool = False
-    fuel: Variable | None = None
-    """The work that `while` loops may do before one looks at the fault record."""
 
-    def entry(self, number: int) -> Value:
-        """Read as if it could change, so that no load can move before the wait for the data."""
-        k = self.k
+    def entry(self, role: Role, position: int = 0) -> Value:
+        """Load an address from the table as if it could change, so that no load of the data can
+        move before the wait for the kernel before."""
+        k, number = self.k, self.writer.first_entries[role] + position
         table = k.in_global_memory(k.parameters[0])
         return k.in_global_memory(k.load(k.offset(table, number, _WORD), INT64))
 
-    def first_entries(self) -> list[int]:
-        """Of the inputs, the results, the constants and the arena."""
-        program = self.writer.program
-        counts = len(program.inputs), len(program.results), len(program.constants)
-        return [0, *itertools.accumulate(counts)]
-
     def enter(self, step: Step, counters: Mapping[str, Buffer]) -> None:
-        k, offsets, entry = self.k, self.writer.offsets, cache(self.entry)
-        *firsts, arena = self.first_entries()
-        first = dict(zip((Role.INPUT, Role.RESULT, Role.CONSTANT), firsts, strict=True))
+        """Find the step's buffers, and the turns of the loops around it."""
+        offsets, entry = self.writer.offsets, cache(self.entry)
         for buffer in (*step.reads, *step.writes, *counters.values()):
             if buffer in offsets:
-                self.addresses[buffer] = k.offset(entry(arena), offsets[buffer])
+                self.addresses[buffer] = self.k.offset(entry(Role.TEMPORARY), offsets[buffer])
             elif buffer.role is not Role.TEMPORARY:
-                self.addresses[buffer] = entry(first[buffer.role] + buffer.position)
+                self.addresses[buffer] = entry(buffer.role, buffer.position)
         self.arguments = {name: self.scalar(buffer) for name, buffer in counters.items()}
-
-    def fault_record(self) -> Value:
-        return self.entry(self.first_entries()[-1] + 1)
 
     def environment(self) -> Environment:
         return Environment(self.addresses, self.arguments, self.unchanging)
@@ -141,65 +125,81 @@ class _Frame:
     def scalar(self, buffer: Buffer) -> Value:
         return self.k.load(self.addresses[buffer], buffer.dtype)
 
-    def run_alone(self, block: Value, stage: Stage, plan: Schedule | Tiles) -> None:
-        if isinstance(plan, Tiles):
-            generate_product(self.k, stage, plan, self.environment(), block)
+    def run_alone(self, schedule: ir.Schedule, block: Value) -> None:
+        """Generate a stage that has blocks of its own, of which this is number `block`."""
+        k, (stage, mapping, blocks, *_) = self.k, schedule
+        if isinstance(mapping, ir.MatmulTiles):
+            generate_matmul(k, stage, mapping, self.environment(), block)
+        elif schedule.is_usually_idle:
+            source, target = [self.addresses[x] for x in (*stage.reads, *stage.writes)]
+            turns = k.divide(mapping.blocks + blocks - 1 - block, blocks)[0]
+            with k.when(source.differs(target)), k.loop(turns) as turn:
+                generate_nest(k, schedule, self.environment(), turn * blocks + block)
         else:
-            nest.generate(self.k, stage, plan, self.environment(), Place(block))
+            generate_nest(k, schedule, self.environment(), block)
 
-    def run_copy(self, block: Value, stage: Stage, plan: Schedule, blocks: int) -> None:
-        """A few blocks take turns with the work, so that having none costs little."""
-        k, (source,), (target,) = self.k, stage.reads, stage.writes
-        turns = k.divide(plan.blocks + blocks - 1 - block, blocks)[0]
-        with k.when(self.addresses[source].differs(self.addresses[target])), k.loop(turns) as turn:
-            self.run_alone(turn * blocks + block, stage, plan)
 
-    def run_chain(self, block: Value, chain: Chain) -> None:
-        k, homes = self.k, homes_of(chain)
-        self.chain, self.homes, self.is_alone = chain, homes, chain.is_by_thread
-        self.addresses |= {x: k.allocate(nbytes) for x, nbytes in homes.in_registers.items()}
-        self.addresses |= {x: k.shared(at, 0) for x, at in homes.in_shared.items()}
-        k.shared(0, homes.shared_bytes)
+@dataclass(kw_only=True)
+class _ChainFrame(_Frame):
+    """Generates a chain's steps for one team."""
+
+    chain: ir.Chain
+    is_alone: bool = False
+    fuel: Variable | None = None
+    """The instructions that `while` loops may run before one looks at the fault record."""
+
+    def fault_record(self) -> Value:
+        return self.entry(Role.TEMPORARY, 1)  # which follows the arena
+
+    @property
+    def most_fuel(self) -> int:
+        return min(self.writer.target.costs.poll_instructions, 2**30)
+
+    def run_chain(self, block: Value) -> None:
+        """Find the team's tile and its private memory, and take the tile through the steps."""
+        k, chain, spaces = self.k, self.chain, self.chain.spaces
+        self.is_alone = chain.is_by_thread
+        self.addresses |= {x: k.allocate(nbytes) for x, nbytes in spaces.register_sizes.items()}
+        self.addresses |= {x: k.shared(at, 0) for x, at in spaces.shared_offsets.items()}
+        k.shared(0, spaces.shared_bytes)
         if any(isinstance(step, While) for step in all_steps([chain])):
-            self.fuel = k.variable(k.constant(_WORK_BETWEEN_POLLS, INT32))
+            self.fuel = k.variable(k.constant(self.most_fuel, INT32))
         teams = math.prod(chain.radices)
-        team, exists = k.convert(block, nest.index_type([teams])), None
+        team, exists = k.convert(block, index_type([teams])), None
         if chain.is_by_thread:
             team = team * THREADS + k.convert(k.thread, team.dtype)
             exists = team < teams
-        self.arguments[_TILE], *places = k.digits(team, chain.radices)
-        self.arguments |= {f"{PLACE}{number}": x for number, x in enumerate(reversed(places))}
+        self.arguments[ir.TILE], *places = k.digits(team, chain.radices)
+        self.arguments |= {f"{ir.PLACE}{number}": x for number, x in enumerate(reversed(places))}
         place = k.divide(team, chain.radices[0])[0]
-        for buffer in filter(
-            self.writer.offsets.__contains__, chain.private if chain.outer else ()
-        ):
-            self.addresses[buffer] = k.offset(
-                self.addresses[buffer], place, spacing_in_arena(buffer)
-            )
+        for x in chain.private:
+            if chain.outer and x in self.writer.offsets:
+                self.addresses[x] = k.offset(self.addresses[x], place, ir.spacing_in_arena(x))
         with k.only_if(exists):
             self.run(chain.blocks[0], meets_at_end=False)
 
     def run(self, steps: Sequence[Step], meets_at_end: bool = True) -> None:
-        """The threads of a block meet after each step, or each run of tiny ones."""
-        k, chain = self.k, self.chain
-        assert chain is not None
+        """The threads of a block meet after each step, or each run of the first thread's own."""
+        k, done = self.k, 0
         if self.is_alone:
             for step in steps:
                 self.run_step(step)
             return
-        parts: list[tuple[bool, list[Step]]] = []
-        for is_alone, run in itertools.groupby(steps, lambda x: chain.extent == 1 and is_tiny(x)):
-            alike = list(run)
-            parts += [(True, alike)] if is_alone else [(False, [step]) for step in alike]
-        for number, (is_alone, part) in enumerate(parts, 1):
-            if is_alone:
-                fuel = self.fuel and k.variable(k.constant(_WORK_BETWEEN_POLLS, INT32))
-                with k.when(k.thread.equals(0)):
-                    replace(self, is_alone=True, fuel=fuel).run(part)
-            else:
-                self.run_step(part[0])
-            if meets_at_end or number < len(parts):
-                k.barrier()
+        for is_alone, alike in itertools.groupby(steps, self.is_for_first_thread):
+            for run in [[*alike]] if is_alone else [[step] for step in alike]:
+                if is_alone:
+                    fuel = self.fuel and k.variable(k.constant(self.most_fuel, INT32))
+                    with k.when(k.thread.equals(0)):
+                        replace(self, is_alone=True, fuel=fuel).run(run)
+                else:
+                    self.run_step(run[0])
+                done += len(run)
+                if meets_at_end or done < len(steps):
+                    k.barrier()
+
+    def is_for_first_thread(self, step: Step) -> bool:
+        schedules = map(ir.schedule_of, all_stages([step]))
+        return self.chain.extent == 1 and all(x.is_single_thread for x in schedules)
 
     def run_step(self, step: Step) -> None:
         k = self.k
@@ -207,13 +207,13 @@ class _Frame:
             case Stage():
                 self.run_stage(step)
             case Repeat(blocks=[body]):
-                with k.loop(k.constant(step.count, nest.index_type([step.count]))) as turn:
+                with k.loop(k.constant(step.count, index_type([step.count]))) as turn:
                     arguments = self.arguments | {step.counter: k.convert(turn, INT64)}
                     replace(self, arguments=arguments).run(body)
             case While(blocks=[test, body]):
                 with k.forever():
                     self.run(test)
-                    decide = self.any_flag if isinstance(step, WhileActive) else self.decision
+                    decide = self.any_flag if isinstance(step, ir.WhileActive) else self.decision
                     k.leave_if(~decide(step.operands[0]))
                     self.run(body)
                     self.poll(step)
@@ -225,44 +225,28 @@ class _Frame:
                 k.switch(choice, range(len(step.blocks)), lambda n: self.run(step.blocks[n]))
 
     def run_stage(self, stage: Stage) -> None:
-        chain, homes, limit = self.chain, self.homes, None
-        assert chain is not None
-        rest = chain.extent % chain.tile
-        if stage.tile_axis is None:
-            stage = flatten(stage, {})
-        else:
-            own = {x: chain.private[x] for x in (*homes.in_registers, *homes.in_shared)}
-            origin = Index(((argument(_TILE), chain.tile),))
-            if rest:
-                tile = self.arguments[_TILE]
-                whole = self.k.constant(chain.tile, tile.dtype)
-                extent = self.k.select(tile < chain.extent // chain.tile, whole, rest)
-                limit = Limit(stage.tile_axis, extent, rest)
-            stage = flatten_tile(stage, chain.tile, origin, own, chain.tile, keeps_axis=bool(rest))
-        if self.is_alone:
-            schedule = lone_schedule(stage)
-        else:
-            target = self.writer.target
-            neighbours = min(4, -(-chain.blocks_launched // target.processors))
-            setting = Setting(target, 1, neighbours, limit and (limit.axis, rest))
-            schedule = choose_schedule(stage, setting, homes.in_shared)
-        place = Place(None, self.is_alone, homes.shared_bytes, limit)
-        nest.generate(self.k, stage, schedule, self.environment(), place)
+        k, chain, limit = self.k, self.chain, None
+        whole, rest = divmod(chain.extent, chain.tile)
+        if rest and stage.tile_axis is not None:
+            tile = self.arguments[ir.TILE]
+            extent = k.select(tile < whole, k.constant(chain.tile, tile.dtype), rest)
+            limit = Limit(stage.tile_axis, extent, rest)
+        scratch = chain.spaces.shared_bytes
+        generate_nest(k, ir.schedule_of(stage), self.environment(), None, scratch, limit)
 
     def decision(self, buffer: Buffer) -> Value:
-        """Every thread reads it before any can go on to overwrite it."""
+        """Load a condition, which every thread reads before any can go on to overwrite it."""
         value = self.scalar(buffer)
         if not self.is_alone:
             self.k.barrier()
         return value
 
     def any_flag(self, flags: Buffer) -> Value:
-        """Of this tile's."""
+        """Return whether any flag of this team's tile is set."""
         k, chain = self.k, self.chain
-        assert chain is not None
         size = chain.tile if chain.extent > 1 else flags.shape[0]
-        origin = k.convert(self.arguments[_TILE], INT64) * size
-        is_own = flags in self.homes.in_registers or flags in self.homes.in_shared
+        origin = k.convert(self.arguments[ir.TILE], INT64) * size
+        is_own = chain.spaces.of(flags) != "global"
         start = k.offset(self.addresses[flags], 0 if is_own else origin)
         if size == 1 and self.is_alone:
             return k.load(start, BOOL)
@@ -281,14 +265,15 @@ class _Frame:
             k.store(record, k.constant(call.number + 1))
 
     def poll(self, loop: While) -> None:
-        """Leave the loop if a check has failed, or the host wants it stopped."""
+        """Leave the loop if a check has failed, or the host wants it stopped. This looks often
+        enough to stop within a blink, and seldom enough not to crowd the bus."""
         k, fuel, chain = self.k, self.fuel, self.chain
-        assert fuel is not None and chain is not None
+        assert fuel is not None
         work = sum(len(x.exprs) * x.volume for x in all_stages([loop])) * chain.tile // chain.extent
-        fuel.set(fuel.get() - min(_WORK_BETWEEN_POLLS, work + (16 if self.is_alone else THREADS)))
+        fuel.set(fuel.get() - min(self.most_fuel, work + (16 if self.is_alone else THREADS)))
         with k.when(fuel.get() < 0, rarely=True):
             is_stopped = k.variable(k.constant(False, BOOL))
             with k.only_if(None if self.is_alone else k.thread.equals(0)):
                 is_stopped.set(k.load_afresh(self.fault_record()).differs(0))
             k.leave_if(is_stopped.get() if self.is_alone else k.any_thread(is_stopped.get()))
-            fuel.set(_WORK_BETWEEN_POLLS)
+            fuel.set(self.most_fuel)

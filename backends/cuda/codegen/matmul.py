@@ -1,4 +1,4 @@
-"""Generates a matrix product, tiled in shared memory and in registers.
+"""Generates a matmul, tiled in shared memory and in registers, with double buffering.
 
 While the threads of a block multiply one pair of panels, the next pair is on its way to their
 registers. Two pairs alternate in shared memory, so a turn needs one barrier.
@@ -7,18 +7,17 @@ registers. Two pairs alternate in shared memory, so a turn needs one barrier.
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from ...codegen.builder import Variable
 from ...codegen.kernel_ir import Value
 from ...codegen.points import Environment, Point, Span
 from ...loop_ir.expressions import walk
 from ...loop_ir.stages import Stage
-from ..schedule.matmul_tiles import TENSOR_DEPTH, Tiles
-from ..target import THREADS, VECTOR_BYTES
+from ..ir import MatmulTiles
+from ..target import TENSOR_DEPTH, THREADS, VECTOR_BYTES
 from .blocks import BlockKernel
-from .nest import CHUNK, finish_totals, index_type
-from .points import NOWHERE, Guards, ThreadEvaluator, point_at
+from .nest import index_type
+from .points import ThreadEvaluator
 
 # Which side each bit of a thread's number moves along, as long as that side needs more. Lanes
 # that read the same words of shared memory are served together if they are 1 or 2 apart.
@@ -26,73 +25,59 @@ _PLAIN_BITS = (0, 1, 1, 1, 0)
 _TENSOR_BITS = (1, 1, 0, 0, 0)
 
 
-class _Run(NamedTuple):
-    """Neighbouring elements of a panel, and how far they are from the thread's first."""
-
-    across: int
-    down: int
-    points: list[Point]
+_Run = tuple[int, int, list[Point]]
+"""How far across and down a panel some neighbouring elements are, and their points."""
 
 
-def generate_product(
-    k: BlockKernel, stage: Stage, tiles: Tiles, environment: Environment, block: Value
+def generate_matmul(
+    k: BlockKernel, stage: Stage, tiles: MatmulTiles, environment: Environment, block: Value
 ) -> None:
-    generator = _Product(k, stage, tiles, environment, block)
-    turns = -(-tiles.product.depth // (tiles.depth * tiles.chunks))
-    start = generator.chunk * (turns * tiles.depth)
-    totals = [
-        [k.variable(k.constant(0, generator.dtype)) for _ in range(tiles.unroll[1])]
-        for _ in range(tiles.unroll[0])
-    ]
-    first = k.constant(0, generator.integer)
-    loaded = generator.fetch(start)
+    """Generate the work of one block: one tile of the result, over one chunk of the terms."""
+    matmul = _Matmul(ThreadEvaluator(k, stage, environment), tiles, block)
+    turns, depth, (rows, columns) = tiles.turns(), tiles.panel_depth, tiles.unroll
+    start, zero = matmul.chunk * (turns * depth), k.constant(0, matmul.dtype)
+    totals = [[k.variable(zero) for _ in range(columns)] for _ in range(rows)]
+    first, loaded = k.constant(0, matmul.integer), matmul.fetch(start)
     # The loads cross the loop's back edge, or the driver would put them off until they are needed.
-    ahead = [k.variable(x) for x in generator.fetch(start + tiles.depth)] if turns > 1 else []
-    generator.stash(start, iter(loaded), first)
+    ahead = [k.variable(x) for x in matmul.fetch(start + depth)] if turns > 1 else []
+    matmul.stash(start, iter(loaded), first)
     k.barrier()
     if turns == 1:
-        generator.multiply(totals, first)
+        matmul.multiply(totals, first)
     else:
-        with k.loop(k.constant(turns, generator.integer)) as turn:
-            following = (turn + 1) * tiles.depth + start
-            generator.multiply(totals, turn & 1)
-            generator.stash(following, (x.get() for x in ahead), turn + 1 & 1)
-            for variable, value in zip(
-                ahead, generator.fetch(following + tiles.depth), strict=True
-            ):
+        with k.loop(k.constant(turns, matmul.integer)) as turn:
+            following = (turn + 1) * depth + start
+            matmul.multiply(totals, turn & 1)
+            matmul.stash(following, (x.get() for x in ahead), turn + 1 & 1)
+            for variable, value in zip(ahead, matmul.fetch(following + depth), strict=True):
                 variable.set(value)
             k.barrier()
-    generator.finish(totals)
+    matmul.finish(totals)
 
 
-class _Product:
-    def __init__(
-        self, k: BlockKernel, stage: Stage, tiles: Tiles, environment: Environment, block: Value
-    ) -> None:
-        self.k, self.stage, self.tiles, self.product = k, stage, tiles, tiles.product
+class _Matmul:
+    def __init__(self, thread: ThreadEvaluator, tiles: MatmulTiles, block: Value) -> None:
+        k, stage, sides, batch_axes = thread.k, thread.stage, tiles.sides, tiles.batch_axes
+        self.k, self.stage, self.tiles, self.thread = k, stage, tiles, thread
         self.dtype = stage.reductions[0].dtype
-        self.most_lanes = VECTOR_BYTES // self.dtype.itemsize
-        sides, batch_axes = self.product.sides, self.product.batch_axes
-        self.integer = index_type([*stage.extents, self.product.depth, *(x.size for x in sides)])
-        self.guards: Guards = {}
-        counts = [-(-side.size // tiles.size(n)) for n, side in enumerate(sides)]
-        radices = [*counts[::-1], *(stage.extents[axis] for axis in batch_axes), tiles.chunks]
+        self.integer = index_type([*stage.extents, tiles.depth, *(x.size for x in sides)])
+        radices = [*tiles.counts()[::-1], *(stage.extents[a] for a in batch_axes), tiles.chunks]
         column, row, *batch, self.chunk = k.digits(k.convert(block, self.integer), radices)
         self.origins = row * tiles.size(0), column * tiles.size(1)
         self.batch = {a: Span(((x, 1),), 0, 1) for a, x in zip(batch_axes, batch, strict=True)}
-        arguments = {**environment.arguments, CHUNK: self.chunk}
-        self.environment = environment._replace(arguments=arguments)
-        sizes = [tiles.depth * tiles.pitch(n) * self.dtype.itemsize for n in range(2)]
+        thread.set_chunk(self.chunk)
+        sizes = [tiles.panel_depth * tiles.pitch(n) * self.dtype.itemsize for n in range(2)]
         self.set_bytes = sum(sizes)
         self.panels = [k.offset(k.shared(0, 2 * self.set_bytes), at) for at in (0, sizes[0])]
         self.loads = [[x for x in walk([side.factor]) if x.op == "load"] for side in sides]
         self.bits = self.share_bits()
-        self.lanes = [k.convert(k.thread_bits(bits), self.integer) for bits in self.bits]
-        self.runs = [min(unroll, self.most_lanes) for unroll in tiles.unroll]
+        self.numbers = [k.convert(k.thread_bits(bits), self.integer) for bits in self.bits]
+        self.runs = [min(unroll, VECTOR_BYTES // self.dtype.itemsize) for unroll in tiles.unroll]
         if tiles.uses_tensor_cores:
             self.runs[1] = tiles.unroll[1]
 
     def share_bits(self) -> list[list[int]]:
+        """Return the bits of a thread's number that give its place along each side."""
         bits: list[list[int]] = [[], []]
         wishes = _TENSOR_BITS if self.tiles.uses_tensor_cores else _PLAIN_BITS
         for bit in range(THREADS.bit_length() - 1):
@@ -105,7 +90,7 @@ class _Product:
     def locate(
         self, axes: Sequence[int], start: Value, offset: int, run: int, may_overrun: bool
     ) -> list[dict[int, Span]]:
-        """The places along `axes`, counted as one, of a run from `start + offset`."""
+        """Return the places along `axes`, counted as one, of a run from `start + offset`."""
         extents, first = [self.stage.extents[axis] for axis in axes], start + offset
         if len(axes) == 1:
             spans = [Span(((start, 1),), offset, 1)]
@@ -117,15 +102,11 @@ class _Product:
         ]
         if may_overrun:
             inside = first < math.prod(extents)
-            self.guards.update({item: inside for place in places for item in place.items()})
+            self.thread.guards.update({item: inside for place in places for item in place.items()})
         return places
 
-    def point(self, *places: dict[int, Span]) -> Point:
-        spans = {axis: span for place in (self.batch, *places) for axis, span in place.items()}
-        return point_at(spans.get(axis, NOWHERE) for axis in range(len(self.stage.extents)))
-
     def along_side(self, side: int, start: Value, offset: int, run: int) -> list[dict[int, Span]]:
-        own = self.product.sides[side]
+        own = self.tiles.sides[side]
         may_overrun = own.size % self.tiles.size(side) > 0
         return self.locate(own.axes, self.origins[side] + start, offset, run, may_overrun)
 
@@ -137,10 +118,10 @@ class _Product:
     # Bringing in the panels
 
     def grid(self, side: int) -> tuple[list[Value], list[int], list[int], Value | None]:
-        """Along the side and the depth: this thread's first place in a panel, the length of its
-        runs, and their spacing. And whether a panel is large enough to need this thread."""
-        k, own = self.k, self.product.sides[side]
-        sizes, near = [self.tiles.size(side), self.tiles.depth], int(own.is_read_along_depth)
+        """Return this thread's first place in a panel, the length of its runs and their spacing,
+        each along the side and the depth, and whether the panel is large enough to need it."""
+        k, own = self.k, self.tiles.sides[side]
+        sizes, near = [self.tiles.size(side), self.tiles.panel_depth], int(own.is_read_along_depth)
         runs, threads = [1, 1], [1, 1]
         runs[near] = own.width
         threads[near] = min(THREADS, sizes[near] // own.width)
@@ -153,26 +134,26 @@ class _Product:
         return starts, runs, [n * run for n, run in zip(threads, runs, strict=True)], is_needed
 
     def runs_of(self, side: int, depth: Value) -> tuple[ThreadEvaluator, list[_Run]]:
-        """This thread's part of the panel that starts at `depth`."""
-        own, depth_axes = self.product.sides[side], self.product.depth_axes
+        """Return this thread's part of the panel that starts at `depth`."""
+        own, depth_axes = self.tiles.sides[side], self.tiles.depth_axes
         starts, lengths, spacings, _ = self.grid(side)
         runs = []
         for across in range(0, self.tiles.size(side), spacings[0]):
-            for down in range(0, self.tiles.depth, spacings[1]):
+            for down in range(0, self.tiles.panel_depth, spacings[1]):
                 places = itertools.product(
                     self.along_side(side, starts[0], across, lengths[0]),
                     self.locate(depth_axes, depth + starts[1], down, lengths[1], may_overrun=True),
                 )
-                runs.append(_Run(across, down, [self.point(*place) for place in places]))
+                runs.append((across, down, [self.thread.point(self.batch, *x) for x in places]))
         by_axis = {own.axes[0]: lengths[0], depth_axes[0]: lengths[1]}
-        return ThreadEvaluator(self.k, self.environment, by_axis, self.guards), runs
+        return self.thread.afresh(by_axis), runs
 
     def fetch(self, depth: Value) -> list[Value]:
-        """Only the loads, so that nothing waits for them yet."""
+        """Start the loads of a pair of panels, and nothing else, so that none is waited for."""
         loaded = []
         for side, loads in enumerate(self.loads):
             evaluator, runs = self.runs_of(side, depth)
-            for point in [point for run in runs for point in run.points]:
+            for point in [point for _, _, points in runs for point in points]:
                 values = evaluator.values_at(walk(loads), point)
                 loaded += [values[load] for load in loads]
         return loaded
@@ -182,16 +163,17 @@ class _Product:
             self.stash_side(side, depth, loaded, parity)
 
     def stash_side(self, side: int, depth: Value, loaded: Iterator[Value], parity: Value) -> None:
-        k, own, tiles, loads = self.k, self.product.sides[side], self.tiles, self.loads[side]
+        """Compute one factor from its loaded values, and store its panel in shared memory."""
+        k, own, tiles, loads = self.k, self.tiles.sides[side], self.tiles, self.loads[side]
         (across, down), _, _, is_needed = self.grid(side)
         evaluator, runs = self.runs_of(side, depth)
         exprs = list(walk([own.factor], without=loads))
-        depth_axes = sum(1 << axis for axis in self.product.depth_axes)
+        depth_axes = sum(1 << axis for axis in self.tiles.depth_axes)
 
         # The order of the terms is free. This one keeps a run's depths far apart in the panel,
         # and those of neighbouring threads near, which suits the banks.
         def row(depth: int) -> int:
-            return (depth % 4 * (tiles.depth // 4) + depth // 4) * tiles.pitch(side)
+            return (depth % 4 * (tiles.panel_depth // 4) + depth // 4) * tiles.pitch(side)
 
         def element(point: Point) -> Value:
             given = {load: next(loaded) for load in loads}
@@ -204,17 +186,16 @@ class _Product:
 
         start = (down & 3) * row(1) + (down >> 2) * row(4) + across
         with k.only_if(is_needed):
-            for run in runs:
-                values = [element(point) for point in run.points]
+            for further, lower, points in runs:
+                values = [element(point) for point in points]
                 vectors = values if own.is_read_along_depth else [_vector(k, values)]
                 for lane, vector in enumerate(vectors):
-                    offset = row(run.down + lane) + run.across
-                    k.store(self.in_panel(side, parity, start, offset), vector)
+                    k.store(self.in_panel(side, parity, start, row(lower + lane) + further), vector)
 
     # Multiplying them
 
     def offsets(self, side: int) -> range:
-        """Of a thread's runs in a tile."""
+        """Return the offsets of a thread's runs in a tile."""
         return range(0, self.tiles.size(side), self.tiles.threads[side] * self.runs[side])
 
     def read(
@@ -227,18 +208,19 @@ class _Product:
     def read_own(
         self, side: int, parity: Value, depth: int, lower: Value | None = None
     ) -> list[Value]:
-        """The thread's places in the row `depth`, or in the one that is `lower` than that."""
+        """Load the thread's places in the row `depth`, or in the one that is `lower` than that."""
         pitch, run = self.tiles.pitch(side), self.runs[side]
-        start = self.lanes[side] * run + (0 if lower is None else lower * pitch)
+        start = self.numbers[side] * run + (0 if lower is None else lower * pitch)
         return self.read(side, parity, start, [depth * pitch + x for x in self.offsets(side)], run)
 
     def multiply(self, totals: Sequence[Sequence[Variable]], parity: Value) -> None:
+        """Add the product of one pair of panels to the accumulators."""
         sums = [[total.get() for total in row] for row in totals]
         if self.tiles.uses_tensor_cores:
-            for depth in range(0, self.tiles.depth, TENSOR_DEPTH):
+            for depth in range(0, self.tiles.panel_depth, TENSOR_DEPTH):
                 self.multiply_on_tensor_cores(sums, parity, depth)
         else:
-            for depth in range(self.tiles.depth):
+            for depth in range(self.tiles.panel_depth):
                 left, right = [self.read_own(side, parity, depth) for side in range(2)]
                 for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right)):
                     sums[i][j] = self.k.fma(a, b, sums[i][j])
@@ -267,19 +249,19 @@ class _Product:
                 sums[row][column] = result
 
     def finish(self, totals: Sequence[Sequence[Variable]]) -> None:
+        """Run the epilogue on each of the thread's totals."""
         places, runs = [], {}
-        for side, own in enumerate(self.product.sides):
+        for side, own in enumerate(self.tiles.sides):
             run = runs[own.axes[0]] = math.gcd(self.runs[side], self.stage.extents[own.axes[0]])
-            start = self.lanes[side] * self.runs[side]
+            start = self.numbers[side] * self.runs[side]
             firsts = [x + y for x in self.offsets(side) for y in range(0, self.runs[side], run)]
             places.append([x for first in firsts for x in self.along_side(side, start, first, run)])
         (reduction,) = self.stage.reductions
         values = {
-            self.point(row, column): {reduction: totals[i][j].get()}
+            self.thread.point(self.batch, row, column): {reduction: totals[i][j].get()}
             for (i, row), (j, column) in itertools.product(*map(enumerate, places))
         }
-        evaluator = ThreadEvaluator(self.k, self.environment, runs, self.guards)
-        finish_totals(evaluator, self.stage, values)
+        self.thread.afresh(runs).finish(values)
 
 
 def _vector(k: BlockKernel, values: Sequence[Value]) -> Value:

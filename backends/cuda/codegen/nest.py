@@ -10,14 +10,10 @@ from ...codegen.builder import Variable
 from ...codegen.kernel_ir import Operand, Value
 from ...codegen.points import Environment, Point, Span, accumulate
 from ...loop_ir.expressions import Expr, identity_of, walk
-from ...loop_ir.stages import Stage
-from ..schedule.mapping import Schedule
+from ..ir import Schedule, ThreadMapping
 from ..target import LANE_BITS, THREADS
 from .blocks import BlockKernel, combine
-from .points import NOWHERE, Guards, ThreadEvaluator, Values, point_at
-
-CHUNK = "chunk"
-"""The argument that tells a block which of its partial totals to write."""
+from .points import NOWHERE, ThreadEvaluator, Values
 
 
 class Limit(NamedTuple):
@@ -28,76 +24,62 @@ class Limit(NamedTuple):
     least: int
 
 
-class Place(NamedTuple):
-    """Where a stage runs."""
-
-    block: Value | None = None
-    """Which of the stage's own blocks this is. Without one, this block does the work of all."""
-    is_alone: bool = False
-    """Whether a single thread runs it."""
-    scratch: int = 0
-    """Where the shared memory starts that it may use."""
-    limit: Limit | None = None
-
-
 def index_type(extents: Sequence[int]) -> DType:
     return INT32 if max(extents, default=0) < 2**30 else INT64
 
 
-def generate(
-    k: BlockKernel, stage: Stage, schedule: Schedule, environment: Environment, place: Place
+def generate_nest(
+    k: BlockKernel,
+    schedule: Schedule,
+    environment: Environment,
+    block: Value | None,
+    scratch: int = 0,
+    limit: Limit | None = None,
 ) -> None:
-    nest = _Nest(k, stage, schedule, environment, place)
-    if place.block is not None:
-        nest.run_block(place.block)
-    elif schedule.blocks == 1:
-        nest.run_block(k.constant(0, INT32))
-    else:
-        with k.loop(k.constant(schedule.blocks, index_type([schedule.blocks]))) as block:
-            nest.run_block(block)
-            if any(bit >= LANE_BITS for bit in nest.reduced_bits):
-                k.barrier()  # The next turn writes the same shared memory.
+    """Generate the work of one of the mapping's blocks, or of all in turn if `block` is None. It
+    may use the shared memory from `scratch` on."""
+    nest = _Nest(ThreadEvaluator(k, schedule.nest, environment), schedule, scratch, limit)
+    blocks = schedule.mapping.blocks
+    if block is not None or blocks == 1:
+        nest.run_block(k.constant(0, INT32) if block is None else block)
+        return
+    with k.loop(k.constant(blocks, index_type([blocks]))) as turn:
+        nest.run_block(turn)
+        if any(bit >= LANE_BITS for bit in nest.reduced_bits):
+            k.barrier()  # The next turn writes the same shared memory.
 
 
 class _Nest:
     def __init__(
-        self,
-        k: BlockKernel,
-        stage: Stage,
-        schedule: Schedule,
-        environment: Environment,
-        place: Place,
+        self, thread: ThreadEvaluator, schedule: Schedule, scratch: int, limit: Limit | None
     ) -> None:
-        self.k, self.stage, self.schedule = k, stage, schedule
-        self.environment, self.place = environment, place
+        assert isinstance(schedule.mapping, ThreadMapping)
+        k, stage = thread.k, thread.stage
+        self.mapping, self.shares = schedule.mapping, schedule.mapping.shares
+        self.k, self.stage, self.thread, self.guards = k, stage, thread, thread.guards
+        self.is_alone, self.scratch, self.short = schedule.is_single_thread, scratch, limit
         self.integer = index_type(stage.extents)
-        self.guards: Guards = {}
-        self.parallel = [axis for axis in schedule.order if axis not in stage.reduced]
-        self.lanes: dict[int, Value] = {}
-        """This thread's number among those along each axis."""
+        self.vectors = {axis: share.vector for axis, share in self.shares.items()}
+        self.numbers: dict[int, Value] = {}  # this thread's, among those along each axis
         self.reduced_bits: list[int] = []
         used = 0
-        for axis in schedule.order:
-            bits = range(used, used + schedule.shares[axis].threads.bit_length() - 1)
-            self.lanes[axis], used = k.convert(k.thread_bits(bits), self.integer), bits.stop
+        for axis, share in self.shares.items():
+            bits = range(used, used + share.threads.bit_length() - 1)
+            self.numbers[axis], used = k.convert(k.thread_bits(bits), self.integer), bits.stop
             self.reduced_bits += bits if axis in stage.reduced else []
-        self.is_needed = None if place.is_alone or 1 << used == THREADS else k.thread < 1 << used
-
-    def evaluator(self, has_runs: bool = True) -> ThreadEvaluator:
-        runs = {axis: self.schedule.shares[axis].run for axis in self.schedule.order if has_runs}
-        return ThreadEvaluator(self.k, self.environment, runs, self.guards)
+        self.is_needed = None if self.is_alone or 1 << used == THREADS else k.thread < 1 << used
 
     def limit(self, axis: int) -> tuple[Operand, int]:
-        """The end of an axis, and the least that it can be."""
-        limit, extent = self.place.limit, self.stage.extents[axis]
+        """Return the end of an axis, and the least that it can be."""
+        limit, extent = self.short, self.stage.extents[axis]
         if limit and limit.axis == axis:
             return self.k.convert(limit.extent, self.integer), limit.least
         return extent, extent
 
     def spans(self, axis: int, origin: Span, steps: range) -> list[Span]:
-        """This thread's places in the step that starts at `origin`, which is one of `steps`."""
-        share, (end, least_end) = self.schedule.shares[axis], self.limit(axis)
-        counters = (*origin.counters, (self.lanes[axis], share.run))
+        """Return this thread's places in the step that starts at `origin`, one of `steps`."""
+        share, (end, least_end) = self.shares[axis], self.limit(axis)
+        counters = (*origin.counters, (self.numbers[axis], share.vector))
         counters = tuple(counter for counter in counters if counter[0].op != "constant")
         start = self.k.constant(origin.offset, self.integer)
         for counter, scale in counters:
@@ -106,32 +88,32 @@ class _Nest:
             origin, counters = NOWHERE, ((start, 1),)
         found = []
         count = share.places_within(self.stage.extents[axis] - steps[0] * share.step)
-        for offset in share.offsets[:count]:
-            first = offset - offset % share.run
-            found.append(Span(counters, origin.offset + offset, 1))
-            if steps[-1] * share.step + first + share.threads * share.run > least_end:
+        for place in range(count):
+            first = place // share.vector * share.threads * share.vector
+            found.append(Span(counters, origin.offset + first + place % share.vector, 1))
+            if steps[-1] * share.step + first + share.threads * share.vector > least_end:
                 self.guards[axis, found[-1]] = start + first < end
             else:
                 self.guards.pop((axis, found[-1]), None)
         return found
 
     def points(self, spans: dict[int, list[Span]]) -> list[Point]:
-        """The first axis of `spans` varies fastest."""
-        axes, places = list(spans)[::-1], range(len(self.stage.extents))
+        """Return every combination of these places, with the first axis varying fastest."""
+        axes = list(spans)[::-1]
         combinations = itertools.product(*[spans[axis] for axis in axes])
-        chosen = [dict(zip(axes, x, strict=True)) for x in combinations]
-        return [point_at(choice.get(axis, NOWHERE) for axis in places) for choice in chosen]
+        return [self.thread.point(dict(zip(axes, x, strict=True))) for x in combinations]
 
     def run_block(self, block: Value) -> None:
-        k, schedule = self.k, self.schedule
-        counts = [schedule.shares[axis].steps for axis in self.parallel]
-        *numbers, chunk = k.digits(k.convert(block, self.integer), [*counts, schedule.chunks])
+        """Generate one step along each parallel axis, and the loops over the reduced ones."""
+        k, shares = self.k, self.shares
+        counts = {axis: x.steps for axis, x in shares.items() if axis not in self.stage.reduced}
+        radices = [*counts.values(), self.mapping.chunks]
+        *numbers, chunk = k.digits(k.convert(block, self.integer), radices)
         spans = {
-            axis: self.spans(axis, Span(((n, schedule.shares[axis].step),), 0, 1), range(count))
-            for axis, n, count in zip(self.parallel, numbers, counts, strict=True)
+            axis: self.spans(axis, Span(((n, shares[axis].step),), 0, 1), range(counts[axis]))
+            for axis, n in zip(counts, numbers, strict=True)
         }
-        arguments = {**self.environment.arguments, CHUNK: chunk}
-        self.environment = self.environment._replace(arguments=arguments)
+        self.thread.set_chunk(chunk)
         totals = {
             point: {
                 x: k.variable(k.constant(identity_of(x.attribute, x.dtype), x.dtype))
@@ -139,7 +121,7 @@ class _Nest:
             }
             for point in self.points(spans)
         }
-        reduced = [axis for axis in reversed(schedule.order) if axis in self.stage.reduced]
+        reduced = [axis for axis in reversed(shares) if axis in self.stage.reduced]
         with k.only_if(self.is_needed):
             for inner in self.sweep(reduced, chunk):
                 self.run_body(totals, inner)
@@ -152,8 +134,8 @@ class _Nest:
         if not axes:
             yield {}
             return
-        k, axis, step = self.k, axes[0], self.schedule.shares[axes[0]].step
-        chunks = self.schedule.chunks if axis == self.schedule.chunked_axis else 1
+        k, axis, step = self.k, axes[0], self.shares[axes[0]].step
+        chunks = self.mapping.chunks if axis == self.mapping.chunked_axis else 1
         whole, rest = divmod(self.stage.extents[axis], step)
 
         def inside(origin: Span, steps: range) -> Iterator[dict[int, list[Span]]]:
@@ -176,12 +158,11 @@ class _Nest:
     def run_body(
         self, totals: dict[Point, dict[Expr, Variable]], inner: dict[int, list[Span]]
     ) -> None:
-        k, evaluator = self.k, self.evaluator()
+        """Generate one trip, whose places on the reduced axes are `inner`."""
+        k, evaluator = self.k, self.thread.afresh(self.vectors)
         # An owner is the parallel point whose accumulators a point adds to.
         owners = {
-            point_at(
-                (term if axis in inner else owner).spans[axis] for axis in range(len(owner.spans))
-            ): owner
+            evaluator.point(dict(enumerate(owner.spans)), {a: term.spans[a] for a in inner}): owner
             for term in self.points(inner)
             for owner in totals
         }
@@ -190,7 +171,7 @@ class _Nest:
         for point in owners:
             evaluator.values_at(loads, point)
         points = {point: evaluator.values_at(self.stage.generated_body, point) for point in owners}
-        evaluator.store(self.stage.early_stores, points, self.place.is_alone)
+        evaluator.store(self.stage.early_stores, points, self.is_alone)
         sums = {owner: {x: y.get() for x, y in own.items()} for owner, own in totals.items()}
         for point, values in points.items():
             inside = evaluator.is_inside(point, sum(1 << axis for axis in inner))
@@ -205,37 +186,32 @@ class _Nest:
                 variable.set(sums[owner][reduction])
 
     def finish(self, slots: dict[Point, Values], spans: dict[int, list[Span]]) -> None:
-        """Run what follows from the totals."""
+        """Combine the accumulators of the threads that share a total, and run the epilogue."""
         k = self.k
         if not self.reduced_bits:
             with k.only_if(self.is_needed):
-                finish_totals(self.evaluator(), self.stage, slots)
+                self.thread.afresh(self.vectors).finish(slots)
             return
-        totals = combine(k, [*slots.values()], self.reduced_bits, self.place.scratch)
+        totals = combine(k, [*slots.values()], self.reduced_bits, self.scratch)
         with k.only_if(self.is_needed):
             for number, slot, is_mine in totals:
                 with k.only_if(is_mine):
-                    point = self.point_of_slot(number, spans)
-                    finish_totals(self.evaluator(has_runs=False), self.stage, {point: slot})
+                    self.thread.afresh({}).finish({self.point_of_slot(number, spans): slot})
 
     def point_of_slot(self, number: Value, spans: dict[int, list[Span]]) -> Point:
+        """Return the parallel point of the accumulators that `number` picks at run time."""
         k, counts = self.k, [len(own) for own in spans.values()]
         chosen = {}
         for (axis, own), digit in zip(spans.items(), k.digits(number, counts), strict=True):
             if len(own) == 1:
                 chosen[axis] = own
                 continue
-            share = self.schedule.shares[axis]
-            runs, within = k.divide(k.convert(digit, self.integer), share.run)
-            place = runs * (share.threads * share.run) + within
+            share = self.shares[axis]
+            runs, within = k.divide(k.convert(digit, self.integer), share.vector)
+            place = runs * (share.threads * share.vector) + within
             for start, _ in own[0].counters:
                 place += start
             chosen[axis] = [Span(((place, 1),), 0, 1)]
             if (axis, own[-1]) in self.guards:
                 self.guards[axis, chosen[axis][0]] = place < self.limit(axis)[0]
         return self.points(chosen)[0]
-
-
-def finish_totals(evaluator: ThreadEvaluator, stage: Stage, totals: dict[Point, Values]) -> None:
-    points = {x: evaluator.values_at(stage.epilogue, x, own) for x, own in totals.items()}
-    evaluator.store([store for store in stage.stores if store.is_late], points)

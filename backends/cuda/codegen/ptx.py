@@ -98,8 +98,8 @@ def _machine(capability: int) -> llvm.TargetMachine:
 
 
 def llvm_text(module: Module, residents: Mapping[str, int]) -> str:
-    """`residents` says how many blocks of each kernel must fit a multiprocessor. Not told that,
-    the driver would spill registers and put off loads to fit more."""
+    """Return the LLVM IR, with a note of how many blocks of each kernel must fit a multiprocessor.
+    Not told that, the driver would spill registers and put off loads to fit more."""
     notes = [
         f'!{{ptr @{name}, !"maxntidx", i32 {THREADS}, !"minctasm", i32 {count}}}'
         for name, count in residents.items()
@@ -109,8 +109,8 @@ def llvm_text(module: Module, residents: Mapping[str, int]) -> str:
     return "\n".join([emit(module, _KernelWriter), *lines, f"!nvvm.annotations = !{{{listed}}}"])
 
 
-def ptx_of(module: Module, residents: Mapping[str, int], target: Target) -> str:
+def ptx_of(text: str, target: Target) -> str:
     with compiling():
         machine = _machine(target.capability)
-        with prepared(llvm_text(module, residents), machine) as parsed:
+        with prepared(text, machine) as parsed:
             return str(machine.emit_assembly(parsed))

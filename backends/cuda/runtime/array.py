@@ -9,7 +9,6 @@ from tracer.core.devices import Device
 from tracer.core.graph import NumpyArray, Type
 
 from . import dlpack
-from .driver import cuda
 from .gpu import Gpu, gpu_of
 from .memory import Buffer
 
@@ -61,7 +60,7 @@ class GpuArray(Stored):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Shares the memory. It is not marked read-only, since PyTorch would refuse it."""
+        """Share the memory. It is not marked read-only, since PyTorch would refuse it."""
         gpu, buffer = self._gpu, self.value
         self._exported = buffer
         gpu.within(gpu.memory.lend, buffer)
@@ -101,11 +100,10 @@ class GpuArray(Stored):
 
 
 def _hand_over(buffer: Buffer, stream: int | None, copies: bool) -> Buffer:
+    """Return the buffer or a copy of it, lent to a consumer whose `stream` then waits for it."""
     gpu, type = buffer.form
     if copies:
-        original, buffer = buffer, gpu.memory.new(type)
-        if type.nbytes:
-            cuda.memcpy_dtod_async(buffer.address, original.address, type.nbytes, gpu.stream)
+        buffer = gpu.copy(buffer.address, type)
     gpu.memory.lend(buffer)
     if stream != dlpack.NO_STREAM:
         gpu.precede(stream or dlpack.LEGACY_STREAM)

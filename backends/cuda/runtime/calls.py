@@ -12,11 +12,11 @@ from tracer.core.devices import Device
 from tracer.core.dtypes import INT64, UINT8
 from tracer.core.graph import Graph, Type
 
+from ...loop_ir.steps import Branch, Step, all_steps
 from .array import GpuArray
-from .code import Replay
 from .gpu import gpu_of
 from .memory import Buffer, aligned, form_of, unowned
-from .program import LARGEST_INLINE, MOST_INLINE, Program, Run, can_fail, program_of
+from .program import LARGEST_INLINE, MOST_INLINE, Program, Replay, Run, program_of
 
 Caller = Callable[[Sequence[Any]], list[Buffer]]
 
@@ -33,16 +33,22 @@ def run(
 def caller(
     device: Device, graph: Graph, leaves: Sequence[Any], donated: tuple[int, ...] = ()
 ) -> Caller:
-    """What runs the graph on leaves that are on the GPU wherever these are.
+    """Return a function that runs the graph on leaves which are on the GPU wherever these are.
 
     The others may be host arrays or scalars. All must have the types of the graph's inputs.
     """
     on_host = tuple([index for index, x in enumerate(leaves) if type(x) is not GpuArray])
 
     def make() -> Caller:
-        return _Call(program_of(gpu_of(device), graph, donated), on_host, donated).function
+        call = _Call(program_of(gpu_of(device), graph, donated), on_host, donated)
+        return call.call_in_full if donated or call.needs_host else call.call_plainly
 
     return graph.derive(("caller", device, donated, on_host), make)
+
+
+def _can_fail(step: Step) -> bool:
+    """A check or a callback may raise, and a loop may be interrupted."""
+    return not all(isinstance(x, Replay | Branch) for x in all_steps([step]))
 
 
 class _Call:
@@ -73,18 +79,12 @@ class _Call:
             for result, donor in sorted(executable.reusable.items())
             if donor not in on_host and executable.inputs[donor] == executable.results[result]
         ]
-        # From this action on, a result may be overwriting a donated input.
-        self.point_of_no_return = max(
-            (index + 1 for index, action in enumerate(program.actions) if can_fail(action)),
-            default=0,
-        )
-        self.needs_host = not all(isinstance(action, Replay) for action in program.actions)
+        # From this step on, a result may be overwriting a donated input.
+        ends = [number for number, step in enumerate(program.steps, 1) if _can_fail(step)]
+        self.point_of_no_return = max(ends, default=0)
+        self.needs_host = not all(isinstance(step, Replay) for step in program.steps)
 
-    @property
-    def function(self) -> Caller:
-        return self._call_in_full if self.donated or self.needs_host else self._call_plainly
-
-    def _call_plainly(self, leaves: Sequence[Any]) -> list[Buffer]:
+    def call_plainly(self, leaves: Sequence[Any]) -> list[Buffer]:
         return self.gpu.within(self._start_plainly, leaves)
 
     def _start_plainly(self, leaves: Sequence[Any]) -> list[Buffer]:
@@ -95,7 +95,7 @@ class _Call:
         return results
 
     def _inputs(self, leaves: Sequence[Any]) -> tuple[list[Any], list[bytes]]:
-        """The buffer of each input, and the bytes of those that travel behind the table."""
+        """Return the buffer of each input, and the bytes of those that travel behind the table."""
         if self.has_host_leaves:
             inputs = [x._value if isinstance(x, Stored) else x for x in leaves]
         else:
@@ -124,20 +124,21 @@ class _Call:
     def _start(self, table: bytes) -> None:
         program = self.program
         program.set_table(table)
-        for replay in program.actions:
+        for replay in program.steps:
             program.replay(replay)  # type: ignore[arg-type]
 
-    def _call_in_full(self, leaves: Sequence[Any]) -> list[Buffer]:
+    def call_in_full(self, leaves: Sequence[Any]) -> list[Buffer]:
+        """Run with donation or with the host's help, and give back what a failure has spared."""
         taken: list[tuple[Stored, Any]] = []
         written: list[Buffer] = []
         try:
             # The inputs are held, since a callback may take memory before the last has been read.
             table, _inputs, results, arena = self.gpu.within(self._begin, leaves, taken, written)
             if self.needs_host:
-                run, actions = Run(self.program, table, arena.address), self.program.actions
-                run.carry_out(actions[: self.point_of_no_return])
+                run, steps = Run(self.program, table, arena.address), self.program.steps
+                run.carry_out(steps[: self.point_of_no_return])
                 written += results
-                if rest := actions[self.point_of_no_return :]:
+                if rest := steps[self.point_of_no_return :]:
                     run.carry_out(rest)
         except BaseException:
             for handle, value in taken:
@@ -150,7 +151,7 @@ class _Call:
     def _begin(
         self, leaves: Sequence[Any], taken: list[tuple[Stored, Any]], written: list[Buffer]
     ) -> tuple[bytes, list[Buffer], list[Buffer], Buffer]:
-        """Empties the donated handles into `taken`, and starts a program that needs no host."""
+        """Empty the donated handles into `taken`, and start a program that needs no host."""
         inputs, inline = self._inputs(leaves)
         handles = [x for position in self.donated if isinstance(x := leaves[position], Stored)]
         taken += [(handle, handle._value) for handle in handles]

@@ -65,7 +65,7 @@ class Strided(NamedTuple):
 
 
 def export(buffer: Buffer, max_version: tuple[int, int] | None, is_copy: bool) -> Any:
-    """A capsule that keeps `buffer` alive.
+    """Return a capsule that keeps `buffer` alive.
 
     NumPy makes it, for an array that is never read, and then the device is put right. So the
     deleter is NumPy's, which unlike one made with ctypes is safe on any thread and at exit.
@@ -82,7 +82,7 @@ def export(buffer: Buffer, max_version: tuple[int, int] | None, is_copy: bool) -
 
 
 def read(capsule: Any) -> Strided:
-    """What the capsule describes. It is left unconsumed, so that it frees that when it dies."""
+    """Return what the capsule describes. It is left unconsumed, and so frees that when it dies."""
     tensor, _ = _open(capsule)
     kind = _KINDS.get(tensor.code, f"DLPack's type {tensor.code} of bits ")
     name = kind if (kind, tensor.bits) == ("bool", 8) else f"{kind}{tensor.bits}"

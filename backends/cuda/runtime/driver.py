@@ -32,7 +32,7 @@ _owner: int | None = None
 
 
 def device_count() -> int:
-    """How many GPUs there are, which is at least one."""
+    """Return how many GPUs there are, which is at least one."""
     global _owner
     if _owner not in (None, os.getpid()):
         refuse_after_fork()
@@ -74,7 +74,7 @@ def check(name: str, status: int) -> None:
 
 
 def pointer_attribute(attribute: int, address: int) -> int | None:
-    """None for memory that the driver does not know, such as the host's ordinary memory."""
+    """Return an attribute, or None for memory that the driver does not know, such as the heap."""
     value = ctypes.c_int()
     status = library.cuPointerGetAttribute(ctypes.byref(value), attribute, ctypes.c_uint64(address))
     return None if status else value.value

@@ -30,6 +30,7 @@ _MOST_LAYOUTS = 64
 
 
 def import_array(source: Any) -> Array:
+    """Return a copy of another library's array, on the GPU where that lies."""
     # DLPack comes first, since PyTorch's interface does not say what to wait for.
     if (device := dlpack_gpu(source)) is not None:
         gpu = gpu_of(device)
@@ -70,7 +71,7 @@ def _owner_of(address: int) -> Gpu:
 
 def _copy(gpu: Gpu, source: Strided) -> Buffer:
     is_whole = _is_row_major(source)
-    buffer = gpu.within(_copy_whole, gpu, source) if is_whole else _gather(gpu, source)
+    buffer = gpu.within(gpu.copy, source.address, source.type) if is_whole else _gather(gpu, source)
     gpu.within(gpu.wait)
     return buffer
 
@@ -83,15 +84,8 @@ def _is_row_major(source: Strided) -> bool:
     )
 
 
-def _copy_whole(gpu: Gpu, source: Strided) -> Buffer:
-    buffer = gpu.memory.new(source.type)
-    if source.type.nbytes:
-        cuda.memcpy_dtod_async(buffer.address, source.address, source.type.nbytes, gpu.stream)
-    return buffer
-
-
 def _gather(gpu: Gpu, source: Strided) -> Buffer:
-    """Reads the source where it lies, as a flat array that begins at an aligned address."""
+    """Read the source where it lies, as a flat array that begins at an aligned address."""
     (shape, dtype), strides = source.type, source.strides or ()
     if any(offset % dtype.itemsize for offset in (source.address, *strides)):
         shape, strides, dtype = (*shape, dtype.itemsize), (*strides, 1), UINT8

@@ -72,7 +72,7 @@ class Gpu:
         self.fault_buffer = unowned(int(address), form_of(self, Type((2,), INT64)))
 
     def within(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """`function(*arguments)`, with the GPU to itself and its context current."""
+        """Call `function(*arguments)` with the GPU to itself and its context current."""
         with self.lock:
             try:
                 self._push_context()  # Inside, since a Ctrl-C may come as it returns.
@@ -83,7 +83,7 @@ class Gpu:
                 _pop_context()
 
     def wait(self) -> None:
-        """Until all work so far is done."""
+        """Wait until all work so far is done."""
         wait_for(self.stream_handle)
         while self.discarded:
             self.discarded.pop()()
@@ -94,7 +94,7 @@ class Gpu:
         driver.call("cuStreamWaitEvent", ctypes.c_void_p(stream), self._event, 0)
 
     def write(self, address: int, values: NumpyArray) -> None:
-        """The caller may change `values` as soon as this returns."""
+        """Copy values to the GPU. The caller may change them as soon as this returns."""
         if values.size:
             values = np.ascontiguousarray(values)
             cuda.memcpy_htod_async(address, values, self.stream)
@@ -102,13 +102,19 @@ class Gpu:
             if driver.pointer_attribute(driver.MEMORY_TYPE, values.ctypes.data):
                 self.wait()
 
+    def copy(self, address: int, type: Type) -> Buffer:
+        buffer = self.memory.new(type)
+        if type.nbytes:
+            cuda.memcpy_dtod_async(buffer.address, address, type.nbytes, self.stream)
+        return buffer
+
     def upload(self, values: NumpyArray) -> Buffer:
         buffer = self.memory.new(Type(values.shape, values.dtype))
         self.write(buffer.address, values)
         return buffer
 
     def upload_once(self, values: NumpyArray) -> Buffer:
-        """For the values of an `Array`, which never change."""
+        """Return the one copy on the GPU of an `Array`'s values, which never change."""
         key = id(values)
         if (entry := self.uploads.get(key)) is None:
             values.flags.writeable = False  # which keeps a call on the CPU from reusing them
@@ -132,7 +138,7 @@ class Gpu:
 
 
 def wait_for(stream: ctypes.c_void_p) -> None:
-    """Polls, since the driver's own waits cannot be interrupted. Each poll releases the GIL."""
+    """Poll a stream, since the driver's waits cannot be interrupted. Each poll releases the GIL."""
     start = time.perf_counter()
     while (status := _query(stream)) == driver.NOT_READY:
         if (elapsed := time.perf_counter() - start) > _SPIN_SECONDS:
@@ -154,7 +160,7 @@ _opening = threading.RLock()
 
 
 def gpu_of(device: Device) -> Gpu:
-    """The GPU, which is started at its first use."""
+    """Return the GPU, which is started at its first use."""
     if device not in _opened:
         count = driver.device_count()
         if device.id >= count:
@@ -171,7 +177,7 @@ def gpu_of(device: Device) -> Gpu:
 
 
 class _Forked:
-    """Takes the place of a lock."""
+    """This takes the place of a GPU's lock in a forked child, and refuses every use."""
 
     def __enter__(self) -> None:
         driver.refuse_after_fork()

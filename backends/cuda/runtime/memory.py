@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tracer.core.graph import Type
 
+from ...passes import plan_memory
 from ..target import VECTOR_BYTES
 from .driver import cuda
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from .gpu import Gpu
 
 Result = TypeVar("Result")
+
+aligned = functools.partial(plan_memory.aligned, step=VECTOR_BYTES)
 
 _CLASS_BITS = 5
 """The leading bits that tell sizes apart, so that at most a sixteenth of a block is wasted."""
@@ -58,7 +61,7 @@ class Buffer:
 
 
 class SharedBuffer(Buffer):
-    """One whose memory may be seen by other ways, and so is never overwritten by a result."""
+    """A buffer whose memory may be seen by other ways, and so is never overwritten by a result."""
 
     __slots__ = ()
 
@@ -73,17 +76,13 @@ Request = tuple[Form, list[int]]
 """What a buffer is to hold, and the addresses of the idle blocks that fit it."""
 
 
-def aligned(nbytes: int, step: int = VECTOR_BYTES) -> int:
-    return -(-nbytes // step) * step
-
-
 def _size_class(nbytes: int) -> int:
     nbytes = aligned(max(nbytes, 1))
-    return aligned(nbytes, 1 << (nbytes.bit_length() - _CLASS_BITS))
+    return aligned(nbytes, step=1 << (nbytes.bit_length() - _CLASS_BITS))
 
 
 class Memory:
-    """Its methods are called within the GPU's context."""
+    """A caching allocator. Its methods are called within the GPU's context."""
 
     def __init__(self, gpu: Gpu, capacity: int) -> None:
         self.gpu = gpu
@@ -124,7 +123,7 @@ class Memory:
         owner.__del__ = functools.partial(self._lent.append, self._returns[owner.address])
 
     def retrying(self, attempt: Callable[[], Result], purpose: str) -> Result:
-        """`attempt()`, with a second try after freeing all that can be spared."""
+        """Return `attempt()`, with a second try after freeing all that can be spared."""
         try:
             return attempt()
         except cuda.MemoryError:
@@ -147,6 +146,7 @@ class Memory:
                 self._allocations.pop(address).free()
 
     def _refill(self, type: Type, idle: list[int]) -> int:
+        """Return the address of a block for `type`: a lent one taken back, or else a new one."""
         size = _size_class(type.nbytes)
         purpose = f"{type.nbytes:,} bytes for {type}"
         if size > self.capacity:

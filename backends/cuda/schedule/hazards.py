@@ -1,26 +1,25 @@
-"""Makes scatters whose updates may meet safe to run in parallel."""
+"""Two passes that make serial steps safe on a GPU, whose threads race and cannot raise errors.
+
+Scatter parallelisation makes the updates that may meet atomic:
+
+    y[index[i]] += x[i], in order     atomic add of x[i] to y[index[i]]
+    y[index[i]] = x[i], in order      atomic maximum of i in last[index[i]]; the winners store
+
+Fault verification has the host wait for the last step that can fail, before any input is lost:
+
+    check index; x[index] = 0         check index; verification; x[index] = 0
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
+from tracer.core.dtypes import BOOL, INT32, INT64
 
-from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT32, UINT64
-
-from ...codegen import maths
-from ...codegen.kernel_ir import Value
 from ...loop_ir.expressions import Access, Buffer, Expr, Index, constant, load, position
 from ...loop_ir.stages import Stage, Store
-from ...loop_ir.steps import Step
+from ...loop_ir.steps import WORLD, Branch, Control, Step, While, all_steps
 from ...lowering.views import merged
-from ..codegen.blocks import BlockKernel
-
-UPDATE = "update"
-"""As a store's value: combine its operand with what is there, by the primitive that it names."""
-
-# The hardware's atomic sum of float32 takes denormals for zero. Added to a number of this size
-# they vanish in any case, and none can result.
-_LEAST_ADDED_BY_HARDWARE = 2.0**-100
+from ..ir import UPDATE, Verification
 
 
 def parallelise_scatters(steps: Sequence[Step]) -> list[Step]:
@@ -34,6 +33,8 @@ def parallelise_scatters(steps: Sequence[Step]) -> list[Step]:
 
 
 def _parallel(stage: Stage) -> list[Stage]:
+    """Return stages that do the work of an ordered scatter in any order."""
+
     def storing(access: Access, value: Expr) -> Stage:
         return replace(stage, stores=[Store(access, value)])
 
@@ -55,37 +56,16 @@ def _parallel(stage: Stage) -> list[Stage]:
     ]
 
 
-def update(k: BlockKernel, combine: str, pointer: Value, value: Value, is_alone: bool) -> None:
-    dtype = value.dtype
-    if is_alone:
-        k.store(pointer, maths.apply(k, combine, [k.load(pointer, dtype), value]))
-    elif combine == "add" and dtype == FLOAT32:
-        with k.when(abs(value) < _LEAST_ADDED_BY_HARDWARE, rarely=True):
-            _update_by_trying(k, combine, pointer, value)
-        with k.otherwise():
-            k.update(combine, pointer, value)
-    elif dtype.itemsize >= 4 and (combine == "add" or (combine != "mul" and dtype.kind != "f")):
-        k.update(combine, pointer, value)
-    else:
-        _update_by_trying(k, combine, pointer, value)
+def insert_verification(steps: Sequence[Step], donated: Sequence[Buffer]) -> list[Step]:
+    """Verify after the last index check, or loop that may have to be stopped."""
+    result, end = list(steps), 0
+    for number, step in enumerate(steps):
+        if isinstance(step, Control) and any(map(_can_fault, all_steps([step]))):
+            result[number], end = replace(step, results=[*step.results, WORLD]), number + 1
+    if end:
+        result.insert(end, Verification(operands=donated, results=[WORLD]))
+    return result
 
 
-def _update_by_trying(k: BlockKernel, combine: str, pointer: Value, value: Value) -> None:
-    """Exchange the word that holds the element for a new one, until no other thread has first."""
-    dtype, size = value.dtype, value.dtype.itemsize
-    word, bits = UINT64 if size == 8 else UINT32, np.dtype(f"u{size}")
-    shift = k.constant(0, word)
-    if size < word.itemsize:
-        place = k.bitcast(pointer, INT64) & word.itemsize - 1
-        pointer, shift = k.offset(pointer, -place), k.convert(place * 8, word)
-    others = ~(k.constant(256**size - 1, word) << shift)
-    fit = k.convert if dtype == BOOL else k.bitcast
-    # A first guess of zero, which costs one more try, saves a load that races with the others.
-    seen = k.variable(k.constant(0, word))
-    with k.forever():
-        old = seen.get()
-        element = fit(k.convert(old >> shift, bits), dtype)
-        new = fit(maths.apply(k, combine, [element, value]), bits)
-        found = k.compare_exchange(pointer, old, old & others | k.convert(new, word) << shift)
-        seen.set(found)
-        k.leave_if(found.equals(old))
+def _can_fault(step: Step) -> bool:
+    return isinstance(step, While) or (isinstance(step, Branch) and step.is_check)

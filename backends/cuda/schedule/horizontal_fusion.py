@@ -1,107 +1,64 @@
-"""Packs kernels that do not depend on each other into one launch, and adds the waits for faults."""
+"""Horizontal fusion: pack kernels that do not depend on each other into one launch.
+
+    launch w -= rate * dw     launch: blocks 0 to 39 update w,
+    launch b -= rate * db             and block 40 updates b
+
+The host replays the launches of a loop unchanged, so this pass also puts its counter in memory.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tracer.core.dtypes import INT64
 
 from ...loop_ir.expressions import Access, Buffer, Expr, constant, load
 from ...loop_ir.stages import Stage, copy_stage, map_stage
-from ...loop_ir.steps import WORLD, Branch, Control, Repeat, Step, While, all_stages, all_steps
+from ...loop_ir.steps import Repeat, Step, all_stages
 from ...passes.clusters import Cluster, clusters_of
-from .. import cost_model
+from ..ir import Chain, CountedRepeat, Grid
 from ..target import Target
-from .chains import Chain
 from .tile_sizes import estimate_alone
-
-_LONGEST_PART = 9 * cost_model.LAUNCH
-_MOST_PARTS = 32
-_FURTHEST_MOVE = 2
-
-
-@dataclass(eq=False, kw_only=True)
-class Grid(Control):
-    """One launch. Each step of its block, a stage or a chain, gets some of the thread blocks."""
-
-    is_concurrent = True
-
-
-@dataclass(eq=False, kw_only=True)
-class Verification(Control):
-    """The host waits here, and raises if a kernel has failed."""
-
-
-@dataclass(eq=False, kw_only=True)
-class CountedRepeat(Repeat):
-    """Its first two results hold the turn: one for a turn's first launch, one for the others."""
-
-
-def can_fault(step: Step) -> bool:
-    """Whether it has an index check, or a loop that may have to be stopped."""
-    return any(
-        isinstance(x, While) or (isinstance(x, Branch) and x.is_check) for x in all_steps([step])
-    )
-
-
-def with_verification(steps: Sequence[Step], donated: Sequence[Buffer]) -> list[Step]:
-    """Verify after the last step that can fault, and before any donated input is overwritten."""
-    faulting = [number for number, step in enumerate(steps) if can_fault(step)]
-    result = [
-        replace(step, results=[*step.results, WORLD])
-        if isinstance(step, Control) and can_fault(step)
-        else step
-        for step in steps
-    ]
-    if faulting:
-        result.insert(faulting[-1] + 1, Verification(operands=donated, results=[WORLD]))
-    return result
-
-
-@dataclass
-class _Launch:
-    parts: list[Step]
-    is_long: bool
 
 
 def form_grids(steps: Sequence[Step], target: Target) -> list[Step]:
-    """A short kernel joins the first launch that follows all that it needs, and that suits it."""
-    slots: list[Step | _Launch] = []
+    """Let each kernel join the first launch that follows all that it needs, and that suits it."""
+    costs = target.costs
+    slots: list[Step | list[Step]] = []
     places: dict[Cluster[Step], int] = {}
+    long: set[Step] = set()
+
+    def has_room(launch: list[Step], step: Step) -> bool:
+        """All get the registers and shared memory of the most demanding, which must not cost a
+        long kernel its occupancy."""
+        if len(launch) >= costs.most_fused_kernels:
+            return False
+        if step in long:
+            return long.isdisjoint(launch) and all(map(_is_light, launch))
+        return long.isdisjoint(launch) or _is_light(step)
+
     for cluster in clusters_of([x for step in steps for x in _with_counters(step)]):
-        step = cluster.item
+        step, places[cluster] = cluster.item, len(slots)
         if not isinstance(step, Stage | Chain):
             step = step.map_blocks(lambda block: form_grids(block, target))
             slots.append(_advancing(step) if isinstance(step, CountedRepeat) else step)
-            places[cluster] = len(slots) - 1
             continue
-        cost = step.cost if isinstance(step, Chain) else estimate_alone(step, target)
-        is_long = cost > _LONGEST_PART
         earliest = max((places[other] + 1 for other in cluster.before), default=0)
-        # To keep few large arrays alive at a time, a long kernel never moves far.
-        for place in range(max(earliest, is_long * (len(slots) - _FURTHEST_MOVE)), len(slots)):
-            if isinstance(launch := slots[place], _Launch) and _has_room(launch, step, is_long):
-                launch.parts.append(step)
-                launch.is_long |= is_long
+        cost = step.cost if isinstance(step, Chain) else estimate_alone(step, target)
+        if cost > costs.long_kernel:  # To keep few large arrays alive, this never moves far.
+            long.add(step)
+            earliest = max(earliest, len(slots) - costs.furthest_move)
+        for place in range(earliest, len(slots)):
+            if isinstance(launch := slots[place], list) and has_room(launch, step):
+                launch.append(step)
+                places[cluster] = place
                 break
         else:
-            place = len(slots)
-            slots.append(_Launch([step], is_long))
-        places[cluster] = place
-    return [Grid(blocks=[slot.parts]) if isinstance(slot, _Launch) else slot for slot in slots]
+            slots.append([step])
+    return [Grid(blocks=[slot]) if isinstance(slot, list) else slot for slot in slots]
 
 
-def _has_room(launch: _Launch, step: Step, is_long: bool) -> bool:
-    """All parts get the registers and shared memory of the most demanding, which must not cost a
-    long one its occupancy."""
-
-    def is_light(step: Step) -> bool:
-        return isinstance(step, Stage) and not step.factors
-
-    if len(launch.parts) >= _MOST_PARTS:
-        return False
-    if is_long:
-        return not launch.is_long and all(map(is_light, launch.parts))
-    return not launch.is_long or is_light(step)
+def _is_light(step: Step) -> bool:
+    return isinstance(step, Stage) and not step.factors
 
 
 def _with_counters(step: Step) -> list[Step]:
@@ -119,7 +76,7 @@ def _with_counters(step: Step) -> list[Step]:
         count=step.count,
         counter=step.counter,
     )
-    return [_setting(counters[0], constant(0, INT64)), loop]
+    return [map_stage(counters[0], lambda _: constant(0, INT64)), loop]
 
 
 def _advancing(loop: CountedRepeat) -> CountedRepeat:
@@ -131,12 +88,8 @@ def _advancing(loop: CountedRepeat) -> CountedRepeat:
         body.insert(0, Grid(blocks=[[]]))
     if len(body) == 1 or not isinstance(body[-1], Grid):
         body.append(Grid(blocks=[[]]))
-    for place, stage in (0, copy_stage(first, second)), (-1, _setting(first, following)):
+    for place, stage in (0, copy_stage(first, second)), (-1, map_stage(first, lambda _: following)):
         grid = body[place]
         assert isinstance(grid, Grid)
         body[place] = Grid(blocks=[[*grid.blocks[0], stage]])
     return replace(loop, blocks=[body])
-
-
-def _setting(counter: Buffer, value: Expr) -> Stage:
-    return map_stage(counter, lambda _: value)

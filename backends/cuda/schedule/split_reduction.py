@@ -1,67 +1,72 @@
-"""Splits a reduction among blocks if it has too few totals to keep the GPU busy."""
+"""Split-K: share a reduction among blocks, if it has too few totals to keep the GPU busy.
+
+    y[i] = sum(x[i, :])       partial[chunk, i] = sum(x[i, that chunk's terms])
+                              y[i] = sum(partial[:, i])
+
+Partial totals are added in a fixed order, so every run agrees.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeGuard
 
 from ...loop_ir.expressions import Access, Buffer, Expr, Index, Role, argument, load
 from ...loop_ir.stages import Stage, Store, rewrite
-from ...loop_ir.steps import Step
+from ...loop_ir.steps import Control, Step
 from ...lowering.views import Indices
 from ...passes.collapse_loops import flatten
-from ..codegen.nest import CHUNK
-from ..target import THREADS, Target
-from .mapping import Schedule, Setting
-from .matmul_tiles import Tiles, choose_tiles
-from .search import choose_schedule
-
-_SMALLEST_VOLUME = 64 * THREADS
-_FEWEST_TERMS = 64
+from ..ir import CHUNK, SplitK, WhileActive
+from ..target import Target
+from .selection import best_mapping
 
 
-@dataclass(eq=False, repr=False)
-class Split(Stage):
-    """Each of `chunks` blocks takes a part of the terms, and stores totals of its own."""
+@dataclass(eq=False, kw_only=True)
+class Versioned(Control):
+    """A loop or branch in two versions, of which `form_chains` keeps one. The host would run the
+    `version` whose reductions are split, but a chain would take the `original` whole."""
 
-    chunks: int = 1
+    version: Control
+    original: Control
 
 
-def best_alone(stage: Stage, target: Target, chunks: int | None) -> Schedule | Tiles:
-    """For a flattened stage that has its blocks to itself."""
-    setting = Setting(target, chunks)
-    schedule, tiles = choose_schedule(stage, setting), choose_tiles(stage, setting)
-    return tiles if tiles and tiles.cost < schedule.cost else schedule
+def unsplit(steps: Sequence[Step]) -> list[Step]:
+    return [step.original if isinstance(step, Versioned) else step for step in steps]
 
 
 def split_reductions(steps: Sequence[Step], target: Target) -> list[Step]:
-    """Those of this block. Partial totals are added in a fixed order, so every run agrees."""
-    return [x for step in steps for x in (_parts(step, target) if _is_deep(step) else [step])]
+    result: list[Step] = []
+    for step in steps:
+        if isinstance(step, Stage):
+            result += _split(step, target)
+            continue
+        if not isinstance(step, WhileActive):  # which only a chain can run
+            version = step.map_blocks(lambda block: split_reductions(block, target))
+            if version.blocks != [*map(list, step.blocks)]:
+                step = Versioned(blocks=[[version]], version=version, original=step)
+        result.append(step)
+    return result
 
 
-def _is_deep(step: Step) -> TypeGuard[Stage]:
-    if not isinstance(step, Stage):
-        return False
-    return step.volume >= max(_SMALLEST_VOLUME, _FEWEST_TERMS * step.totals)
-
-
-def _parts(stage: Stage, target: Target) -> Sequence[Step]:
-    if _sums_rows_of_temporary(stage):
+def _split(stage: Stage, target: Target) -> Sequence[Stage]:
+    """Decide whether to split a stage, and how."""
+    fewest = max(2, target.costs.fewest_split_terms)
+    if stage.volume < max(target.costs.smallest_split, fewest * stage.totals):
+        return [stage]
+    # The chain that makes the long rows of a single total could also sum each of them.
+    *rows, length = stage.extents
+    is_made_here = any(buffer.role is Role.TEMPORARY for buffer in stage.reads)
+    if not stage.parallel and is_made_here and min(length, math.prod(rows)) >= fewest:
         by_rows, finish = _by_rows(stage)
-        return [by_rows, *split_reductions([finish], target)]
-    chunks = best_alone(flatten(stage, {}), target, None).chunks
+        return [by_rows, *_split(finish, target)]
+    chunks = best_mapping(flatten(stage, {}), target, None).chunks
     return _in_chunks(stage, chunks) if chunks > 1 else [stage]
 
 
-def _sums_rows_of_temporary(stage: Stage) -> bool:
-    """Whether it has a single total of long rows, which the chain that makes them could sum."""
-    *rows, length = stage.extents
-    is_made_here = any(buffer.role is Role.TEMPORARY for buffer in stage.reads)
-    has_rows = length >= _FEWEST_TERMS and math.prod(rows) >= _FEWEST_TERMS
-    return not stage.parallel and has_rows and is_made_here
+# The rewrites themselves, which know nothing of the target
 
 
 def _by_rows(stage: Stage) -> tuple[Stage, Stage]:
+    """Return a stage that totals each row, and one that totals those."""
     *rows, _ = stage.extents
     indices = tuple(map(Index.of, range(len(rows))))
     stores, finish = _with_partials(stage, rows, indices, indices)
@@ -72,6 +77,7 @@ def _by_rows(stage: Stage) -> tuple[Stage, Stage]:
 
 
 def _in_chunks(stage: Stage, chunks: int) -> list[Stage]:
+    """Return a stage that totals each chunk of the terms, and one that totals those."""
     axes = [axis for axis in stage.parallel if stage.extents[axis] > 1]
     shape, indices = [stage.extents[axis] for axis in axes], [Index.of(axis) for axis in axes]
     counted = min(stage.reduced)
@@ -82,7 +88,7 @@ def _in_chunks(stage: Stage, chunks: int) -> list[Stage]:
         for axis, extent in enumerate(stage.extents)
     )
     return [
-        Split(stage.extents, stores, stage.reduced, allows_tf32=stage.allows_tf32, chunks=chunks),
+        SplitK(stage.extents, stores, stage.reduced, allows_tf32=stage.allows_tf32, chunks=chunks),
         Stage(extents, finish, stage.reduced),
     ]
 
@@ -90,7 +96,7 @@ def _in_chunks(stage: Stage, chunks: int) -> list[Stage]:
 def _with_partials(
     stage: Stage, shape: Sequence[int], written: Indices, read: Indices
 ) -> tuple[list[Store], list[Store]]:
-    """The stores of a stage that leaves partial totals, and of one that finishes them."""
+    """Return the stores of a stage that leaves partial totals, and of one that finishes them."""
     stores = list(stage.early_stores)
     totals = {}
     for total in stage.reductions:

@@ -1,258 +1,189 @@
-"""Which tilings suit a GPU, and what each size of tile costs.
+"""Tile size selection for chains: which tilings suit a GPU, and what each size of tile costs.
 
 A tiling's work counts instructions, cycles of waiting, and the loads that a tile's rows can share.
 """
-
-from __future__ import annotations
 
 import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
 from ...loop_ir.expressions import Buffer, Role
 from ...loop_ir.stages import Stage
-from ...loop_ir.steps import (
-    USUAL_TRIPS,
-    Branch,
-    Control,
-    Repeat,
-    Step,
-    While,
-    all_stages,
-    own_buffers,
-)
+from ...loop_ir.steps import USUAL_TRIPS, Branch, Repeat, Step, While, all_stages, own_buffers
 from ...passes.tile import WHOLE, Slab, Tiling, Touch, join_all, stage_tiling, touches_of
-from .. import cost_model
-from ..target import SHARED_BYTES, THREADS, Target
-from .mapping import memory_traffic
-from .split_reduction import Split
-from .thread_mapping import SCRATCH_BYTES
-
-PRIVATE_BYTES = SHARED_BYTES - SCRATCH_BYTES
-_LARGEST_ROW_OF_A_THREAD = 16
-_MOST_WORK_OF_ONE_THREAD = 64
-_HEAVY_VOLUME, _HEAVY_DEPTH = 2**26, 256
-_MOST_RESIDENT = 6
-_MOST_SHARING = 8
-"""How many of a product's terms can use one loaded value."""
-_LIVE_BUFFERS = 3
-"""Only a few temporaries are in use at a time, and they share their memory."""
-_CACHED_BYTES = 100 * 1024
-
-# Fitted, like `costs`, but to the times of whole programs
-_ACCESS = 1.0
-_PRODUCT_LOADS = 4.5
-"""For each term of a product in a chain, if no rows share them."""
-_PRODUCT_ALONE = 1.1
-"""Instructions for each term of a product that has the GPU to itself."""
-_PRODUCT_WAITS = 2.0
-_STEP_WAIT = 40.0
-_REDUCTION_WAIT = 120.0
-_FETCH = 1.3
-_LEAST_WORK = 256.0
-"""Of a stage in a block, in instructions, however few points it has."""
+from ..ir import SplitK, WhileActive
+from ..target import LINE, PROCESSOR_SHARED_BYTES, SECTOR, THREADS, Target
+from .thread_mapping import arithmetic, memory_traffic
 
 
-@dataclass(eq=False, kw_only=True)
-class WhileActive(While):
-    """Has no test, but a flag for each lane in its first operand. A tile stops when its own are
-    clear, so it can run only in a chain."""
-
-
-class Plan(NamedTuple):
+class TileChoice(NamedTuple):
     cost: float
-    tiling: Tiling | None = None
-    """None for a step that runs apart from any chain."""
+    tiling: Tiling | None = None  # None for a step that runs apart from any chain
     tile: int = 1
     is_by_thread: bool = False
-    outer: Sequence[Tiling] = ()
-    """Further axes, along which a team has a single place."""
+    outer: Sequence[Tiling] = ()  # further axes, along which a team has a single place
 
 
-def is_tiny(step: Step) -> bool:
-    """Whether one thread does this sooner than a block, which must meet at barriers."""
-    return all(
-        x.volume == 1 or x.volume * (1 + cost_model.arithmetic(x.exprs)) <= _MOST_WORK_OF_ONE_THREAD
-        for x in all_stages([step])
-    )
+def is_tiny(step: Step, target: Target) -> bool:
+    """Return whether one thread does this sooner than a block, which must meet at barriers."""
+    most, stages = target.costs.most_tiny_instructions, all_stages([step])
+    return all(x.volume == 1 or x.volume * (1 + arithmetic(x.exprs)) <= most for x in stages)
 
 
 def is_usually_idle(stage: Stage) -> bool:
-    """Whether it copies much of a donated input to a result that is usually that very memory."""
-    source = stage.copied
-    return source is stage.writes[0].overwrites is not None and stage.volume > THREADS
+    """Return whether it copies much of a donated input to a result that may be that very memory."""
+    return stage.copied is stage.writes[0].overwrites is not None and stage.volume > THREADS
 
 
-def trips(step: Control) -> int:
-    if isinstance(step, Repeat):
-        return step.count
-    return USUAL_TRIPS if isinstance(step, While) else 1
+def _trips(step: Step) -> int:
+    return step.count if isinstance(step, Repeat) else USUAL_TRIPS if isinstance(step, While) else 1
 
 
-def _runs_apart(stage: Stage) -> bool:
-    """A deep and large product gains more from tiles in shared memory than from its neighbours."""
-    is_heavy = stage.volume >= max(_HEAVY_VOLUME, _HEAVY_DEPTH * stage.totals)
-    return isinstance(stage, Split) or is_usually_idle(stage) or (is_heavy and bool(stage.factors))
-
-
-def tilings_of(step: Step) -> list[Tiling]:
-    """The first, of a single tile, needs nothing of the steps but that they stay on the GPU."""
-    if isinstance(step, Stage) and _runs_apart(step):
-        return []
+def tilings_of(step: Step, target: Target) -> list[Tiling]:
+    """Return the ways in which a chain could take this step. The first, of a single tile, needs
+    nothing of the step but that it stays on the GPU."""
+    costs = target.costs
     if isinstance(step, Stage):
+        # A deep and large matmul gains more from tiles in shared memory than from its neighbours.
+        is_heavy = step.volume >= max(costs.heavy_volume, costs.heavy_depth * step.totals)
+        if isinstance(step, SplitK) or is_usually_idle(step) or (is_heavy and step.factors):
+            return []
         axes = [axis for axis in step.parallel if step.extents[axis] > 1]
-        tiled = [stage_tiling(step, axis, Counter(_work(step, axis))) for axis in axes]
-        return [
-            Tiling(1, {}, touches_of(step, None), Counter(_work(step, None))),
-            *filter(None, tiled),
-        ]
+        tiled = [stage_tiling(step, axis, Counter(_work(step, axis, target))) for axis in axes]
+        whole = Tiling(1, {}, touches_of(step, None), Counter(_work(step, None, target)))
+        return [whole, *filter(None, tiled)]
     own = {x.storage: Touch(WHOLE, 0, 0, 1, False, False) for x in own_buffers(step)}
-    whole = Tiling(1, {}, own, Counter(waiting=round(cost_model.SHARED_LATENCY)))
+    whole = Tiling(1, {}, own, Counter(waiting=round(costs.shared_latency)))
     if isinstance(step, Branch) and step.is_check:
         return [whole]
     if not isinstance(step, Repeat | While | Branch):
         return []
-    parts = [tilings_of(inner) for block in step.blocks for inner in block]
+    parts = [tilings_of(inner, target) for block in step.blocks for inner in block]
     if isinstance(step, WhileActive):
         flags = step.operands[0]
         touch = Touch(Slab(flags.shape, 0, 0, 1), flags.nbytes, 1, 1, False, False)
         parts.append([whole, replace(whole, extent=flags.shape[0], touches={flags: touch})])
     elif not isinstance(step, Repeat) or not parts:
         parts.append([whole])
-    return [tiling.repeated(trips(step)) for tiling in functools.reduce(join_all, parts)]
+    return [tiling.repeated(_trips(step)) for tiling in functools.reduce(join_all, parts)]
 
 
-def _work(stage: Stage, axis: int | None) -> dict[str, float]:
-    instructions = sum(stage.points(x.axes) * cost_model.arithmetic([x]) for x in stage.exprs)
-    instructions += _ACCESS * sum(stage.points(access.axes) for access in stage.accesses)
-    if axis is None and is_tiny(stage):
-        return {"waiting": instructions * cost_model.INSTRUCTION_LATENCY}
+def _work(stage: Stage, axis: int | None, target: Target) -> dict[str, float]:
+    """Return a stage's work of each kind, if it is tiled along `axis` or is a single tile."""
+    costs = target.costs
+    instructions = sum(stage.points(x.axes) * arithmetic([x]) for x in stage.exprs)
+    instructions += costs.access_instructions * sum(stage.points(x.axes) for x in stage.accesses)
+    if axis is None and is_tiny(stage, target):
+        return {"waiting": instructions * costs.instruction_latency}
     is_far = any(buffer.role is not Role.TEMPORARY for buffer in stage.reads)
-    waiting = _STEP_WAIT + (cost_model.GLOBAL_LATENCY if is_far else cost_model.SHARED_LATENCY)
-    waiting += cost_model.arithmetic(stage.exprs) * cost_model.INSTRUCTION_LATENCY
-    work = {
-        "instructions": instructions,
-        "waiting": waiting + bool(stage.reduced) * _REDUCTION_WAIT,
-        "stages": 1,
-    }
+    waiting = costs.step_wait + (costs.global_latency if is_far else costs.shared_latency)
+    waiting += arithmetic(stage.exprs) * costs.instruction_latency
+    waiting += bool(stage.reduced) * costs.reduction_wait
+    work = {"instructions": instructions, "waiting": waiting, "stages": 1}
     if stage.factors:
         is_shared = axis is not None and any(not x.axes >> axis & 1 for x in stage.factors)
-        work["shareable" if is_shared else "loads"] = _PRODUCT_LOADS * stage.volume
+        work["shareable" if is_shared else "loads"] = costs.chained_term * stage.volume
     return work
 
 
 def estimate_alone(stage: Stage, target: Target) -> float:
-    """As rough as the estimate for a chain, so that the two can be compared."""
+    """Return a stage's time outside a chain, as roughly as a chain's, so that the two compare."""
+    costs = target.costs
     if is_usually_idle(stage):
-        return cost_model.GLOBAL_LATENCY
-    work = _work(stage, None)
-    instructions = work.get("instructions", 0)
-    waiting = max(work["waiting"], cost_model.GLOBAL_LATENCY)
+        return costs.global_latency
+    work = _work(stage, None, target)
+    instructions, waiting = work.get("instructions", 0), max(work["waiting"], costs.global_latency)
     if stage.factors:
-        instructions += (_PRODUCT_ALONE - 1) * stage.volume
-        waiting *= _PRODUCT_WAITS
-    blocks = min(-(-stage.volume // THREADS), _MOST_RESIDENT * target.processors)
-    busy = cost_model.issue_time(instructions / blocks / THREADS, THREADS)
+        instructions = max(0, instructions + (costs.lone_term - 1) * stage.volume)
+        waiting *= costs.matmul_waits
+    blocks = min(-(-stage.volume // THREADS), costs.most_resident * target.processors)
     nbytes = memory_traffic(stage)
-    busy = cost_model.overlapped(busy, _FETCH * nbytes / blocks / cost_model.L2_BYTES)
-    return cost_model.launch_time(blocks, _MOST_RESIDENT, busy, waiting, nbytes, target)
+    fetching = costs.fetch_slowdown * nbytes / blocks / costs.l2_rate
+    busy = target.overlapped(target.issue_time(instructions / blocks / THREADS), fetching)
+    return target.launch_time(blocks, costs.most_resident, busy, waiting, nbytes, math.inf)
 
 
-def plans_for(
+def estimate_by_host(step: Step, turn: float, target: Target) -> float:
+    """Return the time of control flow that the host runs, if its blocks take `turn` together."""
+    waiting = 0 if isinstance(step, Repeat) else target.costs.host_wait
+    return _trips(step) * (waiting + target.costs.launch + turn)
+
+
+def tile_choices(
     tilings: Sequence[Tiling], users: Mapping[Buffer, int], target: Target
-) -> Iterator[Plan]:
-    """Each tiling alone, and within those that come before it."""
+) -> Iterator[TileChoice]:
+    """Yield the sizes of tile for each tiling, both alone and within those that come before it."""
     outer: list[Tiling] = []
     for tiling in tilings:
-        yield from _Estimate(tiling, (), users, target).plans()
+        yield from _choices(tiling, (), users, target)
         is_new = all(other.axes[x] != axis for other in outer for x, axis in tiling.axes.items())
         if tiling.extent > 1 and is_new:
             if outer:
-                yield from _Estimate(tiling, tuple(outer), users, target).plans()
+                yield from _choices(tiling, tuple(outer), users, target)
             outer.append(tiling)
 
 
 def private_in_all(tilings: Sequence[Tiling], users: Mapping[Buffer, int]) -> dict[Buffer, int]:
-    """With their dimensions in the first."""
+    """Return the temporaries that every tiling confines to a tile, with the first's dimensions."""
     first, *others = [tiling.private_buffers(users) for tiling in tilings]
     return {x: dimension for x, dimension in first.items() if all(x in own for own in others)}
 
 
-class _Estimate:
-    """Sizes are in bytes, for one place along the outer axes."""
+def _choices(
+    tiling: Tiling, outer: Sequence[Tiling], users: Mapping[Buffer, int], target: Target
+) -> Iterator[TileChoice]:
+    """Yield each size of tile with its cost. Sizes are in bytes, for one place along `outer`."""
+    costs, extent, work, room = target.costs, tiling.extent, tiling.work, target.private_bytes
+    places, private = math.prod(x.extent for x in outer), private_in_all([tiling, *outer], users)
+    sizes = sorted(buffer.nbytes / places for buffer in private)
+    all_private, live = sum(sizes), sum(sizes[-costs.live_buffers :])
+    traffic = common = revisited = reread = scattered = 0.0
+    # What the tiles share out, by how many consecutive bytes a row has
+    streams: dict[int, float] = defaultdict(float)
+    for buffer, touch in tiling.touches.items():
+        if buffer in private:
+            continue
+        strides = [x.touches[buffer].stride for x in outer]
+        nbytes = touch.nbytes / math.prod(compress([x.extent for x in outer], strides))
+        traffic += touch.nbytes
+        if touch.stride or extent == 1:
+            is_in_one_piece = extent == 1 or touch.stride * extent >= touch.nbytes
+            streams[LINE if is_in_one_piece else touch.stride] += nbytes
+            scattered += nbytes * min(touch.stride, SECTOR) / buffer.dtype.itemsize
+            revisited += nbytes * (touch.stages > 1)
+            reread += nbytes * (touch.stages - 1)
+        else:
+            common += nbytes * (touch.turns if nbytes > PROCESSOR_SHARED_BYTES else 1)
 
-    def __init__(
-        self, tiling: Tiling, outer: Sequence[Tiling], users: Mapping[Buffer, int], target: Target
-    ) -> None:
-        self.tiling, self.outer, self.target = tiling, outer, target
-        self.places = math.prod(x.extent for x in outer)
-        private = private_in_all([tiling, *outer], users)
-        sizes = sorted(buffer.nbytes / self.places for buffer in private)
-        self.private = sum(sizes)
-        self.held = sum(sizes[-_LIVE_BUFFERS:])
-        self.traffic = self.common = self.revisited = self.reread = self.scattered = 0.0
-        self.streams: dict[int, float] = defaultdict(float)
-        """What the tiles share out, by how many consecutive bytes a row has."""
-        for buffer, touch in tiling.touches.items():
-            if buffer in private:
-                continue
-            strides = [x.touches[buffer].stride for x in outer]
-            nbytes = touch.nbytes / math.prod(compress([x.extent for x in outer], strides))
-            self.traffic += touch.nbytes
-            if touch.stride or tiling.extent == 1:
-                is_in_one_piece = tiling.extent == 1 or touch.stride * tiling.extent >= touch.nbytes
-                self.streams[cost_model.LINE if is_in_one_piece else touch.stride] += nbytes
-                self.scattered += (
-                    nbytes * min(touch.stride, cost_model.SECTOR) / buffer.dtype.itemsize
-                )
-                self.revisited += nbytes * (touch.stages > 1)
-                self.reread += nbytes * (touch.stages - 1)
-            else:
-                self.common += nbytes * (touch.turns if nbytes > cost_model.SHARED_BYTES else 1)
-
-    def plans(self) -> Iterator[Plan]:
-        extent = self.tiling.extent
-        most = _LARGEST_ROW_OF_A_THREAD * extent * self.places
-        if extent > 1 and all(stage.volume <= most for stage in self.tiling.axes):
-            yield Plan(self.cost(THREADS, True), self.tiling, 1, True, self.outer)
-        for power in range(extent.bit_length()):
-            yield Plan(self.cost(1 << power, False), self.tiling, 1 << power, False, self.outer)
-
-    def cost(self, rows: int, is_by_thread: bool) -> float:
-        """If a block has so many rows."""
-        extent, work = self.tiling.extent, self.tiling.work
-        blocks = (
-            -(-extent * self.places // rows) if is_by_thread else -(-extent // rows) * self.places
-        )
-        rows = min(rows, extent * self.places)
-        part = rows / extent
-        held = self.held * part * (not is_by_thread)
-        loads = work["shareable"] / min(rows, _MOST_SHARING) + work["loads"] / _MOST_SHARING**0.5
-        instructions = (work["instructions"] + loads) * part / self.places
-        instructions += work["stages"] * _LEAST_WORK * (not is_by_thread)
-        spilt = 2 * self.private * (held > PRIVATE_BYTES)
-        # The more that a tile comes back to, the less of it is still in the cache by then.
-        spilt += self.reread * min(1, self.revisited * part / _CACHED_BYTES) ** 2
-        # A tile of a few columns uses only a part of each pair of sectors.
-        streamed = sum(
-            n * max(1, 2 * cost_model.SECTOR / (x * rows)) for x, n in self.streams.items()
-        )
+    def cost(rows: int, is_by_thread: bool) -> float:
+        blocks = -(-extent * places // rows) if is_by_thread else -(-extent // rows) * places
+        rows = min(rows, extent * places)
+        part, reuse = rows / extent, costs.most_reuse
+        loads = work["shareable"] / min(rows, reuse) + work["loads"] / reuse**0.5
+        instructions = (work["instructions"] + loads) * part / places
         if is_by_thread:  # Then even the parts of one row travel apart.
-            streamed = self.scattered
-        fetched = _FETCH * (self.common + (streamed + spilt) * part) / cost_model.L2_BYTES
-        busy = cost_model.overlapped(
-            cost_model.issue_time(instructions / THREADS, THREADS), fetched
-        )
-        waiting = (
-            instructions / rows * cost_model.INSTRUCTION_LATENCY
-            if is_by_thread
-            else work["waiting"]
-        )
-        resident = min(_MOST_RESIDENT, int(cost_model.SHARED_BYTES // min(held + 1, PRIVATE_BYTES)))
-        nbytes = self.traffic + spilt * self.places
-        latency = waiting + cost_model.GLOBAL_LATENCY
-        return cost_model.launch_time(blocks, resident, busy, latency, nbytes, self.target)
+            held, streamed = 0.0, scattered
+            waiting = instructions / rows * costs.instruction_latency
+        else:
+            held, waiting = live * part, work["waiting"]
+            instructions += work["stages"] * costs.least_instructions
+            # A tile of a few columns uses only a part of each pair of sectors.
+            streamed = sum(n * max(1, 2 * SECTOR / (x * rows)) for x, n in streams.items())
+        # The more that a tile comes back to, the less of it is still in the cache by then.
+        evicted = min(1, revisited * part / costs.l1_bytes) ** 2
+        spilt = 2 * all_private * (held > room) + reread * evicted
+        fetching = costs.fetch_slowdown * (common + (streamed + spilt) * part) / costs.l2_rate
+        busy = target.overlapped(target.issue_time(instructions / THREADS), fetching)
+        resident = min(costs.most_resident, int(PROCESSOR_SHARED_BYTES // min(held + 1, room)))
+        latency, nbytes = waiting + costs.global_latency, traffic + spilt * places
+        return target.launch_time(blocks, resident, busy, latency, nbytes, math.inf)
+
+    most = costs.largest_thread_row * extent * places
+    if extent > 1 and all(stage.volume <= most for stage in tiling.axes):
+        yield TileChoice(cost(THREADS, True), tiling, 1, True, outer)
+    for power in range(extent.bit_length()):
+        yield TileChoice(cost(1 << power, False), tiling, 1 << power, False, outer)

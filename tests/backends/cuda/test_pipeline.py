@@ -14,9 +14,10 @@ from benchmarks.programs import Training
 from benchmarks.workloads import FRESH, WORKLOADS
 from tests.standin.toolchain import TOOLKIT
 from tracer import lax, nn
+from tracer.backends.cuda.ir import Launch, Verification
 from tracer.backends.cuda.pipeline import compile_graph
-from tracer.backends.cuda.runtime.executable import Launch, Repeat, Verify
 from tracer.backends.cuda.target import Target
+from tracer.backends.loop_ir.steps import Repeat
 
 H100, T4 = Target(90, 132), Target(75, 40)
 OPS = Tracer("cpu", None)
@@ -31,7 +32,7 @@ def compiled(function, *arguments, donated=(), target=H100):
 
 
 def kinds(executable):
-    return [type(command) for command in executable.commands]
+    return [type(step) for step in executable.steps]
 
 
 def workload(name, target=H100):
@@ -102,11 +103,11 @@ def test_small_and_batched_loops_are_one_launch():
     timed = tracer.vmap(lambda x: lax.fori_loop(0, 99, lambda i, x: x * tnp.cos(0.1 * i), x))
     assert Repeat not in kinds(compiled(timed, array(100_000, 2)))
     ragged = tracer.vmap(lambda x: lax.while_loop(lambda x: x > 1, tnp.sqrt, x))
-    assert kinds(compiled(ragged, array(100_000))) == [Launch, Verify]
+    assert kinds(compiled(ragged, array(100_000))) == [Launch, Verification]
     halve = compiled(
         lambda x: lax.while_loop(lambda x: x.max() > 1, lambda x: x / 2, x), array(500)
     )
-    assert kinds(halve) == [Launch, Verify]
+    assert kinds(halve) == [Launch, Verification]
 
 
 def test_a_loop_of_large_products_gets_the_whole_gpu_for_each():
@@ -121,8 +122,8 @@ def test_a_stencils_loop_runs_in_the_memory_of_its_result():
 
 
 def test_a_deep_and_skinny_product_is_split_among_blocks():
-    first, _ = compiled(lambda a, b: a.T @ b, array(10**6, 8), array(10**6, 4)).commands
-    assert first.blocks >= H100.processors
+    first, _ = compiled(lambda a, b: a.T @ b, array(10**6, 8), array(10**6, 4)).steps
+    assert first.thread_blocks >= H100.processors
 
 
 def test_a_product_and_its_epilogue_are_one_launch():

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 from tests.backends.cuda.runtime.watching import assert_on_gpu, first_gpu, on_gpu, runtime
+from tests.fuzz.gpu_plans import use_costs
 from tracer import jit
 from tracer import primitives as prim
 from tracer.backends.cuda import pipeline as compiler
-from tracer.backends.cuda.runtime.executable import Repeat
+from tracer.backends.cuda.cost_model import CostModel
+from tracer.backends.loop_ir.steps import Repeat
 from tracer.core.dtypes import FLOAT64
 from tracer.core.graph import Type
 from tracer.core.tracing import build_graph
@@ -18,13 +20,17 @@ from tracer.core.tracing import build_graph
 pytestmark = pytest.mark.gpu
 
 
+def repeat(count, body):
+    return Repeat(blocks=[body], count=count, counter="turn")
+
+
 def counted(monkeypatch, arrange):
-    """How often a kernel runs, if the commands are `arrange([its launch])`."""
+    """How often a kernel runs, if the steps are `arrange([its launch])`."""
     original = compiler.compile_graph
 
     def compile_graph(*arguments):
         executable = original(*arguments)
-        return dataclasses.replace(executable, commands=arrange(list(executable.commands)))
+        return dataclasses.replace(executable, steps=arrange(list(executable.steps)))
 
     monkeypatch.setattr(compiler, "compile_graph", compile_graph)
     graph = build_graph(lambda x: [prim.add(x, 1.0)], [Type((), FLOAT64)])
@@ -36,16 +42,16 @@ def counted(monkeypatch, arrange):
 @pytest.mark.parametrize("outer", [0, 1, 4, 5, 37])
 @pytest.mark.parametrize("inner", [0, 1, 3, 8, 20])
 def test_loops_are_unrolled_to_the_right_count(monkeypatch, outer, inner):
-    monkeypatch.setattr(runtime("code"), "MOST_LAUNCHES", 8)
+    use_costs(monkeypatch, CostModel(most_recorded_launches=8))
     count = counted(
-        monkeypatch, lambda one: [*one, Repeat(outer, [Repeat(inner, one), *one]), *one]
+        monkeypatch, lambda one: [*one, repeat(outer, [repeat(inner, one), *one]), *one]
     )
     assert count == 2 + outer * (inner + 1)
 
 
 def test_a_long_loop_is_a_few_replays(monkeypatch, standin):
     standin.reset_counts()
-    assert counted(monkeypatch, lambda one: [Repeat(2000, one)]) == 2000
+    assert counted(monkeypatch, lambda one: [repeat(2000, one)]) == 2000
     assert standin.count("graph_launches") == 4
     assert standin.count("launches") < 1100
 
@@ -56,7 +62,7 @@ def test_an_interrupted_loop_has_queued_little(monkeypatch, standin):
 
     monkeypatch.setattr(runtime("program").Run, "_verify", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        counted(monkeypatch, lambda one: [Repeat(10**12, one)])
+        counted(monkeypatch, lambda one: [repeat(10**12, one)])
     assert standin.count("graph_launches") == 16 and not first_gpu().fault.any()
 
 
@@ -64,7 +70,7 @@ def test_launches_run_in_turn_if_the_driver_cannot_overlap_them(monkeypatch):
     def refuse(graph, edges):
         raise runtime("driver").cuda.Error("operation not supported")
 
-    monkeypatch.setattr(runtime("code"), "_overlap", refuse)
+    monkeypatch.setattr(runtime("program"), "_overlap", refuse)
     monkeypatch.setattr(first_gpu(), "overlaps_launches", True)
     assert counted(monkeypatch, lambda one: one * 3) == 3
     assert not first_gpu().overlaps_launches

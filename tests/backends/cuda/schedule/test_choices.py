@@ -1,6 +1,5 @@
-"""Choices that random programs seldom reach: the lanes of a loop, and the tiles of a product."""
+"""Choices that random programs seldom reach: the members of a loop, and a matmul's tiles."""
 
-import math
 import random
 
 import numpy as np
@@ -12,11 +11,10 @@ import tracer
 import tracer.numpy as tnp
 from tests.backends.programs import normal
 from tests.checks import assert_close
-from tests.fuzz.gpu_plans import any_gpu_plan
+from tests.fuzz.gpu_plans import any_gpu_plan, use_costs
 from tracer import lax, nn
-from tracer.backends.cuda.schedule import chains, tile_sizes
-from tracer.backends.cuda.schedule import matmul_tiles as tiles
-from tracer.backends.cuda.schedule import split_reduction as splits
+from tracer.backends.cuda.cost_model import CostModel
+from tracer.backends.cuda.schedule import chains, matmul_tiles, selection, tile_sizes
 
 pytestmark = pytest.mark.gpu
 
@@ -86,30 +84,25 @@ def test_any_tiles_give_the_same_product(kind, seed, product, rows, depth, colum
     arguments = [(3 * normal(*shape, dtype=dtype)).round() for shape in shapes]
     chance = random.Random(seed)
 
-    def any_tiles(stage, setting):
-        return chance.choice(list(tiles.possible_tiles(stage, setting)) or [None])
-
-    def free_tiles(stage, setting):
-        found = any_tiles(stage, setting)
-        return found and found._replace(cost=0)
+    def free_tiles(*arguments):
+        found = list(matmul_tiles.possible_tiles(*arguments))
+        return [chance.choice(found)._replace(cost=0)] if found else []
 
     precision = tracer.default_matmul_precision(kind.replace("64", "32"))
     with pytest.MonkeyPatch.context() as patch, precision:
-        patch.setattr(splits, "choose_tiles", free_tiles)
-        patch.setattr(splits, "_FEWEST_TERMS", 16)
-        patch.setattr(tiles, "_SMALLEST_VOLUME", 0)
-        patch.setattr(chains, "_LONGEST_CHAIN", 1)
+        patch.setattr(selection, "possible_tiles", free_tiles)
+        use_costs(patch, CostModel(fewest_split_terms=16, smallest_matmul=1, longest_chain=1))
         result = tracer.jit(lambda *xs: product(*xs), backend="gpu")(*arguments)
     assert_close(result, product(*map(tnp.asarray, arguments)), 0)
 
 
 def test_rows_too_long_for_shared_memory_are_kept_apart_on_every_axis():
     def any_plan_with_outer_axes(tilings, users, target):
-        plans = tile_sizes.plans_for(tilings, users, target)
+        plans = tile_sizes.tile_choices(tilings, users, target)
         return [plan._replace(cost=0) for plan in plans if plan.outer]
 
     x = normal(3, 2, 11_001)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chains, "plans_for", any_plan_with_outer_axes)
-        patch.setattr(splits, "_SMALLEST_VOLUME", math.inf)
+        patch.setattr(chains, "tile_choices", any_plan_with_outer_axes)
+        use_costs(patch, CostModel(smallest_split=2**60))
         assert_close(tracer.jit(lambda x: nn.softmax(x), backend="gpu")(x), nn.softmax(x), 1e-9)
