@@ -1,1 +1,1 @@
-"""The GPU back end: schedules for CUDA, and in `runtime/` what runs them through PyCUDA."""
+"""The GPU back end: it schedules the loop IR for CUDA, writes PTX, and runs that with PyCUDA."""

@@ -138,7 +138,7 @@ class Code:
 
 
 def _overlap(graph: ctypes.c_void_p, edges: int) -> None:
-    """Let each kernel of a chain start before the last has ended, and wait for it by itself."""
+    """Let each kernel of a graph start before the last has ended, and wait for it by itself."""
     sources, targets = (ctypes.c_void_p * edges)(), (ctypes.c_void_p * edges)()
     count = ctypes.c_size_t(edges)
     driver.call("cuGraphGetEdges_v2", graph, sources, targets, None, ctypes.byref(count))

@@ -1,4 +1,4 @@
-"""Memory space assignment and schedule selection: the last two passes, after which nothing is open.
+"""Memory space assignment and schedule selection: the two passes that settle how stages run.
 
     chain over 2048 rows, 4 at a time     t is in shared memory
       t[i] = max(x[i, :])                 one block: i1 threads=32 unroll=16 vector=4, i0 threads=4

@@ -404,8 +404,9 @@ def _traffic(use: _Use, shares: tuple[tuple[int, ...], ...], extents: tuple[int,
     for (threads, unroll, vector), stride, most, extent in zip(
         shares, use.strides, use.widths, extents, strict=True
     ):
-        lanes = range(min(threads, WARP // len(offsets)))
-        offsets = [x + min(lane * vector, extent - 1) * stride for lane in lanes for x in offsets]
+        if (lanes := min(threads, WARP // len(offsets))) > 1:
+            moves = [min(lane * vector, extent - 1) * stride for lane in range(lanes)]
+            offsets = [x + move for move in moves for x in offsets]
         if stride:
             elements *= unroll
             width = max(width, min(vector, most))
