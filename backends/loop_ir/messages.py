@@ -5,21 +5,21 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
-from tracer.core.devices import backend
 from tracer.core.dtypes import UINT8, DType
 from tracer.core.graph import NumpyArray, Type
+from tracer.distributed.primitive import Call
 
 from .steps import HostCall
 
 Description = tuple[str, ...]
-"""What a rank is doing: the call, and then each of its arrays. All ranks must have the same."""
+"""This names a rank's call, and then each of its arrays. All ranks must have the same."""
 
 
 @dataclass(frozen=True)
 class Message:
-    """`count` elements from each rank. As a callback's function, it has the host send them."""
+    """Each rank sends `count` elements. As a callback's function, a message is sent by the host."""
 
     kind: str
     root: int
@@ -43,8 +43,8 @@ class Failure:
 
 @dataclass(eq=False, kw_only=True)
 class Exchange(HostCall):
-    """Sends the first of `arrays` and receives into the second, which may be the same, without
-    Python. Its callback is a `Failure`."""
+    """Native code sends the first of `arrays` and receives into the second, which may be the
+    same. The callback is a `Failure`."""
 
     message: Message
 
@@ -52,16 +52,30 @@ class Exchange(HostCall):
 class Parcel(NamedTuple):
     message: Message
     starts: dict[int, int]
-    """For the position of an operand, where its elements begin in the message."""
+    """This maps an operand's position to where its elements begin in the message."""
 
 
-def link() -> Any:
-    """To the other ranks. MPI is called by the host, whichever device the program runs on."""
-    return backend("runtime", "mpi").Link.opened
+class Transport(Protocol):
+    """Programs need this much of the link to the other ranks, which `runtime/mpi.py` opens."""
+
+    symbols: dict[str, int]
+
+    def send(self, message: Message, values: NumpyArray) -> NumpyArray: ...
+    def exchange(self, message: Message, source: int, target: int) -> None: ...
+    def sends_from_gpu(self, message: Message) -> bool: ...
+    def error(self, status: int, description: Description) -> Exception: ...
+
+
+LINKS: list[Transport] = []
+
+
+def link() -> Transport:
+    """Return the open link. The host calls MPI, whichever device a program runs on."""
+    return LINKS[-1]
 
 
 def signal(*description: str) -> Message:
-    """A message with nothing in it, which only waits for the others and checks what they do."""
+    """Return an empty message, which only waits for the others and checks what they do."""
     return Message("gather", 0, UINT8, 0, description)
 
 
@@ -72,9 +86,9 @@ def fingerprint(description: Description) -> int:
 
 
 @functools.lru_cache(maxsize=1024)
-def parcels(primitive: str, operands: Sequence[Type], call: Any) -> list[Parcel]:
-    """A collective's messages, of which there is at least one. Empty arrays are in none."""
-    title = call.title + ", again for a derivative or a Python value" * (primitive != "collective")
+def parcels(operands: Sequence[Type], call: Call, again: bool) -> list[Parcel]:
+    """Return a collective's messages, of which there is at least one. Empty arrays are in none."""
+    title = call.title + ", again for a derivative or a Python value" * again
     arrays = (f"`{name}` as {type}" for name, type in zip(call.names, operands, strict=True))
     description = (title, *arrays)
     starts: dict[DType, dict[int, int]] = defaultdict(dict)

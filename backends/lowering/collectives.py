@@ -1,4 +1,7 @@
-"""Lowers a collective: its operands are written into messages, and its results read from them."""
+"""Lowering of collectives: the operands of each dtype are packed into one message.
+
+a, b = all_sum((x, y))      m[:3] = x; m[3:] = y; exchange m; a is m[:3], and b is m[3:]
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 def lower_collective(lowering: Lowering, node: Node) -> None:
     types = tuple(var.type for var in node.inputs)
     is_native = lowering.program.native_caller is not None
-    for parcel in parcels(node.primitive.name, types, node.params["call"]):
+    for parcel in parcels(types, node.params["call"], again=not node.primitive.has_effects):
         if is_native and len(parcel.starts) == 1:  # One array is a message as it lies.
             (position,) = parcel.starts
             source = lowering.memory_of(node.inputs[position])
@@ -35,6 +38,7 @@ def lower_collective(lowering: Lowering, node: Node) -> None:
 
 
 def _packed(lowering: Lowering, node: Node, parcel: Parcel) -> tuple[Buffer, Buffer]:
+    """Write operands into one message, and return the buffers to send and to receive."""
     message = parcel.message
     source = target = Buffer((message.count,), message.dtype)
     if message.kind == "gather":
@@ -48,7 +52,7 @@ def _packed(lowering: Lowering, node: Node, parcel: Parcel) -> tuple[Buffer, Buf
 
 
 def _place(shape: Shape, start: int, indices: Indices) -> Indices:
-    """Where an element is in a message. An index of the rank that sent it stays in front."""
+    """Locate an element in a message. An index of the rank that sent it stays in front."""
     front = len(indices) - len(shape)
     within = merged(indices[front:], shape, range(len(shape)))
     return *indices[:front], Index.sum([(within, 1)], start)

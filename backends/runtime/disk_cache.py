@@ -59,11 +59,12 @@ def is_on() -> bool:
 
 
 def key_of(*parts: object) -> str:
-    """The name for what this compiler makes of `parts`, whose `repr` must tell all about them."""
+    """Name what this compiler makes of `parts`, whose `repr` must tell all about them."""
     return hashlib.sha256(repr((_compiler(), parts)).encode()).hexdigest()
 
 
 def read(key: str) -> bytes | None:
+    """Return an entry, or None if it is missing, damaged or writable by others."""
     # Without O_NONBLOCK, a pipe of that name would be waited for.
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with suppress(OSError), _private_folder() as place:
@@ -80,6 +81,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, contents: bytes) -> None:
+    """Store an entry if it fits, evicting the least recently used. Failures are ignored."""
     room = most_bytes() // _SHARES - max(_CHECKSUM_BYTES + len(contents), _LEAST_BYTES)
     # A module that was loaded after the sources changed is not the one that the key names.
     if room < 0 or _described_with(len(sys.modules)) != _compiler():
@@ -129,7 +131,7 @@ def _closing(descriptor: int) -> Iterator[int]:
 
 @contextmanager
 def _private_folder() -> Iterator[int]:
-    """Files are reached through its descriptor, so the folder that is checked is the one used."""
+    """Yield the folder's descriptor, so that the folder that is checked is the one used."""
     with _closing(os.open(folder(), os.O_RDONLY | os.O_DIRECTORY)) as place:
         if not _is_private(os.fstat(place)):
             _warn_once(folder())
@@ -138,7 +140,7 @@ def _private_folder() -> Iterator[int]:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whoever can write an entry can run code as its reader."""
+    """Tell whether only this user can write a file. Its writer can run code as its reader."""
     return status.st_uid == os.geteuid() and not status.st_mode & (S_IWGRP | S_IWOTH)
 
 
@@ -153,7 +155,7 @@ def _warn_once(path: str) -> None:
 
 
 def _describe_compiler() -> str | None:
-    """A digest, or None if the sources may not be those that this process has loaded.
+    """Return a digest of the sources, or None if they may not be those that are loaded.
 
     Reading them all would take longer than a call that finds its code. The time of a file's last
     change serves instead, since no editor or installer can set it.
@@ -172,7 +174,7 @@ def _describe_compiler() -> str | None:
 
 @functools.lru_cache(maxsize=1)
 def _described_with(modules: int) -> str | None:
-    """Looking takes milliseconds, so it is done again only once more modules have been loaded."""
+    """Describe the compiler again only once more modules are loaded: it takes milliseconds."""
     return _describe_compiler()
 
 
@@ -187,7 +189,7 @@ def _described(path: str) -> tuple[str, int, int]:
 
 
 def _described_library(name: str) -> tuple[str, int, int]:
-    """By a file that each installation writes anew, since SciPy is slow to import."""
+    """Describe a file that each installation writes anew, since SciPy is slow to import."""
     found = importlib.util.find_spec(name)
     return _described(found.origin) if found and found.origin else (name, 0, 0)
 

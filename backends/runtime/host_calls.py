@@ -18,10 +18,10 @@ import numpy as np
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import NumpyArray, Type
 
-from ..codegen.kernel_ir import POINTER, Module, Value
+from ..codegen.kernel_ir import POINTER, Value
 from ..loop_ir.steps import Callback
 from .python_objects import ObjectRoutine
-from .routine import WORD, Routine, static_words
+from .routine import WORD, NativeFunction, Pointer, Routine, Word, c_api, nanoseconds, static_words
 
 # A call's state. The thread's state is null while the call holds the GIL. The call is interrupted
 # once a signal handler has raised, and it is committed once it may have overwritten an argument.
@@ -32,7 +32,7 @@ _POLL_NANOSECONDS = 100_000_000
 
 
 def imports() -> dict[str, int]:
-    key = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))()
+    key = c_api("PyThread_tss_alloc", ctypes.c_void_p)()
     if not key or ctypes.pythonapi.PyThread_tss_create(ctypes.c_void_p(key)):
         raise MemoryError("The system has no thread-specific storage left for tracer.")
     main_thread = static_words(1).view(np.uint64)
@@ -52,7 +52,7 @@ def set_current_call(k: Routine, state: Value) -> None:
 
 @contextmanager
 def call_state(k: ObjectRoutine, releases_gil: Value) -> Iterator[Value]:
-    """The state of the program that runs in this block, after which the GIL is held again."""
+    """Yield the state for a program that runs in this block. Afterwards the GIL is held again."""
     state = k.allocate(_STATE_WORDS * WORD)
     for field in range(_STATE_WORDS):
         k.put(state, field, 0)
@@ -63,7 +63,7 @@ def call_state(k: ObjectRoutine, releases_gil: Value) -> Iterator[Value]:
 
 
 def entry(callback: Callback) -> Callable[[int], None]:
-    """What `tracer_host_call` calls, with the address of the arrays' addresses."""
+    """Return what `tracer_host_call` calls, with the address of the arrays' addresses."""
     function, first_result = callback.function, len(callback.operands)
     table = ctypes.c_int64 * (first_result + len(callback.results))
     operands = [*enumerate(map(_viewer, callback.operands))]
@@ -86,18 +86,13 @@ def _viewer(type: Type) -> Callable[[int], NumpyArray]:
     return lambda address: np.ndarray(shape, dtype, memory(address))
 
 
-def define(module: Module) -> None:
-    _define_host_call(module)
-    _define_poll(module)
-
-
 def _release_gil(k: ObjectRoutine, state: Value) -> None:
     k.put(state, _THREAD_STATE, k.new("PyEval_SaveThread"))
     set_current_call(k, state)
 
 
 def _hold_gil(k: ObjectRoutine, state: Value) -> Value:
-    """Tells whether the GIL had been released."""
+    """Take the GIL, and return whether it had been released."""
     thread = k.pointer(state, _THREAD_STATE)
     with k.when(thread.differs(0)):
         set_current_call(k, k.null())
@@ -106,9 +101,8 @@ def _hold_gil(k: ObjectRoutine, state: Value) -> Value:
     return thread.differs(0)
 
 
-def _define_host_call(module: Module) -> None:
-    k = ObjectRoutine(module, "tracer_host_call", [POINTER] * 3, INT64, exported=True)
-    state, function, arrays = k.parameters
+@NativeFunction
+def tracer_host_call(k: ObjectRoutine, state: Pointer, function: Pointer, arrays: Pointer) -> Word:
     was_released = _hold_gil(k, state)
     address = k.new("PyLong_FromVoidPtr", arrays)
     k.finish_if(address.equals(0), 1)
@@ -118,12 +112,12 @@ def _define_host_call(module: Module) -> None:
     k.release(result)
     with k.when(was_released):
         _release_gil(k, state)
-    k.finish(0)
+    return k.constant(0)
 
 
-def _define_poll(module: Module) -> None:
+@NativeFunction
+def tracer_poll(k: ObjectRoutine) -> Word:
     """Tell whether the call is interrupted. Now and then the main thread runs signal handlers."""
-    k = ObjectRoutine(module, "tracer_poll", [], INT64, exported=True)
     state = current_call(k)
     k.finish_if(state.equals(0), 0)
     flag = k.field(state, IS_INTERRUPTED)
@@ -131,10 +125,10 @@ def _define_poll(module: Module) -> None:
     thread = k.call("PyThread_get_thread_ident", result=INT64)
     k.finish_if(thread.differs(k.word(k.symbol("main_thread"))), 0)
     due = k.word(state, _NEXT_POLL)
-    k.finish_if(k.nanoseconds() < due, 0)
+    k.finish_if(nanoseconds(k) < due, 0)
     with k.when(due.differs(0)):
         _hold_gil(k, state)
         k.atomic("store", flag, k.convert(k.call("PyErr_CheckSignals", result=INT32) < 0, INT64))
         _release_gil(k, state)
-    k.put(state, _NEXT_POLL, k.nanoseconds() + _POLL_NANOSECONDS)
-    k.finish(k.word(flag))
+    k.put(state, _NEXT_POLL, nanoseconds(k) + _POLL_NANOSECONDS)
+    return k.word(flag)

@@ -14,9 +14,9 @@ from tracer.core.graph import NumpyArray
 from tracer.core.locking import once
 
 from ..codegen.host import CACHE_LINE
-from ..codegen.kernel_ir import POINTER, Module, Value
+from ..codegen.kernel_ir import POINTER, Value
 from .python_objects import BASE, FLAGS, OWNS_DATA, REFERENCES, ObjectRoutine
-from .routine import WORD, static_words
+from .routine import WORD, NativeFunction, Pointer, static_words
 
 SMALLEST_POOLED = 1024
 """NumPy keeps its own cache of smaller buffers."""
@@ -46,12 +46,12 @@ def imports() -> dict[str, int]:
 
 
 def idle_bytes() -> int:
-    """How much freed memory the pool holds."""
+    """Return how much freed memory the pool holds."""
     return int(_records()[0, _IDLE_BYTES])
 
 
 def size_class(nbytes: int) -> int:
-    """The address of the free list whose blocks hold `nbytes`."""
+    """Return the address of the free list whose blocks hold `nbytes`."""
     last = min(max(nbytes, CACHE_LINE), _LARGEST) - 1
     shift = last.bit_length() - 3
     quarters = (last >> shift) + 1
@@ -60,24 +60,17 @@ def size_class(nbytes: int) -> int:
     return int(record.ctypes.data)
 
 
-def define(module: Module) -> None:
-    _define_free_capsule(module)
-    _define_take(module)
-    _define_give_back(module)
-    _define_empty(module)
-
-
 def _capsule_name(k: ObjectRoutine) -> Value:
     return k.table("capsule_name", np.frombuffer(b"tracer.block\0", np.uint8))
 
 
 def new_capsule(k: ObjectRoutine, block: Value) -> Value:
-    """An object that gives `block` back when it dies."""
-    return k.new("PyCapsule_New", block, _capsule_name(k), k.symbol("free_capsule"))
+    """Make an object that gives `block` back when it dies."""
+    return k.new("PyCapsule_New", block, _capsule_name(k), free_capsule.address(k))
 
 
 def is_sole_owner(k: ObjectRoutine, array: Value) -> Value:
-    """Whether every way to the memory of `array` leads through that object."""
+    """Tell whether every way to the memory of `array` leads through that object."""
     base = k.pointer(array, BASE)
     sole = k.variable(base.equals(0) & (k.c_int_at(array, FLAGS) & OWNS_DATA).differs(0))
     with k.when(k.call("PyCapsule_IsValid", base, _capsule_name(k), result=INT32).differs(0)):
@@ -85,15 +78,14 @@ def is_sole_owner(k: ObjectRoutine, array: Value) -> Value:
     return sole.get()
 
 
-def _define_free_capsule(module: Module) -> None:
-    k = ObjectRoutine(module, "free_capsule", [POINTER])
-    k.call("give_back_block", k.new("PyCapsule_GetPointer", *k.parameters, _capsule_name(k)))
+@NativeFunction
+def free_capsule(k: ObjectRoutine, capsule: Pointer) -> None:
+    give_back_block(k, k.new("PyCapsule_GetPointer", capsule, _capsule_name(k)))
 
 
-def _define_take(module: Module) -> None:
-    """`take_block(size class, message)` gives null, having raised, if memory has run out."""
-    k = ObjectRoutine(module, "take_block", [POINTER, POINTER], POINTER)
-    free_list, message = k.parameters
+@NativeFunction
+def take_block(k: ObjectRoutine, free_list: Pointer, message: Pointer) -> Pointer:
+    """Return a block of a size class, or raise and return null if memory has run out."""
     pool, nbytes = k.symbol("blocks"), k.word(free_list, _BYTES)
     block = k.pointer(free_list, _FIRST_FREE)
     with k.when(block.differs(0)):
@@ -111,32 +103,31 @@ def _define_take(module: Module) -> None:
             k.put(block, _SIZE_CLASS, free_list)
             k.put(block, _ALLOCATION, allocation)
             k.finish(block)
-        k.call("empty_pool")
+        empty_pool(k)
     k.call("PyErr_SetObject", k.named(MemoryError), message)
-    k.finish(k.null())
+    return k.null()
 
 
 def _round_down(k: ObjectRoutine, address: Value, alignment: int) -> Value:
     return k.bitcast(k.bitcast(address, INT64) & -alignment, POINTER)
 
 
-def _define_give_back(module: Module) -> None:
-    k = ObjectRoutine(module, "give_back_block", [POINTER])
-    (block,) = k.parameters
+@NativeFunction
+def give_back_block(k: ObjectRoutine, block: Pointer) -> None:
     pool, free_list = k.symbol("blocks"), k.pointer(block, _SIZE_CLASS)
     nbytes, limit = k.word(free_list, _BYTES), k.word(pool, _LIMIT)
     with k.when(nbytes > limit):
         k.call("PyMem_RawFree", k.pointer(block, _ALLOCATION))
         k.finish()
     with k.when(k.word(pool, _IDLE_BYTES) + nbytes > limit):
-        k.call("empty_pool")  # Only the sizes that are still in use come back.
+        empty_pool(k)  # Only the sizes that are still in use come back.
     k.put(block, _NEXT_FREE, k.pointer(free_list, _FIRST_FREE))
     k.put(free_list, _FIRST_FREE, block)
     k.put(pool, _IDLE_BYTES, k.word(pool, _IDLE_BYTES) + nbytes)
 
 
-def _define_empty(module: Module) -> None:
-    k = ObjectRoutine(module, "empty_pool", [])
+@NativeFunction
+def empty_pool(k: ObjectRoutine) -> None:
     pool = k.symbol("blocks")
     with k.loop(_SIZE_CLASSES) as number:
         free_list = k.offset(pool, number + 1, _RECORD_WORDS * WORD)

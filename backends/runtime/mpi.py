@@ -16,17 +16,19 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from tracer.core.dtypes import INT32, INT64, SUPPORTED
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
+from tracer.distributed.primitive import Call
 
 from ..codegen.kernel_ir import POINTER, Module, Operand, Value
+from ..loop_ir import messages
 from ..loop_ir.messages import Description, Message, fingerprint, parcels, signal
-from .routine import WORD, Routine, load_fixed, static_words
+from .routine import WORD, Routine, fixed_code, static_words
 
 NAME = "tracer_exchange"
 DTYPES = sorted(SUPPORTED, key=lambda dtype: dtype.name)
@@ -36,9 +38,9 @@ FIELDS = (
     *("own_slot", "slots", "largest_rider", "forecasts", "previous"),
     *("communicator", "sum", "byte", "in_place", *FUNCTIONS, *(dtype.name for dtype in DTYPES)),
 )
-"""The words of the record `mpi_link`."""
+"""These are the words of the record `mpi_link`."""
 FORECASTS = 256
-"""The length of its table of the bytes that are expected to ride, by the previous exchange."""
+"""Its table of the bytes that are expected to ride has so many entries, by previous exchange."""
 
 # The routine's status is zero, one of these, or one of MPI's codes, which are positive.
 DISAGREED, WRONG_THREAD, BUSY, CLOSED, FORKED = range(-1, -6, -1)
@@ -49,7 +51,7 @@ _SUM, _GATHER, _BROADCAST = range(3)
 
 
 def arguments(message: Message) -> list[int]:
-    """What the routine takes after the addresses of the source and the target."""
+    """Return what the routine takes after the addresses of the source and the target."""
     dtype = message.dtype
     return [
         *(fingerprint(message.description), _KINDS.index(message.kind), message.root),
@@ -58,11 +60,11 @@ def arguments(message: Message) -> list[int]:
 
 
 def define_exchange(module: Module) -> None:
+    """Write the routine, which lets one thread at a time send, unless the link refuses."""
     parameters = [POINTER, POINTER, *[INT64] * 6]
     _Sender(module, "send", parameters, INT64).define()
-    k = Routine(module, NAME, parameters, INT64, exported=True)
-    state = k.field(k.symbol("mpi_link"), FIELDS.index("state"))
-    only_thread = k.word(k.symbol("mpi_link"), FIELDS.index("only_thread"))
+    k = _Sender(module, NAME, parameters, INT64, exported=True)
+    state, only_thread = k.place("state"), k.setting("only_thread")
     is_another = only_thread.differs(k.call("pthread_self", result=INT64))
     k.finish_if(only_thread.differs(0) & is_another, WRONG_THREAD)
     before = k.atomic("compare_exchange", state, 0, BUSY)
@@ -75,6 +77,7 @@ def define_exchange(module: Module) -> None:
 
 class _Sender(Routine):
     def define(self) -> None:
+        """Check that the ranks agree, and send the message in the slots if it is small."""
         self.source, self.target, own, self.kind, self.root, datatype, *sizes = self.parameters
         self.itemsize, self.nbytes = sizes
         self.datatype = self.word(self.symbol("mpi_link"), datatype)
@@ -90,8 +93,7 @@ class _Sender(Routine):
 
         needed = self.select(rides, (self.nbytes + WORD - 1) & -WORD, 0)
         self.put(forecast, 0, needed)
-        this_one = (own + datatype) & (FORECASTS - 1)
-        self.put(self.symbol("mpi_link"), FIELDS.index("previous"), this_one)
+        self.store(self.place("previous"), (own + datatype) & (FORECASTS - 1))
         with self.when(needed > self.room.get()):
             self.room.set(needed)
             self.gather_slots()
@@ -116,6 +118,7 @@ class _Sender(Routine):
             self.mpi("MPI_Reduce_local", term, target, count, self.datatype, self.setting("sum"))
 
     def send_apart(self) -> None:
+        """Send a message that is too large for a slot, by a collective of MPI's own."""
         source, target, is_apart = self.source, self.target, self.source.differs(self.target)
         with self.when(self.kind.equals(_SUM)), self.pieces() as (start, nbytes):
             given = self.select(is_apart, self.offset(source, start), self.address("in_place"))
@@ -142,7 +145,7 @@ class _Sender(Routine):
 
     @contextmanager
     def pieces(self) -> Iterator[tuple[Value, Value]]:
-        """The start and the bytes of each part of the message, since MPI counts with an `int`."""
+        """Loop over the start and the bytes of each piece, since MPI counts with an `int`."""
         most = self.setting("most_bytes")
         with self.loop((self.nbytes + most - 1) / most) as number:
             left = self.nbytes - number * most
@@ -158,15 +161,17 @@ class _Sender(Routine):
     def slot(self, rank: Value) -> Value:
         return self.offset(self.address("slots"), rank * (self.room.get() + WORD))
 
+    def place(self, field: str) -> Value:
+        return self.field(self.symbol("mpi_link"), FIELDS.index(field))
+
     def setting(self, field: str) -> Value:
-        return self.word(self.symbol("mpi_link"), FIELDS.index(field))
+        return self.word(self.place(field))
 
     def address(self, field: str) -> Value:
-        return self.pointer(self.symbol("mpi_link"), FIELDS.index(field))
+        return self.pointer(self.place(field))
 
 
-# This rank's link to the others: what native code needs of MPI, and why an exchange failed.
-
+# The Python side: filling the record, and saying why an exchange failed
 
 # Half of what an `int` can count, and a whole number of elements of any dtype.
 _MOST_BYTES = 2**30
@@ -190,9 +195,7 @@ _REFUSALS = {
 
 
 class Link:
-    """Its communicator is its own, so that a user's messages never meet ours."""
-
-    opened: ClassVar["Link"]
+    """This rank's link to the others. Its own communicator keeps a user's messages apart."""
 
     def __init__(self, mpi: Any, may_send_from_gpu: bool) -> None:
         self.mpi, self.communicator = mpi, mpi.COMM_WORLD.Dup()
@@ -204,12 +207,13 @@ class Link:
         self.is_cuda_aware = bool(may_send_from_gpu and asks_for_cuda and asks_for_cuda())
         self._record = static_words(len(FIELDS))
         self._fill_record(library)
-        code = load_fixed([define_exchange], {"mpi_link": self._record.ctypes.data})
+        code = fixed_code(NAME, [define_exchange]).load({"mpi_link": self._record.ctypes.data})
         self.symbols = {NAME: code.address(NAME)}
         # It runs without the GIL.
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 8)
         self._routine = prototype(self.symbols[NAME])
         os.register_at_fork(after_in_child=lambda: self.set(state=FORKED))
+        messages.LINKS.append(self)
 
     def _fill_record(self, library: ctypes.CDLL) -> None:
         mpi = self.mpi
@@ -239,14 +243,29 @@ class Link:
             raise self.error(status, message.description)
 
     def send(self, message: Message, values: NumpyArray) -> NumpyArray:
-        """What comes back for these values, which are flat, contiguous and aligned."""
+        """Return what comes back for these values, which are flat, contiguous and aligned."""
         front = (self.ranks,) if message.kind == "gather" else ()
         result = np.empty((*front, message.count), message.dtype)
         self.exchange(message, values.ctypes.data, result.ctypes.data)
         return result
 
+    def evaluate(self, values: Sequence[NumpyArray], call: Call, again: bool) -> list[NumpyArray]:
+        """Run a collective at once, with the very messages that a program would send."""
+        front = (call.ranks,) if call.kind == "gather" else ()
+        results = [x if x.size else np.empty((*front, *x.shape), x.dtype) for x in values]
+        types = tuple(Type(x.shape, x.dtype) for x in values)
+        for message, starts in parcels(types, call, again):
+            parts = [values[position].ravel() for position in starts] or [np.empty(0)]
+            packed = np.concatenate(parts) if parts[1:] or not parts[0].flags.aligned else parts[0]
+            received = self.send(message, packed)
+            for position, start in starts.items():
+                x = values[position]
+                part = received[..., start : start + x.size].reshape((*front, *x.shape))
+                results[position] = part.copy() if parts[1:] else part
+        return results
+
     def sends_from_gpu(self, message: Message) -> bool:
-        """Whether MPI can reach a GPU's memory, and only MPI would touch this message."""
+        """Tell whether MPI can reach a GPU's memory, and only MPI would touch this message."""
         nbytes = message.count * message.dtype.itemsize
         is_cut_up = message.kind == "gather" and nbytes * self.ranks > self.get("most_bytes")
         return self.is_cuda_aware and nbytes > self.get("largest_rider") and not is_cut_up
@@ -269,36 +288,15 @@ class Link:
         return RuntimeError(f"MPI failed in {description[0]}: {self.mpi.Get_error_string(status)}")
 
     def _compare(self, description: Description) -> Any:
-        """All ranks have seen that they disagree, so all come here, and may go on afterwards."""
+        """Gather what each rank was doing. All have seen that they disagree, so all come here."""
         try:
             return self.communicator.allgather(description)
         finally:
             self.set(state=0)
 
 
-def connect(mpi: Any, may_send_from_gpu: bool) -> Link:
-    Link.opened = Link(mpi, may_send_from_gpu)
-    return Link.opened
-
-
-def evaluate(primitive: str, values: Sequence[NumpyArray], call: Any) -> list[NumpyArray]:
-    """A collective's results, at once. It sends the very messages that a program would."""
-    front = (call.ranks,) if call.kind == "gather" else ()
-    results = {n: np.empty((*front, *x.shape), x.dtype) for n, x in enumerate(values) if not x.size}
-    types = tuple(Type(x.shape, x.dtype) for x in values)
-    for message, starts in parcels(primitive, types, call):
-        parts = [values[position].ravel() for position in starts] or [np.empty(0)]
-        packed = np.concatenate(parts) if parts[1:] or not parts[0].flags.aligned else parts[0]
-        received = Link.opened.send(message, packed)
-        for position, start in starts.items():
-            x = values[position]
-            part = received[..., start : start + x.size].reshape((*front, *x.shape))
-            results[position] = part.copy() if parts[1:] else part
-    return [results[position] for position in range(len(values))]
-
-
 def _disagreement(descriptions: Sequence[Description]) -> Exception:
-    """The error that tells the first thing in which the ranks differ."""
+    """Return the error that tells the first thing in which the ranks differ."""
     for rank, (title, *rest) in enumerate(descriptions):
         if title == _END:
             waiting = next(x[0] for x in descriptions if x[0] != _END)

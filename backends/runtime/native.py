@@ -24,28 +24,21 @@ _library_numbers = itertools.count()
 # A linker takes 120 kB, and until it is freed 12 kB more for each library that it has ever loaded.
 _LIBRARIES_PER_LINKER = 32
 _dropped: list[list[Any]] = []
-"""The libraries that are yet to be unloaded, with their linkers."""
+"""These libraries are yet to be unloaded. Each is listed with its linker."""
 
 _TURN = threading.RLock()
-"""Held through a `Compilation`, which may be on another thread than the one that holds `LOCK`."""
+"""A `Compilation` holds this, since it may run on another thread than the holder of `LOCK`."""
 
 # Together these take a quarter of the code generator's time, and gain nothing where strides are
 # constants, addresses have an index and the processor reorders instructions. The scheduler that
 # comes before register allocation must stay: without it, AVX2's products spill.
 _IDLE_PASSES = ("lsr", "post-ra") if IS_X86 else ()
 
-
-def _before_fork() -> None:
-    LOCK.acquire()
-    _TURN.acquire()
-
-
-def _after_fork() -> None:
-    _TURN.release()
-    LOCK.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+# Hooks that run before a fork do so in reverse order, so `LOCK` is taken first, as everywhere.
+for _lock in (_TURN, LOCK):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @functools.cache
@@ -58,7 +51,7 @@ def _machine(target: Target, optimises: bool) -> llvm.TargetMachine:
 
 @contextmanager
 def _without(passes: Sequence[str]) -> Iterator[None]:
-    """LLVM's options hold for the whole process, which Numba may share."""
+    """Disable passes for this block only: LLVM's options are global, and Numba may share them."""
     try:
         for name in passes:
             llvm.set_option("tracer", f"-disable-{name}=true")
@@ -69,7 +62,7 @@ def _without(passes: Sequence[str]) -> Iterator[None]:
 
 
 class Compilation:
-    """Makes relocatable code, which holds no addresses. Use it under `LOCK`.
+    """A compilation makes relocatable code, which holds no addresses. Use it under `LOCK`.
 
     An `effort` of 0 is the quickest, 1 suits the loops of stages, and 2 runs all of LLVM's passes.
     """
@@ -84,7 +77,7 @@ class Compilation:
 
         def work() -> None:
             with suppress(Exception):
-                self._compile(is_generating.set)
+                self.code(is_generating.set)
             is_generating.set()
 
         with suppress(RuntimeError):
@@ -92,14 +85,11 @@ class Compilation:
             # Each of the short calls before the long one would wait 5 ms for a busy thread's GIL.
             is_generating.wait(timeout=1)
 
-    def code(self) -> bytes:
-        return self._compile(lambda: None)
-
     def assembly(self) -> str:
         with self._prepared() as (machine, parsed):
             return str(machine.emit_assembly(parsed))
 
-    def _compile(self, on_generating: Callable[[], None]) -> bytes:
+    def code(self, on_generating: Callable[[], None] = lambda: None) -> bytes:
         with _TURN:
             if self._code is None:
                 with self._prepared() as (machine, parsed):
@@ -133,7 +123,7 @@ def _linker(generation: int) -> Any:
 
 
 def _unload(loaded: list[Any]) -> None:
-    """A finaliser may run on any thread, holding any lock. So it never waits for ours."""
+    """Unload a library now or later: a finaliser may hold any lock, so it never waits for ours."""
     _dropped.append(loaded)
     if LOCK.acquire(blocking=False):
         try:

@@ -16,15 +16,14 @@ from tracer.core.array import Concrete, Stored
 from tracer.core.dtypes import INT32
 
 from ..codegen.kernel_ir import POINTER, Operand, Value
-from .routine import WORD, Routine
+from .routine import WORD, Routine, c_api
 
 REFERENCES, TYPE, SIZE = 0, 1, 2
 TUPLE_ITEMS = 4 if sys.version_info >= (3, 14) else 3
 LIST_ITEMS = 3
 CONTENTS = 2
-"""What a cell, a weak reference, a float or a NumPy scalar holds."""
+"""This field is what a cell, a weak reference, a float or a NumPy scalar holds."""
 CODE = 6
-"""Where a function keeps its code."""
 DATA, RANK, SHAPE, STRIDES, BASE, DTYPE, FLAGS = range(2, 9)
 WEAK, VALUE = 2, 3
 _MEMBER_DEFINITION, _MEMBER_OFFSET = 5, 2
@@ -40,7 +39,7 @@ class ObjectRoutine(Routine):
     """A routine that handles Python objects, and so holds the GIL."""
 
     def named(self, value: Any) -> Value:
-        """The address of None, True, False or one of a few classes."""
+        """Return the address of None, True, False or one of a few classes."""
         return self.symbol(_symbol(value))
 
     def is_a(self, value: Value, kind: type) -> Value:
@@ -61,26 +60,28 @@ class ObjectRoutine(Routine):
         """Call a function that gives an object, or null."""
         return self.call(function, *arguments, result=POINTER)
 
-    def null(self) -> Value:
-        return self.constant(0, POINTER)
-
 
 def _symbol(value: Any) -> str:
     return f"python_{getattr(value, '__name__', value)}"
 
 
+capsule_pointer = c_api("PyCapsule_GetPointer", ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)
+
+
+def numpy_function(position: int) -> int:
+    """Return the address of a function in the table of NumPy's C API."""
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    return word(capsule_pointer(capsule, None), position)
+
+
 def imports() -> dict[str, int]:
-    """The addresses of what `ObjectRoutine` names, and of NumPy's functions."""
-    open_capsule = ctypes.PYFUNCTYPE(
-        ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p
-    )(("PyCapsule_GetPointer", ctypes.pythonapi))
-    table = open_capsule(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
-    functions = {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
+    """Return the addresses of what `ObjectRoutine` names, and of NumPy's functions."""
+    functions = {name: numpy_function(position) for name, position in _NUMPY_FUNCTIONS.items()}
     return functions | {_symbol(value): id(value) for value in (None, True, False, *_NAMED)}
 
 
 def slot_offset(descriptor: types.MemberDescriptorType) -> int:
-    """Where an instance keeps one of its `__slots__`, in bytes."""
+    """Return where an instance keeps one of its `__slots__`, in bytes."""
     return word(word(id(descriptor), _MEMBER_DEFINITION), _MEMBER_OFFSET)
 
 
@@ -89,6 +90,8 @@ def word(address: int, field: int = 0) -> int:
 
 
 def _check_layout() -> None:
+    """Raise unless live objects have their fields where the constants above say."""
+
     def c_int(address: int, field: int) -> int:
         return ctypes.c_int32.from_address(address + field * WORD).value
 

@@ -3,8 +3,8 @@
 import ctypes
 import marshal
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tracer.core.graph import NumpyArray
 
 from ..codegen.builder import Kernel
 from ..codegen.host import CACHE_LINE, current_target
-from ..codegen.kernel_ir import POINTER, Module, Operand, Value
+from ..codegen.kernel_ir import POINTER, VOID, Module, Operand, Value
 from ..codegen.llvm_emitter import emit
 from ..codegen.llvm_pipeline import compiling
 from . import disk_cache
@@ -22,7 +22,8 @@ from .native import Compilation, Library
 WORD = 8
 
 Kept = TypeVar("Kept")
-Definitions = Sequence[Callable[[Module], None]]
+Pointer = Annotated[Value, POINTER]
+Word = Annotated[Value, INT64]
 
 
 def nanoseconds(k: Kernel) -> Value:
@@ -49,37 +50,74 @@ class Routine(Kernel):
     def c_int(self, number: int) -> Value:
         return self.constant(number, INT32)
 
-    nanoseconds = nanoseconds
+    def null(self) -> Value:
+        return self.constant(0, POINTER)
 
     def finish_if(self, condition: Value, result: Operand | None = None) -> None:
         with self.when(condition):
             self.finish(result)
 
+    def compile(self, imports: Mapping[str, int]) -> int:
+        """Optimise this routine's module, load it for ever, and return the routine's address."""
+        code = Code(emit(self.module), lambda: self.module, effort=2)
+        return code.load(imports).address(self.function.name)
+
+
+class NativeFunction:
+    """A decorator that makes `body(k, *parameters)` a native function, typed by its annotations.
+
+    Calling the result emits a call, and adds the function to the caller's module if need be.
+    """
+
+    def __init__(self, body: Callable[..., Value | None]) -> None:
+        self.body, self.name = body, body.__name__
+        self.types = annotated(body)
+        self.result = self.types.pop("return", VOID)
+
+    def define(self, module: Module, exported: bool = True) -> None:
+        builder, types = self.body.__annotations__["k"], list(self.types.values())
+        k = builder(module, self.name, types, self.result, exported=exported)
+        if (result := self.body(k, *k.parameters)) is not None:
+            k.finish(result)
+
+    def address(self, k: Kernel) -> Value:
+        if self.name not in k.module.functions:
+            self.define(k.module, exported=False)
+        return k.symbol(self.name)
+
+    def __call__(self, k: Kernel, *arguments: Operand) -> Value:
+        return k.call(self.address(k), *arguments, result=self.result)
+
+
+def annotated(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the metadata of each of a function's `Annotated` hints, by the parameter's name."""
+    hints = function.__annotations__.items()
+    return {name: hint.__metadata__[0] for name, hint in hints if hasattr(hint, "__metadata__")}
+
+
+def c_api(name: str, result: Any, *parameters: Any) -> Any:
+    """Return a function of CPython's C API, with a prototype that nobody else shares."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
 
 def immortal(value: Kept) -> Kept:
-    """`value`, never to be freed: workers and destructors run until the process is gone."""
+    """Return `value`, which is never freed: workers and destructors run until the very end."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
 
 
 def static_words(count: int, alignment: int = CACHE_LINE) -> NumpyArray:
-    """Zeroed words that native code may use for ever."""
+    """Return zeroed words that native code may use for ever."""
     words = immortal(np.zeros(count + alignment // WORD, INT64))
     start = -words.ctypes.data % alignment // WORD
     return words[start : start + count]
 
 
-def load_for_ever(module: Module, imports: Mapping[str, int], effort: int = 0) -> Library:
-    """Most such code only calls and waits, and its compilation delays the first result."""
-    return Code(emit(module), lambda: module, effort).load(imports)
+def fixed_code(name: str, definitions: Iterable[Callable[[Module], None]]) -> "Code":
+    """Return code that is the same in every process, and so is found on disk by `name` alone.
 
-
-def load_fixed(definitions: Definitions, imports: Mapping[str, int]) -> Library:
-    return fixed_code(definitions).load(imports)
-
-
-def fixed_code(definitions: Definitions) -> "Code":
-    """It is the same in every process, so it is found on disk by name alone."""
+    It is not optimised: it mostly calls and waits, and its compilation delays the first result.
+    """
 
     def write() -> Module:
         module = Module()
@@ -87,11 +125,11 @@ def fixed_code(definitions: Definitions) -> "Code":
             define(module)
         return module
 
-    return Code([(x.__module__, x.__name__) for x in definitions], write, effort=0)
+    return Code(name, write, effort=0)
 
 
 class Code:
-    """A module's object code: from the disk, or else being compiled."""
+    """The object code of a module, which comes from the disk cache or else is compiled."""
 
     @compiling()
     def __init__(self, identity: object, write: Callable[[], Module], effort: int) -> None:

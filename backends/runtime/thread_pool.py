@@ -1,8 +1,8 @@
 """The thread pool: `tracer_parallel(task, context, chunks)`.
 
 The caller gives every thread a contiguous share of the chunks, the same on each call so that data
-stays in that core's cache, and offers the job to the workers. A thread that has finished its share
-takes from the others'. At the end the caller withdraws the offers that nobody took up, so it only
+stays in that core's cache, and offers the task to the workers. A thread that has finished its share
+steals from the others'. At the end the caller withdraws the offers that nobody took up, so it only
 ever waits for a worker that is running. It polls for signals while it waits.
 
 `tracer_parallel_polling` also polls before each chunk, for tasks that do not poll themselves. It
@@ -22,10 +22,11 @@ from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.graph import NumpyArray
 from tracer.core.locking import once
 
-from ..codegen.kernel_ir import POINTER, Module, Value
+from ..codegen.kernel_ir import POINTER, Value
 from . import host_calls
+from .host_calls import tracer_poll
 from .python_objects import ObjectRoutine
-from .routine import WORD, Routine, static_words
+from .routine import WORD, NativeFunction, Pointer, Routine, Word, nanoseconds, static_words
 
 # Long enough to span the Python between the steps of a training loop.
 SPIN_NANOSECONDS = 300_000
@@ -47,7 +48,7 @@ _HAS_AFFINITY = sys.platform == "linux"
 
 @functools.cache
 def thread_count() -> int:
-    """The most threads that work on one call, the caller included."""
+    """Return the most threads that work on one call, the caller included."""
     setting = os.environ.get("TRACER_NUM_THREADS")
     if not setting:
         return usable_cores()
@@ -85,16 +86,6 @@ def imports() -> dict[str, int]:
     return {"pool": _state().ctypes.data}
 
 
-def define(module: Module) -> None:
-    """Workers start when they are first needed."""
-    _define_parallel(module)
-    _define_parallel_polling(module)
-    _define_run_task(module)
-    _define_worker(module)
-    _define_sleep(module)
-    _define_work(module)
-
-
 def _record(k: Routine, thread: Value) -> Value:
     return k.offset(k.symbol("pool"), thread + 1, _RECORD_WORDS * WORD)
 
@@ -109,46 +100,47 @@ def _pause(k: Routine) -> None:
         k.call("llvm.x86.sse2.pause")
 
 
-def _define_parallel(module: Module) -> None:
-    k = Routine(module, "tracer_parallel", [POINTER, POINTER, INT64], exported=True)
-    task, context, chunks = k.parameters
+@NativeFunction
+def tracer_parallel(k: Routine, task: Pointer, context: Pointer, chunks: Word) -> None:
+    """Run every chunk, on the calling thread alone if there is one chunk or the pool is busy."""
     pool = k.symbol("pool")
     threads = k.word(pool, _THREADS)
     shares = k.select(chunks < threads, chunks, threads)
     with k.when(shares > 1), k.when(_change(k, k.field(pool, _BUSY), 0, 1)):
         _share_out(k, task, context, chunks, shares)
-        k.call("work", _record(k, k.constant(0)))
-        with k.loop(shares - 1) as worker:
-            _join(k, _record(k, worker + 1))
+        work(k, _record(k, k.constant(0)))
+        with k.loop(shares - 1) as number:
+            _join(k, _record(k, number + 1))
         k.atomic("store", k.field(pool, _BUSY), 0)
         k.finish()
     with k.loop(chunks) as chunk:
         k.call(task, context, chunk, 0)
 
 
-def _define_parallel_polling(module: Module) -> None:
-    k = Routine(module, "poll_and_run", [POINTER, INT64, INT64])
-    pair, chunk, thread = k.parameters
-    with k.when(k.call("tracer_poll", result=INT64).equals(0)):
+@NativeFunction
+def poll_and_run(k: Routine, pair: Pointer, chunk: Word, thread: Word) -> None:
+    with k.when(tracer_poll(k).equals(0)):
         k.call(k.pointer(pair, 0), k.pointer(pair, 1), chunk, thread)
 
-    k = Routine(module, "tracer_parallel_polling", [POINTER, POINTER, INT64], INT64, exported=True)
-    task, context, chunks = k.parameters
+
+@NativeFunction
+def tracer_parallel_polling(k: Routine, task: Pointer, context: Pointer, chunks: Word) -> Word:
     pair = k.allocate(2 * WORD)
     k.put(pair, 0, task)
     k.put(pair, 1, context)
-    k.call("tracer_parallel", k.symbol("poll_and_run"), pair, chunks)
-    k.finish(k.call("tracer_poll", result=INT64))
+    tracer_parallel(k, poll_and_run.address(k), pair, chunks)
+    return tracer_poll(k)
 
 
-def _define_run_task(module: Module) -> None:
-    """`run_task` is `tracer_parallel_polling` as a call of its own, which starts with the GIL."""
-    k = ObjectRoutine(module, "run_task", [POINTER, POINTER, INT64], exported=True)
+@NativeFunction
+def run_task(k: ObjectRoutine, task: Pointer, context: Pointer, chunks: Word) -> None:
+    """Run `tracer_parallel_polling` as a call of its own, which starts with the GIL."""
     with host_calls.call_state(k, releases_gil=k.constant(True, BOOL)):
-        k.call("tracer_parallel_polling", *k.parameters, result=INT64)
+        tracer_parallel_polling(k, task, context, chunks)
 
 
 def _share_out(k: Routine, task: Value, context: Value, chunks: Value, shares: Value) -> None:
+    """Give each thread its range of chunks, and wake or start the workers."""
     core = k.convert(k.call("sched_getcpu", result=INT32), INT64) if _HAS_AFFINITY else 0
     call = host_calls.current_call(k)
     with k.loop(shares) as thread:
@@ -158,17 +150,18 @@ def _share_out(k: Routine, task: Value, context: Value, chunks: Value, shares: V
         for field, value in {**job, _CALLER_CORE: core, _NUMBER: thread, _CALL: call}.items():
             k.put(record, field, value)
     # Every share is ready before any worker can come to take from it.
-    with k.loop(shares - 1) as worker:
-        record = _record(k, worker + 1)
+    with k.loop(shares - 1) as number:
+        record = _record(k, number + 1)
         state = k.atomic("exchange", k.field(record, _STATE), _OFFERED)
         with k.when(state.equals(_SLEEPING)):
             k.call("PyThread_release_lock", k.pointer(record, _LOCK))
         with k.when(state.equals(_UNSTARTED)):
             # If the system refuses a thread, its offers are simply never taken up.
-            k.call("PyThread_start_new_thread", k.symbol("worker"), record, result=INT64)
+            k.call("PyThread_start_new_thread", worker.address(k), record, result=INT64)
 
 
 def _join(k: Routine, record: Value) -> None:
+    """Withdraw an offer, or wait for the worker that has taken it up."""
     state = k.field(record, _STATE)
     with k.when(k.atomic("load", state).equals(_OFFERED)):
         _change(k, state, _OFFERED, _IDLE)
@@ -179,13 +172,12 @@ def _join(k: Routine, record: Value) -> None:
         spins.set(spins.get() + 1)
         with k.when((spins.get() & (_SPINS_PER_YIELD - 1)).equals(0)):
             k.call("sched_yield", result=INT32)
-            k.call("tracer_poll", result=INT64)
+            tracer_poll(k)
 
 
-def _define_work(module: Module) -> None:
-    """Run the chunks of a thread's own share, and then what is left of the others'."""
-    k = Routine(module, "work", [POINTER])
-    (own,) = k.parameters
+@NativeFunction
+def work(k: Routine, own: Pointer) -> None:
+    """Run the chunks of a thread's own share, and then steal what is left of the others'."""
     task, context = k.pointer(own, _TASK), k.pointer(own, _CONTEXT)
     thread, shares = k.word(own, _NUMBER), k.word(own, _SHARES)
     with k.loop(shares) as distance:
@@ -200,9 +192,9 @@ def _define_work(module: Module) -> None:
             k.call(task, context, chunk, thread)
 
 
-def _define_worker(module: Module) -> None:
-    k = Routine(module, "worker", [POINTER])
-    (record,) = k.parameters
+@NativeFunction
+def worker(k: Routine, record: Pointer) -> None:
+    """Take up offers for ever, spinning for a while after each and then sleeping."""
     state = k.field(record, _STATE)
     lock = k.call("PyThread_allocate_lock", result=POINTER)
     k.finish_if(lock.equals(0))
@@ -215,25 +207,24 @@ def _define_worker(module: Module) -> None:
             k.when(_change(k, state, _OFFERED, _RUNNING)),
         ):
             host_calls.set_current_call(k, k.pointer(record, _CALL))
-            k.call("work", record)
+            work(k, record)
             k.atomic("store", state, _IDLE)
             spins.set(0)
         _pause(k)
         spins.set(spins.get() + 1)
         with k.when((spins.get() & (_SPINS_PER_YIELD - 1)).equals(0)):
-            now = k.nanoseconds()
+            now = nanoseconds(k)
             is_first = spins.get().equals(_SPINS_PER_YIELD)
             deadline.set(k.select(is_first, now + SPIN_NANOSECONDS, deadline.get()))
             with k.when(now < deadline.get()):
                 k.call("sched_yield", result=INT32)
             with k.otherwise():
-                k.call("sleep_until_offered", record)
+                sleep_until_offered(k, record)
                 spins.set(0)
 
 
-def _define_sleep(module: Module) -> None:
-    k = Routine(module, "sleep_until_offered", [POINTER])
-    (record,) = k.parameters
+@NativeFunction
+def sleep_until_offered(k: Routine, record: Pointer) -> None:
     if _HAS_AFFINITY:
         allowed = _avoid_core(k, k.word(record, _CALLER_CORE))
     with k.when(_change(k, k.field(record, _STATE), _IDLE, _SLEEPING)):
@@ -243,7 +234,7 @@ def _define_sleep(module: Module) -> None:
 
 
 def _avoid_core(k: Routine, core: Value) -> Value:
-    """Keep this thread off `core`, and give the set of cores that it had before.
+    """Keep this thread off `core`, and return the set of cores that it had before.
 
     Linux likes to wake a thread on the core of its waker, where it would wait for milliseconds.
     """
@@ -258,8 +249,7 @@ def _avoid_core(k: Routine, core: Value) -> Value:
     return allowed
 
 
-# How many cores this process can keep busy.
-
+# Counting the cores that this process can keep busy
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
@@ -280,25 +270,23 @@ def usable_cores() -> int:
 
 
 def _quotas() -> Iterator[float]:
-    """In cores, of the process's control group and of those above it."""
+    """Yield the quotas, in cores, of the process's control group and of those above it."""
     try:
         lines = _MEMBERSHIP.read_text().splitlines()
     except OSError:
         return
     for _, controllers, group in (line.split(":", 2) for line in lines):
         if not controllers:
-            yield from _quotas_along(_GROUPS, group, ["cpu.max"])
+            root, files = _GROUPS, ["cpu.max"]
         elif "cpu" in controllers.split(","):  # The first version of control groups
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-            yield from _quotas_along(_GROUPS / "cpu", group, files)
-
-
-def _quotas_along(root: Path, group: str, files: list[str]) -> Iterator[float]:
-    path = Path(group.lstrip("/"))
-    for folder in (path, *path.parents):
-        # A container may see only the root. No quota is "max" or -1.
-        with suppress(OSError, ValueError):
-            text = " ".join((root / folder / file).read_text() for file in files)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                yield quota / period
+            root, files = _GROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        path = Path(group.lstrip("/"))
+        for folder in (path, *path.parents):
+            # A container may see only the root. No quota is "max" or -1.
+            with suppress(OSError, ValueError):
+                text = " ".join((root / folder / file).read_text() for file in files)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield quota / period

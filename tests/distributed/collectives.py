@@ -13,9 +13,9 @@ import tracer.numpy as tnp
 from tests.distributed.expecting import raises
 from tracer import lax, tree
 from tracer.backends.runtime import thread_pool
-from tracer.backends.runtime.mpi import Link
 from tracer.core.dtypes import SUPPORTED
 from tracer.distributed import all_gather, all_mean, all_sum, barrier, broadcast, rank, size
+from tracer.distributed.world import open_link
 
 RANK, SIZE = rank(), size()
 RANKS = range(SIZE)
@@ -81,10 +81,10 @@ def check_eager_and_compiled_calls_meet():
 
 @contextmanager
 def pieces_of(nbytes):
-    usual = Link.opened.get("most_bytes")
-    Link.opened.set(most_bytes=nbytes)
+    usual = open_link().get("most_bytes")
+    open_link().set(most_bytes=nbytes)
     yield
-    Link.opened.set(most_bytes=usual)
+    open_link().set(most_bytes=usual)
 
 
 def check_a_message_that_mpi_cannot_count_is_cut_up():
@@ -216,7 +216,7 @@ def check_a_waiting_rank_lets_other_threads_run_but_not_call():
     else:
         waiter = threading.Thread(target=lambda: results.append(total(1)))
         waiter.start()
-        while not Link.opened.get("state"):
+        while not open_link().get("state"):
             os.sched_yield()
         with raises(RuntimeError, "Two threads"):
             barrier()

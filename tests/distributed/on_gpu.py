@@ -8,9 +8,9 @@ from tests.distributed import training
 from tests.distributed.collectives import RANK, RANKS, assert_each_kind, each_kind, everyones, own
 from tracer import lax, nn, optim, random, train, tree
 from tracer.backends.cuda.runtime.gpu import gpu_of
-from tracer.backends.runtime.mpi import Link
 from tracer.core.graph import Type
 from tracer.distributed import all_sum, barrier
+from tracer.distributed.world import open_link
 
 GPU = tracer.device_put(0, "gpu").device
 
@@ -41,7 +41,7 @@ def check_a_gradient_through_a_loop():
 
 def check_a_cuda_aware_mpi_is_given_the_devices_addresses():
     """A mock of one, which fetches each message from where it is told that it lies."""
-    link, gpu, sent = Link.opened, gpu_of(GPU), []
+    link, gpu, sent = open_link(), gpu_of(GPU), []
     was_aware, exchange = link.is_cuda_aware, link.exchange
 
     def from_device(message, source, target):

@@ -16,15 +16,14 @@ from tracer.backends.loop_ir.messages import Exchange
 from tracer.backends.loop_ir.steps import Control, all_steps
 from tracer.backends.runtime import thread_pool as cores
 from tracer.core import devices
-from tracer.core import devices as launcher
-from tracer.distributed import collectives, world
+from tracer.distributed import collectives, launcher, world
 from tracer.nn import training
 
 TREE = {"a": np.ones((2, 3), np.float32), "b": np.arange(3), "c": np.ones(4, np.float32)}
 
 
 def as_rank(monkeypatch, rank, ranks):
-    monkeypatch.setattr(world, "_link", lambda: SimpleNamespace(rank=rank, ranks=ranks))
+    monkeypatch.setattr(world, "open_link", lambda: SimpleNamespace(rank=rank, ranks=ranks))
 
 
 def calls_in(function):
@@ -63,7 +62,7 @@ def test_bad_arguments(call, error, message):
 
 @pytest.mark.parametrize("variable", ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
 def test_a_launcher_without_the_extra_is_reported(variable, monkeypatch):
-    monkeypatch.setattr(world, "_link", inspect.unwrap(world._link))
+    monkeypatch.setattr(world, "open_link", inspect.unwrap(world.open_link))
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     monkeypatch.setenv(variable, "4")
     with pytest.raises(ImportError, match=r"(?s)one of 4 processes.*the `mpi` extra"):
@@ -82,7 +81,7 @@ def test_an_mpi_that_the_launcher_did_not_reach_is_reported(monkeypatch):
     monkeypatch.setattr(world, "_start_mpi", lambda _: lonely)
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     with pytest.raises(RuntimeError, match="MPICH, which mpi4py has loaded, sees only this one"):
-        inspect.unwrap(world._link)()
+        inspect.unwrap(world.open_link)()
 
 
 def test_a_batch_script_is_no_rank(monkeypatch):

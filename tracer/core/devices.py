@@ -1,16 +1,23 @@
 """Devices: their names, which one an operation runs on, and loading their back ends."""
 
+from __future__ import annotations
+
 import functools
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from tracer.core.locking import imported
 
+if TYPE_CHECKING:
+    from tracer.core.backend import CpuBackend, Executable, GpuBackend, Inspector, Stub
+
 _NAME = re.compile(r"cpu|gpu(:(0|[1-9][0-9]*))?")
 _DLPACK_GPUS = (2, 13)  # CUDA's device memory, and its managed memory
+# Launchers number the processes on each machine. The innermost launcher comes first.
+_LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class Device:
     """The CPU, or one GPU."""
 
     platform: str
-    """Either "cpu" or "gpu"."""
+    """It is either "cpu" or "gpu"."""
     id: int = 0
 
     def __str__(self) -> str:
@@ -32,7 +39,7 @@ CPU = Device("cpu")
 
 
 def checked_name(option: str, given: Any) -> str:
-    """A device's name, or "gpu", which is the one that the arguments are on, or else its own."""
+    """Return a device's name. A bare "gpu" is the arguments' GPU, or else this process's own."""
     name = str(given) if isinstance(given, Device) else given
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise (ValueError if isinstance(name, str) else TypeError)(
@@ -48,9 +55,15 @@ def named(name: str) -> Device:
 
 
 def _own_gpu() -> int:
-    """The first, unless a launcher has started several processes here, which take them in turn."""
-    number = local_rank()
-    return number and number % int(backend("gpu").device_count())
+    """Return 0, unless a launcher has started several processes here, which take GPUs in turn."""
+    number = number_in_environment(_LOCAL_RANKS, 0)
+    return number and number % backend("gpu").device_count()
+
+
+def number_in_environment(names: Sequence[str], default: int) -> int:
+    """Return the value of the first of these environment variables that holds a number."""
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal()), default)
 
 
 _DEFAULT = checked_name("TRACER_BACKEND", os.environ.get("TRACER_BACKEND") or "cpu")
@@ -58,7 +71,7 @@ _DEFAULT = checked_name("TRACER_BACKEND", os.environ.get("TRACER_BACKEND") or "c
 
 @functools.cache
 def default_device() -> Device:
-    """Where compiled code runs if nothing says otherwise."""
+    """Return where compiled code runs if nothing says otherwise."""
     return named(_DEFAULT)
 
 
@@ -68,7 +81,7 @@ def common_device(
     describe: Callable[[int], str],
     backends: Collection[str] = (),
 ) -> Device | None:
-    """The one device that the placed arguments are on and that `backends` name, if any do.
+    """Return the one device that the placed arguments are on and that `backends` name, if any.
 
     `describe` gives the words for an argument, by its position.
     """
@@ -102,7 +115,7 @@ def common_device(
 
 
 def dlpack_gpu(value: Any) -> Device | None:
-    """The GPU on which another library's array says that it lies, if it speaks DLPack."""
+    """Return the GPU on which another library's array says that it lies, if it speaks DLPack."""
     if not hasattr(type(value), "__dlpack_device__"):
         return None
     kind, number = value.__dlpack_device__()
@@ -113,9 +126,22 @@ def is_foreign_gpu_array(value: Any) -> bool:
     return dlpack_gpu(value) is not None or hasattr(value, "__cuda_array_interface__")
 
 
+@overload
+def backend(platform: Literal["cpu"] = "cpu") -> CpuBackend[Executable, Stub]: ...
+@overload
+def backend(platform: Literal["gpu"]) -> GpuBackend: ...
 @functools.cache
-def backend(platform: str = "cpu", module: str = "backend") -> Any:
-    """A back end's module, loaded on first use because LLVM and PyCUDA are slow to import."""
+def backend(platform: str = "cpu") -> Any:
+    """Return a back end, which is loaded on first use: LLVM and PyCUDA are slow to import."""
+    return _load(platform, "backend")
+
+
+def inspector(platform: str) -> Inspector:
+    """Return what lowers a graph for people to read. The GPU's needs no card and no PyCUDA."""
+    return _load(platform, "inspection").Inspection
+
+
+def _load(platform: str, module: str) -> Any:
     folder = "cuda" if platform == "gpu" else platform
     try:
         return imported(f"tracer.backends.{folder}.{module}")
@@ -126,34 +152,3 @@ def backend(platform: str = "cpu", module: str = "backend") -> Any:
                 "editable install.\nRun `pip install -e .` there, or start Python elsewhere."
             )
         raise
-
-
-# What `mpiexec` or `srun` tells a process through its environment, before MPI has started.
-
-
-# The innermost launcher comes first, since `mpiexec` in a Slurm job starts its helpers with `srun`.
-# A batch script has Slurm's other counts too, but only the tasks of a step have this one.
-_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
-_LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
-
-
-def setting() -> str:
-    value = os.environ.get("TRACER_MPI") or "1"
-    if value not in ("0", "1", "host"):
-        raise ValueError(f'TRACER_MPI must be "0", "1" or "host", got {value!r}.')
-    return value
-
-
-def launched_size() -> int:
-    """How many processes were started together with this one, itself included."""
-    return _first_of(_SIZES, 1)
-
-
-def local_rank() -> int:
-    """This process's number among those that were started on its machine."""
-    return _first_of(_LOCAL_RANKS, 0)
-
-
-def _first_of(names: tuple[str, ...], default: int) -> int:
-    values = (os.environ.get(name, "") for name in names)
-    return next((int(value) for value in values if value.isdecimal()), default)

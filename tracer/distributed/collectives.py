@@ -8,7 +8,6 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.tracing import apply
-from tracer.distributed import world
 from tracer.distributed.primitive import Call, collective
 from tracer.distributed.world import rank, size
 from tracer.numpy.promotion import as_float, cast
@@ -21,22 +20,22 @@ def barrier() -> None:
 
 
 def all_sum(x: Any) -> Any:
-    """The sum over the ranks of each array in `x`, in its own dtype. Booleans are counted."""
+    """Sum each array in `x` over the ranks, in its own dtype. Booleans are counted."""
     return _exchange("sum", "`all_sum`", x, lambda y: cast(y, INT64) if y.dtype == BOOL else y)
 
 
 def all_mean(x: Any) -> Any:
-    """The mean over the ranks of each array in `x`. That of integers is a float."""
+    """Return the mean over the ranks of each array in `x`. That of integers is a float."""
     return tree.map(lambda total: total / size(), _exchange("sum", "`all_mean`", x, as_float))
 
 
 def all_gather(x: Any) -> Any:
-    """Each array in `x` from every rank, stacked in their order along a new first axis."""
+    """Return each array in `x` from every rank, stacked in their order along a new first axis."""
     return _exchange("gather", "`all_gather`", x)
 
 
 def broadcast(x: Any, root: int = 0) -> Any:
-    """The `x` of the rank `root`. The others give one with the same shapes and dtypes."""
+    """Return the `x` of the rank `root`. The others give one with the same shapes and dtypes."""
     if not isinstance(root, numbers.Integral) or isinstance(root, bool):
         raise TypeError(f"`broadcast` needs a Python integer as `root`, got {root!r:.60}.")
     if not 0 <= root < size():
@@ -47,6 +46,7 @@ def broadcast(x: Any, root: int = 0) -> Any:
 def _exchange(
     kind: str, title: str, x: Any, prepare: Callable[[Array], Array] = lambda y: y, root: int = 0
 ) -> Any:
+    """Apply one collective to all the leaves of `x`, each converted by `prepare`."""
     leaves, structure = tree.flatten(x)
     names = tuple(f"x{path}" for path in tree.leaf_paths(structure))
     advice = "Pass only arrays and numbers."
@@ -65,26 +65,23 @@ def _exchange(
     )
 
 
-# One rank's share of a batch that all the ranks train on together.
-
-
 class Share(NamedTuple):
-    """The `size` examples from `start`, in a batch of `total`."""
+    """One rank trains on the `size` examples from `start`, in a shared batch of `total`."""
 
     start: int
     size: int
     total: int
     weight: float
-    """What its means count for in those of the batch."""
+    """Its means count for this much in those of the batch."""
 
     @staticmethod
     def of(total: int) -> "Share":
-        """The lowest ranks get the odd examples. A rank that is left with none takes the first
-        again, with no weight, so that it meets the others at each collective in the model."""
-        rank, (least, odd) = world.rank(), divmod(total, world.size())
-        start, size = rank * least + min(rank, odd), least + (rank < odd)
-        return Share(start, size, total, size / total) if size else Share(0, 1, total, 0.0)
+        """Return this rank's share. The lowest ranks get the odd examples. One with none takes
+        the first again, with no weight, so that it meets the others at each collective."""
+        own, (least, odd) = rank(), divmod(total, size())
+        start, count = own * least + min(own, odd), least + (own < odd)
+        return Share(start, count, total, count / total) if count else Share(0, 1, total, 0.0)
 
     def mean(self, means: Any) -> Any:
-        """Means over the batch, from those over each rank's share."""
+        """Return the means over the batch, from those over each rank's share."""
         return all_sum(tree.map(lambda x: x * self.weight, means))

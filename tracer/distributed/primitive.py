@@ -14,11 +14,11 @@ from tracer import primitives as prim
 from tracer.autodiff.checkpoint import opaque
 from tracer.autodiff.jvp import spread
 from tracer.core.array import Array
-from tracer.core.devices import backend
 from tracer.core.dtypes import BOOL
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply
+from tracer.distributed import world
 from tracer.primitives.cotangent import Cotangent
 
 
@@ -26,14 +26,13 @@ class Call(NamedTuple):
     """A collective's one parameter."""
 
     kind: str
-    """One of "sum", "gather" and "broadcast". With no operands, each is a barrier."""
+    """It is "sum", "gather" or "broadcast". With no operands, each is a barrier."""
     rank: int
     ranks: int
     root: int
     title: str
-    """What was called, in words. It and `names` must be the same on every rank."""
+    """This says what was called. It and the operands' `names` must be the same on every rank."""
     names: tuple[str, ...]
-    """One for each operand."""
 
     def derived(self, word: str, present: Sequence[bool]) -> "Call":
         names = tuple(compress(self.names, present))
@@ -46,7 +45,7 @@ def _infer(*operands: Type, call: Call) -> list[Type]:
 
 
 def as_if_alone(*values: NumpyArray, call: Call) -> list[NumpyArray]:
-    """Results of the right types from this rank's values, which are right if it is the only one."""
+    """Return results of the right types, which are right if this rank is the only one."""
     return [np.stack([x] * call.ranks) if call.kind == "gather" else x.copy() for x in values]
 
 
@@ -60,7 +59,7 @@ def _expand(*operands: Array, platform: str, call: Call) -> list[Array] | None:
 def _transpose(
     cotangents: Sequence[Cotangent | None], operands: Sequence[Array | Type], call: Call
 ) -> list[Cotangent | None]:
-    """Every rank's result has a share in an operand, so each kind sums the ranks' cotangents."""
+    """Sum the ranks' cotangents, whatever the kind: every rank's result uses each operand."""
     present = [bool(x) and isinstance(y, Type) for x, y in zip(cotangents, operands, strict=True)]
     values = [x.applied() for x in compress(cotangents, present) if x]
     summing = call.derived("gradient", present)._replace(kind="sum")
@@ -79,10 +78,12 @@ def _transpose(
 
 
 def _primitive(name: str, repeated: Primitive | None) -> Primitive:
+    """Make the collective, or its copy without effects for graphs that are run again."""
+
     def evaluate(*values: NumpyArray, call: Call) -> Any:
-        if call.ranks == 1:
-            return as_if_alone(*values, call=call)
-        return backend("runtime", "mpi").evaluate(name, values, call)
+        if call.ranks > 1 and (link := world.open_link()):
+            return link.evaluate(values, call, again=repeated is None)
+        return as_if_alone(*values, call=call)
 
     def jvp(
         primals: Sequence[Array], tangents: Sequence[Array | None], call: Call

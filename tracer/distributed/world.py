@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from tracer.core import devices
+from tracer.core.backend import Link
 from tracer.core.devices import backend
 from tracer.core.locking import imported, once
-from tracer.distributed import endings
+from tracer.distributed import launcher
 
 Value = TypeVar("Value")
 
@@ -22,30 +22,30 @@ def init() -> None:
 
     It waits for all of them. The other functions here, and `train.fit`, call it if need be.
     """
-    _link()
+    open_link()
 
 
 def rank() -> int:
-    """This process's number, from 0 to `size() - 1`."""
-    return int(link.rank) if (link := _link()) else 0
+    """Return this process's number, from 0 to `size() - 1`."""
+    return link.rank if (link := open_link()) else 0
 
 
 def size() -> int:
-    """How many processes the job has, which is 1 without a launcher."""
-    return int(link.ranks) if (link := _link()) else 1
+    """Return how many processes the job has, which is 1 without a launcher."""
+    return link.ranks if (link := open_link()) else 1
 
 
 def from_each(purpose: str, value: Value) -> list[Value]:
-    """Every rank's `value`, which may be any small object that can be pickled."""
-    return list(link.gather_objects(purpose, value)) if (link := _link()) else [value]
+    """Return every rank's `value`, which may be any small object that can be pickled."""
+    return link.gather_objects(purpose, value) if (link := open_link()) else [value]
 
 
 @once
-def _link() -> Any:
-    """The back end's `Link` to the other ranks, or None if there are none."""
-    expected = devices.launched_size()
+def open_link() -> Link | None:
+    """Return the link to the other ranks, or None if there are none."""
+    expected = launcher.launched_size()
     # A script that has started MPI itself may be under a launcher that we do not know.
-    if devices.setting() == "0" or (expected == 1 and not _has_started_mpi()):
+    if launcher.mpi_setting() == "0" or (expected == 1 and not _has_started_mpi()):
         return None
     mpi = _start_mpi(expected)
     if mpi.COMM_WORLD.Get_size() == 1:
@@ -57,8 +57,8 @@ def _link() -> Any:
             "Use the `mpiexec` of that same MPI, or give `srun` the `--mpi=` option that it needs. "
             f"{_TO_RUN_APART}"
         )
-    link = backend("runtime", "mpi").connect(mpi, devices.setting() != "host")
-    endings.watch(link)
+    link = backend().connect(mpi, launcher.mpi_setting() != "host")
+    launcher.watch(link)
     _share_cores(link)
     # A program that this rank starts inherits the launcher's variables, but is no rank.
     os.environ["TRACER_MPI"] = "0"
@@ -87,15 +87,15 @@ def _start_mpi(expected: int) -> Any:
     return mpi
 
 
-def _share_cores(link: Any) -> None:
+def _share_cores(link: Link) -> None:
     own = os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
     machine = link.communicator.Split_type(link.mpi.COMM_TYPE_SHARED)
     allowed = machine.allgather(own)
     machine.Free()
-    backend("runtime", "thread_pool").share_machine(fair_share(own, allowed), len(allowed))
+    backend().share_machine(fair_share(own, allowed), len(allowed))
 
 
 def fair_share(own: set[int], allowed: Sequence[set[int]]) -> int:
-    """How many threads a rank may run, if each core is split among the ranks `allowed` on it."""
+    """Return a rank's number of threads, if each core is split among the ranks `allowed` on it."""
     users = Counter(core for cores in allowed for core in cores)
     return max(1, int(sum(Fraction(1, users[core]) for core in own)))

@@ -11,11 +11,11 @@ from tracer.core.primitive import Primitive
 
 from ...loop_ir.steps import Job
 from ..runtime.jobs import run_job
-from . import compaction, orthogonal, solving, sorting, triangular
+from . import factorising, orthogonal, solving, sorting
 
 JOBS: dict[str, Callable[..., Job]] = {
-    "cholesky": triangular.cholesky_job,
-    "lu": triangular.lu_job,
+    "cholesky": factorising.cholesky_job,
+    "lu": factorising.lu_job,
     "solve": solving.solve_job,
     "swap_rows": solving.swap_rows_job,
     "triangular_solve": solving.triangular_solve_job,
@@ -23,9 +23,9 @@ JOBS: dict[str, Callable[..., Job]] = {
     "qr": orthogonal.qr_job,
     "svd": orthogonal.svd_job,
     "sort": sorting.sort_job,
-    "true_places": compaction.true_places_job,
+    "true_places": sorting.true_places_job,
 }
-"""For a primitive's name, `(*operand types, **parameters) -> Job`."""
+"""This maps a primitive's name to `(*operand types, **parameters) -> Job`."""
 
 
 def evaluate(

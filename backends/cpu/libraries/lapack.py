@@ -1,53 +1,48 @@
-"""Writing routines on matrices, which may call SciPy's LAPACK and BLAS by their function pointers.
+"""Calling SciPy's LAPACK and BLAS by their function pointers, in step with our threads and forks.
 
-A routine serves every size, so it is compiled once in a process, and programs import it by name.
+OpenBLAS is held to one thread, so that its workers do not fight ours: they spin for up to a tenth
+of a second after a call. It has one setting for the process, so the first routine to need one
+thread saves the setting, and the last puts it back. Meanwhile other threads' calls of SciPy are
+merely not shared out.
+
+A fork waits until no thread is inside a call of the library. Otherwise the child could inherit a
+locked mutex, and the call could wait for ever for workers, which OpenBLAS ends before a fork.
 """
-
-from __future__ import annotations
 
 import ctypes
 import functools
-import math
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-import numpy as np
+from tracer.core.dtypes import INT32, INT64, DType
+from tracer.core.locking import imported, once
 
-from tracer.core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
-from tracer.core.graph import Type
-from tracer.core.locking import imported
-
-from ...codegen.builder import Variable
-from ...codegen.host import current_target
-from ...codegen.kernel_ir import POINTER, Module, Operand, Value
-from ...loop_ir.steps import Job
-from ...runtime import core, thread_pool
-from ...runtime.routine import WORD, Routine, load_for_ever
-from ..runtime import jobs
-from .threads import holding_off_forks, one_thread
+from ...codegen.kernel_ir import Value
+from ...runtime.python_objects import capsule_pointer
+from ...runtime.routine import NativeFunction, Routine, c_api, fixed_code, static_words
 
 _INTEGERS = {"int": INT32, "int32_t": INT32, "int64_t": INT64, "long long": INT64, "long": INT64}
-
-
-def _capsule_function(name: str, result: Any, *more: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, ctypes.py_object, *more)((name, ctypes.pythonapi))
+_LOCK, _HOLDERS, _SAVED, _CALLS = range(4)
+# The word `_CALLS` counts the calls under way, less this for each fork that is under way.
+_FORK = 1 << 32
+_WAIT_MICROSECONDS = 100
+# SciPy's wheels rename OpenBLAS's functions, and other builds do not.
+_SPELLINGS = ("scipy_openblas_{}", "scipy_openblas_{}64_", "openblas_{}", "openblas_{}64_")
 
 
 @functools.cache
 def _function(name: str) -> tuple[int, str]:
-    """A function's address, and its signature in C."""
+    """Return a function's address, and its signature in C."""
     modules = [imported(f"scipy.linalg.cython_{x}") for x in ("lapack", "blas")]
     capsule = next(x.__pyx_capi__[name] for x in modules if name in x.__pyx_capi__)
-    signature = _capsule_function("PyCapsule_GetName", ctypes.c_char_p)(capsule)
-    get_pointer = _capsule_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)
-    return get_pointer(capsule, signature), signature.decode()
+    signature = c_api("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+    return capsule_pointer(capsule, signature), signature.decode()
 
 
 def integer_of(signature: str) -> DType:
-    """The type of a function's first parameter, which points to an integer."""
+    """Return the type of the integer to which a function's first parameter points."""
     match = re.match(r"void \((?:npy_)?([\w ]+?) \*", signature)
     spelling = match[1] if match else ""
     for name, dtype in _INTEGERS.items():
@@ -60,221 +55,131 @@ def integer_of(signature: str) -> DType:
 
 
 @functools.cache
-def _integer() -> DType:
+def integer() -> DType:
     return integer_of(_function("dgetrf")[1])
 
 
-class Method(NamedTuple):
-    """How a routine works. By default it takes plain loops over one matrix at a time."""
-
-    lanes: int = 1
-    """How many matrices are side by side in a vector."""
-    panel: tuple[int, int] = (0, 0)
-    """The vectors in a row of a panel, and their lanes."""
-    calls_library: bool = False
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.panel)
+def call(k: Routine, imports: dict[str, int], name: str, arguments: Sequence[Value]) -> None:
+    """Emit a call, during which no fork happens. It must not need the GIL, which a fork holds."""
+    imports.update(_symbols(), **{f"scipy_{name}": _function(name)[0]})
+    k.call(enter_blas.name)
+    k.call(f"scipy_{name}", *arguments)
+    k.call(leave_blas.name)
 
 
-LIBRARY = Method(calls_library=True)
+@contextmanager
+def one_thread(k: Routine, imports: dict[str, int]) -> Iterator[None]:
+    """Run the block's calls of OpenBLAS on the calling thread. Another BLAS is left alone."""
+    imports.update(_symbols())
+    if hold_blas.name in imports:
+        k.call(hold_blas.name)
+    yield
+    if hold_blas.name in imports:
+        k.call(release_blas.name)
 
 
-def lanes_for_stack(matrices: Type) -> int:
-    """A vector's, if there are matrices to fill half of them."""
-    lanes = current_target().vector_bytes // matrices.dtype.itemsize
-    return lanes if math.prod(matrices.shape[:-2]) >= max(2, lanes // 2) else 1
+@once
+def _symbols() -> dict[str, int]:
+    """Load the native functions below, register the fork handlers, and return the addresses."""
+    # A search for a symbol in a library covers those that it depends on.
+    library = ctypes.CDLL(imported("scipy.linalg.cython_lapack").__file__)
+    spelling = next((x for x in _SPELLINGS if hasattr(library, x.format("get_num_threads"))), "")
+    names = ("get_num_threads", "set_num_threads") if spelling else ()
+    controls = {name: library[spelling.format(name)] for name in names}
+    state = static_words(4)
+
+    def release_in_child() -> None:
+        """The threads that held the setting are gone."""
+        if state[_SAVED] > 1:
+            controls["set_num_threads"](int(state[_SAVED]))
+        state[:] = 0
+
+    imports = {name: ctypes.c_int64.from_buffer(x).value for name, x in controls.items()}
+    handlers = [close_blas, reopen_blas, reset_blas]
+    exports = [enter_blas, leave_blas, *handlers, *([hold_blas, release_blas] if controls else [])]
+    code = fixed_code(f"blas {spelling}", [x.define for x in exports])
+    loaded = code.load({**imports, "blas_state": state.ctypes.data})
+    _at_fork(*[loaded.address(x.name) for x in handlers])
+    os.register_at_fork(after_in_child=release_in_child)
+    return {x.name: loaded.address(x.name) for x in exports}
 
 
-def panel_for(dtype: DType, columns: int) -> tuple[int, int]:
-    target = current_target()
-    lanes = target.vector_bytes // dtype.itemsize
-    most = 4 if target.registers > 16 else 2 + target.has_fma
-    return min(most, -(-columns // lanes)), lanes if columns > 1 else 1
+def _at_fork(before: int, in_parent: int, in_child: int) -> None:
+    """Register native functions to run inside `fork`, before the handler that OpenBLAS has.
 
-
-@dataclass
-class Matrix:
-    """Numbers in memory, or vectors of them. The strides are in those."""
-
-    k: Lapack
-    start: Value
-    shape: tuple[Operand, Operand]
-    strides: tuple[Operand, Operand]
-    lanes: int = 1
-
-    @property
-    def T(self) -> Matrix:
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
-
-    def upside_down(self) -> Matrix:
-        down, across = self.strides
-        return replace(self, start=self.address(self.shape[0] - 1, 0), strides=(-down, across))
-
-    def address(self, row: Operand, column: Operand) -> Value:
-        k, (down, across) = self.k, self.strides
-        count = k.cast(row) * down + k.cast(column) * across
-        return k.offset(self.start, count, k.dtype.itemsize * self.lanes)
-
-    def corner(self, row: Operand, column: Operand) -> Matrix:
-        """What lies below and to the right of an element, with that element."""
-        rows, columns = self.shape
-        shape = self.k.cast(rows) - row, self.k.cast(columns) - column
-        return replace(self, start=self.address(row, column), shape=shape)
-
-    def column(self, number: Value, first_row: Value) -> Matrix:
-        """The lower part of a column, as a row."""
-        shape = (1, self.shape[0] - first_row)
-        return Matrix(self.k, self.address(first_row, number), shape, (0, self.strides[0]))
-
-    def __getitem__(self, place: tuple[Operand, Operand]) -> Value:
-        return self.k.load(self.address(*place), self.k.dtype, self.lanes)
-
-    def __setitem__(self, place: tuple[Operand, Operand], value: Operand) -> None:
-        self.k.store(self.address(*place), self.k.cast(value, self.k.dtype, self.lanes))
-
-    @contextmanager
-    def places(self) -> Iterator[tuple[Value, Value]]:
-        """Every row and column, in the order of memory."""
-        if self.strides[0] == 1:
-            with self.T.places() as (column, row):
-                yield row, column
-        else:
-            with self.k.loop(self.shape[0]) as row, self.k.loop(self.shape[1]) as column:
-                yield row, column
-
-
-class Lapack(Routine):
-    """A routine for floats of one dtype."""
-
-    def __init__(
-        self, name: str, dtype: DType, method: Method, owner: Lapack | None = None
-    ) -> None:
-        module = owner.module if owner else Module()
-        super().__init__(module, name, jobs.PARAMETERS, exported=owner is None)
-        self.dtype = dtype
-        self.method = method
-        self.lanes = method.lanes
-        self.imports: dict[str, int] = owner.imports if owner else {}
-
-    @property
-    def integer(self) -> DType:
-        return _integer()
-
-    def by_rows(self, start: Value, rows: Operand, columns: Operand) -> Matrix:
-        return Matrix(self, start, (rows, columns), (columns, 1), self.lanes)
-
-    def by_columns(self, start: Value, rows: Operand, columns: Operand) -> Matrix:
-        return self.by_rows(start, columns, rows).T
-
-    def after(self, matrix: Matrix) -> Value:
-        """The memory that follows a matrix."""
-        rows, columns = matrix.shape
-        return self.offset(matrix.start, self.cast(rows) * columns, self.dtype.itemsize)
-
-    @contextmanager
-    def between(self, start: Value, end: Operand) -> Iterator[Value]:
-        with self.loop(end - start) as step:
-            yield start + step
-
-    def least(self, a: Operand, b: Operand) -> Value:
-        return self.select(self.cast(a) < b, a, b)
-
-    def share_out(self, chunks: Value, task: Callable[..., None], *given: Value) -> Value:
-        """Have our pool run what `task(k, chunk, *given)` writes, once for each chunk.
-
-        It tells whether the call has been interrupted, in which case some chunks may be undone.
-        """
-        k = Lapack(f"task{len(self.module.functions)}", self.dtype, self.method, self)
-        context, chunk, _ = k.parameters
-        task(k, chunk, *[k.load(k.field(context, i), x.dtype) for i, x in enumerate(given)])
-        table = self.allocate(len(given) * WORD)
-        for field, value in enumerate(given):
-            self.put(table, field, value)
-        self.imports.update(core.symbols())
-        arguments = self.symbol(k.function.name), table, chunks
-        return self.call("tracer_parallel_polling", *arguments, result=INT64).differs(0)
-
-    def invoke(self, name: str, *arguments: Operand | str | Matrix) -> None:
-        """Call a function, named without its dtype's letter. Fortran takes everything by address,
-        and a matrix with its leading dimension."""
-        name = ("s" if self.dtype == FLOAT32 else "d") + name
-        self.imports[f"scipy_{name}"] = _function(name)[0]
-        with holding_off_forks(self, self.imports):
-            self.call(f"scipy_{name}", *[x for each in arguments for x in self._passed(each)])
-
-    def succeeds(self, name: str, *arguments: Operand | str | Matrix) -> Value:
-        """`invoke` for a function whose last parameter is its status."""
-        status = self.allocate(WORD)
-        self.invoke(name, *arguments, status)
-        return self.load(status, self.integer).equals(0)
-
-    def _passed(self, argument: Operand | str | Matrix) -> list[Value]:
-        if isinstance(argument, Matrix):
-            down, across = argument.strides
-            return [argument.start, *self._passed(across if down == 1 else down)]
-        if isinstance(argument, Value) and argument.dtype == POINTER:
-            return [argument]
-        if isinstance(argument, str):
-            value = self.c_int(ord(argument))
-        elif isinstance(argument, float):
-            value = self.constant(argument, self.dtype)
-        else:
-            value = self.convert(self.cast(argument), self.integer)
-        slot = self.allocate(WORD)
-        self.store(slot, value)
-        return [slot]
-
-    @contextmanager
-    def or_nan(self, *results: Matrix) -> Iterator[Variable]:
-        """Gives a flag, which the block clears if the results are to be NaN."""
-        is_good = self.variable(self.constant(True, BOOL, self.lanes))
-        yield is_good
-        with self.when(self.any(~is_good.get()), rarely=True):
-            for result in results:
-                with result.places() as place:
-                    result[place] = self.select(is_good.get(), result[place], math.nan)
-
-    def copy(self, source: Matrix, target: Matrix, is_finite: Variable | None = None) -> None:
-        """As much as `target` holds. It clears the flag if it meets NaN or an infinity."""
-        with target.places() as place:
-            target[place] = value = source[place]
-            if is_finite is not None:
-                is_finite.set(is_finite.get() & (abs(value) < math.inf))
-
-
-def job(
-    generate: Callable[..., None],
-    matrices: Type,
-    sizes: Sequence[int],
-    *options: bool,
-    work: float,
-    workspace: int = 0,
-    method: Method = LIBRARY,
-    is_long: bool = False,
-) -> Job:
-    """For the routine that `generate(k, *options)` writes. `workspace` is in elements.
-
-    Only a single matrix whose work `is_long` gets the library's own threads.
+    Python's own hooks would not do. After one of those has closed the way into the library, the
+    fork may still wait for the GIL or another lock, whose holder is waiting to get in.
     """
-    if method.calls_library and max(sizes) > np.iinfo(_integer()).max:
-        raise ValueError(f"{matrices} is too large for SciPy's LAPACK, whose sizes have 32 bits.")
-    items = math.prod(matrices.shape[:-2])
-    is_threaded = items == 1 and is_long and thread_pool.thread_count() > 1
-    symbol, address = _routine(generate, matrices.dtype, method, is_threaded, *options)
-    workspace *= matrices.dtype.itemsize
-    return Job(symbol, address, items, tuple(sizes), workspace, work / method.lanes**0.5)
+    process = ctypes.CDLL(None)
+    handlers = [ctypes.c_void_p(x) for x in (before, in_parent, in_child)]
+    if hasattr(process, "__register_atfork"):  # glibc links `pthread_atfork` only statically.
+        error = process["__register_atfork"](*handlers, None)
+    else:
+        error = process.pthread_atfork(*handlers)
+    if error:
+        raise OSError(error, os.strerror(error))
 
 
-@functools.cache
-def _routine(
-    generate: Callable[..., None], dtype: DType, method: Method, is_threaded: bool, *options: bool
-) -> tuple[str, int]:
-    flags = "_".join(str(int(x)) for x in (method.lanes, *method.panel, is_threaded, *options))
-    k = Lapack(
-        f"tracer{generate.__name__}_{dtype.name}_{flags}_{method.calls_library}", dtype, method
-    )
-    with one_thread(k, k.imports) if method.calls_library and not is_threaded else nullcontext():
-        generate(k, *options)
-    return k.function.name, load_for_ever(k.module, k.imports, effort=2).address(k.function.name)
+def _calls(k: Routine) -> Value:
+    return k.field(k.symbol("blas_state"), _CALLS)
+
+
+@NativeFunction
+def enter_blas(k: Routine) -> None:
+    with k.forever():
+        k.leave_if(k.atomic("add", _calls(k), 1) >= 0)
+        k.atomic("add", _calls(k), -1)
+        k.call("usleep", k.c_int(_WAIT_MICROSECONDS), result=INT32)
+
+
+@NativeFunction
+def leave_blas(k: Routine) -> None:
+    k.atomic("add", _calls(k), -1)
+
+
+@NativeFunction
+def close_blas(k: Routine) -> None:
+    k.atomic("add", _calls(k), -_FORK)
+    with k.forever():
+        k.leave_if((k.atomic("load", _calls(k)) & (_FORK - 1)).equals(0))
+        k.call("usleep", k.c_int(_WAIT_MICROSECONDS), result=INT32)
+
+
+@NativeFunction
+def reopen_blas(k: Routine) -> None:
+    k.atomic("add", _calls(k), _FORK)
+
+
+@NativeFunction
+def reset_blas(k: Routine) -> None:
+    k.atomic("store", _calls(k), 0)
+
+
+@contextmanager
+def _locked(k: Routine) -> Iterator[Value]:
+    state = k.symbol("blas_state")
+    enter_blas(k)
+    with k.forever():
+        k.leave_if(k.atomic("exchange", k.field(state, _LOCK), 1).equals(0))
+        k.call("sched_yield", result=INT32)
+    yield state
+    k.atomic("store", k.field(state, _LOCK), 0)
+    leave_blas(k)
+
+
+@NativeFunction
+def hold_blas(k: Routine) -> None:
+    with _locked(k) as state, k.when(k.atomic("add", k.field(state, _HOLDERS), 1).equals(0)):
+        k.put(state, _SAVED, k.convert(k.call("get_num_threads", result=INT32), INT64))
+        with k.when(k.word(state, _SAVED) > 1):
+            k.call("set_num_threads", k.c_int(1))
+
+
+@NativeFunction
+def release_blas(k: Routine) -> None:
+    with _locked(k) as state, k.when(k.atomic("add", k.field(state, _HOLDERS), -1).equals(1)):
+        # A setting that someone has made since then stays.
+        is_untouched = k.call("get_num_threads", result=INT32).equals(1)
+        with k.when(is_untouched & (k.word(state, _SAVED) > 1)):
+            k.call("set_num_threads", k.convert(k.word(state, _SAVED), INT32))
+        k.put(state, _SAVED, 0)

@@ -1,18 +1,18 @@
 """QR, and the eigenvalue and singular value decompositions.
 
 Each works on a column-major copy, and so makes the choices of sign that NumPy makes. A matrix that
-is not finite never reaches LAPACK, which might print a complaint or iterate for ever.
+is not finite never reaches LAPACK, which might print a complaint or iterate for ever. A workspace
+begins with any integers, each of which has a word, the room of two floats at most.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tracer.core.graph import Type
 
-from ...codegen.kernel_ir import Value
 from ...loop_ir.steps import Job
-from ...runtime.routine import WORD
 from ..runtime.jobs import each_item
-from .lapack import Lapack, job
+from .matrices import Builder, job
 
 # LAPACK takes reflections in blocks of at most 64 if it has room: that many vectors, and a table.
 _BLOCK = 64
@@ -42,7 +42,7 @@ def qr_job(a: Type, vectors: bool, full: bool) -> Job:
     return _job(_qr, a, sizes, vectors, work=work, room=workspace)
 
 
-def _qr(k: Lapack, vectors: bool) -> None:
+def _qr(k: Builder, vectors: bool) -> None:
     with each_item(k, 6, 2 + vectors) as (m, n, least, kept, widest, room, given, *results, start):
         r, q = k.by_rows(results[0], kept, n), k.by_rows(results[-1], m, kept)
         a = k.by_columns(start, m, n)
@@ -67,14 +67,14 @@ def eigh_job(a: Type, vectors: bool) -> Job:
     return _job(_eigh, a, [n, room, integers], vectors, work=work, room=workspace)
 
 
-def _eigh(k: Lapack, vectors: bool) -> None:
+def _eigh(k: Builder, vectors: bool) -> None:
     with each_item(k, 3, 2 + vectors) as (n, room, integers, given, *results, start):
         values, v = k.by_rows(results[0], 1, n), k.by_rows(results[-1], n, n)
-        a = k.by_columns(_after_integers(k, start, integers), n, n)
+        a = k.by_columns(k.field(start, integers), n, n)
         with k.or_nan(values, *[v] * vectors) as is_good:
-            with k.loop(n) as j:
-                below = k.by_rows(given, n, n).column(j, j)
-                k.copy(below, a.column(j, j), is_good)
+            with k.loop(n) as j:  # Only the lower triangle is read.
+                below = replace(a.corner(j, j), shape=(n - j, 1))
+                k.copy(k.by_rows(given, n, n).corner(j, j), below, is_good)
             with k.when(is_good.get()):
                 space = k.after(a), room, start, integers
                 is_good.set(k.succeeds("syevd", "NV"[vectors], "L", n, a, values.start, *space))
@@ -95,11 +95,11 @@ def svd_job(a: Type, vectors: bool, full: bool) -> Job:
     return _job(_svd, a, sizes, vectors, full, work=work, room=workspace)
 
 
-def _svd(k: Lapack, vectors: bool, full: bool) -> None:
+def _svd(k: Builder, vectors: bool, full: bool) -> None:
     with each_item(k, 6, 2 + 2 * vectors) as (m, n, least, left, right, room, given, *rest):
         values, start = k.by_rows(rest[0], 1, least), rest[-1]
         results = [k.by_rows(rest[1], m, left), k.by_rows(rest[2], right, n)] if vectors else []
-        a = k.by_columns(_after_integers(k, start, 8 * least), m, n)
+        a = k.by_columns(k.field(start, 8 * least), m, n)
         u = k.by_columns(k.after(a), m, left)
         vh = k.by_columns(k.after(u), right, n)
         with k.or_nan(values, *results) as is_good:
@@ -111,8 +111,3 @@ def _svd(k: Lapack, vectors: bool, full: bool) -> None:
                 is_good.set(k.succeeds("gesdd", task, m, n, a, values.start, *outputs, *space))
                 for source, target in zip((u, vh), results, strict=False):
                     k.copy(source, target)
-
-
-def _after_integers(k: Lapack, start: Value, count: Value) -> Value:
-    """An integer takes the room of two floats at most."""
-    return k.offset(start, count, WORD)

@@ -13,32 +13,38 @@ from ...loop_ir.steps import Job
 from ...runtime import thread_pool
 from ..runtime import jobs
 from . import panels
-from .groups import each_group
-from .lapack import LIBRARY, Lapack, Matrix, Method, job, lanes_for_stack, panel_for
-from .pivots import apply_pivots
+from .interleaving import each_group
+from .matrices import (
+    LIBRARY,
+    Builder,
+    Matrix,
+    Method,
+    apply_pivots,
+    job,
+    lanes_for_stack,
+    panel_for,
+)
 
-_MOST_ALONE = 64
-"""Plain loops serve up to so many elements of a matrix, times its right-hand sides."""
-_MOST_IN_GROUPS = 32
-_MOST_SIDES_IN_GROUPS = 6
-_LONGEST_COLUMN = 256
-"""A single one makes a panel without vectors, which BLAS beats beyond this."""
-_LEAST_SHARE = 2**19
-"""Of multiplications."""
-_FEW_MATRICES = 4
-"""The threads share out a larger stack, and not its matrices' panels."""
+# These are crossovers between the methods, measured with AVX-512.
+_MOST_ALONE = 64  # multiplications, for plain loops over one matrix
+_MOST_IN_GROUPS, _MOST_SIDES_IN_GROUPS = 32, 6  # rows and right-hand sides, for interleaving
+_LONGEST_COLUMN = 256  # rows, beyond which BLAS is quicker for one right-hand side
+_LEAST_SHARE = 2**19  # multiplications that are worth a thread
+_FEW_MATRICES = 4  # The threads share out a larger stack, and not its matrices' panels.
 
 Steps = Callable[..., None]
 """`steps(k, x, *system)` overwrites right-hand sides with their solution."""
 
 
-def check_diagonal(k: Lapack, a: Matrix, is_good: Variable) -> None:
+def check_diagonal(k: Builder, a: Matrix, is_good: Variable) -> None:
+    """Clear the flag unless the diagonal is finite and has no zero."""
     with k.loop(a.shape[0]) as i:
         size = abs(a[i, i])
         is_good.set(is_good.get() & (size > 0) & (size < math.inf))
 
 
 def _solving_job(generate: Callable[..., None], b: Type, triangles: int, *options: bool) -> Job:
+    """Choose the method and the number of shares, by the shape of the right-hand sides."""
     *stack, n, columns = b.shape
     products, lanes = n * n * columns, lanes_for_stack(b)
     work = triangles * (n * (n + columns) + products / 12) + 50
@@ -62,8 +68,8 @@ def triangular_solve_job(a: Type, b: Type, lower: bool, unit: bool, transposed: 
     return _solving_job(_triangular_solve, b, 1, lower, unit, transposed)
 
 
-def _triangular_solve(k: Lapack, lower: bool, unit: bool, transposed: bool, shared: bool) -> None:
-    def steps(k: Lapack, x: Matrix, triangle: Value) -> None:
+def _triangular_solve(k: Builder, lower: bool, unit: bool, transposed: bool, shared: bool) -> None:
+    def steps(k: Builder, x: Matrix, triangle: Value) -> None:
         _substitute(k, triangle, x, lower, unit, transposed)
 
     with each_group(k, 3, [k.dtype] * 2, [k.dtype]) as (*sizes, triangle, b, x, room):
@@ -74,8 +80,8 @@ def solve_job(a: Type, factors: Type, pivots: Type, b: Type, transposed: bool) -
     return _solving_job(_solve, b, 2, transposed)
 
 
-def _solve(k: Lapack, transposed: bool, shared: bool) -> None:
-    def steps(k: Lapack, x: Matrix, factors: Value, pivots: Value) -> None:
+def _solve(k: Builder, transposed: bool, shared: bool) -> None:
+    def steps(k: Builder, x: Matrix, factors: Value, pivots: Value) -> None:
         if not transposed:
             apply_pivots(k, pivots, x, 0, x.shape[0])
         # In rows, the factors are transposed: U is the lower triangle.
@@ -93,8 +99,8 @@ def swap_rows_job(pivots: Type, b: Type, transposed: bool) -> Job:
     return _solving_job(_swap_rows, b, 0, transposed)
 
 
-def _swap_rows(k: Lapack, transposed: bool, shared: bool) -> None:
-    def steps(k: Lapack, x: Matrix, pivots: Value) -> None:
+def _swap_rows(k: Builder, transposed: bool, shared: bool) -> None:
+    def steps(k: Builder, x: Matrix, pivots: Value) -> None:
         apply_pivots(k, pivots, x, 0, x.shape[0], transposed)
 
     with each_group(k, 3, [INT32, k.dtype], [k.dtype]) as (*sizes, pivots, b, x, room):
@@ -102,9 +108,9 @@ def _swap_rows(k: Lapack, transposed: bool, shared: bool) -> None:
 
 
 def _solve_by(
-    k: Lapack, steps: Steps, shared: bool, given: Sequence[Value], is_checked: bool
+    k: Builder, steps: Steps, shared: bool, given: Sequence[Value], is_checked: bool
 ) -> None:
-    """If it `is_checked`, the result is NaN where the system's first matrix is singular."""
+    """Run `steps` on a copy of `b`. If it `is_checked`, a singular system gives NaN."""
     n, columns, shares, b, result, _, *system = given
     x = k.by_rows(result, n, columns)
     with k.or_nan(x) as is_good:
@@ -119,7 +125,10 @@ def _solve_by(
             check_diagonal(k, k.by_rows(system[0], n, n), is_good)
 
 
-def _solve_share(k: Lapack, share: Value, *given: Value, steps: Steps, shared: bool = True) -> None:
+def _solve_share(
+    k: Builder, share: Value, *given: Value, steps: Steps, shared: bool = True
+) -> None:
+    """Solve for one share of the columns, a panel at a time."""
     n, columns, shares, b, x, room, *system = given
     width, (*_, thread) = k.method.width, k.parameters
     panel = panels.panel_at(k, k.offset(room, thread * n * shared, width * k.dtype.itemsize), n)
@@ -133,7 +142,7 @@ def _solve_share(k: Lapack, share: Value, *given: Value, steps: Steps, shared: b
 
 
 def _substitute(
-    k: Lapack, triangle: Value, x: Matrix, lower: bool, unit: bool, transposed: bool
+    k: Builder, triangle: Value, x: Matrix, lower: bool, unit: bool, transposed: bool
 ) -> None:
     """Overwrite `x` with the solution, for one triangle of a matrix or for its transpose."""
     n, columns = map(k.cast, x.shape)

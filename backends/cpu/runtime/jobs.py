@@ -18,14 +18,15 @@ from tracer.core.graph import NumpyArray
 from ...codegen.kernel_ir import POINTER, Value
 from ...loop_ir.steps import Job
 from ...passes.plan_memory import aligned
-from ...runtime import core, thread_pool
+from ...runtime import thread_pool
+from ...runtime.executable import runtime_address
 from ...runtime.python_objects import DATA
 from ...runtime.routine import WORD, Routine
 from .. import cost_model
 from ..codegen.functions import LONG_WORK
 
 PARAMETERS = (POINTER, INT64, INT64)
-"""A routine's: the context, the chunk and the thread."""
+"""A routine takes the context, the chunk and the thread."""
 
 _ITEMS, _CHUNKS, _WORKSPACE, _WORKSPACE_BYTES, _SIZES = range(5)
 _MOST_CHUNKS = 64
@@ -49,14 +50,14 @@ def is_long(job: Job) -> bool:
 
 
 def workspace_bytes(job: Job) -> int:
-    """For all of the threads that can have a share in it."""
+    """Return the size of the workspaces of all the threads that can have a share in a job."""
     return aligned(job.workspace) * min(chunks_of(job), thread_pool.thread_count())
 
 
 def context_of(
     job: Job, workspace: Address, arrays: Sequence[tuple[Address, int]]
 ) -> list[Address | int]:
-    """`arrays` has the address and the bytes of each operand, and then of each result."""
+    """Return a job's context, given the address and the bytes of each operand and result."""
     words: list[Address | int] = [job.items, chunks_of(job), workspace, aligned(job.workspace)]
     words += job.sizes
     for address, nbytes in arrays:
@@ -66,7 +67,7 @@ def context_of(
 
 @contextmanager
 def each_item(k: Routine, sizes: int, arrays: int) -> Iterator[list[Value]]:
-    """A routine's loop. It gives the sizes, the item's part of each array, and the workspace."""
+    """Loop over items. Yield the sizes, the item's part of each array, and the workspace."""
     with each_run(k, sizes, arrays, 1) as (given, parts, _, workspace):
         yield [*given, *[start for start, _ in parts], workspace]
 
@@ -75,7 +76,7 @@ def each_item(k: Routine, sizes: int, arrays: int) -> Iterator[list[Value]]:
 def each_run(
     k: Routine, sizes: int, arrays: int, length: int
 ) -> Iterator[tuple[list[Value], list[tuple[Value, Value]], Value, Value]]:
-    """A loop over runs of `length` items. It gives the sizes, the address and the bytes of the
+    """Loop over runs of `length` items. Yield the sizes, the address and the bytes of the
     first item's part of each array, how many items are left, and the workspace."""
     context, chunk, thread = k.parameters
     items, chunks = k.word(context, _ITEMS), k.word(context, _CHUNKS)
@@ -107,9 +108,10 @@ def run_job(job: Job, operands: Sequence[NumpyArray], results: Sequence[NumpyArr
     if words[_CHUNKS] == 1 and not is_long(job):
         _function(job.address)(context, 0, 0)
     else:
-        _function(core.address("run_task"), ctypes.PYFUNCTYPE)(job.address, context, words[_CHUNKS])
+        run_task = _function(runtime_address(thread_pool.run_task.name), ctypes.PYFUNCTYPE)
+        run_task(job.address, context, words[_CHUNKS])
 
 
 def _address(x: NumpyArray) -> int:
-    """`x.ctypes.data` takes five times as long."""
+    """Return `x.ctypes.data` in a fifth of the time."""
     return ctypes.c_int64.from_address(id(x) + DATA * WORD).value

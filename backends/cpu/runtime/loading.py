@@ -4,24 +4,25 @@ The compiler and the library routines are imported only if they are needed. That
 be much of the time of a first call that finds its code.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from tracer.core.graph import Graph, Node, Type
+from tracer.core.graph import Graph, Node, NumpyArray, Type
 from tracer.core.locking import imported
+from tracer.core.primitive import Primitive
 
 from ...codegen.host import current_target
 from ...codegen.llvm_pipeline import compiling
 from ...loop_ir.messages import Failure, link
 from ...loop_ir.steps import Evaluation, Job
-from ...runtime import core, thread_pool
+from ...runtime import thread_pool
 from ...runtime.compilation_cache import remembered
-from ...runtime.executable import ENTRY, Executable
+from ...runtime.executable import ENTRY, Executable, runtime_symbols, start_compiling_runtime
 from ...runtime.native import Library
 
 
 class Request(NamedTuple):
-    """All that is needed to make a job, whose routine's address differs between processes."""
+    """A request is what the disk keeps of a job, whose address differs between processes."""
 
     operation: Evaluation
     operands: list[Type]
@@ -42,7 +43,7 @@ class Unloaded(NamedTuple):
     code: list[bytes]
     requests: list[Request]
     details: dict[str, Any]
-    """The other fields of its `Executable`."""
+    """These are the other fields of its `Executable`."""
 
 
 @compiling()
@@ -50,7 +51,7 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
     target = current_target()
 
     def generate() -> Any:
-        core.start()
+        start_compiling_runtime()
         return imported("tracer.backends.cpu.pipeline").generate(graph, donated, target)
 
     options = sorted(donated), target, thread_pool.thread_count()
@@ -59,7 +60,7 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
 
 def load(graph: Graph, unloaded: Unloaded) -> Executable:
     imports = {job.symbol: job.address for job in map(Request.job, unloaded.requests)}
-    imports |= core.symbols()
+    imports |= runtime_symbols()
     details = unloaded.details
     if any(isinstance(callback.function, Failure) for callback in details["callbacks"]):
         imports |= link().symbols
@@ -68,6 +69,8 @@ def load(graph: Graph, unloaded: Unloaded) -> Executable:
     return Executable(library, graph.input_types, graph.output_types, **details)
 
 
-def evaluate(*arguments: Any) -> Any:
-    """`libraries.evaluate`, which runs a primitive's routine at once."""
-    return imported("tracer.backends.cpu.libraries").evaluate(*arguments)
+def evaluate(
+    primitive: Primitive, operands: Sequence[NumpyArray], params: dict[str, Any]
+) -> list[NumpyArray]:
+    """Run a primitive's library routine at once."""
+    return imported("tracer.backends.cpu.libraries").evaluate(primitive, operands, params)

@@ -5,13 +5,12 @@ import numpy as np
 from tracer.backends.codegen.host import current_target
 from tracer.backends.codegen.kernel_ir import POINTER, Module
 from tracer.backends.loop_ir.steps import Callback
-from tracer.backends.runtime import core
-from tracer.backends.runtime.core import dispatcher
-from tracer.backends.runtime.dispatch_tables import flat_plan, tree_plan
-from tracer.backends.runtime.executable import ENTRY, Executable
+from tracer.backends.runtime.executable import ENTRY, Executable, runtime_symbols
 from tracer.backends.runtime.native import Library, object_code
 from tracer.backends.runtime.routine import Routine
+from tracer.backends.runtime.stubs import dispatcher, flat_stub, tree_stub
 from tracer.core import tree
+from tracer.core.backend import CallPattern
 from tracer.core.dtypes import INT64
 from tracer.core.tracing import to_array
 
@@ -23,7 +22,7 @@ def executable(body, inputs=(), results=(), **options):
     k = Routine(Module(), ENTRY, [POINTER, POINTER], INT64, exported=True)
     status = body(k, *k.parameters)
     k.finish(0 if status is None else status)
-    library = Library(object_code(k.module, current_target(), effort=0), [ENTRY], core.symbols())
+    library = Library(object_code(k.module, current_target(), effort=0), [ENTRY], runtime_symbols())
     defaults = dict(constants=(), arena_bytes=0, scratch_bytes=0, reusable={}, is_long=False)
     return Executable(library, inputs, results, **defaults | options)
 
@@ -56,26 +55,19 @@ def fail(*arrays):
 
 
 def flat_call(program, donated=()):
-    return dispatcher([flat_plan(program, donated)], lambda *args: MISS)
+    return dispatcher([flat_stub(program, donated)], lambda *args: MISS)
 
 
-def echo_plan(*args, guards=(), **kwargs):
-    """The plan of a function that returns `(args, kwargs)`, for arguments like these."""
+def echo_stub(*args, guards=(), **kwargs):
+    """Return the stub of a function that returns `(args, kwargs)`, for arguments like these."""
     leaves, structure = tree.flatten((args, kwargs))
     arrays = [to_array(leaf) for leaf in leaves]
-    return tree_plan(
-        copier([array.type for array in arrays]),
-        (),
-        arguments=structure,
-        leaves=leaves,
-        guards=guards,
-        results=structure,
-        weak_results=[array.weak for array in arrays],
-    )
+    call = CallPattern(structure, leaves, guards, structure, [array.weak for array in arrays])
+    return tree_stub(copier([array.type for array in arrays]), (), call)
 
 
 def echo(*args, **kwargs):
-    return dispatcher([echo_plan(*args, **kwargs)], lambda *args, **kwargs: MISS)
+    return dispatcher([echo_stub(*args, **kwargs)], lambda *args, **kwargs: MISS)
 
 
 def address(array):

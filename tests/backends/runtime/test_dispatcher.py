@@ -14,12 +14,12 @@ from tests.backends.runtime.programs import (
     caller,
     copier,
     echo,
-    echo_plan,
+    echo_stub,
     executable,
     fail,
     flat_call,
 )
-from tracer.backends.runtime.core import dispatcher
+from tracer.backends.runtime.stubs import dispatcher
 from tracer.core import tree
 from tracer.core.array import Concrete
 from tracer.core.dtypes import FLOAT64, INT64, SUPPORTED
@@ -147,11 +147,11 @@ def test_an_open_trace_misses():
         assert call(1.0) == MISS
 
 
-def test_the_plan_that_fits_is_tried_first_next_time():
-    plans = [echo_plan(ones(size)) for size in range(3)]
-    call, last = dispatcher(plans, None), plans[2]
+def test_the_stub_that_fits_is_tried_first_next_time():
+    stubs = [echo_stub(ones(size)) for size in range(3)]
+    call, last = dispatcher(stubs, None), stubs[2]
     assert call(ones(2))[0][0].shape == (2,)
-    assert plans[0] is last
+    assert stubs[0] is last
     assert [call(ones(size))[0][0].size for size in range(3)] == [0, 1, 2]
 
 

@@ -11,7 +11,7 @@ PRELUDE = """
 import ctypes, os, threading, time
 import numpy as np
 from tracer.backends.runtime.native import Library, object_code
-from tracer.backends.runtime import core, thread_pool as pool
+from tracer.backends.runtime.executable import runtime_symbols
 from tracer.backends.runtime.routine import Routine
 from tracer.backends.codegen.host import current_target
 from tracer.backends.codegen.kernel_ir import POINTER, Module
@@ -26,7 +26,7 @@ rows, chunk, thread = k.parameters
 with k.loop(50):
     k.put(rows, chunk * 2, k.word(rows, chunk * 2) + 1)
 k.put(rows, chunk * 2 + 1, k.word(rows, chunk * 2 + 1) | (k.constant(1) << thread))
-library = Library(object_code(module, current_target(), 0), ["repeat"], core.symbols())
+library = Library(object_code(module, current_target(), 0), ["repeat"], runtime_symbols())
 repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(library.address("repeat"))
 
 def threads_used(chunks, times=200):
@@ -100,3 +100,28 @@ def test_a_bad_thread_count_is_refused(setting, monkeypatch):
     monkeypatch.setenv("TRACER_NUM_THREADS", setting)
     with pytest.raises(ValueError, match="TRACER_NUM_THREADS must be a positive integer"):
         thread_pool.thread_count.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "9000000 100000"}, 64),
+        ("0::/pod/job", {"pod/cpu.max": "5000 100000", "pod/job/cpu.max": "400000 100000"}, 1),
+        (
+            "4:cpu,cpuacct:/unseen",
+            {"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"},
+            3,
+        ),
+        ("4:cpu:/\n0::/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 64),
+    ],
+)
+def test_a_quota_limits_the_cores(membership, files, expected, tmp_path, monkeypatch):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(thread_pool, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(thread_pool, "_GROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+    assert thread_pool.usable_cores() == expected

@@ -1,4 +1,4 @@
-"""Ending the whole job when one rank fails, so that the others never wait for it."""
+"""What `mpiexec` or `srun` tells a process, and ending the whole job when one rank fails."""
 
 import atexit
 import contextlib
@@ -13,11 +13,27 @@ import traceback
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, NoReturn
 
-from tracer.core import devices
+from tracer.core.backend import Link
+from tracer.core.devices import number_in_environment
 
+# The innermost launcher comes first, since `mpiexec` in a Slurm job starts its helpers with `srun`.
+# A batch script has Slurm's other counts too, but only the tasks of a step have this one.
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 # A launcher that is told to abort may drop the output that it has not yet passed on.
 _SECONDS_FOR_OUTPUT = 0.1
 _INTERRUPTED = 128 + signal.SIGINT
+
+
+def mpi_setting() -> str:
+    value = os.environ.get("TRACER_MPI") or "1"
+    if value not in ("0", "1", "host"):
+        raise ValueError(f'TRACER_MPI must be "0", "1" or "host", got {value!r}.')
+    return value
+
+
+def launched_size() -> int:
+    """Return how many processes were started together with this one, itself included."""
+    return number_in_environment(_SIZES, 1)
 
 
 class _Exit(NamedTuple):
@@ -28,16 +44,12 @@ class _Exit(NamedTuple):
     outermost: FrameType
     instruction: int
 
-    @property
-    def was_not_caught(self) -> bool:
-        return self.outermost.f_lasti == self.instruction
-
 
 class _Watcher:
-    """Stands in for `sys.excepthook` and `sys.exit`, and has the last word at exit."""
+    """It replaces `sys.excepthook` and `sys.exit`, so that no rank waits for a failed one."""
 
     def __init__(self) -> None:
-        self.link: Any = None
+        self.link: Link | None = None
         self.process = os.getpid()
         self.last_exit: _Exit | None = None
         sys.excepthook = functools.partial(self.on_exception, sys.excepthook)
@@ -67,7 +79,8 @@ class _Watcher:
         if os.getpid() != self.process:
             return
         report = ""
-        if (call := self.last_exit) and call.was_not_caught:
+        # If the exit was caught, the outermost frame has moved on since.
+        if (call := self.last_exit) and call.outermost.f_lasti == call.instruction:
             report = f"Traceback (most recent call last):\n{call.stack}SystemExit: {call.status}\n"
             if call.status not in (None, 0):
                 self.abort(report, call.status if isinstance(call.status, int) else 1)
@@ -92,7 +105,7 @@ class _Watcher:
 _watcher = functools.cache(_Watcher)
 
 
-def watch(link: Any) -> None:
+def watch(link: Link) -> None:
     """From now on a failure aborts the job, and an orderly end is told to the other ranks."""
     watcher = _watcher()
     watcher.link, watcher.process = link, os.getpid()
@@ -102,7 +115,7 @@ def watch(link: Any) -> None:
 
 
 def _is_under_hydra() -> bool:
-    """Whether this very process, and not its parent, has a line to MPICH's launcher."""
+    """Tell whether this very process, and not its parent, has a line to MPICH's launcher."""
     try:
         return stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
     except (KeyError, ValueError, OSError):
@@ -110,5 +123,5 @@ def _is_under_hydra() -> bool:
 
 
 # That launcher overlooks a rank that fails before it has started MPI, unless a signal ends it.
-if devices.setting() != "0" and devices.launched_size() > 1 and _is_under_hydra():
+if mpi_setting() != "0" and launched_size() > 1 and _is_under_hydra():
     _watcher()

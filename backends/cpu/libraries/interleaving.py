@@ -1,4 +1,4 @@
-"""Small matrices side by side, each in its own lane of the vectors.
+"""Batch interleaving: a group of small matrices runs side by side, one in each SIMD lane.
 
 A group's arrays are interleaved in the workspace. The loops for one matrix then serve all of them.
 """
@@ -10,23 +10,23 @@ from contextlib import contextmanager
 from tracer.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 from ...codegen.kernel_ir import POINTER, Module, Value
-from ...runtime.routine import Routine, load_for_ever
+from ...runtime.routine import Routine
 from ..codegen.vectors import transpose
 from ..runtime import jobs
-from .lapack import Lapack
+from .matrices import Builder
 
 _RUN = 4
-"""How many elements of a row move at once. Longer runs take as many shuffles for each element."""
+"""So many elements of a row move at once. Longer runs take as many shuffles for each element."""
 
 _Move = Callable[[Routine, DType, Sequence[Value], Sequence[Value]], None]
-"""Is given an address in each row, and the addresses of the vectors for a run from there."""
+"""It is given an address in each row, and the addresses of the vectors for a run from there."""
 
 
 @contextmanager
 def each_group(
-    k: Lapack, sizes: int, operands: Sequence[DType | None], results: Sequence[DType]
+    k: Builder, sizes: int, operands: Sequence[DType | None], results: Sequence[DType]
 ) -> Iterator[list[Value]]:
-    """Like `each_item`, for arrays of these dtypes. An operand that has none is not read."""
+    """Loop as `each_item` does, but over groups. An operand whose dtype is None is not read."""
     dtypes, lanes = [*operands, *results], k.lanes
     with jobs.each_run(k, sizes, len(dtypes), lanes) as (given, arrays, count, workspace):
         if lanes == 1:
@@ -46,20 +46,11 @@ def each_group(
             separate(k, *move)
 
 
-def interleave(k: Lapack, dtype: DType, lanes: int, *places: Value | int) -> None:
-    """Make a vector of each column of some rows. Lanes past the last row repeat that.
+def _move(move: _Move, k: Builder, dtype: DType, lanes: int, *places: Value | int) -> None:
+    """Call a transposition between rows and vectors. Lanes past the last row repeat that.
 
     `places` are the rows' start, stride, count and length, and the vectors' start and stride.
     """
-    _call(k, _to_vectors, dtype, lanes, places)
-
-
-def separate(k: Lapack, dtype: DType, lanes: int, *places: Value | int) -> None:
-    """The reverse of `interleave`."""
-    _call(k, _to_rows, dtype, lanes, places)
-
-
-def _call(k: Lapack, move: _Move, dtype: DType, lanes: int, places: Sequence[Value | int]) -> None:
     name, address = _mover(move, FLOAT64 if dtype.itemsize == 8 else FLOAT32, lanes)
     k.imports[name] = address
     k.call(name, *places)
@@ -78,7 +69,7 @@ def _mover(move: _Move, dtype: DType, lanes: int) -> tuple[str, int]:
             column = first + number * run
             places = [k.offset(vectors, (column + i) * step, size) for i in range(run)]
             move(k, dtype, [k.offset(row, column, size) for row in rows], places)
-    return name, load_for_ever(k.module, {}, effort=2).address(name)
+    return name, k.compile({})
 
 
 def _to_vectors(k: Routine, dtype: DType, rows: Sequence[Value], places: Sequence[Value]) -> None:
@@ -104,3 +95,7 @@ def _to_rows(k: Routine, dtype: DType, rows: Sequence[Value], places: Sequence[V
     for row in reversed(range(lanes)):
         number, first = divmod(row * run, lanes)
         k.store(rows[row], k.shuffle(vectors[number], vectors[number], range(first, first + run)))
+
+
+interleave = functools.partial(_move, _to_vectors)
+separate = functools.partial(_move, _to_rows)

@@ -13,20 +13,21 @@ from tracer.core.graph import Type
 from ...codegen.builder import Variable
 from ...codegen.kernel_ir import POINTER, Value
 from ...loop_ir.steps import Job
-from . import panels
-from .groups import each_group
-from .lapack import LIBRARY, Lapack, Matrix, Method, job, lanes_for_stack, panel_for
-from .pivots import largest_from, pivot_of, set_pivot, swap
+from . import lapack, matrices, panels
+from .interleaving import each_group
+from .matrices import LIBRARY, Builder, Matrix, Method, job, lanes_for_stack, panel_for
 from .solving import check_diagonal
 
-# The greatest order for each method
+# These are the greatest orders for each method, measured with AVX-512. Panels take one thread, and
+# cannot be interrupted.
 _MOST_ALONE = 6
 _MOST_IN_GROUPS = 24
 _MOST_IN_PANELS = 512
 _BLOCK = 128
 
 
-def _factorising_job(generate: Callable[[Lapack], None], a: Type, triangles: int) -> Job:
+def _factorising_job(generate: Callable[[Builder], None], a: Type, triangles: int) -> Job:
+    """Choose the method by the order of the matrices, and by how many there are."""
     n, lanes = a.shape[-1], lanes_for_stack(a)
     if n <= (_MOST_IN_GROUPS if lanes > 1 else _MOST_ALONE):
         method, room = Method(lanes), n * (2 * n + 1) * lanes
@@ -43,7 +44,8 @@ def lu_job(a: Type) -> Job:
     return _factorising_job(_lu, a, 2)
 
 
-def _lu(k: Lapack) -> None:
+def _lu(k: Builder) -> None:
+    """Write LU with partial pivoting. A matrix that is not finite gives NaN and no swaps."""
     with each_group(k, 1, [k.dtype], [k.dtype, INT32]) as (n, given, result, pivots, room):
         a, factors = k.by_rows(given, n, n), k.by_columns(result, n, n)
         with k.or_nan(factors) as is_finite:
@@ -56,17 +58,17 @@ def _lu(k: Lapack) -> None:
             else:
                 k.copy(a, factors, is_finite)
                 with k.loop(n) as row:
-                    set_pivot(k, pivots, row, _eliminate(k, factors, row))
+                    matrices.set_pivot(k, pivots, row, _eliminate(k, factors, row))
             with k.when(k.any(~is_finite.get()), rarely=True), k.loop(n) as row:
-                other = k.select(is_finite.get(), pivot_of(k, pivots, row), k.convert(row, INT32))
-                set_pivot(k, pivots, row, other)
+                own, other = k.convert(row, INT32), matrices.pivot_of(k, pivots, row)
+                matrices.set_pivot(k, pivots, row, k.select(is_finite.get(), other, own))
 
 
 def _blocks(size: Value) -> Value:
     return (size + (_BLOCK - 1)) / _BLOCK
 
 
-def _lu_by_blocks(k: Lapack, a: Matrix, pivots: Value, room: Value) -> None:
+def _lu_by_blocks(k: Builder, a: Matrix, pivots: Value, room: Value) -> None:
     n = k.cast(a.shape[0])
     with k.loop(_blocks(n)) as block:
         first = block * _BLOCK
@@ -75,12 +77,12 @@ def _lu_by_blocks(k: Lapack, a: Matrix, pivots: Value, room: Value) -> None:
         k.succeeds("getrf", n - first, width, a.corner(first, first), room)
         k.leave_if(k.share_out(_blocks(n), _eliminate_in_block, a.start, n, first, width, room))
         with k.loop(width) as row:  # LAPACK's pivots count from 1, at the block's first row.
-            other = k.load(k.offset(room, row, k.integer.itemsize), k.integer)
-            set_pivot(k, pivots, first + row, first + k.convert(other, INT64) - 1)
+            other = k.load(k.offset(room, row, lapack.integer().itemsize), lapack.integer())
+            matrices.set_pivot(k, pivots, first + row, first + k.convert(other, INT64) - 1)
 
 
 def _eliminate_in_block(
-    k: Lapack, block: Value, start: Value, n: Value, first: Value, width: Value, pivots: Value
+    k: Builder, block: Value, start: Value, n: Value, first: Value, width: Value, pivots: Value
 ) -> None:
     """Do to a block of columns what has been done to the panel at `first`."""
     a, column = k.by_columns(start, n, n), block * _BLOCK
@@ -93,11 +95,11 @@ def _eliminate_in_block(
         k.invoke("gemm", *"NN", n - rest, count, width, -1.0, left, top, 1.0, below)
 
 
-def _eliminate(k: Lapack, a: Matrix, j: Value) -> Value:
-    """One step of Gaussian elimination. Gives the row that it has swapped with row `j`."""
+def _eliminate(k: Builder, a: Matrix, j: Value) -> Value:
+    """Take one step of Gaussian elimination, and return the row that is swapped with `j`."""
     n = a.shape[0]
-    best = largest_from(k, a, j, j)
-    swap(k, a, j, best)
+    best = matrices.largest_from(k, a, j, j)
+    matrices.swap(k, a, j, best)
     pivot = a[j, j]
     pivot = k.select(pivot.equals(0), 1, pivot)  # Only zeros lie below a zero.
     with k.between(j + 1, n) as i:
@@ -111,7 +113,8 @@ def cholesky_job(a: Type) -> Job:
     return _factorising_job(_cholesky, a, 1)
 
 
-def _cholesky(k: Lapack) -> None:
+def _cholesky(k: Builder) -> None:
+    """Write Cholesky. A matrix that is not positive definite gives NaN."""
     with each_group(k, 1, [k.dtype], [k.dtype]) as (n, given, result, room):
         a, factor, size = k.by_rows(given, n, n), k.by_rows(result, n, n), k.dtype.itemsize
         with k.or_nan(factor) as is_good:
@@ -130,7 +133,7 @@ def _cholesky(k: Lapack) -> None:
             check_diagonal(k, factor, is_good)
 
 
-def _cholesky_by_blocks(k: Lapack, u: Matrix, is_good: Variable) -> None:
+def _cholesky_by_blocks(k: Builder, u: Matrix, is_good: Variable) -> None:
     n = k.cast(u.shape[0])
     with k.loop(_blocks(n)) as block:
         first = block * _BLOCK
@@ -142,26 +145,26 @@ def _cholesky_by_blocks(k: Lapack, u: Matrix, is_good: Variable) -> None:
 
 
 def _later_block(
-    k: Lapack, block: Value, corner: Value, n: Value, left: Value
+    k: Builder, block: Value, corner: Value, n: Value, left: Value
 ) -> tuple[Matrix, Value, Value]:
-    """What is `left` to factorise, and a later block's first column and width within that."""
+    """Return what is `left` to factorise, and a later block's first column and width in that."""
     column = (block + 1) * _BLOCK
     return k.by_columns(corner, n, left), column, k.least(left - column, _BLOCK)
 
 
-def _scale_block(k: Lapack, *place: Value) -> None:
+def _scale_block(k: Builder, *place: Value) -> None:
     u, column, count = _later_block(k, *place)
     k.invoke("trsm", *"LUTN", _BLOCK, count, 1.0, u, u.corner(0, column))
 
 
-def _update_block(k: Lapack, *place: Value) -> None:
+def _update_block(k: Builder, *place: Value) -> None:
     u, column, count = _later_block(k, *place)
     top, others, above = u.corner(0, column), u.corner(0, _BLOCK), u.corner(_BLOCK, column)
     k.invoke("gemm", *"TN", column - _BLOCK, count, _BLOCK, -1.0, others, top, 1.0, above)
     k.invoke("syrk", *"UT", count, _BLOCK, -1.0, top, 1.0, u.corner(column, column))
 
 
-def _cholesky_by_loops(k: Lapack, a: Matrix, factor: Matrix) -> None:
+def _cholesky_by_loops(k: Builder, a: Matrix, factor: Matrix) -> None:
     def rest(i: Value, j: Value) -> Value:
         total = k.variable(a[i, j])
         with k.loop(j) as column:

@@ -1,6 +1,7 @@
-"""Writes the plan by which the dispatcher carries out the calls that have one signature."""
+"""Writing stubs: the instructions by which the dispatcher carries out calls of one signature."""
 
 import array
+import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Committed, Concrete, Stored
+from tracer.core.backend import CallPattern
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, NumpyArray, Type
 from tracer.core.modes import is_debugging
@@ -23,72 +25,80 @@ from tracer.jit.guards import ABSENT, Guard, Part, is_of_instance, iterable_of, 
 from tracer.jit.signature import Static
 from tracer.primitives.views import Axes, inverse
 
-from . import core, dispatch_steps, host_calls, memory_pool, thread_pool
-from .core import Plan
-from .dispatch_steps import Operand
-from .dispatcher import Header
-from .executable import Executable
+from . import dispatcher as op
+from . import host_calls, memory_pool, thread_pool
+from .executable import Executable, runtime_address
 from .python_objects import CODE, CONTENTS, SIZE, slot_offset
-from .routine import WORD
+from .routine import WORD, c_api, immortal, static_words
 
+_METH_VARARGS, _METH_KEYWORDS = 1, 2
 _EXACT_TYPES = (NoneType, bool, int, str, bytes)
 """Equal values of one of these types cannot be told apart."""
 
 
-def flat_plan(executable: Executable, donated: Collection[int]) -> Plan:
-    """Takes the inputs as positional arrays, weak or not, and gives a list of NumPy arrays."""
-    writer = _Writer(executable.inputs, _pointer_words(executable))
+class Stub(NamedTuple):
+    """One entry of the dispatcher's inline cache."""
+
+    header: NumpyArray
+    referents: Sequence[Any]
+    """These are kept alive, since the instructions hold their addresses."""
+
+
+def dispatcher(stubs: list[Stub], on_miss: Callable[..., Any] | None) -> Callable[..., Any]:
+    """Return a builtin that runs the first stub that fits its arguments, or else `on_miss`."""
+    return _new_builtin(_method(), (stubs, on_miss), None)
+
+
+_new_builtin = c_api(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+@functools.cache
+def _method() -> int:
+    """Return the address of the dispatcher's `PyMethodDef`."""
+    name = ctypes.addressof(immortal(ctypes.create_string_buffer(b"dispatch")))
+    method = static_words(4)
+    method[:3] = name, runtime_address(op.dispatch.name), _METH_VARARGS | _METH_KEYWORDS
+    return int(method.ctypes.data)
+
+
+def flat_stub(executable: Executable, donated: Collection[int]) -> Stub:
+    """Write a stub that takes positional arrays, weak or not, and lists NumPy arrays."""
+    writer = _StubWriter(executable.inputs, _pointer_words(executable))
     for source in writer.open_sequence(writer.arguments, tuple, len(executable.inputs)):
         writer.read_array(source, Committed, wrong_weak=None)
-    results = writer.run(executable, donated)
-    return writer.finish(writer.pack_sequence(list, results))
+    return writer.finish(writer.pack_sequence(list, writer.run(executable, donated)))
 
 
-class CallShape(NamedTuple):
-    """The calls that a plan takes, outside any trace, and what it gives for them."""
-
-    arguments: TreeDef
-    """Of `(args, kwargs)`."""
-    leaves: Sequence[Any]
-    """The arguments' leaves are like these."""
-    guards: Sequence[Guard]
-    results: TreeDef
-    weak_results: Sequence[bool]
-    result_class: type = Concrete
-    captures: Sequence[Any] = ()
-    """The inputs that follow the leaves."""
-    matches_classes: bool = False
-    """Whether a NumPy array and an `Array` of one type need different programs."""
-
-
-def tree_plan(executable: Executable, donated: Collection[int], **shape: Any) -> Plan:
-    """Runs a program for the calls of a `CallShape`."""
-    call, writer = CallShape(**shape), _Writer(executable.inputs, _pointer_words(executable))
+def tree_stub(executable: Executable, donated: Collection[int], call: CallPattern) -> Stub:
+    """Write a stub that runs a program for the calls that match a pattern."""
+    writer = _StubWriter(executable.inputs, _pointer_words(executable))
     writer.match_call(call)
     return writer.finish(writer.build_result(call, writer.run(executable, donated)))
 
 
-def function_plan(function: Callable[..., list[Any]], inputs: Sequence[Type], **shape: Any) -> Plan:
-    """Like `tree_plan`, but gives the leaves to `function`, which lists the results' values."""
-    call, writer = CallShape(**shape), _Writer(inputs, len(inputs))
+def function_stub(
+    function: Callable[..., list[Any]], inputs: Sequence[Type], call: CallPattern
+) -> Stub:
+    """Write a stub that gives the leaves to `function`, which lists the results' values."""
+    writer = _StubWriter(inputs, len(inputs))
     writer.match_call(call)
-    values = writer.produce(
-        dispatch_steps.apply, function, writer.pack_sequence(tuple, writer.handles), None
-    )
+    values = writer.apply(function, writer.pack_sequence(tuple, writer.handles))
     results = writer.open_sequence(values, list, len(call.weak_results))
-    writer.end_phase("call")
-    writer.end_phase("undo")
+    writer.end_phase()
+    writer.end_phase()  # There is nothing to undo.
     return writer.finish(writer.build_result(call, results))
 
 
 def _pointer_words(executable: Executable) -> int:
-    """The last is for the call's state."""
-    tables = (executable.inputs, executable.results, executable.constants, executable.callbacks)
-    return sum(map(len, tables)) + 1
+    """Count the pointers that a program takes, of which the last is to the call's state."""
+    groups = (executable.inputs, executable.results, executable.constants, executable.callbacks)
+    return sum(map(len, groups)) + 1
 
 
 def reads_natively(leaf: Any) -> bool:
-    """Whether a tree plan can take this leaf, which is known to convert to an array."""
+    """Tell whether a stub can take this leaf, which is known to convert to an array."""
     kind = type(leaf)
     if kind is np.ndarray:
         return bool(leaf.dtype.isnative)
@@ -111,8 +121,8 @@ def _is_immutable(value: Any) -> bool:
     return not isinstance(value, list | dict | set | np.ndarray)
 
 
-class _Writer:
-    """Its methods add steps, and take and give the numbers of registers.
+class _StubWriter:
+    """An assembler for one stub, whose methods take and return the numbers of registers.
 
     The frame holds the program's pointers, a spare word for each input, and then the registers.
     """
@@ -121,69 +131,74 @@ class _Writer:
         self.inputs = inputs
         self.referents: list[Any] = []
         self.words: list[int] = []
-        self.header: dict[str, int] = {}
+        self.phases: list[int] = []
         self.first_spare = pointer_words
         self.frame_words = self.first_spare + len(inputs)
         self.arguments, self.keywords = self.registers(2)
+        # By an input's position, the registers of the argument and, for an array, of its values
         self.handles: list[int] = []
-        """For each input read so far, the register that holds the argument."""
         self.arrays: dict[int, int] = {}
-        """For each of those that is an array, the one that holds its values."""
 
     def registers(self, count: int) -> range:
         self.frame_words += count
         return range(self.frame_words - count, self.frame_words)
 
-    def table(self, numbers: Sequence[int]) -> int:
-        table = array.array("q", numbers)
-        self.referents.append(table)
-        return table.buffer_info()[0]
+    def stored(self, numbers: Sequence[int]) -> int:
+        """Return the address of a copy of some words, which lives as long as the stub."""
+        words = array.array("q", numbers)
+        self.referents.append(words)
+        return words.buffer_info()[0]
 
-    def add(self, step: dispatch_steps.Definition, *operands: Any) -> None:
-        self.words.append(core.address(dispatch_steps.symbol(step)))
-        for kind, operand in zip(dispatch_steps.OPERANDS[step], operands, strict=True):
-            if kind is Operand.OBJECT:
+    def add(self, instruction: op.Instruction, *operands: Any) -> None:
+        self.words.append(runtime_address(instruction.name))
+        for kind, operand in zip(instruction.operands, operands, strict=True):
+            if kind is op.Operand.OBJECT:
                 self.referents.append(operand)
                 self.words.append(id(operand))
             else:
-                self.words.append(self.table(operand) if kind is Operand.TABLE else operand)
+                self.words.append(self.stored(operand) if kind is op.Operand.WORDS else operand)
 
-    def produce(self, step: dispatch_steps.Definition, *operands: Any) -> int:
-        """Add a step whose last operand is a new register."""
+    def produce(self, instruction: op.Instruction, *operands: Any) -> int:
+        """Add an instruction whose last operand is a new register."""
         (target,) = self.registers(1)
-        self.add(step, *operands, target)
+        self.add(instruction, *operands, target)
         return target
 
-    def end_phase(self, name: str) -> None:
-        self.header[name] = self.table([*self.words, 0])
+    def apply(self, function: Callable[..., Any], source: int, kind: type | None = None) -> int:
+        return self.produce(op.apply, function, source, kind)
+
+    def end_phase(self) -> None:
+        """End the instructions that make the call, then those that undo it, then the rest."""
+        self.phases.append(self.stored([*self.words, 0]))
         self.words = []
 
-    def finish(self, result: int) -> Plan:
-        self.end_phase("build")
-        header = Header(self.frame_words, self.arguments, result, **self.header)
-        return Plan(np.array(header, INT64), self.referents)
+    def finish(self, result: int) -> Stub:
+        self.end_phase()
+        header = self.frame_words, self.arguments, result, *self.phases
+        return Stub(np.array(header, INT64), self.referents)
 
     # Checking the arguments
 
-    def match_call(self, call: CallShape) -> None:
-        self.add(dispatch_steps.watch_word, id(OPEN_TRACES) + SIZE * WORD, 0, _runs_plainly)
+    def match_call(self, call: CallPattern) -> None:
+        self.add(op.guard_word, id(OPEN_TRACES) + SIZE * WORD, 0, _runs_plainly)
         leaves, sources = iter(call.leaves), (self.arguments, self.keywords)
         for structure, source in zip(call.arguments.children, sources, strict=True):
             self.match_tree(structure, source, leaves)
         for source, leaf in zip(self.handles, call.leaves, strict=True):
             if call.matches_classes:
-                self.add(dispatch_steps.match_class, source, type(leaf))
+                self.add(op.match_class, source, type(leaf))
         for guard in call.guards:
             self.match_guard(guard)
         for capture in call.captures:
-            self.read_leaf(self.produce(dispatch_steps.load, capture), capture)
+            self.read_leaf(self.produce(op.load, capture), capture)
 
     def open_sequence(self, source: int, kind: type, count: int) -> range:
         items = self.registers(count)
-        self.add(dispatch_steps.open_sequence, source, kind, count, items.start)
+        self.add(op.open_sequence, source, kind, count, items.start)
         return items
 
     def match_tree(self, structure: TreeDef, source: int, leaves: Iterator[Any]) -> None:
+        """Take a pytree apart: natively for a builtin container, and otherwise in Python."""
         kind, count = structure.kind, len(structure.children)
         if kind is None:
             self.read_leaf(source, next(leaves))
@@ -196,17 +211,14 @@ class _Writer:
         elif kind is dict and all(type(key) is str for key in structure.aux):
             # Looking up a key of another type would not tell 1 from 1.0.
             children = self.registers(count)
-            self.add(dispatch_steps.open_dict, source, structure.aux, children.start)
+            self.add(op.open_dict, source, structure.aux, children.start)
         else:
-            opened = self.produce(dispatch_steps.apply, tree.NODES[kind][0], source, kind)
-            contents, aux = self.open_sequence(self.as_tuple(opened), tuple, 2)
+            opened = self.apply(tree.NODES[kind][0], source, kind)
+            contents, aux = self.open_sequence(self.apply(tuple, opened), tuple, 2)
             self.match_static(aux, structure.aux)
-            children = self.open_sequence(self.as_tuple(contents), tuple, count)
+            children = self.open_sequence(self.apply(tuple, contents), tuple, count)
         for child, register in zip(structure.children, children, strict=True):
             self.match_tree(child, register, leaves)
-
-    def as_tuple(self, source: int) -> int:
-        return self.produce(dispatch_steps.apply, tuple, source, None)
 
     def match_static(self, source: int, value: Any) -> None:
         """Accept whatever has the `static_key` that `value` has now."""
@@ -216,93 +228,71 @@ class _Writer:
             for register, item in zip(items, value, strict=True):
                 self.match_static(register, item)
         elif kind in _EXACT_TYPES or (kind is float and abs(value) > 0):
-            self.add(dispatch_steps.match_equal, source, value)
+            self.add(op.match_equal, source, value)
         else:
             key = static_key(value)
             same = value if _is_immutable(value) else object()
-            self.add(
-                dispatch_steps.match_same, source, same, lambda other: static_key(other) == key
-            )
+            self.add(op.match_same, source, same, lambda other: static_key(other) == key)
 
     def match_guard(self, guard: Guard) -> None:
-        """Add the steps that compare by identity, and ask `guard.holds` only if that fails."""
+        """Add instructions that compare by identity, and ask `guard.holds` only if that fails."""
         place, name, value, holds = guard.place, guard.name, guard.value, guard.holds
         expected = 0 if value is ABSENT else id(value)
         if is_of_instance(place, name):
             read = (None, value) if name is Part.LENGTH else (name, expected)
-            self.add(dispatch_steps.watch_attribute, place, *read, holds)
+            self.add(op.guard_attribute, place, *read, holds)
         elif name is Part.LENGTH:
-            self.add(dispatch_steps.watch_word, id(place) + SIZE * WORD, value, holds)
+            self.add(op.guard_word, id(place) + SIZE * WORD, value, holds)
         elif name is Part.ITEMS or name is Part.VALUES:
-            self.add(dispatch_steps.watch_items, iterable_of(place, name), list(value), holds)
+            self.add(op.guard_items, iterable_of(place, name), list(value), holds)
         elif name is Part.BYTES or name is Part.SAMPLES:
             self.match_contents(guard)
         elif name is Part.RESULT:
-            self.add(dispatch_steps.watch_result, place, id(value), holds)
+            self.add(op.guard_result, place, id(value), holds)
         elif name is Part.CODE:
-            # The first step misses once the function is gone, so the second never reads its memory.
+            # The first guard misses once the function is gone, so the second never reads it.
             function = id(place())
-            self.add(dispatch_steps.watch_word, id(place) + CONTENTS * WORD, function, bool)
-            self.add(dispatch_steps.watch_word, function + CODE * WORD, expected, holds)
+            self.add(op.guard_word, id(place) + CONTENTS * WORD, function, bool)
+            self.add(op.guard_word, function + CODE * WORD, expected, holds)
         elif isinstance(name, MemberDescriptorType):
-            self.add(dispatch_steps.watch_word, id(place) + slot_offset(name), expected, holds)
+            self.add(op.guard_word, id(place) + slot_offset(name), expected, holds)
         elif isinstance(place, CellType):
-            self.add(dispatch_steps.watch_word, id(place) + CONTENTS * WORD, expected, holds)
+            self.add(op.guard_word, id(place) + CONTENTS * WORD, expected, holds)
         else:
-            watch = (
-                dispatch_steps.watch_name if isinstance(place, dict) else dispatch_steps.watch_item
-            )
-            self.add(watch, place, name, expected, holds)
+            instruction = op.guard_name if isinstance(place, dict) else op.guard_item
+            self.add(instruction, place, name, expected, holds)
 
     def match_contents(self, guard: Guard) -> None:
+        """Compare an array's samples or bytes natively, unless those are not contiguous."""
         like, expected = guard.place.view(np.ndarray), np.frombuffer(guard.value.elements, np.uint8)
         if guard.name is Part.SAMPLES:
             offsets, size = np.dot(like.strides, sampled_indices(like)).tolist(), like.itemsize
         elif like.flags.forc:
             offsets, size = [0], like.nbytes
         else:
-            self.add(dispatch_steps.match_same, self.arguments, object(), lambda _: guard.holds())
+            self.add(op.match_same, self.arguments, object(), lambda _: guard.holds())
             return
         self.referents.append(expected)
-        self.add(
-            dispatch_steps.watch_array,
-            guard.place,
-            like,
-            len(offsets),
-            offsets,
-            size,
-            expected.ctypes.data,
-        )
+        runs = len(offsets), offsets, size
+        self.add(op.guard_array, guard.place, like, *runs, expected.ctypes.data)
 
     def read_leaf(self, source: int, leaf: Any) -> None:
+        """Check that the next input is like `leaf`, and point the program at its data."""
         if isinstance(leaf, Concrete | np.ndarray):
             subclass = Committed if isinstance(leaf, Committed) else Concrete
             if subclass is Committed:
-                self.add(dispatch_steps.match_class, source, Committed)
+                self.add(op.match_class, source, Committed)
             self.read_array(source, subclass, wrong_weak=not getattr(leaf, "weak", False))
             return
         position = len(self.handles)
         self.handles.append(source)
         if isinstance(leaf, Stored):
             field = slot_offset(type(leaf.value).form) // WORD
-            self.add(
-                dispatch_steps.match_remote,
-                source,
-                type(leaf),
-                bool(leaf.weak),
-                field,
-                leaf.value.form,
-            )
+            self.add(op.match_remote, source, type(leaf), bool(leaf.weak), field, leaf.value.form)
         elif isinstance(leaf, int):
-            self.add(
-                dispatch_steps.read_integer,
-                source,
-                type(leaf),
-                self.first_spare + position,
-                position,
-            )
+            self.add(op.read_integer, source, type(leaf), self.first_spare + position, position)
         else:
-            self.add(dispatch_steps.read_scalar, source, type(leaf), position)
+            self.add(op.read_scalar, source, type(leaf), position)
 
     def read_array(self, source: int, subclass: type, wrong_weak: bool | None) -> None:
         position = len(self.handles)
@@ -312,14 +302,14 @@ class _Writer:
         is_large = self.inputs[position].nbytes >= LEAST_BYTES
         copy = row_major if is_large else np.ndarray.copy
         expected = (subclass, dtype, len(shape), shape, wrong_weak, copy)
-        self.add(dispatch_steps.read_array, source, *expected, self.arrays[position], position)
+        self.add(op.read_array, source, *expected, self.arrays[position], position)
 
     # Running
 
     def run(self, executable: Executable, donated: Collection[int]) -> range:
-        """Donate, allocate and run. Gives the registers of the results."""
+        """Donate, allocate and run. Return the registers of the results."""
         kept = {
-            position: self.produce(dispatch_steps.donate, self.handles[position])
+            position: self.produce(op.donate, self.handles[position])
             for position in donated
             if position in self.arrays
         }
@@ -327,59 +317,57 @@ class _Writer:
         for index, type in enumerate(executable.results):
             donor = executable.reusable.get(index)
             if donor in kept and executable.inputs[donor] == type:
-                self.add(dispatch_steps.reuse, self.arrays[donor], kept[donor], results[index])
+                self.add(op.reuse, self.arrays[donor], kept[donor], results[index])
             self.new_array(type, results[index], len(executable.inputs) + index)
         entries = [host_calls.entry(callback) for callback in executable.callbacks]
         self.referents += [executable, entries]
         fixed = [*(constant.ctypes.data for constant in executable.constants), *map(id, entries)]
         arena = executable.arena_bytes + executable.scratch_bytes * thread_pool.thread_count()
         self.add(
-            dispatch_steps.run,
+            op.run,
             executable.address,
             *(len(fixed), fixed, len(executable.inputs) + len(executable.results)),
             *(_block(arena, "a program's intermediate values") if arena else (0, None)),
             executable.is_long,
         )
-        self.end_phase("call")
+        self.end_phase()
         for position in reversed(kept):
-            self.add(dispatch_steps.take_back, self.handles[position], kept[position])
-        self.end_phase("undo")
+            self.add(op.take_back, self.handles[position], kept[position])
+        self.end_phase()
         return results
 
     def new_array(self, type: Type, target: int, position: int) -> None:
         is_pooled = type.nbytes >= memory_pool.SMALLEST_POOLED
         block = _block(type.nbytes, f"a result of type {type}") if is_pooled else (0, None)
-        self.add(
-            dispatch_steps.new_array, type.dtype, type.ndim, type.shape, *block, target, position
-        )
+        self.add(op.new_array, type.dtype, type.ndim, type.shape, *block, target, position)
 
     # Building the result
 
-    def build_result(self, call: CallShape, registers: Sequence[int]) -> int:
+    def build_result(self, call: CallPattern, registers: Sequence[int]) -> int:
         for register, weak in zip(registers, call.weak_results, strict=True):
-            self.add(dispatch_steps.wrap, register, call.result_class, bool(weak))
+            self.add(op.wrap, register, call.result_class, bool(weak))
         return self.build_tree(call.results, iter(registers))
 
     def pack_sequence(self, kind: type, items: Sequence[int]) -> int:
-        return self.produce(dispatch_steps.pack_sequence, kind is list, len(items), items)
+        return self.produce(op.pack_sequence, kind is list, len(items), items)
 
     def build_tree(self, structure: TreeDef, leaves: Iterator[int]) -> int:
         kind = structure.kind
         if kind is None:
             return next(leaves)
         if kind is NoneType:
-            return self.produce(dispatch_steps.load, None)
+            return self.produce(op.load, None)
         children = [self.build_tree(child, leaves) for child in structure.children]
         if kind is dict:
-            return self.produce(dispatch_steps.pack_dict, structure.aux, children)
+            return self.produce(op.pack_dict, structure.aux, children)
         packed = self.pack_sequence(kind, children)
         if kind in (tuple, list):
             return packed
-        return self.produce(dispatch_steps.apply, _constructor(kind, structure.aux), packed, None)
+        return self.apply(_constructor(kind, structure.aux), packed)
 
 
 def _constructor(kind: Any, aux: Any) -> Callable[[tuple[Any, ...]], Any]:
-    """What makes a registered node or a namedtuple of its children."""
+    """Return the function that makes a registered node or a namedtuple of its children."""
     if kind in tree.NODES:
         return functools.partial(tree.NODES[kind][1], aux)
     if "_fields" in vars(kind):  # Only a subclass has a constructor of its own to run.
@@ -388,7 +376,7 @@ def _constructor(kind: Any, aux: Any) -> Callable[[tuple[Any, ...]], Any]:
 
 
 def _block(nbytes: int, purpose: str) -> tuple[int, str]:
-    """The size class of a block, and the message for when none can be had."""
+    """Return the size class of a block, and the message for when none can be had."""
     return memory_pool.size_class(nbytes), (
         f"Could not allocate {nbytes:,} bytes for {purpose}.\n"
         "Work on smaller batches, or drop arrays that are no longer needed."
