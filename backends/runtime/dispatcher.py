@@ -41,7 +41,7 @@ class Operand(enum.Enum):
     """An instruction's operand is of one of these kinds, or else a `Word` or a `Pointer`."""
 
     OBJECT = enum.auto()  # a Python object, which the stub keeps alive
-    WORDS = enum.auto()  # several numbers
+    WORDS = enum.auto()  # several numbers, with their count in the word before them
     SOURCE = enum.auto()  # a register, of which the instruction gets the object
     PLACE = enum.auto()  # a word of the frame, of which the instruction gets the address
 
@@ -135,6 +135,9 @@ class Handler(ObjectRoutine):
             place = self.field(self.frame, self.word(record, field))
             return self.pointer(place) if kind is Operand.SOURCE else place
         return self.word(record, field) if kind is INT64 else self.pointer(record, field)
+
+    def count(self, words: Value) -> Value:
+        return self.word(words, -1)
 
     def miss_if(self, condition: Value) -> None:
         self.finish_if(condition, MISSED)
@@ -286,7 +289,7 @@ def guard_items(k: Handler, iterable: Object, expected: Object, holds: Object) -
 
 @Instruction
 def guard_array(
-    k: Handler, array: Object, like: Object, runs: Word, offsets: Words, nbytes: Word, copy: Pointer
+    k: Handler, array: Object, like: Object, offsets: Words, nbytes: Word, copy: Pointer
 ) -> None:
     """Check that an array lies as `like` does, and compare runs of `nbytes` with their `copy`."""
     rank = k.c_int_at(like, py.RANK)
@@ -296,7 +299,7 @@ def guard_array(
         for field in (py.SHAPE, py.STRIDES):
             now, then = (k.word(k.pointer(x, field), axis) for x in (array, like))
             k.miss_if(now.differs(then))
-    with k.loop(runs) as i:
+    with k.loop(k.count(offsets)) as i:
         now = k.offset(k.pointer(array, py.DATA), k.word(offsets, i))
         then = k.offset(copy, i * nbytes)
         k.miss_if(k.call("memcmp", now, then, nbytes, result=INT32).differs(0))
@@ -326,7 +329,6 @@ def read_array(
     source: Source,
     subclass: Object,
     dtype: Object,
-    rank: Word,
     shape: Words,
     wrong_weak: Object,
     row_major: Object,
@@ -344,8 +346,8 @@ def read_array(
     k.miss_if(~k.is_a(array, np.ndarray))
     k.store(target, k.acquire(array))
     k.miss_unless_equal(k.pointer(array, py.DTYPE), dtype)
-    k.miss_if(k.convert(k.c_int_at(array, py.RANK), INT64).differs(rank))
-    with k.loop(rank) as axis:
+    k.miss_if(k.convert(k.c_int_at(array, py.RANK), INT64).differs(k.count(shape)))
+    with k.loop(k.count(shape)) as axis:
         k.miss_if(k.word(k.pointer(array, py.SHAPE), axis).differs(k.word(shape, axis)))
     with k.when((~k.c_int_at(array, py.FLAGS) & (py.C_CONTIGUOUS | py.ALIGNED)).differs(0)):
         copy = k.checked(k.new("PyObject_CallOneArg", row_major, array))
@@ -405,56 +407,41 @@ def reuse(k: Handler, array: Source, kept: Source, target: Place) -> None:
 
 @Instruction
 def new_array(
-    k: Handler,
-    dtype: Object,
-    rank: Word,
-    shape: Words,
-    size_class: Pointer,
-    message: Object,
-    target: Place,
-    pointer: Place,
+    k: Handler, dtype: Object, shape: Words, pool: Pointer, error: Object, array: Place, data: Place
 ) -> None:
-    """Make a result unless there is one. Without a size class, NumPy allocates its memory."""
+    """Make a result unless there is one. NumPy allocates it if the size class `pool` is null."""
 
-    def create(data: Value, flags: int) -> Value:
-        type = (k.named(np.ndarray), k.acquire(dtype), k.convert(rank, INT32), shape)
-        array = k.new("PyArray_NewFromDescr", *type, k.null(), data, k.c_int(flags), k.null())
-        return k.checked(array)
+    def create(memory: Value, flags: int) -> Value:
+        type = (k.named(np.ndarray), k.acquire(dtype), k.convert(k.count(shape), INT32), shape)
+        layout = k.null(), memory, k.c_int(flags), k.null()
+        return k.checked(k.new("PyArray_NewFromDescr", *type, *layout))
 
-    with k.when(k.pointer(target).equals(0)):
-        with k.when(size_class.equals(0)):
-            k.store(target, create(k.null(), 0))
+    with k.when(k.pointer(array).equals(0)):
+        with k.when(pool.equals(0)):
+            k.store(array, create(k.null(), 0))
         with k.otherwise():
-            block = k.checked(memory_pool.take_block(k, size_class, message))
+            block = k.checked(memory_pool.take_block(k, pool, error))
             capsule = k.checked(memory_pool.new_capsule(k, block))
-            k.store(target, capsule)  # From here a failure frees the block.
-            array = create(block, py.WRITEABLE)
-            k.store(target, array)
-            k.call("PyArray_SetBaseObject", array, capsule, result=INT32)
-    k.store(pointer, k.pointer(k.pointer(target), py.DATA))
+            k.store(array, capsule)  # From here a failure frees the block.
+            k.store(array, create(block, py.WRITEABLE))
+            k.call("PyArray_SetBaseObject", k.pointer(array), capsule, result=INT32)
+    k.store(data, k.pointer(k.pointer(array), py.DATA))
 
 
 @Instruction
 def run(
-    k: Handler,
-    program: Pointer,
-    fixed_count: Word,
-    fixed: Words,
-    first_fixed: Place,
-    arena_class: Pointer,
-    message: Object,
-    is_long: Word,
+    k: Handler, code: Pointer, fixed: Words, first: Place, pool: Pointer, error: Object, long: Word
 ) -> None:
     """Add the pointers that are the same in each call, and the call's state; run the program."""
-    with k.loop(fixed_count) as i:
-        k.put(first_fixed, i, k.word(fixed, i))
+    with k.loop(k.count(fixed)) as i:
+        k.put(first, i, k.word(fixed, i))
     arena = k.variable(k.null())
-    with k.when(arena_class.differs(0)):
-        arena.set(k.checked(memory_pool.take_block(k, arena_class, message)))
-    with host_calls.call_state(k, releases_gil=is_long.differs(0)) as state:
-        k.put(first_fixed, fixed_count, state)
-        status = k.call(program, k.frame, arena.get(), result=INT64)
-    with k.when(arena_class.differs(0)):
+    with k.when(pool.differs(0)):
+        arena.set(k.checked(memory_pool.take_block(k, pool, error)))
+    with host_calls.call_state(k, releases_gil=long.differs(0)) as state:
+        k.put(first, k.count(fixed), state)
+        status = k.call(code, k.frame, arena.get(), result=INT64)
+    with k.when(pool.differs(0)):
         memory_pool.give_back_block(k, arena.get())
     with k.when(status.differs(0)):
         k.finish(k.select(k.word(state, host_calls.IS_COMMITTED).differs(0), ABANDONED, FAILED))
@@ -472,11 +459,11 @@ def wrap(k: Handler, register: Place, kind: Object, weak: Object) -> None:
 
 
 @Instruction
-def pack_sequence(k: Handler, is_list: Word, count: Word, sources: Words, target: Place) -> None:
+def pack_sequence(k: Handler, is_list: Word, sources: Words, target: Place) -> None:
     create = k.select(is_list.differs(0), k.symbol("PyList_New"), k.symbol("PyTuple_New"))
     fill = k.select(is_list.differs(0), k.symbol("PyList_SetItem"), k.symbol("PyTuple_SetItem"))
-    sequence = k.checked(k.new(create, count))
-    with k.loop(count) as i:
+    sequence = k.checked(k.new(create, k.count(sources)))
+    with k.loop(k.count(sources)) as i:
         k.call(fill, sequence, i, k.take(k.field(k.frame, k.word(sources, i))), result=INT32)
     k.store(target, sequence)
 

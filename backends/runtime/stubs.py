@@ -144,10 +144,10 @@ class _StubWriter:
         return range(self.frame_words - count, self.frame_words)
 
     def stored(self, numbers: Sequence[int]) -> int:
-        """Return the address of a copy of some words, which lives as long as the stub."""
-        words = array.array("q", numbers)
+        """Return the address of a copy of some words, which follows their count."""
+        words = array.array("q", [len(numbers), *numbers])
         self.referents.append(words)
-        return words.buffer_info()[0]
+        return words.buffer_info()[0] + WORD
 
     def add(self, instruction: op.Instruction, *operands: Any) -> None:
         self.words.append(runtime_address(instruction.name))
@@ -180,6 +180,7 @@ class _StubWriter:
     # Checking the arguments
 
     def match_call(self, call: CallPattern) -> None:
+        """Check that no trace is open, and then the arguments, the guards and the captures."""
         self.add(op.guard_word, id(OPEN_TRACES) + SIZE * WORD, 0, _runs_plainly)
         leaves, sources = iter(call.leaves), (self.arguments, self.keywords)
         for structure, source in zip(call.arguments.children, sources, strict=True):
@@ -273,8 +274,7 @@ class _StubWriter:
             self.add(op.match_same, self.arguments, object(), lambda _: guard.holds())
             return
         self.referents.append(expected)
-        runs = len(offsets), offsets, size
-        self.add(op.guard_array, guard.place, like, *runs, expected.ctypes.data)
+        self.add(op.guard_array, guard.place, like, offsets, size, expected.ctypes.data)
 
     def read_leaf(self, source: int, leaf: Any) -> None:
         """Check that the next input is like `leaf`, and point the program at its data."""
@@ -301,7 +301,7 @@ class _StubWriter:
         shape, dtype = self.inputs[position]
         is_large = self.inputs[position].nbytes >= LEAST_BYTES
         copy = row_major if is_large else np.ndarray.copy
-        expected = (subclass, dtype, len(shape), shape, wrong_weak, copy)
+        expected = (subclass, dtype, shape, wrong_weak, copy)
         self.add(op.read_array, source, *expected, self.arrays[position], position)
 
     # Running
@@ -323,13 +323,9 @@ class _StubWriter:
         self.referents += [executable, entries]
         fixed = [*(constant.ctypes.data for constant in executable.constants), *map(id, entries)]
         arena = executable.arena_bytes + executable.scratch_bytes * thread_pool.thread_count()
-        self.add(
-            op.run,
-            executable.address,
-            *(len(fixed), fixed, len(executable.inputs) + len(executable.results)),
-            *(_block(arena, "a program's intermediate values") if arena else (0, None)),
-            executable.is_long,
-        )
+        block = _block(arena, "a program's intermediate values") if arena else (0, None)
+        first_fixed = len(executable.inputs) + len(executable.results)
+        self.add(op.run, executable.address, fixed, first_fixed, *block, executable.is_long)
         self.end_phase()
         for position in reversed(kept):
             self.add(op.take_back, self.handles[position], kept[position])
@@ -339,7 +335,7 @@ class _StubWriter:
     def new_array(self, type: Type, target: int, position: int) -> None:
         is_pooled = type.nbytes >= memory_pool.SMALLEST_POOLED
         block = _block(type.nbytes, f"a result of type {type}") if is_pooled else (0, None)
-        self.add(op.new_array, type.dtype, type.ndim, type.shape, *block, target, position)
+        self.add(op.new_array, type.dtype, type.shape, *block, target, position)
 
     # Building the result
 
@@ -349,9 +345,10 @@ class _StubWriter:
         return self.build_tree(call.results, iter(registers))
 
     def pack_sequence(self, kind: type, items: Sequence[int]) -> int:
-        return self.produce(op.pack_sequence, kind is list, len(items), items)
+        return self.produce(op.pack_sequence, kind is list, items)
 
     def build_tree(self, structure: TreeDef, leaves: Iterator[int]) -> int:
+        """Put a pytree together: natively for a builtin container, and otherwise in Python."""
         kind = structure.kind
         if kind is None:
             return next(leaves)

@@ -12,23 +12,15 @@ from ...codegen.kernel_ir import Value
 from ...loop_ir.steps import Job
 from ...runtime import thread_pool
 from ..runtime import jobs
-from . import panels
+from . import matrices, panels
 from .interleaving import each_group
-from .matrices import (
-    LIBRARY,
-    Builder,
-    Matrix,
-    Method,
-    apply_pivots,
-    job,
-    lanes_for_stack,
-    panel_for,
-)
+from .matrices import LIBRARY, Builder, Matrix, Method, apply_pivots
 
 # These are crossovers between the methods, measured with AVX-512.
 _MOST_ALONE = 64  # multiplications, for plain loops over one matrix
 _MOST_IN_GROUPS, _MOST_SIDES_IN_GROUPS = 32, 6  # rows and right-hand sides, for interleaving
-_LONGEST_COLUMN = 256  # rows, beyond which BLAS is quicker for one right-hand side
+# For one right-hand side BLAS wins from 128 rows, but up to this many by too little to load SciPy.
+_LONGEST_COLUMN = 256
 _LEAST_SHARE = 2**19  # multiplications that are worth a thread
 _FEW_MATRICES = 4  # The threads share out a larger stack, and not its matrices' panels.
 
@@ -46,7 +38,7 @@ def check_diagonal(k: Builder, a: Matrix, is_good: Variable) -> None:
 def _solving_job(generate: Callable[..., None], b: Type, triangles: int, *options: bool) -> Job:
     """Choose the method and the number of shares, by the shape of the right-hand sides."""
     *stack, n, columns = b.shape
-    products, lanes = n * n * columns, lanes_for_stack(b)
+    products, lanes = n * n * columns, matrices.lanes_for_stack(b)
     work = triangles * (n * (n + columns) + products / 12) + 50
     method, shares, room = Method(), 1, 0
     if not triangles:
@@ -56,12 +48,12 @@ def _solving_job(generate: Callable[..., None], b: Type, triangles: int, *option
     elif columns == 1 and n > _LONGEST_COLUMN:
         method = LIBRARY
     elif products > _MOST_ALONE:
-        method = Method(panel=panel_for(b.dtype, columns))
+        method = Method(panel=matrices.panel_for(b.dtype, columns))
         shares = min(-(-columns // method.width), products // _LEAST_SHARE, jobs.most_chunks(work))
         shares = max(shares, 1) if math.prod(stack) <= _FEW_MATRICES else 1
         room = n * method.width * min(shares, thread_pool.thread_count())
-    sizes = [n, columns, shares]
-    return job(generate, b, sizes, *options, shares > 1, work=work, workspace=room, method=method)
+    sizes, options = [n, columns, shares], (*options, shares > 1)
+    return matrices.job(generate, b, sizes, *options, work=work, workspace=room, method=method)
 
 
 def triangular_solve_job(a: Type, b: Type, lower: bool, unit: bool, transposed: bool) -> Job:
