@@ -19,10 +19,10 @@ from .matrices import LIBRARY, Builder, Matrix, Method, job, lanes_for_stack, pa
 from .solving import check_diagonal
 
 # These are the greatest orders for each method, measured with AVX-512. Panels take one thread, and
-# cannot be interrupted.
+# cannot be interrupted, but up to this order they are quicker than blocks on two threads.
 _MOST_ALONE = 6
 _MOST_IN_GROUPS = 24
-_MOST_IN_PANELS = 512
+_MOST_IN_PANELS = 1024
 _BLOCK = 128
 
 

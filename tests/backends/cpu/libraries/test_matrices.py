@@ -59,7 +59,7 @@ def test_calls_in_loops_and_branches_with_donated_arguments(backend):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(128,), (129,), (2, 300), (513,)])
+@pytest.mark.parametrize("shape", [(128,), (129,), (2, 300), (513,), (1025,)])
 def test_matrices_of_several_blocks(shape, dtype):
     a, tolerance = definite(*shape, dtype=dtype), 100 * np.finfo(dtype).eps
     factor, inverse = linalg.cholesky(a), np.linalg.inv(a)
@@ -103,7 +103,7 @@ def test_a_group_takes_any_pivots():
     assert_same(lu_solve((factors, pivots), b), np.array(alone))
 
 
-@pytest.mark.parametrize("n", [300, 520])
+@pytest.mark.parametrize("n", [300, 520, 1030])
 def test_panels_and_blocks_give_lapacks_pivots_and_notice_a_late_failure(n):
     a = normal(n, n, dtype=float)
     assert_close(lu_factor(a), scipy.linalg.lu_factor(a), 1e-11)
@@ -149,7 +149,7 @@ from tracer.numpy import linalg
 setting = getattr(ctypes.CDLL(cython_lapack.__file__), "scipy_openblas_get_num_threads", int)
 before = setting()
 generator = np.random.default_rng(0)
-large, many = generator.standard_normal((520, 520)), generator.standard_normal((200, 12, 12))
+large, many = generator.standard_normal((1030, 1030)), generator.standard_normal((200, 12, 12))
 compiled = tracer.jit(lambda a, b: (linalg.inv(a), linalg.cholesky(a @ a.T), linalg.svdvals(b)))
 digests = set()
 
