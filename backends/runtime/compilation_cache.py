@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tracer.core.context import allows_tf32
 from tracer.core.dtypes import DEFAULT_FLOAT
 from tracer.core.graph import Graph, Node, NumpyArray, Type
-from tracer.core.precision import allows_tf32
 
 from ..loop_ir.messages import Failure, Message
 from ..loop_ir.steps import Callback, Complaint, Evaluation

@@ -8,7 +8,7 @@ import pytest
 import tracer
 import tracer.numpy as tnp
 from tracer import default_matmul_precision, grad, jit, lax, make_ir, vmap
-from tracer.core.precision import allows_tf32
+from tracer.core.context import allows_tf32
 from tracer.passes.pipeline import simplify
 
 GENERATOR = np.random.default_rng(0)

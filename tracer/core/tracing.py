@@ -11,7 +11,6 @@ import functools
 import gc
 import operator
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -20,7 +19,8 @@ import numpy as np
 
 from tracer.core import devices, dtypes
 from tracer.core import graph as limits
-from tracer.core.array import Array, Committed, Concrete, Stored
+from tracer.core.array import Array, Committed, Concrete, Snapshots, Stored
+from tracer.core.context import OPEN_TRACES, context, current_location
 from tracer.core.errors import (
     ConcretizationError,
     DTypeError,
@@ -32,9 +32,7 @@ from tracer.core.errors import (
     user_location,
 )
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, last_uses, live_nodes
-from tracer.core.locations import crediting, current_location
 from tracer.core.primitive import Kind, Primitive
-from tracer.core.snapshots import Snapshots
 
 constant = Primitive(
     "constant",
@@ -44,18 +42,8 @@ constant = Primitive(
 )
 
 
-class _ThreadState(threading.local):
-    trace: Trace | None = None
-
-
-_state = _ThreadState()
-
-OPEN_TRACES: list[Trace] = []
-"""The open traces of all threads. While it is empty, the native dispatcher need not ask Python."""
-
-
 def current_trace() -> Trace | None:
-    return _state.trace
+    return context.trace
 
 
 @contextmanager
@@ -66,11 +54,11 @@ def resumed(trace: Trace | None) -> Iterator[None]:
         reopened.append(ancestor)
         ancestor = ancestor.parent
     OPEN_TRACES.extend(reopened)
-    interrupted, _state.trace = _state.trace, trace
+    interrupted, context.trace = context.trace, trace
     try:
         yield
     finally:
-        _state.trace = interrupted
+        context.trace = interrupted
         for ancestor in reopened:
             OPEN_TRACES.remove(ancestor)
 
@@ -134,7 +122,7 @@ class Trace:
     def __init__(self, transform: str) -> None:
         self.transform = transform
         self.location = user_location()
-        self.parent = _state.trace
+        self.parent = context.trace
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
         self.producers: dict[Var, Node] = {}
@@ -149,7 +137,7 @@ class Trace:
 
     def __enter__(self) -> Self:
         OPEN_TRACES.append(self)
-        _state.trace = self
+        context.trace = self
         # A graph has many objects and no garbage. Searching it for cycles again and again as it
         # grows would double the time that a long program takes to trace.
         self._pauses_collection = gc.isenabled()
@@ -158,7 +146,7 @@ class Trace:
         return self
 
     def __exit__(self, *error: object) -> None:
-        _state.trace = self.parent
+        context.trace = self.parent
         OPEN_TRACES.remove(self)
         self.resume_collection()
         if self.parent and self.has_augmented_assignment:
@@ -262,7 +250,7 @@ def _result_type(primitive: Primitive, /, *operands: Type, **params: Any) -> Typ
 
 def _resume_collection_in_child() -> None:
     """The thread that paused the collector may not exist after a fork."""
-    for trace in OPEN_TRACES:
+    for trace in filter(None, OPEN_TRACES):
         trace.resume_collection()
 
 
@@ -305,7 +293,7 @@ def same(a: Array, b: Array) -> bool:
 
 def apply(primitive: Primitive, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
     """Record `primitive` in the open trace, or evaluate it if there is none."""
-    trace = _state.trace
+    trace = context.trace
     if trace is not None:
         inputs = tuple(map(trace.variable_of, operands))
         return [Tracer(trace, var) for var in trace.record(primitive, inputs, params)]
@@ -354,7 +342,7 @@ def require_untraced(arrays: Sequence[Array]) -> None:
 
 def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
     """`apply` for a primitive with one result, which is weak if all operands of its dtype are."""
-    if (trace := _state.trace) is None:
+    if (trace := context.trace) is None:
         (result,) = apply(primitive, operands, params)
     else:
         (var,) = trace.record(primitive, tuple(map(trace.variable_of, operands)), params)
@@ -390,14 +378,14 @@ def replay(
     """
     values = dict(zip(graph.inputs, inputs, strict=True))
     # Traced values hold no memory that is worth letting go of early.
-    dying = {} if _state.trace else graph.derive("last uses", lambda: last_uses(graph))
+    dying = {} if context.trace else graph.derive("last uses", lambda: last_uses(graph))
     value_of = values.__getitem__
-    outer_location = crediting.fixed
+    outer_location = context.location
     try:
         # Branches that `where` discards are computed too, so warnings would be noise.
         with np.errstate(all="ignore"):
             for node in graph.nodes:
-                crediting.fixed = node.location
+                context.location = node.location
                 results = step(node, list(map(value_of, node.inputs)))
                 if len(node.outputs) == 1:
                     (values[node.outputs[0]],) = results
@@ -409,7 +397,7 @@ def replay(
         leading_to(node.location, error)
         raise
     finally:
-        crediting.fixed = outer_location
+        context.location = outer_location
     return [values[var] for var in graph.outputs]
 
 
@@ -454,7 +442,7 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
         if type(value) is not np.ndarray:
             _require_plain_semantics(value)
         dtype = dtypes.canonical(value.dtype)
-        trace = _state.trace
+        trace = context.trace
         if trace is not None:
             return Concrete(trace.snapshots.take(np.asarray(value), dtype))
         if borrow and type(value) is np.ndarray and value.dtype == dtype:

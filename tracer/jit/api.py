@@ -9,15 +9,14 @@ from typing import Any, ParamSpec, TypeVar, overload
 from tracer.control_flow import interpreted
 from tracer.core import tree
 from tracer.core.array import Array, Committed, Concrete
+from tracer.core.context import context, entry_point, is_debugging, setting
 from tracer.core.devices import CPU, Device, backend, checked_name, default_device
-from tracer.core.modes import entry_point, is_debugging, modes, setting
 from tracer.core.tracing import current_trace, require_untraced, to_array
 from tracer.eager import execution
 from tracer.jit.call import Backend, call
 from tracer.jit.lowered import Lowered
 from tracer.jit.program_cache import Program, ProgramCache, SharedCaches, cache_for
 from tracer.jit.signature import Names, Numbers, Selection, Signature, flatten_call, select
-from tracer.jit.watching import current_watch
 from tracer.transforms.arguments import Arguments, Function, name_of, require_callable
 from tracer.transforms.inspection import described_inputs
 from tracer.transforms.pickling import Transformed, name_for_pickling
@@ -160,7 +159,7 @@ class _Caller:
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten_call(self.function, self.static, args, kwargs)
-        if modes.in_python:
+        if context.in_python:
             return interpreted.run(self._arguments(args, kwargs))
         try:
             arrays = [to_array(leaf, borrow=True) for leaf in leaves]
@@ -182,7 +181,7 @@ class _Caller:
             outputs = self._run(program, device, leaves, operands)
         else:
             trace.has_augmented_assignment |= staged.has_augmented_assignment
-            if watch := current_watch():
+            if watch := context.watch:
                 watch.inherited += program.guards
                 watch.is_provisional |= program.is_provisional
             outputs = call(*operands, graph=staged.graph, name=name, backend=self.backend)
@@ -225,7 +224,7 @@ class _Caller:
     def _run(
         self, program: Program, device: Device | None, leaves: list[Any], operands: list[Array]
     ) -> list[Array]:
-        if modes.supervisor:  # It may need the arguments again, so they are not donated.
+        if context.supervisor:  # It may need the arguments again, so they are not donated.
             return execution.run_on(device, program.staged.graph, operands)
         donated = program.signature.leaves_of(self.donated)
         if all(map(backend().reads_natively, leaves)) and not program.is_provisional:
@@ -308,7 +307,7 @@ def compiled(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, 
 
     @functools.wraps(function)
     def call(*arrays: _Parameters.args, **static: _Parameters.kwargs) -> _Result:
-        if modes.in_python:
+        if context.in_python:
             with setting("in_python", False):
                 return call(*arrays, **static)
         shapes = [x.shape for x in tree.leaves(arrays)]

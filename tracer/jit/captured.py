@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracer.core.array import SMALLEST_LENT_BYTES, Loan, Snapshots, have_same_bits, owner_of
 from tracer.core.errors import CALLERS_LINE
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var
 from tracer.core.primitive import REGISTRY
-from tracer.core.snapshots import SMALLEST_LENT_BYTES, Loan, Snapshots, have_same_bits, owner_of
-from tracer.jit.guards import Guard, Part, read
+from tracer.jit.guards import Aspect, Guard, read
 from tracer.jit.reachability import ReadArray
 from tracer.transforms.staging import Staged
 
@@ -60,8 +60,8 @@ def _guard(found: ReadArray, is_read_in_place: bool) -> Guard:
     array = found.array
     is_sampled = is_read_in_place and not found.is_computed_with
     most = SMALLEST_LENT_BYTES if is_sampled else MOST_COMPARED_BYTES
-    part = Part.BYTES if array.nbytes <= most else Part.SAMPLES
-    return Guard(array, part, read(array, part), found.spelling, (id(array), Part.BYTES), False)
+    part = Aspect.BYTES if array.nbytes <= most else Aspect.SAMPLES
+    return Guard(array, part, read(array, part), found.spelling, (id(array), Aspect.BYTES), False)
 
 
 def _view(loan: Loan) -> _View | None:

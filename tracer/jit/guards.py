@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tracer.core.contexts import MODES, Mode
+from tracer.core.context import MODES, Mode
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.tree import static_key
 
@@ -25,7 +25,7 @@ ABSENT = object()
 _SAMPLES = 128
 
 
-class Part(enum.Enum):
+class Aspect(enum.Enum):
     """What a guard reads of its place, other than one key, index or slot."""
 
     LENGTH = enum.auto()
@@ -53,7 +53,7 @@ class Contents(NamedTuple):
 class Guard:
     place: Any
     name: Any
-    """A key, an index, the descriptor of a slot, or a `Part`."""
+    """A key, an index, the descriptor of a slot, or a `Aspect`."""
     value: Any
     spelling: str
     """How the user's code refers to it."""
@@ -69,7 +69,7 @@ class Guard:
 
     def holds(self) -> bool:
         now = read(self.place, self.name)
-        if self.name is Part.ITEMS or self.name is Part.VALUES:
+        if self.name is Aspect.ITEMS or self.name is Aspect.VALUES:
             return len(now) == len(self.value) and all(map(_is_same, now, self.value))
         return now == self.value if type(now) is Contents else _is_same(now, self.value)
 
@@ -90,7 +90,7 @@ def read(place: Any, name: Any) -> Any:
             place = own_attributes(place())
             if place is None:
                 return ABSENT
-        if isinstance(name, Part):
+        if isinstance(name, Aspect):
             return _read_part(place, name)
         if isinstance(name, MemberDescriptorType):
             return name.__get__(place)
@@ -103,7 +103,7 @@ def read(place: Any, name: Any) -> Any:
 
 def is_of_instance(place: Any, name: Any) -> bool:
     """Return whether the place is a weak reference, and stands for the dict of its instance."""
-    return type(place) is weakref.ref and name is not Part.RESULT and name is not Part.CODE
+    return type(place) is weakref.ref and name is not Aspect.RESULT and name is not Aspect.CODE
 
 
 def own_attributes(value: Any) -> dict[str, Any] | None:
@@ -113,24 +113,24 @@ def own_attributes(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _read_part(place: Any, part: Part) -> Any:
+def _read_part(place: Any, part: Aspect) -> Any:
     match part:
-        case Part.LENGTH:
+        case Aspect.LENGTH:
             return (dict if isinstance(place, dict) else list).__len__(place)
-        case Part.ITEMS | Part.VALUES:
+        case Aspect.ITEMS | Aspect.VALUES:
             return tuple(iterable_of(place, part))
-        case Part.BYTES | Part.SAMPLES:
+        case Aspect.BYTES | Aspect.SAMPLES:
             array = place.view(np.ndarray)
-            elements = array if part is Part.BYTES else array[sampled_indices(array)]
+            elements = array if part is Aspect.BYTES else array[sampled_indices(array)]
             return Contents(Type(array.shape, array.dtype), array.strides, elements.tobytes("A"))
-        case Part.RESULT:
+        case Aspect.RESULT:
             return place()
     return place().__code__
 
 
-def iterable_of(container: Any, part: Part) -> Iterable[Any]:
+def iterable_of(container: Any, part: Aspect) -> Iterable[Any]:
     """Return a live view of the items that a guard compares."""
-    return dict.values(container) if part is Part.VALUES else container  # type: ignore[no-any-return]
+    return dict.values(container) if part is Aspect.VALUES else container  # type: ignore[no-any-return]
 
 
 def sampled_indices(array: NumpyArray) -> tuple[NumpyArray, ...]:
@@ -153,7 +153,7 @@ class _ModeGuard(Guard):
     mode: Mode
 
     def holds(self) -> bool:
-        return bool(self.mode.here.value) == bool(self.value)
+        return bool(self.mode.value) == bool(self.value)
 
     def renewed(self) -> Self:
         """A trace leaves the modes as they were."""
@@ -163,6 +163,6 @@ class _ModeGuard(Guard):
 def mode_guards() -> list[Guard]:
     """Guards that hold wherever each mode is as it is here."""
     return [
-        _ModeGuard(x.open_contexts, Part.LENGTH, -bool(x.here.value), x.name, x, False, x)
+        _ModeGuard(x.open_contexts, Aspect.LENGTH, -bool(x.value), x.name, x, False, x)
         for x in MODES
     ]

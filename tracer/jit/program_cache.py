@@ -12,12 +12,12 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tracer.core.aliasing import stands_for_numpy
+from tracer.core.array import Snapshots, owner_of
 from tracer.core.errors import describe_location, user_location
-from tracer.core.snapshots import Snapshots, owner_of
 from tracer.core.tracing import Tracer
 from tracer.eager.interning import content_key
 from tracer.jit.captured import with_hidden_inputs
-from tracer.jit.guards import Guard, Part, mode_guards
+from tracer.jit.guards import Aspect, Guard, mode_guards
 from tracer.jit.reachability import reached
 from tracer.jit.signature import Signature, Static
 from tracer.jit.watching import watched
@@ -126,7 +126,7 @@ class ProgramCache:
         """
         earlier = self._with_signature(signature)
         broken = [guard for program in earlier for guard in program.broken_guards()]
-        arrays = [x.place for x in broken if x.name in (Part.BYTES, Part.SAMPLES)]
+        arrays = [x.place for x in broken if x.name in (Aspect.BYTES, Aspect.SAMPLES)]
         self._volatile |= {id(owner_of(array)) for array in arrays}
         guards = {guard.key: guard for program in self.programs for guard in program.guards}
         before = {key: guard.renewed() for key, guard in guards.items()}

@@ -38,10 +38,11 @@ import numpy as np
 
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.context import OPEN_TRACES
 from tracer.core.graph import Graph, NumpyArray
 from tracer.core.primitive import Primitive
-from tracer.core.tracing import OPEN_TRACES, Trace, Tracer
-from tracer.jit.guards import ABSENT, SCALARS, Guard, Part, own_attributes, read
+from tracer.core.tracing import Trace, Tracer
+from tracer.jit.guards import ABSENT, SCALARS, Aspect, Guard, own_attributes, read
 from tracer.jit.names import Item, Use, Uses, names_of
 from tracer.jit.watching import Run, Watch, is_library, is_users
 from tracer.transforms.draws import GENERATOR_MAKERS, is_generator
@@ -89,8 +90,8 @@ def reached(watch: Watch, roots: Iterable[tuple[Any, str]]) -> Reached:
     search.forget_temporaries()
     found = search.result()
     for guard in watch.inherited:
-        if guard.name in (Part.BYTES, Part.SAMPLES):  # This trace may use the array otherwise.
-            found.arrays.append(ReadArray(guard.place, guard.spelling, guard.name is Part.BYTES))
+        if guard.name in (Aspect.BYTES, Aspect.SAMPLES):  # This trace may use the array otherwise.
+            found.arrays.append(ReadArray(guard.place, guard.spelling, guard.name is Aspect.BYTES))
         else:
             found.guards.append(guard)
     return found
@@ -237,7 +238,7 @@ class _Search:
         elif isinstance(first, Item) and isinstance(container, list | tuple):
             index: Any = first.key
             if is_guarded and not (isinstance(index, int) and 0 <= index < len(container)):
-                self.guard(container, Part.LENGTH, f"len({spelling})", is_item=True)
+                self.guard(container, Aspect.LENGTH, f"len({spelling})", is_item=True)
             with contextlib.suppress(IndexError, TypeError):
                 spelling = f"{spelling}[{index}]"
                 self.pending.append(
@@ -247,9 +248,9 @@ class _Search:
                     self.guard(container, index % len(container), spelling, is_item=True)
         elif first == "__len__" and isinstance(container, list | dict):
             if is_guarded:
-                self.guard(container, Part.LENGTH, f"len({spelling})", is_item=True)
+                self.guard(container, Aspect.LENGTH, f"len({spelling})", is_item=True)
         else:
-            for part in (Part.ITEMS, Part.VALUES)[: 1 + isinstance(container, dict)]:
+            for part in (Aspect.ITEMS, Aspect.VALUES)[: 1 + isinstance(container, dict)]:
                 if is_guarded:
                     self.guard(container, part, spelling, is_item=True)
                 self.visit_items(read(container, part), at)
@@ -267,7 +268,7 @@ class _Search:
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         if id(function.__code__) in self.codes:
             self.found_codes.add(id(function.__code__))
-            self.guard(function, Part.CODE, f"the code of {function.__name__}")
+            self.guard(function, Aspect.CODE, f"the code of {function.__name__}")
             for name in cells.keys() & self.cells.keys():
                 inner = _Visit(None, "", (), name in self.reflected_cells)
                 self.follow(cells[name], None, name, self.cells[name], inner)
@@ -339,7 +340,7 @@ class _Search:
         """Guard what an object gives that it does not hold: a thread's value, or a weak one."""
         is_local = isinstance(at.value, threading.local)
         for name in self.attributes if is_local else ["get()"]:
-            value = read(_reader(at.value, name), Part.RESULT)
+            value = read(_reader(at.value, name), Aspect.RESULT)
             if not at.is_private:
                 self.guard(at.value, _Indirect(name), f"{at.spelling}.{name}")
             self.search([value], at)
@@ -355,7 +356,7 @@ class _Search:
         namespaces = [*own, *map(_class_attributes, bases)]
         for depth, namespace in enumerate(namespaces):
             is_own = depth < len(own)
-            self.guard(namespace, Part.LENGTH, f"the set of attributes of {at.spelling}")
+            self.guard(namespace, Aspect.LENGTH, f"the set of attributes of {at.spelling}")
             for name, value in list(namespace.items()):
                 is_special = not isinstance(name, str) or name.startswith("__")
                 is_slot = type(value) is MemberDescriptorType and kind is not at.value
@@ -390,12 +391,12 @@ class _Search:
     def place_of(self, key: int, name: Any) -> tuple[Any, Any]:
         """A function or an instance is held weakly, so that a cache of its programs lets it go."""
         place = self.held[key]
-        if name is Part.CODE:
+        if name is Aspect.CODE:
             return weakref.ref(place), name
         if isinstance(name, _Indirect):
-            return _reader(place, name.attribute), Part.RESULT
+            return _reader(place, name.attribute), Aspect.RESULT
         instance = self.instances.get(key)
-        is_attribute = isinstance(name, str) or name is Part.LENGTH
+        is_attribute = isinstance(name, str) or name is Aspect.LENGTH
         return instance if is_attribute and instance and instance() is not None else place, name
 
     def result(self) -> Reached:
@@ -432,7 +433,7 @@ def _reader(owner: Any, attribute: str) -> Any:
 
 def _holds_escaped_value(guard: Guard) -> bool:
     """Return whether the place holds a value of a finished trace, which the function put there."""
-    values = guard.value if guard.name in (Part.ITEMS, Part.VALUES) else [guard.value]
+    values = guard.value if guard.name in (Aspect.ITEMS, Aspect.VALUES) else [guard.value]
     if not any(issubclass(kind, Tracer) for kind in set(map(type, values))):
         return False
     return any(isinstance(x, Tracer) and x.owner not in OPEN_TRACES for x in values)

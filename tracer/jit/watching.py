@@ -8,7 +8,6 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -18,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from tracer.core.array import Array
-from tracer.core.locking import LOCK
-from tracer.core.tracing import current_trace
+from tracer.core.context import context, overriding
+from tracer.core.process import LOCK
 from tracer.jit.guards import SCALARS, Guard
 
 _LIBRARIES = frozenset({"tracer", "numpy", "scipy", "opt_einsum", "llvmlite"})
@@ -81,7 +80,7 @@ class Watch:
 
     def note_start(self, frame: FrameType) -> None:
         """Just before and after the trace, only the garbage collector can call the user's code."""
-        if current_trace() and not self._run_of(frame) and not _is_importing(frame):
+        if context.trace and not self._run_of(frame) and not _is_importing(frame):
             self.runs[id(frame.f_code), id(frame.f_globals)] = Run(frame.f_code, frame.f_globals)
 
     def note_return(self, frame: FrameType, result: Any) -> None:
@@ -103,27 +102,12 @@ def _is_importing(frame: FrameType | None) -> bool:
     return False
 
 
-class _ThreadState(threading.local):
-    watch: Watch | None = None
-
-
-_state = _ThreadState()
-
-
-def current_watch() -> Watch | None:
-    return _state.watch
-
-
 def watched(function: Callable[[], Any]) -> tuple[Any, Watch]:
     """Call `function`, and return its result together with what ran."""
-    outer, watch = _state.watch, Watch()
+    outer, watch = context.watch, Watch()
     watch.is_complete = outer is None or outer.is_complete
-    _state.watch = watch
-    try:
-        with contextlib.nullcontext() if outer else _hooked(watch):
-            return function(), watch
-    finally:
-        _state.watch = outer
+    with overriding("watch", watch), contextlib.nullcontext() if outer else _hooked(watch):
+        return function(), watch
 
 
 if sys.version_info >= (3, 12):
@@ -134,7 +118,7 @@ if sys.version_info >= (3, 12):
         frame = sys._getframe(1)
         if not is_users(frame.f_globals.get("__name__")):
             return _monitoring.DISABLE
-        if watch := _state.watch:
+        if watch := context.watch:
             watch.note_return(frame, *result) if result else watch.note_start(frame)
         return None
 
@@ -168,7 +152,7 @@ else:
 
     def _on_event(frame: FrameType, event: str, result: Any) -> Any:
         is_wanted = event == "call" or event == "return"
-        if is_wanted and is_users(frame.f_globals.get("__name__")) and (watch := _state.watch):
+        if is_wanted and is_users(frame.f_globals.get("__name__")) and (watch := context.watch):
             watch.note_start(frame) if event == "call" else watch.note_return(frame, result)
             return _on_event
         return None
