@@ -19,6 +19,7 @@ import numpy as np
 from tracer.core.context import allows_tf32
 from tracer.core.dtypes import DEFAULT_FLOAT
 from tracer.core.graph import Graph, Node, NumpyArray, Type
+from tracer.eager.fingerprint import structure
 
 from ..loop_ir.messages import Failure, Message
 from ..loop_ir.steps import Callback, Complaint, Evaluation
@@ -28,7 +29,7 @@ Made = TypeVar("Made")
 
 _ATOMS = (NoneType, bool, int, str, bytes)
 _CALLED_PARAMETERS = ("callback", "fault")
-"""A program only calls these, so they have no bearing on its code."""
+"""A program only calls the values of these parameters, so they have no bearing on its code."""
 _RECORDS = (Callback, Complaint, Evaluation, Failure, Message, Type)
 # Every other variable of ours is in the key, so that a new one cannot be forgotten.
 _IDLE_SETTINGS = (
@@ -47,11 +48,11 @@ class _UnknownObjectError(Exception):
 def remembered(
     graph: Graph, options: object, make: Callable[[], Made], records: Sequence[type]
 ) -> Made:
-    """What `make` gives, or once gave for an equal graph and `options`.
+    """Return what `make` gives, or once gave for an equal graph and `options`.
 
     That is plain data, in containers and in the named tuples and dataclasses of `records`.
     """
-    key, fingerprint = None, Fingerprint()
+    key, fingerprint = None, PortableFingerprint()
     if disk_cache.is_on():
         with suppress(_UnknownObjectError):
             key = disk_cache.key_of(
@@ -75,14 +76,13 @@ def _settings() -> object:
 
 
 def _arithmetic() -> object:
-    """What else bears on a folded constant: NumPy's choice of instructions, and whether some
-    library has made this thread flush denormals to zero."""
+    """Return what else bears on a folded constant: NumPy's instructions, and flushed denormals."""
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     return features, sys.float_info.min / 2 > 0
 
 
-class Fingerprint:
-    """Gives text that is equal, in any process, only for graphs that compile to the same code."""
+class PortableFingerprint:
+    """Spells a graph's fingerprint as text that means the same in any process."""
 
     def __init__(self) -> None:
         self.live: list[Any] = []
@@ -93,20 +93,13 @@ class Fingerprint:
 
     def of_graph(self, graph: Graph) -> str:
         if graph not in self._graphs:
-            numbers = {var: number for number, var in enumerate(graph.inputs)}
-            lines = [repr([(var.type.shape, var.type.dtype.str) for var in graph.inputs])]
-            for node in graph.nodes:
-                operands = [numbers[var] for var in node.inputs]
-                lines.append(f"{node.primitive.name}{operands}{self._of_parameters(node)}")
-                for var in node.outputs:
-                    numbers[var] = len(numbers)
-            lines.append(repr([numbers[var] for var in graph.outputs]))
-            self._graphs[graph] = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+            if not all(node.primitive.is_built_in for node in graph.nodes):
+                raise _UnknownObjectError
+            text = repr(structure(graph, self._of_parameters))
+            self._graphs[graph] = hashlib.sha256(text.encode()).hexdigest()
         return self._graphs[graph]
 
     def _of_parameters(self, node: Node) -> str:
-        if not node.primitive.is_built_in:
-            raise _UnknownObjectError
         if node.primitive.body:  # The rest are rules for derivatives, which have all been taken.
             return self.of_graph(node.primitive.body(**node.params))
         return "".join(
@@ -145,7 +138,7 @@ class Fingerprint:
 
 
 def _of_array(value: NumpyArray) -> str:
-    """Even a large one's values bear on the code: they may be all equal, or indices in range.
+    """Spell an array. Even a large one's values bear on the code, as indices in range do.
 
     Its strides set the order in which NumPy adds it up, if that is folded.
     """
@@ -154,7 +147,7 @@ def _of_array(value: NumpyArray) -> str:
 
 
 class _Codec:
-    """Between a program and what `marshal` takes, in which a tuple begins with its kind."""
+    """Converts a program to and from what `marshal` takes, where a tuple begins with its kind."""
 
     def __init__(self, live: Sequence[Any], records: Sequence[type]) -> None:
         self.live, self.records = live, records

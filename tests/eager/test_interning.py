@@ -114,10 +114,9 @@ def test_a_recognised_graph_holds_no_large_data_through_a_small_view(wrap, shape
 
 
 def test_recognised_graphs_are_bounded_whatever_the_sizes_of_batches(monkeypatch):
-    monkeypatch.setattr(interning, "MOST_GRAPHS", 4)
-    monkeypatch.setattr(interning, "_entries", {})
+    monkeypatch.setattr(interning._recalled, "capacity", 4)
     for size in range(1, 12):
         tracer.vmap(tnp.sin)(np.ones(size))
-    graphs = [entry.graph for entry in interning._entries.values()]
+    graphs = interning._recalled.values()
     assert len(graphs) == 4
     assert all(sum(key[0] == "batch" for key in graph._derived) == 1 for graph in graphs)

@@ -1,5 +1,6 @@
 """Writes to the NumPy arrays that a function reads from outside, and draws from its generators."""
 
+import functools
 import random as python_random
 import threading
 
@@ -116,6 +117,25 @@ def test_an_array_too_large_to_compare_is_sampled(monkeypatch):
     assert f(1.0) == 4096 and python_calls(f, 1.0) == []
     w[32:] = 0
     assert f(1.0) == 2048
+
+
+def test_an_array_is_not_taken_for_a_temporary_that_had_its_address():
+    memory = bytearray(8 * 100_000)
+    table = functools.cache(lambda: np.frombuffer(memory))
+
+    @jit
+    def f(x):
+        return (x * np.frombuffer(memory)).sum(), (x * table()).sum(), x * table()[:2]
+
+    for total, place in enumerate([5, 6, 7]):
+        assert f(1.0)[1] == total
+        table()[place] = 1
+
+
+def test_equal_temporaries_at_one_address_are_one_constant():
+    memory = bytearray(8 * 100_000)
+    graph = jit(lambda x: [x * np.frombuffer(memory) for _ in range(3)]).lower(1.0).graph
+    assert len({id(x.params["value"]) for x in graph.nodes if "value" in x.params}) == 1
 
 
 def test_a_strided_array_and_a_new_layout_are_seen():

@@ -7,7 +7,6 @@ import tracer
 import tracer.numpy as tnp
 from tests.jit.counting import Counted, python_calls
 from tracer import grad, jit, vmap
-from tracer.backends.runtime import dispatch_tables as copies
 from tracer.eager.execution import backend
 from tracer.jit import program_cache as programs
 
@@ -84,10 +83,9 @@ def test_batches_of_many_sizes_are_no_cause_for_a_warning(monkeypatch):
     assert [len(mapped(np.ones(size))) for size in (1, 2, 3)] == [1, 2, 3]
 
 
-def test_a_transposed_argument_is_read_alike_once_its_copy_is_compiled(monkeypatch):
+def test_a_transposed_argument_is_copied_by_native_code():
     x = np.arange(24_000.0).reshape(20, 30, 40).transpose(2, 0, 1)
-    monkeypatch.setattr(copies, "ELEMENTS_BEFORE_COMPILING", 2 * x.size)
     negative = jit(lambda x: -x)
-    for given in (x, x, x, x, x[::-1]):
+    for given in (x, x, x[::-1]):
         np.testing.assert_array_equal(negative(given), -given)
-    assert "run" in python_calls(negative, x)
+    assert "run_compiled" in python_calls(negative, x)

@@ -93,7 +93,7 @@ class NumpyTracer(Tracer):
 
     @property
     def variable(self) -> Var:  # type: ignore[override]
-        """Every use of the value comes this way, and fails if an update has made it stale."""
+        """Return the variable for a use of the value, or raise if an update has made it stale."""
         if (region := self._region) and region.updates:
             for update in region.updates[self._seen :]:
                 if region.overlaps(update.region):

@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
@@ -18,10 +18,6 @@ from tracer.core.devices import CPU, Device, backend
 from tracer.core.dtypes import DType
 from tracer.core.errors import DonatedError
 from tracer.core.graph import NumpyArray, Shape, Type
-
-if TYPE_CHECKING:
-    _Binary = Callable[["Array", Any], "Array"]
-    _Unary = Callable[["Array"], "Array"]
 
 _GO_BETWEENS = ("tracer.", "numpy.", "contextlib")
 
@@ -51,33 +47,16 @@ class Array:
     """The device that operations on it must run on. A host array that has none follows others."""
 
     if TYPE_CHECKING:
-        __add__: ClassVar[_Binary]
-        __radd__: ClassVar[_Binary]
-        __sub__: ClassVar[_Binary]
-        __rsub__: ClassVar[_Binary]
-        __mul__: ClassVar[_Binary]
-        __rmul__: ClassVar[_Binary]
-        __truediv__: ClassVar[_Binary]
-        __rtruediv__: ClassVar[_Binary]
-        __floordiv__: ClassVar[_Binary]
-        __mod__: ClassVar[_Binary]
-        __pow__: ClassVar[_Binary]
-        __matmul__: ClassVar[_Binary]
-        __and__: ClassVar[_Binary]
-        __or__: ClassVar[_Binary]
-        __xor__: ClassVar[_Binary]
-        __lshift__: ClassVar[_Binary]
-        __rshift__: ClassVar[_Binary]
-        __eq__: ClassVar[_Binary]  # type: ignore[assignment]
-        __ne__: ClassVar[_Binary]  # type: ignore[assignment]
-        __lt__: ClassVar[_Binary]
-        __le__: ClassVar[_Binary]
-        __gt__: ClassVar[_Binary]
-        __ge__: ClassVar[_Binary]
-        __getitem__: ClassVar[_Binary]
-        __neg__: ClassVar[_Unary]
-        __abs__: ClassVar[_Unary]
-        __invert__: ClassVar[_Unary]
+
+        def __add__(self, other: Any, /) -> Array: ...
+        def __neg__(self) -> Array: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __floordiv__ = __mod__ = __pow__ = __matmul__ = __getitem__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __eq__ = __ne__ = __add__  # type: ignore[assignment]
+        __abs__ = __invert__ = __neg__
         T: ClassVar[Any]
         at: ClassVar[Any]
         nonzero: ClassVar[Any]
@@ -93,15 +72,15 @@ class Array:
         raise NotImplementedError
 
     def with_weak(self, weak: bool) -> Array:
-        """The same values, promoting weakly or not."""
+        """Return the same values, promoting weakly or not."""
         raise NotImplementedError
 
     def new_handle(self, weak: bool) -> Array:
-        """The same values under a handle of their own, which outlives the donation of this one."""
+        """Return the same values under a new handle, which outlives the donation of this one."""
         return self.with_weak(weak)
 
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
-        """The values, for Python code that needs them now; `use` names that code in errors.
+        """Return the values, for Python code that needs them now; `use` names it in errors.
 
         A second line in `use` says what to write instead, if the values are not known.
         A branch or a shape `keeps_gradient`. A use that does not, such as `float(x)`, is refused
@@ -295,7 +274,7 @@ class Committed(Concrete):
 
 
 def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
-    """An array on `device`, or an unplaced one. On the host it shares the memory of `values`."""
+    """Return an array on `device`, or an unplaced one. On the host it shares `values`."""
     if device is None or device == CPU:
         return (Concrete if device is None else Committed)(values, weak)
     on_gpu: Array = backend(device.platform).put(values, weak, device)
@@ -303,7 +282,7 @@ def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
 
 
 def is_shared_by_dlpack(copy: bool | None, max_version: tuple[int, int] | None) -> bool:
-    """Tell whether an export shares the array's memory, which it must then mark as read-only."""
+    """Return whether an export shares the array's memory, which it must then mark read-only."""
     if copy is False and (max_version is None or max_version[0] < 1):
         raise BufferError(
             "An immutable array is shared only through DLPack 1 or later, which can mark it as "
@@ -313,7 +292,7 @@ def is_shared_by_dlpack(copy: bool | None, max_version: tuple[int, int] | None) 
 
 
 def is_for_scipy() -> bool:
-    """Whether SciPy is asking, whose `overwrite_a=True` writes through a read-only flag."""
+    """Return whether SciPy is asking, whose `overwrite_a=True` writes through a read-only flag."""
     frame: FrameType | None = sys._getframe(1)
     module = ""
     while frame and (module := frame.f_globals.get("__name__", "")).startswith(_GO_BETWEENS):
@@ -381,10 +360,15 @@ class Snapshots:
         key = (value.ctypes.data, value.shape, value.strides) if is_lent else id(value)
         copy = self._copies.get(key)
         if copy is None or not have_same_bits(copy, value):
-            copy = self._copies[key] = np.array(value, dtype=dtype, order="C")
-            if is_lent:
-                loan = Loan(copy, weakref.ref(owner), value.ctypes.data, value.strides)
-                self.loans[id(copy)] = LOANS[id(copy)] = loan
+            copy = np.array(value, dtype=dtype, order="C")
+        elif is_lent and self.loans[id(copy)].owner() is not owner:
+            copy = copy.view()  # Another array has taken the address, and needs a loan of its own.
+        else:
+            return copy
+        if is_lent:
+            loan = Loan(copy, weakref.ref(owner), value.ctypes.data, value.strides)
+            self.loans[id(copy)] = LOANS[id(copy)] = loan
+        self._copies[key] = copy
         return copy
 
     def loan_of(self, array: Any) -> Loan | None:

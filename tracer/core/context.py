@@ -190,7 +190,7 @@ def allows_tf32(precision: PrecisionLike = None) -> bool:
 
 @contextmanager
 def default_matmul_precision(precision: PrecisionLike) -> Iterator[None]:
-    """Within this, on this thread, `@` and the products that name no precision have this one.
+    """Set this thread's precision for `@`, and for the products that name none.
 
     None restores full precision. A jitted function is traced once for each setting.
     """

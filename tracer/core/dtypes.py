@@ -51,7 +51,7 @@ DEFAULT_FLOAT: DType = _read_default_float()
 
 
 def canonical(dtype: Any) -> DType:
-    """The supported, native-order dtype that `dtype` names."""
+    """Return the supported, native-order dtype that `dtype` names."""
     if dtype is float:
         return DEFAULT_FLOAT
     try:
@@ -78,7 +78,7 @@ def short_name(dtype: DType) -> str:
 
 
 def promote(operands: Iterable[tuple[DType, bool]]) -> tuple[DType, bool]:
-    """The dtype in which `(dtype, weak)` operands meet, and whether the result is weak."""
+    """Return the dtype in which `(dtype, weak)` operands meet, and whether the result is weak."""
     return _promote(frozenset(operands))
 
 
@@ -99,5 +99,5 @@ def _promote(operands: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
 
 
 def to_float(dtype: DType, weak: bool) -> tuple[DType, bool]:
-    """The type in which `sqrt`, `/` and their like compute. A float made of integers is weak."""
+    """Return the type in which `sqrt` and its like compute. A float made of integers is weak."""
     return (dtype, weak) if dtype.kind == "f" else (DEFAULT_FLOAT, True)

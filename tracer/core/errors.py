@@ -10,8 +10,12 @@ from contextlib import contextmanager, suppress
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+Error = TypeVar("Error", bound=BaseException)
+
 _INTERNAL = ("tracer.", "numpy.", "opt_einsum.", "contextlib")
 _MOST_MODULES = 10_000
+# From our own code these mostly mean a bug in it, and a report of that needs our frames.
+_BUGS = (AssertionError, KeyError, NameError, UnboundLocalError)
 
 
 class ShapeError(TypeError, ValueError):
@@ -43,17 +47,17 @@ class InvalidIRError(AssertionError):
 
 
 def show_checked(value: int) -> str:
-    """Compiled code holds what it checks in an int64, where a larger unsigned value saturates."""
+    """Spell a value that compiled code checked in an int64, where a larger one saturates."""
     return f"{value} or more" if value == 2**63 - 1 else show_integer(int(value))
 
 
 def show_integer(value: int) -> str:
-    """Python refuses to print a very long one."""
+    """Spell an integer, or its length if it is one that Python might refuse to print."""
     return str(value) if value.bit_length() < 256 else f"<{value.bit_length()} bits>"
 
 
 def index_error(index: int, size: int, axis: int) -> IndexError:
-    """The error for an index out of range, whether it is found while tracing or while running."""
+    """Return the error for an index out of range, whether tracing or running finds it."""
     fault = f"Index {show_checked(index)} is out of bounds for axis {axis} with size {size}"
     if -size <= index < size:
         fault += ": a slice must fit whole from its start, and a segment id cannot be negative"
@@ -74,7 +78,7 @@ class Location(NamedTuple):
     is_backward: bool = False
 
     def within(self, caller: "Location") -> "Location":
-        """This location, or if it has no line of its own, that of the node around it."""
+        """Return this location, or if it has no line of its own, that of the node around it."""
         if self.line:
             return self
         return caller._replace(is_backward=True) if self.is_backward else caller
@@ -96,12 +100,12 @@ _is_internal = _Modules()
 
 
 def is_internal(frame: FrameType) -> bool:
-    """Whether a frame is ours, or of a library that passes the user's calls on to us."""
+    """Return whether a frame is ours, or of a library that passes the user's calls on to us."""
     return _is_internal[frame.f_globals.get("__name__")]
 
 
 def user_location(skipped: int = 1) -> Location:
-    """The line of the innermost frame that is not internal, as the `skipped` ones are known to be.
+    """Return the user's innermost line, past `skipped` frames that are known to be internal.
 
     Every node comes this way, so it spares itself the calls of `is_internal` and of `Location`.
     """
@@ -131,7 +135,7 @@ def naming_the_call() -> Iterator[None]:
 
 
 def _called_name() -> str | None:
-    """The function that the user's code is calling, if that can be found."""
+    """Return the function that the user's code is calling, if that can be found."""
     frame, name = sys._getframe(1), None
     while frame.f_back:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
@@ -143,27 +147,12 @@ def _called_name() -> str | None:
     # A function written in C has no frame, so the name is read from the text of the call.
     place = inspect.getframeinfo(frame, context=0).positions
     lines = linecache.getlines(frame.f_code.co_filename)
+    end = place and (place.end_lineno, place.end_col_offset)
     with suppress(SyntaxError):
         for node in ast.walk(ast.parse("".join(lines))):
-            if (
-                isinstance(node, ast.Call)
-                and place
-                and (
-                    (node.end_lineno, node.end_col_offset)
-                    == (place.end_lineno, place.end_col_offset)
-                )
-            ):
+            if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == end:
                 return ast.unparse(node.func)
     return name
-
-
-# Making a traceback lead to the user's line, and not through our own frames.
-
-
-Error = TypeVar("Error", bound=BaseException)
-
-# From our own code these mostly mean a bug in it, and a report of that needs our frames.
-_BUGS = (AssertionError, KeyError, NameError, UnboundLocalError)
 
 
 def _entries(error: BaseException) -> Iterator[TracebackType]:
@@ -181,6 +170,7 @@ def _relink(error: BaseException, entries: list[TracebackType]) -> None:
 
 
 def hide_own_frames(error: BaseException) -> None:
+    """Leave only the user's frames in a traceback, unless it shows a bug of ours."""
     entries = list(_entries(error))
     is_bug = isinstance(error, _BUGS) and is_internal(entries[-1].tb_frame)
     if not is_bug and os.environ.get("TRACER_FULL_TRACEBACKS", "0") in ("", "0"):
@@ -188,8 +178,7 @@ def hide_own_frames(error: BaseException) -> None:
 
 
 def leading_to(location: Location, error: Error) -> Error:
-    """The error, whose traceback now ends at a line that was traced earlier, unless it passes
-    through the user's code already."""
+    """Make a traceback end at a line that was traced earlier, if it has none of the user's."""
     entries = list(_entries(error))
     is_ours = all(is_internal(entry.tb_frame) for entry in entries)
     if location.line and is_ours and not isinstance(error, _BUGS):
@@ -199,7 +188,7 @@ def leading_to(location: Location, error: Error) -> Error:
 
 
 def _frame_at(location: Location) -> FrameType:
-    """A finished frame whose code claims to be that whole line."""
+    """Return a finished frame whose code claims to be that whole line."""
     code = compile("frames.append(here())", location.file, "eval")
     # Each entry puts one two-byte instruction on the first line, at no column. Under a debugger or
     # profiler, CPython 3.11 writes past the end of an array if there are more entries than that.
@@ -211,8 +200,6 @@ def _frame_at(location: Location) -> FrameType:
 
 
 # What to tell someone who looks for a name that NumPy, JAX or Theano has, and tracer has not.
-
-
 _ADVICE = {
     "function": "Write a Python function, and compile it with `tracer.jit`",
     "shared": "Pass the value as an argument, and return the new one",

@@ -18,8 +18,14 @@ if TYPE_CHECKING:
     from tracer.core.primitive import Primitive
 
 Shape: TypeAlias = tuple[int, ...]
+Flags: TypeAlias = tuple[bool, ...]
 NumpyArray: TypeAlias = np.ndarray[Any, Any]
 Result = TypeVar("Result")
+
+# Limits on what a program may be. Each is far above real use, and stops a runaway early.
+MOST_AXES = 64  # as in NumPy
+MOST_ELEMENTS = 2**60 - 1  # so that an array's bytes, and any place in it, fit an int64
+MOST_OPERATIONS = 1_000_000
 
 
 class Type(NamedTuple):
@@ -73,14 +79,15 @@ class Node:
 
     @property
     def operations(self) -> int:
-        if not self.primitive.multiple_results:
+        """Return how many nodes this is, with those of the graphs that it holds."""
+        if not self.primitive.holds_graphs:
             return 1
         return 1 + sum(graph.operations for graph in self.subgraphs)
 
     @property
     def has_effects(self) -> bool:
-        """Whether the node must run, and in program order, even if nothing uses its results."""
-        if self.primitive.has_effects or not self.primitive.multiple_results:
+        """Return whether the node must run, in program order, even if its results are unused."""
+        if self.primitive.has_effects or not self.primitive.holds_graphs:
             return self.primitive.has_effects
         return any(graph.has_effects for graph in self.subgraphs)
 
@@ -99,7 +106,7 @@ class Graph:
             check(self)
 
     def derive(self, key: Hashable, compute: Callable[[], Result]) -> Result:
-        """`compute()`, remembered under `key` for as long as this graph lives."""
+        """Return `compute()`, which is remembered under `key` for as long as this graph lives."""
         if key not in self._derived:
             self._derived[key] = compute()
         result: Result = self._derived[key]
@@ -125,15 +132,15 @@ class Graph:
 
     @property
     def operations(self) -> int:
-        """How many nodes there are, with those of a graph counted wherever it is held."""
+        """Return how many nodes there are, with those of a graph counted wherever it is held."""
         return self.derive("operations", lambda: sum(node.operations for node in self.nodes))
 
     @property
     def backends(self) -> frozenset[str]:
-        """The devices that the calls at any depth ask for."""
+        """Return the devices that the calls at any depth ask for."""
 
         def find() -> frozenset[str]:
-            holders = [node for node in self.nodes if node.primitive.multiple_results]
+            holders = [node for node in self.nodes if node.primitive.holds_graphs]
             own = frozenset(node.params["backend"] for node in holders if "backend" in node.params)
             return own.union(*[inner.backends for node in holders for inner in node.subgraphs])
 
@@ -149,7 +156,7 @@ def graphs_in(value: Any) -> list[Graph]:
 
 
 def map_subgraphs(function: Callable[[Graph], Graph], params: dict[str, Any]) -> dict[str, Any]:
-    """A node's parameters, with `function` applied to each graph among them."""
+    """Return a node's parameters, with `function` applied to each graph among them."""
 
     def mapped(value: Any) -> Any:
         if isinstance(value, Graph):
@@ -160,7 +167,7 @@ def map_subgraphs(function: Callable[[Graph], Graph], params: dict[str, Any]) ->
 
 
 def live_nodes(nodes: Sequence[Node], outputs: Iterable[Var]) -> list[Node]:
-    """The nodes that `outputs` need or that have effects, in their order."""
+    """Eliminate dead code (DCE): return the nodes that `outputs` need or that have effects."""
     needed = set(outputs)
     kept = []
     for node in reversed(nodes):
@@ -172,7 +179,7 @@ def live_nodes(nodes: Sequence[Node], outputs: Iterable[Var]) -> list[Node]:
     return kept[::-1]
 
 
-def _pruned(node: Node, used: tuple[bool, ...]) -> Node:
+def _pruned(node: Node, used: Flags) -> Node:
     primitive = node.primitive
     assert primitive.prune is not None
     if primitive.keep:
@@ -185,7 +192,7 @@ def _pruned(node: Node, used: tuple[bool, ...]) -> Node:
 
 
 def last_uses(graph: Graph) -> dict[Node, list[Var]]:
-    """The variables that are not needed after each node."""
+    """Return the variables that are not needed after each node."""
     last = {var: node for node in graph.nodes for var in node.inputs}
     outputs = set(graph.outputs)
     dying: dict[Node, list[Var]] = {}
@@ -195,10 +202,10 @@ def last_uses(graph: Graph) -> dict[Node, list[Var]]:
     return dying
 
 
-def needed_inputs(graph: Graph, outputs: tuple[bool, ...]) -> tuple[bool, ...]:
-    """Which inputs the chosen outputs, or the effects, need."""
+def needed_inputs(graph: Graph, outputs: Flags) -> Flags:
+    """Return which inputs the chosen outputs, or the effects, need."""
 
-    def build() -> tuple[bool, ...]:
+    def build() -> Flags:
         part = restricted(graph, (True,) * len(graph.inputs), outputs)
         read = {var for node in part.nodes for var in node.inputs}.union(part.outputs)
         return tuple(var in read for var in graph.inputs)
@@ -206,8 +213,8 @@ def needed_inputs(graph: Graph, outputs: tuple[bool, ...]) -> tuple[bool, ...]:
     return graph.derive(("needed inputs", outputs), build)
 
 
-def restricted(graph: Graph, inputs: tuple[bool, ...], outputs: tuple[bool, ...]) -> Graph:
-    """The graph with only the chosen outputs, and the chosen inputs, which must suffice."""
+def restricted(graph: Graph, inputs: Flags, outputs: Flags) -> Graph:
+    """Return the graph with only the chosen outputs, and the chosen inputs, which must suffice."""
 
     def build() -> Graph:
         results = list(compress(graph.outputs, outputs))
@@ -218,7 +225,7 @@ def restricted(graph: Graph, inputs: tuple[bool, ...], outputs: tuple[bool, ...]
 
 
 def prune(graph: Graph) -> Graph:
-    """The graph without its dead nodes."""
+    """Return the graph without its dead nodes."""
     return Graph(graph.inputs, live_nodes(graph.nodes, graph.outputs), graph.outputs)
 
 
@@ -249,6 +256,8 @@ def check(graph: Graph) -> None:
 
 
 def _format_graph(graph: Graph, names: dict[Var, str]) -> list[str]:
+    """Return the lines that print a graph, and add its variables to `names`."""
+
     def declare(variables: Sequence[Var]) -> str:
         for var in variables:
             names.setdefault(var, var.name or f"%{len(names)}")
@@ -277,15 +286,6 @@ def format_param(value: Any) -> str:
     return short_name(value) if isinstance(value, np.dtype) else str(value)
 
 
-# Limits on what a program may be. Each is far above real use, and stops a runaway early.
-
-
-MOST_AXES = 64  # as in NumPy
-MOST_ELEMENTS = 2**60 - 1
-"""So that an array's bytes, and any place in it, fit an int64."""
-MOST_OPERATIONS = 1_000_000
-
-
 def check_shape(name: str, shape: Shape) -> None:
     if len(shape) > MOST_AXES:
         raise ShapeError(f"An array has at most {MOST_AXES} axes, but {name} needs {len(shape)}.")
@@ -298,7 +298,7 @@ def check_shape(name: str, shape: Shape) -> None:
 
 
 def turns(name: str, count: int) -> range:
-    """For a loop that makes an operation in each turn, and whose length an argument sets."""
+    """Return the range of a loop that makes an operation in each turn, or raise if too long."""
     if count > MOST_OPERATIONS:
         raise MemoryError(
             f"A call makes at most {MOST_OPERATIONS:,} operations, but {name} needs one for each "
@@ -315,16 +315,11 @@ def too_many_operations(transform: str, count: int) -> MemoryError:
     )
 
 
-# The switch of the checking mode, in which the compiler and its code check themselves.
-
-
 def is_checking() -> bool:
+    """Return whether the checking mode is on, in which the compiler and its code are verified."""
     setting = os.environ.get("TRACER_CHECK") or "0"
     if setting not in ("0", "1"):
         raise ValueError(
             f"TRACER_CHECK must be 0 or 1, got {setting!r}.\nUnset it to compile without checks."
         )
     return setting == "1"
-
-
-Flags = tuple[bool, ...]

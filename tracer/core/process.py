@@ -47,7 +47,7 @@ after_exit_hooks(LOCK.acquire)
 
 
 def once(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Like `functools.cache`, but threads that come together share one call."""
+    """Cache a function's results, so that threads that come together share one call."""
     remembered = functools.cache(function)
 
     @functools.cache
@@ -61,7 +61,7 @@ def once(function: Callable[..., Result]) -> Callable[..., Result]:
 
 @once
 def imported(name: str) -> ModuleType:
-    """A module that is too slow to import before it is needed."""
+    """Import a module that is too slow to import before it is needed."""
     return importlib.import_module(name)
 
 
@@ -104,7 +104,7 @@ def replace_file(path: Path, contents: bytes) -> None:
 
 
 def _replaceable(target: Path) -> os.stat_result | None:
-    """The status of the file that is there, if there is one. A rename would replace anything."""
+    """Return the status of the file that is there, if any, or raise if it must not be replaced."""
     try:
         status = target.stat()
     except FileNotFoundError:

@@ -81,7 +81,7 @@ class Tracer(Array):
 
     @property
     def device(self) -> None:
-        """None, since its program may run on any. As `device=`, that asks for no other."""
+        """Return None, since its program may run on any. As `device=`, that asks for no other."""
 
     def with_weak(self, weak: bool) -> Array:
         return self if weak == self.weak else Tracer(self.owner, self.variable, weak)
@@ -162,7 +162,7 @@ class Trace:
         return Tracer(self, var, weak)
 
     def finish(self, outputs: Sequence[Array]) -> Graph:
-        """The graph, whose inputs are the declared ones and then the captures that it uses."""
+        """Return the graph, whose inputs are the declared ones and then the captures in use."""
         variables = [self.variable_of(output) for output in outputs]
         nodes = live_nodes(self.nodes, variables)
         if self.captures:
@@ -173,6 +173,7 @@ class Trace:
     def record(
         self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
     ) -> tuple[Var, ...]:
+        """Add a node and return its outputs, or those of an equal earlier node (CSE)."""
         if primitive is constant:
             key = constant_key(params["value"])
         else:
@@ -226,7 +227,7 @@ class Trace:
         return self._captured[key]
 
     def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
-        """The value of `var`, if it can be known. Traces of the user's code override this."""
+        """Return the value of `var`, if it is known. Traces of the user's code override this."""
         use = use.splitlines()[0]
         raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
 
@@ -242,14 +243,14 @@ def _checked_types(
 
 @functools.lru_cache(4096)
 def _result_type(primitive: Primitive, /, *operands: Type, **params: Any) -> Type:
-    """For a primitive with one result, whose parameters hold no graph."""
+    """Return the type of a primitive's one result. Its parameters must hold no graph."""
     ((shape, dtype),) = _checked_types(primitive, operands, params)
     # Later operands need only be equal to these, so nothing peculiar to these may stay.
     return Type(tuple(map(operator.index, shape)), dtypes.canonical(dtype))
 
 
 def _resume_collection_in_child() -> None:
-    """The thread that paused the collector may not exist after a fork."""
+    """Resume the collector after a fork, since the thread that paused it may be gone."""
     for trace in filter(None, OPEN_TRACES):
         trace.resume_collection()
 
@@ -258,7 +259,7 @@ os.register_at_fork(after_in_child=_resume_collection_in_child)
 
 
 def capture_key(array: Array) -> Hashable:
-    """What the handles of one traced value, or of one placed array, have in common."""
+    """Return what the handles of one traced value, or of one placed array, have in common."""
     if isinstance(array, Tracer):
         return array.variable
     assert isinstance(array, Stored)
@@ -271,14 +272,14 @@ def constant_key(value: NumpyArray) -> Hashable:
 
 
 def origin(array: Array) -> Array:
-    """The array as the trace that made it knows it, before any other captured it."""
+    """Return the array as the trace that made it knows it, before any other captured it."""
     while isinstance(array, Tracer) and array.variable in array.owner.captures:
         array = array.owner.captures[array.variable]
     return array
 
 
 def producer(array: Array) -> tuple[Node, list[Array]] | None:
-    """The node that made a traced array, and its operands. Inputs have none."""
+    """Return the node that made a traced array, and its operands. Inputs have none."""
     array = origin(array)
     if not isinstance(array, Tracer) or (node := array.owner.producers.get(array.variable)) is None:
         return None
@@ -286,7 +287,7 @@ def producer(array: Array) -> tuple[Node, list[Array]] | None:
 
 
 def same(a: Array, b: Array) -> bool:
-    """Whether two handles are known to stand for one value."""
+    """Return whether two handles are known to stand for one value."""
     a, b = origin(a), origin(b)
     return a.variable is b.variable if isinstance(a, Tracer) and isinstance(b, Tracer) else a is b
 
@@ -329,19 +330,19 @@ def _evaluate_placed(
 
 
 def describing(operands: Sequence[Array]) -> Callable[[int], str]:
-    """The words for operands that have no names."""
+    """Return a function that gives the words for an operand that has no name, by its position."""
     return lambda position: f"operand {position} ({operands[position].type})"
 
 
 def require_untraced(arrays: Sequence[Array]) -> None:
-    """For arrays that are used outside any trace."""
+    """Raise if a traced value is among arrays that are used outside any trace."""
     for array in arrays:
         if isinstance(array, Tracer):
             raise array.escaped()
 
 
 def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
-    """`apply` for a primitive with one result, which is weak if all operands of its dtype are."""
+    """Apply a primitive with one result, which is weak if all operands of its dtype are."""
     if (trace := context.trace) is None:
         (result,) = apply(primitive, operands, params)
     else:
@@ -357,7 +358,7 @@ def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
 
 
 def concrete_value(array: Array) -> NumpyArray:
-    """The values of an array that is used outside any trace."""
+    """Return the values of an array that is used outside any trace."""
     if isinstance(array, Tracer):
         raise array.escaped()
     return array.known_value("an operation")
@@ -402,7 +403,7 @@ def replay(
 
 
 def build_graph(function: Callable[..., Sequence[Array]], types: Sequence[Type]) -> Graph:
-    """The graph of one of our own functions from arrays to arrays, which captures nothing."""
+    """Return the graph of a function of ours from arrays to arrays, which captures nothing."""
     with Trace(function.__name__) as trace:
         graph = trace.finish(function(*[trace.new_input(type) for type in types]))
     assert not trace.captures
@@ -431,7 +432,7 @@ def _require_plain_semantics(value: NumpyArray) -> None:
 
 
 def to_array(value: Any, *, borrow: bool = False) -> Array:
-    """An `Array` from an array or scalar of Python's, NumPy's or ours.
+    """Return an `Array` from an array or scalar of Python's, NumPy's or ours.
 
     A NumPy array is copied. With `borrow` it is not, outside a trace: the caller then promises
     that no result aliases it. Another library's GPU array is always copied.

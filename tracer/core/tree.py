@@ -25,7 +25,7 @@ MAX_LEAVES = 1_000_000
 
 
 def static_key(value: Any) -> Hashable:
-    """A key that is equal only for values that a program cannot tell apart.
+    """Return a key that is equal only for values that a program cannot tell apart.
 
     Unlike `==`, it separates 1, 1.0 and True, and 0.0 and -0.0, and NaN matches itself. Builtin
     containers and dataclasses count by their present contents; anything else by its own `==`.
@@ -72,7 +72,7 @@ class TreeDef:
         return unflatten(self, leaves)
 
     def flatten_up_to(self, tree: Any) -> list[Any]:
-        """The subtrees of `tree` that stand where this structure has its leaves."""
+        """Return the subtrees of `tree` that stand where this structure has its leaves."""
         found: list[Any] = []
         _match(self, tree, found, [])
         return found
@@ -100,7 +100,7 @@ class TreeDef:
         return f"TreeDef({_format(self)})"
 
     def __format__(self, spec: str) -> str:
-        """Words for the message of an error."""
+        """Return words for the structure, for the message of an error."""
         return format(_format(self, "array") if self.kind else "one array", spec)
 
 
@@ -206,7 +206,7 @@ def register_dataclass(
 
 
 def _open(tree: Any) -> tuple[Iterable[Any], Any] | None:
-    """The children and static data of a node, or None for a leaf."""
+    """Return the children and static data of a node, or None for a leaf."""
     rules = NODES.get(type(tree))
     if rules is not None:
         return rules[0](tree)
@@ -214,7 +214,7 @@ def _open(tree: Any) -> tuple[Iterable[Any], Any] | None:
 
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
-    """The leaves of `tree`, from left to right with a dict's keys sorted, and its structure."""
+    """Return a tree's leaves, from left to right with a dict's keys sorted, and its structure."""
     found: list[Any] = []
     return found, _flatten(tree, is_leaf, found, 0)
 
@@ -240,7 +240,7 @@ def _flatten(tree: Any, is_leaf: IsLeaf, found: list[Any], depth: int) -> TreeDe
 
 
 def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
-    """The tree that has this structure and these leaves."""
+    """Return the tree that has this structure and these leaves."""
     if not isinstance(treedef, TreeDef):
         raise TypeError(f"unflatten takes a structure and then leaves, got {treedef!r:.60} first.")
     leaves = list(leaves)
@@ -258,17 +258,17 @@ def _build(treedef: TreeDef, leaves: Iterator[Any]) -> Any:
 
 
 def leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    """The leaves of `tree`, in the order of `flatten`."""
+    """Return the leaves of `tree`, in the order of `flatten`."""
     return flatten(tree, is_leaf)[0]
 
 
 def structure(tree: Any, is_leaf: IsLeaf = None) -> TreeDef:
-    """The structure of `tree`, without its leaves."""
+    """Return the structure of `tree`, without its leaves."""
     return flatten(tree, is_leaf)[1]
 
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
-    """`tree` with `f` applied to each leaf and to what the other trees hold in its place."""
+    """Apply `f` to each leaf of `tree`, and to what the other trees hold in its place."""
     if not callable(f):
         raise TypeError(f"`tree.map` needs a function first, got {type(f).__name__}.")
     first, treedef = flatten(tree, is_leaf)
@@ -277,7 +277,7 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) ->
 
 
 def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    """For each leaf of `tree`, the leaf of `prefix` above it. `is_leaf` applies to `prefix`."""
+    """Return the leaf of `prefix` above each leaf of `tree`. `is_leaf` applies to `prefix`."""
     values, treedef = flatten(prefix, is_leaf)
     subtrees = treedef.flatten_up_to(tree)
     return [value for value, subtree in zip(values, subtrees, strict=True) for _ in leaves(subtree)]
@@ -308,7 +308,7 @@ def _match(treedef: TreeDef, tree: Any, found: list[Any], trail: list[tuple[Tree
 
 
 def leaf_paths(treedef: TreeDef) -> list[str]:
-    """Where each leaf is, as Python would spell it: `[0]['w'].bias`."""
+    """Return where each leaf is, as Python would spell it: `[0]['w'].bias`."""
     if treedef.kind is None:
         return [""]
     pairs = zip(_steps(treedef), treedef.children, strict=True)
@@ -316,7 +316,7 @@ def leaf_paths(treedef: TreeDef) -> list[str]:
 
 
 def leaf_keys(treedef: TreeDef) -> list[tuple[Any, ...]]:
-    """The keys, positions and names of attributes that lead to each leaf: `(0, "w", "bias")`."""
+    """Return the keys, positions and attributes that lead to each leaf: `(0, "w", "bias")`."""
     if treedef.kind is None:
         return [()]
     return [(key, *rest) for key, child in keyed_children(treedef) for rest in leaf_keys(child)]
@@ -340,7 +340,7 @@ def _keys(treedef: TreeDef) -> Sequence[Any] | None:
 
 
 def _steps(treedef: TreeDef) -> list[str]:
-    """The subscript or attribute that leads to each child."""
+    """Return the subscript or attribute that leads to each child."""
     kind: Any = treedef.kind
     if kind in _CHILD_NAMES or kind not in NODES:
         fields = _CHILD_NAMES[kind](treedef.aux) if kind in NODES else kind._fields

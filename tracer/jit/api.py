@@ -4,16 +4,18 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from tracer.control_flow import interpreted
 from tracer.core import tree
 from tracer.core.array import Array, Committed, Concrete
+from tracer.core.cache import BoundedCache
 from tracer.core.context import context, entry_point, is_debugging, setting
 from tracer.core.devices import CPU, Device, backend, checked_name, default_device
+from tracer.core.graph import Graph
 from tracer.core.tracing import current_trace, require_untraced, to_array
 from tracer.eager import execution
-from tracer.jit.call import Backend, call
+from tracer.jit.call import call
 from tracer.jit.lowered import Lowered
 from tracer.jit.program_cache import Program, ProgramCache, SharedCaches, cache_for
 from tracer.jit.signature import Names, Numbers, Selection, Signature, flatten_call, select
@@ -21,30 +23,24 @@ from tracer.transforms.arguments import Arguments, Function, name_of, require_ca
 from tracer.transforms.inspection import described_inputs
 from tracer.transforms.pickling import Transformed, name_for_pickling
 
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+_MOST_VARIANTS = 256
+
+
+class _Options(TypedDict, total=False):
+    static_argnums: Numbers
+    static_argnames: Names
+    donate_argnums: Numbers
+    donate_argnames: Names
+    backend: Device | str | None
+
 
 @overload
-def jit(
-    fun: Function,
-    *,
-    static_argnums: Numbers = None,
-    static_argnames: Names = None,
-    donate_argnums: Numbers = None,
-    donate_argnames: Names = None,
-    backend: Device | str | None = None,
-) -> "Jitted": ...
-
-
+def jit(fun: Function, **options: Unpack[_Options]) -> "Jitted": ...
 @overload
-def jit(
-    *,
-    static_argnums: Numbers = None,
-    static_argnames: Names = None,
-    donate_argnums: Numbers = None,
-    donate_argnames: Names = None,
-    backend: Device | str | None = None,
-) -> Callable[[Function], "Jitted"]: ...
-
-
+def jit(**options: Unpack[_Options]) -> Callable[[Function], "Jitted"]: ...
 def jit(
     fun: Any = ...,
     *,
@@ -54,7 +50,7 @@ def jit(
     donate_argnames: Names = None,
     backend: Device | str | None = None,
 ) -> Any:
-    """`fun`, compiled. Write `jit(f)`, `@jit` or `@jit(static_argnums=...)`.
+    """Return `fun`, compiled. Write `jit(f)`, `@jit` or `@jit(static_argnums=...)`.
 
     Arguments are pytrees of arrays and numbers. `fun` is traced again when their structure, shapes
     or dtypes change, and when a global, closure variable, attribute, item or NumPy array that it
@@ -91,7 +87,7 @@ class Jitted:
     __qualname__: str
 
     def __init__(
-        self, function: Function, static: Selection, donated: Selection, backend: Backend = None
+        self, function: Function, static: Selection, donated: Selection, backend: str | None = None
     ) -> None:
         cache, shared = cache_for(function, (static, donated, backend))
         self._adopt(_Caller(function, static, donated, backend, cache, shared))
@@ -102,7 +98,7 @@ class Jitted:
         self.__call__ = self._call_before_dispatch
 
     def _compile_transformed(self, transformed: Function, options: tuple[Any, ...]) -> Function:
-        """A transform of this function as one program, which `options` tell from the others."""
+        """Compile a transform of this function whole. `options` tell it from the others."""
         try:
             leaves, structure = tree.flatten(options)
             cache = self._caller.cache.for_transform((tree.static_key(leaves), structure))
@@ -115,7 +111,7 @@ class Jitted:
 
     @entry_point
     def _call_before_dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
-        """A function that is only ever traced needs no back end."""
+        """Make a call, and load the dispatcher unless the function is only being traced."""
         if current_trace() is not None:
             return self._caller(*args, **kwargs)
         plans, dispatcher = self._caller.cache.plans, backend().dispatcher
@@ -126,14 +122,14 @@ class Jitted:
 
     @entry_point
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        """What this call compiles to. A `ShapeDtypeStruct` may stand for any array."""
+        """Return what this call compiles to. A `ShapeDtypeStruct` may stand for any array."""
         return self._caller.lower(args, kwargs)[0]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Function:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name where it has taken the place of its function, and otherwise by that function."""
+        """Pickle by name where it has taken its function's place, and else by that function."""
         if name := name_for_pickling(self):
             return name
         caller = self._caller
@@ -152,12 +148,13 @@ class _Caller:
     function: Function
     static: Selection
     donated: Selection
-    backend: Backend
+    backend: str | None
     cache: ProgramCache
     shared: SharedCaches
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Find or trace the call's program, and run it or record it in the open trace."""
         leaves, structure = flatten_call(self.function, self.static, args, kwargs)
         if context.in_python:
             return interpreted.run(self._arguments(args, kwargs))
@@ -174,10 +171,7 @@ class _Caller:
         operands = [*arrays, *[to_array(x, borrow=True) for x in staged.captures]]
         if (trace := current_trace()) is None:
             require_untraced(operands)
-            describe = functools.partial(self._describe, args, kwargs)
-            device = execution.device_for(
-                f"`{name}`", staged.graph, operands, describe, self.backend
-            )
+            device = self._device(staged.graph, operands, args, kwargs)
             outputs = self._run(program, device, leaves, operands)
         else:
             trace.has_augmented_assignment |= staged.has_augmented_assignment
@@ -188,15 +182,14 @@ class _Caller:
         return staged.results(outputs)
 
     def lower(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Lowered, list[Any]]:
-        """The call, and what it would give its program."""
+        """Return the lowered call, and the operands that it would give its program."""
         leaves, structure = flatten_call(self.function, self.static, args, kwargs)
         inputs = described_inputs(self._arguments(args, kwargs)).values()
         signature = Signature(structure, tuple([(x.type, x.weak) for x in inputs]))
         with setting("in_python", False):
             staged = self._program(signature, leaves, args, kwargs).staged
         name, operands = name_of(self.function), [*leaves, *staged.captures]
-        describe = functools.partial(self._describe, args, kwargs)
-        device = execution.device_for(f"`{name}`", staged.graph, operands, describe, self.backend)
+        device = self._device(staged.graph, operands, args, kwargs)
         results = [f"result{path}" for path in tree.leaf_paths(staged.out_tree)]
         donated = signature.leaves_of(self.donated)
         return Lowered(name, staged.graph, device or CPU, donated, results), operands
@@ -206,9 +199,15 @@ class _Caller:
         traced = [key for key in keys if not self.static.has(key, len(args))]
         return Arguments("jit", self.function, args, kwargs, traced)
 
-    def _describe(self, args: Sequence[Any], kwargs: dict[str, Any], position: int) -> str:
-        names = self._arguments(args, kwargs).names
-        return f"`{names[position]}`" if position < len(names) else "an array that it closes over"
+    def _device(
+        self, graph: Graph, operands: list[Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Device | None:
+        def describe(index: int) -> str:
+            names = self._arguments(args, kwargs).names
+            return f"`{names[index]}`" if index < len(names) else "an array that it closes over"
+
+        subject = f"`{name_of(self.function)}`"
+        return execution.device_for(subject, graph, operands, describe, self.backend)
 
     def _program(
         self, signature: Signature, leaves: list[Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -224,6 +223,7 @@ class _Caller:
     def _run(
         self, program: Program, device: Device | None, leaves: list[Any], operands: list[Array]
     ) -> list[Array]:
+        """Run a program, and give the dispatcher a plan for later calls like this one."""
         if context.supervisor:  # It may need the arguments again, so they are not donated.
             return execution.run_on(device, program.staged.graph, operands)
         donated = program.signature.leaves_of(self.donated)
@@ -239,7 +239,7 @@ class _Caller:
 
 
 class _TransformCaller(_Caller):
-    """For a transform of a jitted function, which needs no `jit` of its own to be right."""
+    """Calls a transform of a jitted function, which needs no `jit` of its own to be right."""
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -248,7 +248,7 @@ class _TransformCaller(_Caller):
         return self.function(*args, **kwargs)
 
     def _takes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        """If not, the transform has the better message."""
+        """Return whether `jit` takes these arguments. If not, the transform's error is better."""
         try:
             for leaf in flatten_call(self.function, self.static, args, kwargs)[0]:
                 to_array(leaf, borrow=True)
@@ -260,6 +260,7 @@ class _TransformCaller(_Caller):
 def _plan(
     program: Program, device: Device | None, leaves: list[Any], donated: tuple[int, ...]
 ) -> Any:
+    """Write the plan by which the dispatcher carries out later calls like this one."""
     staged = program.staged
     shape_of_call = {
         "arguments": program.signature.structure,
@@ -284,33 +285,23 @@ def _plan(
     )
 
 
-# For our own functions that run compiled even outside `jit`.
-#
-# Samplers do, since NumPy's `log` and ours differ in the last place, and so do large convolutions.
-
-
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
-
-_MOST_VARIANTS = 256
-
-
 def compiled(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """`jit` for a function whose positional arguments are traced and whose keywords are static.
+    """Compile a function of ours even outside `jit`, with its keywords static.
 
+    Samplers need this, since NumPy's `log` and ours differ in the last place.
     Each set of shapes gets a `jit` of its own: meeting many shapes is no cause for a warning.
     """
 
-    @functools.lru_cache(_MOST_VARIANTS)
-    def variant(*shapes: Any, **static: Any) -> Callable[..., _Result]:
-        return jit(functools.partial(function, **static))  # type: ignore[call-arg]
+    variants = BoundedCache[Function](_MOST_VARIANTS)
 
     @functools.wraps(function)
     def call(*arrays: _Parameters.args, **static: _Parameters.kwargs) -> _Result:
         if context.in_python:
             with setting("in_python", False):
                 return call(*arrays, **static)
-        shapes = [x.shape for x in tree.leaves(arrays)]
-        return variant(*shapes, **static)(*arrays)  # type: ignore[arg-type]
+        key = *[x.shape for x in tree.leaves(arrays)], *static.items()
+        variant = variants.get(key, lambda: jit(functools.partial(function, **static)))
+        result: _Result = variant(*arrays)
+        return result
 
     return call

@@ -1,7 +1,9 @@
 """The NumPy arrays that a jitted function reads from outside: hidden inputs, and guards on content.
 
-x @ W       a large `W` becomes a hidden input that is read in place, so any write is seen
-x @ (2 * W) NumPy's product is a constant of the graph, so each call compares `W` with a copy
+Any write to such an array is seen in the next call, in one of two ways.
+
+    x @ W          a large `W` becomes a hidden input, which is read in place
+    x @ (2 * W)    NumPy's product is a constant of the graph, so each call compares `W` with a copy
 """
 
 import itertools
@@ -10,7 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracer.core.array import SMALLEST_LENT_BYTES, Loan, Snapshots, have_same_bits, owner_of
+from tracer.core.array import (
+    SMALLEST_LENT_BYTES,
+    Concrete,
+    Loan,
+    Snapshots,
+    have_same_bits,
+    owner_of,
+)
 from tracer.core.errors import CALLERS_LINE
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var
 from tracer.core.primitive import REGISTRY
@@ -39,12 +48,15 @@ def with_hidden_inputs(
     """
     owners = {id(owner_of(x.array)) for x in arrays}
     views: dict[int, _View] = {}
-    for loan in filter(None, map(snapshots.loan_of, staged.captures)):
-        if id(loan.owner()) in owners and (view := _view(loan)):
+    captures, constants = list(staged.captures), set()
+    for position, loan in enumerate(map(snapshots.loan_of, staged.captures)):
+        if loan and id(loan.owner()) in owners and (view := _view(loan)):
             views[id(loan.values)] = view
-    staged = staged.with_constants(
-        lambda x: (loan := snapshots.loan_of(x)) is not None and id(loan.values) not in views
-    )
+        elif loan:  # Loans that share a copy become one constant.
+            captures[position] = Concrete(owner_of(loan.values))
+            constants.add(id(captures[position]))
+            loan.is_folded = True
+    staged = staged._replace(captures=captures).with_constants(lambda x: id(x) in constants)
     folded = {id(loan.owner()) for loan in snapshots.loans.values() if loan.is_folded}
     in_place = {id(snapshots.loans[key].owner()) for key in views} - folded
     # Of two uses of one array, the one that needs the stricter guard comes last.

@@ -60,11 +60,11 @@ class Guard:
     key: Hashable
     """Guards that read the same thing have equal keys."""
     is_item: bool
-    """Whether it is of the contents of a container."""
+    """Whether it guards the contents of a container."""
 
     @property
     def is_by_value(self) -> bool:
-        """Whether the same value may come back, and keeping it holds on to little memory."""
+        """Return whether the same value may come back, and keeping it holds on to little memory."""
         return isinstance(self.value, SCALARS)
 
     def holds(self) -> bool:
@@ -134,13 +134,10 @@ def iterable_of(container: Any, part: Aspect) -> Iterable[Any]:
 
 
 def sampled_indices(array: NumpyArray) -> tuple[NumpyArray, ...]:
-    """Spread by the golden ratio, so that no length of row lines the samples up in one column."""
+    """Spread samples by the golden ratio, so that no length of row lines them up in a column."""
     fractions = np.arange(_SAMPLES) * (math.sqrt(5) - 1) / 2 % 1
     positions = (fractions * array.size).astype(np.intp)
     return np.unravel_index(np.append(positions, array.size - 1), array.shape)
-
-
-# Settings of a thread that change what a function does, so that `jit` must trace it for each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,12 +153,12 @@ class _ModeGuard(Guard):
         return bool(self.mode.value) == bool(self.value)
 
     def renewed(self) -> Self:
-        """A trace leaves the modes as they were."""
+        """Return this guard, since a trace leaves the modes as they were."""
         return self
 
 
 def mode_guards() -> list[Guard]:
-    """Guards that hold wherever each mode is as it is here."""
+    """Return guards that hold wherever each mode is as it is here."""
     return [
         _ModeGuard(x.open_contexts, Aspect.LENGTH, -bool(x.value), x.name, x, False, x)
         for x in MODES

@@ -17,40 +17,40 @@ class Lowered:
 
     name: str
     graph: Graph
-    """As it was traced."""
+    """The graph as it was traced."""
     device: Device
     _donated: tuple[int, ...]
     _result_names: Sequence[str]
 
     @property
     def simplified(self) -> Graph:
-        """The graph with its calls inlined, and with less work in it."""
+        """Return the graph with its calls inlined, and with less work in it."""
         graph = simplify(self.graph)
         for var, name in zip(graph.inputs, self._argument_names, strict=True):
             var.name = name  # Inlining forgets them.
         return graph
 
     def kernels(self) -> str:
-        """The loop nests, with the operations and the lines that each comes from."""
+        """Return the loop nests, with the operations and the lines that each comes from."""
         return str(self.inspection.listing)
 
     def llvm_ir(self) -> str:
         return str(self.inspection.llvm_ir())
 
     def assembly(self) -> str:
-        """The CPU's instructions, or PTX if the call runs on a GPU."""
+        """Return the CPU's instructions, or PTX if the call runs on a GPU."""
         return str(self.inspection.assembly())
 
     def ptx(self) -> str:
-        """The code for the GPU that the call runs on, or if there is none, for an H100."""
+        """Return the code for the GPU that the call runs on, or if there is none, for an H100."""
         return str(self._inspect("gpu").assembly())
 
     def memory(self) -> Any:
-        """The bytes of `arguments`, `constants`, `results` and `temporaries`, and their `total`."""
+        """Return the bytes of `arguments`, `constants`, `results`, `temporaries` and `total`."""
         return self.inspection.memory()
 
     def picture(self, *, fused: bool = False) -> Picture:
-        """Of the graph as traced, or with `fused` as compiled, with a box round each kernel."""
+        """Draw the graph as traced, or with `fused` as compiled, with a box round each kernel."""
         require_drawable(self.graph)
         graph, groups = self.graph, {}
         if fused:
@@ -58,7 +58,7 @@ class Lowered:
         return Picture(graph, self._argument_names, self._result_names, groups)
 
     def as_text(self) -> str:
-        """The graph, the simplified graph, the kernels and the memory."""
+        """Return the graph, the simplified graph, the kernels and the memory."""
         parts = {
             "graph": self.graph,
             "simplified": self.simplified,
@@ -78,7 +78,7 @@ class Lowered:
 
     @cached_property
     def inspection(self) -> Any:
-        """The back end's own account of the call."""
+        """Return the back end's own account of the call."""
         return self._inspect(self.device.platform)
 
     def _inspect(self, platform: str) -> Any:

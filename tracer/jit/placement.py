@@ -15,12 +15,12 @@ from tracer.transforms.arguments import named_array
 
 
 def default_backend() -> str:
-    """Where compiled code runs if nothing says otherwise: "cpu", unless TRACER_BACKEND is set."""
+    """Return where compiled code runs by default: "cpu", unless TRACER_BACKEND is set."""
     return default_device().platform
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """The devices of "cpu" or "gpu", or by default those of the default back end."""
+    """Return the devices of "cpu" or "gpu", or by default those of the default back end."""
     platform = default_backend() if backend is None else backend
     if platform not in ("cpu", "gpu"):
         raise ValueError(f'`backend` must be "cpu", "gpu" or None, got {backend!r:.60}.')
@@ -32,7 +32,7 @@ def _gpus() -> list[Device]:
 
 
 def device_put(x: Any, device: Device | str | None = None) -> Any:
-    """The pytree `x` with its arrays on `device`, which operations on them then follow.
+    """Return the pytree `x` with its arrays on `device`, which operations on them then follow.
 
     With None, an array that has been placed stays, and others go to the default device. With
     "gpu", one that is on a GPU stays. A traced array does not move: it binds its program to
@@ -67,5 +67,5 @@ def _identity_on(name: str) -> Callable[[Array], Array]:
 
 
 def device_get(x: Any) -> Any:
-    """The pytree `x` with a NumPy array for each `Array`. It waits for them to be computed."""
+    """Return the pytree `x` with a NumPy array for each `Array`, once they are computed."""
     return tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Array) else leaf, x)

@@ -13,9 +13,10 @@ from typing import Any
 
 from tracer.core.aliasing import stands_for_numpy
 from tracer.core.array import Snapshots, owner_of
+from tracer.core.cache import BoundedCache
 from tracer.core.errors import describe_location, user_location
 from tracer.core.tracing import Tracer
-from tracer.eager.interning import content_key
+from tracer.eager.fingerprint import content_fingerprint
 from tracer.jit.captured import with_hidden_inputs
 from tracer.jit.guards import Aspect, Guard, mode_guards
 from tracer.jit.reachability import reached
@@ -27,7 +28,9 @@ from tracer.transforms.staging import Input, Staged, stage
 
 MOST_PROGRAMS = 256
 MOST_TRANSFORMS = 32
+MOST_SHARED_CACHES = 64
 RETRACES_BEFORE_WARNING = 10
+_MOST_OBJECTS_SEARCHED = 10_000
 
 _log = logging.getLogger("tracer.jit")
 
@@ -38,6 +41,8 @@ class RetracingWarning(UserWarning):
 
 @dataclass(eq=False)
 class Program:
+    """One trace of a jitted function, with the conditions under which it is right."""
+
     signature: Signature
     guards: list[Guard]
     staged: Staged
@@ -96,24 +101,26 @@ def _traced(
 
 
 class ProgramCache:
-    """Needs no lock: `programs` is only ever replaced, and a lost update costs one more trace."""
+    """The programs of one jitted function. It needs no lock: a race costs one more trace."""
 
     def __init__(self, *, is_quiet: bool = False) -> None:
         self.is_quiet = is_quiet
         """Whether it neither logs nor warns of traces."""
-        self.programs: tuple[Program, ...] = ()
+        self._programs = BoundedCache[Program](MOST_PROGRAMS)
         self.plans: list[Any] = []
-        """Those of all the programs, in the list that the dispatcher searches."""
+        """The plans of all the programs, in the list that the dispatcher searches."""
         self._causes: collections.Counter[str] = collections.Counter()
-        self._transformed: dict[Hashable, ProgramCache] = {}
+        self._transformed = BoundedCache[ProgramCache](MOST_TRANSFORMS)
         self._volatile: set[int] = set()
         """The ids of the NumPy arrays that have been seen to change."""
 
+    @property
+    def programs(self) -> list[Program]:
+        return self._programs.values()
+
     def for_transform(self, options: Hashable) -> "ProgramCache":
-        """The cache for a transform of the function. This one reports the traces of both."""
-        if options not in self._transformed and len(self._transformed) >= MOST_TRANSFORMS:
-            self._transformed.clear()
-        return self._transformed.setdefault(options, ProgramCache(is_quiet=True))
+        """Return the cache for a transform of the function. This one reports the traces of both."""
+        return self._transformed.get(options, lambda: ProgramCache(is_quiet=True))
 
     def find(self, signature: Signature, leaves: Sequence[Any]) -> Program | None:
         return next((x for x in self._with_signature(signature) if x.serves(leaves)), None)
@@ -137,28 +144,29 @@ class ProgramCache:
         written = {key for key, guard in before.items() if not guard.holds()}
         for each in standing:
             if any(x.key in written for x in each.guards):
-                self._replace_guards(
-                    each, [x.renewed() if x.key in written else x for x in each.guards]
-                )
-        for each in earlier[:1]:
+                renewed = [x.renewed() if x.key in written else x for x in each.guards]
+                self._replace_guards(each, renewed)
+        for each in earlier[:1]:  # If the graph is as before, those writes have no bearing on it.
             graphs = each.staged.graph, program.staged.graph
-            if len({content_key(graph, exact=False) for graph in graphs}) == 1:
+            if len({content_fingerprint(graph, exact=False) for graph in graphs}) == 1:
                 program.is_provisional = False
                 program.guards = [x for x in program.guards if x.key not in written]
-                if len({content_key(graph, exact=True) for graph in graphs}) == 1:
+                if len({content_fingerprint(graph, exact=True) for graph in graphs}) == 1:
                     program.staged = program.staged._replace(graph=each.staged.graph)
         program.is_provisional |= not is_complete
         self._report(signature, arguments.function, broken)
         if not any(isinstance(x, Tracer) for x in program.staged.captures):
             # A scalar may get its old value back. Other old values would only hold on to memory.
-            kept = [x for x in self.programs if not (x.is_provisional and x in earlier)]
-            kept = [x for x in kept if all(guard.is_by_value for guard in x.broken_guards())]
-            self.programs = (program, *kept[: MOST_PROGRAMS - 1])
+            for each in self.programs:
+                is_replaced = each.is_provisional and each in earlier
+                if is_replaced or not all(x.is_by_value for x in each.broken_guards()):
+                    self._programs.pop(each)
+            self._programs.add(program, program)
             self._list_plans()
         return program
 
     def drop_broken_item_guards(self, program: Program) -> None:
-        """After a run, since a callback that logs to a list or dict would cause endless traces."""
+        """Drop guards on items that a run changed, or a callback that logs would cause retraces."""
         kept = [guard for guard in program.guards if not guard.is_item or guard.holds()]
         if len(kept) < len(program.guards):
             self._replace_guards(program, kept)
@@ -201,17 +209,8 @@ class ProgramCache:
         if cause:
             self._causes[cause] += 1
             if self._causes[cause] == RETRACES_BEFORE_WARNING:
-                message = (
-                    f"`jit` has traced `{name}` again {RETRACES_BEFORE_WARNING} times, because "
-                )
-                warnings.warn_explicit(message + cause, RetracingWarning, *location[:2])
-
-
-# Letting a fresh `jit(f)` find the programs of an earlier one, without keeping `f` alive.
-
-
-MOST_SHARED_CACHES = 64
-_MOST_OBJECTS_SEARCHED = 10_000
+                fault = f"`jit` has traced `{name}` again {RETRACES_BEFORE_WARNING} times"
+                warnings.warn_explicit(f"{fault}, because {cause}", RetracingWarning, *location[:2])
 
 
 class SharedCaches:
@@ -233,11 +232,11 @@ class SharedCaches:
     def release_if_held_by_owner(self) -> None:
         if not self.is_held_by_owner and _leads_to(self.owner(), self):
             self.is_held_by_owner = True
-            _recent.pop(id(self.owner()), None)
+            _recent.pop(id(self.owner()))
 
 
 _shared: weakref.WeakValueDictionary[int, SharedCaches] = weakref.WeakValueDictionary()
-_recent: collections.OrderedDict[int, SharedCaches] = collections.OrderedDict()
+_recent = BoundedCache[SharedCaches](MOST_SHARED_CACHES)
 """This keeps the caches alive from one `jit(f)` to the next. Both go by the owner's id."""
 
 
@@ -250,10 +249,7 @@ def cache_for(function: Function, options: Hashable) -> tuple[ProgramCache, Shar
     if shared is None or shared.owner() is not owner:
         shared = _shared[id(owner)] = SharedCaches(owner)
     if not shared.is_held_by_owner:
-        _recent.pop(id(owner), None)
-        _recent[id(owner)] = shared
-        if len(_recent) > MOST_SHARED_CACHES:
-            _recent.popitem(last=False)
+        _recent.get(id(owner), lambda: shared)
     return shared.caches.setdefault((method, options), ProgramCache()), shared
 
 

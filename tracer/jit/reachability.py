@@ -50,7 +50,7 @@ from tracer.transforms.draws import GENERATOR_MAKERS, is_generator
 _LEAVES = (*SCALARS, Array, CodeType, Graph, IOBase, Primitive, Trace, np.dtype, np.ufunc, range)
 _CONTAINERS = (tuple, list, dict, set, frozenset, deque, bytearray, array.array)
 _PLAIN = frozenset({*_CONTAINERS, np.ndarray})
-"""These have no attributes of their own, and their methods mean what they are known to."""
+"""These types have no attributes of their own, and their methods mean what they are known to."""
 _NO_INSTANCES = (type, FunctionType, ModuleType, tree.TreeDef)
 _SHARING = (BuiltinMethodType, MappingProxyType, collections.abc.MappingView)
 """These show the container that they hold, where other wrappers keep their own state in one."""
@@ -193,6 +193,7 @@ class _Search:
         self.pending += [_Visit(x, at.spelling, (), at.is_reflected, is_private) for x in values]
 
     def visit(self, at: _Visit) -> None:
+        """Guard and search one value in the way that its type needs, once for each use."""
         value, kind = at.value, type(at.value)
         if value is ABSENT or issubclass(kind, _LEAVES):
             return
@@ -389,7 +390,7 @@ class _Search:
                     del self.held[key]
 
     def place_of(self, key: int, name: Any) -> tuple[Any, Any]:
-        """A function or an instance is held weakly, so that a cache of its programs lets it go."""
+        """Return a guard's place, which holds a function or an instance only weakly."""
         place = self.held[key]
         if name is Aspect.CODE:
             return weakref.ref(place), name

@@ -43,7 +43,7 @@ class Selection(NamedTuple):
 
 
 def select(function: Function, option: str, numbers: Numbers, names: Names) -> Selection:
-    """The arguments that `{option}_argnums` and `{option}_argnames` choose."""
+    """Return the arguments that `{option}_argnums` and `{option}_argnames` choose."""
     positions = _collect(numbers, operator.index, f"{option}_argnums", "an int")
     keywords = _collect(names, str.__str__, f"{option}_argnames", "a string")
     parameters = _parameters(function) if positions or keywords else None
@@ -98,7 +98,7 @@ def _argument_name(function: Function, key: int | str) -> str:
 def flatten_call(
     function: Function, static: Selection, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[list[Any], TreeDef]:
-    """The leaves and structure of `(args, kwargs)`, with the static arguments in the structure."""
+    """Flatten `(args, kwargs)`, with the static arguments in the structure."""
 
     def mark(key: int | str, value: Any) -> Any:
         if not static.has(key, len(args)):
@@ -129,12 +129,12 @@ class Signature(NamedTuple):
     """Calls with one signature share a program."""
 
     structure: TreeDef
-    """Of `(args, kwargs)`."""
+    """The structure of `(args, kwargs)`."""
     leaves: tuple[tuple[Type, bool], ...]
-    """The type of each, and whether it is weak."""
+    """The type of each leaf, and whether it is weak."""
 
     def arguments(self) -> Iterator[tuple[int | str, TreeDef, range]]:
-        """The position or keyword of each argument, its structure, and where its leaves are."""
+        """Yield each argument's position or keyword, its structure, and where its leaves are."""
         args, kwargs = self.structure.children
         keys, start = [*range(len(args.children)), *kwargs.aux], 0
         for key, child in zip(keys, args.children + kwargs.children, strict=True):
@@ -147,8 +147,7 @@ class Signature(NamedTuple):
         return tuple([position for span in chosen for position in span])
 
     def difference(self, other: "Signature", function: Function) -> tuple[str, str, str]:
-        """Words for the first thing in which two unequal signatures differ, for what it is in the
-        other, and for what it is in this one."""
+        """Return words for the first difference from `other`, for its old and its new value."""
         earlier = {key: (child, span) for key, child, span in other.arguments()}
         for key, child, span in self.arguments():
             if key not in earlier:

@@ -79,7 +79,7 @@ class Watch:
         return frame and self.runs.get((id(frame.f_code), id(frame.f_globals)))
 
     def note_start(self, frame: FrameType) -> None:
-        """Just before and after the trace, only the garbage collector can call the user's code."""
+        """Note a frame that starts within the trace. Outside it, only a finaliser can start."""
         if context.trace and not self._run_of(frame) and not _is_importing(frame):
             self.runs[id(frame.f_code), id(frame.f_globals)] = Run(frame.f_code, frame.f_globals)
 
@@ -133,7 +133,7 @@ if sys.version_info >= (3, 12):
 
     @contextlib.contextmanager
     def _hooked(watch: Watch) -> Iterator[None]:
-        """Events come from all threads, so they stay on until the last has finished tracing."""
+        """Turn events on until the last thread has finished tracing, since they come from all."""
         try:
             with LOCK:
                 _outermost.append(watch)
@@ -159,7 +159,7 @@ else:
 
     @contextlib.contextmanager
     def _hooked(watch: Watch) -> Iterator[None]:
-        """The profiler's hook comes first, since a `breakpoint()` would take the debugger's."""
+        """Borrow the profiler's hook if it is free: a `breakpoint()` would take the debugger's."""
         is_profiling = sys.getprofile() is not None
         get, put = (
             (sys.gettrace, sys.settrace) if is_profiling else (sys.getprofile, sys.setprofile)

@@ -1,6 +1,5 @@
 """Operations on GPU arrays outside a trace. Each is a program of one node, kept for reuse."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import tracing
 from tracer.core.array import Array, Concrete
+from tracer.core.cache import BoundedCache
 from tracer.core.devices import Device
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, Shape, Type
@@ -19,18 +19,18 @@ from .calls import run
 
 MOST_PROGRAMS = 1024
 
-_ON_THE_HOST = ("host_call", "host_effect")
+_graphs = BoundedCache[Graph](MOST_PROGRAMS)
 _IDENTITIES = ("opaque", "stop_gradient")
 
 
 def apply(
     device: Device, primitive: Primitive, operands: Sequence[Array], params: dict[str, Any]
 ) -> list[Array]:
-    """The results of a primitive, of whose operands some are on the GPU and the rest unplaced."""
+    """Apply a primitive to operands of which some are on the GPU, and the rest unplaced."""
     types = primitive.result_types([x.type for x in operands], params)
     if primitive.name in _IDENTITIES:
         return [x.new_handle(False) for x in operands]
-    if primitive.name in _ON_THE_HOST:
+    if "callback" in params:
         results = primitive.evaluate(*[x.known_value("a callback") for x in operands], **params)
         return [put(values, False, device) for values in results]
     if primitive.name == "reshape":
@@ -39,36 +39,36 @@ def apply(
         return _slice(device, operands[0], **params)
     leaves = list(map(_without_repeats, operands))
     inputs = tuple([(leaf.type, x.shape) for leaf, x in zip(leaves, operands, strict=True)])
-    return run(device, _one_node(primitive, inputs, *params.items()), leaves)
+    key = primitive, inputs, *params.items()
+    return run(device, _graphs.get(key, lambda: _one_node(primitive, inputs, params)), leaves)
 
 
 def _without_repeats(x: Array) -> Array:
-    """A broadcast host array with only one of each of its rows."""
+    """Return a broadcast host array with only one of each of its rows."""
     if type(x) is not Concrete or not x.size or all(x.value.strides):
         return x
     return Concrete(x.value[tuple(slice(None if step else 1) for step in x.value.strides)])
 
 
-@functools.lru_cache(MOST_PROGRAMS)
 def _one_node(
-    primitive: Primitive, inputs: Sequence[tuple[Type, Shape]], *params: tuple[str, Any]
+    primitive: Primitive, inputs: Sequence[tuple[Type, Shape]], params: dict[str, Any]
 ) -> Graph:
     def node(*leaves: Array) -> list[Array]:
         pairs = zip(leaves, inputs, strict=True)
         operands = [prim.broadcast_to(leaf, shape) for leaf, (_, shape) in pairs]
-        return tracing.apply(primitive, operands, dict(params))
+        return tracing.apply(primitive, operands, params)
 
     return tracing.build_graph(node, [type for type, _ in inputs])
 
 
 def _slice(device: Device, x: Array, starts: Shape, sizes: Shape, steps: Shape) -> list[Array]:
-    """Where it begins is an operand, so that `x[i]` is one program for every `i`."""
+    """Slice with the start as an operand, so that `x[i]` is one program for every `i`."""
     ranges = zip(starts, sizes, steps, strict=True)
     lows = [start + min(0, (size - 1) * step) for start, size, step in ranges]
-    return run(device, _window(x.type, sizes, steps), [x, np.array(lows, INT64)])
+    graph = _graphs.get((x.type, sizes, steps), lambda: _window(x.type, sizes, steps))
+    return run(device, graph, [x, np.array(lows, INT64)])
 
 
-@functools.lru_cache(MOST_PROGRAMS)
 def _window(type: Type, sizes: Shape, steps: Shape) -> Graph:
     spans = [(size - 1) * abs(step) + 1 for size, step in zip(sizes, steps, strict=True)]
     axes = [axis for axis, span in enumerate(spans) if span < type.shape[axis]]

@@ -12,7 +12,7 @@ from tracer.backends.cpu import pipeline as compiler
 from tracer.backends.cpu.runtime import loading
 from tracer.backends.cuda import pipeline as gpu_compiler
 from tracer.backends.cuda.target import Target
-from tracer.backends.runtime.compilation_cache import Fingerprint
+from tracer.backends.runtime.compilation_cache import PortableFingerprint
 from tracer.core.primitive import REGISTRY, Kind, Primitive
 from tracer.core.tracing import apply
 
@@ -114,7 +114,7 @@ def changed(array, place):
 )
 def test_any_difference_changes_the_fingerprint(make, first, second):
     graphs = [tracer.make_ir(make(value))(X) for value in (first, first, second)]
-    one, again, other = (Fingerprint().of_graph(graph) for graph in graphs)
+    one, again, other = (PortableFingerprint().of_graph(graph) for graph in graphs)
     assert one == again != other
 
 
