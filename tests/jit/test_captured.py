@@ -1,6 +1,7 @@
 """Writes to the NumPy arrays that a function reads from outside, and draws from its generators."""
 
 import functools
+import mmap
 import random as python_random
 import threading
 
@@ -120,7 +121,7 @@ def test_an_array_too_large_to_compare_is_sampled(monkeypatch):
 
 
 def test_an_array_is_not_taken_for_a_temporary_that_had_its_address():
-    memory = bytearray(8 * 100_000)
+    memory = mmap.mmap(-1, 8 * 100_000)
     table = functools.cache(lambda: np.frombuffer(memory))
 
     @jit
@@ -133,7 +134,7 @@ def test_an_array_is_not_taken_for_a_temporary_that_had_its_address():
 
 
 def test_equal_temporaries_at_one_address_are_one_constant():
-    memory = bytearray(8 * 100_000)
+    memory = mmap.mmap(-1, 8 * 100_000)
     graph = jit(lambda x: [x * np.frombuffer(memory) for _ in range(3)]).lower(1.0).graph
     assert len({id(x.params["value"]) for x in graph.nodes if "value" in x.params}) == 1
 
