@@ -1,11 +1,14 @@
-"""`Array`, the immutable value that users hold, and its kinds whose values are in memory."""
+"""`Array`, the immutable value that users hold; its kinds in memory; and snapshots of NumPy's."""
 
 from __future__ import annotations
 
 import math
 import operator
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,11 +18,6 @@ from tracer.core.devices import CPU, Device, backend
 from tracer.core.dtypes import DType
 from tracer.core.errors import DonatedError
 from tracer.core.graph import NumpyArray, Shape, Type
-from tracer.core.snapshots import LOANS
-
-if TYPE_CHECKING:
-    _Binary = Callable[["Array", Any], "Array"]
-    _Unary = Callable[["Array"], "Array"]
 
 _GO_BETWEENS = ("tracer.", "numpy.", "contextlib")
 
@@ -49,33 +47,16 @@ class Array:
     """The device that operations on it must run on. A host array that has none follows others."""
 
     if TYPE_CHECKING:
-        __add__: ClassVar[_Binary]
-        __radd__: ClassVar[_Binary]
-        __sub__: ClassVar[_Binary]
-        __rsub__: ClassVar[_Binary]
-        __mul__: ClassVar[_Binary]
-        __rmul__: ClassVar[_Binary]
-        __truediv__: ClassVar[_Binary]
-        __rtruediv__: ClassVar[_Binary]
-        __floordiv__: ClassVar[_Binary]
-        __mod__: ClassVar[_Binary]
-        __pow__: ClassVar[_Binary]
-        __matmul__: ClassVar[_Binary]
-        __and__: ClassVar[_Binary]
-        __or__: ClassVar[_Binary]
-        __xor__: ClassVar[_Binary]
-        __lshift__: ClassVar[_Binary]
-        __rshift__: ClassVar[_Binary]
-        __eq__: ClassVar[_Binary]  # type: ignore[assignment]
-        __ne__: ClassVar[_Binary]  # type: ignore[assignment]
-        __lt__: ClassVar[_Binary]
-        __le__: ClassVar[_Binary]
-        __gt__: ClassVar[_Binary]
-        __ge__: ClassVar[_Binary]
-        __getitem__: ClassVar[_Binary]
-        __neg__: ClassVar[_Unary]
-        __abs__: ClassVar[_Unary]
-        __invert__: ClassVar[_Unary]
+
+        def __add__(self, other: Any, /) -> Array: ...
+        def __neg__(self) -> Array: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __floordiv__ = __mod__ = __pow__ = __matmul__ = __getitem__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __eq__ = __ne__ = __add__  # type: ignore[assignment]
+        __abs__ = __invert__ = __neg__
         T: ClassVar[Any]
         at: ClassVar[Any]
         nonzero: ClassVar[Any]
@@ -91,15 +72,15 @@ class Array:
         raise NotImplementedError
 
     def with_weak(self, weak: bool) -> Array:
-        """The same values, promoting weakly or not."""
+        """Return the same values, promoting weakly or not."""
         raise NotImplementedError
 
     def new_handle(self, weak: bool) -> Array:
-        """The same values under a handle of their own, which outlives the donation of this one."""
+        """Return the same values under a new handle, which outlives the donation of this one."""
         return self.with_weak(weak)
 
     def known_value(self, use: str, *, keeps_gradient: bool = False) -> NumpyArray:
-        """The values, for Python code that needs them now; `use` names that code in errors.
+        """Return the values, for Python code that needs them now; `use` names it in errors.
 
         A second line in `use` says what to write instead, if the values are not known.
         A branch or a shape `keeps_gradient`. A use that does not, such as `float(x)`, is refused
@@ -293,7 +274,7 @@ class Committed(Concrete):
 
 
 def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
-    """An array on `device`, or an unplaced one. On the host it shares the memory of `values`."""
+    """Return an array on `device`, or an unplaced one. On the host it shares `values`."""
     if device is None or device == CPU:
         return (Concrete if device is None else Committed)(values, weak)
     on_gpu: Array = backend(device.platform).put(values, weak, device)
@@ -301,7 +282,7 @@ def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
 
 
 def is_shared_by_dlpack(copy: bool | None, max_version: tuple[int, int] | None) -> bool:
-    """Tell whether an export shares the array's memory, which it must then mark as read-only."""
+    """Return whether an export shares the array's memory, which it must then mark read-only."""
     if copy is False and (max_version is None or max_version[0] < 1):
         raise BufferError(
             "An immutable array is shared only through DLPack 1 or later, which can mark it as "
@@ -311,7 +292,7 @@ def is_shared_by_dlpack(copy: bool | None, max_version: tuple[int, int] | None) 
 
 
 def is_for_scipy() -> bool:
-    """Whether SciPy is asking, whose `overwrite_a=True` writes through a read-only flag."""
+    """Return whether SciPy is asking, whose `overwrite_a=True` writes through a read-only flag."""
     frame: FrameType | None = sys._getframe(1)
     module = ""
     while frame and (module := frame.f_globals.get("__name__", "")).startswith(_GO_BETWEENS):
@@ -324,3 +305,84 @@ def donated_error() -> DonatedError:
         "This array was donated to a jitted call, which may have reused its memory.\n"
         "Use the call's result instead, or leave the argument out of `donate_argnums`."
     )
+
+
+SMALLEST_LENT_BYTES = 256 << 10
+"""A smaller array is compared whole in every call, which takes some microseconds at most."""
+
+
+@dataclass(eq=False)
+class Loan:
+    """A lent snapshot, and where in its owner's memory the original lies."""
+
+    values: NumpyArray
+    owner: weakref.ref[NumpyArray]
+    """This is weak, since a temporary's survival would make it look like the user's state."""
+    address: int
+    strides: tuple[int, ...]
+    is_folded: bool = False
+    """Whether the trace has used the values themselves, which must then be a constant."""
+
+
+LOANS: dict[int, Loan] = {}
+"""The loans of all open traces, by the id of the snapshot."""
+
+
+class Snapshots:
+    """The copies that a trace takes of NumPy arrays, whose owners may write to them at any time.
+
+    A snapshot is normally a constant of the graph. Under `jit`, one of a large array, or of a part
+    of one, is *lent* instead: it is captured as an input, so that the program can read the
+    original. A trace shares its snapshots with the traces within it.
+    """
+
+    def __init__(self) -> None:
+        self.loans: dict[int, Loan] = {}
+        self._copies: dict[Hashable, NumpyArray] = {}
+        self._volatile: Collection[int] | None = None
+
+    @contextmanager
+    def lending(self, volatile: Collection[int] | None) -> Iterator[None]:
+        """Lend large arrays, and those whose owners have these ids. With None, lend nothing."""
+        self._volatile = volatile
+        try:
+            yield
+        finally:
+            self._volatile = None
+            for key in self.loans:
+                del LOANS[key]
+
+    def take(self, value: NumpyArray, dtype: DType) -> NumpyArray:
+        """Return a private copy of `value`, which its uses share for as long as it is unchanged."""
+        owner, volatile = owner_of(value), self._volatile
+        is_lent = volatile is not None and value.dtype == dtype
+        is_lent = is_lent and (owner.nbytes >= SMALLEST_LENT_BYTES or id(owner) in (volatile or ()))
+        key = (value.ctypes.data, value.shape, value.strides) if is_lent else id(value)
+        copy = self._copies.get(key)
+        if copy is None or not have_same_bits(copy, value):
+            copy = np.array(value, dtype=dtype, order="C")
+        elif is_lent and self.loans[id(copy)].owner() is not owner:
+            copy = copy.view()  # Another array has taken the address, and needs a loan of its own.
+        else:
+            return copy
+        if is_lent:
+            loan = Loan(copy, weakref.ref(owner), value.ctypes.data, value.strides)
+            self.loans[id(copy)] = LOANS[id(copy)] = loan
+        self._copies[key] = copy
+        return copy
+
+    def loan_of(self, array: Any) -> Loan | None:
+        """Return the loan of an `Array`'s values, for as long as this is lending."""
+        return None if self._volatile is None else self.loans.get(id(getattr(array, "value", None)))
+
+
+def owner_of(array: NumpyArray) -> NumpyArray:
+    """Return the outermost array of which `array` is a view, or else `array` itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def have_same_bits(a: NumpyArray, b: NumpyArray) -> bool:
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))

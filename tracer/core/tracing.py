@@ -11,7 +11,6 @@ import functools
 import gc
 import operator
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -20,7 +19,8 @@ import numpy as np
 
 from tracer.core import devices, dtypes
 from tracer.core import graph as limits
-from tracer.core.array import Array, Committed, Concrete, Stored
+from tracer.core.array import Array, Committed, Concrete, Snapshots, Stored
+from tracer.core.context import OPEN_TRACES, context, current_location
 from tracer.core.errors import (
     ConcretizationError,
     DTypeError,
@@ -32,9 +32,7 @@ from tracer.core.errors import (
     user_location,
 )
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var, last_uses, live_nodes
-from tracer.core.locations import crediting, current_location
 from tracer.core.primitive import Kind, Primitive
-from tracer.core.snapshots import Snapshots
 
 constant = Primitive(
     "constant",
@@ -44,18 +42,8 @@ constant = Primitive(
 )
 
 
-class _ThreadState(threading.local):
-    trace: Trace | None = None
-
-
-_state = _ThreadState()
-
-OPEN_TRACES: list[Trace] = []
-"""The open traces of all threads. While it is empty, the native dispatcher need not ask Python."""
-
-
 def current_trace() -> Trace | None:
-    return _state.trace
+    return context.trace
 
 
 @contextmanager
@@ -66,11 +54,11 @@ def resumed(trace: Trace | None) -> Iterator[None]:
         reopened.append(ancestor)
         ancestor = ancestor.parent
     OPEN_TRACES.extend(reopened)
-    interrupted, _state.trace = _state.trace, trace
+    interrupted, context.trace = context.trace, trace
     try:
         yield
     finally:
-        _state.trace = interrupted
+        context.trace = interrupted
         for ancestor in reopened:
             OPEN_TRACES.remove(ancestor)
 
@@ -93,7 +81,7 @@ class Tracer(Array):
 
     @property
     def device(self) -> None:
-        """None, since its program may run on any. As `device=`, that asks for no other."""
+        """Return None, since its program may run on any. As `device=`, that asks for no other."""
 
     def with_weak(self, weak: bool) -> Array:
         return self if weak == self.weak else Tracer(self.owner, self.variable, weak)
@@ -134,7 +122,7 @@ class Trace:
     def __init__(self, transform: str) -> None:
         self.transform = transform
         self.location = user_location()
-        self.parent = _state.trace
+        self.parent = context.trace
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
         self.producers: dict[Var, Node] = {}
@@ -149,7 +137,7 @@ class Trace:
 
     def __enter__(self) -> Self:
         OPEN_TRACES.append(self)
-        _state.trace = self
+        context.trace = self
         # A graph has many objects and no garbage. Searching it for cycles again and again as it
         # grows would double the time that a long program takes to trace.
         self._pauses_collection = gc.isenabled()
@@ -158,7 +146,7 @@ class Trace:
         return self
 
     def __exit__(self, *error: object) -> None:
-        _state.trace = self.parent
+        context.trace = self.parent
         OPEN_TRACES.remove(self)
         self.resume_collection()
         if self.parent and self.has_augmented_assignment:
@@ -174,7 +162,7 @@ class Trace:
         return Tracer(self, var, weak)
 
     def finish(self, outputs: Sequence[Array]) -> Graph:
-        """The graph, whose inputs are the declared ones and then the captures that it uses."""
+        """Return the graph, whose inputs are the declared ones and then the captures in use."""
         variables = [self.variable_of(output) for output in outputs]
         nodes = live_nodes(self.nodes, variables)
         if self.captures:
@@ -185,6 +173,7 @@ class Trace:
     def record(
         self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
     ) -> tuple[Var, ...]:
+        """Add a node and return its outputs, or those of an equal earlier node (CSE)."""
         if primitive is constant:
             key = constant_key(params["value"])
         else:
@@ -238,7 +227,7 @@ class Trace:
         return self._captured[key]
 
     def evaluate(self, var: Var, use: str, keeps_gradient: bool) -> NumpyArray:
-        """The value of `var`, if it can be known. Traces of the user's code override this."""
+        """Return the value of `var`, if it is known. Traces of the user's code override this."""
         use = use.splitlines()[0]
         raise ConcretizationError(f"{use} needs a value that `{self.transform}` does not know.")
 
@@ -254,15 +243,15 @@ def _checked_types(
 
 @functools.lru_cache(4096)
 def _result_type(primitive: Primitive, /, *operands: Type, **params: Any) -> Type:
-    """For a primitive with one result, whose parameters hold no graph."""
+    """Return the type of a primitive's one result. Its parameters must hold no graph."""
     ((shape, dtype),) = _checked_types(primitive, operands, params)
     # Later operands need only be equal to these, so nothing peculiar to these may stay.
     return Type(tuple(map(operator.index, shape)), dtypes.canonical(dtype))
 
 
 def _resume_collection_in_child() -> None:
-    """The thread that paused the collector may not exist after a fork."""
-    for trace in OPEN_TRACES:
+    """Resume the collector after a fork, since the thread that paused it may be gone."""
+    for trace in filter(None, OPEN_TRACES):
         trace.resume_collection()
 
 
@@ -270,7 +259,7 @@ os.register_at_fork(after_in_child=_resume_collection_in_child)
 
 
 def capture_key(array: Array) -> Hashable:
-    """What the handles of one traced value, or of one placed array, have in common."""
+    """Return what the handles of one traced value, or of one placed array, have in common."""
     if isinstance(array, Tracer):
         return array.variable
     assert isinstance(array, Stored)
@@ -283,14 +272,14 @@ def constant_key(value: NumpyArray) -> Hashable:
 
 
 def origin(array: Array) -> Array:
-    """The array as the trace that made it knows it, before any other captured it."""
+    """Return the array as the trace that made it knows it, before any other captured it."""
     while isinstance(array, Tracer) and array.variable in array.owner.captures:
         array = array.owner.captures[array.variable]
     return array
 
 
 def producer(array: Array) -> tuple[Node, list[Array]] | None:
-    """The node that made a traced array, and its operands. Inputs have none."""
+    """Return the node that made a traced array, and its operands. Inputs have none."""
     array = origin(array)
     if not isinstance(array, Tracer) or (node := array.owner.producers.get(array.variable)) is None:
         return None
@@ -298,14 +287,14 @@ def producer(array: Array) -> tuple[Node, list[Array]] | None:
 
 
 def same(a: Array, b: Array) -> bool:
-    """Whether two handles are known to stand for one value."""
+    """Return whether two handles are known to stand for one value."""
     a, b = origin(a), origin(b)
     return a.variable is b.variable if isinstance(a, Tracer) and isinstance(b, Tracer) else a is b
 
 
 def apply(primitive: Primitive, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
     """Record `primitive` in the open trace, or evaluate it if there is none."""
-    trace = _state.trace
+    trace = context.trace
     if trace is not None:
         inputs = tuple(map(trace.variable_of, operands))
         return [Tracer(trace, var) for var in trace.record(primitive, inputs, params)]
@@ -341,20 +330,20 @@ def _evaluate_placed(
 
 
 def describing(operands: Sequence[Array]) -> Callable[[int], str]:
-    """The words for operands that have no names."""
+    """Return a function that gives the words for an operand that has no name, by its position."""
     return lambda position: f"operand {position} ({operands[position].type})"
 
 
 def require_untraced(arrays: Sequence[Array]) -> None:
-    """For arrays that are used outside any trace."""
+    """Raise if a traced value is among arrays that are used outside any trace."""
     for array in arrays:
         if isinstance(array, Tracer):
             raise array.escaped()
 
 
 def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
-    """`apply` for a primitive with one result, which is weak if all operands of its dtype are."""
-    if (trace := _state.trace) is None:
+    """Apply a primitive with one result, which is weak if all operands of its dtype are."""
+    if (trace := context.trace) is None:
         (result,) = apply(primitive, operands, params)
     else:
         (var,) = trace.record(primitive, tuple(map(trace.variable_of, operands)), params)
@@ -369,7 +358,7 @@ def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
 
 
 def concrete_value(array: Array) -> NumpyArray:
-    """The values of an array that is used outside any trace."""
+    """Return the values of an array that is used outside any trace."""
     if isinstance(array, Tracer):
         raise array.escaped()
     return array.known_value("an operation")
@@ -390,14 +379,14 @@ def replay(
     """
     values = dict(zip(graph.inputs, inputs, strict=True))
     # Traced values hold no memory that is worth letting go of early.
-    dying = {} if _state.trace else graph.derive("last uses", lambda: last_uses(graph))
+    dying = {} if context.trace else graph.derive("last uses", lambda: last_uses(graph))
     value_of = values.__getitem__
-    outer_location = crediting.fixed
+    outer_location = context.location
     try:
         # Branches that `where` discards are computed too, so warnings would be noise.
         with np.errstate(all="ignore"):
             for node in graph.nodes:
-                crediting.fixed = node.location
+                context.location = node.location
                 results = step(node, list(map(value_of, node.inputs)))
                 if len(node.outputs) == 1:
                     (values[node.outputs[0]],) = results
@@ -409,12 +398,12 @@ def replay(
         leading_to(node.location, error)
         raise
     finally:
-        crediting.fixed = outer_location
+        context.location = outer_location
     return [values[var] for var in graph.outputs]
 
 
 def build_graph(function: Callable[..., Sequence[Array]], types: Sequence[Type]) -> Graph:
-    """The graph of one of our own functions from arrays to arrays, which captures nothing."""
+    """Return the graph of a function of ours from arrays to arrays, which captures nothing."""
     with Trace(function.__name__) as trace:
         graph = trace.finish(function(*[trace.new_input(type) for type in types]))
     assert not trace.captures
@@ -443,7 +432,7 @@ def _require_plain_semantics(value: NumpyArray) -> None:
 
 
 def to_array(value: Any, *, borrow: bool = False) -> Array:
-    """An `Array` from an array or scalar of Python's, NumPy's or ours.
+    """Return an `Array` from an array or scalar of Python's, NumPy's or ours.
 
     A NumPy array is copied. With `borrow` it is not, outside a trace: the caller then promises
     that no result aliases it. Another library's GPU array is always copied.
@@ -454,7 +443,7 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
         if type(value) is not np.ndarray:
             _require_plain_semantics(value)
         dtype = dtypes.canonical(value.dtype)
-        trace = _state.trace
+        trace = context.trace
         if trace is not None:
             return Concrete(trace.snapshots.take(np.asarray(value), dtype))
         if borrow and type(value) is np.ndarray and value.dtype == dtype:
