@@ -4,7 +4,7 @@ import dataclasses
 
 from tracer.backends.lowering import bufferise as inlining
 from tracer.backends.passes import coalesce_copies as coalesce
-from tracer.passes import algebra, deviations, indexing, windows
+from tracer.passes import deviations, indexing, reassociation, transposed_convolution
 from tracer.passes import sparse_updates as sparse
 
 _COMMON_LIMITS = [
@@ -17,10 +17,10 @@ _COMMON_LIMITS = [
     (indexing, "_SMALL", [0, 64]),
     (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
     (sparse, "_COST_OF_SLOT", [0, 16]),
-    (algebra, "_FEWEST_CHECKED", [0, 4096]),
+    (reassociation, "_FEWEST_CHECKED", [0, 4096]),
     (deviations, "_SMALLEST", [0, 0, 2**16]),
-    (windows, "_LEAST_DEPTH", [0, 8]),
-    (windows, "_MOST_WASTE", [0, 1.2, 100]),
+    (transposed_convolution, "_LEAST_DEPTH", [0, 8]),
+    (transposed_convolution, "_MOST_WASTE", [0, 1.2, 100]),
 ]
 
 

@@ -14,8 +14,8 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import producer, same
-from tracer.passes.algebra import Factor, without_views
-from tracer.passes.matching import made_by
+from tracer.passes.reassociation import Factor, without_views
+from tracer.passes.simplifier import made_by
 from tracer.primitives.literals import literal
 from tracer.primitives.products import align
 from tracer.primitives.views import Axes, other_axes

@@ -11,8 +11,8 @@ from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.graph import Shape
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply_node, producer, same
-from tracer.passes.algebra import without_views
-from tracer.passes.matching import argument_of, made_by, simplifier, unbroadcast
+from tracer.passes.reassociation import without_views
+from tracer.passes.simplifier import argument_of, made_by, simplifier, unbroadcast
 from tracer.primitives.indexing import COMBINERS, SET_ONLY, Places, over_windows, window_shape
 from tracer.primitives.literals import VIEWS, constant_value, literal
 from tracer.primitives.views import Axes, other_axes, replaced

@@ -10,7 +10,7 @@ from tracer.control_flow.loop import Loop, Values
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Node, Var
 from tracer.core.tracing import Tracer, apply_node, producer, replay
-from tracer.passes.matching import made_by
+from tracer.passes.simplifier import made_by
 from tracer.primitives.literals import VIEWS, widens_index
 
 # A constant of this many elements can stay in registers.

@@ -14,19 +14,19 @@ from tracer.core.graph import Graph, Node, map_subgraphs
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply, apply_node, build_graph, replay
 from tracer.passes import (
-    algebra,
+    algebraic_simplification,
+    constant_folding,
     deviations,
-    fold,
-    identities,
     indexing,
     logistic,
-    ranges,
+    range_analysis,
+    reassociation,
     sparse_updates,
-    views,
-    windows,
+    transposed_convolution,
+    view_canonicalisation,
 )
 from tracer.passes.cost_model import GraphCosts
-from tracer.passes.matching import Simplifier
+from tracer.passes.simplifier import Simplifier
 from tracer.transforms.rewriting import flattened
 
 __all__ = ["simplify"]
@@ -34,15 +34,15 @@ __all__ = ["simplify"]
 
 # For each operation, the first of these that gives a result wins.
 _PHASES = (
-    fold.rewrite,
-    identities.rewrite,
-    ranges.rewrite,
+    constant_folding.rewrite,
+    algebraic_simplification.rewrite,
+    range_analysis.rewrite,
     sparse_updates.rewrite,
     indexing.rewrite,
-    views.rewrite,
-    windows.rewrite,
+    view_canonicalisation.rewrite,
+    transposed_convolution.rewrite,
     deviations.rewrite,
-    algebra.rewrite,
+    reassociation.rewrite,
 )
 
 

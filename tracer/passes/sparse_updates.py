@@ -23,7 +23,7 @@ from tracer.core.graph import Shape
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import producer
 from tracer.passes.indexing import are_distinct, is_sparse
-from tracer.passes.matching import branched, is_result, is_shared, made_by
+from tracer.passes.simplifier import branched, is_result, is_shared, made_by
 from tracer.primitives.indexing import SET_ONLY, Places, over_windows, window_shape
 from tracer.primitives.literals import literal
 from tracer.primitives.views import Axes, other_axes

@@ -16,7 +16,7 @@ from tracer.core.array import Array
 from tracer.core.graph import Shape
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import bind, producer
-from tracer.passes.matching import (
+from tracer.passes.simplifier import (
     axes_after_reshape,
     is_shared,
     made_by,

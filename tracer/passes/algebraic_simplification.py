@@ -11,8 +11,8 @@ from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, DType
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import same
-from tracer.passes.algebra import without_views
-from tracer.passes.matching import argument_of, made_by
+from tracer.passes.reassociation import without_views
+from tracer.passes.simplifier import argument_of, made_by
 from tracer.primitives.literals import literal
 from tracer.primitives.views import other_axes
 

@@ -6,8 +6,8 @@ from typing import Any
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.primitive import Primitive
-from tracer.passes.algebra import Factor, as_written, factors_of
-from tracer.passes.matching import is_shared, made_by, unbroadcast
+from tracer.passes.reassociation import Factor, as_written, factors_of
+from tracer.passes.simplifier import is_shared, made_by, unbroadcast
 from tracer.primitives.products import align
 from tracer.primitives.views import Axes
 from tracer.primitives.windows import Slide, Slides, overlap_add

@@ -14,7 +14,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
 from tracer.core.graph import Node, Var
 from tracer.core.primitive import Primitive
-from tracer.passes.matching import simplifier
+from tracer.passes.simplifier import simplifier
 from tracer.primitives.literals import VIEWS
 from tracer.primitives.reductions import extremes
 

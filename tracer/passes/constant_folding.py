@@ -9,7 +9,7 @@ from tracer.core.array import Array, Concrete
 from tracer.core.graph import NumpyArray
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Tracer, producer
-from tracer.passes.matching import simplifier
+from tracer.passes.simplifier import simplifier
 
 # A larger constant costs about as much to load as to compute again.
 _LARGEST = 4096

@@ -21,7 +21,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import producer, same
-from tracer.passes.matching import (
+from tracer.passes.simplifier import (
     argument_of,
     axes_after_reshape,
     branched,
