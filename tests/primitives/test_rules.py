@@ -3,10 +3,10 @@ import pytest
 
 import tracer
 from tracer import primitives as prim
-from tracer.core.primitive import REGISTRY
+from tracer.core.primitive import REGISTRY, Kind
 from tracer.core.tracing import to_array
-from tracer.primitives.literals import VIEWS
 
+VIEWS = {"broadcast", "reshape", "transpose", "slice", "windows"}
 WITHOUT_OPERANDS = {"constant", "iota"}
 WITHOUT_FLOATS = {"check", "true_places"}
 LINEAR = VIEWS | {"pad", "concatenate", "add", "sub", "neg", "mul", "div", "select", "convert"}
@@ -21,6 +21,7 @@ FLAT = {"floor", "ceil", "round", "trunc", "sign", "floor_divide", "stop_gradien
 def test_every_primitive_has_its_rules(name):
     primitive = REGISTRY[name]
     assert primitive.batch
+    assert (primitive.kind is Kind.VIEW) == (name in VIEWS)
     assert (primitive.jvp is None) == (name in WITHOUT_FLOATS)
     assert (primitive.transpose is not None) == (name in LINEAR)
     if type(primitive) is prim.Elementwise and "f" in primitive.kinds and not primitive.compares:

@@ -77,7 +77,7 @@ class Primitive:
     prune: Rule | None = None
     """`(used results) -> (parameters, used operands)`, to compute only some of the results."""
     simplify: Rule | None = None
-    """`(operands) -> results` by a cheaper way, or None. Its graphs are simplified already."""
+    """`(operands) -> results` from plainer primitives, or None. It replaces the passes' rules."""
     accumulates: bool = False
     """Whether `transpose` also gets a `Take`, so that a sparse share costs no pass over zeros."""
     body: Rule | None = None
@@ -103,6 +103,15 @@ class Primitive:
     @property
     def holds_graphs(self) -> bool:
         return self.kind is Kind.CALL or self.kind is Kind.CONTROL_FLOW
+
+    @property
+    def is_control_flow(self) -> bool:
+        return self.kind is Kind.CONTROL_FLOW
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is more than arithmetic: it may fail, never end, or stand as a barrier."""
+        return self.holds_graphs or self.kind in (Kind.LIBRARY, Kind.MARKER, Kind.EXTERNAL)
 
     def result_types(self, operands: Sequence[Type], params: dict[str, Any]) -> Sequence[Type]:
         result = self.infer(*operands, **params)

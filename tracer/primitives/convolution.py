@@ -19,10 +19,10 @@ from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import bind
 from tracer.primitives import views
 from tracer.primitives.cotangent import Cotangent, only_used
-from tracer.primitives.elementwise import convert, mul, select, sum_tangents
+from tracer.primitives.elementary import not_equal
+from tracer.primitives.elementwise import convert, mul, select
 from tracer.primitives.indexing import gather
-from tracer.primitives.piecewise import not_equal
-from tracer.primitives.products import dot
+from tracer.primitives.products import bilinear_jvp, dot
 from tracer.primitives.reductions import reduce_sum
 from tracer.primitives.type_rules import NUMBERS, common_dtype
 
@@ -32,8 +32,8 @@ _NARROWEST_BAND = 256
 
 
 def convolve(a: Array, b: Array, low: int, high: int) -> Array:
-    """Each of `low` and `high` is less than the size of the shorter operand."""
-    return bind(_convolve, a, b, low=low, high=high)
+    """Convolve `a` with `b`. Each of `low` and `high` is less than the shorter one's size."""
+    return bind(convolve_p, a, b, low=low, high=high)
 
 
 def _convolve_type(a: Type, b: Type, low: int, high: int) -> Type:
@@ -54,25 +54,12 @@ def _convolve_values(a: NumpyArray, b: NumpyArray, low: int, high: int) -> Numpy
     return np.concatenate([*start, middle, *end], -1)
 
 
-def _convolve_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], low: int, high: int
-) -> tuple[Array, Array | None]:
-    (a, b), (ta, tb) = primals, tangents
-    pairs = [(x, y) for x, y in ((ta, b), (a, tb)) if x is not None and y is not None]
-    return convolve(a, b, low, high), sum_tangents([convolve(x, y, low, high) for x, y in pairs])
-
-
-def _batch_convolve(operands: Sequence[Array], batched: Sequence[bool], **ends: int) -> Array:
-    a, b = views.with_batch_axis(operands, batched)
-    return convolve(a, b, **ends)
-
-
 def _reversed(x: Array) -> Array:
     return views.slice_axis(x, x.ndim - 1, x.shape[-1] - 1, x.shape[-1], -1)
 
 
 def _pulled_back(cotangent: Array, other: Array, size: int, low: int) -> Array:
-    """The cotangent of an operand of this `size`."""
+    """Return the cotangent of an operand of this `size`."""
     width, count = other.shape[-1], cotangent.shape[-1]
     # Where the wanted elements begin in the full convolution of the cotangent with `other`.
     start = width - min(size, width) + low
@@ -81,7 +68,7 @@ def _pulled_back(cotangent: Array, other: Array, size: int, low: int) -> Array:
 
 
 def _reached(mask: Array, operand: Array | Type, other: Array | Type, low: int) -> Array:
-    """Which elements of `operand` meet any result that is in the `mask`."""
+    """Return which elements of `operand` meet any result that is in the `mask`."""
     ones = views.full(other.shape, 1, FLOAT32)
     return not_equal(_pulled_back(convert(mask, FLOAT32), ones, operand.shape[-1], low), 0)
 
@@ -100,12 +87,12 @@ def _transpose_convolve(
 
 
 def _windows(x: Array, width: int) -> Array:
-    """Each window along the last axis, as the first axis of the result."""
+    """Return the windows along the last axis, numbered by the first axis of the result."""
     return gather(x, [views.iota(x.shape[-1] - width + 1, INT64)], [x.ndim - 1], [width])
 
 
 def _overhanging(part: Array, kernel: Array, low: int, high: int) -> Array:
-    """The sums for windows that reach past `part`, where an infinite weight must meet no zero."""
+    """Sum the windows that reach past `part`, where an infinite weight must meet no zero."""
     last, width, size = part.ndim - 1, kernel.shape[-1], part.shape[-1]
     inside = views.pad(views.full((size,), 1, part.dtype), [low], [high])
     padded = views.pad(part, [0] * last + [low], [0] * last + [high])
@@ -139,12 +126,12 @@ def _as_products(operands: Sequence[Array], low: int, high: int) -> Array:
     return views.concatenate(parts, last)
 
 
-_convolve = Primitive(
+convolve_p: Primitive = Primitive(
     "convolve",
     _convolve_type,
     _convolve_values,
-    _convolve_jvp,
-    _batch_convolve,
+    bilinear_jvp(convolve),
+    lambda xs, batched, **ends: bind(convolve_p, *views.with_batch_axis(xs, batched), **ends),
     _transpose_convolve,
     kind=Kind.PRODUCT,
     simplify=_as_products,

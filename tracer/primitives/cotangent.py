@@ -8,19 +8,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
 from tracer.core.primitive import Kind, Primitive
-from tracer.core.tracing import apply, producer, same
-from tracer.primitives.elementwise import add, bitwise_not, select
-from tracer.primitives.literals import VIEWS
-from tracer.primitives.piecewise import bitwise_and, bitwise_or
+from tracer.core.tracing import apply, same
+from tracer.primitives.elementary import bitwise_and, bitwise_or
+from tracer.primitives.elementwise import add, select
+from tracer.primitives.matching import Term, term
 from tracer.primitives.products import Labels, align, dot
 from tracer.primitives.reductions import reduce_max, reduce_sum
 from tracer.primitives.views import full, other_axes, with_batch_axis
 
 Function = Callable[[Array], Array]
+Level = frozenset[int] | None
+"""A level holds the axes along which a condition behind a mask is constant.
+
+It is None for no mask, and for one that only says if any element of a varying mask holds. It tells
+a mask that drops whole rows, as one for missing data does, from one like a relu's. Only for the
+first does a product pay a pass over its other operand, to keep the masked rows out of its sums. A
+level is only a guess at where that is worth it: the rows left out are found from the mask itself.
+"""
+
+# Views are followed this far, which bounds the work done for each node.
+_DEPTH = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +50,11 @@ class Cotangent:
     level: Level = None
 
     def applied(self) -> Array:
-        """The plain array, with its zeros in place."""
+        """Return the plain array, with its zeros in place."""
         return self.value if self.pending is None else select(self.pending, self.value, 0)
 
     def settled(self) -> Cotangent:
-        """The same cotangent with nothing pending."""
+        """Return the same cotangent with nothing pending."""
         return replace(self, value=self.applied(), pending=None)
 
     def full_mask(self) -> Array:
@@ -56,12 +68,12 @@ class Cotangent:
         return Cotangent(self.value, narrow(self.mask), narrow(self.pending), level)
 
     def scaled(self, function: Function, *, keeps_zeros: bool) -> Cotangent:
-        """Through an elementwise linear function, which may or may not be sure to take 0 to 0."""
+        """Pass through an elementwise linear function, which may not be sure to take 0 to 0."""
         pending = self.pending if keeps_zeros else self.mask
         return Cotangent(function(self.value), self.mask, pending, self.level)
 
     def moved(self, view: Function) -> Cotangent:
-        """Through a function that only moves or repeats elements."""
+        """Pass through a function that only moves or repeats elements."""
         if self.mask is None:
             return Cotangent(view(self.value))
         mask, pending = view(self.mask), None if self.pending is None else view(self.pending)
@@ -69,7 +81,7 @@ class Cotangent:
         return Cotangent(view(self.value), mask, pending, level)
 
     def placed(self, place: Function) -> Cotangent:
-        """Through a function that puts the elements among zeros."""
+        """Pass through a function that puts the elements among zeros."""
         mask = place(self.full_mask())
         return Cotangent(place(self.applied()), mask, None, of(mask, self.mask, self.level))
 
@@ -86,6 +98,7 @@ class Cotangent:
         return Cotangent(value, reduce_max(self.mask, axes), None, level)
 
     def dot(self, other: Array, labels: Labels, tf32: bool = False) -> Cotangent:
+        """Multiply by `other`, keeping out of the sums any of its rows that the mask drops."""
         if self.mask is None:
             return Cotangent(dot(self.value, other, labels, tf32))
         own, theirs, out = labels
@@ -124,8 +137,8 @@ tree.register_dataclass(Cotangent, ["value", "mask", "pending"], ["level"])
 
 
 def only_used(used: Array, x: Array) -> Array:
-    """`x`, of which any element that is not `used` may be made zero."""
-    return apply(_only_used, [used, x], {})[0]
+    """Return `x`, of which any element that is not `used` may be made zero."""
+    return apply(only_used_p, [used, x], {})[0]
 
 
 def _batch_only_used(
@@ -137,7 +150,7 @@ def _batch_only_used(
     return [only_used(used, x)], [batched[1]]
 
 
-_only_used = Primitive(
+only_used_p = Primitive(
     "only_used",
     lambda used, x: [x],
     lambda used, x: [np.where(used, x, 0)],
@@ -151,80 +164,58 @@ _only_used = Primitive(
 
 
 def _either(a: Array | None, b: Array | None) -> Array | None:
-    """`a | b`. Where the two branches of a `select` meet again, that is the mask before it."""
+    """Return `a | b`. Where the branches of a `select` meet again, that is the mask before it."""
     if a is None or b is None or _are_opposite(a, b):
         return None
-    left, right = _operands(a, bitwise_and), _operands(b, bitwise_and)
-    if left and right and same(left[0], right[0]) and _are_opposite(left[1], right[1]):
-        return left[0]
+    match term(a), term(b):
+        case Term(prim.bitwise_and, [before, p]), Term(prim.bitwise_and, [again, q]):
+            if same(before, again) and _are_opposite(p, q):
+                return before
     return bitwise_or(a, b)
 
 
 def _are_opposite(a: Array | None, b: Array | None) -> bool:
-    if a is None or b is None:
-        return False
-    return any(same(x, y) for x, z in ((a, b), (b, a)) for y in _operands(z, bitwise_not))
-
-
-def _operands(x: Array, primitive: Primitive) -> list[Array]:
-    made = producer(x)
-    return made[1] if made and made[0].primitive is primitive else []
+    for x, y in ((a, b), (b, a)):
+        match term(x):
+            case Term(prim.bitwise_not, [opposite]) if _same_mask(opposite, y):
+                return True
+    return False
 
 
 def _same_mask(a: Array | None, b: Array | None) -> bool:
     return a is b if a is None or b is None else same(a, b)
 
 
-# Telling a mask that drops whole rows, as one for missing data does, from one like a relu's.
-#
-# A product can keep a masked row of its other operand out of its sums, at the cost of a pass over
-# that operand. That is done only for the first kind of mask. A level is a guess at where it is
-# worth the cost: the rows that are left out are always found from the mask itself.
-
-
-Level = frozenset[int] | None
-"""The axes along which a condition behind a mask is constant.
-
-It is None for no mask, and for one that only says if any element of a varying mask holds.
-"""
-
-# Views are followed this far, which bounds the work done for each node.
-_DEPTH = 16
-
-
 def of(
     mask: Array, source: Array | None = None, level: Level = None, depth: int = _DEPTH
 ) -> frozenset[int]:
-    """The level of `mask`, which may have been made from a `source` with this `level`."""
+    """Return the level of `mask`, which may have been made from a `source` with this `level`."""
     if source is not None and same(mask, source):
         return level or frozenset()
-    if depth == 0 or (made := producer(mask)) is None:
-        return frozenset()
-    node, operands = made
-    name, params = node.primitive.name, node.params
-    if name == "scatter":
-        return frozenset(other_axes(params["axes"] if level is None else (), mask.ndim))
-    if name not in VIEWS and name not in ("pad", "bitwise_not"):
-        return frozenset()
+    match view := term(mask) if depth else None:
+        case Term(prim.scatter_p, _, {"axes": axes}):
+            return frozenset(other_axes(axes if level is None else (), mask.ndim))
+        case Term(kind=Kind.VIEW) | Term(prim.pad_p | prim.bitwise_not):
+            (x,) = view.operands
+        case _:
+            return frozenset()
 
-    (x,) = operands
     inner = of(x, source, level, depth - 1)
     varying = [axis for axis, size in enumerate(x.shape) if size != 1 and axis not in inner]
-    if name == "broadcast":
-        varying = [params["axes"][axis] for axis in varying]
-    elif name == "transpose":
-        varying = [params["permutation"].index(axis) for axis in varying]
-    elif name == "windows":
-        varying += [
-            tap for tap, slide in enumerate(params["slides"], x.ndim) if slide.axis in varying
-        ]
-    elif name == "reshape":
-        varying = _after_reshape(varying, x.shape, mask.shape)
+    match view.primitive, view.params:
+        case prim.broadcast_p, {"axes": axes}:
+            varying = [axes[axis] for axis in varying]
+        case prim.transpose_p, {"permutation": permutation}:
+            varying = [permutation.index(axis) for axis in varying]
+        case prim.windows_p, {"slides": slides}:
+            varying += [tap for tap, slide in enumerate(slides, x.ndim) if slide.axis in varying]
+        case prim.reshape_p, _:
+            varying = _after_reshape(varying, x.shape, mask.shape)
     return frozenset(other_axes(varying, mask.ndim))
 
 
 def _after_reshape(axes: Sequence[int], old: Sequence[int], new: Sequence[int]) -> list[int]:
-    """The new axes that hold any part of `axes`."""
+    """Return the new axes that hold any part of `axes`."""
 
     def span(shape: Sequence[int], axis: int) -> tuple[int, int]:
         return math.prod(shape[:axis]), math.prod(shape[: axis + 1])
@@ -238,6 +229,6 @@ def _after_reshape(axes: Sequence[int], old: Sequence[int], new: Sequence[int]) 
 
 
 def common(levels: Sequence[Level]) -> Level:
-    """The level of a sum of cotangents, or of their concatenation."""
+    """Return the level of a sum of cotangents, or of their concatenation."""
     known = [level for level in levels if level is not None]
     return frozenset.intersection(*known) if len(known) == len(levels) else None

@@ -1,4 +1,4 @@
-"""Powers, exponentials, logarithms and trigonometry."""
+"""The elementary functions: comparisons, bits, rounding, extrema, powers and trigonometry."""
 
 import math
 from collections.abc import Callable
@@ -21,19 +21,75 @@ from tracer.primitives.elementwise import (
     sub,
 )
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.piecewise import abs, bitwise_and, equal, less, maximum, minimum
-from tracer.primitives.type_rules import FLOATS, NUMBERS
+from tracer.primitives.type_rules import ANY, BITS, FLOATS, INTEGERS, NUMBERS
+from tracer.primitives.views import full
 
 Slope = Callable[[Array, Array], Array]
 
+equal = Elementwise("equal", np.equal, ANY, compares=True)
+not_equal = Elementwise("not_equal", np.not_equal, ANY, compares=True)
+less = Elementwise("less", np.less, ANY, compares=True)
+less_equal = Elementwise("less_equal", np.less_equal, ANY, compares=True)
+
+bitwise_and = Elementwise("bitwise_and", np.bitwise_and, BITS)
+bitwise_or = Elementwise("bitwise_or", np.bitwise_or, BITS)
+bitwise_xor = Elementwise("bitwise_xor", np.bitwise_xor, BITS)
+shift_left = Elementwise("shift_left", np.left_shift, INTEGERS)
+shift_right = Elementwise("shift_right", np.right_shift, INTEGERS)
+
+floor = Elementwise("floor", np.floor, FLOATS)
+ceil = Elementwise("ceil", np.ceil, FLOATS)
+round = Elementwise("round", np.rint, FLOATS)
+trunc = Elementwise("trunc", np.trunc, FLOATS)
+sign = Elementwise("sign", np.sign, NUMBERS)
+floor_divide = Elementwise("floor_divide", np.floor_divide, NUMBERS)
+remainder = Elementwise(
+    "remainder",
+    np.remainder,
+    NUMBERS,
+    lambda t, a, b, y: t,
+    lambda t, a, b, y: mul(t, neg(floor_divide(a, b))),
+)
+
+
+def _scale_where(condition: Array, factor: float, tangent: Array) -> Array:
+    return mul(tangent, select(condition, full((), factor, tangent.dtype), 1))
+
+
+abs = Elementwise("abs", np.abs, NUMBERS, lambda t, x, y: _scale_where(less(x, 0), -1, t))
+copysign: Elementwise = Elementwise(
+    "copysign", np.copysign, FLOATS, lambda t, a, b, y: mul(t, mul(copysign(1, a), copysign(1, b)))
+)
+
+
+def _share(tangent: Array, loses: Array, a: Array, b: Array) -> Array:
+    """Return an operand's part in an extremum: none where it loses, and half where it ties."""
+    return select(loses, 0, _scale_where(equal(a, b), 0.5, tangent))
+
+
+maximum = Elementwise(
+    "maximum",
+    np.maximum,
+    ANY,
+    lambda t, a, b, y: _share(t, less(a, b), a, b),
+    lambda t, a, b, y: _share(t, less(b, a), a, b),
+)
+minimum = Elementwise(
+    "minimum",
+    np.minimum,
+    ANY,
+    lambda t, a, b, y: _share(t, less(b, a), a, b),
+    lambda t, a, b, y: _share(t, less(a, b), a, b),
+)
+
 
 def smooth(name: str, evaluate: Rule, derivative: Slope) -> Elementwise:
-    """A function of one float, whose derivative is given in terms of `x` and the result `y`."""
+    """Define a function of one float, given its derivative in terms of `x` and the result `y`."""
     return Elementwise(name, evaluate, FLOATS, lambda t, x, y: mul(t, derivative(x, y)))
 
 
-def inverse(name: str, evaluate: Rule, reciprocal: Slope) -> Elementwise:
-    """Like `smooth`, given the reciprocal of the derivative, which saves a multiplication."""
+def smooth_inverse(name: str, evaluate: Rule, reciprocal: Slope) -> Elementwise:
+    """Define a `smooth` function by its derivative's reciprocal, which saves a multiplication."""
     return Elementwise(name, evaluate, FLOATS, lambda t, x, y: div(t, reciprocal(x, y)))
 
 
@@ -42,7 +98,7 @@ def _one_minus_square(x: Array) -> Array:
 
 
 def _hypotenuse_with_one(x: Array) -> Array:
-    """The 1 is lost to rounding long before the square overflows."""
+    """Return `sqrt(1 + x * x)`. The 1 is lost to rounding long before the square overflows."""
     return select(less(1e9, abs(x)), abs(x), sqrt(add(1, mul(x, x))))
 
 
@@ -51,33 +107,33 @@ def _sigmoid_values(x: NumpyArray) -> Any:
     return np.where(x < 0, small, 1) * (1 / (1 + small))
 
 
-sqrt = inverse("sqrt", np.sqrt, lambda x, y: add(y, y))
+sqrt = smooth_inverse("sqrt", np.sqrt, lambda x, y: add(y, y))
 exp = smooth("exp", np.exp, lambda x, y: y)
 expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x))  # y + 1 would be 0 for very negative x
-log = inverse("log", np.log, lambda x, y: x)
+log = smooth_inverse("log", np.log, lambda x, y: x)
 # NumPy's own float32 logarithm is not whole at every power of 10.
-log10 = inverse(
+log10 = smooth_inverse(
     "log10", lambda x: np.log10(x, dtype=float).astype(x.dtype), lambda x, y: mul(x, math.log(10))
 )
-log1p = inverse("log1p", np.log1p, lambda x, y: add(1, x))
+log1p = smooth_inverse("log1p", np.log1p, lambda x, y: add(1, x))
 sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x))
 cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)))
 tan = smooth("tan", np.tan, lambda x, y: add(1, mul(y, y)))
-asin = inverse("asin", np.arcsin, lambda x, y: sqrt(_one_minus_square(x)))
-acos = inverse("acos", np.arccos, lambda x, y: neg(sqrt(_one_minus_square(x))))
-atan = inverse("atan", np.arctan, lambda x, y: add(1, mul(x, x)))
+asin = smooth_inverse("asin", np.arcsin, lambda x, y: sqrt(_one_minus_square(x)))
+acos = smooth_inverse("acos", np.arccos, lambda x, y: neg(sqrt(_one_minus_square(x))))
+atan = smooth_inverse("atan", np.arctan, lambda x, y: add(1, mul(x, x)))
 sinh: Elementwise = smooth("sinh", np.sinh, lambda x, y: cosh(x))
 cosh: Elementwise = smooth("cosh", np.cosh, lambda x, y: sinh(x))
 tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)))
-asinh = inverse("asinh", np.arcsinh, lambda x, y: _hypotenuse_with_one(x))
-acosh = inverse("acosh", np.arccosh, lambda x, y: mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
-atanh = inverse("atanh", np.arctanh, lambda x, y: _one_minus_square(x))
+asinh = smooth_inverse("asinh", np.arcsinh, lambda x, y: _hypotenuse_with_one(x))
+acosh = smooth_inverse("acosh", np.arccosh, lambda x, y: mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
+atanh = smooth_inverse("atanh", np.arctanh, lambda x, y: _one_minus_square(x))
 # 1 - y would be 0 for large x. Compiled, the two sigmoids share their exponential and division.
 sigmoid: Elementwise = smooth("sigmoid", _sigmoid_values, lambda x, y: mul(y, sigmoid(neg(x))))
 
 
 def _over_squared_norm(x: Array, a: Array, b: Array) -> Array:
-    """`x / (a * a + b * b)`, scaled so that the squares neither overflow nor vanish."""
+    """Return `x / (a * a + b * b)`, scaled so that the squares neither overflow nor vanish."""
     scale = stop_gradient(minimum(maximum(abs(a), abs(b)), float(np.finfo(x.dtype).max)))
     x, a, b = (div(y, scale) for y in (x, a, b))
     return div(div(x, add(mul(a, a), mul(b, b))), scale)
@@ -98,16 +154,16 @@ def _lead_values(a: NumpyArray, b: NumpyArray) -> NumpyArray:
 
 
 def lead(a: Array, b: Array) -> Array:
-    """`a - b`, but 0 where they are the same infinity. Its slopes are 1 and -1 there too."""
+    """Return `a - b`, but 0 where they are the same infinity. Its slopes are 1 and -1 there too."""
     if literal(b) == 0:
         return a
     if literal(a) == 0:
         return neg(b)
-    return sub(a, b) if is_finite(a) or is_finite(b) else _lead(a, b)
+    return sub(a, b) if is_finite(a) or is_finite(b) else lead_p(a, b)
 
 
-_lead = Elementwise("lead", _lead_values, FLOATS, *sub.tangents)
-_lead.simplify = lambda operands: [select(equal(*operands), 0, sub(*operands))]
+lead_p = Elementwise("lead", _lead_values, FLOATS, *sub.tangents)
+lead_p.simplify = lambda operands: [select(equal(*operands), 0, sub(*operands))]
 
 logaddexp = Elementwise(
     "logaddexp",
@@ -139,10 +195,10 @@ def integer_pow(x: Array, exponent: int) -> Array:
             f"An integer's power must be 0 or more, got {x.type} ** {exponent}.\n"
             "Convert the base to a float first."
         )
-    return x if exponent == 1 else _integer_pow(x, exponent=exponent)
+    return x if exponent == 1 else integer_pow_p(x, exponent=exponent)
 
 
-_integer_pow = Elementwise(
+integer_pow_p = Elementwise(
     "integer_pow",
     lambda x, exponent: x**exponent,
     NUMBERS,

@@ -10,7 +10,7 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import INT32
 from tracer.core.graph import Type
-from tracer.core.primitive import Kind, Primitive
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import apply
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.solving import (
@@ -51,7 +51,7 @@ def _factorised(primitive: Primitive, a: Array, **params: bool) -> list[Array]:
 
 
 def _right_solve(b: Array, upper: Array) -> Array:
-    """`b` times the inverse of an upper triangle."""
+    """Return `b` times the inverse of an upper triangle."""
     return flipped(triangular_solve(upper, flipped(b), lower=False, transposed=True))
 
 
@@ -86,7 +86,7 @@ def _unless_tied(change: Array, values: Array, *, singular: bool) -> Array:
     That is where they repeat, or where a `singular` value is zero. Reverse mode sees the function
     of the values, which has a derivative if it gives equal ones equal weights, and a zero none.
     """
-    return apply(_tied, [change, prim.stop_gradient(values)], {"singular": singular})[0]
+    return apply(tied_p, [change, prim.stop_gradient(values)], {"singular": singular})[0]
 
 
 def _at_ties(values: Array, weights: Array | None, singular: bool) -> Array:
@@ -119,7 +119,7 @@ def _evaluate_tied(change: Array, values: Array, singular: bool) -> list[Array]:
     return [change * _at_ties(values, None, singular)]
 
 
-_tied = Primitive(
+tied_p = Primitive(
     "tied",
     lambda change, values, singular: [change],
     _evaluate_tied,
@@ -140,8 +140,7 @@ _tied = Primitive(
 
 
 def _completed(basis: Array, tangent: Array) -> Array:
-    """The tangent of an orthonormal basis, given that of its leading columns. The other columns
-    turn only as far as they must to stay orthogonal to those."""
+    """Extend the tangent of a basis's leading columns to the rest, which turn only as they must."""
     count, axis = tangent.shape[-1], basis.ndim - 1
     if count == basis.shape[-1]:
         return tangent
@@ -151,16 +150,11 @@ def _completed(basis: Array, tangent: Array) -> Array:
 
 
 def lu(a: Array) -> list[Array]:
-    """L and U in one matrix, transposed as LAPACK leaves it, and the pivots for `swap_rows`.
+    """Return L and U in one matrix, transposed as LAPACK leaves it, and pivots for `swap_rows`.
 
     A singular matrix has a zero on the diagonal.
     """
-    return _factorised(_lu, a)
-
-
-def _lu_types(a: Type) -> list[Type]:
-    require_matrices("lu", a)
-    return [a, Type(a.shape[:-1], INT32)]
+    return _factorised(lu_p, a)
 
 
 def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Duals:
@@ -175,13 +169,8 @@ def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Duals:
 
 
 def cholesky(a: Array) -> Array:
-    """The lower factor, from the lower triangle of `a`."""
-    return _factorised(_cholesky, a)[0]
-
-
-def _cholesky_types(a: Type) -> list[Type]:
-    require_matrices("cholesky", a)
-    return [a]
+    """Return the lower factor, from the lower triangle of `a`."""
+    return _factorised(cholesky_p, a)[0]
 
 
 def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Duals:
@@ -193,12 +182,11 @@ def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Duals:
 
 
 def qr(a: Array, *, vectors: bool, full: bool = False) -> list[Array]:
-    """R, and then Q if `vectors`, which is square if `full`."""
-    return _factorised(_qr, a, vectors=vectors, full=full)
+    """Return R, and then Q if `vectors`, which is square if `full`."""
+    return _factorised(qr_p, a, vectors=vectors, full=full)
 
 
 def _qr_types(a: Type, vectors: bool, full: bool) -> list[Type]:
-    require_matrices("qr", a, square=False)
     m, n = a.shape[-2:]
     kept = m if full else min(m, n)
     return [stack_like(a, kept, n), stack_like(a, m, kept)][: 1 + vectors]
@@ -207,6 +195,7 @@ def _qr_types(a: Type, vectors: bool, full: bool) -> list[Type]:
 def _qr_jvp(
     primals: Sequence[Array], tangents: Sequence[Array], vectors: bool, full: bool
 ) -> Duals:
+    """Split the change into a turn of Q, which is antisymmetric, and a change of the triangle."""
     (a,), (change,) = primals, tangents
     least, count = min(a.shape[-2:]), 1 + vectors
     results = qr(a, vectors=True, full=full)
@@ -223,13 +212,8 @@ def _qr_jvp(
 
 
 def eigh(a: Array, *, vectors: bool) -> list[Array]:
-    """Increasing eigenvalues, and then the `vectors` as columns, from the lower triangle of `a`."""
-    return _factorised(_eigh, a, vectors=vectors)
-
-
-def _eigh_types(a: Type, vectors: bool) -> list[Type]:
-    require_matrices("eigh", a)
-    return [stack_like(a, a.shape[-1]), a][: 1 + vectors]
+    """Return increasing eigenvalues, and then `vectors` as columns, from the lower triangle."""
+    return _factorised(eigh_p, a, vectors=vectors)
 
 
 def _eigh_jvp(primals: Sequence[Array], tangents: Sequence[Array], vectors: bool) -> Duals:
@@ -244,12 +228,11 @@ def _eigh_jvp(primals: Sequence[Array], tangents: Sequence[Array], vectors: bool
 
 
 def svd(a: Array, *, vectors: bool, full: bool = False) -> list[Array]:
-    """Decreasing singular values, and then U and Vh if `vectors`, which are square if `full`."""
-    return _factorised(_svd, a, vectors=vectors, full=full and vectors)
+    """Return decreasing singular values, and then U and Vh if `vectors`, square if `full`."""
+    return _factorised(svd_p, a, vectors=vectors, full=full and vectors)
 
 
 def _svd_types(a: Type, vectors: bool, full: bool) -> list[Type]:
-    require_matrices("svd", a, square=False)
     m, n = a.shape[-2:]
     left, right = (m, n) if full else (min(m, n),) * 2
     types = [stack_like(a, min(m, n)), stack_like(a, m, left), stack_like(a, right, n)]
@@ -259,6 +242,7 @@ def _svd_types(a: Type, vectors: bool, full: bool) -> list[Type]:
 def _svd_jvp(
     primals: Sequence[Array], tangents: Sequence[Array], vectors: bool, full: bool
 ) -> Duals:
+    """Turn U and V together by the symmetric part of the change, and apart by the rest."""
     (a,), (change,) = primals, tangents
     values, whole_u, whole_vh = results = svd(a, vectors=True, full=full)
     u, v = (leading_columns(x, values.shape[-1]) for x in (whole_u, flipped(whole_vh)))
@@ -281,8 +265,18 @@ def _svd_jvp(
     return results, [change_of_values, _completed(whole_u, change_of_u), change_of_vh]
 
 
-_lu = routine("lu", _lu_types, _lu_jvp)
-_cholesky = routine("cholesky", _cholesky_types, _cholesky_jvp)
-_qr = routine("qr", _qr_types, _qr_jvp)
-_eigh = routine("eigh", _eigh_types, _eigh_jvp)
-_svd = routine("svd", _svd_types, _svd_jvp)
+def _factorisation(name: str, types: Rule, jvp: Rule, *, square: bool = True) -> Primitive:
+    def infer(a: Type, **params: bool) -> Any:
+        require_matrices(name, a, square=square)
+        return types(a, **params)
+
+    return routine(name, infer, jvp)
+
+
+lu_p = _factorisation("lu", lambda a: [a, Type(a.shape[:-1], INT32)], _lu_jvp)
+cholesky_p = _factorisation("cholesky", lambda a: [a], _cholesky_jvp)
+qr_p = _factorisation("qr", _qr_types, _qr_jvp, square=False)
+eigh_p = _factorisation(
+    "eigh", lambda a, vectors: [stack_like(a, a.shape[-1]), a][: 1 + vectors], _eigh_jvp
+)
+svd_p = _factorisation("svd", _svd_types, _svd_jvp, square=False)

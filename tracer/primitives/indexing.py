@@ -23,9 +23,7 @@ from tracer.core.tracing import apply, bind, build_graph
 from tracer.primitives import cotangent as levels
 from tracer.primitives import views
 from tracer.primitives.cotangent import Cotangent
-from tracer.primitives.elementwise import add, bitwise_not, convert, div, mul, select
-from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.piecewise import (
+from tracer.primitives.elementary import (
     bitwise_and,
     bitwise_or,
     equal,
@@ -34,6 +32,8 @@ from tracer.primitives.piecewise import (
     minimum,
     not_equal,
 )
+from tracer.primitives.elementwise import add, bitwise_not, convert, div, mul, select
+from tracer.primitives.literals import is_finite, literal
 from tracer.primitives.reductions import reduce_max
 from tracer.primitives.type_rules import ANY, NUMBERS, common_dtype, describe, require_axes
 from tracer.primitives.views import Axes, full, shifted, with_batch_axis, zeros
@@ -47,8 +47,8 @@ The array is then neither copied nor filled. It serves as scratch, after all dif
 
 
 def gather(x: Array, starts: Sequence[Array], axes: Sequence[int], sizes: Sequence[int]) -> Array:
-    """The windows of `x` that begin at `starts`, and have these `sizes` along `axes`."""
-    return bind(_gather, x, *starts, axes=tuple(axes), sizes=tuple(sizes)).with_weak(x.weak)
+    """Return the windows of `x` that begin at `starts`, and have these `sizes` along `axes`."""
+    return bind(gather_p, x, *starts, axes=tuple(axes), sizes=tuple(sizes)).with_weak(x.weak)
 
 
 def scatter(
@@ -60,17 +60,17 @@ def scatter(
     combine: str | None = None,
     distinct: bool = False,
 ) -> Array:
-    """`x` with each `active` window of `updates` written, or combined, into it in row-major order.
+    """Write, or combine, each `active` window of `updates` into `x`, in row-major order.
 
     An `active` of None stands for all. `distinct` promises that no two active windows overlap.
     """
     active = full(starts[0].shape, True, BOOL) if active is None else active
     params = {"axes": tuple(axes), "combine": combine, "distinct": distinct or active.size <= 1}
-    return bind(_scatter, x, updates, active, *starts, **params).with_weak(x.weak)
+    return bind(scatter_p, x, updates, active, *starts, **params).with_weak(x.weak)
 
 
 class Places(NamedTuple):
-    """Where a scatter writes."""
+    """These operands and parameters of a scatter say where it writes."""
 
     active: Array
     starts: Sequence[Array]
@@ -100,7 +100,7 @@ def _sizes(updates: Shape, rank: int, axes: Axes) -> Shape:
 
 
 def window_shape(shape: Shape, axes: Axes, sizes: Shape) -> Shape:
-    """`shape`, with `sizes` on `axes`."""
+    """Return `shape`, with `sizes` on `axes`."""
     chosen = dict(zip(axes, sizes, strict=True))
     return tuple(chosen.get(axis, size) for axis, size in enumerate(shape))
 
@@ -118,14 +118,14 @@ def _windows_type(name: str, x: Type, starts: Sequence[Type], axes: Axes, sizes:
 
 
 def _all_windows(x: NumpyArray, axes: Axes, sizes: Shape) -> NumpyArray:
-    """A view of `x` that, indexed by starts, gives their windows."""
+    """Return a view of `x` that, indexed by starts, gives their windows."""
     window = window_shape(x.shape, axes, sizes)
     counts = [max(x.shape[axis] - window[axis] + 1, 0) for axis in axes]
     return as_strided(x, (*counts, *window), (*[x.strides[axis] for axis in axes], *x.strides))
 
 
 def _with_batch_starts(starts: Sequence[Array]) -> list[Array]:
-    """Batched starts, after a further one that keeps each lane to its own part of the array."""
+    """Put before batched starts one that keeps each lane to its own part of the array."""
     shape = starts[0].shape
     return [views.broadcast(views.iota(shape[0], INT64), shape, (0,)), *starts]
 
@@ -155,7 +155,7 @@ def _gather_transpose(
     return [cotangent.placed(place), *[None] * len(starts)]
 
 
-_gather = Primitive(
+gather_p = Primitive(
     "gather",
     lambda x, *starts, axes, sizes: _windows_type("gather", x, starts, axes, sizes),
     lambda x, *starts, axes, sizes: _all_windows(x, axes, sizes)[starts],
@@ -229,6 +229,7 @@ def _scatter_jvp(
     combine: str | None,
     distinct: bool,
 ) -> tuple[Array, Array]:
+    """Scatter the tangents. Updates that meet in a product or an extremum share the result."""
     places = Places.of(primals, axes, distinct)
     (x, updates), (tx, tu) = primals[:2], tangents[:2]
     result = places.write(x, updates, combine)
@@ -263,7 +264,7 @@ def _extremum_tangent(
 
 
 def _other_factors(places: Places, x: Array, updates: Array) -> Array:
-    """For each update, the product of everything else that meets it.
+    """Return for each update the product of everything else that meets it.
 
     That is what comes before it times what comes after, each from a `scan` over the windows. With
     no division, it is right to every order, however many factors are zero.
@@ -288,12 +289,12 @@ def _other_factors(places: Places, x: Array, updates: Array) -> Array:
 
 
 def _order(shape: Shape) -> Array:
-    """When each window is written."""
+    """Number the windows in the order in which they are written."""
     return views.reshape(views.iota(math.prod(shape), INT64), shape)
 
 
 def _survivors(places: Places, shape: Shape) -> Array:
-    """Which elements of the active windows no later window overwrites, in a shape to broadcast."""
+    """Return which elements of active windows no later one overwrites, in a shape to broadcast."""
     active, starts, axes, sizes, _ = places
     count, rank = active.size, active.ndim
     table = window_shape((1,) * len(shape), axes, tuple(shape[axis] for axis in axes))
@@ -315,6 +316,7 @@ def _survivors(places: Places, shape: Shape) -> Array:
 def _scatter_transpose(
     cotangent: Cotangent, operands: Sequence[Any], axes: Axes, combine: str | None, distinct: bool
 ) -> list[Cotangent | None]:
+    """Gather the cotangent for the updates that survive, and pass on what was not overwritten."""
     places = Places.of(operands, axes, distinct)
     x, updates = operands[:2]
     results: list[Cotangent | None] = [None] * len(operands)
@@ -332,9 +334,8 @@ def _scatter_transpose(
             places.write(y, full(updates.shape, 0, y.dtype))
             for y in (cotangent.value, cotangent.full_mask())
         )
-        results[0] = Cotangent(
-            value, mask, cotangent.pending, levels.of(mask, None, cotangent.level)
-        )
+        level = levels.of(mask, None, cotangent.level)
+        results[0] = Cotangent(value, mask, cotangent.pending, level)
     elif isinstance(x, Type) and combine == "mul":
         results[0] = cotangent.scaled(
             lambda y: places.write(y, updates, "mul"), keeps_zeros=is_finite(updates)
@@ -344,7 +345,7 @@ def _scatter_transpose(
     return results
 
 
-_scatter = Primitive(
+scatter_p = Primitive(
     "scatter",
     _scatter_type,
     _scatter_values,

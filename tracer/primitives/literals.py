@@ -5,52 +5,46 @@ from typing import Any
 
 import numpy as np
 
+from tracer import primitives as prim
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT32, INT64, DType
+from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import Node, NumpyArray
+from tracer.core.primitive import Kind
 from tracer.core.snapshots import LOANS
-from tracer.core.tracing import producer
+from tracer.primitives.matching import Term, term
 
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows"})
-"""The primitives whose every element is an element of their one operand."""
+"""These are the names of the primitives of `Kind.VIEW`."""
 
 
 def widens_index(node: Node) -> bool:
-    """Whether this makes an int64 of an int32, which costs less than reading the wider one."""
-    is_conversion = node.primitive.name == "convert"
+    """Return whether this makes an int64 of an int32, which costs less than reading the wider."""
+    is_conversion = node.primitive is prim.convert
     return is_conversion and (node.inputs[0].type.dtype, node.params["dtype"]) == (INT32, INT64)
 
 
 def literal(x: Array) -> Any:
-    """The Python number that fills a traced array, or None if it is not known to be uniform."""
-    dtypes: list[DType] = []
-    while made := producer(x):
-        node, operands = made
-        if node.primitive.name == "constant" and x.size == 1:
-            value = node.params["value"]
-            for dtype in reversed(dtypes):
-                value = value.astype(dtype)
-            return value.item() if value.size == 1 else None
-        if node.primitive.name == "convert":
-            dtypes.append(x.dtype)
-        elif node.primitive.name not in VIEWS:
-            break
-        (x,) = operands
-    return None
+    """Return the Python number that fills a traced array, or None if none is known to."""
+    return None if (subject := term(x)) is None else subject.number
 
 
 def is_finite(x: Array) -> bool:
-    """Whether `x` is sure to hold no infinity and no NaN."""
-    while (made := producer(x)) and made[0].primitive.name in VIEWS:
-        (x,) = made[1]
-    if made and made[0].primitive.name == "convert" and made[1][0].dtype.kind != "f":
-        return True
-    choices = made[1][1:] if made and made[0].primitive.name == "select" else [x]
-    return all(value is not None and math.isfinite(value) for value in map(literal, choices))
+    """Return whether `x` is sure to hold no infinity and no NaN."""
+    subject = term(x)
+    while subject is not None and subject.kind is Kind.VIEW:
+        (subject,) = subject.operands
+    match subject:
+        case Term(prim.convert, [source]) if source.dtype.kind != "f":
+            return True
+        case Term(prim.select, [_, a, b]):
+            numbers = [a.number, b.number]
+        case _:
+            numbers = [None if subject is None else subject.number]
+    return all(number is not None and math.isfinite(number) for number in numbers)
 
 
 def constant_value(x: Array, depth: int = 8) -> NumpyArray | None:
-    """The values of `x`, if a few operations on constant integers and booleans give them.
+    """Return the values of `x`, if a few operations on constant integers and booleans give them.
 
     Floats are left out, since compiled code may round them otherwise than NumPy does.
     """
@@ -58,14 +52,13 @@ def constant_value(x: Array, depth: int = 8) -> NumpyArray | None:
         return None
     if isinstance(x, Concrete):
         return None if id(x.value) in LOANS else x.value
-    made = producer(x)
-    if made is None or made[0].primitive.multiple_results or depth == 0:
+    subject = term(x)
+    if subject is None or not depth or not subject.primitive or subject.primitive.multiple_results:
         return None
-    node, operands = made
     values = []
-    for operand in operands:
+    for operand in subject.operands:
         if (value := constant_value(operand, depth - 1)) is None:
             return None
         values.append(value)
     with np.errstate(all="ignore"):
-        return np.asarray(node.primitive.evaluate(*values, **node.params))
+        return np.asarray(subject.primitive.evaluate(*values, **subject.params))

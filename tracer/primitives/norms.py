@@ -40,7 +40,7 @@ def norm(
     if divisor is None:
         kept = [size for axis, size in enumerate(parts[0].shape) if axis not in axes]
         divisor = prim.full(kept, 1, parts[0].dtype)
-    (result,) = apply(_norm, [divisor, *parts], {"axes": axes, "rescales": rescales})
+    (result,) = apply(norm_p, [divisor, *parts], {"axes": axes, "rescales": rescales})
     return result.with_weak(all(x.weak for x in parts))
 
 
@@ -93,6 +93,7 @@ def _scale(size: Array, power: int) -> Array:
 def _norm_jvp(
     primals: Sequence[Array], tangents: Sequence[Array | None], axes: Axes, rescales: bool
 ) -> Duals:
+    """Project the tangents on the unit vector, which is taken to be zero at the corner."""
     divisor, *parts = primals
     length = norm(parts, axes, divisor, rescales=rescales)
     is_zero = prim.equal(length, 0)
@@ -118,7 +119,7 @@ def _batch_norm(
     return [norm(parts, shifted(axes), divisor, rescales=rescales)], [True]
 
 
-_norm = Primitive(
+norm_p = Primitive(
     "norm",
     lambda divisor, *parts, axes, rescales: [divisor],
     _evaluate,
@@ -137,7 +138,7 @@ def _at_corner(role: str, change: Array, x: Array, at_zero: Array) -> Array:
     A bend is NaN where a vector leaves the corner, and 0 everywhere else. It is a product with
     infinity in which zero wins, which no other primitive can express in both modes.
     """
-    return apply(_corner, [change, x, at_zero], {"role": role})[0]
+    return apply(corner_p, [change, x, at_zero], {"role": role})[0]
 
 
 def _corner_values(change: Any, at_zero: Any, role: str, select: Any) -> list[Any]:
@@ -165,18 +166,12 @@ def _transpose_corner(
     return [share, None, None]
 
 
-def _batch_corner(
-    operands: Sequence[Array], batched: Sequence[bool], role: str
-) -> tuple[list[Array], list[bool]]:
-    return [_at_corner(role, *with_batch_axis(operands, batched))], [True]
-
-
-_corner = Primitive(
+corner_p = Primitive(
     "corner",
     lambda change, x, at_zero, role: [change],
     lambda change, x, at_zero, role: _corner_values(change, at_zero, role, np.where),
     _corner_jvp,
-    _batch_corner,
+    lambda xs, batched, role: ([_at_corner(role, *with_batch_axis(xs, batched))], [True]),
     _transpose_corner,
     kind=Kind.MARKER,
     simplify=lambda operands, role: _corner_values(operands[0], operands[2], role, prim.select),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
-from tracer.core.primitive import Kind, Primitive
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import bind
 from tracer.primitives.elementwise import sum_tangents
 from tracer.primitives.type_rules import NUMBERS, common_dtype
@@ -26,18 +26,18 @@ Labels = tuple[Axes, Axes, Axes]
 
 
 def dot(a: Array, b: Array, labels: Sequence[Sequence[int]], tf32: bool = False) -> Array:
-    """An einsum. `labels` names the axes of `a`, of `b` and of the result, with integers.
+    """Return an einsum. `labels` names the axes of `a`, of `b` and of the result, with integers.
 
     With `tf32`, a back end may round float32 operands to TF32.
     """
     a_labels, b_labels, out_labels = labels
     renumbered = _renumber(tuple(a_labels), tuple(b_labels), tuple(out_labels))
-    return bind(_dot, a, b, labels=renumbered, tf32=tf32 and a.dtype == FLOAT32)
+    return bind(dot_p, a, b, labels=renumbered, tf32=tf32 and a.dtype == FLOAT32)
 
 
 @functools.lru_cache(maxsize=1024)
 def _renumber(*labels: Axes) -> tuple[Axes, ...]:
-    """Labels counted in order of appearance, so that equal products have equal parameters."""
+    """Number labels in order of appearance, so that equal products have equal parameters."""
     order = list(dict.fromkeys(label for group in labels for label in group))
     return tuple(tuple(map(order.index, group)) for group in labels)
 
@@ -73,7 +73,7 @@ def _dot_type(a: Type, b: Type, labels: Labels, tf32: bool) -> Type:
 
 @functools.lru_cache(maxsize=1024)
 def _as_matmul(a_shape: Shape, b_shape: Shape, labels: Labels) -> list[tuple[Axes, Shape]]:
-    """The permutations and shapes that take the operands to stacks of matrices, and back."""
+    """Return the permutations and shapes that take the operands to stacks of matrices, and back."""
     a_labels, b_labels, out_labels = labels
     sizes = dict(zip(a_labels + b_labels, a_shape + b_shape, strict=True))
     batch = [label for label in out_labels if label in a_labels and label in b_labels]
@@ -101,13 +101,16 @@ def _dot_values(a: NumpyArray, b: NumpyArray, labels: Labels, tf32: bool) -> Num
     return product.reshape(shape).transpose(order)
 
 
-def _dot_jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], labels: Labels, tf32: bool
-) -> tuple[Array, Array | None]:
-    (a, b), (ta, tb) = primals, tangents
-    result, pairs = dot(a, b, labels, tf32), ((ta, b), (a, tb))
-    shares = [dot(x, y, labels, tf32) for x, y in pairs if x is not None and y is not None]
-    return result, sum_tangents(shares)
+def bilinear_jvp(product: Callable[..., Array]) -> Rule:
+    """Return the product rule for `product(a, b, **params)`."""
+
+    def jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        (a, b), (ta, tb) = primals, tangents
+        result, pairs = product(a, b, **params), ((ta, b), (a, tb))
+        shares = [product(x, y, **params) for x, y in pairs if x is not None and y is not None]
+        return result, sum_tangents(shares)
+
+    return jvp
 
 
 def _batch_dot(
@@ -129,6 +132,6 @@ def _transpose_dot(
     return [None, cotangent.dot(a, (out_labels, a_labels, b_labels), tf32)]
 
 
-_dot = Primitive(
-    "dot", _dot_type, _dot_values, _dot_jvp, _batch_dot, _transpose_dot, kind=Kind.PRODUCT
+dot_p = Primitive(
+    "dot", _dot_type, _dot_values, bilinear_jvp(dot), _batch_dot, _transpose_dot, kind=Kind.PRODUCT
 )

@@ -13,8 +13,8 @@ from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import bind
 from tracer.primitives import views
+from tracer.primitives.elementary import bitwise_or, equal, maximum, minimum, not_equal
 from tracer.primitives.elementwise import add, convert, div, mul, select, stop_gradient
-from tracer.primitives.piecewise import bitwise_or, equal, maximum, minimum, not_equal
 from tracer.primitives.type_rules import (
     ANY,
     NUMBERS,
@@ -92,7 +92,7 @@ reduce_sum: Reduction = Reduction(
 
 
 def _product_tangent(tangent: Array, x: Array, result: Array, axes: Axes) -> Array:
-    """The product rule over a tree of pairs, which needs no division and so allows zeros."""
+    """Apply the product rule over a tree of pairs, which needs no division and so allows zeros."""
     order = (*axes, *other_axes(axes, x.ndim))
     shape = (x.size // result.size, *result.shape)
     x, tangent = (views.reshape(views.transpose(v, order), shape) for v in (x, tangent))
@@ -114,7 +114,7 @@ reduce_prod = Reduction(
 
 @functools.cache
 def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The least and greatest values of a dtype: the identities of `reduce_max` and `reduce_min`."""
+    """Return a dtype's least and greatest values, which are the identities of the extrema."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
@@ -142,11 +142,11 @@ reduce_min = Reduction(
 
 
 def peak_of(x: Array, axes: Sequence[int]) -> Array:
-    """The shift that keeps `exp(x - shift)` in range. It cancels, so it needs no gradient."""
+    """Return the shift that keeps `exp(x - shift)` in range. It cancels, so it has no gradient."""
     return stop_gradient(reduce_max(x, axes))
 
 
 def finite_peak(x: Array, axes: Sequence[int]) -> Array:
-    """`peak_of(x, axes)`, with the largest float in place of an infinity."""
+    """Return `peak_of(x, axes)`, with the largest float in place of an infinity."""
     largest = float(np.finfo(x.dtype).max)
     return minimum(maximum(peak_of(x, axes), -largest), largest)

@@ -1,4 +1,4 @@
-"""What the primitives of linear algebra share. Their arrays are stacks of matrices."""
+"""Linear solves, and what all primitives of linear algebra share, on stacks of matrices."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,15 +13,16 @@ from tracer.core.dtypes import INT32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Kind, Primitive, Rule
-from tracer.core.tracing import apply, producer, same
+from tracer.core.tracing import apply, same
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.elementwise import sum_tangents
+from tracer.primitives.matching import Term, term
 from tracer.primitives.type_rules import FLOATS, common_dtype, describe
 from tracer.primitives.views import inverse, positions, with_batch_axis
 
 
 def routine(name: str, infer: Rule, jvp: Rule, **rules: Rule) -> Primitive:
-    """A primitive that the CPU back end has a routine for, which also evaluates it eagerly.
+    """Define a primitive that a routine of the CPU back end computes, for eager calls too.
 
     So there is one calling logic, and a matrix is singular in a program only if it is so outside.
     """
@@ -49,17 +50,21 @@ def require_matrices(name: str, a: Type, *, square: bool = True) -> None:
 
 
 def stack_like(a: Type, *shape: int) -> Type:
-    """An array of this shape for each matrix of `a`."""
+    """Return the type of an array of this shape for each matrix of `a`."""
     return Type((*a.shape[:-2], *shape), a.dtype)
 
 
+def _flip(ndim: int) -> Shape:
+    return (*range(ndim - 2), ndim - 1, ndim - 2)
+
+
 def flipped(a: Array) -> Array:
-    """Each matrix transposed."""
-    return prim.transpose(a, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
+    """Transpose each matrix."""
+    return prim.transpose(a, _flip(a.ndim))
 
 
 def product(a: Array, b: Array, *more: Array) -> Array:
-    """For stacks of one shape, and always in full precision."""
+    """Multiply stacks of matrices of one stack shape, always in full precision."""
     stack = range(3, a.ndim + 1)
     result = prim.dot(a, b, [(*stack, 0, 1), (*stack, 1, 2), (*stack, 0, 2)])
     return product(result, *more) if more else result
@@ -88,43 +93,41 @@ def identity(type: Type) -> Array:
 
 
 def triangle(a: Array, lower: bool, *, strict: bool = False) -> Array:
-    """Zeros outside one triangle, and on the diagonal too if it is `strict`."""
+    """Put zeros outside one triangle, and on the diagonal too if it is `strict`."""
     row, column = _rows_and_columns(a.shape)
     compare = prim.less if strict else prim.less_equal
     return prim.select(compare(column, row) if lower else compare(row, column), a, 0)
 
 
 def symmetric(a: Array) -> Array:
-    """The symmetric matrices that have the lower triangles of `a`."""
+    """Return the symmetric matrices that have the lower triangles of `a`."""
     return prim.select(prim.less(*_rows_and_columns(a.shape)), flipped(a), a)
 
 
 def diagonal(a: Array) -> Array:
-    """Of square matrices."""
+    """Return the diagonal of each square matrix."""
     *stack, n, _ = a.shape
     return prim.slice_axis(prim.reshape(a, (*stack, n * n)), len(stack), 0, n, n + 1)
 
 
-# Solving linear systems: with a triangle, with an LU factorisation, or with its pivots alone.
-#
-# Each is linear in its last operand `b`, whose columns are the right-hand sides.
+# Each solve is linear in its last operand `b`, whose columns are the right-hand sides.
 
 
 def triangular_solve(
     a: Array, b: Array, *, lower: bool, unit: bool = False, transposed: bool = False
 ) -> Array:
     """Solve with one triangle of `a`, or with its transpose. A `unit` diagonal is not read."""
-    return _solved(_triangular_solve, [a], b, lower=lower, unit=unit, transposed=transposed)
+    return _solved(triangular_solve_p, [a], b, lower=lower, unit=unit, transposed=transposed)
 
 
 def solve(a: Array, factors: Array, pivots: Array, b: Array, *, transposed: bool = False) -> Array:
     """Solve with `a`, given what `lu` makes of it. Derivatives go by `a` and reuse those."""
-    return _solved(_solve, [a, factors, pivots], b, transposed=transposed)
+    return _solved(solve_p, [a, factors, pivots], b, transposed=transposed)
 
 
 def swap_rows(pivots: Array, b: Array, *, transposed: bool = False) -> Array:
     """Swap each row `i` of `b` in turn with row `pivots[i]`, or undo that."""
-    return _solved(_swap_rows, [pivots], b, transposed=transposed)
+    return _solved(swap_rows_p, [pivots], b, transposed=transposed)
 
 
 def _stack_of(x: Array | Type) -> Shape:
@@ -149,7 +152,7 @@ def _solved(primitive: Primitive, system: Sequence[Array], b: Array, **params: b
 
 
 def _solver(name: str, change: Callable[..., Array] | None, **rules: Any) -> Primitive:
-    """`change(tangent)` is how the matrix changes with the first operand."""
+    """Define a solve. `change(tangent)` is how the matrix changes with the first operand."""
 
     def infer(*operands: Type, **params: bool) -> list[Type]:
         *system, b = operands
@@ -197,23 +200,25 @@ def _solver(name: str, change: Callable[..., Array] | None, **rules: Any) -> Pri
 def _without_transposing(
     operands: Sequence[Array], lower: bool, unit: bool, transposed: bool
 ) -> list[Array] | None:
-    (a, b), made = operands, producer(operands[0])
-    last_swapped = (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
-    if made is None or made[0].params.get("permutation") != last_swapped:
-        return None
-    return [triangular_solve(made[1][0], b, lower=not lower, unit=unit, transposed=not transposed)]
+    """Solve with a matrix where it lies, in place of its transpose."""
+    a, b = operands
+    match term(a):
+        case Term(prim.transpose_p, [source], {"permutation": order}) if order == _flip(a.ndim):
+            flags = {"lower": not lower, "unit": unit, "transposed": not transposed}
+            return [triangular_solve(source, b, **flags)]
+    return None
 
 
 def _without_matrix(operands: Sequence[Array], transposed: bool) -> list[Array] | None:
-    """Only derivatives need it, so the factors take its place."""
+    """Put the factors in place of the matrix, which only derivatives need."""
     a, factors, pivots, b = operands
     return None if same(a, factors) else [solve(factors, factors, pivots, b, transposed=transposed)]
 
 
-_triangular_solve = _solver(
+triangular_solve_p = _solver(
     "triangular_solve",
     lambda tangent, lower, unit: triangle(tangent, lower, strict=unit),
     simplify=_without_transposing,
 )
-_solve = _solver("solve", lambda tangent: tangent, simplify=_without_matrix)
-_swap_rows = _solver("swap_rows", None)
+solve_p = _solver("solve", lambda tangent: tangent, simplify=_without_matrix)
+swap_rows_p = _solver("swap_rows", None)

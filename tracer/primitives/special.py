@@ -1,4 +1,4 @@
-"""What the special functions share: SciPy's values, polynomials, and Stirling's series."""
+"""The special functions: error functions, gamma functions, Bessel functions and `xlogy`."""
 
 import functools
 import math
@@ -13,10 +13,22 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64, DType
 from tracer.core.graph import NumpyArray
 from tracer.core.locking import imported
-from tracer.primitives.elementary import exp, inverse, log, log1p, smooth, sqrt
+from tracer.primitives.elementary import (
+    abs,
+    bitwise_and,
+    equal,
+    exp,
+    less,
+    less_equal,
+    log,
+    log1p,
+    minimum,
+    smooth,
+    smooth_inverse,
+    sqrt,
+)
 from tracer.primitives.elementwise import Elementwise, add, div, mul, neg, select, sub
 from tracer.primitives.literals import literal
-from tracer.primitives.piecewise import abs, bitwise_and, equal, less, less_equal, minimum
 from tracer.primitives.type_rules import FLOATS
 
 STIRLING_FROM = 8
@@ -30,19 +42,19 @@ def _scipy_function(name: str) -> Any:
 
 
 def from_scipy(name: str) -> Callable[..., Any]:
-    """A function of `scipy.special`, which is loaded by the first call."""
+    """Return a function of `scipy.special`, which is loaded by the first call."""
     return lambda *operands: _scipy_function(name)(*operands)
 
 
 def odd_from_scipy(name: str) -> Callable[..., Any]:
-    """For a function with the sign of its argument, which SciPy drops from -0."""
+    """Return a function of SciPy's with the sign of its argument, which SciPy drops from -0."""
     return lambda x: np.copysign(_scipy_function(name)(x), x)
 
 
 def mended(
     result: NumpyArray, wrong: NumpyArray, compute: Callable[[NumpyArray], Any], x: NumpyArray
 ) -> NumpyArray:
-    """SciPy's `result`, with `compute` of `x` as float64 where it is `wrong`."""
+    """Return SciPy's `result`, with `compute` of `x` as float64 where it is `wrong`."""
     if np.count_nonzero(wrong):
         result = np.asarray(result)
         with np.errstate(all="ignore"):
@@ -51,7 +63,7 @@ def mended(
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """Horner's rule, for two or more coefficients. The lowest power comes first."""
+    """Apply Horner's rule to two or more coefficients. The lowest power comes first."""
     total = mul(x, coefficients[-1])
     for coefficient in reversed(coefficients[1:-1]):
         total = mul(add(total, coefficient), x)
@@ -66,8 +78,8 @@ def bernoulli(n: int) -> Fraction:
 
 @functools.cache
 def stirling_terms(dtype: DType, order: int = 0, count: int | None = None) -> list[float]:
-    """The P for which P(1 / x^2) / x^(order + 1) is the size of this derivative of Stirling's
-    error, which is gammaln(x) - (x - 1/2) log(x) + x - log(2 pi) / 2."""
+    """Return the P for which P(1 / x^2) / x^(order + 1) is the size of this derivative of
+    Stirling's error, which is gammaln(x) - (x - 1/2) log(x) + x - log(2 pi) / 2."""
     count = count or (3 if dtype == FLOAT32 else 9)
     return [
         float(bernoulli(n) * math.factorial(n + order - 2) / math.factorial(n))
@@ -102,7 +114,7 @@ _erfc, _erfcx, _ndtr, _log_ndtr = map(from_scipy, ("erfc", "erfcx", "ndtr", "log
 
 
 def _gaussian_values(x: NumpyArray, scale: float) -> Any:
-    """The leading digits of `x` have an exact square."""
+    """Return exp(scale x^2) by way of the leading digits of `x`, whose square is exact."""
     size = np.minimum(np.abs(x), GAUSSIAN_REACH, dtype=FLOAT64)
     high = size.astype(FLOAT32).astype(FLOAT64)
     with np.errstate(over="ignore"):
@@ -147,7 +159,7 @@ def _gaussian_tangent(tangent: Array, x: Array, y: Array, scale: float) -> Array
 
 
 gaussian = Elementwise("gaussian", _gaussian_values, FLOATS, _gaussian_tangent)
-"""exp(scale x^2), with the square unrounded. `scale` is 1, -1 or -1/2."""
+"""This is exp(scale x^2), with the square unrounded. `scale` is 1, -1 or -1/2."""
 
 
 def _erfcx_slope(x: Array, y: Array) -> Array:
@@ -159,13 +171,13 @@ def _erfcx_slope(x: Array, y: Array) -> Array:
 
 
 def _log_ndtr_slope(x: Array, y: Array) -> Array:
-    """The density over the distribution function, which vanish together in the lower tail."""
+    """Divide the density by the distribution function, though both vanish in the lower tail."""
     below = div(2 * _NORMAL_PEAK, erfcx(mul(x, -ROOT_HALF)))
     return select(less(x, 0), below, div(mul(_NORMAL_PEAK, gaussian(x, scale=-0.5)), ndtr(x)))
 
 
 def _exp_of_square(z: Array, tail: Array) -> Array:
-    """exp(z^2), where `tail` is erfc(|z|). Far out, the exponential would magnify z's rounding."""
+    """Return exp(z^2), given erfc(|z|). Far out, the exponential would magnify z's rounding."""
     is_far = bitwise_and(less(0, tail), less(tail, 0.25))
     return select(is_far, div(erfcx(abs(z)), tail), gaussian(z, scale=1))
 
@@ -200,7 +212,7 @@ _gammaln, _digamma, _zeta = map(from_scipy, ("gammaln", "digamma", "zeta"))
 
 @functools.cache
 def cotangent_slopes(order: int) -> list[float]:
-    """The P for which P(cot(pi x)) is this derivative of pi cot(pi x)."""
+    """Return the P for which P(cot(pi x)) is this derivative of pi cot(pi x)."""
     if order == 0:
         return [0, math.pi]
     slope = polynomials.polyder(cotangent_slopes(order - 1))
@@ -208,19 +220,19 @@ def cotangent_slopes(order: int) -> list[float]:
 
 
 def value_at_poles(order: int) -> float:
-    """SciPy's choice for `polygamma` at negative integers, which is the limit from above."""
+    """Return SciPy's choice for `polygamma` at negative integers, which is the limit from above."""
     return math.nan if order == 0 else math.inf if order % 2 else -math.inf
 
 
 @functools.cache
 def _series_at_two() -> Any:
-    """Taylor's series of gammaln(2 + t) / t, highest power first."""
+    """Return Taylor's series of gammaln(2 + t) / t, highest power first."""
     powers = np.arange(24, 1, -1)
     return np.append(_zeta(powers, 2) * (-1.0) ** powers / powers, 1 - np.euler_gamma)
 
 
 def _gammaln_near_zeros(x: NumpyArray) -> Any:
-    """Adding 0 mends a -0."""
+    """Sum the series about 2, for `x` near 1 or 2. Adding 0 mends a -0."""
     offset, series = x - np.rint(x), _series_at_two()
     raised = np.vander(offset, len(series)) @ series * offset
     return raised - np.log1p(offset) * (x < 1.5) + 0
@@ -274,11 +286,11 @@ gamma = smooth("gamma", from_scipy("gamma"), lambda x, y: mul(y, polygamma(x, or
 _FAR = 25
 """From here on, the terms of Hankel's expansion fall below the precision of float64."""
 _I1_OVER_X = [1 / (2 * 4**n * math.factorial(n) * math.factorial(n + 1)) for n in range(10)]
-"""Its series in x^2, for |x| <= 1."""
+"""This is the series of I1(x) / x in x^2, for |x| <= 1."""
 
 
 def _far_slope(size: Array, order: int) -> Array:
-    """Hankel's expansion, differentiated term by term. The plain formulas cancel out here."""
+    """Differentiate Hankel's expansion term by term, since the plain formulas cancel out here."""
     term, terms = 1 / math.sqrt(2 * math.pi), []
     for n in range(22):
         terms.append(-(n + 0.5) * term)
@@ -313,7 +325,7 @@ i1e: Elementwise = smooth("i1e", odd_from_scipy("i1e"), _i1e_slope)
 def _times_logarithm(
     name: str, logarithm: Elementwise, argument: Callable[[Array], Array]
 ) -> Elementwise:
-    """x logarithm(y), where logarithm(y) = log(argument(y)). It is flat at 0 log(0)."""
+    """Define x logarithm(y), where logarithm(y) = log(argument(y)). It is flat at 0 log(0)."""
 
     def unless_void(x: Array, y: Array, value: Array, instead: float) -> Array:
         if literal(x):
@@ -339,7 +351,7 @@ def _log_ratio_values(x: NumpyArray, y: NumpyArray) -> Any:
 
 xlogy = _times_logarithm("xlogy", log, lambda y: y)
 xlog1py = _times_logarithm("xlog1py", log1p, lambda y: add(1, y))
-logit = inverse("logit", from_scipy("logit"), lambda p, y: mul(p, sub(1, p)))
+logit = smooth_inverse("logit", from_scipy("logit"), lambda p, y: mul(p, sub(1, p)))
 log_ratio = Elementwise(
     "log_ratio",
     _log_ratio_values,
@@ -347,4 +359,4 @@ log_ratio = Elementwise(
     lambda t, x, y, result: div(t, x),
     lambda t, x, y, result: neg(div(t, y)),
 )
-"""log(x / y) for x, y >= 0, with the quotient neither rounded nor out of range."""
+"""This is log(x / y) for x, y >= 0, with the quotient neither rounded nor out of range."""

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64, UINT64, DType
 from tracer.core.errors import CALLERS_LINE, DTypeError, Location, leading_to, show_checked
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.locations import current_location
 from tracer.core.primitive import Kind, Primitive
-from tracer.core.tracing import apply, current_trace, producer
+from tracer.core.tracing import apply, current_trace
+from tracer.primitives.elementary import bitwise_or, less, minimum
 from tracer.primitives.elementwise import convert
-from tracer.primitives.literals import VIEWS, constant_value
-from tracer.primitives.piecewise import bitwise_or, less, minimum
+from tracer.primitives.literals import constant_value
+from tracer.primitives.matching import Term, term
 from tracer.primitives.type_rules import describe
 from tracer.primitives.views import with_batch_axis
 
@@ -38,7 +40,7 @@ class Fault:
 def check(bad: Array, value: Array, error: Callable[..., Exception], *details: Any) -> None:
     """When the program gets here, raise `error(v, *details)` for the greatest `bad` value `v`."""
     fault = Fault(error, details, current_location() if current_trace() else CALLERS_LINE)
-    apply(_check, [bad, convert(value, INT64)], {"fault": fault})
+    apply(check_p, [bad, convert(value, INT64)], {"fault": fault})
 
 
 def _check_type(bad: Type, value: Type, fault: Fault) -> list[Type]:
@@ -53,13 +55,13 @@ def _check_values(bad: NumpyArray, value: NumpyArray, fault: Fault) -> list[Any]
     return []
 
 
-_check: Primitive = Primitive(
+check_p: Primitive = Primitive(
     "check",
     _check_type,
     _check_values,
     kind=Kind.EXTERNAL,
     batch=lambda operands, batched, **params: (
-        apply(_check, with_batch_axis(operands, batched), params),
+        apply(check_p, with_batch_axis(operands, batched), params),
         [],
     ),
     multiple_results=True,
@@ -87,9 +89,9 @@ def _overflow_error(value: int, dtype: DType) -> OverflowError:
 
 
 def _is_surely_within(x: Array, least: int, greatest: int, depth: int = 4) -> bool:
-    """Spares the likes of `where(x > 0, 1, 0)` a pass over all of their elements."""
-    made = producer(x)
-    if made and depth and (made[0].primitive.name in VIEWS or made[0].primitive.name == "select"):
-        return all(_is_surely_within(y, least, greatest, depth - 1) for y in made[1][-2:])
+    """Spare the likes of `where(x > 0, 1, 0)` a pass over all of their elements."""
+    match term(x):
+        case Term(prim.select, [_, *sources]) | Term(kind=Kind.VIEW, operands=sources) if depth:
+            return all(_is_surely_within(y, least, greatest, depth - 1) for y in sources)
     known = constant_value(x)
     return known is not None and bool(np.all((least <= known) & (known <= greatest)))

@@ -26,7 +26,7 @@ Axes = tuple[int, ...]
 def linear(
     name: str, infer: Rule, evaluate: Rule, *, kind: Kind, batch: Rule, transpose: Rule
 ) -> Primitive:
-    """A primitive that is linear in its one operand, and so is its own derivative.
+    """Define a primitive that is linear in its one operand, and so is its own derivative.
 
     Its rules are `batch(x)` and `transpose(cotangent, type of x)`.
     """
@@ -46,7 +46,7 @@ def linear(
 
 
 def shifted(axes: Sequence[int]) -> Axes:
-    """The same axes, once a batch axis stands before them."""
+    """Return the same axes, once a batch axis stands before them."""
     return tuple(axis + 1 for axis in axes)
 
 
@@ -67,7 +67,7 @@ def broadcast(x: Array, shape: Sequence[int], axes: Sequence[int]) -> Array:
         else:
             view.setflags(write=False)
             return Concrete(view, x.weak)
-    return bind(_broadcast, x, shape=shape, axes=tuple(axes))
+    return bind(broadcast_p, x, shape=shape, axes=tuple(axes))
 
 
 def broadcast_to(x: Array, shape: Sequence[int]) -> Array:
@@ -84,7 +84,7 @@ def zeros(type: Type) -> Array:
 
 
 def with_batch_axis(operands: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
-    """The operands, with those that have no batch axis repeated along one."""
+    """Return the operands, with those that have no batch axis repeated along one."""
     size = operands[batched.index(True)].shape[0]
     return [
         x if has_axis else broadcast_to(x, (size, *x.shape))
@@ -118,7 +118,7 @@ def _transpose_broadcast(cotangent: Cotangent, x: Type, shape: Shape, axes: Axes
     return cotangent.sum(other_axes(kept, len(shape))).moved(lambda y: reshape(y, x.shape))
 
 
-_broadcast = linear(
+broadcast_p = linear(
     "broadcast",
     _broadcast_type,
     _broadcast_values,
@@ -135,7 +135,7 @@ def reshape(x: Array, shape: Sequence[int]) -> Array:
     values = eager_value(x)
     if values is not None and math.prod(shape) == values.size and min(shape, default=0) >= 0:
         return Concrete(values.reshape(shape), x.weak)
-    return bind(_reshape, x, shape=shape)
+    return bind(reshape_p, x, shape=shape)
 
 
 def _reshape_type(x: Type, shape: Shape) -> Type:
@@ -147,7 +147,7 @@ def _reshape_type(x: Type, shape: Shape) -> Type:
     return Type(shape, x.dtype)
 
 
-_reshape = linear(
+reshape_p = linear(
     "reshape",
     _reshape_type,
     lambda x, shape: x.reshape(shape),
@@ -165,7 +165,7 @@ def transpose(x: Array, permutation: Sequence[int]) -> Array:
     values = eager_value(x)
     if values is not None and sorted(permutation) == list(range(values.ndim)):
         return Concrete(values.transpose(permutation), x.weak)
-    return bind(_transpose, x, permutation=permutation)
+    return bind(transpose_p, x, permutation=permutation)
 
 
 def move_axis(x: Array, source: int, destination: int) -> Array:
@@ -184,7 +184,7 @@ def _transpose_type(x: Type, permutation: Axes) -> Type:
     return Type(tuple(x.shape[axis] for axis in permutation), x.dtype)
 
 
-_transpose = linear(
+transpose_p = linear(
     "transpose",
     _transpose_type,
     lambda x, permutation: x.transpose(permutation),
@@ -204,11 +204,11 @@ def slice(x: Array, starts: Sequence[int], sizes: Sequence[int], steps: Sequence
     sizes = tuple(sizes)
     if sizes == x.shape and not any(starts) and all(step == 1 for step in steps):
         return x
-    return bind(_slice, x, starts=starts, sizes=sizes, steps=steps)
+    return bind(slice_p, x, starts=starts, sizes=sizes, steps=steps)
 
 
 def slice_axis(x: Array, axis: int, start: int, size: int, step: int = 1) -> Array:
-    """`slice` along one axis."""
+    """Slice along one axis."""
     return slice(
         x,
         replaced((0,) * x.ndim, axis, start),
@@ -255,7 +255,7 @@ def _unslice(y: Array, shape: Shape, starts: Axes, steps: Axes) -> Array:
     return pad(y, low, high)
 
 
-_slice = linear(
+slice_p = linear(
     "slice",
     _slice_type,
     _slice_values,
@@ -269,7 +269,7 @@ _slice = linear(
 
 def pad(x: Array, low: Sequence[int], high: Sequence[int]) -> Array:
     """Put `low[i]` zeros before axis `i`, and `high[i]` after it."""
-    return bind(_pad, x, low=tuple(low), high=tuple(high)) if any(low) or any(high) else x
+    return bind(pad_p, x, low=tuple(low), high=tuple(high)) if any(low) or any(high) else x
 
 
 def _pad_type(x: Type, low: Axes, high: Axes) -> Type:
@@ -284,7 +284,7 @@ def _pad_values(x: NumpyArray, low: Axes, high: Axes) -> NumpyArray:
     return result
 
 
-_pad = linear(
+pad_p = linear(
     "pad",
     _pad_type,
     _pad_values,
@@ -297,7 +297,7 @@ _pad = linear(
 
 
 def concatenate(xs: Sequence[Array], axis: int) -> Array:
-    return xs[0] if len(xs) == 1 else bind(_concatenate, *xs, axis=axis)
+    return xs[0] if len(xs) == 1 else bind(concatenate_p, *xs, axis=axis)
 
 
 def _concatenate_type(*xs: Type, axis: int) -> Type:
@@ -331,7 +331,7 @@ def _transpose_concatenate(
     return pieces
 
 
-_concatenate = Primitive(
+concatenate_p = Primitive(
     "concatenate",
     _concatenate_type,
     lambda *xs, axis: np.concatenate(xs, axis),
@@ -343,16 +343,16 @@ _concatenate = Primitive(
 
 
 def positions(shape: Shape, axis: int) -> Array:
-    """Each element's index along `axis`."""
+    """Return each element's index along `axis`."""
     return broadcast(iota(shape[axis], INT64), shape, (axis,))
 
 
 def iota(size: int, dtype: DType) -> Array:
-    """The numbers from 0 up to `size`."""
-    return bind(_iota, size=size, dtype=canonical(dtype))
+    """Return the numbers from 0 up to `size`."""
+    return bind(iota_p, size=size, dtype=canonical(dtype))
 
 
-_iota = Primitive(
+iota_p = Primitive(
     "iota",
     lambda size, dtype: Type((size,), dtype),
     lambda size, dtype: np.arange(size).astype(dtype, copy=False),

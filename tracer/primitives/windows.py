@@ -41,7 +41,7 @@ class Slide(NamedTuple):
     axis: int
     size: int
     number: int
-    """Of windows."""
+    """There are this many windows."""
     width: int
     stride: int = 1
     dilation: int = 1
@@ -49,7 +49,7 @@ class Slide(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """From the first tap of the first window to the last of the last."""
+        """Count the places from the first tap of the first window to the last of the last."""
         span = (self.number - 1) * self.stride + (self.width - 1) * self.dilation + 1
         return span if self.number and self.width else 0
 
@@ -74,12 +74,11 @@ class Slide(NamedTuple):
         return found
 
     def overhang(self) -> tuple[int, int]:
-        """How many windows that do not exist the phases ask for, before the first and after."""
+        """Count the missing windows that the phases ask for, before the first and after."""
         phases = self.phases()
         firsts = [x.windows.start - (x.terms - 1) * self.window_step for x in phases]
-        return -min([0, *firsts]), max(
-            [self.number, *(x.windows.stop for x in phases)]
-        ) - self.number
+        end = max([self.number, *(x.windows.stop for x in phases)])
+        return -min([0, *firsts]), end - self.number
 
     @property
     def has_gaps(self) -> bool:
@@ -90,7 +89,7 @@ Slides = tuple[Slide, ...]
 
 
 def windows(x: Array, slides: Sequence[Slide], fill: Any = 0) -> Array:
-    """Each slide's axis numbers the windows, and gains a last axis for their taps.
+    """Return a view in which each slide's axis numbers the windows, with a last axis of taps.
 
     A tap outside `x` is `fill`.
     """
@@ -107,16 +106,16 @@ def windows(x: Array, slides: Sequence[Slide], fill: Any = 0) -> Array:
         for s in slides
     )
     framed = _framed(x, starts, sizes, fill)
-    return bind(_windows, framed, slides=exact) if slides else framed
+    return bind(windows_p, framed, slides=exact) if slides else framed
 
 
 def overlap_add(y: Array, slides: Sequence[Slide]) -> Array:
-    """The sum at each place of all the taps that lie there. For booleans, whether any holds."""
-    return bind(_overlap_add, y, slides=tuple(slides)) if slides else y
+    """Sum at each place all the taps that lie there. For booleans, return whether any holds."""
+    return bind(overlap_add_p, y, slides=tuple(slides)) if slides else y
 
 
 def _framed(x: Array, starts: Sequence[int], sizes: Sequence[int], fill: Any) -> Array:
-    """A block of `x` that may reach past its ends."""
+    """Return a block of `x` that may reach past its ends."""
     spans = list(zip(starts, sizes, x.shape, strict=True))
     low = [min(max(-start, 0), size) for start, size, _ in spans]
     kept = [max(min(start + size, whole) - max(start, 0), 0) for start, size, whole in spans]
@@ -181,7 +180,7 @@ def _transpose_windows(cotangent: Cotangent, x: Type, slides: Slides) -> Cotange
     return Cotangent(value, overlap_add(cotangent.full_mask(), slides), None, level)
 
 
-_windows = views.linear(
+windows_p = views.linear(
     "windows",
     _windows_type,
     _windows_values,
@@ -189,7 +188,7 @@ _windows = views.linear(
     batch=lambda x, slides: windows(x, _with_batch_axis(slides)),
     transpose=_transpose_windows,
 )
-_overlap_add = views.linear(
+overlap_add_p = views.linear(
     "overlap_add",
     _overlap_add_type,
     _overlap_add_values,
