@@ -4,28 +4,18 @@ import dataclasses
 
 from tracer.backends.lowering import bufferise as inlining
 from tracer.backends.passes import coalesce_copies as coalesce
-from tracer.passes import deviations, indexing, reassociation, transposed_convolution
-from tracer.passes import sparse_updates as sparse
 
 _COMMON_LIMITS = [
     (coalesce, "_SMALLEST_RESULT", [0, 2**15]),
     (inlining, "_SMALLEST_INLINED_JOIN", [0, 4096]),
     (inlining, "_MOST_BORDER", [1.25, 4]),
     (inlining, "_SMALLEST_GRID", [0, 2**15]),
-    (indexing, "_MANY_STARTS", [2, 4096]),
-    (indexing, "_SPARSE", [2, 256]),
-    (indexing, "_SMALL", [0, 64]),
     (inlining, "_WORTH_RECOMPUTING", [0, 4, 40]),
-    (sparse, "_COST_OF_SLOT", [0, 16]),
-    (reassociation, "_FEWEST_CHECKED", [0, 4096]),
-    (deviations, "_SMALLEST", [0, 0, 2**16]),
-    (transposed_convolution, "_LEAST_DEPTH", [0, 8]),
-    (transposed_convolution, "_MOST_WASTE", [0, 1.2, 100]),
 ]
 
 
 def random_model(model, chance):
-    """A copy of `model` in which about half of the numbers have other positive values."""
+    """Return a copy of `model` in which half of the numbers or more have other positive values."""
 
     def other(value):
         scaled = value * 2 ** chance.choice(
@@ -33,8 +23,11 @@ def random_model(model, chance):
         )
         return max(1, round(scaled)) if isinstance(value, int) else scaled
 
-    values = dataclasses.asdict(model).items()
-    return dataclasses.replace(model, **{k: other(v) for k, v in values if chance.random() < 0.5})
+    values = dataclasses.asdict(model)
+    changes = {name: other(value) for name, value in values.items() if chance.random() < 0.5}
+    if chance.random() < 0.5:  # Many rewrites need several thresholds to be low at once.
+        changes |= {name: 1 for name in values if name.startswith("smallest_")}
+    return dataclasses.replace(model, **changes)
 
 
 def choose_limits(patch, chance, limits):

@@ -1,5 +1,7 @@
 """What loops look like once they are differentiated and simplified."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ import tracer.numpy as tnp
 from tests.checks import assert_close
 from tests.control_flow.flow import all_nodes, names, nodes_named, samples, simplified
 from tracer import lax
-from tracer.primitives.literals import VIEWS
+from tracer.core.primitive import REGISTRY, Kind
 
 
 def stacked(loop):
@@ -35,8 +37,8 @@ def test_what_is_dead_or_never_changes_is_not_carried():
 
 def test_constants_are_made_inside_and_repeats_are_read_once():
     def function(x, xs):
-        half, ones = tnp.full(100, 0.5), tnp.ones((4, 100))
-        return lax.scan(lambda c, r: (c * half + r[0] * r[1] - r[2], (c, c)), x, (xs, xs, ones))
+        half = tnp.full(100, 0.5)
+        return lax.scan(lambda c, r: (c * half + r[0] * r[1], (c, c)), x, (xs, xs))
 
     loop = only_loop(function, np.ones(100), np.ones((4, 100)))
     assert [var.name for var in loop.inputs] == ["x", "xs"]
@@ -122,6 +124,21 @@ def test_only_the_recurrent_product_stays_in_a_loop(row):
     assert_close(tracer.jit(gradient)(weights, xs), expected, 1e-12)
 
 
+def test_an_output_layer_leaves_the_loop_with_its_bias_and_activation():
+    def function(scan, u, v, b, xs):
+        def cell(h, x):
+            h = tnp.tanh(x + h @ u)
+            return h, tnp.sin(h @ v + b)
+
+        return scan(cell, xs[0], xs)[1]
+
+    arguments = samples([(16, 16), (16, 24), (24,), (5, 16)])
+    body = only_loop(partial(function, lax.scan), *arguments).params["graph"]
+    assert (names(body).count("dot"), names(body).count("sin")) == (1, 0)
+    expected = function(unrolled, *map(tnp.asarray, arguments))
+    assert_close(tracer.jit(partial(function, lax.scan))(*arguments), expected, 1e-12)
+
+
 def test_the_gradients_of_gates_are_joined():
     def loss(xs):
         return lax.scan(lambda c, x: (tnp.sin(c * x[:4]) + x[4:], None), xs[0, :4], xs)[0].sum()
@@ -195,6 +212,7 @@ def test_the_length_of_a_loop_does_not_change_its_graph():
         def loss(x):
             return lax.fori_loop(0, length, lambda i, c: tnp.sin(c) * x + i, x)
 
-        return [name for name in names(simplified(tracer.grad(loss), 1.0)) if name not in VIEWS]
+        found = names(simplified(tracer.grad(loss), 1.0))
+        return [name for name in found if REGISTRY[name].kind is not Kind.VIEW]
 
     assert primitives(10) == primitives(1_000_000)

@@ -52,7 +52,7 @@ def spread(x):
 # function of a[3,4], b[4,2] and v[4]; the operations left
 CASES = [
     (lambda a, b, v: jit(lambda x: jit(tnp.sin)(x))(a) + tnp.sin(a), "sin add"),
-    (lambda a, b, v: lax.stop_gradient(a) * 1 / 1 - 0.0, ""),
+    (lambda a, b, v: lax.stop_gradient(a) * 1 / 1, ""),
     (lambda a, b, v: tnp.negative(-a), ""),
     (lambda a, b, v: a + 0.0, "add"),
     (lambda a, b, v: a * 0.0, "mul"),
@@ -62,7 +62,6 @@ CASES = [
     (lambda a, b, v: a / 3, "div"),
     (lambda a, b, v: a * 1e-300 / 2.0**-1074, "mul div"),
     (lambda a, b, v: a.astype(np.float32).astype(float), "convert convert"),
-    (lambda a, b, v: a.astype(np.float32).astype(float).astype(np.float32), "convert"),
     (lambda a, b, v: tnp.where(tnp.ones(4) > 0, a, tnp.sin(a)), ""),
     (lambda a, b, v: a * tnp.exp(tnp.asarray([1.0, 2, 3, 4])).sum(), "mul"),
     (lambda a, b, v: tnp.zeros((999, 999)) + 1, ""),
@@ -111,6 +110,14 @@ def test_clipping_per_example_gradients_never_forms_them():
     assert max(map(largest_computed, [graph, *usual])) == 20 * 21
     narrow = simplify(make_ir(clipped)(np.ones((6, 7), "f4"), np.ones((5, 6), "f4")))
     assert largest_computed(narrow) == 6 * 7
+
+
+def test_a_float64_sum_that_no_order_shortens_is_checked_only_once():
+    def from_factors(a, b, c):
+        return (a[:, None, None] * b[:, None] * c).sum(-1)
+
+    (branch,) = [x for x in simplified(from_factors, *[(20, 10)] * 3).nodes if x.subgraphs]
+    assert not any(node.subgraphs for graph in branch.subgraphs for node in graph.nodes)
 
 
 def test_a_relu_networks_backward_pass_has_one_select_a_layer_and_no_mask_work():

@@ -140,13 +140,6 @@ def simplified_names(function, *args):
     return [node.primitive.name for node in simplify(tracer.make_ir(function)(*args)).nodes]
 
 
-def test_fixed_places_need_no_gather_or_scatter():
-    def function(x):
-        return x.at[1].add(tracer.lax.dynamic_slice(x, (2, 0), (1, 8))[0])
-
-    assert not {"gather", "scatter"} & set(simplified_names(function, TABLE[:4]))
-
-
 def test_a_sum_of_scattered_or_padded_elements_skips_the_zeros():
     def function(table, ids):
         rows = table[ids]

@@ -1,130 +1,117 @@
-"""Identities of elementwise operations that hold for every value, signed zeros included."""
+"""Algebraic simplification: identities that hold for every value, signed zeros included.
+
+x + -y    becomes    x - y
+x / 8     becomes    x * 0.125
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections import defaultdict
 
 import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.dtypes import BOOL, DType
-from tracer.core.primitive import Primitive
-from tracer.core.tracing import same
-from tracer.passes.reassociation import without_views
-from tracer.passes.simplifier import argument_of, made_by
+from tracer.core.dtypes import BOOL
+from tracer.core.graph import Graph, Node, Var
+from tracer.core.tracing import Trace, same
+from tracer.passes.simplifier import Expansions
 from tracer.primitives.literals import literal
+from tracer.primitives.matching import Rules, Term, term, without_views
 from tracer.primitives.views import other_axes
 
-
-def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
-    rule = _RULES.get(primitive.name)
-    return rule(*operands, **params) if rule else None
-
-
-def _is_zero(x: Array, sign: int) -> bool:
-    """Whether `x` is an integer zero, or a float zero of this sign."""
-    value = literal(x)
-    return bool(value == 0 and (x.dtype.kind != "f" or math.copysign(1, value) == sign))
+rules = Rules()
+rules.on(prim.stop_gradient)(lambda x: x)
+rules.on(prim.neg)(lambda x: x.operands[0] if x.primitive is prim.neg else None)
+rules.on(prim.bitwise_not)(lambda x: x.operands[0] if x.primitive is prim.bitwise_not else None)
 
 
-def _add(a: Array, b: Array) -> Array | None:
+@rules.on(prim.add)
+def _add(a: Term, b: Term) -> Array | None:
     for x, y in ((a, b), (b, a)):
-        if _is_zero(y, -1):
-            return x
-        if (opposite := argument_of(y, "neg")) is not None:
-            return prim.sub(x, opposite)
+        match y:
+            case Term(prim.neg, [opposite]):
+                return prim.sub(x, opposite)
+            case Term(number=0) if y.dtype.kind != "f" or math.copysign(1, y.number) < 0:
+                return x
     return None
 
 
-def _sub(a: Array, b: Array) -> Array | None:
-    if (opposite := argument_of(b, "neg")) is not None:
-        return prim.add(a, opposite)
-    return a if _is_zero(b, +1) else None
-
-
-def _mul(a: Array, b: Array) -> Array | None:
+@rules.on(prim.mul)
+def _mul(a: Term, b: Term) -> Array | None:
     for x, y in ((a, b), (b, a)):
-        if (value := literal(y)) in (1, -1):
-            return x if value == 1 else prim.neg(x)
+        if (number := y.number) in (1, -1):
+            return x if number == 1 else prim.neg(x)
     return None
 
 
-def _div(a: Array, b: Array) -> Array | None:
-    divisor = abs(literal(b) or 0)
-    least = float(np.finfo(a.dtype).smallest_normal)
-    if math.frexp(divisor)[0] == 0.5 and least <= divisor <= 1 / least:
-        return prim.mul(a, 1 / literal(b))
+@rules.on(prim.div)
+def _div(a: Term, b: Term) -> Array | None:
+    """Multiply by the reciprocal of a power of two, which is exact."""
+    divisor, least = abs(b.number or 0), float(np.finfo(a.dtype).smallest_normal)
+    is_exact = math.frexp(divisor)[0] == 0.5 and least <= divisor <= 1 / least
+    return prim.mul(a, 1 / b.number) if is_exact else None
+
+
+@rules.on(prim.abs)
+def _abs(x: Term) -> Array | None:
+    return prim.abs(*x.operands) if x.primitive is prim.neg and x.dtype.kind != "u" else None
+
+
+@rules.on(prim.bitwise_and)
+def _and(a: Term, b: Term) -> Array | None:
+    for x, y in ((a, b), (b, a)):
+        if x.dtype == BOOL and y.number is not None:
+            return x if y.number else y
+    return a if same(a, b) else None
+
+
+@rules.on(prim.bitwise_or)
+def _or(a: Term, b: Term) -> Array | None:
+    for x, y in ((a, b), (b, a)):
+        if x.dtype == BOOL and (y.number is not None or _holds_if_any(y, x)):
+            return x if y.number is False else y
+    return a if same(a, b) else None
+
+
+def _holds_if_any(y: Term, x: Term) -> bool:
+    """Return whether `y` is `x.any(axes, keepdims=True)`, as the mask of a mean's gradient is."""
+    source, places = without_views(y) if y.primitive is prim.broadcast_p else (y, ())
+    match term(source):
+        case Term(prim.reduce_max, [reduced], {"axes": axes}):
+            return same(reduced, x) and places == other_axes(axes, x.ndim)
+    return False
+
+
+@rules.on(prim.select)
+def _select(condition: Term, on_true: Term, on_false: Term) -> Array | None:
+    match condition:
+        case Term(number=bool(holds)):
+            return on_true if holds else on_false
+        case Term(prim.bitwise_not, [opposite]):
+            return prim.select(opposite, on_false, on_true)
     return None
 
 
-def _pow(base: Array, exponent: Array) -> Array | None:
-    value = literal(exponent)
-    return prim.integer_pow(base, int(value)) if value in (1, 2) else None
+def logistic_expansions(graph: Graph, trace: Trace) -> Expansions:
+    """Return formulas by which the sigmoids and softpluses of `x` and `-x` share `exp(-abs(x))`.
+
+    A logistic loss and its gradient hold four of them. `trace` is the one that made `graph`.
+    """
+    groups: dict[Var, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if node.primitive is prim.sigmoid or node.primitive is prim.logaddexp:
+            match [x for x in Term(trace, node.output).operands if x.number != 0]:
+                case [Term(prim.neg, [x]) | x]:
+                    groups[x.variable].append(node)
+    shared = [node for group in groups.values() if len(group) > 1 for node in group]
+    return {node: _sigmoid if node.primitive is prim.sigmoid else _softplus for node in shared}
 
 
-def _abs(x: Array) -> Array | None:
-    opposite = argument_of(x, "neg")
-    return None if opposite is None or x.dtype.kind == "u" else prim.abs(opposite)
+def _sigmoid(x: Array) -> Array:
+    small = prim.exp(prim.neg(prim.abs(x)))
+    return prim.mul(prim.select(prim.less(x, 0), small, 1), prim.div(1, prim.add(1, small)))
 
 
-def _logic(absorbing: bool) -> Callable[[Array, Array], Array | None]:
-    def rule(a: Array, b: Array) -> Array | None:
-        for x, y in ((a, b), (b, a)):
-            if x.dtype == BOOL and (value := literal(y)) is not None:
-                return y if value == absorbing else x
-            if absorbing and x.dtype == BOOL and _holds_if_any(y, x):
-                return y
-        return a if same(a, b) else None
-
-    return rule
-
-
-def _holds_if_any(y: Array, x: Array) -> bool:
-    """Whether `y` is `x.any(axes, keepdims=True)`, as the mask of a mean's gradient is."""
-    source, places = without_views(y, tuple(range(y.ndim))) if made_by(y, "broadcast") else (y, ())
-    if not (made := made_by(source, "reduce_max")) or not same(made[1][0], x):
-        return False
-    return places == other_axes(made[0].params["axes"], x.ndim)
-
-
-def _select(condition: Array, on_true: Array, on_false: Array) -> Array | None:
-    if (value := literal(condition)) is not None:
-        return on_true if value else on_false
-    if same(on_true, on_false):
-        return on_true
-    if (opposite := argument_of(condition, "bitwise_not")) is not None:
-        return prim.select(opposite, on_false, on_true)
-    if (inner := made_by(on_true, "select")) and same(inner[1][0], condition):
-        return prim.select(condition, inner[1][1], on_false)
-    if (inner := made_by(on_false, "select")) and same(inner[1][0], condition):
-        return prim.select(condition, on_true, inner[1][2])
-    return None
-
-
-def _convert(x: Array, dtype: DType) -> Array | None:
-    source = argument_of(x, "convert")
-    if source is None:
-        return None
-    # NumPy calls the cast from int64 to float64 safe, but it rounds.
-    widened = np.can_cast(source.dtype, x.dtype) and source.dtype.itemsize < x.dtype.itemsize
-    if source.dtype == BOOL or (widened and source.dtype == dtype):
-        return prim.convert(source, dtype)
-    return None
-
-
-_RULES: dict[str, Callable[..., Array | None]] = {
-    "stop_gradient": lambda x: x,
-    "neg": lambda x: argument_of(x, "neg"),
-    "bitwise_not": lambda x: argument_of(x, "bitwise_not"),
-    "bitwise_and": _logic(absorbing=False),
-    "bitwise_or": _logic(absorbing=True),
-    "add": _add,
-    "sub": _sub,
-    "mul": _mul,
-    "div": _div,
-    "pow": _pow,
-    "abs": _abs,
-    "select": _select,
-    "convert": _convert,
-}
+def _softplus(a: Array, b: Array) -> Array:
+    x = b if literal(a) == 0 else a
+    return prim.add(prim.maximum(x, 0), prim.log1p(prim.exp(prim.neg(prim.abs(x)))))

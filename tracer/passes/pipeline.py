@@ -1,24 +1,30 @@
-"""Making a graph cheaper to run, after all differentiation and before it is compiled.
+"""The optimisation of a graph, after all differentiation and before it is compiled.
+
+1. Inlining puts every call's body in its place: `flattened`, in `transforms/rewriting.py`.
+2. One sweep in program order offers each operation to the rules of `_PASSES`, and then offers
+   whatever a rule records in its place. The body of a loop or branch is simplified first.
+3. CSE (common subexpression elimination) is no pass: `Trace.record`, in `core/tracing.py`, gives
+   an operation that repeats an earlier one the earlier one's variable.
+4. DCE (dead code elimination) ends every trace: `live_nodes`, in `core/graph.py`. By the `prune`
+   rules it also drops the unused operands and results of loops.
 
 Elementwise arithmetic keeps its meaning. The terms of a sum may be added in another order, and its
 factors may be regrouped where that can neither overflow nor underflow.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from tracer.core.array import Array
-from tracer.core.graph import Graph, Node, map_subgraphs
-from tracer.core.primitive import Primitive
-from tracer.core.tracing import apply, apply_node, build_graph, replay
+from tracer.core.graph import Graph, Node, Var, map_subgraphs
+from tracer.core.primitive import Primitive, Rule
+from tracer.core.tracing import apply, build_graph, replay
 from tracer.passes import (
     algebraic_simplification,
     constant_folding,
-    deviations,
-    indexing,
-    logistic,
+    licm,
+    loop_fission,
     range_analysis,
     reassociation,
     sparse_updates,
@@ -27,81 +33,61 @@ from tracer.passes import (
 )
 from tracer.passes.cost_model import GraphCosts
 from tracer.passes.simplifier import Simplifier
+from tracer.primitives.matching import Term
 from tracer.transforms.rewriting import flattened
 
-__all__ = ["simplify"]
-
-
-# For each operation, the first of these that gives a result wins.
-_PHASES = (
-    constant_folding.rewrite,
-    algebraic_simplification.rewrite,
-    range_analysis.rewrite,
-    sparse_updates.rewrite,
-    indexing.rewrite,
-    view_canonicalisation.rewrite,
-    transposed_convolution.rewrite,
-    deviations.rewrite,
-    reassociation.rewrite,
+# For each operation, the first rule that gives a result wins.
+_PASSES = (
+    constant_folding,
+    algebraic_simplification,
+    range_analysis,
+    sparse_updates,
+    view_canonicalisation,
+    transposed_convolution,
+    reassociation,
+    licm,
+    loop_fission,
 )
 
 
-class _Trace(Simplifier):
-    def rewrite(
-        self, primitive: Primitive, operands: list[Array], params: dict[str, Any]
-    ) -> Array | Sequence[Array] | None:
-        if primitive.name == "check" and indexing.is_needless_check(operands[0]):
-            return []
-        if primitive.simplify:
-            simpler = map_subgraphs(partial(simplify, costs=self.costs), params)
-            if simpler != params:
-                return apply(primitive, operands, simpler)
-            results: Sequence[Array] | None = primitive.simplify(operands, **params)
-            return results
-        if not (primitive.multiple_results or primitive.has_effects):
-            for phase in _PHASES:
-                if (result := phase(primitive, operands, params)) is not None:
-                    return result
-        return None
-
-
 def simplify(graph: Graph, costs: GraphCosts | None = None) -> Graph:
-    """An equivalent graph with no calls, repeats or dead nodes, and with less work in it."""
+    """Return an equivalent graph with no calls, repeats or dead nodes, and less work in it."""
     costs = costs or GraphCosts()
 
     def build() -> Graph:
-        result = _rewrite(flattened(graph), {}, costs)
-        if expansions := logistic.sharing_expansions(result):
-            result = _rewrite(result, expansions, costs)
+        sweep = _Sweep(costs)
+        result = sweep.run(flattened(graph), {})
+        if expansions := algebraic_simplification.logistic_expansions(result, sweep):
+            result = _Sweep(costs).run(result, expansions)
         return result.derive(("simplified", costs), lambda: result)
 
     return graph.derive(("simplified", costs), build)
 
 
-def _rewrite(
-    graph: Graph, expansions: dict[Node, Callable[..., Array]], costs: GraphCosts
-) -> Graph:
-    uses = Counter(var for node in graph.nodes for var in node.inputs)
-    uses.update(graph.outputs)
-    outputs = set(graph.outputs)
+class _Sweep(Simplifier):
+    def rewrite(
+        self, primitive: Primitive, inputs: tuple[Var, ...], params: dict[str, Any]
+    ) -> Array | Sequence[Array] | None:
+        operands = [Term(self, var) for var in inputs]
+        if primitive.holds_graphs:
+            simpler = map_subgraphs(lambda body: simplify(body, self.costs), params)
+            if simpler != params:
+                return apply(primitive, operands, simpler)
+        for rule in _rules_for(primitive):
+            if (result := rule(*operands, **params)) is not None:
+                return result
+        return None
 
-    def step(node: Node, operands: list[Array]) -> Sequence[Array]:
-        expand = expansions.get(node)
-        results = [expand(*operands)] if expand else apply_node(node, operands)
-        for var, result in zip(node.outputs, results, strict=True):
-            if uses[var] > 1:
-                trace.shared.add(trace.variable_of(result))
-            if var in outputs:
-                trace.results.add(trace.variable_of(result))
-        return results
 
-    with _Trace("simplify", costs) as trace:
-        inputs = [trace.new_input(var.type, var.name) for var in graph.inputs]
-        return trace.finish(replay(graph, inputs, step))
+@functools.cache
+def _rules_for(primitive: Primitive) -> list[Rule]:
+    if own := primitive.simplify:
+        return [lambda *operands, **params: own(operands, **params)]
+    return [rule for module in _PASSES for rule in module.rules.of(primitive)]
 
 
 def expanded(graph: Graph, platform: str) -> Graph:
-    """The graph with the algorithm that suits `platform` for each operation that has a choice."""
+    """Expand each operation that has a choice of algorithms into the one that suits `platform`."""
 
     def step(node: Node, operands: list[Array]) -> Sequence[Array]:
         rule = node.primitive.expand

@@ -1,87 +1,89 @@
-"""The least and greatest values that integers can take, which settle many comparisons.
+"""Range analysis: bound the values of integers, to settle comparisons and drop index checks.
 
-An index that was clipped, or taken modulo a length, then needs no check and no wrapping.
+i % 10 < 10    becomes    True, so `x[i % 10]` needs no check and no wrapping
 """
 
-import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain, product, starmap
 
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
-from tracer.core.graph import Node, Var
-from tracer.core.primitive import Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.passes.simplifier import simplifier
-from tracer.primitives.literals import VIEWS
+from tracer.primitives.matching import Rules, Term
 from tracer.primitives.reductions import extremes
 
-# Operands are followed this far from a comparison.
+# Operands are followed this far from a comparison, which bounds the work done for each.
 _DEPTH = 24
 # Each of these is greatest and least at corners of its operands' ranges.
-_MONOTONIC: dict[str, Callable[..., float]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "minimum": min,
-    "maximum": max,
+_MONOTONIC: dict[Primitive | None, Callable[..., float]] = {
+    prim.add: operator.add,
+    prim.sub: operator.sub,
+    prim.mul: operator.mul,
+    prim.neg: operator.neg,
+    prim.minimum: min,
+    prim.maximum: max,
 }
-_COPYING = frozenset({*VIEWS, "gather", "convert", "bitcast", "reduce_max", "reduce_min"})
+_COPYING = (prim.gather_p, prim.convert, prim.bitcast, prim.reduce_max, prim.reduce_min)
+_UNKNOWN = (-math.inf, math.inf)
+
+rules = Rules()
 
 
-class Range(NamedTuple):
-    least: float
-    greatest: float
-
-
-_UNKNOWN = Range(-math.inf, math.inf)
-
-
-def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
-    if primitive.name not in ("less", "less_equal") or operands[0].dtype.kind not in "iu":
+def _settled(compare: Callable[[float, float], bool], a: Term, b: Term) -> Array | None:
+    if a.dtype.kind not in "iu":
         return None
-    a, b = (_range(simplifier().variable_of(x), _DEPTH) for x in operands)
-    compare = operator.lt if primitive.name == "less" else operator.le
-    always, ever = compare(a.greatest, b.least), compare(a.least, b.greatest)
-    return prim.full(operands[0].shape, always, BOOL) if always == ever else None
+    (a_least, a_greatest), (b_least, b_greatest) = _range(a, _DEPTH), _range(b, _DEPTH)
+    always, ever = compare(a_greatest, b_least), compare(a_least, b_greatest)
+    return prim.full(a.shape, always, BOOL) if always == ever else None
 
 
-def _range(var: Var, depth: int) -> Range:
-    trace, dtype = simplifier(), var.type.dtype
-    if dtype.kind == "f":
+rules.on(prim.less)(partial(_settled, operator.lt))
+rules.on(prim.less_equal)(partial(_settled, operator.le))
+
+
+@rules.on(prim.check_p)
+def _needless_check(bad: Term, value: Term, **_: object) -> list[Array] | None:
+    """Drop a check that cannot raise, since `bad` is false or has been checked already."""
+    checked = simplifier().checked
+    repeats = bad.variable in checked
+    checked.add(bad.variable)
+    return [] if repeats or bad.size == 0 or bad.number is False else None
+
+
+def _range(x: Term, depth: int) -> tuple[float, float]:
+    """Return the least and greatest values of `x`, which are its dtype's if it may wrap."""
+    if x.dtype.kind == "f":
         return _UNKNOWN
-    if var not in trace.ranges:
-        node, found = trace.producers.get(var), _UNKNOWN
-        if node and depth and all(x.type.size for x in (var, *node.inputs)):
-            found = _of_result(node, depth - 1)
-        least, greatest = map(int, extremes(dtype))
-        may_wrap = found.least < least or found.greatest > greatest
-        trace.ranges[var] = (least, greatest) if may_wrap else found
-    return Range(*trace.ranges[var])
+    ranges = simplifier().ranges
+    if x.variable not in ranges:
+        has_values = depth and all(y.size for y in (x, *x.operands))
+        values = list(_corners(x, partial(_range, depth=depth - 1)) if has_values else _UNKNOWN)
+        least, greatest = map(int, extremes(x.dtype))
+        may_wrap = min(values) < least or max(values) > greatest
+        ranges[x.variable] = (least, greatest) if may_wrap else (min(values), max(values))
+    return ranges[x.variable]
 
 
-def _of_result(node: Node, depth: int) -> Range:
-    def of(variables: Sequence[Var]) -> list[Range]:
-        return [_range(var, depth) for var in variables]
-
-    name = node.primitive.name
-    if name == "constant":
-        return Range(int(node.params["value"].min()), int(node.params["value"].max()))
-    if name == "iota":
-        return Range(0, node.output.type.size - 1)
-    if name in _COPYING:
-        return _range(node.inputs[0], depth)
-    if name in _MONOTONIC:
-        values = list(itertools.starmap(_MONOTONIC[name], itertools.product(*of(node.inputs))))
-    elif name in ("select", "concatenate"):
-        values = list(itertools.chain(*of(node.inputs[name == "select" :])))
-    elif name == "remainder" and (divisor := _range(node.inputs[1], depth)).least > 0:
-        values = [0, divisor.greatest - 1]
-    elif name == "floor_divide" and _range(node.inputs[1], depth).least > 0:
-        values = [a // b for a, b in itertools.product(*of(node.inputs))]
-    else:
-        return _UNKNOWN
-    return Range(min(values), max(values))
+def _corners(x: Term, range_of: Callable[[Term], tuple[float, float]]) -> Iterable[float]:
+    """Return some values between which all those of `x` lie, if it does not wrap."""
+    match x:
+        case Term(prim.constant, _, {"value": value}):
+            return int(value.min()), int(value.max())
+        case Term(prim.iota_p):
+            return 0, x.size - 1
+        case Term(primitive, [source, *_]) if x.kind is Kind.VIEW or primitive in _COPYING:
+            return range_of(source)
+        case Term(primitive, operands) if primitive in _MONOTONIC:
+            return starmap(_MONOTONIC[primitive], product(*map(range_of, operands)))
+        case Term(prim.select, [_, *choices]) | Term(prim.concatenate_p, choices):
+            return chain(*map(range_of, choices))
+        case Term(prim.remainder, [_, divisor]) if range_of(divisor)[0] > 0:
+            return 0, range_of(divisor)[1] - 1
+        case Term(prim.floor_divide, [dividend, divisor]) if range_of(divisor)[0] > 0:
+            return starmap(operator.floordiv, product(range_of(dividend), range_of(divisor)))
+    return _UNKNOWN

@@ -1,36 +1,56 @@
-"""What the simplifying rules ask about their operands."""
+"""`Simplifier`: the trace into which the passes record, and what their rules may ask of it."""
 
-import operator
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 from tracer import primitives as prim
+from tracer.control_flow import builders
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64
-from tracer.core.graph import Graph, Node, Shape, Var
-from tracer.core.primitive import REGISTRY
-from tracer.core.tracing import Tracer, apply, build_graph, current_trace, producer
+from tracer.core.graph import Graph, Node, Var
+from tracer.core.tracing import Tracer, apply_node, current_trace, replay
 from tracer.passes.cost_model import GraphCosts
-from tracer.primitives.views import Axes
 from tracer.transforms.rewriting import RewritingTrace
+
+Expansions = Mapping[Node, Callable[..., Array]]
 
 
 class Simplifier(RewritingTrace):
-    def __init__(self, transform: str, costs: GraphCosts) -> None:
-        super().__init__(transform)
+    def __init__(self, costs: GraphCosts) -> None:
+        super().__init__("simplify")
         self.costs = costs
         self.shared: set[Var] = set()
-        """Values with several uses, whose work a rule would repeat by rewriting one of them."""
+        """These values have several uses, so rewriting one use would repeat their work."""
         self.results: set[Var] = set()
-        """Values that the graph gives, and so are made whole whatever else uses them."""
+        """The graph gives these values, so they are made whole whatever else uses them."""
         self.checked: set[Var] = set()
-        """The conditions for which an index check has been recorded."""
+        """An index check has been recorded for each of these conditions."""
         self.ranges: dict[Var, tuple[float, float]] = {}
-        """The least and greatest values of the integers that have been asked about."""
+        """Range analysis keeps here the least and greatest values that it has found."""
         self.slicing = 0
-        """How many concatenations and products the slice being recorded has passed through."""
+        """The slice being recorded has passed through this many concatenations and products."""
         self.contracting = False
-        """Whether the sums and products being recorded have been planned already."""
+        """While it holds, the sums and products being recorded have been ordered already."""
+
+    def run(self, graph: Graph, expansions: Expansions) -> Graph:
+        """Replay `graph` through the rules, with the given formulas in place of some nodes."""
+        uses = Counter(var for node in graph.nodes for var in node.inputs)
+        uses.update(graph.outputs)
+        outputs = set(graph.outputs)
+
+        def step(node: Node, operands: list[Array]) -> Sequence[Array]:
+            expand = expansions.get(node)
+            results = [expand(*operands)] if expand else apply_node(node, operands)
+            for var, result in zip(node.outputs, results, strict=True):
+                if uses[var] > 1:
+                    self.shared.add(self.variable_of(result))
+                if var in outputs:
+                    self.results.add(self.variable_of(result))
+            return results
+
+        with self:
+            inputs = [self.new_input(var.type, var.name) for var in graph.inputs]
+            return self.finish(replay(graph, inputs, step))
 
 
 def simplifier() -> Simplifier:
@@ -43,59 +63,9 @@ def is_shared(x: Array) -> bool:
     return isinstance(x, Tracer) and x.variable in simplifier().shared
 
 
-def is_result(x: Array) -> bool:
-    return isinstance(x, Tracer) and x.variable in simplifier().results
-
-
-def made_by(x: Array, name: str) -> tuple[Node, list[Array]] | None:
-    """The node that made `x` and its operands, if its primitive is `name`."""
-    made = producer(x)
-    return made if made and made[0].primitive.name == name else None
-
-
-def argument_of(x: Array, name: str) -> Array | None:
-    """`u`, if `x` is `name(u)`."""
-    made = made_by(x, name)
-    return made[1][0] if made else None
-
-
 def branched(
-    condition: Array,
-    if_true: Callable[..., Array],
-    if_false: Callable[..., Array],
-    operands: Sequence[Array],
+    condition: Array, if_true: Callable[[], Array], if_false: Callable[[], Array]
 ) -> Array:
-    """The result of one of two functions of `operands`. Only that one runs."""
-
-    def graph_of(function: Callable[..., Array]) -> Graph:
-        return build_graph(lambda *inputs: [function(*inputs)], [x.type for x in operands])
-
-    params = {"branches": (graph_of(if_false), graph_of(if_true))}
-    return apply(REGISTRY["cond"], [prim.convert(condition, INT64), *operands], params)[0]
-
-
-def squeezed(x: Array) -> tuple[Array, Axes]:
-    """`x` without its axes of size 1, and the axes that remain."""
-    axes = tuple(axis for axis, size in enumerate(x.shape) if size != 1)
-    return prim.reshape(x, [x.shape[axis] for axis in axes]), axes
-
-
-def unbroadcast(x: Array) -> tuple[Array, Axes]:
-    """The array of which `x` is a broadcast, and the axes of `x` along which that lies."""
-    if made := producer(x):
-        node, operands = made
-        if node.primitive.name == "broadcast":
-            return operands[0], node.params["axes"]
-        if node.primitive.name in ("reshape", "constant"):
-            return squeezed(x)
-    return x, tuple(range(x.ndim))
-
-
-def axes_after_reshape(axes: Sequence[int], old: Shape, new: Shape) -> Axes | None:
-    """Where `axes`, none of size 1, are in the new shape, unless one is split or merged."""
-    before, after = (
-        list(zip(shape, accumulate(shape, operator.mul), strict=True)) for shape in (old, new)
-    )
-    if not all(before[axis] in after for axis in axes):
-        return None
-    return tuple(after.index(before[axis]) for axis in axes)
+    """Return the result of one of two functions. Only that one runs."""
+    result: Array = builders.cond(prim.convert(condition, INT64), [if_false, if_true])
+    return result

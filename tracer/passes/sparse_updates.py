@@ -1,4 +1,4 @@
-"""Sparse updates: adding a scatter into zeros to an array, without touching its other rows.
+"""Sparse updates: keep the cost of an indexed update to that of the elements that it names.
 
 The gradient of a gather is a scatter into zeros, so `table - rate * gradient` can cost as little as
 the rows that were read. The arithmetic stays as it is written: the updates that meet in a row are
@@ -14,26 +14,26 @@ A row that no update names is left alone, where adding 0.0 would have turned -0.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.graph import Shape
-from tracer.core.primitive import Primitive
-from tracer.core.tracing import producer
-from tracer.passes.indexing import are_distinct, is_sparse
-from tracer.passes.simplifier import branched, is_result, is_shared, made_by
-from tracer.primitives.indexing import SET_ONLY, Places, over_windows, window_shape
-from tracer.primitives.literals import literal
-from tracer.primitives.views import Axes, other_axes
+from tracer.core.primitive import Kind
+from tracer.core.tracing import apply_node, same
+from tracer.passes.simplifier import branched, is_shared, simplifier
+from tracer.primitives.indexing import COMBINERS, SET_ONLY, Places, over_windows, window_shape
+from tracer.primitives.literals import constant_value, literal
+from tracer.primitives.matching import Rules, Term, without_views
+from tracer.primitives.views import Axes, other_axes, replaced
 
 # How many scatters and scalings are taken apart at once. It bounds the work done for each node.
 _DEPTH = 64
-# Merging costs about this much for each element named, if a dense update costs 1 for every element.
-_COST_OF_ELEMENT = 0.5
-# On the same scale, finding a row's slot costs this much.
-_COST_OF_SLOT = 16
+
+rules = Rules()
 
 
 class _Scatter(NamedTuple):
@@ -42,76 +42,86 @@ class _Scatter(NamedTuple):
 
 
 _Step = _Scatter | Callable[[Array], Array]
-"""What is done in turn to an array of zeros: windows are added to it, or it is scaled."""
+"""A step adds windows to an array that began as zeros, or scales it."""
 
 
-def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
-    if primitive is prim.sub:
-        steps = _steps(operands[1])
-        return _added(operands[0], [*steps, prim.neg]) if steps else None
-    if primitive is prim.add or (primitive is prim.bitwise_or and operands[0].dtype == BOOL):
-        # The later operand first, since a long sum grows on the left.
-        for x, y in (operands, operands[::-1]):
-            if (steps := _steps(y)) and (total := _added(x, steps)) is not None:
-                return total
-    if primitive is prim.reduce_sum and operands[0].dtype.kind == "f":
-        return _summed(operands[0], params["axes"])
+@rules.on(prim.add)
+def _add(a: Term, b: Term) -> Array | None:
+    # The later operand first, since a long sum grows on the left.
+    for x, y in ((a, b), (b, a)):
+        if (steps := _steps(y)) and (total := _added(x, steps)) is not None:
+            return total
     return None
+
+
+rules.on(prim.bitwise_or)(lambda a, b: _add(a, b) if a.dtype == BOOL else None)
+
+
+@rules.on(prim.sub)
+def _sub(a: Term, b: Term) -> Array | None:
+    steps = _steps(b)
+    return _added(a, [*steps, prim.neg]) if steps else None
 
 
 def _combiner(x: Array) -> str:
-    """Masks are summed as the cotangents that they belong to are, but by `or`."""
+    """Return how updates are summed: masks are, as the cotangents that they belong to, by `or`."""
     return "maximum" if x.dtype == BOOL else "add"
 
 
-def _steps(x: Array) -> list[_Step] | None:
-    """The steps that make `x` from zeros, if there are such and nothing else needs it whole."""
+def _is_sparse(part: Array, whole: Array) -> bool:
+    return whole.size >= simplifier().costs.smallest_sparsity * part.size > 0
+
+
+def _are_distinct(places: Places) -> bool:
+    """Return whether no windows meet: by a promise, or as a start counts along each index axis."""
+    if places.distinct:
+        return True
+    counted: set[int] = set()
+    for start, size in zip(places.starts, places.sizes, strict=True):
+        source, labels = without_views(start)
+        values = constant_value(source) if len(labels) == 1 else None
+        if values is not None and (np.diff(values) >= size).all():
+            counted.update(labels)
+    return all(axis in counted or size == 1 for axis, size in enumerate(places.active.shape))
+
+
+def _steps(x: Term) -> list[_Step] | None:
+    """Return the steps that make `x` from zeros, if there are such and nothing needs it whole."""
     steps: list[_Step] = []
     for _ in range(_DEPTH):
-        if steps and literal(x) == 0:
+        if steps and x.number == 0:
             return steps[::-1] if isinstance(steps[-1], _Scatter) else None
-        if (made := producer(x)) is None:
-            return None
-        node, operands = made
-        name, params = node.primitive.name, node.params
-        may_vanish = name == "scatter" and not is_result(x)
-        if is_shared(x) and not (may_vanish and is_sparse(operands[1], x)):
-            return None
-        if name == "scatter" and params["combine"] == _combiner(x):
-            places = Places.of(operands, params["axes"], params["distinct"])
-            steps.append(_Scatter(places, operands[1]))
-            x = operands[0]
-        elif name == "pad" and is_sparse(operands[0], x):
-            places = _block(params["low"], operands[0].shape, x.shape)
-            return [_Scatter(places, operands[0]), *steps[::-1]]
-        elif scaled := _scaling(node.primitive, operands):
-            x = scaled[0]
-            steps.append(scaled[1])
-        else:
-            return None
+        if is_shared(x):
+            may_vanish = x.primitive is prim.scatter_p and x.variable not in simplifier().results
+            if not (may_vanish and _is_sparse(x.operands[1], x)):
+                return None
+        match x:
+            case Term(prim.scatter_p, operands, {"combine": how} as params) if how == _combiner(x):
+                places = Places.of(operands, params["axes"], params["distinct"])
+                steps.append(_Scatter(places, operands[1]))
+                y = operands[0]
+            case Term(prim.pad_p, [block], {"low": low}) if _is_sparse(block, x):
+                return [_Scatter(_block(low, block.shape, x.shape), block), *steps[::-1]]
+            case Term(prim.neg, [y]):
+                steps.append(prim.neg)
+            case Term(
+                prim.mul | prim.div, [y, Term(prim.broadcast_p, [Term(shape=()) as factor])]
+            ) | Term(prim.mul, [Term(prim.broadcast_p, [Term(shape=()) as factor]), y]):
+                steps.append(functools.partial(_scaled_by, x.node.primitive, factor))
+            case _:
+                return None
+        x = y
     return None
+
+
+def _scaled_by(operation: prim.Elementwise, factor: Array, x: Array) -> Array:
+    return operation(x, factor)
 
 
 def _block(low: Axes, sizes: Shape, shape: Shape) -> Places:
     axes = tuple(axis for axis, size in enumerate(shape) if sizes[axis] < size)
     starts = [prim.full((), low[axis], INT64) for axis in axes]
     return Places(prim.full((), True, BOOL), starts, axes, tuple(sizes[a] for a in axes), True)
-
-
-def _scaling(
-    primitive: Primitive, operands: list[Array]
-) -> tuple[Array, Callable[[Array], Array]] | None:
-    """The array that this operation scales by one number, and the function that does so."""
-    if primitive is prim.neg:
-        return operands[0], prim.neg
-    if primitive is not prim.mul and primitive is not prim.div:
-        return None
-    operation = prim.mul if primitive is prim.mul else prim.div
-    for x, other in (operands, operands[::-1]) if operation is prim.mul else (operands,):
-        if (made := made_by(other, "broadcast")) and made[1][0].ndim == 0:
-            factor = made[1][0]
-            return x, lambda y: operation(y, factor)  # noqa: B023
-    return None
 
 
 def _scaled(x: Array, steps: Sequence[_Step]) -> Array:
@@ -121,7 +131,7 @@ def _scaled(x: Array, steps: Sequence[_Step]) -> Array:
 
 
 def _added(x: Array, steps: list[_Step]) -> Array | None:
-    """`x` plus what `steps` make of zeros, or None if a pass over all of it costs no more."""
+    """Add to `x` what `steps` make of zeros, or return None if a whole pass costs no more."""
     parts = [step for step in steps if isinstance(step, _Scatter)]
     if x.dtype.kind != "f":  # Sums of integers are the same in any order.
         return _written(x, _scaled_parts(steps))
@@ -129,24 +139,15 @@ def _added(x: Array, steps: list[_Step]) -> Array | None:
     elsewhere = _scaled(prim.full((), 0, x.dtype), steps)
     spoils = prim.not_equal(elsewhere, elsewhere)  # A factor such as inf turns zeros into NaN.
     is_harmless = literal(spoils) is False
-    is_direct = len(parts) == 1 and are_distinct(parts[0].places)
+    is_direct = len(parts) == 1 and _are_distinct(parts[0].places)
     if not (_is_worth_merging(parts, x) or (is_direct and is_harmless)):
         return None
     x = _written(x, _scaled_parts(steps) if is_direct else _merged(steps, x))
     return x if is_harmless else _spoiled(x, [part.places for part in parts], spoils)
 
 
-def _summed(x: Array, axes: Axes) -> Array | None:
-    """The sum of a scatter whose windows may meet, by way of scatters whose windows do not."""
-    match _steps(x):
-        case [_Scatter() as part] if not are_distinct(part.places) and is_sparse(part.updates, x):
-            arrays = [_written(prim.zeros(x.type), [piece]) for piece in _merged([part], x)]
-            return functools.reduce(prim.add, [prim.reduce_sum(y, axes) for y in arrays])
-    return None
-
-
 def _scaled_parts(steps: Sequence[_Step]) -> list[_Scatter]:
-    """The scatters among `steps`, each with what `steps` make of its updates if they meet none."""
+    """Return the scatters among `steps`, each with what `steps` make of updates that meet none."""
     parts = []
     for number, step in enumerate(steps):
         if isinstance(step, _Scatter):
@@ -169,29 +170,25 @@ def _indexed_axes(steps: Sequence[_Step]) -> Axes:
 
 def _is_worth_merging(parts: Sequence[_Scatter], x: Array) -> bool:
     row = math.prod(x.shape[axis] for axis in other_axes(_indexed_axes(parts), x.ndim))
-    elements = sum(part.updates.size for part in parts)
-    return _COST_OF_ELEMENT * elements + _COST_OF_SLOT * elements / row < x.size
+    elements, costs = sum(part.updates.size for part in parts), simplifier().costs
+    return (costs.merge_element_cost + costs.merge_slot_cost / row) * elements < x.size
 
 
 def _spoiled(x: Array, places: Sequence[Places], spoils: Array) -> Array:
-    """`x`, with NaN outside all of `places` if `spoils` holds."""
+    """Return `x`, with NaN outside all of `places` if `spoils` holds."""
 
-    def with_nans(x: Array, *operands: Array) -> Array:
-        named, remaining = prim.full(x.shape, False, BOOL), iter(operands)
+    def with_nans() -> Array:
+        named = prim.full(x.shape, False, BOOL)
         for each in places:
-            each = each._replace(
-                active=next(remaining), starts=[next(remaining) for _ in each.axes]
-            )
             shape = each.active.shape + window_shape(x.shape, each.axes, each.sizes)
             named = each.write(named, prim.full(shape, True, BOOL), "maximum")
         return prim.select(named, x, math.nan)
 
-    operands = [y for each in places for y in (each.active, *each.starts)]
-    return branched(spoils, with_nans, lambda x, *_: x, [x, *operands])
+    return branched(spoils, with_nans, lambda: x)
 
 
 def _slots(starts: Sequence[Array], sizes: Shape) -> tuple[Array, Array, Array]:
-    """For each update: the last one with its starts, whether it is that, and if it is alone."""
+    """Return for each update the last one with its starts, if it is that, and if it is alone."""
     (count,), axes, ones = starts[0].shape, range(len(sizes)), (1,) * len(sizes)
     order = prim.iota(count, INT32 if count < 2**31 else INT64)
     table = prim.full(sizes, 0, order.dtype)
@@ -204,7 +201,7 @@ def _slots(starts: Sequence[Array], sizes: Shape) -> tuple[Array, Array, Array]:
 
 
 def _merged(steps: list[_Step], x: Array) -> list[_Scatter]:
-    """Scatters that add what `steps` make of zeros, and of whose active windows no two meet."""
+    """Return scatters that add what `steps` make of zeros, and whose active windows never meet."""
     axes = _indexed_axes(steps)
     steps = [_in_rows(step, axes) if isinstance(step, _Scatter) else step for step in steps]
     columns = zip(*[s.places.starts for s in steps if isinstance(s, _Scatter)], strict=True)
@@ -213,10 +210,8 @@ def _merged(steps: list[_Step], x: Array) -> list[_Scatter]:
     holds_sum = prim.bitwise_and(is_last, prim.bitwise_not(is_alone))
 
     count, ones, first = slots.size, (1,) * len(axes), 0
-    row, window = (
-        [x.shape[axis] for axis in other_axes(axes, x.ndim)],
-        window_shape(x.shape, axes, ones),
-    )
+    row = [x.shape[axis] for axis in other_axes(axes, x.ndim)]
+    window = window_shape(x.shape, axes, ones)
     sums, zeros = (prim.full((count, *shape), 0, x.dtype) for shape in (row, (1, *row)))
     sums = prim.scatter(sums, zeros, holds_sum, [prim.iota(count, INT64)], (0,), SET_ONLY, True)
     lone: list[_Step] = []
@@ -241,7 +236,7 @@ def _merged(steps: list[_Step], x: Array) -> list[_Scatter]:
 
 
 def _in_rows(part: _Scatter, axes: Axes) -> _Scatter:
-    """The same updates in windows one element wide on `axes`."""
+    """Return the same updates in windows one element wide on `axes`."""
     (active, starts, own_axes, _, _), updates = part
     rank, given = active.ndim, dict(zip(own_axes, starts, strict=True))
     window = updates.shape[rank:]
@@ -257,9 +252,103 @@ def _in_rows(part: _Scatter, axes: Axes) -> _Scatter:
 
     rest = other_axes(axes, len(window))
     updates = prim.transpose(updates, [*range(rank), *(rank + axis for axis in (*axes, *rest))])
-    places = Places(
-        over_windows(active, shape), [*map(start_along, axes)], axes, (1,) * len(axes), False
-    )
-    return _Scatter(
-        places, prim.reshape(updates, (*shape, *window_shape(window, axes, places.sizes)))
-    )
+    starts, ones = [*map(start_along, axes)], (1,) * len(axes)
+    updates = prim.reshape(updates, (*shape, *window_shape(window, axes, ones)))
+    return _Scatter(Places(over_windows(active, shape), starts, axes, ones, False), updates)
+
+
+@rules.on(prim.reduce_sum)
+def _sum(x: Term, axes: Axes) -> Array | None:
+    """Sum only the elements that were put among zeros."""
+    match _steps(x) if x.dtype.kind == "f" else None:
+        case [_Scatter() as part] if not _are_distinct(part.places) and _is_sparse(part.updates, x):
+            arrays = [_written(prim.zeros(x.type), [piece]) for piece in _merged([part], x)]
+            return functools.reduce(prim.add, [prim.reduce_sum(y, axes) for y in arrays])
+    match x:
+        case Term(prim.pad_p, [source]):
+            if all(source.shape[axis] == x.shape[axis] for axis in other_axes(axes, x.ndim)):
+                return prim.reduce_sum(source, axes)
+        case Term(prim.neg, [opposite]):
+            total = _reduced_scatter(prim.reduce_sum, opposite, axes)
+            return None if total is None else prim.sub(prim.zeros(total.type), total)
+    return _reduced_scatter(prim.reduce_sum, x, axes)
+
+
+@rules.on(prim.reduce_max)
+def _any(x: Term, axes: Axes) -> Array | None:
+    return _reduced_scatter(prim.reduce_max, x, axes) if x.dtype == BOOL else None
+
+
+def _reduced_scatter(reduction: prim.Reduction, x: Term, axes: Axes) -> Array | None:
+    """Reduce the updates of a scatter into zeros, and scatter what is left of them."""
+    match x:
+        case Term(prim.scatter_p, [Term(number=0), updates, *_], {"combine": how}):
+            places = Places.of(x.operands, x.params["axes"], x.params["distinct"])
+        case _:
+            return None
+    kept, active = other_axes(axes, x.ndim), places.active
+    left = {kept.index(a): y for a, y in zip(places.axes, places.starts, strict=True) if a in kept}
+    if how != _combiner(x) or (left and not _is_sparse(updates, x)):
+        return None
+    # Floats that meet must be summed first, since they may cancel.
+    if x.dtype.kind == "f" and not _are_distinct(places):
+        return None
+    summed = [active.ndim + axis for axis in axes]
+    if not left:
+        used = prim.select(over_windows(active, updates.shape), updates, prim.zeros(updates.type))
+        return reduction(used, (*range(active.ndim), *summed))
+    empty = prim.full([x.shape[axis] for axis in kept], 0, x.dtype)
+    return prim.scatter(empty, reduction(updates, summed), active, [*left.values()], [*left], how)
+
+
+@rules.on(prim.gather_p)
+def _gather(x: Term, *starts: Term, axes: Axes, sizes: Shape) -> Array | None:
+    if 0 in (shape := starts[0].shape + window_shape(x.shape, axes, sizes)):
+        return prim.full(shape, 0, x.dtype)
+    narrow = _narrowed(starts, x)
+    return prim.gather(x, narrow, axes, sizes) if narrow else None
+
+
+def _narrowed(starts: Sequence[Term], x: Array) -> list[Array] | None:
+    """Keep many checked starts as int32, which halves their traffic."""
+    fewest = simplifier().costs.smallest_narrowed_index
+
+    def narrow(start: Term) -> Array:
+        match start:
+            case Term(kind=Kind.VIEW, operands=[source]):
+                return apply_node(start.node, [narrow(source)])[0]
+            case Term(prim.select) if start.size >= fewest:
+                return prim.convert(prim.convert(start, INT32), INT64)
+        return start
+
+    if starts[0].size < fewest or max(x.shape) >= 2**31:
+        return None
+    results = [*map(narrow, starts)]
+    return None if all(map(same, results, starts)) else results
+
+
+@rules.on(prim.scatter_p)
+def _scatter(*operands: Term, axes: Axes, combine: str | None, distinct: bool) -> Array | None:
+    """Drop an update of nothing, and make a fixed one of nearly all elements a concatenation."""
+    x, updates, active, *starts = operands
+    if updates.size == 0 or active.number is False:
+        return x
+    if narrow := _narrowed(starts, x):
+        return prim.scatter(x, updates, active, narrow, axes, combine, distinct)
+    given = {axis: start.number for axis, start in zip(axes, starts, strict=True)}
+    is_fixed = active.size == 1 and active.number and None not in given.values()
+    is_most = x.size <= simplifier().costs.most_framed_ratio * updates.size
+    if not (is_fixed and is_most) or combine == SET_ONLY:
+        return None
+    corner = tuple(given.get(axis, 0) for axis in range(x.ndim))
+    block = prim.reshape(updates, updates.shape[active.ndim :])
+    if combine is not None:
+        block = COMBINERS[combine](prim.slice(x, corner, block.shape, (1,) * x.ndim), block)
+    for axis in reversed(range(x.ndim)):
+        start, shape = corner[axis], replaced(block.shape, axis, x.shape[axis])
+        corner, end = replaced(corner, axis, 0), start + block.shape[axis]
+        band = prim.slice(x, corner, shape, (1,) * x.ndim)
+        before = prim.slice_axis(band, axis, 0, start)
+        after = prim.slice_axis(band, axis, end, shape[axis] - end)
+        block = prim.concatenate([before, block, after], axis)
+    return block

@@ -1,48 +1,40 @@
-"""Shaping an `overlap_add` so that it computes no place in vain, and tests no index."""
+"""Transposed convolution: shape an `overlap_add` to compute no place in vain, and test no index.
+
+overlap_add(g * w)[1:-1]    becomes    overlap_add(pad(g) * w), of only the places that are kept
+"""
 
 import math
-from typing import Any
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.primitive import Primitive
-from tracer.passes.reassociation import Factor, as_written, factors_of
-from tracer.passes.simplifier import is_shared, made_by, unbroadcast
+from tracer.passes.reassociation import as_written, factors_of
+from tracer.passes.simplifier import is_shared, simplifier
+from tracer.primitives.matching import Factor, Rules, Term, term, unbroadcast
 from tracer.primitives.products import align
 from tracer.primitives.views import Axes
 from tracer.primitives.windows import Slide, Slides, overlap_add
 
-# A deep product that zeros would lengthen by more than this is better added up tap by tap.
-_MOST_WASTE = 1.2
-_LEAST_DEPTH = 8
+rules = Rules()
 
 
-def rewrite(primitive: Primitive, operands: list[Array], params: dict[str, Any]) -> Array | None:
-    if primitive.name == "slice":
-        return _cropped(operands[0], **params)
-    if primitive.name != "overlap_add":
+@rules.on(prim.slice_p)
+def _cropped(x: Term, starts: Axes, sizes: Axes, steps: Axes) -> Array | None:
+    """Add up only the places that a slice keeps."""
+    if x.primitive is not prim.overlap_add_p or is_shared(x):
         return None
-    (y,), slides = operands, params["slides"]
-    result = _before_broadcast(y, slides)
-    return _with_zeros(y, slides) if result is None else result
-
-
-def _cropped(x: Array, starts: Axes, sizes: Axes, steps: Axes) -> Array | None:
-    if not (made := made_by(x, "overlap_add")) or is_shared(x):
-        return None
-    node, (y,) = made
-    left, slides = list(starts), list(node.params["slides"])
+    left, slides = list(starts), list(x.params["slides"])
     for number, slide in enumerate(slides):
         if steps[axis := slide.axis] == 1:
             slides[number] = slide._replace(size=sizes[axis], low=slide.low + starts[axis])
             left[axis] = 0
-    if tuple(slides) == node.params["slides"]:
+    if tuple(slides) == x.params["slides"]:
         return None
-    return prim.slice(overlap_add(y, slides), left, sizes, steps)
+    return prim.slice(overlap_add(x.operands[0], slides), left, sizes, steps)
 
 
+@rules.on(prim.overlap_add_p)
 def _before_broadcast(y: Array, slides: Slides) -> Array | None:
-    """A mask is often the same for every channel."""
+    """Add up before broadcasting, since a mask is often the same for every channel."""
     source, places = unbroadcast(y)
     rank, slid = y.ndim - len(slides), [slide.axis for slide in slides]
     used = [a for a, n in enumerate(y.shape) if a in places or a in slid or a >= rank or n == 1]
@@ -57,17 +49,17 @@ def _before_broadcast(y: Array, slides: Slides) -> Array | None:
 
 
 def _opened(y: Array) -> tuple[list[Factor], bool]:
-    """The factors of `y`, whose axes are its labels, and whether they may be rounded to TF32."""
-    factors = factors_of(y, tuple(range(y.ndim)))
-    if len(factors) > 1 or not (made := made_by(factors[0].array, "dot")):
-        return factors, False
-    node, operands = made
-    *labels, out = node.params["labels"]
-    names = dict(zip(out, factors[0].labels, strict=True))
-    renamed = [tuple(names.get(label, y.ndim + label) for label in group) for group in labels]
-    return list(map(Factor, operands, renamed)), node.params["tf32"]
+    """Return the factors of `y`, whose axes are its labels, and whether TF32 may round them."""
+    factors = factors_of(y)
+    match [term(factor.array) for factor in factors]:
+        case [Term(prim.dot_p, operands, {"labels": [*labels, out], "tf32": tf32})]:
+            names = dict(zip(out, factors[0].labels, strict=True))
+            renamed = [tuple(names.get(x, y.ndim + x) for x in group) for group in labels]
+            return list(map(Factor, operands, renamed)), tf32
+    return factors, False
 
 
+@rules.on(prim.overlap_add_p)
 def _with_zeros(y: Array, slides: Slides) -> Array | None:
     """Give a product all the windows that its places ask for, by padding the factors with them."""
     overhangs = {slide.axis: slide.overhang() for slide in slides}
@@ -82,7 +74,8 @@ def _with_zeros(y: Array, slides: Slides) -> Array | None:
         return None
     sizes = {a: n for x, labels in factors for a, n in zip(labels, x.shape, strict=True)}
     depth = math.prod(size for label, size in sizes.items() if label >= y.ndim)
-    if depth >= _LEAST_DEPTH and math.prod(map(_waste, slides)) > _MOST_WASTE:
+    is_deep = depth >= (costs := simplifier().costs).smallest_deep_convolution
+    if is_deep and math.prod(map(_waste, slides)) > costs.most_overhang_waste:
         return None
 
     sizes |= enumerate(y.shape)
