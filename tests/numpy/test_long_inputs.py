@@ -6,7 +6,6 @@ import pytest
 import tracer.numpy as tnp
 from tests.checks import assert_same, on_each_backend
 from tracer import jit, vmap
-from tracer.numpy import tallies
 
 RNG = np.random.default_rng(0)
 
@@ -50,7 +49,7 @@ def test_sets_of_integers_that_are_close_or_far_apart(dtype):
 
 @on_each_backend
 def test_flags_on_each_back_end(backend, monkeypatch):
-    monkeypatch.setattr(tallies, "_FEWEST", 0)
+    monkeypatch.setattr(tnp.sets, "_FEWEST", 0)
     x, y = RNG.integers(-20, 20, (2, 40), np.int32)
     assert_sets_match(jit(lambda x, y: sets(x, y), backend=backend), x, y)
 

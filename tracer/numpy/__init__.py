@@ -28,45 +28,30 @@ from tracer.core.array import Array
 from tracer.core.errors import explain_missing as _explain_missing
 from tracer.numpy import lib as lib
 from tracer.numpy import linalg as linalg
-from tracer.numpy import methods, protocols, ufuncs
-from tracer.numpy.applying import *
-from tracer.numpy.bessel import *
-from tracer.numpy.blocks import *
-from tracer.numpy.choosing import *
-from tracer.numpy.comparison import *
-from tracer.numpy.contraction import *
+from tracer.numpy import methods
 from tracer.numpy.creation import *
 from tracer.numpy.cumulative import *
 from tracer.numpy.datatypes import *
-from tracer.numpy.differences import *
-from tracer.numpy.divisibility import *
-from tracer.numpy.elementwise import *
-from tracer.numpy.floats import *
-from tracer.numpy.grids import *
-from tracer.numpy.histograms import *
+from tracer.numpy.floating_point import *
+from tracer.numpy.functional import *
 from tracer.numpy.indexing import *
-from tracer.numpy.joining import *
-from tracer.numpy.matrices import *
-from tracer.numpy.padding import *
+from tracer.numpy.logic import *
+from tracer.numpy.manipulation import *
+from tracer.numpy.mathematical import *
 from tracer.numpy.polynomials import *
 from tracer.numpy.products import *
-from tracer.numpy.quantiles import *
-from tracer.numpy.reals import *
 from tracer.numpy.rearranging import *
 from tracer.numpy.reductions import *
 from tracer.numpy.sets import *
-from tracer.numpy.shapes import *
 from tracer.numpy.signals import *
 from tracer.numpy.sorting import *
-from tracer.numpy.standard import *
 from tracer.numpy.statistics import *
-from tracer.numpy.vectorizing import *
 
 ndarray = Array
 
 methods.install(globals())
-protocols.install(globals())
-ufuncs.install(globals())
+methods.install_protocols(globals())
+methods.install_ufunc_methods(globals())
 
 
 _explain_missing(globals())

@@ -1,12 +1,14 @@
 """Checking the arguments that are not arrays: axes, shapes and NumPy's options."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape, check_shape
 
@@ -80,3 +82,17 @@ def refuse_out(name: str, out: Any) -> None:
         raise TypeError(
             f"{name} cannot write into `out`, since arrays are immutable.\nUse its result instead."
         )
+
+
+def require_choice(name: str, option: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} needs one of {list(choices)} as `{option}`, got {value!r}.")
+
+
+def require(holds: Array, message: str) -> None:
+    """Raise a `ValueError` when the program gets here, unless `holds` is true everywhere."""
+    prim.check(~holds, prim.full(holds.shape, 0, INT64), _value_error, message)
+
+
+def _value_error(_: int, message: str) -> ValueError:
+    return ValueError(message)

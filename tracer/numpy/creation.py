@@ -1,7 +1,8 @@
-"""Making arrays. Regular ones are a broadcast or an `iota`, so compiled code never stores them."""
+"""Array creation. A regular array is a broadcast or an `iota`, which compiled code never stores."""
 
 import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,13 +11,15 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.devices import Device, dlpack_gpu, is_foreign_gpu_array
-from tracer.core.dtypes import DType
+from tracer.core.dtypes import INT64, DType
+from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace, to_array
 from tracer.eager.fast_path import at_once
 from tracer.jit.placement import device_put
-from tracer.numpy.arguments import ShapeLike, checked_shape
-from tracer.numpy.comparison import where
-from tracer.numpy.elementwise import add, divide, floor, multiply, subtract
+from tracer.numpy.arguments import ShapeLike, checked_axes, checked_shape, integers, require_axes
+from tracer.numpy.logic import where
+from tracer.numpy.manipulation import broadcast_arrays, moveaxis, ravel, with_axes
+from tracer.numpy.mathematical import add, divide, floor, log10, multiply, power, subtract
 from tracer.numpy.promotion import (
     SEQUENCES,
     ArrayLike,
@@ -27,15 +30,16 @@ from tracer.numpy.promotion import (
     owned,
     promote,
 )
-from tracer.numpy.shapes import broadcast_arrays, moveaxis, with_axes
 from tracer.primitives.type_rules import ANY
 from tracer.primitives.views import positions
 
 __all__ = [
-    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "empty", "empty_like",
-    "eye", "from_dlpack", "full", "full_like", "identity", "linspace", "meshgrid", "ones",
-    "ones_like", "tri", "zeros", "zeros_like",
+    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "diag", "diagflat",
+    "diagonal", "empty", "empty_like", "eye", "from_dlpack", "fromfunction", "full", "full_like",
+    "geomspace", "identity", "indices", "linspace", "logspace", "meshgrid", "ones", "ones_like",
+    "tri", "tril", "triu", "vander", "zeros", "zeros_like",
 ]  # fmt: skip
+
 
 DeviceLike: TypeAlias = Device | str | None
 
@@ -292,3 +296,140 @@ def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tupl
         for x, axis in zip(map(operand, xi), axes, strict=True)
     ]
     return tuple(grids) if sparse else broadcast_arrays(*grids)
+
+
+def _finished(values: Array, dtype: Any, axis: int, bound: Array) -> Array:
+    if dtype is None:
+        dtype = float if bound.weak else bound.dtype
+    return moveaxis(cast(values, dtypes.canonical(dtype)), 0, axis)
+
+
+@at_once(lambda start, stop, num=50: np.logspace(start, stop, num), 0)
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    """`base` to `num` evenly spaced powers from `start` to `stop`."""
+    first, last, bases = broadcast_arrays(*promote(start, stop, base, floating=True))
+    exponents = linspace(first, last, num, endpoint, dtype=first.dtype)
+    return _finished(power(bases, exponents), dtype, axis, first)
+
+
+def _zero_bound_error(_: int) -> ValueError:
+    return ValueError("geomspace needs bounds other than 0.")
+
+
+@at_once(lambda start, stop, num=50: np.geomspace(start, stop, num), 0)
+def geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    """`num` values from `start` to `stop`, each the same multiple of the one before."""
+    first, last = broadcast_arrays(*promote(start, stop, floating=True))
+    has_zero = (first == 0) | (last == 0)
+    prim.check(has_zero, has_zero, _zero_bound_error)
+    sign = prim.sign(first)
+    # Powers of 10 come out exact in that base.
+    values = logspace(log10(first * sign), log10(last * sign), num, endpoint, dtype=first.dtype)
+    index = positions(values.shape, 0)
+    values = where((index == num - 1) & endpoint, last, values * sign)
+    return _finished(where(index == 0, first, values), dtype, axis, first)
+
+
+@at_once(lambda dimensions: np.indices(dimensions), 0)
+def indices(dimensions: Sequence[int], dtype: Any = int, sparse: bool = False) -> Any:
+    """For each axis of a shape, every element's index along it."""
+    shape = checked_shape("indices", dimensions)
+    grids = meshgrid(*[arange(size, dtype=dtype) for size in shape], sparse=sparse, indexing="ij")
+    return grids if sparse else array(grids, dtype)
+
+
+def fromfunction(
+    function: Callable[..., Any], shape: Sequence[int], *, dtype: Any = float, **kwargs: Any
+) -> Any:
+    """What `function` gives for the arrays of `indices(shape)`."""
+    return function(*indices(shape, dtype), **kwargs)
+
+
+def _lower_mask(name: str, x: Array, k: int) -> Array:
+    require_axes(name, x, 1)
+    return tri(x.shape[-min(x.ndim, 2)], x.shape[-1], k, bool)
+
+
+def _zero_like(x: Array) -> Array:
+    return prim.full((), 0, x.dtype).with_weak(x.weak)
+
+
+@at_once(np.tril, kinds=ANY)
+def tril(m: ArrayLike, k: int = 0) -> Array:
+    """Each matrix of `m` with zeros above diagonal `k`. A vector is each row of a square."""
+    x = operand(m, borrow=True)
+    return prim.select(_lower_mask("tril", x, k), x, _zero_like(x))
+
+
+@at_once(np.triu, kinds=ANY)
+def triu(m: ArrayLike, k: int = 0) -> Array:
+    """Each matrix of `m` with zeros below diagonal `k`. A vector is each row of a square."""
+    x = operand(m, borrow=True)
+    return prim.select(_lower_mask("triu", x, k - 1), _zero_like(x), x)
+
+
+@at_once(lambda a, *args, **options: a.diagonal(*args, **options).copy(), kinds=ANY)
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """A diagonal of the matrices that two axes span, as the last axis of the result."""
+    x, (offset,) = operand(a, borrow=True), integers(offset)
+    require_axes("diagonal", x, 2)
+    axes = checked_axes("diagonal", (axis1, axis2), x.ndim)
+    corner = dict(sorted(zip(axes, (max(-offset, 0), max(offset, 0)), strict=True)))
+    length = max(0, min(x.shape[axis] - start for axis, start in corner.items()))
+    # Starts that count up are index arithmetic to the compiler, so this is a strided read.
+    starts = [prim.add(prim.iota(length, INT64), start) for start in corner.values()]
+    others = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    elements = prim.reshape(prim.gather(x, starts, list(corner), (1, 1)), (length, *others))
+    return prim.move_axis(elements, 0, len(others))
+
+
+@at_once(np.diag, kinds=ANY)
+def diag(v: ArrayLike, k: int = 0) -> Array:
+    """Diagonal `k` of a matrix, or the matrix that has a vector as its diagonal `k`."""
+    x = operand(v, borrow=True)
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        raise ShapeError(f"diag needs a vector or a matrix, got {x.type}.\nSee `diagonal`.")
+    by_column = prim.pad(x, (max(k, 0),), (max(-k, 0),))
+    return prim.select(eye(by_column.size, k=k, dtype=bool), by_column, _zero_like(x))
+
+
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
+    """The matrix that has the flattened `v` as its diagonal `k`."""
+    return diag(ravel(v), k)
+
+
+@at_once(lambda x, *args, **options: np.vander(x, *args, **options).astype(x.dtype, copy=False))
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
+    """The powers of a vector as `N` columns, from the highest to the zeroth unless `increasing`."""
+    base = operand(x, borrow=True)
+    if base.ndim != 1:
+        raise ShapeError(f"vander needs a vector, got {base.type}.")
+    if base.dtype.kind != "f":
+        base = cast(base, np.promote_types(base.dtype, INT64), base.weak)
+    shape = checked_shape("vander", (base.size, base.size if N is None else N))
+    exponents = prim.iota(shape[1], INT64)
+    if not increasing:
+        exponents = prim.sub(shape[1] - 1, exponents)
+    powers = prim.full(shape, 1, base.dtype).with_weak(base.weak)
+    for bit in range((shape[1] - 1).bit_length()):
+        base = prim.mul(base, base) if bit else prim.reshape(base, (shape[0], 1))
+        is_set = prim.not_equal(prim.bitwise_and(exponents, 1 << bit), 0)
+        powers = prim.select(is_set, prim.mul(powers, base), powers)
+    return powers

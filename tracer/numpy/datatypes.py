@@ -1,7 +1,9 @@
-"""The names of dtypes, and conversion between them."""
+"""Data types: their names, limits and conversions, and the Array API's inspection functions."""
 
 import builtins
+import sys
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,18 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
+from tracer.core.devices import CPU, Device
 from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
+from tracer.jit.placement import device_put, devices
 from tracer.numpy.creation import DeviceLike, array, on_device
 from tracer.numpy.promotion import ArrayLike, cast, operand
 
 __all__ = [
-    "astype", "bool", "bool_", "can_cast", "double", "finfo", "float32", "float64", "iinfo", "int8",
-    "int16", "int32", "int64", "int_", "intp", "isdtype", "promote_types", "result_type", "single",
-    "uint8", "uint16", "uint32", "uint64",
+    "__array_api_version__", "__array_namespace_info__", "astype", "bool", "bool_", "can_cast",
+    "double", "finfo", "float32", "float64", "iinfo", "int8", "int16", "int32", "int64", "int_",
+    "intp", "isdtype", "promote_types", "result_type", "single", "uint8", "uint16", "uint32",
+    "uint64",
 ]  # fmt: skip
 
 
@@ -144,3 +149,50 @@ class iinfo(_Limits):
 
     def __init__(self, type: Any, /) -> None:
         super().__init__(np.iinfo(_dtype_of(type)))
+
+
+_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+__array_api_version__ = _VERSIONS[-1]
+
+
+class __array_namespace_info__:
+    """The devices, dtypes and abilities of `tracer.numpy`. Every device has the same dtypes."""
+
+    def capabilities(self) -> dict[str, Any]:
+        # A shape can depend on values only outside `jit`, and portable code must not count on it.
+        return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
+
+    def default_device(self) -> Device:
+        return CPU
+
+    def devices(self) -> list[Device]:
+        try:
+            return [CPU, *devices("gpu")]
+        except RuntimeError:
+            return [CPU]
+
+    def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
+        integer = dtypes.INT64
+        return {"real floating": dtypes.DEFAULT_FLOAT, "integral": integer, "indexing": integer}
+
+    def dtypes(self, *, device: DeviceLike = None, kind: Any = None) -> dict[str, DType]:
+        return {
+            dtype.name: dtype for dtype in dtypes.SUPPORTED if kind is None or isdtype(dtype, kind)
+        }
+
+
+def array_namespace(self: Array, /, *, api_version: str | None = None) -> ModuleType:
+    """`tracer.numpy`."""
+    if api_version not in (None, *_VERSIONS):
+        raise ValueError(
+            f"tracer.numpy has the versions {_VERSIONS} of the standard, got {api_version!r}."
+        )
+    return sys.modules["tracer.numpy"]
+
+
+def to_device(self: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
+    """The array on `device`."""
+    if stream is not None:
+        raise ValueError(f"to_device takes no stream, since tracer has its own, got {stream!r}.")
+    moved: Array = self if device is None else device_put(self, device)
+    return moved

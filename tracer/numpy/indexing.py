@@ -1,111 +1,38 @@
-"""Reading elements: `x[key]`, `take` and `take_along_axis`."""
+"""Indexing routines: taking, choosing and putting elements, and making arrays of indices."""
 
 import math
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64, UINT64
-from tracer.core.errors import ShapeError, index_error
+from tracer.core.errors import DTypeError, ShapeError
 from tracer.eager.fast_path import at_once
-from tracer.numpy.arguments import checked_axis, refuse_out
-from tracer.numpy.bounds import checked_mode, safe_start
-from tracer.numpy.keys import Key, integer_array, parse
-from tracer.numpy.promotion import ArrayLike, cast, converted, operand
-from tracer.numpy.selection import select_elements
-from tracer.primitives.indexing import over_windows
-from tracer.primitives.reductions import extremes
-from tracer.primitives.type_rules import ANY, eager_value
+from tracer.numpy.arguments import (
+    ShapeLike,
+    checked_axis,
+    checked_shape,
+    integers,
+    refuse_out,
+    require_axes,
+)
+from tracer.numpy.creation import arange, array, meshgrid, zeros_like
+from tracer.numpy.cumulative import cumsum
+from tracer.numpy.logic import where
+from tracer.numpy.manipulation import broadcast_arrays, ravel, stack, with_axes
+from tracer.numpy.promotion import SEQUENCES, ArrayLike, as_bool, cast, converted, operand, promote
+from tracer.numpy.subscripts import get, integer_array, mask_positions, safe_start
+from tracer.primitives.type_rules import ANY
 
-__all__ = ["take", "take_along_axis"]
-
-_BASIC = frozenset({int, slice, type(None), type(...)})
-
-
-def getitem(x: Array, key: Any) -> Array:
-    """`x[key]`, as in NumPy."""
-    if (values := eager_value(x)) is not None:
-        try:
-            plain = tuple(map(_plain, key)) if type(key) is tuple else _plain(key)
-            return Concrete(np.asarray(values[plain]), x.weak)
-        except (IndexError, OverflowError):
-            pass  # The long way has the better message.
-    return get(x, key)
-
-
-def _plain(item: Any) -> Any:
-    """An item of a key for NumPy's own indexing, which would take a huge uint64 for a negative."""
-    if type(item) is Concrete:
-        item = item.value
-    if type(item) in _BASIC or (type(item) is np.ndarray and item.dtype != UINT64):
-        return item
-    raise IndexError
-
-
-def get(x: Array, key: Any, mode: str | None = None, fill_value: ArrayLike = None) -> Array:
-    """`x[key]`, with a choice of what an index out of range does."""
-    mode, parsed = checked_mode(mode), parse(x, key)
-    if fill_value is not None and mode != "drop":
-        raise ValueError('`fill_value` is used only with `mode="fill"`.\nPass that as well.')
-    fixed = (range, type(None), int) if mode == "raise" else (range, type(None))
-    if all(isinstance(item.index, fixed) for item in parsed.items):
-        return _view(x, parsed)
-
-    chosen = select_elements(x, parsed, mode)
-    if x.size == 0 or 0 in chosen.windows:
-        windows = prim.full(chosen.windows, 0, x.dtype)
-    elif chosen.axes:
-        windows = prim.gather(x, chosen.starts, chosen.axes, chosen.sizes)
-    else:
-        windows = prim.reshape(x, chosen.windows)
-    if chosen.valid is not None:
-        valid = over_windows(chosen.valid, chosen.windows)
-        windows = prim.select(valid, windows, _filler(x, fill_value))
-    return chosen.from_windows(windows).with_weak(x.weak)
-
-
-def _view(x: Array, key: Key) -> Array:
-    """A key of fixed integers, slices and None, as at most one slice and one reshape."""
-    ranges: list[range] = []
-    shape: list[int] = []
-    for index, axis in key.items:
-        if isinstance(index, int):
-            size = x.shape[axis]
-            if not -size <= index < size:
-                raise index_error(index, size, axis)
-            ranges.append(range(index % size, index % size + 1))
-        elif index is None:
-            shape.append(1)
-        else:
-            ranges.append(index)
-            shape.append(len(index))
-    starts, steps = [chosen.start for chosen in ranges], [chosen.step for chosen in ranges]
-    return prim.reshape(prim.slice(x, starts, list(map(len, ranges)), steps), shape)
-
-
-def _filler(x: Array, fill_value: ArrayLike) -> Array:
-    """By default NaN, or the value of the dtype that is farthest from zero."""
-    if fill_value is None:
-        least, greatest = extremes(x.dtype)
-        fill_value = {"f": math.nan, "i": least}.get(x.dtype.kind, greatest)
-    filler = converted(fill_value, x.dtype)
-    if filler.ndim:
-        raise ShapeError(f"`fill_value` must be a scalar, got {filler.type}.")
-    return filler
-
-
-def slice_along(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    """`x[start:stop]` along a non-negative `axis`."""
-    return getitem(x, (slice(None),) * axis + (slice(start, stop),))
-
-
-def setitem(x: Array, key: Any, value: Any) -> NoReturn:
-    raise TypeError(
-        f"Arrays are immutable, so an item of {x.type} cannot be assigned.\n"
-        "Write `x = x.at[i].set(value)` for `x[i] = value`, and `x = x.at[i].add(value)` for `+=`."
-    )
+__all__ = [
+    "choose", "diag_indices", "diag_indices_from", "fill_diagonal", "ix_", "piecewise", "place",
+    "put", "put_along_axis", "ravel_multi_index", "select", "take", "take_along_axis",
+    "tril_indices", "tril_indices_from", "triu_indices", "triu_indices_from", "unravel_index",
+]  # fmt: skip
 
 
 @at_once(lambda a, indices, axis=None: a.take(indices, axis), 2, ANY, apart=(1, "i"))
@@ -189,3 +116,251 @@ def _along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     if axis is None:
         return prim.reshape(x, (x.size,)), 0
     return x, checked_axis(name, axis, x.ndim)
+
+
+# Up to this many choices, comparing the index with each is quicker than gathering.
+_FEW_CHOICES = 8
+
+
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Array:
+    """For each element, the choice whose condition is the first to hold, or else `default`."""
+    if not 0 < len(condlist) == len(choicelist):
+        raise ValueError(
+            "select needs one choice for each condition, and at least one, got "
+            f"{len(choicelist)} for {len(condlist)}."
+        )
+    *choices, result = promote(*choicelist, default)
+    for condition, choice in reversed(list(zip(map(operand, condlist), choices, strict=True))):
+        if condition.dtype.kind != "b":
+            raise DTypeError(f"select needs bools as conditions, got {condition.type}.")
+        result = where(condition, choice, result)
+    return result
+
+
+def piecewise(
+    x: ArrayLike, condlist: ArrayLike, funclist: Sequence[Any], *args: Any, **kwargs: Any
+) -> Array:
+    """Each function or constant where its condition is the last to hold, and a further one where
+    none does. Unlike in NumPy, each function is given the whole of `x`."""
+    values = operand(x)
+    if not isinstance(condlist, SEQUENCES) or np.ndim(condlist[0]) < min(values.ndim, 1):
+        condlist = with_axes(condlist, min(values.ndim, 1) + 1)
+    if len(funclist) - len(condlist) not in (0, 1):
+        raise ValueError(
+            f"piecewise needs {len(condlist)} functions, or one more, got {len(funclist)}."
+        )
+    with np.errstate(all="ignore"):
+        pieces = [
+            converted(piece(values, *args, **kwargs) if callable(piece) else piece, values.dtype)
+            for piece in funclist
+        ]
+    result = pieces.pop() if len(pieces) > len(condlist) else zeros_like(values)
+    for condition, piece in zip(condlist, pieces, strict=True):
+        result = prim.select(as_bool(condition), piece, result)
+    return prim.broadcast_to(result, values.shape).with_weak(values.weak)
+
+
+def choose(a: ArrayLike, choices: ArrayLike, out: None = None, mode: str = "raise") -> Array:
+    """For each element, that of the choice which `a` names."""
+    refuse_out("choose", out)
+    index, count = operand(a), len(choices)
+    index = cast(index, dtypes.INT64) if index.dtype.kind == "b" else index
+    index = in_range("choose", index, count, mode)
+    if count <= _FEW_CHOICES:
+        return select([index == number for number in range(count)], list(choices), False)
+    table = stack(broadcast_arrays(*choices)) if isinstance(choices, SEQUENCES) else array(choices)
+    missing = (1,) * (index.ndim + 1 - table.ndim)
+    table = prim.reshape(table, (count, *missing, *table.shape[1:]))
+    return take_along_axis(table, with_axes(index, table.ndim), 0, "clip")[0]
+
+
+def _updated(name: str, a: ArrayLike, inplace: bool) -> Array:
+    if inplace:
+        raise TypeError(
+            f"{name} cannot write in place, since arrays are immutable.\n"
+            f"Write `a = tracer.numpy.{name}(a, ..., inplace=False)`."
+        )
+    return operand(a)
+
+
+def _cycled(values: ArrayLike, size: int) -> Array:
+    """`values` flattened, and repeated or cut to `size`."""
+    flat = ravel(values)
+    return flat[:size] if flat.size >= size else take(flat, arange(size), mode="wrap")
+
+
+def _on_a_copy(write: Callable[..., None]) -> Callable[..., Any]:
+    """NumPy's assignment as a function."""
+
+    def function(a: Any, *args: Any, inplace: bool = True, **options: Any) -> Any:
+        if inplace or not all(getattr(x, "size", 1) for x in (a, *args)):
+            raise ValueError("NumPy lets pass what has no elements.")
+        result = a.copy()
+        write(result, *args, **options)
+        return result
+
+    return function
+
+
+def _numpy_put(a: Any, ind: Any, v: Any, mode: str | None = None) -> None:
+    # NumPy wraps an index by subtracting, for however long that takes.
+    a.put(ind, v, {None: "raise", "raise": "raise", "clip": "clip"}[mode])
+
+
+@at_once(_on_a_copy(_numpy_put), 3, ANY, apart=(1, "i"))
+def put(
+    a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+) -> Array:
+    """`a` with the values `v`, repeated as needed, at the flat indices `ind`."""
+    x, index = _updated("put", a, inplace), ravel(integer_array(ind, "put"))
+    index, mode = wrapped(index, x.size, 0, mode)
+    return prim.reshape(ravel(x).at[index].set(_cycled(v, index.size), mode=mode), x.shape)
+
+
+@at_once(_on_a_copy(np.place), 3, ANY, apart=(1, "b"))
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
+    """`arr` with the values `vals`, repeated as needed, in turn where `mask` holds."""
+    x, chosen = _updated("place", arr, inplace), as_bool(mask)
+    if chosen.size != x.size:
+        raise ShapeError(f"place needs a mask of the size of {x.type}, got {chosen.type}.")
+    values = take(converted(vals, x.dtype), cumsum(chosen) - 1, mode="wrap")
+    return prim.select(prim.reshape(chosen, x.shape), prim.reshape(values, x.shape), x)
+
+
+@at_once(_on_a_copy(np.put_along_axis), 3, ANY, apart=(1, "i"))
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    inplace: bool = True,
+    *,
+    mode: str | None = None,
+) -> Array:
+    """`arr` with `values` in the places that `take_along_axis` reads."""
+    whole = _updated("put_along_axis", arr, inplace)
+    x, key = key_along("put_along_axis", whole, indices, axis)
+    return prim.reshape(x.at[key].set(values, mode=mode), whole.shape)
+
+
+@at_once(_on_a_copy(np.fill_diagonal), 2, ANY)
+def fill_diagonal(
+    a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
+) -> Array:
+    """`a` with `val`, repeated as needed, on its main diagonal."""
+    x = _updated("fill_diagonal", a, inplace)
+    require_axes("fill_diagonal", x, 2)
+    if x.ndim > 2 and len(set(x.shape)) > 1:
+        raise ShapeError(f"fill_diagonal needs a matrix or axes of one size, got {x.type}.")
+    step = sum(x.shape[-1] ** power for power in range(x.ndim))
+    places = range(0, x.size if wrap else min(x.size, step * x.shape[-1]), step)
+    flat = ravel(x).at[: places.stop : step].set(_cycled(val, len(places)))
+    return prim.reshape(flat, x.shape)
+
+
+def ix_(*args: ArrayLike) -> tuple[Array, ...]:
+    """Vectors of indices or masks, shaped to index every combination of them."""
+    vectors = [operand(vector) for vector in args]
+    if any(x.ndim != 1 for x in vectors):
+        raise ShapeError(f"ix_ needs vectors, got {[x.type for x in vectors]}.")
+    vectors = [mask_positions(x)[0] if x.dtype.kind == "b" else x for x in vectors]
+    vectors = [x if x.size else cast(x, dtypes.INT64) for x in vectors]
+    return meshgrid(*vectors, sparse=True, indexing="ij")
+
+
+def _strides(name: str, shape: Sequence[int], order: str) -> list[int]:
+    if order not in ("C", "F"):
+        raise ValueError(f"{name} takes order='C' or 'F', got {order!r}.")
+    return [math.prod(shape[i + 1 :] if order == "C" else shape[:i]) for i in range(len(shape))]
+
+
+def ravel_multi_index(
+    multi_index: ArrayLike, dims: ShapeLike, mode: str | Sequence[str] = "raise", order: str = "C"
+) -> Array:
+    """The flat indices of the elements with these indices along each axis."""
+    return _flat_index(*multi_index, dims=dims, mode=mode, order=order)
+
+
+def _numpy_flat_index(*multi_index: Any, dims: Any, mode: Any, order: Any) -> Any:
+    flat = np.ravel_multi_index(multi_index, dims, mode, order)
+    if mode not in ("raise", "wrap", "clip") or min(dims) < 1 or not flat.size:
+        raise ValueError("NumPy has more modes, and checks less.")
+    return flat
+
+
+@at_once(_numpy_flat_index, kinds="i")
+def _flat_index(
+    *multi_index: ArrayLike, dims: ShapeLike, mode: str | Sequence[str], order: str
+) -> Array:
+    name = "ravel_multi_index"
+    shape = checked_shape(name, dims)
+    modes = [mode] * len(shape) if isinstance(mode, str) else mode
+    if not len(multi_index) == len(shape) == len(modes):
+        raise ValueError(f"{name} needs an index and a mode for each axis of {shape}.")
+    flat = prim.full((), 0, dtypes.INT64)
+    strides = _strides(name, shape, order)
+    for index, size, own_mode, stride in zip(multi_index, shape, modes, strides, strict=True):
+        flat += in_range(name, index, size, own_mode) * stride
+    return flat
+
+
+@at_once(np.unravel_index, kinds="i")
+def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Array, ...]:
+    """The indices along each axis of the elements with these flat indices."""
+    name = "unravel_index"
+    sizes = checked_shape(name, shape)
+    flat = in_range(name, indices, math.prod(sizes), "raise")
+    strides = _strides(name, sizes, order)
+    return tuple(flat // stride % size for size, stride in zip(sizes, strides, strict=True))
+
+
+def _triangle_indices(name: str, n: int, k: int, m: int | None) -> tuple[Array, ...]:
+    rows, columns = checked_shape(name, (n, n if m is None else m))
+    found = getattr(np, name)(rows, *integers(k), columns)
+    return tuple(Concrete(index.astype(INT64, copy=False)) for index in found)
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    """The rows and columns of the elements on and below diagonal `k` of an `n` by `m` matrix."""
+    return _triangle_indices("tril_indices", n, k, m)
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    """The rows and columns of the elements on and above diagonal `k` of an `n` by `m` matrix."""
+    return _triangle_indices("triu_indices", n, k, m)
+
+
+def _matrix_shape(name: str, a: ArrayLike) -> tuple[int, ...]:
+    x = operand(a, borrow=True)
+    if x.ndim != 2:
+        raise ShapeError(f"{name} needs a matrix, got {x.type}.")
+    return x.shape
+
+
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
+    """`tril_indices` for the shape of `arr`."""
+    rows, columns = _matrix_shape("tril_indices_from", arr)
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
+    """`triu_indices` for the shape of `arr`."""
+    rows, columns = _matrix_shape("triu_indices_from", arr)
+    return triu_indices(rows, k, columns)
+
+
+@at_once(lambda n: (np.arange(*checked_shape("diag_indices", (n,))),) * 2, 0)
+def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
+    """The indices of the main diagonal of an array with `ndim` axes of size `n`."""
+    size, count = checked_shape("diag_indices", (n, ndim))
+    return (prim.iota(size, INT64),) * count
+
+
+def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
+    """`diag_indices` for the shape of `arr`."""
+    x = operand(arr, borrow=True)
+    if x.ndim < 2 or len(set(x.shape)) > 1:
+        raise ShapeError(f"diag_indices_from needs two or more axes of one size, got {x.type}.")
+    return diag_indices(len(x), x.ndim)

@@ -14,11 +14,10 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import turns
 from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_shape, require_axes
-from tracer.numpy.creation import arange
-from tracer.numpy.elementwise import add, sqrt, subtract
-from tracer.numpy.joining import concatenate
+from tracer.numpy.creation import arange, vander
 from tracer.numpy.linalg import inv, lstsq
-from tracer.numpy.matrices import vander
+from tracer.numpy.manipulation import concatenate, transpose, with_axes
+from tracer.numpy.mathematical import add, sqrt, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
     cast,
@@ -29,11 +28,11 @@ from tracer.numpy.promotion import (
     promoted_type,
 )
 from tracer.numpy.reductions import sum
-from tracer.numpy.shapes import transpose, with_axes
 from tracer.numpy.signals import convolve
 from tracer.primitives.type_rules import ANY
 
 __all__ = ["polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval"]
+
 
 # So many steps of Horner's rule are written out, and so fused into one pass over the points.
 _UNROLLED = 32

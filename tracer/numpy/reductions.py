@@ -1,4 +1,4 @@
-"""Sums, extremes and statistics over axes."""
+"""Reductions over axes: sums, extremes and moments, with NaN or without, and `logsumexp`."""
 
 import builtins
 import math
@@ -11,13 +11,16 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import reduced_at_once
+from tracer.eager.fast_path import at_once, reduced_at_once
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out
-from tracer.numpy.comparison import isnan
 from tracer.numpy.creation import array
-from tracer.numpy.elementwise import (
+from tracer.numpy.logic import isnan, logical_and, logical_not, where
+from tracer.numpy.manipulation import expand_dims
+from tracer.numpy.mathematical import (
     add,
     divide,
+    exp,
+    log,
     maximum,
     minimum,
     multiply,
@@ -27,13 +30,15 @@ from tracer.numpy.elementwise import (
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, converted, operand, owned
 from tracer.numpy.spectra import sum_over_spectrum
 from tracer.primitives import norms
-from tracer.primitives.reductions import SHORT_SUM, extremes
-from tracer.primitives.type_rules import ANY, FLOATS
+from tracer.primitives.reductions import SHORT_SUM, extremes, finite_peak, peak_of
+from tracer.primitives.type_rules import ANY, FLOATS, NUMBERS
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod",
-    "std", "sum", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min",
+    "nanargmax", "nanargmin", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum",
+    "nanvar", "prod", "ptp", "std", "sum", "var",
 ]  # fmt: skip
+
 
 Reducer = Callable[[Array, tuple[int, ...]], Array]
 
@@ -359,3 +364,207 @@ def std(
     """The square root of `var`."""
     refuse_out("std", out)
     return root_mean_square(*deviations(a, axis, dtype, ddof, where, mean, correction), keepdims)
+
+
+@at_once(np.ptp, kinds=NUMBERS)
+def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
+    """The maximum less the minimum over `axis`."""
+    refuse_out("ptp", out)
+    return subtract(max(a, axis, None, keepdims), min(a, axis, None, keepdims))
+
+
+def _replaced(a: ArrayLike, value: ArrayLike) -> Array:
+    """`a` with `value` for each NaN."""
+    x = operand(a, borrow=True)
+    return where(isnan(x), value, x) if x.dtype.kind == "f" else x
+
+
+def _present(a: ArrayLike, chosen: ArrayLike) -> Array:
+    is_number = logical_not(isnan(a))
+    return is_number if chosen is None else logical_and(is_number, chosen)
+
+
+@reduced_at_once(if_accurate(np.nansum), FLOATS)
+def nansum(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
+) -> Array:
+    """`sum`, leaving out NaN."""
+    return sum(_replaced(a, 0), axis, dtype, out, keepdims, initial, where)
+
+
+@reduced_at_once(np.nanprod, FLOATS)
+def nanprod(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
+) -> Array:
+    """`prod`, leaving out NaN."""
+    return prod(_replaced(a, 1), axis, dtype, out, keepdims, initial, where)
+
+
+@reduced_at_once(if_accurate(np.nanmean), FLOATS)
+def nanmean(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Array:
+    """`mean`, leaving out NaN."""
+    return mean(a, axis, dtype, out, keepdims, where=_present(a, where))
+
+
+@reduced_at_once(if_accurate(np.nanvar), FLOATS)
+def nanvar(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: float | None = None,
+) -> Array:
+    """`var`, leaving out NaN. It is NaN where no more than `ddof` elements are left."""
+    options = {"where": _present(a, where), "mean": mean, "correction": correction}
+    variance = var(_replaced(a, 0), axis, dtype, out, ddof, keepdims, **options)
+    count = sum(options["where"], axis, keepdims=keepdims)
+    return prim.select(count > (correction or ddof), variance, np.nan)
+
+
+@reduced_at_once(if_accurate(np.nanstd), FLOATS)
+def nanstd(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: float | None = None,
+) -> Array:
+    """The square root of `nanvar`."""
+    refuse_out("nanstd", out)
+    offsets, axes, freedom = deviations(
+        _replaced(a, 0), axis, dtype, ddof, _present(a, where), mean, correction
+    )
+    divisor = prim.select(freedom > 0, cast(freedom, offsets.dtype), np.nan)
+    return root_mean_square(offsets, axes, divisor, keepdims)
+
+
+def _nan_loses(name: str, a: ArrayLike) -> Array:
+    """`a` with the value that loses every comparison for each NaN."""
+    x = operand(a, borrow=True)
+    least, greatest = extremes(x.dtype)
+    return _replaced(x, least if name.endswith("max") else greatest)
+
+
+def _nan_extreme(name: str, ufunc: np.ufunc) -> Any:
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = None,
+        where: ArrayLike = None,
+    ) -> Array:
+        found = globals()[name](_nan_loses(name, a), axis, out, keepdims, initial, where)
+        if initial is not None or found.dtype.kind != "f":
+            return found
+        return prim.select(all(isnan(a), axis, None, keepdims), np.nan, found)
+
+    function.__name__ = function.__qualname__ = f"nan{name}"
+    function.__doc__ = f"`{name}`, leaving out NaN. It is NaN where nothing else is left."
+    return reduced_at_once(ufunc.reduce, FLOATS)(function)
+
+
+nanmax = _nan_extreme("max", np.fmax)
+nanmin = _nan_extreme("min", np.fmin)
+
+
+def _nan_first_extreme(name: str) -> Any:
+    def function(
+        a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool = False
+    ) -> Array:
+        index: Array = globals()[name](_nan_loses(name, a), axis, out, keepdims)
+        prim.check(all(isnan(a), axis, None, keepdims), index, _only_nan, name)
+        return index
+
+    function.__name__ = function.__qualname__ = f"nan{name}"
+    function.__doc__ = f"`{name}`, leaving out NaN. It raises where nothing else is left."
+    return reduced_at_once(getattr(np, f"nan{name}"), FLOATS)(function)
+
+
+def _only_nan(index: int, name: str) -> ValueError:
+    return ValueError(f"nan{name} needs an element that is not NaN, got a slice of NaN alone.")
+
+
+nanargmax = _nan_first_extreme("argmax")
+nanargmin = _nan_first_extreme("argmin")
+
+
+def _peak(x: Array, axis: Axes) -> Array:
+    """`finite_peak`, with the reduced axes kept."""
+    axes = sorted(checked_axes("softmax", axis, x.ndim))
+    return expand_dims(finite_peak(x, axes), axes)
+
+
+def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(a)))` over `axis`."""
+    x = as_float(a)
+    axes = sorted(checked_axes("logsumexp", axis, x.ndim))
+    peak = expand_dims(peak_of(x, axes), axes)
+    # Infinite elements that tie for the peak share the gradient, as they do in `logaddexp`.
+    with np.errstate(divide="ignore", over="ignore"):
+        total = log(sum(exp(prim.lead(x, peak)), axis, keepdims=keepdims))
+    return total + prim.reshape(peak, total.shape)
+
+
+def _numpy_shifted(x: Any, axis: Axes) -> Any:
+    if not x.ndim:
+        raise ValueError("Only NumPy lets a scalar have an axis.")
+    largest = np.finfo(x.dtype).max
+    return x - np.minimum(np.maximum.reduce(x, axis, keepdims=True, initial=-largest), largest)
+
+
+def _numpy_log_softmax(x: Any, axis: Axes = -1) -> Any:
+    shifted = _numpy_shifted(x, axis)
+    return shifted - np.log(numpy_sum(np.exp(shifted), axis, True))
+
+
+def _numpy_softmax(x: Any, axis: Axes = -1) -> Any:
+    weights = np.exp(_numpy_shifted(x, axis))
+    return weights / numpy_sum(weights, axis, True)
+
+
+@at_once(_numpy_log_softmax)
+def log_softmax(x: ArrayLike, axis: Axes = -1) -> Array:
+    """`x - logsumexp(x)` along `axis`."""
+    values = as_float(x)
+    shifted = values - _peak(values, axis)
+    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+
+
+@at_once(_numpy_softmax)
+def softmax(x: ArrayLike, axis: Axes = -1) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`."""
+    values = as_float(x)
+    weights = exp(values - _peak(values, axis))
+    # Spelt as a quotient, so that the stabilising rewrites recognise `log(softmax(x))`.
+    return weights / sum(weights, axis, keepdims=True)

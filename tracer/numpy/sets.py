@@ -1,4 +1,4 @@
-"""Functions whose result's length depends on values. Under `jit` and `vmap` they need `size`."""
+"""Set routines, and `nonzero`. Their lengths depend on values, so `jit` and `vmap` need `size`."""
 
 import math
 from collections.abc import Callable
@@ -10,16 +10,17 @@ from tracer import primitives as prim
 from tracer.algorithms.nonzero import true_places
 from tracer.algorithms.prefix_sum import cumulate, previous
 from tracer.algorithms.sort import sort, take_along
+from tracer.control_flow.api import cond
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT64
+from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import ConcretizationError, ShapeError
+from tracer.core.tracing import current_trace
 from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axis, checked_shape, refuse_out, require_axes
 from tracer.numpy.indexing import take
+from tracer.numpy.manipulation import ravel
 from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote_exactly
-from tracer.numpy.shapes import ravel
 from tracer.numpy.sorting import MOST_COMPARED, comparable, lexsort, searchsorted
-from tracer.numpy.tallies import Span, by_flags_or
 from tracer.primitives.indexing import over_windows
 from tracer.primitives.type_rules import ANY, eager_value
 
@@ -27,6 +28,51 @@ __all__ = [
     "argwhere", "compress", "extract", "flatnonzero", "intersect1d", "isin", "nonzero", "setdiff1d",
     "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
 ]  # fmt: skip
+
+
+# With fewer elements, a second algorithm is not worth compiling.
+_FEWEST = 2**14
+_FLAGS_FOR_AN_ELEMENT = 4
+
+
+class Span(NamedTuple):
+    """`length` consecutive integers. Their flags end with a false one, for all other integers."""
+
+    low: Array
+    length: int
+
+    def places(self, x: Array) -> Array:
+        return prim.convert(prim.minimum(_above(x, self.low), self.length), INT64)
+
+    def flags(self, x: Array) -> Array:
+        """Which of the integers are in a vector."""
+        places, clear = self.places(x), prim.full((self.length + 1,), False, bool)
+        return prim.scatter(clear, (places < self.length)[:, None], None, [places], (0,))
+
+    def values(self, places: Array) -> Array:
+        return prim.convert(places, self.low.dtype) + self.low
+
+
+def _above(x: Array, low: Array) -> Array:
+    """The difference wraps, so that it is huge for what lies below."""
+    return prim.convert(x, UINT64) - prim.convert(low, UINT64)
+
+
+def by_flags_or(
+    x: Array, work: int, by_flags: Callable[[Span], Any], otherwise: Callable[[], Any]
+) -> Any:
+    """`by_flags` of a span from the least of a vector past its greatest, if that is short enough.
+
+    `work` counts the elements that would `otherwise` be sorted or searched for.
+    """
+    if x.dtype.kind not in "iu" or not len(x) or work < _FEWEST or current_trace() is None:
+        return otherwise()
+    length = _FLAGS_FOR_AN_ELEMENT * work
+    low = prim.reduce_min(x, (0,))
+    if 256**x.dtype.itemsize <= length:
+        return by_flags(Span(low, 256**x.dtype.itemsize))
+    fits = _above(prim.reduce_max(x, (0,)), low) < length
+    return cond(fits, lambda: by_flags(Span(low, length)), otherwise)
 
 
 def known_length(name: str, count: Array, option: str = "size") -> int:

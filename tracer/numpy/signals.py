@@ -1,19 +1,21 @@
-"""Convolving, correlating and interpolating samples along one axis."""
+"""Signals: convolution, correlation, interpolation and window functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
 from tracer.eager.fast_path import at_once
-from tracer.numpy.comparison import isfinite, isinf, where
-from tracer.numpy.differences import diff
-from tracer.numpy.elementwise import absolute, maximum
-from tracer.numpy.indexing import get
-from tracer.numpy.joining import concatenate
+from tracer.numpy.arguments import checked_shape
+from tracer.numpy.cumulative import diff
+from tracer.numpy.logic import isfinite, isinf, where
+from tracer.numpy.manipulation import concatenate, flip, with_axes
+from tracer.numpy.mathematical import absolute, maximum
 from tracer.numpy.promotion import (
     ArrayLike,
     cast,
@@ -22,12 +24,14 @@ from tracer.numpy.promotion import (
     promote_for,
     promote_pair,
 )
-from tracer.numpy.shapes import flip, with_axes
 from tracer.numpy.sorting import argsort, searchsorted
+from tracer.numpy.subscripts import get
 from tracer.primitives import convolution
 from tracer.primitives.type_rules import ANY, eager_value
 
-__all__ = ["convolve", "correlate", "interp"]
+__all__ = [
+    "bartlett", "blackman", "convolve", "correlate", "hamming", "hanning", "interp", "kaiser",
+]  # fmt: skip
 
 
 def _vectors(name: str, a: ArrayLike, v: ArrayLike) -> tuple[Array, Array]:
@@ -123,3 +127,22 @@ def _on_lines(places: Array, knots: Array, values: Array) -> Array:
     knot, value, slope = (get(table, line, "clip") for table in (knots, values, slopes))
     is_exact = prim.equal(places, knot) & ~isfinite(slope)
     return where(is_exact, value, slope * cast(places - knot, values.dtype, values.weak) + value)
+
+
+def _window(theirs: Callable[..., Any]) -> Callable[..., Array]:
+    """A window depends on no array, so it is a constant."""
+
+    def function(M: int, *args: float, **kwargs: float) -> Array:
+        values = theirs(*checked_shape(theirs.__name__, M), *args, **kwargs)
+        return Concrete(values.astype(dtypes.DEFAULT_FLOAT, copy=False))
+
+    function.__name__ = function.__qualname__ = theirs.__name__
+    function.__doc__ = f"The window of `M` points that `numpy.{theirs.__name__}` gives."
+    return function
+
+
+bartlett = _window(np.bartlett)
+blackman = _window(np.blackman)
+hamming = _window(np.hamming)
+hanning = _window(np.hanning)
+kaiser = _window(np.kaiser)

@@ -1,4 +1,4 @@
-"""Sorting, picking the greatest elements, and searching what is sorted."""
+"""Sorting and searching: sorts, partitions, `top_k` and binary search."""
 
 import functools
 import math
@@ -18,16 +18,15 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
 from tracer.eager.fast_path import at_once, joined_at_once
 from tracer.numpy import reductions
-from tracer.numpy.arguments import checked_axis, integers, require_axes
+from tracer.numpy.arguments import checked_axis, integers, require, require_axes
 from tracer.numpy.indexing import take
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand
 from tracer.primitives.reductions import extremes
 from tracer.primitives.type_rules import ANY, describe, eager_value
 from tracer.primitives.views import positions
 
-__all__ = [
-    "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort",
-]  # fmt: skip
+__all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
+
 
 _SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 MOST_COMPARED = 32
@@ -281,15 +280,6 @@ def _search(table: Array, values: Array, *, side: str) -> Array:
     start = prim.full(values.shape, 0, INT64)
     found: Array = builders.scan(advance, start, strides, len(strides), False)[0]
     return found
-
-
-def require(holds: Array, message: str) -> None:
-    """Raise a `ValueError` when the program gets here, unless `holds` is true everywhere."""
-    prim.check(~holds, prim.full(holds.shape, 0, INT64), _value_error, message)
-
-
-def _value_error(_: int, message: str) -> ValueError:
-    return ValueError(message)
 
 
 @at_once(np.digitize, 2, ANY)

@@ -1,50 +1,49 @@
-"""Weighted averages, covariances, and the reductions that leave out NaN."""
+"""Statistics: weighted averages, covariances, quantiles and histograms."""
 
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.algorithms.sort import sort, take_along
 from tracer.core import dtypes
-from tracer.core.array import Array
-from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import at_once, reduced_at_once
+from tracer.core.array import Array, Concrete
+from tracer.core.dtypes import FLOAT64, INT64
+from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Shape
+from tracer.eager.fast_path import at_once
 from tracer.numpy import reductions
-from tracer.numpy.arguments import Axes, checked_axes, refuse_out
-from tracer.numpy.comparison import isnan, logical_and, logical_not, where
-from tracer.numpy.creation import full_like
-from tracer.numpy.elementwise import clip, maximum, sqrt, subtract
-from tracer.numpy.joining import concatenate
-from tracer.numpy.matrices import diagonal
+from tracer.numpy.arguments import Axes, checked_axes, checked_shape, refuse_out, require
+from tracer.numpy.creation import diagonal, full_like, linspace
+from tracer.numpy.logic import isfinite
+from tracer.numpy.manipulation import concatenate, ravel, squeeze, transpose, with_axes
+from tracer.numpy.mathematical import clip, maximum, sqrt
 from tracer.numpy.promotion import (
+    SEQUENCES,
     ArrayLike,
     as_float,
     cast,
+    converted,
     operand,
     promote_exactly,
     promote_for,
     promoted_type,
 )
-from tracer.numpy.shapes import squeeze, transpose, with_axes
+from tracer.numpy.sets import known_length
+from tracer.numpy.sorting import MOST_COMPARED, comparable, searchsorted
 from tracer.primitives.products import align
-from tracer.primitives.reductions import extremes
-from tracer.primitives.type_rules import FLOATS, NUMBERS
+from tracer.primitives.type_rules import describe, eager_value
+from tracer.primitives.views import other_axes
 
 __all__ = [
-    "average", "corrcoef", "cov", "nanargmax", "nanargmin", "nanmax", "nanmean", "nanmin",
-    "nanprod", "nanstd", "nansum", "nanvar", "ptp",
+    "average", "bincount", "corrcoef", "cov", "histogram", "histogram2d", "histogram_bin_edges",
+    "median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile",
 ]  # fmt: skip
 
+
 _FEWEST_TO_MIRROR = 256
-
-
-@at_once(np.ptp, kinds=NUMBERS)
-def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
-    """The maximum less the minimum over `axis`."""
-    refuse_out("ptp", out)
-    return subtract(
-        reductions.max(a, axis, None, keepdims), reductions.min(a, axis, None, keepdims)
-    )
 
 
 def average(
@@ -165,149 +164,315 @@ def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: A
     return cast(result, *promoted_type(*given, floating=True)) if dtype is None else result
 
 
-def _replaced(a: ArrayLike, value: ArrayLike) -> Array:
-    """`a` with `value` for each NaN."""
-    x = operand(a, borrow=True)
-    return where(isnan(x), value, x) if x.dtype.kind == "f" else x
+Place = Callable[[Array, Array], Array]
+"""From the number of elements and the quantile, to a place among the sorted ones."""
 
 
-def _present(a: ArrayLike, chosen: ArrayLike) -> Array:
-    is_number = logical_not(isnan(a))
-    return is_number if chosen is None else logical_and(is_number, chosen)
+def _plotting(alpha: float, beta: float) -> Place:
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-@reduced_at_once(reductions.if_accurate(np.nansum), FLOATS)
-def nansum(
+def _middle(low: Array, high: Array) -> Array:
+    return (low + high) / 2
+
+
+# Those of Hyndman and Fan, "Sample quantiles in statistical packages", and NumPy's older four.
+_PICKING: dict[str, Place] = {
+    "lower": lambda n, q: prim.floor((n - 1) * q),
+    "higher": lambda n, q: prim.ceil((n - 1) * q),
+    "nearest": lambda n, q: prim.round((n - 1) * q),
+    "inverted_cdf": lambda n, q: prim.ceil(n * q - 1),
+    "closest_observation": lambda n, q: prim.round(n * q) - 1,
+}
+_METHODS = _PICKING | {
+    "linear": lambda n, q: (n - 1) * q,
+    "midpoint": lambda n, q: _middle(prim.floor((n - 1) * q), prim.ceil((n - 1) * q)),
+    "averaged_inverted_cdf": lambda n, q: _middle(prim.ceil(n * q - 1), prim.floor(n * q)),
+    "interpolated_inverted_cdf": _plotting(0, 1),
+    "hazen": _plotting(1 / 2, 1 / 2),
+    "weibull": _plotting(0, 0),
+    "median_unbiased": _plotting(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting(3 / 8, 3 / 8),
+}
+
+
+def _samples(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Shape]:
+    """A row for each result, which holds a NaN if nothing else; and the shape of the results."""
+    axes = checked_axes(name, axis, x.ndim)
+    kept = other_axes(axes, x.ndim)
+    shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i in kept]
+    count, length = math.prod(shape), math.prod([x.shape[i] for i in axes])
+    if not length:
+        return prim.full((count, 1), math.nan, as_float(x).dtype), tuple(shape)
+    return prim.reshape(prim.transpose(x, (*kept, *axes)), (count, length)), tuple(shape)
+
+
+def _count(rows: Array, skips_nan: bool) -> Array:
+    """How many of each row count, or else 1, as a column."""
+    if skips_nan:
+        return prim.maximum(reductions.sum(rows == rows, 1, keepdims=True), 1)
+    return prim.full((1, 1), rows.shape[1], INT64)
+
+
+def _ranked(rows: Array, ranks: list[Array], skips_nan: bool) -> list[Array]:
+    """The elements of the sorted rows at each matrix of `ranks`, whose one row may serve all."""
+    ordered = sort(rows, prim.concatenate(ranks, 1))
+    found = [take_along(ordered, prim.broadcast_to(x, (len(rows), x.shape[1]))) for x in ranks]
+    if skips_nan or rows.dtype.kind != "f":
+        return found
+    return [prim.select(reductions.any(rows != rows, 1, keepdims=True), math.nan, x) for x in found]
+
+
+def _median(name: str, a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Array:
+    rows, shape = _samples(name, operand(a, borrow=True), axis, keepdims)
+    count = _count(rows, skips_nan)
+    low, high = map(as_float, _ranked(rows, [(count - 1) >> 1, count >> 1], skips_nan))
+    return prim.reshape(prim.select(prim.equal(count & 1, 1), low, _middle(low, high)), shape)
+
+
+@at_once(lambda a, axis=None: np.median(a, axis))
+def median(
     a: ArrayLike,
     axis: Axes = None,
-    dtype: Any = None,
     out: None = None,
+    overwrite_input: bool = False,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
 ) -> Array:
-    """`sum`, leaving out NaN."""
-    return reductions.sum(_replaced(a, 0), axis, dtype, out, keepdims, initial, where)
+    """The middle element over `axis`, or the mean of the middle two. It is NaN if any is."""
+    refuse_out("median", out)
+    return _median("median", a, axis, keepdims, skips_nan=False)
 
 
-@reduced_at_once(np.nanprod, FLOATS)
-def nanprod(
+@at_once(lambda a: np.nanmedian(a))
+def nanmedian(
     a: ArrayLike,
     axis: Axes = None,
-    dtype: Any = None,
     out: None = None,
+    overwrite_input: bool = False,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
 ) -> Array:
-    """`prod`, leaving out NaN."""
-    return reductions.prod(_replaced(a, 1), axis, dtype, out, keepdims, initial, where)
+    """The median of the elements that are not NaN."""
+    refuse_out("nanmedian", out)
+    return _median("nanmedian", a, axis, keepdims, skips_nan=True)
 
 
-@reduced_at_once(reductions.if_accurate(np.nanmean), FLOATS)
-def nanmean(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-) -> Array:
-    """`mean`, leaving out NaN."""
-    return reductions.mean(a, axis, dtype, out, keepdims, where=_present(a, where))
+def _quantiles(rows: Array, fractions: Array, method: str, skips_nan: bool) -> Array:
+    """A column for each of the float64 `fractions`."""
+    count = cast(_count(rows, skips_nan), FLOAT64)
+    place = _METHODS[method](count, fractions)
+    place = prim.select(place >= 0, prim.minimum(place, count - 1), 0)
+    below = cast(place, INT64)
+    if method in _PICKING:
+        return _ranked(rows, [below], skips_nan)[0]
+    above = prim.minimum(below + 1, cast(count, INT64) - 1)
+    low, high = _ranked(rows, [below, above], skips_nan)
+    gap, share = high - low, cast(place - below, rows.dtype, weak=True)
+    # From the nearer end, so that both ends are exact.
+    return prim.select(share < 0.5, low + gap * share, high - gap * (1 - share))
 
 
-@reduced_at_once(reductions.if_accurate(np.nanvar), FLOATS)
-def nanvar(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: float | None = None,
-) -> Array:
-    """`var`, leaving out NaN. It is NaN where no more than `ddof` elements are left."""
-    options = {"where": _present(a, where), "mean": mean, "correction": correction}
-    variance = reductions.var(_replaced(a, 0), axis, dtype, out, ddof, keepdims, **options)
-    count = reductions.sum(options["where"], axis, keepdims=keepdims)
-    return prim.select(count > (correction or ddof), variance, np.nan)
-
-
-@reduced_at_once(reductions.if_accurate(np.nanstd), FLOATS)
-def nanstd(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: float | None = None,
-) -> Array:
-    """The square root of `nanvar`."""
-    refuse_out("nanstd", out)
-    offsets, axes, freedom = reductions.deviations(
-        _replaced(a, 0), axis, dtype, ddof, _present(a, where), mean, correction
-    )
-    divisor = prim.select(freedom > 0, cast(freedom, offsets.dtype), np.nan)
-    return reductions.root_mean_square(offsets, axes, divisor, keepdims)
-
-
-def _without_nan(name: str, a: ArrayLike) -> Array:
-    """`a` with the value that loses every comparison for each NaN."""
-    x = operand(a, borrow=True)
-    least, greatest = extremes(x.dtype)
-    return _replaced(x, least if name.endswith("max") else greatest)
-
-
-def _nan_extreme(name: str, ufunc: np.ufunc) -> Any:
+def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., Array]:
     def function(
         a: ArrayLike,
+        q: ArrayLike,
         axis: Axes = None,
         out: None = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
         keepdims: bool = False,
-        initial: ArrayLike = None,
-        where: ArrayLike = None,
     ) -> Array:
-        found = getattr(reductions, name)(
-            _without_nan(name, a), axis, out, keepdims, initial, where
+        refuse_out(name, out)
+        if method not in _METHODS:
+            raise ValueError(f"{name} takes a `method` among {list(_METHODS)}, got {method!r}.")
+        x, levels = operand(a, borrow=True), operand(q, borrow=True)
+        if method not in _PICKING:
+            x = promote_for(x, levels, floating=True)[0]
+        fractions = prim.reshape(cast(levels, FLOAT64), (levels.size,)) / whole
+        require((fractions >= 0) & (fractions <= 1), f"{name} needs `q` from 0 to {whole}.")
+        rows, shape = _samples(name, x, axis, keepdims)
+        columns = _quantiles(rows, fractions, method, skips_nan)
+        return prim.reshape(prim.transpose(columns, (1, 0)), levels.shape + shape)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = (
+        f"The value with `q` parts in {whole} of the elements below it. The axes of `q` come first."
+        + "\n\nElements that are NaN are left out." * skips_nan
+    )
+    theirs = getattr(np, name)
+
+    def on_a_copy(
+        a: Any, q: Any, axis: Axes = None, *, overwrite_input: bool = False, **options: Any
+    ) -> Any:
+        if skips_nan and (axis is not None or options):
+            raise ValueError("Along an axis, NumPy leaves out NaN by a loop in Python.")
+        return theirs(a, q, axis, **options)
+
+    return at_once(on_a_copy)(function)
+
+
+quantile = _quantile_function("quantile", 1, skips_nan=False)
+percentile = _quantile_function("percentile", 100, skips_nan=False)
+nanquantile = _quantile_function("nanquantile", 1, skips_nan=True)
+nanpercentile = _quantile_function("nanpercentile", 100, skips_nan=True)
+
+
+def _tally(bins: Array, length: int, weights: Array | None) -> Array:
+    """The count or weight in each of `length` bins, without those that come in bin `length`."""
+    if weights is None:
+        weights = prim.full(bins.shape, 1, INT64)
+    # A float32 total would stop growing.
+    wide = cast(weights, FLOAT64 if weights.dtype.kind == "f" else INT64)
+    totals = prim.full((length + 1,), 0, wide.dtype)
+    totals = prim.scatter(totals, prim.reshape(wide, (wide.size, 1)), None, [bins], (0,), "add")
+    return cast(totals[:length], weights.dtype)
+
+
+def _weights(name: str, weights: ArrayLike, x: Array) -> Array | None:
+    if weights is None:
+        return None
+    found = operand(weights, borrow=True)
+    if found.shape != x.shape:
+        raise ShapeError(f"{name} needs a weight for each element of {x.type}, got {found.type}.")
+    return ravel(found)
+
+
+def _float(x: Array) -> Array:
+    return x if x.dtype.kind == "f" else cast(x, FLOAT64)
+
+
+@at_once(np.bincount, kinds="biu")
+def bincount(
+    x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
+    """How often each integer from 0 to the greatest occurs, or the sum of its `weights`.
+
+    `jit` and `vmap` need the result's `length`, and then larger integers are left out.
+    """
+    values = operand(x, borrow=True)
+    if values.dtype.kind == "f" and values.size:
+        raise DTypeError(f"bincount needs integers, got {values.type}.\nUse `histogram`.")
+    if values.ndim != 1:
+        raise ShapeError(f"bincount needs a vector, got {values.type}.\nFlatten it with `ravel`.")
+    bins, shares = cast(values, INT64), _weights("bincount", weights, values)
+    require(bins >= 0, "bincount needs integers that are not negative.")
+    (least,) = checked_shape("bincount", minlength)
+    if length is None:
+        length = max(
+            known_length("bincount", reductions.max(bins, initial=-1), "length") + 1, least
         )
-        if initial is not None or found.dtype.kind != "f":
-            return found
-        return prim.select(reductions.all(isnan(a), axis, None, keepdims), np.nan, found)
-
-    function.__name__ = function.__qualname__ = f"nan{name}"
-    function.__doc__ = f"`{name}`, leaving out NaN. It is NaN where nothing else is left."
-    return reduced_at_once(ufunc.reduce, FLOATS)(function)
+    (length,) = checked_shape("bincount", length)
+    bins = prim.minimum(prim.maximum(bins, 0), length)
+    return _tally(bins, length, None if shares is None else _float(shares))
 
 
-nanmax = _nan_extreme("max", np.fmax)
-nanmin = _nan_extreme("min", np.fmin)
+def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
+    if isinstance(bins, str):
+        if (values := eager_value(x)) is None:
+            raise NotImplementedError(
+                f"{name} takes the rule bins={bins!r} only for a host array outside any transform."
+                "\nPass the number of bins, or their edges."
+            )
+        return Concrete(np.histogram_bin_edges(values, bins, limits))
+    edges = operand(bins)
+    if edges.ndim == 1 and edges.size:
+        require(~(edges[1:] < edges[:-1]), f"{name} needs edges that increase.")
+        return edges
+    if edges.ndim or checked_shape(name, bins) == (0,):
+        raise ValueError(f"{name} needs 1 or more bins, or a vector of edges, got {bins!r:.60}.")
+    x = _float(x)
+    if limits is None and x.size:
+        low, high = reductions.min(x), reductions.max(x)
+    else:
+        low, high = (converted(limit, FLOAT64) for limit in ((0, 1) if limits is None else limits))
+    require(isfinite(low) & isfinite(high) & (low <= high), f"{name} needs a finite, rising range.")
+    margin = cast(prim.equal(low, high), low.dtype) / 2
+    return linspace(low - margin, high + margin, int(bins) + 1, dtype=x.dtype)
 
 
-def _nan_first_extreme(name: str) -> Any:
-    def function(
-        a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool = False
-    ) -> Array:
-        index: Array = getattr(reductions, name)(_without_nan(name, a), axis, out, keepdims)
-        prim.check(reductions.all(isnan(a), axis, None, keepdims), index, _only_nan, name)
-        return index
-
-    function.__name__ = function.__qualname__ = f"nan{name}"
-    function.__doc__ = f"`{name}`, leaving out NaN. It raises where nothing else is left."
-    return reduced_at_once(getattr(np, f"nan{name}"), FLOATS)(function)
+@at_once(np.histogram_bin_edges)
+def histogram_bin_edges(
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
+) -> Array:
+    """The edges that `histogram` uses."""
+    x = operand(a, borrow=True)
+    _weights("histogram_bin_edges", weights, x)
+    return _edges("histogram_bin_edges", x, bins, range)
 
 
-def _only_nan(index: int, name: str) -> ValueError:
-    return ValueError(f"nan{name} needs an element that is not NaN, got a slice of NaN alone.")
+def _bin_of(x: Array, edges: Array, are_even: bool) -> Array:
+    """Anything outside the edges gets some bin too."""
+    last = len(edges) - 2
+    if last <= MOST_COMPARED or not are_even:
+        return searchsorted(edges[1:-1], x, "right")
+    # Rounding can put the estimate in a neighbouring bin.
+    estimate = prim.stop_gradient((x - edges[0]) / (edges[-1] - edges[0]) * (last + 1))
+    near = cast(prim.select(estimate >= 1, prim.minimum(estimate, last - 1), 1), INT64)
+    return near - (x < take_along(edges, near)) + (x >= take_along(edges, near + 1))
 
 
-nanargmax = _nan_first_extreme("argmax")
-nanargmin = _nan_first_extreme("argmin")
+def _histogram(
+    samples: Sequence[Array],
+    edges: Sequence[Array],
+    options: Sequence[Any],
+    weights: Array | None,
+    density: bool | None,
+) -> Array:
+    """`options` has the argument `bins` from which each of `edges` came."""
+    shape = [len(limits) - 1 for limits in edges]
+    bins: Any = 0
+    is_inside: Any = True
+    for x, limits, option in zip(samples, edges, options, strict=True):
+        x, limits = comparable(x, limits), comparable(limits, x)
+        bins = bins * (len(limits) - 1) + _bin_of(x, limits, isinstance(option, int))
+        is_inside &= (limits[0] <= x) & (x <= limits[-1])
+    size = math.prod(shape)
+    counts = prim.reshape(_tally(prim.select(is_inside, bins, size), size, weights), shape)
+    if not density:
+        return counts
+    shares = cast(counts, FLOAT64) / reductions.sum(counts)
+    for axis, limits in enumerate(edges):
+        shares /= prim.broadcast(cast(limits[1:] - limits[:-1], FLOAT64), shape, (axis,))
+    return cast(shares, np.result_type(*[_float(x).dtype for x in samples]))
+
+
+@at_once(np.histogram)
+def histogram(
+    a: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike = None,
+) -> tuple[Array, Array]:
+    """The count in each bin, and the bins' edges. Only the last bin holds its upper edge."""
+    x = operand(a, borrow=True)
+    edges = _edges("histogram", x, bins, range)
+    return _histogram(
+        [ravel(x)], [edges], [bins], _weights("histogram", weights, x), density
+    ), edges
+
+
+def _numpy_histogram2d(x: Any, y: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
+    counts, *edges = np.histogram2d(x, y, *args, **options)
+    return counts.astype(x.dtype, copy=False), *edges
+
+
+@at_once(_numpy_histogram2d, 2)
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike = None,
+) -> tuple[Array, Array, Array]:
+    """The counts of points in a grid, as floats, and its edges along `x` and along `y`."""
+    samples = [operand(a, borrow=True) for a in (x, y)]
+    if samples[0].ndim != 1 or samples[0].shape != samples[1].shape:
+        got = describe([a.type for a in samples])
+        raise ShapeError(f"histogram2d needs two vectors of one length, got {got}.")
+    is_pair = (isinstance(bins, SEQUENCES) or np.ndim(bins)) and len(bins) == 2
+    options, ranges = bins if is_pair else [bins] * 2, [None] * 2 if range is None else range
+    edges = [_edges("histogram2d", *each) for each in zip(samples, options, ranges, strict=True)]
+    shares = _weights("histogram2d", weights, samples[0])
+    counts = _histogram(samples, edges, options, shares, density)
+    return cast(counts, np.result_type(*[_float(a).dtype for a in samples])), edges[0], edges[1]

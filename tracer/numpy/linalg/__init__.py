@@ -12,12 +12,19 @@ from tracer.numpy.linalg.decompositions import (
     svd,
     svdvals,
 )
-from tracer.numpy.linalg.determinants import SlogdetResult, det, slogdet
-from tracer.numpy.linalg.inverses import inv, lstsq, matrix_rank, pinv, solve
-from tracer.numpy.linalg.norms import cond, matrix_norm, norm, vector_norm
+from tracer.numpy.linalg.norms import (
+    SlogdetResult,
+    cond,
+    det,
+    matrix_norm,
+    norm,
+    slogdet,
+    vector_norm,
+)
 from tracer.numpy.linalg.products import cross, diagonal, matrix_power, multi_dot, outer, trace
+from tracer.numpy.linalg.solving import inv, lstsq, matrix_rank, pinv, solve
+from tracer.numpy.manipulation import matrix_transpose
 from tracer.numpy.products import matmul, tensordot, vecdot
-from tracer.numpy.shapes import matrix_transpose
 
 __all__ = [
     "EighResult",

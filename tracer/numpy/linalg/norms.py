@@ -1,25 +1,30 @@
-"""Norms of vectors and matrices, and condition numbers."""
+"""Norms, condition numbers, and determinants, whose derivatives are right at singular matrices."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.autodiff.custom import custom_jvp
+from tracer.control_flow import builders
 from tracer.core.array import Array
+from tracer.core.dtypes import FLOAT64, INT32, INT64
 from tracer.core.errors import ShapeError
 from tracer.eager.fast_path import at_once, reduced_at_once
 from tracer.numpy import reductions
-from tracer.numpy.arguments import Axes, checked_axes
-from tracer.numpy.elementwise import absolute, power
-from tracer.numpy.linalg.decompositions import svdvals
-from tracer.numpy.linalg.inverses import inv
-from tracer.numpy.linalg.operands import matrices, require_choice
+from tracer.numpy.arguments import Axes, checked_axes, require_choice
+from tracer.numpy.floating_point import spacing
+from tracer.numpy.linalg.decompositions import matrices, svdvals
 from tracer.numpy.linalg.repeated import compiled_if_repeated
+from tracer.numpy.linalg.solving import factorised, inv, inverse_of
+from tracer.numpy.manipulation import expand_dims, moveaxis
+from tracer.numpy.mathematical import absolute, power
 from tracer.numpy.promotion import ArrayLike, as_float, cast
-from tracer.numpy.shapes import expand_dims, moveaxis
-from tracer.primitives import norms
+from tracer.primitives import factorisations, norms
 from tracer.primitives.reductions import unreduce
+from tracer.primitives.solving import as_column, as_row, diagonal, flipped, identity, product
 from tracer.primitives.type_rules import FLOATS
 
 Order = float | str | None
@@ -143,3 +148,214 @@ def _cond(x: ArrayLike, p: Order) -> Array:
 
 
 _cond_by_values = compiled_if_repeated()(_cond)
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+@compiled_if_repeated()
+def _sign_and_pivot_sizes(a: Array) -> tuple[Any, Any]:
+    _, factors, pivots = factorised(matrices("slogdet", a))
+    return _sign(factors, pivots), prim.abs(diagonal(factors))
+
+
+@np.errstate(divide="ignore")
+def _numpy_slogdet(a: Any) -> tuple[Any, Any]:
+    """From our own factors, since NumPy's may find another matrix singular."""
+    sign, sizes = _sign_and_pivot_sizes(a)
+    return sign.value, np.add.reduce(np.log(sizes.value), -1)
+
+
+def _numpy_det(a: Any) -> Any:
+    if a.shape == (3, 3):  # Python's floats are several times as quick as NumPy's.
+        found = _eliminated(a.tolist(), lambda holds, x, y: x if holds else y, math.ulp)
+        return a.dtype.type(found)
+    if a.shape[-2:] in ((2, 2), (3, 3)):
+        rows = _entries(a.astype(FLOAT64, copy=False))
+        found = _minor(*rows) if len(rows) == 2 else _eliminated(rows, np.where, np.spacing)
+        return found.astype(a.dtype)
+    if a.shape[-1] < 2:
+        raise ValueError("A logarithm would round what is exact.")
+    sign, logarithm = _numpy_slogdet(a)
+    return sign * np.exp(logarithm)
+
+
+@at_once(_numpy_det)
+def det(a: ArrayLike) -> Array:
+    """The determinant."""
+    x = matrices("det", a)
+    if x.shape[-1] < 2:
+        return reductions.prod(x, (-2, -1))
+    if x.shape[-1] > 3:
+        result: Array = _det(*factorised(x))
+        return result
+    # These formulas fuse with their neighbours. In float64, products of float32 entries are exact.
+    wide = cast(x, FLOAT64)
+    result = _det_of_three(wide) if x.shape[-1] == 3 else _minor(*_entries(wide))
+    return cast(result, x.dtype, x.weak)
+
+
+def _entries(a: Any) -> list[Any]:
+    """Return the rows of a stack of ours or of NumPy's, each as a list of its entries."""
+    order = range(a.shape[-1])
+    return [[a[..., row, column] for column in order] for row in order]
+
+
+def _minor(upper: Any, lower: Any, i: int = 0, j: int = 1) -> Any:
+    return upper[i] * lower[j] - upper[j] * lower[i]
+
+
+def _eliminated(rows: list[Any], select: Callable[..., Any], spacing: Callable[..., Any]) -> Any:
+    """Return a determinant of order 3, by Bareiss's elimination with a pivot.
+
+    It is as accurate as LU, where a sum of minors cancels, and it is exact for small integers.
+    """
+    sizes = [abs(row[0]) for row in rows]
+    takes_second, takes_third = sizes[1] > sizes[0], (sizes[2] > sizes[0]) & (sizes[2] > sizes[1])
+    # Rotating the rows brings the pivot to the top, and keeps the sign.
+    top, middle, bottom = (
+        [
+            select(takes_third, third, select(takes_second, second, first))
+            for first, second, third in zip(*rows[i:], *rows[:i], strict=True)
+        ]
+        for i in range(3)
+    )
+    # Dividing the first column by a power of two is exact, and keeps the products in range.
+    unit = spacing(abs(top[0]) / 2) * 2.0**52
+    for row in top, middle, bottom:
+        row[0] = row[0] / unit
+    reduced = [[_minor(top, row, 0, j) for j in (1, 2)] for row in (middle, bottom)]
+    return _minor(reduced[0], reduced[1]) / select(top[0] == 0, 1.0, top[0]) * unit
+
+
+@custom_jvp
+def _det_of_three(a: Array) -> Array:
+    result: Array = _eliminated(_entries(a), prim.select, spacing)
+    return result
+
+
+@_det_of_three.defjvp
+def _det_of_three_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """The cofactors are polynomials, so that every derivative is right at any rank."""
+    rows, changes = _entries(primals[0]), _entries(tangents[0])
+    shares = [
+        changes[i][j] * _minor(rows[i - 2], rows[i - 1], j - 2, j - 1) for i, j in np.ndindex(3, 3)
+    ]
+    return _det_of_three(*primals), sum(shares[1:], shares[0])
+
+
+@at_once(_numpy_slogdet, results=SlogdetResult._make)
+def slogdet(a: ArrayLike) -> SlogdetResult:
+    """The determinant's sign, and the logarithm of its size."""
+    x, factors, pivots = factorised(matrices("slogdet", a))
+    return SlogdetResult(_sign(factors, pivots), _log_det(x, factors, pivots))
+
+
+def _sign(factors: Array, pivots: Array) -> Array:
+    signs = prim.sign(diagonal(factors))
+    signs = prim.select(prim.equal(pivots, prim.iota(signs.shape[-1], INT32)), signs, -signs)
+    return reductions.prod(signs, -1) + 0  # Adding zero makes -0.0 positive.
+
+
+@custom_jvp
+def _log_det(a: Array, factors: Array, pivots: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return reductions.sum(prim.log(prim.abs(diagonal(factors))), -1)
+
+
+@custom_jvp
+def _det(a: Array, factors: Array, pivots: Array) -> Array:
+    """By logarithms, since a product might overflow on its way to a modest result."""
+    return _sign(factors, pivots) * prim.exp(_log_det(a, factors, pivots))
+
+
+def _inner(a: Array, b: Array) -> Array:
+    return reductions.sum(a * b, (-2, -1))
+
+
+@_log_det.defjvp
+def _log_det_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    return _log_det(*primals), _inner(flipped(inverse_of(*primals)), tangents[0])
+
+
+@_det.defjvp
+def _det_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    return _det(*primals), _inner(_cofactors(*primals), tangents[0])
+
+
+def _is_nearly_singular(a: Array, factors: Array) -> Array:
+    """Return where the inverse would serve the first derivative, but not the second."""
+    sizes = reductions.max(prim.abs(prim.stop_gradient(a)), -2)
+    negligible = sizes * float(np.finfo(a.dtype).eps) ** 0.5
+    return reductions.any(prim.abs(diagonal(factors)) <= negligible, -1)
+
+
+def _cofactors(a: Array, factors: Array, pivots: Array) -> Array:
+    fixed, is_singular = prim.stop_gradient(a), _is_nearly_singular(a, factors)
+
+    def by_neighbours() -> Array:
+        """Cofactors are affine along a change of rank one, which mends a rank of n - 1."""
+        step = prim.select(_per_matrix(is_singular), _rank_one(fixed), 0)
+        ahead, behind = factorised(a + step), factorised(a - step)
+        # If one is singular still, the rank was lower, and every cofactor is zero.
+        least = prim.minimum(prim.abs(diagonal(ahead[1])), prim.abs(diagonal(behind[1])))
+        vanishes = _per_matrix(reductions.any(prim.equal(least, 0), -1))
+        found = prim.select(vanishes, 0, (_by_inverse(*ahead) + _by_inverse(*behind)) / 2)
+        is_lower = _per_matrix(_is_nearly_singular(*ahead[:2]) | _is_nearly_singular(*behind[:2]))
+        return prim.select(is_lower, _at_low_rank(a, prim.stop_gradient(found)), found)
+
+    choice = prim.convert(reductions.any(is_singular), INT64)
+    result: Array = builders.cond(choice, [lambda: _by_inverse(a, factors, pivots), by_neighbours])
+    return result
+
+
+@custom_jvp
+def _at_low_rank(a: Array, cofactors: Array) -> Array:
+    """Give the cofactors of `a` a derivative that needs no inverse."""
+    return cofactors
+
+
+@_at_low_rank.defjvp
+def _at_low_rank_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """Between its singular vectors a matrix is diagonal, and a minor is a product of values."""
+    rows, columns = _scales(prim.stop_gradient(primals[0]))
+    values, u, vh = factorisations.svd(primals[0] / rows / columns, vectors=True)
+    inner = product(flipped(u), tangents[0] / rows / columns, flipped(vh))
+    # The floor is far below the error of the values, and keeps their logarithms finite.
+    logs = prim.log(prim.maximum(values, float(np.finfo(values.dtype).eps) ** 2))
+    total = reductions.sum(logs + prim.log(rows[..., 0]) + prim.log(columns[..., 0, :]), -1)
+    eye = identity(inner.type)
+    without_two = _per_matrix(total) - as_row(logs) - as_column(logs)
+    minors = prim.exp(prim.select(prim.equal(eye, 1), -np.inf, without_two))
+    on_diagonal = reductions.sum(minors * as_row(diagonal(inner)), -1, keepdims=True)
+    change = product(u, eye * on_diagonal - minors * flipped(inner), vh) / rows / columns
+    sign = _sign(*factorised(product(u, vh))[1:])
+    return _at_low_rank(*primals), _per_matrix(sign) * change
+
+
+def _per_matrix(x: Array) -> Array:
+    return prim.reshape(x, (*x.shape, 1, 1))
+
+
+def _by_inverse(a: Array, factors: Array, pivots: Array) -> Array:
+    return _per_matrix(_det(a, factors, pivots)) * flipped(inverse_of(a, factors, pivots))
+
+
+def _scales(a: Array) -> tuple[Array, Array]:
+    """Return a column and a row by which to divide `a`, so that each of its lines peaks at 1."""
+
+    def scales(x: Array, axis: int) -> Array:
+        largest = reductions.max(prim.abs(x), axis)
+        return prim.select(prim.equal(largest, 0), 1, largest)
+
+    rows = as_column(scales(a, -1))
+    return rows, as_row(scales(a / rows, -2))
+
+
+def _rank_one(a: Array) -> Array:
+    """A matrix with the scales of the rows and columns of `a`, and no other likeness to it."""
+    rows, columns = _scales(a)
+    squares = prim.integer_pow(prim.iota(a.shape[-1], a.dtype) + 1, 2)
+    return (rows * as_column(prim.sin(squares))) * (columns * prim.cos(squares))

@@ -11,9 +11,9 @@ import numpy as np
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.eager.fast_path import at_once, joined_at_once
-from tracer.numpy import matrices, products
+from tracer.numpy import creation, products
 from tracer.numpy.arguments import checked_axis, refuse_out
-from tracer.numpy.linalg.inverses import inv
+from tracer.numpy.linalg.solving import inv
 from tracer.numpy.promotion import ArrayLike, operand, owned, promote, promote_pair
 from tracer.primitives.solving import identity
 from tracer.primitives.type_rules import ANY
@@ -97,10 +97,10 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     """A diagonal of each matrix."""
-    return matrices.diagonal(x, offset, -2, -1)
+    return creation.diagonal(x, offset, -2, -1)
 
 
 @at_once(lambda x, offset=0: x.trace(offset, -2, -1), kinds=ANY)
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The sum of a diagonal of each matrix."""
-    return matrices.trace(x, offset, -2, -1, dtype)
+    return products.trace(x, offset, -2, -1, dtype)

@@ -1,6 +1,7 @@
-"""Taking floats apart, and the functions that need care to be exact or smooth."""
+"""Floating-point routines, functions that need care to be exact or smooth, and real parts."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +12,19 @@ from tracer.core.array import Array
 from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
 from tracer.eager.fast_path import at_once
-from tracer.numpy.comparison import isfinite, isinf, isnan
-from tracer.numpy.elementwise import maximum, minimum
+from tracer.numpy.creation import full_like, zeros_like
+from tracer.numpy.logic import isfinite, isinf, isnan
+from tracer.numpy.mathematical import maximum, minimum
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, operand, promote
 from tracer.primitives.elementary import lead
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
-    "cbrt", "float_power", "fmax", "fmin", "frexp", "heaviside", "ldexp", "logaddexp2", "modf",
-    "nextafter", "sinc", "spacing",
+    "angle", "cbrt", "conj", "conjugate", "float_power", "fmax", "fmin", "frexp", "heaviside", "i0",
+    "imag", "iscomplex", "iscomplexobj", "isreal", "isrealobj", "isscalar", "ldexp", "logaddexp2",
+    "modf", "nextafter", "real", "sinc", "spacing",
 ]  # fmt: skip
+
 
 # What these functions compute for the elements that they then leave out is no cause to warn.
 _quietly = np.errstate(all="ignore")
@@ -210,3 +215,83 @@ def sinc(x: ArrayLike, /) -> Array:
     sine = prim.sin((values - whole) * math.pi)
     sine = prim.select(whole == 2 * prim.round(whole / 2), sine, -sine)
     return prim.select(prim.abs(angle) < reach, series, sine / angle + 0)
+
+
+_HEADROOM = 8
+"""Its exponential is close to a float of either width."""
+
+
+@np.errstate(all="ignore")
+def _unscaled(scaled: Array, x: Array) -> Array:
+    """In two steps near the end, since exp(|x|) overflows before the product does."""
+    size = prim.abs(x)
+    is_huge = size > math.floor(math.log(np.finfo(x.dtype).max))
+    product = scaled * prim.exp(prim.select(is_huge, size - _HEADROOM, size))
+    return prim.select(is_huge, product * math.exp(_HEADROOM), product)
+
+
+@custom_jvp
+def _i0(x: Array) -> Array:
+    return _unscaled(prim.i0e(x), x)
+
+
+# The product rule would cancel near 0.
+_i0.defjvps(lambda tangent, result, x: tangent * i1(x))
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    result: Array = _i0(as_float(x))
+    return result
+
+
+def i1(x: Array) -> Array:
+    return _unscaled(prim.i1e(x), x)
+
+
+def real(val: ArrayLike) -> Array:
+    """`val` itself."""
+    return operand(val)
+
+
+def imag(val: ArrayLike) -> Array:
+    """Zeros."""
+    return zeros_like(val)
+
+
+def angle(z: ArrayLike, deg: bool = False) -> Array:
+    """0 where `z` is positive, and half a turn where it is negative."""
+    radians = prim.atan2(0.0, prim.stop_gradient(as_float(z)))
+    return prim.mul(radians, 180 / math.pi) if deg else radians
+
+
+@at_once(lambda x: np.ones(x.shape, bool), kinds=ANY)
+def isreal(x: ArrayLike) -> Array:
+    """True everywhere."""
+    return full_like(x, True, bool)
+
+
+@at_once(lambda x: np.zeros(x.shape, bool), kinds=ANY)
+def iscomplex(x: ArrayLike) -> Array:
+    """False everywhere."""
+    return full_like(x, False, bool)
+
+
+def iscomplexobj(x: Any) -> bool:
+    """Whether `x` has a complex dtype, which no `Array` has."""
+    if isinstance(x, list | tuple):
+        return any(map(iscomplexobj, x))
+    return not isinstance(x, Array) and bool(np.iscomplexobj(x))
+
+
+def isrealobj(x: Any) -> bool:
+    """Whether `x` has no complex dtype."""
+    return not iscomplexobj(x)
+
+
+def isscalar(element: Any) -> bool:
+    """Whether `element` is a number, or an `Array` with no axes, which stands for one."""
+    return element.ndim == 0 if isinstance(element, Array) else np.isscalar(element)
+
+
+conj = conjugate = real

@@ -12,8 +12,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT32
 from tracer.core.errors import ShapeError
 from tracer.numpy import reductions
-from tracer.numpy.linalg.decompositions import read_as, svdvals
-from tracer.numpy.linalg.operands import matrices, on_columns, system
+from tracer.numpy.linalg.decompositions import matrices, on_columns, read_as, svdvals, system
 from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, promote_exactly
 from tracer.primitives import factorisations, solving

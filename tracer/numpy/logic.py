@@ -1,4 +1,4 @@
-"""Comparisons, logic, tests of floats, and choosing by a condition."""
+"""Logic functions: comparisons, truth values, tests of floats, and `where`."""
 
 import math
 import operator
@@ -11,7 +11,7 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.eager.fast_path import at_once, ufunc_at_once
-from tracer.numpy.elementwise import Binary, absolute, add, multiply, named, subtract
+from tracer.numpy.mathematical import Binary, absolute, add, multiply, named, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
     as_bool,
@@ -30,6 +30,7 @@ __all__ = [
     "isfinite", "isinf", "isnan", "isneginf", "isposinf", "less", "less_equal", "logical_and",
     "logical_not", "logical_or", "logical_xor", "nan_to_num", "not_equal", "signbit", "where",
 ]  # fmt: skip
+
 
 Relation = Callable[[Any, Any], bool]
 

@@ -1,4 +1,4 @@
-"""Mapping a function over the axes that it does not know of, with `vmap`."""
+"""Functional programming: mapping a function over axes that it does not know of, with `vmap`."""
 
 import functools
 import re
@@ -10,13 +10,14 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
-from tracer.numpy.arguments import checked_axis
+from tracer.numpy.arguments import ShapeLike, checked_axis, integers
+from tracer.numpy.manipulation import broadcast_arrays, expand_dims, moveaxis
 from tracer.numpy.promotion import ArrayLike, converted, operand
-from tracer.numpy.shapes import broadcast_arrays, moveaxis
 from tracer.transforms.pickling import Transformed
 from tracer.transforms.vmap import vmap
 
-__all__ = ["apply_along_axis", "vectorize"]
+__all__ = ["apply_along_axis", "apply_over_axes", "vectorize"]
+
 
 Function = Callable[..., Any]
 Core = list[str]
@@ -127,3 +128,17 @@ def apply_along_axis(
     )
     new_axes = range(x.ndim - 1, result.ndim)
     return moveaxis(result, new_axes, range(axis, axis + len(new_axes)))
+
+
+def apply_over_axes(func: Callable[[Array, int], Any], a: ArrayLike, axes: ShapeLike) -> Array:
+    """`func(a, axis)` for each of `axes` in turn. An axis that it drops comes back with size 1."""
+    x = operand(a)
+    for axis in [checked_axis("apply_over_axes", axis, x.ndim) for axis in integers(axes)]:
+        result = operand(func(x, axis))
+        if x.ndim - result.ndim not in (0, 1):
+            raise ShapeError(
+                f"apply_over_axes needs a function that drops one axis at most, got {result.type} "
+                f"from {x.type}."
+            )
+        x = result if result.ndim == x.ndim else expand_dims(result, axis)
+    return x
