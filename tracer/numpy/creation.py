@@ -14,7 +14,6 @@ from tracer.core.devices import Device, dlpack_gpu, is_foreign_gpu_array
 from tracer.core.dtypes import INT64, DType
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace, to_array
-from tracer.eager.fast_path import at_once
 from tracer.jit.placement import device_put
 from tracer.numpy.arguments import ShapeLike, checked_axes, checked_shape, integers, require_axes
 from tracer.numpy.logic import where
@@ -30,6 +29,7 @@ from tracer.numpy.promotion import (
     owned,
     promote,
 )
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 from tracer.primitives.views import positions
 

@@ -13,7 +13,6 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import NumpyArray, turns
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out, require_axes
 from tracer.numpy.logic import not_equal, where
 from tracer.numpy.manipulation import concatenate, moveaxis, ravel
@@ -21,6 +20,7 @@ from tracer.numpy.mathematical import absolute, subtract
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_exactly, promote_for
 from tracer.numpy.reductions import accumulator, numpy_sum, sum
 from tracer.numpy.subscripts import slice_along
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.indexing import window_shape
 from tracer.primitives.reductions import SHORT_SUM
 from tracer.primitives.type_rules import ANY, NUMBERS

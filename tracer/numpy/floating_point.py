@@ -11,12 +11,12 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
-from tracer.eager.fast_path import at_once
 from tracer.numpy.creation import full_like, zeros_like
 from tracer.numpy.logic import isfinite, isinf, isnan
 from tracer.numpy.mathematical import maximum, minimum
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, operand, promote
 from tracer.primitives.elementary import lead
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = [

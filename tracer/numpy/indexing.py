@@ -11,7 +11,6 @@ from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import (
     ShapeLike,
     checked_axis,
@@ -26,6 +25,7 @@ from tracer.numpy.logic import where
 from tracer.numpy.manipulation import broadcast_arrays, ravel, stack, with_axes
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, as_bool, cast, converted, operand, promote
 from tracer.numpy.subscripts import get, integer_array, mask_positions, safe_start
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = [

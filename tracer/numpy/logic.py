@@ -10,7 +10,6 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
-from tracer.eager.fast_path import at_once, ufunc_at_once
 from tracer.numpy.mathematical import Binary, absolute, add, multiply, named, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
@@ -23,6 +22,7 @@ from tracer.numpy.promotion import (
     promote_exactly,
     promote_pair,
 )
+from tracer.primitives.fast_path import at_once, ufunc_at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = [

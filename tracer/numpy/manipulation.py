@@ -12,7 +12,6 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape, turns
-from tracer.eager.fast_path import at_once, joined_at_once
 from tracer.numpy.arguments import (
     Axes,
     ShapeLike,
@@ -25,6 +24,7 @@ from tracer.numpy.arguments import (
 )
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote
 from tracer.numpy.subscripts import getitem, slice_along
+from tracer.primitives.fast_path import at_once, joined_at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = [

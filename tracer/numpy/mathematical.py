@@ -13,11 +13,11 @@ from tracer.control_flow.api import while_loop
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError
-from tracer.eager.fast_path import at_once, ufunc_at_once
 from tracer.numpy.arguments import refuse_out
 from tracer.numpy.manipulation import broadcast_arrays
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, owned, promote, promote_pair
 from tracer.primitives import norms
+from tracer.primitives.fast_path import at_once, ufunc_at_once
 from tracer.primitives.type_rules import ANY, BITS, FLOATS, NUMBERS
 from tracer.transforms.vmap import vmap
 

@@ -12,7 +12,6 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import turns
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_shape, require_axes
 from tracer.numpy.creation import arange, vander
 from tracer.numpy.linalg import inv, lstsq
@@ -29,6 +28,7 @@ from tracer.numpy.promotion import (
 )
 from tracer.numpy.reductions import sum
 from tracer.numpy.signals import convolve
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = ["polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval"]

@@ -19,7 +19,6 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
 from tracer.core.locking import imported
 from tracer.core.precision import PrecisionLike, allows_tf32
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axes, checked_axis, integers, refuse_out, require_axes
 from tracer.numpy.creation import diagonal
 from tracer.numpy.manipulation import (
@@ -35,6 +34,7 @@ from tracer.numpy.mathematical import multiply, subtract
 from tracer.numpy.promotion import ArrayLike, cast, promote_pair
 from tracer.numpy.reductions import sum
 from tracer.numpy.reductions import sum as total
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY, eager_value
 
 __all__ = [

@@ -12,7 +12,6 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import MOST_AXES, NumpyArray, Shape
-from tracer.eager.fast_path import at_once
 from tracer.numpy import reductions, statistics
 from tracer.numpy.arguments import (
     Axes,
@@ -36,6 +35,7 @@ from tracer.numpy.manipulation import (
 )
 from tracer.numpy.promotion import ArrayLike, cast, converted, operand
 from tracer.numpy.subscripts import At, get, getitem, safe_start, slice_along
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.indexing import window_shape
 from tracer.primitives.literals import constant_value
 from tracer.primitives.type_rules import ANY, eager_value

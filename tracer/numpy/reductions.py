@@ -11,7 +11,6 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import at_once, reduced_at_once
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out
 from tracer.numpy.creation import array
 from tracer.numpy.logic import isnan, logical_and, logical_not, where
@@ -30,6 +29,7 @@ from tracer.numpy.mathematical import (
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, converted, operand, owned
 from tracer.numpy.spectra import sum_over_spectrum
 from tracer.primitives import norms
+from tracer.primitives.fast_path import at_once, reduced_at_once
 from tracer.primitives.reductions import SHORT_SUM, extremes, finite_peak, peak_of
 from tracer.primitives.type_rules import ANY, FLOATS, NUMBERS
 

@@ -15,12 +15,12 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import ConcretizationError, ShapeError
 from tracer.core.tracing import current_trace
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axis, checked_shape, refuse_out, require_axes
 from tracer.numpy.indexing import take
 from tracer.numpy.manipulation import ravel
 from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote_exactly
 from tracer.numpy.sorting import MOST_COMPARED, comparable, lexsort, searchsorted
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.indexing import over_windows
 from tracer.primitives.type_rules import ANY, eager_value
 

@@ -10,7 +10,6 @@ from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_shape
 from tracer.numpy.cumulative import diff
 from tracer.numpy.logic import isfinite, isinf, where
@@ -27,6 +26,7 @@ from tracer.numpy.promotion import (
 from tracer.numpy.sorting import argsort, searchsorted
 from tracer.numpy.subscripts import get
 from tracer.primitives import convolution
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY, eager_value
 
 __all__ = [

@@ -16,11 +16,11 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT32, INT64, canonical
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
-from tracer.eager.fast_path import at_once, joined_at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import checked_axis, integers, require, require_axes
 from tracer.numpy.indexing import take
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand
+from tracer.primitives.fast_path import at_once, joined_at_once
 from tracer.primitives.reductions import extremes
 from tracer.primitives.type_rules import ANY, describe, eager_value
 from tracer.primitives.views import positions

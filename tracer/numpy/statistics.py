@@ -13,7 +13,6 @@ from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
-from tracer.eager.fast_path import at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, checked_shape, refuse_out, require
 from tracer.numpy.creation import diagonal, full_like, linspace
@@ -33,6 +32,7 @@ from tracer.numpy.promotion import (
 )
 from tracer.numpy.sets import known_length
 from tracer.numpy.sorting import MOST_COMPARED, comparable, searchsorted
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.products import align
 from tracer.primitives.type_rules import describe, eager_value
 from tracer.primitives.views import other_axes

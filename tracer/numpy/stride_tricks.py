@@ -4,9 +4,9 @@ import numpy as np
 
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import Axes, ShapeLike, checked_axis, checked_shape, integers
 from tracer.numpy.promotion import ArrayLike, operand
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 from tracer.primitives.windows import Slide, windows
 

@@ -12,7 +12,6 @@ from tracer.control_flow import builders
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT64, INT32, INT64
 from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import at_once, reduced_at_once
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, require_choice
 from tracer.numpy.floating_point import spacing
@@ -23,6 +22,7 @@ from tracer.numpy.manipulation import expand_dims, moveaxis
 from tracer.numpy.mathematical import absolute, power
 from tracer.numpy.promotion import ArrayLike, as_float, cast
 from tracer.primitives import factorisations, norms
+from tracer.primitives.fast_path import at_once, reduced_at_once
 from tracer.primitives.reductions import unreduce
 from tracer.primitives.solving import as_column, as_row, diagonal, flipped, identity, product
 from tracer.primitives.type_rules import FLOATS

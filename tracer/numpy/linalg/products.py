@@ -10,11 +10,11 @@ import numpy as np
 
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import at_once, joined_at_once
 from tracer.numpy import creation, products
 from tracer.numpy.arguments import checked_axis, refuse_out
 from tracer.numpy.linalg.solving import inv
 from tracer.numpy.promotion import ArrayLike, operand, owned, promote, promote_pair
+from tracer.primitives.fast_path import at_once, joined_at_once
 from tracer.primitives.solving import identity
 from tracer.primitives.type_rules import ANY
 

@@ -10,8 +10,8 @@ from numpy import ndarray
 from tracer.core import devices
 from tracer.core.array import Concrete
 from tracer.core.tracing import OPEN_TRACES, current_trace
-from tracer.eager.fast_path import Function
 from tracer.jit.api import jit
+from tracer.primitives.fast_path import Function
 
 CALLS_BEFORE_COMPILING = 400
 """So many have cost about as much as the compile will."""

@@ -12,8 +12,8 @@ from tests.checks import assert_close, assert_same
 from tracer import lax, nn, tree
 from tracer.core import dtypes
 from tracer.core.array import Committed, Concrete
-from tracer.eager.fast_path import at_once
 from tracer.numpy.linalg import repeated
+from tracer.primitives.fast_path import at_once
 from tracer.scipy import linalg
 
 X = np.arange(6.0, dtype=np.float32).reshape(2, 3)
