@@ -10,11 +10,10 @@ import tracer
 import tracer.numpy as tnp
 from tests.checks import assert_close, assert_same
 from tracer import lax, nn, tree
+from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Committed, Concrete
-from tracer.numpy.linalg import repeated
 from tracer.primitives.fast_path import at_once
-from tracer.scipy import linalg
 
 X = np.arange(6.0, dtype=np.float32).reshape(2, 3)
 
@@ -94,6 +93,22 @@ def test_operands_of_any_types_meet_as_they_do_the_long_way(name):
         assert outcome(function, Concrete, operands) == outcome(function, Committed, operands)
 
 
+@pytest.mark.parametrize("name", ["add", "divide", "less", "matmul"])
+def test_a_trace_promotes_as_the_fast_path_does(name):
+    function = getattr(tnp, name)
+    dtypes_and_weakness = itertools.product(("int64", "float32", "float64"), (False, True))
+    arrays = [Concrete(np.ones(2, dtype), weak) for dtype, weak in dtypes_and_weakness]
+    for x, y in itertools.product(arrays, arrays + ([] if name == "matmul" else [2, 0.5])):
+        seen = []
+
+        def note(*traced, y=y, seen=seen):
+            seen.append(function(traced[0], traced[1] if isinstance(y, Concrete) else y))
+
+        tracer.make_ir(note)(x, y)
+        eager = function(x, y)
+        assert (seen[0].type, seen[0].weak) == (eager.type, eager.weak)
+
+
 @pytest.mark.parametrize("name", ["sum", "mean", "var"])
 def test_long_float32_sums_across_memory_keep_their_digits(name):
     x = np.random.default_rng(0).uniform(1, 2, (2**18, 2)).astype(np.float32)
@@ -128,6 +143,12 @@ def copying(name, *args, **options):
         *[(f, "f") for f in (tnp.corrcoef, tnp.trapezoid, tnp.polyint, tnp.cumulative_sum)],
         *[(f, "f") for f in (tnp.linalg.det, tnp.linalg.slogdet, tnp.linalg.matrix_norm)],
         *[(f, "ff") for f in (tnp.dot, tnp.inner, tnp.polyadd, tnp.meshgrid, tnp.broadcast_arrays)],
+        *[(f, "ff") for f in (tnp.matmul, tnp.linalg.solve, prim.div, prim.less)],
+        *[(f, "f") for f in (tnp.linalg.inv, tnp.lexsort, tnp.stack, tnp.concatenate)],
+        *[(f, "f") for f in (tnp.nanvar, tnp.nanstd, tnp.nanmax, tnp.nanmean, tnp.nancumsum)],
+        (prim.select, "bff"),
+        (lambda *keys: tnp.lexsort(keys), "ff"),
+        (lambda *arrays: tnp.hstack(arrays), "ff"),
         (lambda a, b: tnp.tensordot(a, b, 0), "ff"),
         (lambda *arrays: tnp.linalg.multi_dot(arrays), "ff"),
         (lambda *index: tnp.ravel_multi_index(index, (3, 2)), "ii"),
@@ -148,27 +169,3 @@ def test_odd_shapes_and_values_fare_as_they_do_the_long_way(function, kinds):
         ours, long_way = (described(function, kind, operands) for kind in (Concrete, Committed))
         assert ours[0] == long_way[0], operands
         assert_close(ours[1], long_way[1], 1e-12)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        *[getattr(tnp.linalg, name) for name in ("inv", "slogdet", "cond", "matrix_rank", "svd")],
-        lambda a: tnp.linalg.cholesky(a, upper=True),
-        lambda a: tnp.linalg.eigh(a, "U"),
-        lambda a: tnp.linalg.solve(a, a[0, 0]),
-        lambda a: linalg.cho_solve(linalg.cho_factor(a), a),
-        lambda a: linalg.lu_solve(linalg.lu_factor(a), a, 1),
-    ],
-)
-def test_a_repeated_call_is_compiled_and_keeps_its_bits(function, monkeypatch):
-    compiled = []
-    monkeypatch.setattr(repeated, "CALLS_BEFORE_COMPILING", 2)
-    monkeypatch.setattr(repeated, "jit", lambda f: compiled.append(f) or tracer.jit(f))
-    a = np.random.default_rng(0).normal(size=(11, 5, 5)) + 5 * np.eye(5)
-    a[1], a[2], a[3, 0, 0] = 1, -a[2], np.nan
-    first, *_, last = (tree.leaves(function(tnp.asarray(a))) for _ in range(4))
-    assert compiled
-    for x, y in zip(first, last, strict=True):
-        assert (type(y), y.type, y.weak) == (Concrete, x.type, x.weak)
-        np.testing.assert_array_equal(x, y)

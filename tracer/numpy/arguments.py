@@ -11,6 +11,8 @@ from tracer.core.array import Array
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape, check_shape
+from tracer.numpy.promotion import ArrayLike, operand
+from tracer.primitives.fast_path import Function
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -19,7 +21,7 @@ _INT = frozenset({int})
 
 
 def integers(value: Any) -> tuple[int, ...]:
-    """An integer or a sequence of them, as a tuple of Python's."""
+    """Return an integer or a sequence of them, as a tuple of Python's."""
     if type(value) is int:
         return (value,)
     if type(value) is tuple and _INT.issuperset(map(type, value)):
@@ -54,7 +56,7 @@ def checked_shape(name: str, shape: ShapeLike) -> Shape:
 
 
 def checked_axis(name: str, axis: int, ndim: int) -> int:
-    """`axis` counted from the front."""
+    """Return `axis` counted from the front."""
     axis = _integer(axis)
     if not -ndim <= axis < ndim:
         allowed = f"an axis from {-ndim} to {ndim - 1}" if ndim else "no axis for a scalar"
@@ -63,7 +65,7 @@ def checked_axis(name: str, axis: int, ndim: int) -> int:
 
 
 def checked_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
-    """Distinct axes counted from the front, in the order given. None stands for all."""
+    """Return distinct axes counted from the front, in the order given. None stands for all."""
     if axes is None:
         return tuple(range(ndim))
     found = tuple([checked_axis(name, axis, ndim) for axis in integers(axes)])
@@ -89,10 +91,38 @@ def require_choice(name: str, option: str, value: Any, choices: Collection[Any])
         raise ValueError(f"{name} needs one of {list(choices)} as `{option}`, got {value!r}.")
 
 
+def vector(name: str, a: ArrayLike, role: str = "", advice: str = "") -> Array:
+    """Return a borrowed operand that must have one axis."""
+    x = operand(a, borrow=True)
+    if x.ndim != 1:
+        raise ShapeError(f"{name} needs a vector{role}, got {x.type}.{advice}")
+    return x
+
+
+def flat_or_along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
+    """Return a borrowed operand and its checked axis. An axis of None flattens it."""
+    x = operand(a, borrow=True)
+    if axis is None:
+        return prim.reshape(x, (x.size,)), 0
+    return x, checked_axis(name, axis, x.ndim)
+
+
 def require(holds: Array, message: str) -> None:
     """Raise a `ValueError` when the program gets here, unless `holds` is true everywhere."""
-    prim.check(~holds, prim.full(holds.shape, 0, INT64), _value_error, message)
+    refuse(~holds, prim.full(holds.shape, 0, INT64), message)
 
 
-def _value_error(_: int, message: str) -> ValueError:
-    return ValueError(message)
+def refuse(bad: Array, values: Array, message: str) -> None:
+    """Raise a `ValueError` when the program gets here, with a `bad` value for `{}` in `message`."""
+    prim.check(bad, values, _value_error, message)
+
+
+def _value_error(value: int, message: str) -> ValueError:
+    return ValueError(message.replace("{}", str(value)))
+
+
+def named(name: str, doc: str, function: Function) -> Function:
+    """Give a generated function the name and the description that `help` shows."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function

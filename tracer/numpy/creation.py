@@ -15,7 +15,16 @@ from tracer.core.dtypes import INT64, DType
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace, to_array
 from tracer.jit.placement import device_put
-from tracer.numpy.arguments import ShapeLike, checked_axes, checked_shape, integers, require_axes
+from tracer.numpy.arguments import (
+    ShapeLike,
+    checked_axes,
+    checked_shape,
+    integers,
+    refuse,
+    require_axes,
+    require_choice,
+    vector,
+)
 from tracer.numpy.logic import where
 from tracer.numpy.manipulation import broadcast_arrays, moveaxis, ravel, with_axes
 from tracer.numpy.mathematical import add, divide, floor, log10, multiply, power, subtract
@@ -45,7 +54,7 @@ DeviceLike: TypeAlias = Device | str | None
 
 
 def on_device(x: Array, device: DeviceLike) -> Array:
-    """`x` on `device`, or where it is if that is None."""
+    """Return `x` on `device`, or where it is if that is None."""
     return x if device is None else device_put(x, device)
 
 
@@ -58,12 +67,11 @@ def array(
     *,
     device: DeviceLike = None,
 ) -> Array:
-    """An array from numbers, arrays, or nested lists of them, traced or not.
+    """Return an array from numbers, arrays, or nested lists of them, traced or not.
 
     No `order` can be told from another, since the layout of an array is never seen.
     """
-    if order not in (None, "K", "A", "C", "F"):
-        raise ValueError(f"array takes order='K', 'A', 'C' or 'F', got {order!r}.")
+    require_choice("array", "order", order, (None, "K", "A", "C", "F"))
     x = _to_array(object, None if dtype is None else dtypes.canonical(dtype))
     x = on_device(with_axes(x, ndmin) if ndmin else x, device)
     if copy is False and not (
@@ -77,6 +85,7 @@ def array(
 
 
 def _to_array(value: Any, dtype: DType | None) -> Array:
+    """Convert whatever `array` takes. Lists give arrays that are not weak."""
     if isinstance(value, Array):
         value = value.with_weak(value.weak)  # A `NumpyTracer` gives its present value.
     elif isinstance(value, np.matrix):
@@ -103,17 +112,17 @@ def asarray(
     copy: bool | None = None,
     device: DeviceLike = None,
 ) -> Array:
-    """As `array`, but an `Array` that needs no change is itself the result."""
+    """Do as `array` does, but return an `Array` that needs no change as it is."""
     return array(a, dtype, copy, order, device=device)
 
 
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
-    """`asarray`, with at least one axis."""
+    """Do as `asarray` does, and give the result at least one axis."""
     return array(a, dtype, None, ndmin=1)
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
-    """A copy of another library's array, by default on the device where that lies."""
+    """Return a copy of another library's array, by default on the device where that lies."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an array with `__dlpack__`, got {type(x).__name__}.")
     source = x if isinstance(x, Array) or dlpack_gpu(x) else np.from_dlpack(x)
@@ -121,7 +130,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
 
 
 def copy(a: ArrayLike) -> Array:
-    """The values of `a` under a handle of their own, which outlives the donation of `a`."""
+    """Return the values of `a` under a handle of their own, which outlives the donation of `a`."""
     return array(a)
 
 
@@ -132,19 +141,18 @@ def _float_by_default(dtype: Any) -> DType:
 def full(
     shape: ShapeLike, fill_value: ArrayLike, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
-    """An array of `shape` filled with `fill_value`, which is broadcast."""
-    return on_device(
-        prim.broadcast_to(array(fill_value, dtype), checked_shape("full", shape)), device
-    )
+    """Return an array of `shape` filled with `fill_value`, which is broadcast."""
+    filled = prim.broadcast_to(array(fill_value, dtype), checked_shape("full", shape))
+    return on_device(filled, device)
 
 
 def zeros(shape: ShapeLike, dtype: Any = None, *, device: DeviceLike = None) -> Array:
-    """An array of zeros."""
+    """Return an array of zeros."""
     return on_device(prim.full(checked_shape("zeros", shape), 0, _float_by_default(dtype)), device)
 
 
 def ones(shape: ShapeLike, dtype: Any = None, *, device: DeviceLike = None) -> Array:
-    """An array of ones."""
+    """Return an array of ones."""
     return on_device(prim.full(checked_shape("ones", shape), 1, _float_by_default(dtype)), device)
 
 
@@ -157,11 +165,10 @@ def full_like(
     shape: ShapeLike | None = None,
     device: DeviceLike = None,
 ) -> Array:
-    """`full`, with the shape, dtype and device of `a` unless they are given."""
+    """Fill an array that has the shape, dtype and device of `a`, unless those are given."""
     x = operand(a, borrow=True)
-    filled = full(
-        x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype
-    )
+    shape = x.shape if shape is None else shape
+    filled = full(shape, fill_value, x.dtype if dtype is None else dtype)
     if device is None and current_trace() is None:
         device = x.placement
     return on_device(filled, device).with_weak(x.weak and dtype is None)
@@ -171,7 +178,7 @@ def full_like(
 def zeros_like(
     a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None, device: DeviceLike = None
 ) -> Array:
-    """Zeros with the shape and dtype of `a`."""
+    """Return zeros with the shape and dtype of `a`."""
     return full_like(a, 0, dtype, shape=shape, device=device)
 
 
@@ -179,7 +186,7 @@ def zeros_like(
 def ones_like(
     a: ArrayLike, dtype: Any = None, *, shape: ShapeLike | None = None, device: DeviceLike = None
 ) -> Array:
-    """Ones with the shape and dtype of `a`."""
+    """Return ones with the shape and dtype of `a`."""
     return full_like(a, 1, dtype, shape=shape, device=device)
 
 
@@ -189,7 +196,7 @@ asanyarray = asarray
 
 
 def _diagonal_grid(name: str, rows: int, columns: int | None, k: int) -> tuple[Array, Array]:
-    """Each element's column, and the column where diagonal `k` crosses its row."""
+    """Return each element's column, and the column where diagonal `k` crosses its row."""
     shape = checked_shape(name, (rows, rows if columns is None else columns))
     row, offset = positions(shape, 0), max(-shape[0], min(operator.index(k), shape[1]))
     return positions(shape, 1), prim.add(row, offset) if offset else row
@@ -199,19 +206,19 @@ def _diagonal_grid(name: str, rows: int, columns: int | None, k: int) -> tuple[A
 def eye(
     N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
-    """An `N` by `M` matrix with ones on diagonal `k`."""
+    """Return an `N` by `M` matrix with ones on diagonal `k`."""
     matrix = cast(prim.equal(*_diagonal_grid("eye", N, M, k)), _float_by_default(dtype))
     return on_device(matrix, device)
 
 
 def identity(n: int, dtype: Any = None) -> Array:
-    """The identity matrix."""
+    """Return the identity matrix."""
     return eye(n, dtype=dtype)
 
 
 @at_once(lambda N: np.tri(checked_shape("tri", (N,))[0]), 0)
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
-    """An `N` by `M` matrix with ones on and below diagonal `k`."""
+    """Return an `N` by `M` matrix with ones on and below diagonal `k`."""
     return cast(prim.less_equal(*_diagonal_grid("tri", N, M, k)), _float_by_default(dtype))
 
 
@@ -219,7 +226,7 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
 def arange(
     start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
-    """Values from `start` up to but without `stop`, `step` apart. These fix a shape."""
+    """Return values from `start` up to but without `stop`, `step` apart. These fix a shape."""
     if stop is None:
         start, stop = 0, start
     start, stop, step = bounds = [
@@ -258,7 +265,7 @@ def linspace(
     *,
     device: DeviceLike = None,
 ) -> Any:
-    """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
+    """Return `num` evenly spaced values from `start` to `stop`, and with `retstep` the step."""
     (num,) = checked_shape("linspace", num)
     first, last = broadcast_arrays(*promote(start, stop, floating=True))
     intervals = num - 1 if endpoint else num
@@ -276,18 +283,9 @@ def linspace(
     return values
 
 
-def _numpy_meshgrid(x: Any, y: Any, indexing: str = "xy") -> tuple[Any, ...]:
-    rows, columns = {"xy": (y, x), "ij": (x, y)}[indexing]
-    shape = rows.size, columns.size
-    grids = np.broadcast_to(rows.reshape(-1, 1), shape), np.broadcast_to(columns.ravel(), shape)
-    return grids[::-1] if indexing == "xy" else grids
-
-
-@at_once(_numpy_meshgrid, 2, ANY)
 def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
-    """Coordinate arrays from coordinate vectors; "xy" indexing swaps the first two axes."""
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"meshgrid takes indexing='xy' or 'ij', got {indexing!r}.")
+    """Return coordinate arrays from coordinate vectors; "xy" indexing swaps the first two axes."""
+    require_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
@@ -314,14 +312,10 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Array:
-    """`base` to `num` evenly spaced powers from `start` to `stop`."""
+    """Return `base` to `num` evenly spaced powers from `start` to `stop`."""
     first, last, bases = broadcast_arrays(*promote(start, stop, base, floating=True))
     exponents = linspace(first, last, num, endpoint, dtype=first.dtype)
     return _finished(power(bases, exponents), dtype, axis, first)
-
-
-def _zero_bound_error(_: int) -> ValueError:
-    return ValueError("geomspace needs bounds other than 0.")
 
 
 @at_once(lambda start, stop, num=50: np.geomspace(start, stop, num), 0)
@@ -333,10 +327,10 @@ def geomspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Array:
-    """`num` values from `start` to `stop`, each the same multiple of the one before."""
+    """Return `num` values from `start` to `stop`, each the same multiple of the one before."""
     first, last = broadcast_arrays(*promote(start, stop, floating=True))
     has_zero = (first == 0) | (last == 0)
-    prim.check(has_zero, has_zero, _zero_bound_error)
+    refuse(has_zero, has_zero, "geomspace needs bounds other than 0.")
     sign = prim.sign(first)
     # Powers of 10 come out exact in that base.
     values = logspace(log10(first * sign), log10(last * sign), num, endpoint, dtype=first.dtype)
@@ -347,7 +341,7 @@ def geomspace(
 
 @at_once(lambda dimensions: np.indices(dimensions), 0)
 def indices(dimensions: Sequence[int], dtype: Any = int, sparse: bool = False) -> Any:
-    """For each axis of a shape, every element's index along it."""
+    """Return, for each axis of a shape, every element's index along it."""
     shape = checked_shape("indices", dimensions)
     grids = meshgrid(*[arange(size, dtype=dtype) for size in shape], sparse=sparse, indexing="ij")
     return grids if sparse else array(grids, dtype)
@@ -356,7 +350,7 @@ def indices(dimensions: Sequence[int], dtype: Any = int, sparse: bool = False) -
 def fromfunction(
     function: Callable[..., Any], shape: Sequence[int], *, dtype: Any = float, **kwargs: Any
 ) -> Any:
-    """What `function` gives for the arrays of `indices(shape)`."""
+    """Return what `function` gives for the arrays of `indices(shape)`."""
     return function(*indices(shape, dtype), **kwargs)
 
 
@@ -371,21 +365,21 @@ def _zero_like(x: Array) -> Array:
 
 @at_once(np.tril, kinds=ANY)
 def tril(m: ArrayLike, k: int = 0) -> Array:
-    """Each matrix of `m` with zeros above diagonal `k`. A vector is each row of a square."""
+    """Return each matrix of `m` with zeros above diagonal `k`. A vector is each row of a square."""
     x = operand(m, borrow=True)
     return prim.select(_lower_mask("tril", x, k), x, _zero_like(x))
 
 
 @at_once(np.triu, kinds=ANY)
 def triu(m: ArrayLike, k: int = 0) -> Array:
-    """Each matrix of `m` with zeros below diagonal `k`. A vector is each row of a square."""
+    """Return each matrix of `m` with zeros below diagonal `k`. A vector is each row of a square."""
     x = operand(m, borrow=True)
     return prim.select(_lower_mask("triu", x, k - 1), _zero_like(x), x)
 
 
 @at_once(lambda a, *args, **options: a.diagonal(*args, **options).copy(), kinds=ANY)
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """A diagonal of the matrices that two axes span, as the last axis of the result."""
+    """Return a diagonal of the matrices that two axes span, as the last axis of the result."""
     x, (offset,) = operand(a, borrow=True), integers(offset)
     require_axes("diagonal", x, 2)
     axes = checked_axes("diagonal", (axis1, axis2), x.ndim)
@@ -400,7 +394,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
 
 @at_once(np.diag, kinds=ANY)
 def diag(v: ArrayLike, k: int = 0) -> Array:
-    """Diagonal `k` of a matrix, or the matrix that has a vector as its diagonal `k`."""
+    """Return diagonal `k` of a matrix, or the matrix that has a vector as its diagonal `k`."""
     x = operand(v, borrow=True)
     if x.ndim == 2:
         return diagonal(x, k)
@@ -411,16 +405,14 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
 
 
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
-    """The matrix that has the flattened `v` as its diagonal `k`."""
+    """Return the matrix that has the flattened `v` as its diagonal `k`."""
     return diag(ravel(v), k)
 
 
 @at_once(lambda x, *args, **options: np.vander(x, *args, **options).astype(x.dtype, copy=False))
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
-    """The powers of a vector as `N` columns, from the highest to the zeroth unless `increasing`."""
-    base = operand(x, borrow=True)
-    if base.ndim != 1:
-        raise ShapeError(f"vander needs a vector, got {base.type}.")
+    """Return a vector's powers as `N` columns, from the highest down unless `increasing`."""
+    base = vector("vander", x)
     if base.dtype.kind != "f":
         base = cast(base, np.promote_types(base.dtype, INT64), base.weak)
     shape = checked_shape("vander", (base.size, base.size if N is None else N))

@@ -13,12 +13,20 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import NumpyArray, turns
-from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out, require_axes
+from tracer.numpy.arguments import (
+    Axes,
+    checked_axes,
+    checked_axis,
+    named,
+    refuse_out,
+    require_axes,
+    require_choice,
+)
 from tracer.numpy.logic import not_equal, where
 from tracer.numpy.manipulation import concatenate, moveaxis, ravel
 from tracer.numpy.mathematical import absolute, subtract
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_exactly, promote_for
-from tracer.numpy.reductions import accumulator, numpy_sum, sum
+from tracer.numpy.reductions import accumulator, numpy_sum, sum, without_nan
 from tracer.numpy.subscripts import slice_along
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.indexing import window_shape
@@ -31,7 +39,10 @@ __all__ = [
 ]  # fmt: skip
 
 
+Scan = Callable[..., Array]
+
 _NEUTRAL = {"add": 0, "mul": 1}
+_NOUNS = {"add": "sum", "mul": "product", "logaddexp": "`logsumexp`"}
 _FOR_BOOLS = {"add": "maximum", "mul": "minimum"}
 
 
@@ -56,42 +67,30 @@ def _short_cumsum(a: NumpyArray, axis: int | None = None) -> NumpyArray:
     return a.cumsum(axis)
 
 
-@at_once(_short_cumsum, kinds=ANY)
-def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
-    """The running sum along `axis`, or of the flattened array."""
-    return _accumulate("cumsum", "add", a, axis, dtype, out)
+def _flattening(name: str, combine: str, theirs: Any, skips_nan: bool = False) -> Scan:
+    """Make one of NumPy's scans, which flatten the array if they are given no axis."""
+
+    def function(
+        a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None
+    ) -> Array:
+        x = without_nan(a, _NEUTRAL[combine]) if skips_nan else a
+        return _accumulate(name, combine, x, axis, dtype, out)
+
+    doc = f"Return the running {_NOUNS[combine]} along `axis`, or of the flattened array."
+    doc += f"\n\nNaN counts as {_NEUTRAL[combine]}." * skips_nan
+    return at_once(theirs, kinds=ANY)(named(name, doc, function))
 
 
-@at_once(np.ndarray.cumprod, kinds=ANY)
-def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
-    """The running product along `axis`, or of the flattened array."""
-    return _accumulate("cumprod", "mul", a, axis, dtype, out)
+cumsum = _flattening("cumsum", "add", _short_cumsum)
+cumprod = _flattening("cumprod", "mul", np.ndarray.cumprod)
+nancumsum = _flattening(
+    "nancumsum", "add", lambda a, axis=None: _short_cumsum(np.where(a == a, a, 0), axis), True
+)
+nancumprod = _flattening("nancumprod", "mul", np.nancumprod, True)
 
 
-def _without_nan(a: ArrayLike, value: int) -> Array:
-    x = operand(a, borrow=True)
-    return prim.select(prim.equal(x, x), x, value) if x.dtype.kind == "f" else x
-
-
-@at_once(lambda a, axis=None: _short_cumsum(np.where(a == a, a, 0), axis))
-def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
-    """`cumsum`, taking NaN for zero."""
-    return _accumulate("nancumsum", "add", _without_nan(a, 0), axis, dtype, out)
-
-
-@at_once(np.nancumprod, kinds=ANY)
-def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
-    """`cumprod`, taking NaN for one."""
-    return _accumulate("nancumprod", "mul", _without_nan(a, 1), axis, dtype, out)
-
-
-def _standard(
-    name: str, combine: str, noun: str, running: Callable[..., NumpyArray]
-) -> Callable[..., Array]:
-    def theirs(x: NumpyArray, axis: int | None = None) -> NumpyArray:
-        if axis is None and x.ndim > 1:
-            raise ValueError("The standard does not flatten.")
-        return running(x, axis)
+def _standard(name: str, combine: str, theirs: Any) -> Scan:
+    """Make one of the Array API's scans, which never flatten."""
 
     def function(
         x: ArrayLike,
@@ -113,42 +112,42 @@ def _standard(
         first = prim.full(shape, _NEUTRAL[combine], result.dtype).with_weak(result.weak)
         return prim.concatenate([first, result], along)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The running {noun}, which may begin with the {noun} of no elements."
-    return at_once(theirs, kinds=ANY)(function)
+    doc = f"Return the running {_NOUNS[combine]}, which may begin with that of no elements."
+    gate = at_once(theirs, kinds=ANY, when=lambda x, axis=None: axis is not None or x.ndim < 2)
+    return gate(named(name, doc, function))
 
 
-cumulative_sum = _standard("cumulative_sum", "add", "sum", _short_cumsum)
-cumulative_prod = _standard("cumulative_prod", "mul", "product", np.ndarray.cumprod)
+cumulative_sum = _standard("cumulative_sum", "add", _short_cumsum)
+cumulative_prod = _standard("cumulative_prod", "mul", np.ndarray.cumprod)
 
 
-def _strict(name: str, combine: str, noun: str) -> Callable[..., Array]:
+def _strict(name: str, combine: str, theirs: Any = None) -> Scan:
+    """Make one of `lax`'s scans. Only floats take the fast path, since NumPy widens integers."""
+
     def function(x: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
         values = as_float(x) if combine == "logaddexp" else operand(x, borrow=True)
         return _running(values, combine, checked_axis(name, axis, values.ndim), reverse)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The running {noun} along `axis`, from its end if `reverse`."
-    return function
+    noun = _NOUNS.get(combine, combine)
+    doc = f"Return the running {noun} along `axis`, from its end if `reverse`. No integer widens."
+    gate = at_once(lambda x, axis=0: theirs(x, checked_axis(name, axis, x.ndim)))
+    return gate(named(name, doc, function)) if theirs else named(name, doc, function)
 
 
-def _along(running: Callable[..., NumpyArray]) -> Callable[..., Any]:
-    """`at_once` for floats, since NumPy widens integers."""
-    return at_once(lambda x, axis=0: running(x, checked_axis("A scan", axis, x.ndim)))
+cummax = _strict("cummax", "maximum", np.maximum.accumulate)
+cummin = _strict("cummin", "minimum", np.minimum.accumulate)
+cumlogsumexp = _strict("cumlogsumexp", "logaddexp")
+lax_cumsum = _strict("cumsum", "add", _short_cumsum)
+lax_cumprod = _strict("cumprod", "mul", np.ndarray.cumprod)
 
 
-lax_cumsum = _along(_short_cumsum)(_strict("cumsum", "add", "sum, in the dtype of `x`,"))
-lax_cumprod = _along(np.ndarray.cumprod)(_strict("cumprod", "mul", "product, in the dtype of `x`,"))
 lax_cumsum.__module__ = lax_cumprod.__module__ = "tracer.lax"  # Pickle finds them by name there.
-cummax = _along(np.maximum.accumulate)(_strict("cummax", "maximum", "maximum"))
-cummin = _along(np.minimum.accumulate)(_strict("cummin", "minimum", "minimum"))
-cumlogsumexp = _strict("cumlogsumexp", "logaddexp", "`logsumexp`")
 
 
 def associative_scan(
     fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
 ) -> Any:
-    """The running totals of a tree of arrays along `axis`, by an associative `fn(earlier, later)`.
+    """Compute the running totals of a tree of arrays, by an associative `fn(earlier, later)`.
 
     `fn` gets many pairs at once, along that axis. It is called about `2 * log2(length)` times.
     """
@@ -178,7 +177,7 @@ def associative_scan(
         return results
 
     def totals(xs: list[Array], length: int) -> list[Array]:
-        """The totals of pairs give those at odd places, and each of them gives the next."""
+        """Return the totals of pairs give those at odd places, and each of them gives the next."""
         if length < 2:
             return xs
         half, rest = length // 2, (length - 1) // 2
@@ -208,7 +207,7 @@ def _interleaved(even: Array, odd: Array, axis: int) -> Array:
 def diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
 ) -> Array:
-    """The differences of neighbours along `axis`, taken `n` times once the ends are joined on."""
+    """Take the differences of neighbours along `axis`, `n` times, once the ends are joined on."""
     x = operand(a)
     require_axes("diff", x, 1)
     if n < 0:
@@ -227,7 +226,7 @@ def diff(
 
 @at_once(lambda ary: np.ediff1d(ary), kinds=NUMBERS)
 def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
-    """The differences of the flattened `ary`, between `to_begin` and `to_end`."""
+    """Return the differences of the flattened `ary`, between `to_begin` and `to_end`."""
     x = ravel(ary)
     parts = [ravel(y) for y in (to_begin, subtract(x[1:], x[:-1]), to_end) if y is not None]
     if x.dtype.kind != "f" and any(y.dtype.kind == "f" and y.size for y in parts):
@@ -237,7 +236,7 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None
 
 @at_once(np.gradient)
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
-    """Central differences along each axis: an array for one axis, else a tuple.
+    """Return central differences along each axis: an array for one axis, else a tuple.
 
     The spacing is one number for all axes, or for each a number or a vector of coordinates.
     """
@@ -250,8 +249,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
         raise TypeError(
             f"gradient needs a spacing for each of {len(axes)} axes, got {len(varargs)}."
         )
-    if edge_order not in (1, 2):
-        raise ValueError(f"gradient takes edge_order=1 or 2, got {edge_order}.")
+    require_choice("gradient", "edge_order", edge_order, (1, 2))
     slopes = tuple(
         moveaxis(_slopes(moveaxis(y, along, -1), spacing, edge_order), -1, along)
         for along, spacing in zip(axes, spacings, strict=True)
@@ -260,6 +258,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
 
 
 def _slopes(y: Array, spacing: Array, edge_order: int) -> Array:
+    """Return central differences along the last axis, and one-sided ones at its ends."""
     size = y.shape[-1]
     if size <= edge_order or spacing.shape not in ((), (size,)):
         raise ShapeError(
@@ -288,9 +287,9 @@ def _slopes(y: Array, spacing: Array, edge_order: int) -> Array:
     return concatenate([edge(0, 1), middle, edge(size - 2, size - 3)], -1)
 
 
-@at_once(lambda y: numpy_sum((y[..., 1:] + y[..., :-1]) * 0.5, -1, False))
+@at_once(lambda y: numpy_sum((y[..., 1:] + y[..., :-1]) * 0.5, -1))
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
-    """The integral along `axis` of lines between samples, which lie at `x`, or `dx` apart."""
+    """Integrate along `axis` the lines between samples, which lie at `x`, or `dx` apart."""
     heights, widths = as_float(y), dx
     along = checked_axis("trapezoid", axis, heights.ndim)
     if x is not None:
@@ -309,7 +308,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
 def unwrap(
     p: ArrayLike, discont: ArrayLike = None, axis: int = -1, *, period: ArrayLike = 2 * math.pi
 ) -> Array:
-    """`p` with whole periods added, so that no step is longer than `discont` or half a period."""
+    """Add whole periods to `p`, so that no step is longer than `discont` or half a period."""
     x, period = promote_for(p, period)
     axis = checked_axis("unwrap", axis, x.ndim)
     steps = diff(x, axis=axis)

@@ -70,12 +70,12 @@ bool, double, int_, intp, single = bool_, float64, int64, int64, float32
 def astype(
     x: ArrayLike, dtype: Any, *, copy: builtins.bool = True, device: DeviceLike = None
 ) -> Array:
-    """`x` converted to `dtype`. Arrays are immutable, so `copy` makes no difference."""
+    """Return `x` converted to `dtype`. Arrays are immutable, so `copy` makes no difference."""
     return on_device(cast(operand(x), dtypes.canonical(dtype)), device)
 
 
 def view(x: Array, dtype: Any) -> Array:
-    """The bits of `x`, read as another dtype of the same width."""
+    """Return the bits of `x`, read as another dtype of the same width."""
     target = dtypes.canonical(dtype)
     if target.itemsize != x.dtype.itemsize or dtypes.BOOL in (target, x.dtype):
         raise DTypeError(
@@ -86,7 +86,7 @@ def view(x: Array, dtype: Any) -> Array:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype in which these arrays, numbers and dtypes meet."""
+    """Return the dtype in which these arrays, numbers and dtypes meet."""
 
     def type_of(item: Any) -> tuple[DType, builtins.bool]:
         if isinstance(item, type | str | np.dtype | ScalarType):
@@ -98,22 +98,22 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def promote_types(type1: Any, type2: Any) -> DType:
-    """The dtype in which two dtypes meet."""
+    """Return the dtype in which two dtypes meet."""
     return result_type(_dtype_of(type1), _dtype_of(type2))
 
 
 def _dtype_of(value: Any) -> DType:
-    """The dtype of an array, or the one that `value` names."""
+    """Return the dtype of an array, or the one that `value` names."""
     return value.dtype if isinstance(value, Array | np.ndarray | np.generic) else np.dtype(value)
 
 
 def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> builtins.bool:
-    """Whether NumPy's rule `casting` lets an array or a dtype become the dtype `to`."""
+    """Return whether NumPy's rule `casting` lets an array or a dtype become the dtype `to`."""
     return builtins.bool(np.can_cast(_dtype_of(from_), _dtype_of(to), casting))
 
 
 def isdtype(dtype: Any, kind: Any) -> builtins.bool:
-    """Whether `dtype` is `kind`: a dtype, a name such as "integral", or any of a tuple of those."""
+    """Return whether `dtype` is `kind`: a dtype, a name such as "integral", or a tuple of them."""
     if isinstance(kind, tuple):
         return any([isdtype(dtype, one) for one in kind])
     if not isinstance(kind, str):
@@ -182,7 +182,7 @@ class __array_namespace_info__:
 
 
 def array_namespace(self: Array, /, *, api_version: str | None = None) -> ModuleType:
-    """`tracer.numpy`."""
+    """Return the module `tracer.numpy`."""
     if api_version not in (None, *_VERSIONS):
         raise ValueError(
             f"tracer.numpy has the versions {_VERSIONS} of the standard, got {api_version!r}."
@@ -191,7 +191,7 @@ def array_namespace(self: Array, /, *, api_version: str | None = None) -> Module
 
 
 def to_device(self: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
-    """The array on `device`."""
+    """Return the array on `device`."""
     if stream is not None:
         raise ValueError(f"to_device takes no stream, since tracer has its own, got {stream!r}.")
     moved: Array = self if device is None else device_put(self, device)

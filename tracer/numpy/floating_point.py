@@ -41,7 +41,7 @@ def _is_regular(x: Array) -> Array:
 @at_once(np.nextafter, 2)
 @_quietly
 def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The float next to `x1` in the direction of `x2`."""
+    """Return the float next to `x1` in the direction of `x2`."""
     x, y = promote(x1, x2, floating=True)
     bits, target = _bits(x), prim.stop_gradient(y)
     moved = prim.bitcast(prim.select((x < y) == (x > 0), bits + 1, bits - 1), x.dtype)
@@ -56,7 +56,7 @@ def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @at_once(np.spacing)
 @_quietly
 def spacing(x: ArrayLike, /) -> Array:
-    """The step from `x` to the next float away from zero."""
+    """Return the step from `x` to the next float away from zero."""
     values = prim.stop_gradient(as_float(x))
     values = prim.select(values == 0, 0.0, values)
     beyond = prim.bitcast(_bits(values) + 1, values.dtype)
@@ -64,13 +64,13 @@ def spacing(x: ArrayLike, /) -> Array:
 
 
 def _power_of_two(n: Array, dtype: DType) -> Array:
-    """`2**n` where that is a normal float, for integers of the width of `dtype`."""
+    """Return `2**n` where that is a normal float, for integers of the width of `dtype`."""
     limits = np.finfo(dtype)
     return prim.bitcast((n + (limits.maxexp - 1)) << limits.nmant, dtype).with_weak(True)
 
 
 def _scaled(x: Array, exponent: Array) -> Array:
-    """`x * 2**exponent`, with one rounding."""
+    """Return `x * 2**exponent`, with one rounding."""
     limits = np.finfo(x.dtype)
     least, greatest = limits.minexp, limits.maxexp - 1
     # A step down leaves at least a significand's width to go, so that only the last one rounds.
@@ -84,7 +84,7 @@ def _scaled(x: Array, exponent: Array) -> Array:
 @at_once(np.ldexp, 2, apart=(1, "i"))
 @_quietly
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 * 2**x2`, for integers `x2`."""
+    """Return `x1 * 2**x2`, for integers `x2`."""
     x, exponent = as_float(x1), operand(x2, borrow=True)
     if exponent.dtype.kind == "f":
         raise DTypeError(f"ldexp needs integer exponents, got {exponent.type}.\nUse `exp2`.")
@@ -98,7 +98,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @at_once(np.frexp)
 @_quietly
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
-    """The `m` and `e` for which `x == m * 2**e` and `0.5 <= abs(m) < 1`."""
+    """Return the `m` and `e` for which `x == m * 2**e` and `0.5 <= abs(m) < 1`."""
     values = as_float(x)
     limits, is_regular = np.finfo(values.dtype), _is_regular(values)
     is_tiny = is_regular & (prim.abs(values) < float(limits.tiny))
@@ -112,7 +112,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
 @at_once(np.modf)
 @_quietly
 def modf(x: ArrayLike, /) -> tuple[Array, Array]:
-    """The fraction and the whole part, both with the sign of `x`."""
+    """Return the fraction and the whole part, both with the sign of `x`."""
     values = as_float(x)
     sizes = prim.abs(values)
     fraction = prim.select(isinf(values), 0.0, sizes - prim.floor(sizes))
@@ -121,13 +121,13 @@ def modf(x: ArrayLike, /) -> tuple[Array, Array]:
 
 @at_once(np.fmax, 2, "biuf")
 def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The greater of two values, which is NaN only if both are."""
+    """Return the greater of two values, which is NaN only if both are."""
     return maximum(*_without_nan(x1, x2))
 
 
 @at_once(np.fmin, 2, "biuf")
 def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The lesser of two values, which is NaN only if both are."""
+    """Return the lesser of two values, which is NaN only if both are."""
     return minimum(*_without_nan(x1, x2))
 
 
@@ -138,13 +138,13 @@ def _without_nan(x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
 
 @at_once(np.heaviside, 2)
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
+    """Return 0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
     x, y = promote(x1, x2, floating=True)
     return prim.select(x == 0, y, prim.select(x < 0, 0.0, prim.sign(x)))
 
 
 def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 ** x2` in float64, whatever the operands' dtypes."""
+    """Return `x1 ** x2` in float64, whatever the operands' dtypes."""
     return prim.pow(converted(x1, dtypes.FLOAT64), converted(x2, dtypes.FLOAT64))
 
 
@@ -171,7 +171,7 @@ _cube_root.defjvps(lambda tangent, root, x: tangent / (3 * root * root))
 
 @at_once(np.cbrt)
 def cbrt(x: ArrayLike, /) -> Array:
-    """The cube root."""
+    """Return the cube root."""
     root: Array = _cube_root(as_float(x))
     return root
 
@@ -195,7 +195,7 @@ _logaddexp2.defjvps(
 
 @at_once(np.logaddexp2, 2)
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`log2(2**x1 + 2**x2)`, without overflow."""
+    """Return `log2(2**x1 + 2**x2)`, without overflow."""
     result: Array = _logaddexp2(*promote(x1, x2, floating=True))
     return result
 
@@ -203,7 +203,7 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @at_once(np.sinc)
 @_quietly
 def sinc(x: ArrayLike, /) -> Array:
-    """`sin(pi * x) / (pi * x)`, and 1 at 0."""
+    """Return `sin(pi * x) / (pi * x)`, and 1 at 0."""
     values = as_float(x)
     angle = values * math.pi
     square = angle * angle
@@ -217,13 +217,13 @@ def sinc(x: ArrayLike, /) -> Array:
     return prim.select(prim.abs(angle) < reach, series, sine / angle + 0)
 
 
+# The exponential of this is close to a float of either width.
 _HEADROOM = 8
-"""Its exponential is close to a float of either width."""
 
 
 @np.errstate(all="ignore")
 def _unscaled(scaled: Array, x: Array) -> Array:
-    """In two steps near the end, since exp(|x|) overflows before the product does."""
+    """Return `scaled * exp(|x|)`, in two steps where the exponential alone would overflow."""
     size = prim.abs(x)
     is_huge = size > math.floor(math.log(np.finfo(x.dtype).max))
     product = scaled * prim.exp(prim.select(is_huge, size - _HEADROOM, size))
@@ -240,57 +240,58 @@ _i0.defjvps(lambda tangent, result, x: tangent * i1(x))
 
 
 def i0(x: ArrayLike) -> Array:
-    """The modified Bessel function of the first kind and order 0."""
+    """Return the modified Bessel function of the first kind and order 0."""
     result: Array = _i0(as_float(x))
     return result
 
 
 def i1(x: Array) -> Array:
+    """Return the function of order 1, which `scipy.special` has and NumPy lacks."""
     return _unscaled(prim.i1e(x), x)
 
 
 def real(val: ArrayLike) -> Array:
-    """`val` itself."""
+    """Return the real part, which is `val` itself."""
     return operand(val)
 
 
 def imag(val: ArrayLike) -> Array:
-    """Zeros."""
+    """Return the imaginary part, which is zero throughout."""
     return zeros_like(val)
 
 
 def angle(z: ArrayLike, deg: bool = False) -> Array:
-    """0 where `z` is positive, and half a turn where it is negative."""
+    """Return 0 where `z` is positive, and half a turn where it is negative."""
     radians = prim.atan2(0.0, prim.stop_gradient(as_float(z)))
     return prim.mul(radians, 180 / math.pi) if deg else radians
 
 
 @at_once(lambda x: np.ones(x.shape, bool), kinds=ANY)
 def isreal(x: ArrayLike) -> Array:
-    """True everywhere."""
+    """Return True for every element, since no array is complex."""
     return full_like(x, True, bool)
 
 
 @at_once(lambda x: np.zeros(x.shape, bool), kinds=ANY)
 def iscomplex(x: ArrayLike) -> Array:
-    """False everywhere."""
+    """Return False for every element, since no array is complex."""
     return full_like(x, False, bool)
 
 
 def iscomplexobj(x: Any) -> bool:
-    """Whether `x` has a complex dtype, which no `Array` has."""
+    """Return whether `x` has a complex dtype, which no `Array` has."""
     if isinstance(x, list | tuple):
         return any(map(iscomplexobj, x))
     return not isinstance(x, Array) and bool(np.iscomplexobj(x))
 
 
 def isrealobj(x: Any) -> bool:
-    """Whether `x` has no complex dtype."""
+    """Return whether `x` has no complex dtype."""
     return not iscomplexobj(x)
 
 
 def isscalar(element: Any) -> bool:
-    """Whether `element` is a number, or an `Array` with no axes, which stands for one."""
+    """Return whether `element` is a number, or an `Array` with no axes, which stands for one."""
     return element.ndim == 0 if isinstance(element, Array) else np.isscalar(element)
 
 

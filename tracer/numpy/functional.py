@@ -41,7 +41,7 @@ def _parse(signature: str) -> list[list[Core]]:
 def _leading_shapes(
     subject: str, arrays: list[Array], cores: list[Core], sizes: dict[str, int]
 ) -> list[Shape]:
-    """The shapes before the core axes, whose sizes must agree with `sizes`, and join it."""
+    """Return the shapes before the core axes, whose sizes must agree with `sizes`, and join it."""
     fits = len(arrays) == len(cores) and all(
         x.ndim >= len(core)
         and all(
@@ -78,7 +78,7 @@ def vectorize(
     excluded: Collection[int | str] = (),
     signature: str | None = None,
 ) -> Function:
-    """`pyfunc` mapped over the broadcast axes of its arguments, by tracing it once.
+    """Return `pyfunc` mapped over the broadcast axes of its arguments, by tracing it once.
 
     It takes and gives scalars, unless a `signature` such as "(m,n),(n)->(m)" names its last axes.
     The arguments whose positions or keywords are `excluded` are passed as they are.
@@ -119,7 +119,7 @@ def vectorize(
 def apply_along_axis(
     func1d: Function, axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> Array:
-    """`func1d` of each line of `arr` along `axis`, with its result's axes in that place."""
+    """Return `func1d` of each line of `arr` along `axis`, with its result's axes in that place."""
     x = operand(arr)
     axis = checked_axis("apply_along_axis", axis, x.ndim)
     lines = moveaxis(x, axis, -1)
@@ -131,7 +131,7 @@ def apply_along_axis(
 
 
 def apply_over_axes(func: Callable[[Array, int], Any], a: ArrayLike, axes: ShapeLike) -> Array:
-    """`func(a, axis)` for each of `axes` in turn. An axis that it drops comes back with size 1."""
+    """Apply `func(a, axis)` for each of `axes` in turn. A dropped axis comes back with size 1."""
     x = operand(a)
     for axis in [checked_axis("apply_over_axes", axis, x.ndim) for axis in integers(axes)]:
         result = operand(func(x, axis))

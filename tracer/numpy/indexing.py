@@ -13,11 +13,14 @@ from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.numpy.arguments import (
     ShapeLike,
-    checked_axis,
     checked_shape,
+    flat_or_along,
     integers,
+    named,
+    refuse,
     refuse_out,
     require_axes,
+    require_choice,
 )
 from tracer.numpy.creation import arange, array, meshgrid, zeros_like
 from tracer.numpy.cumulative import cumsum
@@ -35,6 +38,11 @@ __all__ = [
 ]  # fmt: skip
 
 
+# Up to this many choices, comparing the index with each is quicker than gathering.
+_FEW_CHOICES = 8
+_RANGE_MODES = ("raise", "wrap", "clip")
+
+
 @at_once(lambda a, indices, axis=None: a.take(indices, axis), 2, ANY, apart=(1, "i"))
 def take(
     a: ArrayLike,
@@ -45,19 +53,19 @@ def take(
     *,
     fill_value: ArrayLike = None,
 ) -> Array:
-    """The elements at `indices` along `axis`, or of the flattened array.
+    """Return the elements at `indices` along `axis`, or of the flattened array.
 
     An index out of range raises, unless `mode` is "wrap", "fill", or "clip", which also takes
     every negative index to the first element.
     """
     refuse_out("take", out)
-    x, axis = _along("take", a, axis)
+    x, axis = flat_or_along("take", a, axis)
     index, mode = wrapped(integer_array(indices, "take"), x.shape[axis], axis, mode)
     return get(x, (slice(None),) * axis + (index,), mode, fill_value)
 
 
 def wrapped(index: Array, size: int, axis: int, mode: str | None) -> tuple[Array, str | None]:
-    """The index and the mode of `x.at` that do what NumPy's "wrap" and "clip" do."""
+    """Return the index and the mode of `x.at` that do what NumPy's "wrap" and "clip" do."""
     if mode == "wrap":
         wide = prim.convert(index, UINT64 if index.dtype == UINT64 else INT64)
         return prim.remainder(wide, size) if size else index, "clip"
@@ -74,15 +82,15 @@ def take_along_axis(
     mode: str | None = None,
     fill_value: ArrayLike = None,
 ) -> Array:
-    """For each line of `arr` along `axis`, its elements at the matching line of `indices`."""
+    """Take from each line of `arr` along `axis` the elements at that line of `indices`."""
     return get(*key_along("take_along_axis", arr, indices, axis), mode, fill_value)
 
 
 def key_along(
     name: str, arr: ArrayLike, indices: ArrayLike, axis: int | None
 ) -> tuple[Array, tuple[Array, ...]]:
-    """`arr`, flat without an `axis`, and the key that pairs its lines with those of `indices`."""
-    x, axis = _along(name, arr, axis)
+    """Return `arr`, flat without an `axis`, and the key that pairs its lines with the indices'."""
+    x, axis = flat_or_along(name, arr, axis)
     index = integer_array(indices, name)
     if index.ndim != x.ndim:
         raise ShapeError(
@@ -97,35 +105,21 @@ def key_along(
     return x, tuple(key)
 
 
-def _range_error(index: int, name: str, size: int) -> ValueError:
-    return ValueError(f"{name} needs an index from 0 to {size - 1}, got {index}.")
-
-
 def in_range(name: str, value: ArrayLike, size: int, mode: str) -> Array:
-    """An index in `range(size)`, for the functions that count none from the end."""
-    if mode not in ("raise", "wrap", "clip"):
+    """Return an index in `range(size)`, for the functions that count none from the end."""
+    if mode not in _RANGE_MODES:
         raise ValueError(f'{name} takes the mode "raise", "wrap" or "clip", got {mode!r}.')
     index = cast(integer_array(value, name), INT64)
     if mode == "raise" or not size:
-        prim.check((index < 0) | (index >= size), index, _range_error, name, size)
+        message = f"{name} needs an index from 0 to {size - 1}, got {{}}."
+        refuse((index < 0) | (index >= size), index, message)
     return index % size if mode == "wrap" else prim.minimum(prim.maximum(index, 0), size - 1)
-
-
-def _along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    x = operand(a, borrow=True)
-    if axis is None:
-        return prim.reshape(x, (x.size,)), 0
-    return x, checked_axis(name, axis, x.ndim)
-
-
-# Up to this many choices, comparing the index with each is quicker than gathering.
-_FEW_CHOICES = 8
 
 
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> Array:
-    """For each element, the choice whose condition is the first to hold, or else `default`."""
+    """Take each element from the choice whose condition is the first to hold, or from `default`."""
     if not 0 < len(condlist) == len(choicelist):
         raise ValueError(
             "select needs one choice for each condition, and at least one, got "
@@ -142,7 +136,7 @@ def select(
 def piecewise(
     x: ArrayLike, condlist: ArrayLike, funclist: Sequence[Any], *args: Any, **kwargs: Any
 ) -> Array:
-    """Each function or constant where its condition is the last to hold, and a further one where
+    """Apply each function or constant where its condition is the last to hold, and one more where
     none does. Unlike in NumPy, each function is given the whole of `x`."""
     values = operand(x)
     if not isinstance(condlist, SEQUENCES) or np.ndim(condlist[0]) < min(values.ndim, 1):
@@ -163,7 +157,7 @@ def piecewise(
 
 
 def choose(a: ArrayLike, choices: ArrayLike, out: None = None, mode: str = "raise") -> Array:
-    """For each element, that of the choice which `a` names."""
+    """Take each element from the choice that `a` names."""
     refuse_out("choose", out)
     index, count = operand(a), len(choices)
     index = cast(index, dtypes.INT64) if index.dtype.kind == "b" else index
@@ -186,13 +180,13 @@ def _updated(name: str, a: ArrayLike, inplace: bool) -> Array:
 
 
 def _cycled(values: ArrayLike, size: int) -> Array:
-    """`values` flattened, and repeated or cut to `size`."""
+    """Return `values` flattened, and repeated or cut to `size`."""
     flat = ravel(values)
     return flat[:size] if flat.size >= size else take(flat, arange(size), mode="wrap")
 
 
 def _on_a_copy(write: Callable[..., None]) -> Callable[..., Any]:
-    """NumPy's assignment as a function."""
+    """Turn one of NumPy's assignments into a function that writes to a copy."""
 
     def function(a: Any, *args: Any, inplace: bool = True, **options: Any) -> Any:
         if inplace or not all(getattr(x, "size", 1) for x in (a, *args)):
@@ -213,7 +207,7 @@ def _numpy_put(a: Any, ind: Any, v: Any, mode: str | None = None) -> None:
 def put(
     a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
 ) -> Array:
-    """`a` with the values `v`, repeated as needed, at the flat indices `ind`."""
+    """Return `a` with the values `v`, repeated as needed, at the flat indices `ind`."""
     x, index = _updated("put", a, inplace), ravel(integer_array(ind, "put"))
     index, mode = wrapped(index, x.size, 0, mode)
     return prim.reshape(ravel(x).at[index].set(_cycled(v, index.size), mode=mode), x.shape)
@@ -221,7 +215,7 @@ def put(
 
 @at_once(_on_a_copy(np.place), 3, ANY, apart=(1, "b"))
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
-    """`arr` with the values `vals`, repeated as needed, in turn where `mask` holds."""
+    """Return `arr` with the values `vals`, repeated as needed, in turn where `mask` holds."""
     x, chosen = _updated("place", arr, inplace), as_bool(mask)
     if chosen.size != x.size:
         raise ShapeError(f"place needs a mask of the size of {x.type}, got {chosen.type}.")
@@ -239,7 +233,7 @@ def put_along_axis(
     *,
     mode: str | None = None,
 ) -> Array:
-    """`arr` with `values` in the places that `take_along_axis` reads."""
+    """Return `arr` with `values` in the places that `take_along_axis` reads."""
     whole = _updated("put_along_axis", arr, inplace)
     x, key = key_along("put_along_axis", whole, indices, axis)
     return prim.reshape(x.at[key].set(values, mode=mode), whole.shape)
@@ -249,7 +243,7 @@ def put_along_axis(
 def fill_diagonal(
     a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
 ) -> Array:
-    """`a` with `val`, repeated as needed, on its main diagonal."""
+    """Return `a` with `val`, repeated as needed, on its main diagonal."""
     x = _updated("fill_diagonal", a, inplace)
     require_axes("fill_diagonal", x, 2)
     if x.ndim > 2 and len(set(x.shape)) > 1:
@@ -261,7 +255,7 @@ def fill_diagonal(
 
 
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:
-    """Vectors of indices or masks, shaped to index every combination of them."""
+    """Return vectors of indices or masks, shaped to index every combination of them."""
     vectors = [operand(vector) for vector in args]
     if any(x.ndim != 1 for x in vectors):
         raise ShapeError(f"ix_ needs vectors, got {[x.type for x in vectors]}.")
@@ -271,30 +265,22 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
 
 
 def _strides(name: str, shape: Sequence[int], order: str) -> list[int]:
-    if order not in ("C", "F"):
-        raise ValueError(f"{name} takes order='C' or 'F', got {order!r}.")
+    require_choice(name, "order", order, ("C", "F"))
     return [math.prod(shape[i + 1 :] if order == "C" else shape[:i]) for i in range(len(shape))]
 
 
+def _is_checked_by_numpy(index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> bool:
+    """Return whether NumPy checks what we do. It has more modes, and lets empty arrays pass."""
+    is_empty = min(dims) < 1 or not all(x.size for x in index)
+    return mode in _RANGE_MODES and order in ("C", "F") and not is_empty
+
+
+@at_once(np.ravel_multi_index, kinds="i", joins=True, when=_is_checked_by_numpy)
 def ravel_multi_index(
     multi_index: ArrayLike, dims: ShapeLike, mode: str | Sequence[str] = "raise", order: str = "C"
 ) -> Array:
-    """The flat indices of the elements with these indices along each axis."""
-    return _flat_index(*multi_index, dims=dims, mode=mode, order=order)
-
-
-def _numpy_flat_index(*multi_index: Any, dims: Any, mode: Any, order: Any) -> Any:
-    flat = np.ravel_multi_index(multi_index, dims, mode, order)
-    if mode not in ("raise", "wrap", "clip") or min(dims) < 1 or not flat.size:
-        raise ValueError("NumPy has more modes, and checks less.")
-    return flat
-
-
-@at_once(_numpy_flat_index, kinds="i")
-def _flat_index(
-    *multi_index: ArrayLike, dims: ShapeLike, mode: str | Sequence[str], order: str
-) -> Array:
-    name = "ravel_multi_index"
+    """Return the flat indices of the elements with these indices along each axis."""
+    name, multi_index = "ravel_multi_index", list(multi_index)
     shape = checked_shape(name, dims)
     modes = [mode] * len(shape) if isinstance(mode, str) else mode
     if not len(multi_index) == len(shape) == len(modes):
@@ -308,7 +294,7 @@ def _flat_index(
 
 @at_once(np.unravel_index, kinds="i")
 def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Array, ...]:
-    """The indices along each axis of the elements with these flat indices."""
+    """Return the indices along each axis of the elements with these flat indices."""
     name = "unravel_index"
     sizes = checked_shape(name, shape)
     flat = in_range(name, indices, math.prod(sizes), "raise")
@@ -316,50 +302,41 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tup
     return tuple(flat // stride % size for size, stride in zip(sizes, strides, strict=True))
 
 
-def _triangle_indices(name: str, n: int, k: int, m: int | None) -> tuple[Array, ...]:
-    rows, columns = checked_shape(name, (n, n if m is None else m))
-    found = getattr(np, name)(rows, *integers(k), columns)
-    return tuple(Concrete(index.astype(INT64, copy=False)) for index in found)
+def _triangle_indices(theirs: Any, side: str) -> list[Callable[..., tuple[Array, ...]]]:
+    """Make the functions that list a triangle's elements, for a shape and for an array."""
+    name = theirs.__name__
+
+    def of_shape(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+        rows, columns = checked_shape(name, (n, n if m is None else m))
+        found = theirs(rows, *integers(k), columns)
+        return tuple(Concrete(index.astype(INT64, copy=False)) for index in found)
+
+    def of_array(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
+        x = operand(arr, borrow=True)
+        if x.ndim != 2:
+            raise ShapeError(f"{name}_from needs a matrix, got {x.type}.")
+        return of_shape(x.shape[0], k, x.shape[1])
+
+    doc = f"Return the rows and columns of the elements on and {side} diagonal `k` of "
+    return [
+        named(name, doc + "an `n` by `m` matrix.", of_shape),
+        named(f"{name}_from", doc + "`arr`.", of_array),
+    ]
 
 
-def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
-    """The rows and columns of the elements on and below diagonal `k` of an `n` by `m` matrix."""
-    return _triangle_indices("tril_indices", n, k, m)
-
-
-def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
-    """The rows and columns of the elements on and above diagonal `k` of an `n` by `m` matrix."""
-    return _triangle_indices("triu_indices", n, k, m)
-
-
-def _matrix_shape(name: str, a: ArrayLike) -> tuple[int, ...]:
-    x = operand(a, borrow=True)
-    if x.ndim != 2:
-        raise ShapeError(f"{name} needs a matrix, got {x.type}.")
-    return x.shape
-
-
-def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
-    """`tril_indices` for the shape of `arr`."""
-    rows, columns = _matrix_shape("tril_indices_from", arr)
-    return tril_indices(rows, k, columns)
-
-
-def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
-    """`triu_indices` for the shape of `arr`."""
-    rows, columns = _matrix_shape("triu_indices_from", arr)
-    return triu_indices(rows, k, columns)
+tril_indices, tril_indices_from = _triangle_indices(np.tril_indices, "below")
+triu_indices, triu_indices_from = _triangle_indices(np.triu_indices, "above")
 
 
 @at_once(lambda n: (np.arange(*checked_shape("diag_indices", (n,))),) * 2, 0)
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
-    """The indices of the main diagonal of an array with `ndim` axes of size `n`."""
+    """Return the indices of the main diagonal of an array with `ndim` axes of size `n`."""
     size, count = checked_shape("diag_indices", (n, ndim))
     return (prim.iota(size, INT64),) * count
 
 
 def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
-    """`diag_indices` for the shape of `arr`."""
+    """Return `diag_indices` for the shape of `arr`."""
     x = operand(arr, borrow=True)
     if x.ndim < 2 or len(set(x.shape)) > 1:
         raise ShapeError(f"diag_indices_from needs two or more axes of one size, got {x.type}.")

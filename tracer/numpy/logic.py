@@ -10,19 +10,19 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
-from tracer.numpy.mathematical import Binary, absolute, add, multiply, named, subtract
+from tracer.numpy.mathematical import Binary, absolute, add, as_ufunc, multiply, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
     as_bool,
     as_float,
     cast,
     is_wide,
+    needs_no_promotion,
     operand,
     promote,
     promote_exactly,
-    promote_pair,
 )
-from tracer.primitives.fast_path import at_once, ufunc_at_once
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = [
@@ -37,13 +37,14 @@ Relation = Callable[[Any, Any], bool]
 
 def _comparison(name: str, primitive: Binary, relation: Relation) -> Binary:
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        x = x1 if isinstance(x1, int | float) else operand(x1, borrow=True)
-        y = x2 if isinstance(x2, int | float) else operand(x2, borrow=True)
+        if needs_no_promotion(x1, x2):
+            return primitive(x1, x2)
+        x, y = (z if isinstance(z, int | float) else operand(z, borrow=True) for z in (x1, x2))
         if _is_integer(x) and _is_integer(y):
             return _compare_integers(primitive, relation, x, y)
         return primitive(*_comparable(x, y))
 
-    return ufunc_at_once(getattr(np, name), named(name, function), ANY)
+    return at_once(getattr(np, name), 2, ANY, promotes=True)(as_ufunc(name, function))
 
 
 def _comparable(x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
@@ -53,7 +54,7 @@ def _comparable(x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
     """
     if any(is_wide(z) and z.dtype.kind != "f" for z in (x, y)):
         return promote_exactly(x, y, floating=floating)
-    return promote_pair(x, y, floating)
+    return promote(x, y, floating=floating)
 
 
 def _is_integer(x: Array | float) -> bool:
@@ -61,7 +62,7 @@ def _is_integer(x: Array | float) -> bool:
 
 
 def _compare_integers(primitive: Binary, relation: Relation, x: Any, y: Any) -> Array:
-    """Integers compare by their true values, even where no one dtype holds both."""
+    """Compare integers by their true values, even where no one dtype holds both."""
     if isinstance(x, int) and isinstance(y, int):
         return prim.full((), relation(x, y), dtypes.BOOL)
     if isinstance(x, int):
@@ -73,7 +74,7 @@ def _compare_integers(primitive: Binary, relation: Relation, x: Any, y: Any) -> 
         return prim.full(x.shape, relation(0, y), dtypes.BOOL)
 
     if np.result_type(x.dtype, y.dtype).kind != "f":
-        return primitive(*promote_pair(x.with_weak(False), y.with_weak(False)))
+        return primitive(*promote(x.with_weak(False), y.with_weak(False)))
     signed, if_negative = (x, relation(-1, 0)) if x.dtype.kind == "i" else (y, relation(0, -1))
     as_unsigned = primitive(cast(x, dtypes.UINT64), cast(y, dtypes.UINT64))
     return prim.select(prim.less(signed, 0), if_negative, as_unsigned)
@@ -88,7 +89,7 @@ greater_equal = _comparison("greater_equal", lambda x, y: prim.less_equal(y, x),
 
 
 def _logical(name: str, primitive: Binary) -> Binary:
-    function = named(name, lambda x1, x2: primitive(as_bool(x1), as_bool(x2)))
+    function = as_ufunc(name, lambda x1, x2: primitive(as_bool(x1), as_bool(x2)))
     return at_once(getattr(np, name), 2, ANY)(function)
 
 
@@ -99,13 +100,13 @@ logical_xor = _logical("logical_xor", prim.bitwise_xor)
 
 @at_once(np.logical_not, kinds=ANY)
 def logical_not(x: ArrayLike, /) -> Array:
-    """True where `x` is zero."""
+    """Return True where `x` is zero."""
     return prim.bitwise_not(as_bool(x))
 
 
 @at_once(np.where, 3, ANY, apart=(0, ANY))
 def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, **options: Any) -> Any:
-    """`x` where `condition` holds and `y` elsewhere. The side not taken gets no gradient.
+    """Return `x` where `condition` holds and `y` elsewhere. The side not taken gets no gradient.
 
     With the condition alone it is `nonzero`, and takes its options.
     """
@@ -113,43 +114,43 @@ def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, **o
         return operand(condition).nonzero(**options)
     if x is None or y is None or options:
         raise TypeError("where takes both `x` and `y`, or neither. Only then may it have a `size`.")
-    chosen = prim.select(as_bool(condition), *promote_pair(x, y))
+    chosen = prim.select(as_bool(condition), *promote(x, y))
     is_of_python_floats = chosen.weak and chosen.ndim and chosen.dtype == dtypes.FLOAT64
     return cast(chosen, dtypes.DEFAULT_FLOAT, weak=True) if is_of_python_floats else chosen
 
 
 @at_once(np.isnan, kinds=ANY)
 def isnan(x: ArrayLike, /) -> Array:
-    """True where `x` is NaN."""
+    """Return True where `x` is NaN."""
     values = operand(x, borrow=True)
     return prim.not_equal(values, values)
 
 
 @at_once(np.isinf, kinds=ANY)
 def isinf(x: ArrayLike, /) -> Array:
-    """True where `x` is infinite, of either sign."""
+    """Return True where `x` is infinite, of either sign."""
     return prim.equal(prim.abs(as_float(x)), math.inf)
 
 
 def isposinf(x: ArrayLike, /) -> Array:
-    """True where `x` is +inf."""
+    """Return True where `x` is +inf."""
     return prim.equal(as_float(x), math.inf)
 
 
 def isneginf(x: ArrayLike, /) -> Array:
-    """True where `x` is -inf."""
+    """Return True where `x` is -inf."""
     return prim.equal(as_float(x), -math.inf)
 
 
 @at_once(np.isfinite, kinds=ANY)
 def isfinite(x: ArrayLike, /) -> Array:
-    """True where `x` is neither infinite nor NaN."""
+    """Return True where `x` is neither infinite nor NaN."""
     return prim.less(prim.abs(as_float(x)), math.inf)
 
 
 @at_once(np.signbit)
 def signbit(x: ArrayLike, /) -> Array:
-    """True where the sign bit is set, as it is in -0.0."""
+    """Return True where the sign bit is set, as it is in -0.0."""
     return prim.less(prim.copysign(1.0, as_float(x)), 0.0)
 
 
@@ -161,7 +162,7 @@ def nan_to_num(
     posinf: ArrayLike = None,
     neginf: ArrayLike = None,
 ) -> Array:
-    """`x` with NaN replaced by `nan`, and infinities by default by the extreme finite values."""
+    """Replace NaN by `nan`, and infinities by default by the extreme finite values."""
     if not copy:
         raise TypeError("nan_to_num cannot write in place, since arrays are immutable.")
     values = result = operand(x)
@@ -185,7 +186,7 @@ def isclose(
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
 ) -> Array:
-    """True where `abs(a - b) <= atol + rtol * abs(b)`, or where both are the same infinity."""
+    """Test where `abs(a - b) <= atol + rtol * abs(b)`, or where both are the same infinity."""
     first, second = (z if isinstance(z, int | float) else operand(z, borrow=True) for z in (a, b))
     x, y = _comparable(first, second, floating=True)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -206,13 +207,13 @@ def allclose(
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
 ) -> Array:
-    """Whether `isclose` holds everywhere."""
+    """Return whether `isclose` holds everywhere."""
     return _everywhere(isclose(a, b, rtol, atol, equal_nan))
 
 
 @at_once(np.array_equal, 2, ANY)
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
-    """Whether two arrays have the same shape and values."""
+    """Return whether two arrays have the same shape and values."""
     x, y = operand(a1, borrow=True), operand(a2, borrow=True)
     if x.shape != y.shape:
         return prim.full((), False, dtypes.BOOL)
@@ -222,7 +223,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
 
 @at_once(lambda a1, a2: (a1 == a2).all(), 2, ANY)
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """Whether two arrays broadcast to the same values."""
+    """Return whether two arrays broadcast to the same values."""
     x, y = operand(a1, borrow=True), operand(a2, borrow=True)
     if any(m != n and 1 not in (m, n) for m, n in zip(x.shape[::-1], y.shape[::-1], strict=False)):
         return prim.full((), False, dtypes.BOOL)

@@ -23,8 +23,8 @@ from tracer.numpy.arguments import (
     require_axes,
 )
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote
-from tracer.numpy.subscripts import getitem, slice_along
-from tracer.primitives.fast_path import at_once, joined_at_once
+from tracer.numpy.subscripts import getitem, index_along, slice_along
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = [
@@ -37,17 +37,17 @@ __all__ = [
 
 
 def shape(a: ArrayLike) -> Shape:
-    """The size of each axis."""
+    """Return the size of each axis."""
     return operand(a, borrow=True).shape
 
 
 def ndim(a: ArrayLike) -> int:
-    """The number of axes."""
+    """Return the number of axes."""
     return len(shape(a))
 
 
 def size(a: ArrayLike, axis: Axes = None) -> int:
-    """The number of elements, in all or along `axis`."""
+    """Return the number of elements, in all or along `axis`."""
     sizes = shape(a)
     return math.prod(sizes[i] for i in checked_axes("size", axis, len(sizes)))
 
@@ -61,7 +61,7 @@ def _numpy_reshape(a: Any, shape: Any, order: str = "C") -> Any:
 
 @at_once(_numpy_reshape, kinds=ANY)
 def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Array:
-    """`a` with a new shape, in which one size may be -1 for "whatever fits".
+    """Return `a` with a new shape, in which one size may be -1 for "whatever fits".
 
     Arrays are immutable, so `copy` makes no difference.
     """
@@ -83,12 +83,12 @@ def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | No
 
 @at_once(lambda a: a.reshape(-1), kinds=ANY)
 def ravel(a: ArrayLike, order: str = "C") -> Array:
-    """The elements of `a` along one axis."""
+    """Return the elements of `a` along one axis."""
     return reshape(a, -1, order)
 
 
 def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
-    """`a` without the given axes of size 1, or without all such axes."""
+    """Return `a` without the given axes of size 1, or without all such axes."""
     x = operand(a)
     axes = checked_axes("squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[i] != 1 for i in axes):
@@ -98,7 +98,7 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
 
 @at_once(np.expand_dims, kinds=ANY)
 def expand_dims(a: ArrayLike, axis: ShapeLike) -> Array:
-    """`a` with axes of size 1 at the given positions of the result."""
+    """Return `a` with axes of size 1 at the given positions of the result."""
     x, new = operand(a), integers(axis)
     sizes = list(x.shape)
     for position in sorted(checked_axes("expand_dims", new, x.ndim + len(new))):
@@ -107,34 +107,35 @@ def expand_dims(a: ArrayLike, axis: ShapeLike) -> Array:
 
 
 def with_axes(a: ArrayLike, least: int) -> Array:
-    """`a` with leading axes of size 1 until it has `least` axes."""
+    """Return `a` with leading axes of size 1 until it has `least` axes."""
     x = operand(a)
     return prim.reshape(x, (1,) * (least - x.ndim) + x.shape)
 
 
+def _one_or_all(results: list[Array]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
 def atleast_1d(*arys: ArrayLike) -> Any:
-    """Each argument with at least one axis: an array for one argument, else a tuple."""
-    results = tuple(with_axes(a, 1) for a in arys)
-    return results[0] if len(results) == 1 else results
+    """Return each argument with at least one axis: an array for one argument, else a tuple."""
+    return _one_or_all([with_axes(a, 1) for a in arys])
 
 
 def atleast_2d(*arys: ArrayLike) -> Any:
-    """Each argument with at least two axes: an array for one argument, else a tuple."""
-    results = tuple(with_axes(a, 2) for a in arys)
-    return results[0] if len(results) == 1 else results
+    """Return each argument with at least two axes: an array for one argument, else a tuple."""
+    return _one_or_all([with_axes(a, 2) for a in arys])
 
 
 @at_once(lambda a: np.atleast_3d(a), kinds=ANY)
 def atleast_3d(*arys: ArrayLike) -> Any:
-    """Each argument with at least three axes: `atleast_2d`, and then a last one."""
+    """Return each argument with at least three axes: those of `atleast_2d`, and then a last one."""
     arrays = [with_axes(a, 2) for a in arys]
-    results = tuple(x if x.ndim > 2 else prim.reshape(x, (*x.shape, 1)) for x in arrays)
-    return results[0] if len(results) == 1 else results
+    return _one_or_all([x if x.ndim > 2 else prim.reshape(x, (*x.shape, 1)) for x in arrays])
 
 
 @at_once(lambda a, axes=None: a.transpose(axes), kinds=ANY)
 def transpose(a: ArrayLike, axes: Axes = None) -> Array:
-    """`a` with its axes in the given order, by default reversed."""
+    """Return `a` with its axes in the given order, by default reversed."""
     x = operand(a)
     order = checked_axes("transpose", axes, x.ndim)
     if len(order) != x.ndim:
@@ -147,7 +148,7 @@ permute_dims = transpose
 
 @at_once(lambda x: x.mT, kinds=ANY)
 def matrix_transpose(x: ArrayLike, /) -> Array:
-    """`x` with its last two axes swapped."""
+    """Return `x` with its last two axes swapped."""
     matrices = operand(x)
     require_axes("matrix_transpose", matrices, 2)
     return swapaxes(matrices, -1, -2)
@@ -155,7 +156,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
 
 @at_once(np.ndarray.swapaxes, kinds=ANY)
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
-    """`a` with two axes swapped."""
+    """Return `a` with two axes swapped."""
     x = operand(a)
     first, second = (checked_axis("swapaxes", axis, x.ndim) for axis in (axis1, axis2))
     order = list(range(x.ndim))
@@ -165,7 +166,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
 
 @at_once(np.moveaxis, kinds=ANY)
 def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
-    """`a` with axes moved to new positions, the others keeping their order."""
+    """Return `a` with axes moved to new positions, the others keeping their order."""
     x = operand(a)
     sources, targets = (checked_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
     if len(sources) != len(targets):
@@ -180,7 +181,7 @@ def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
 
 @at_once(lambda a, axis: np.rollaxis(a, axis), kinds=ANY)
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
-    """`a` with `axis` moved to lie before the axis that is now at `start`."""
+    """Return `a` with `axis` moved to lie before the axis that is now at `start`."""
     x = operand(a)
     axis = checked_axis("rollaxis", axis, x.ndim)
     start = start if start == x.ndim else checked_axis("rollaxis", start, x.ndim)
@@ -189,7 +190,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
 
 @at_once(np.flip, kinds=ANY)
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
-    """`m` reversed along the given axes, by default all."""
+    """Return `m` reversed along the given axes, by default all."""
     x = operand(m)
     axes = checked_axes("flip", axis, x.ndim)
     return getitem(x, tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim)))
@@ -197,18 +198,18 @@ def flip(m: ArrayLike, axis: Axes = None) -> Array:
 
 @at_once(lambda m: m[::-1], kinds=ANY)
 def flipud(m: ArrayLike) -> Array:
-    """`m` reversed along its first axis."""
+    """Return `m` reversed along its first axis."""
     return flip(m, 0)
 
 
 @at_once(lambda m: m[:, ::-1], kinds=ANY)
 def fliplr(m: ArrayLike) -> Array:
-    """`m` reversed along its second axis."""
+    """Return `m` reversed along its second axis."""
     return flip(m, 1)
 
 
 def rot90(m: ArrayLike, k: int = 1, axes: ShapeLike = (0, 1)) -> Array:
-    """`m` turned by `k` right angles, from the first of `axes` towards the second."""
+    """Return `m` turned by `k` right angles, from the first of `axes` towards the second."""
     x, turns = operand(m), integers(k)[0] % 4
     plane = checked_axes("rot90", axes, x.ndim)
     if len(plane) != 2:
@@ -219,7 +220,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: ShapeLike = (0, 1)) -> Array:
 
 @at_once(np.broadcast_to, kinds=ANY)
 def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
-    """`array` repeated along new leading axes and along its axes of size 1."""
+    """Return `array` repeated along new leading axes and along its axes of size 1."""
     return prim.broadcast_to(operand(array), checked_shape("broadcast_to", shape))
 
 
@@ -230,7 +231,7 @@ def _numpy_broadcast(*arrays: Any) -> tuple[Any, ...]:
 
 @at_once(_numpy_broadcast, kinds=ANY)
 def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
-    """The arguments, broadcast to one shape."""
+    """Return the arguments, broadcast to one shape."""
     arrays = [operand(a) for a in args]
     try:
         common = np.broadcast_shapes(*[x.shape for x in arrays])
@@ -244,7 +245,7 @@ def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
 
 @at_once(np.tile, kinds=ANY)
 def tile(A: ArrayLike, reps: ShapeLike) -> Array:
-    """Copies of `A` laid side by side, `reps` of them along each axis."""
+    """Return copies of `A` laid side by side, `reps` of them along each axis."""
     counts = checked_shape("tile", reps)
     x = with_axes(A, len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
@@ -254,7 +255,7 @@ def tile(A: ArrayLike, reps: ShapeLike) -> Array:
 
 
 def common_arrays(name: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Array]:
-    """The arrays in `dtype`, or in the one where they meet. Two or more may be borrowed."""
+    """Return the arrays in `dtype`, or in the one where they meet. Two or more may be borrowed."""
     given = list(arrays)
     if not given:
         raise ValueError(f"{name} needs at least one array, got none.")
@@ -263,11 +264,11 @@ def common_arrays(name: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Ar
     return promote(*given, borrow=len(given) > 1)
 
 
-@joined_at_once(np.concatenate)
+@at_once(np.concatenate, kinds=ANY, joins=True)
 def concatenate(
     arrays: Iterable[ArrayLike], axis: int | None = 0, out: None = None, *, dtype: Any = None
 ) -> Array:
-    """Arrays joined along an existing axis, or flattened and joined if `axis` is None."""
+    """Join arrays along an existing axis, or flatten and join them if `axis` is None."""
     refuse_out("concatenate", out)
     pieces = common_arrays("concatenate", arrays, dtype)
     if axis is None:
@@ -289,11 +290,11 @@ def concatenate(
 concat = concatenate
 
 
-@joined_at_once(np.stack)
+@at_once(np.stack, kinds=ANY, joins=True)
 def stack(
     arrays: Iterable[ArrayLike], axis: int = 0, out: None = None, *, dtype: Any = None
 ) -> Array:
-    """Arrays of one shape joined along a new axis."""
+    """Join arrays of one shape along a new axis."""
     refuse_out("stack", out)
     pieces = common_arrays("stack", arrays, dtype)
     if len({x.shape for x in pieces}) > 1:
@@ -305,39 +306,40 @@ def stack(
     return prim.concatenate([expand_dims(x, axis) for x in pieces], axis)
 
 
-@joined_at_once(np.hstack)
+@at_once(np.hstack, kinds=ANY, joins=True)
 def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
-    """Vectors joined end to end, or larger arrays joined along their second axis."""
+    """Join vectors end to end, or larger arrays along their second axis."""
     pieces = [with_axes(x, 1) for x in common_arrays("hstack", tup, dtype)]
     return concatenate(pieces, 0 if pieces[0].ndim == 1 else 1)
 
 
-@joined_at_once(np.vstack)
+@at_once(np.vstack, kinds=ANY, joins=True)
 def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
-    """Arrays joined along their first axis, with vectors as rows."""
+    """Join arrays along their first axis, with vectors as rows."""
     return concatenate([with_axes(x, 2) for x in common_arrays("vstack", tup, dtype)])
 
 
-@joined_at_once(np.dstack)
+@at_once(np.dstack, kinds=ANY, joins=True)
 def dstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
-    """Arrays joined along their third axis, once each is `atleast_3d`."""
+    """Join arrays along their third axis, once each is `atleast_3d`."""
     return concatenate([atleast_3d(x) for x in common_arrays("dstack", tup, dtype)], 2)
 
 
-@joined_at_once(np.column_stack)
+@at_once(np.column_stack, kinds=ANY, joins=True)
 def column_stack(tup: Iterable[ArrayLike]) -> Array:
-    """Arrays joined along their second axis, with vectors as columns."""
+    """Join arrays along their second axis, with vectors as columns."""
     pieces = common_arrays("column_stack", tup, None)
     return concatenate([transpose(with_axes(x, 2)) if x.ndim < 2 else x for x in pieces], 1)
 
 
 @at_once(np.append, 2, ANY)
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
-    """`arr` followed by `values`, both flattened unless `axis` is given."""
+    """Return `arr` followed by `values`, both flattened unless `axis` is given."""
     return concatenate([arr, values], axis)
 
 
 def _split(name: str, x: Array, where: ShapeLike, axis: int) -> list[Array]:
+    """Cut `x` at the positions `where`, or into that many sections."""
     axis = checked_axis(name, axis, x.ndim)
     length, cuts = x.shape[axis], integers(where)
     if not isinstance(where, Sequence) and np.ndim(where) == 0:
@@ -355,36 +357,36 @@ def _split(name: str, x: Array, where: ShapeLike, axis: int) -> list[Array]:
 
 
 def split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[Array]:
-    """`ary` cut into a number of equal sections, or at the listed positions."""
+    """Return `ary` cut into a number of equal sections, or at the listed positions."""
     return _split("split", operand(ary), indices_or_sections, axis)
 
 
 def array_split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[Array]:
-    """`split`, where the first sections are one longer if the number does not divide evenly."""
+    """Do as `split` does, but make the first sections one longer if they cannot be equal."""
     return _split("array_split", operand(ary), indices_or_sections, axis)
 
 
 def hsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Array]:
-    """`split` along the second axis, or the only one."""
+    """Split an array along its second axis, or its only one."""
     x = operand(ary)
     return _split("hsplit", x, indices_or_sections, int(x.ndim > 1))
 
 
 def vsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Array]:
-    """`split` along the first of two or more axes."""
+    """Split an array along the first of two or more axes."""
     x = operand(ary)
     require_axes("vsplit", x, 2)
     return _split("vsplit", x, indices_or_sections, 0)
 
 
 def dsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Array]:
-    """`split` along the third axis."""
+    """Split an array along its third axis."""
     return _split("dsplit", operand(ary), indices_or_sections, 2)
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """The arrays that `stack` would join along `axis` to make `x`."""
+    """Return the arrays that `stack` would join along `axis` to make `x`."""
     whole = operand(x)
     axis = checked_axis("unstack", axis, whole.ndim)
     places = turns("unstack", whole.shape[axis])
-    return tuple(getitem(whole, (slice(None),) * axis + (i,)) for i in places)
+    return tuple(index_along(whole, axis, i) for i in places)

@@ -4,7 +4,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,19 @@ from tracer.control_flow.api import while_loop
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import DTypeError
-from tracer.numpy.arguments import refuse_out
+from tracer.numpy.arguments import named, refuse, refuse_out
 from tracer.numpy.manipulation import broadcast_arrays
-from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, owned, promote, promote_pair
+from tracer.numpy.promotion import (
+    ArrayLike,
+    as_float,
+    cast,
+    needs_no_promotion,
+    operand,
+    owned,
+    promote,
+)
 from tracer.primitives import norms
-from tracer.primitives.fast_path import at_once, ufunc_at_once
+from tracer.primitives.fast_path import Function, at_once
 from tracer.primitives.type_rules import ANY, BITS, FLOATS, NUMBERS
 from tracer.transforms.vmap import vmap
 
@@ -36,41 +44,40 @@ __all__ = [
 
 Unary = Callable[[ArrayLike], Array]
 Binary = Callable[[ArrayLike, ArrayLike], Array]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _INT8 = np.dtype(np.int8)
+_NEGATIVE_POWER = (
+    "An integer has no negative integer power, got the exponent {}.\n"
+    "Write the exponent as a float, {}.0."
+)
 # Up to here every whole number is a float32, so an exponent means the same in either form.
 _LARGEST_WHOLE_EXPONENT = 2**24
 
 
-def named(name: str, function: Function) -> Function:
-    """Give a generated function the name and the description that `help` shows."""
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Elementwise `{name}`, as `numpy.{name}`."
-    return function
+def as_ufunc(name: str, function: Function) -> Function:
+    """Name a generated function after the NumPy ufunc that it stands for."""
+    return named(name, f"Compute `{name}` of each element, as `numpy.{name}` does.", function)
 
 
 def _of_float(name: str, primitive: Unary, theirs: Any = None) -> Unary:
-    return at_once(theirs or getattr(np, name))(named(name, lambda x: primitive(as_float(x))))
-
-
-def _of_floats(name: str, primitive: Binary) -> Binary:
-    function = named(name, lambda x1, x2: primitive(*promote_pair(x1, x2, floating=True)))
-    return ufunc_at_once(getattr(np, name), function, FLOATS, floating=True, primitive=primitive)
+    return at_once(theirs or getattr(np, name))(as_ufunc(name, lambda x: primitive(as_float(x))))
 
 
 def _arithmetic(
     name: str, primitive: Binary, on_bools: Binary | None = None, kinds: str = ANY
 ) -> Binary:
-    """A function of two numbers. Unless `on_bools` is given, two bools count as int8."""
+    """Make a function of two numbers. Unless `on_bools` is given, two bools count as int8."""
+    takes_numbers = isinstance(primitive, prim.Elementwise)
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        x, y = promote_pair(x1, x2)
+        if takes_numbers and needs_no_promotion(x1, x2):
+            return primitive(x1, x2)
+        x, y = promote(x1, x2, floating=kinds == FLOATS)
         if x.dtype.kind == "b":
             return on_bools(x, y) if on_bools else primitive(cast(x, _INT8), cast(y, _INT8))
         return primitive(x, y)
 
-    return ufunc_at_once(getattr(np, name), named(name, function), kinds, primitive=primitive)
+    return at_once(getattr(np, name), 2, kinds, promotes=True)(as_ufunc(name, function))
 
 
 def _bitwise(name: str, primitive: Binary, on_bools: Binary | None = None) -> Binary:
@@ -86,7 +93,7 @@ def _rounding(name: str, primitive: Unary) -> Unary:
         values = operand(x)
         return primitive(values) if values.dtype.kind == "f" else values
 
-    return at_once(getattr(np, name))(named(name, function))
+    return at_once(getattr(np, name))(as_ufunc(name, function))
 
 
 def _refuse_float(name: str, x: Array) -> None:
@@ -110,12 +117,12 @@ def _number(name: str, value: ArrayLike, *, borrow: bool = True) -> Array:
 add = _arithmetic("add", prim.add, on_bools=prim.bitwise_or)
 subtract = _arithmetic("subtract", prim.sub, on_bools=lambda x, y: _number("subtract", x))
 multiply = _arithmetic("multiply", prim.mul, on_bools=prim.bitwise_and)
-divide = true_divide = _of_floats("divide", prim.div)
+divide = true_divide = _arithmetic("divide", prim.div, kinds=FLOATS)
 floor_divide = _arithmetic("floor_divide", prim.floor_divide)
 remainder = mod = _arithmetic("remainder", prim.remainder)
 maximum = _arithmetic("maximum", prim.maximum, on_bools=prim.maximum)
 minimum = _arithmetic("minimum", prim.minimum, on_bools=prim.minimum)
-copysign = _of_floats("copysign", prim.copysign)
+copysign = _arithmetic("copysign", prim.copysign, kinds=FLOATS)
 
 bitwise_and = _bitwise("bitwise_and", prim.bitwise_and, on_bools=prim.bitwise_and)
 bitwise_or = _bitwise("bitwise_or", prim.bitwise_or, on_bools=prim.bitwise_or)
@@ -130,14 +137,14 @@ exp2 = _of_float("exp2", lambda x: prim.pow(2.0, x))
 expm1 = _of_float("expm1", prim.expm1)
 log = _of_float("log", prim.log)
 log1p = _of_float("log1p", prim.log1p)
-logaddexp = _of_floats("logaddexp", prim.logaddexp)
+logaddexp = _arithmetic("logaddexp", prim.logaddexp, kinds=FLOATS)
 sin = _of_float("sin", prim.sin)
 cos = _of_float("cos", prim.cos)
 tan = _of_float("tan", prim.tan)
 arcsin = asin = _of_float("arcsin", prim.asin)
 arccos = acos = _of_float("arccos", prim.acos)
 arctan = atan = _of_float("arctan", prim.atan)
-arctan2 = atan2 = _of_floats("arctan2", prim.atan2)
+arctan2 = atan2 = _arithmetic("arctan2", prim.atan2, kinds=FLOATS)
 sinh = _of_float("sinh", prim.sinh)
 cosh = _of_float("cosh", prim.cosh)
 tanh = _of_float("tanh", prim.tanh)
@@ -156,37 +163,37 @@ rint = _of_float("rint", prim.round)
 
 @at_once(np.divmod, 2, NUMBERS)
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
-    """The floored quotient and the remainder."""
+    """Return the floored quotient and the remainder."""
     return floor_divide(x1, x2), remainder(x1, x2)
 
 
 @at_once(np.negative, kinds=NUMBERS)
 def negative(x: ArrayLike, /) -> Array:
-    """`-x`."""
+    """Return `-x`."""
     return prim.neg(_number("negative", x))
 
 
 def positive(x: ArrayLike, /) -> Array:
-    """`+x`."""
+    """Return `+x`."""
     return _number("positive", x, borrow=False)
 
 
 @at_once(np.sign, kinds=NUMBERS)
 def sign(x: ArrayLike, /) -> Array:
-    """-1, 0 or 1, and NaN for NaN."""
+    """Return -1, 0 or 1, and NaN for NaN."""
     return prim.sign(_number("sign", x))
 
 
 @at_once(np.absolute, kinds=NUMBERS)
 def absolute(x: ArrayLike, /) -> Array:
-    """`abs(x)`."""
+    """Return `abs(x)`."""
     values = operand(x, borrow=True)
     return operand(x) if values.dtype.kind == "b" else prim.abs(values)
 
 
 @at_once(np.invert, kinds=BITS)
 def invert(x: ArrayLike, /) -> Array:
-    """`~x`: each bit flipped, which for bools is `not`."""
+    """Return `~x`: each bit flipped, which for bools is `not`."""
     values = operand(x, borrow=True)
     _refuse_float("invert", values)
     return prim.bitwise_not(values)
@@ -194,21 +201,14 @@ def invert(x: ArrayLike, /) -> Array:
 
 @at_once(np.square, kinds=NUMBERS)
 def square(x: ArrayLike, /) -> Array:
-    """`x * x`."""
+    """Return `x * x`."""
     values = operand(x, borrow=True)
     return prim.integer_pow(cast(values, _INT8) if values.dtype.kind == "b" else values, 2)
 
 
-def _negative_power_error(exponent: float) -> ValueError:
-    return ValueError(
-        f"An integer has no negative integer power, got the exponent {exponent}.\n"
-        f"Write the exponent as a float, {float(exponent)}."
-    )
-
-
 def _checked_pow(base: Array, exponent: Array) -> Array:
     if exponent.dtype.kind == "i" and base.size:
-        prim.check(prim.less(exponent, 0), exponent, _negative_power_error)
+        refuse(prim.less(exponent, 0), exponent, _NEGATIVE_POWER)
     return prim.pow(base, exponent)
 
 
@@ -223,16 +223,16 @@ def _numpy_power(x1: Any, x2: Any) -> Any:
 
 @at_once(_numpy_power, 2)
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 ** x2`. A whole exponent that is a plain number multiplies, and 0.5 takes the root."""
+    """Return `x1 ** x2`. A plain whole exponent multiplies, and 0.5 takes the square root."""
     if isinstance(x2, bool) or not isinstance(x2, int | float | np.number):
         return _general_power(x1, x2)
-    base, exponent = promote_pair(x1, x2)
+    base, exponent = promote(x1, x2)
     base = base.with_weak(base.weak and exponent.weak)
     if x2 == 1 or base.size == 0:
         return owned(base)
     if base.dtype.kind != "f":
         if x2 < 0:
-            raise _negative_power_error(int(x2))
+            raise ValueError(_NEGATIVE_POWER.replace("{}", str(x2)))
         return prim.integer_pow(base, int(x2))
     if x2 == 0.5:
         return prim.sqrt(base)
@@ -251,7 +251,7 @@ def clip(
     a_min: ArrayLike = None,
     a_max: ArrayLike = None,
 ) -> Array:
-    """`a` limited to a range, either end of which may be None."""
+    """Return `a` limited to a range, either end of which may be None."""
     refuse_out("clip", out)
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise TypeError("clip takes each bound once, got one under both of its names.")
@@ -276,7 +276,7 @@ def _limited(bound: ArrayLike, limit: int, of_ints: Callable[..., int], of_array
 
 @at_once(lambda a, decimals=0: a.round(decimals))
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
-    """`a` rounded to `decimals` places, with halves going to the even neighbour."""
+    """Return `a` rounded to `decimals` places, with halves going to the even neighbour."""
     refuse_out("round", out)
     x, decimals = operand(a), operator.index(decimals)
     if x.dtype.kind != "f":
@@ -292,7 +292,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
 
 
 def _logarithm(x: Array, base: int) -> Array:
-    """A quotient of logarithms, nudged to be whole at powers of `base`, where people floor it.
+    """Divide logarithms, and nudge the result to be whole at powers of `base`, for `floor`.
 
     Formulas are stabilised by way of `log`, with which `log10` shares nearly all of its code.
     """
@@ -308,7 +308,7 @@ def _logarithm(x: Array, base: int) -> Array:
 
 
 def _lacks_fraction(x: Array) -> Array:
-    """Whether the significand is 1, which is several times as quick to find as a power of 2."""
+    """Return whether the significand is 1, which is far quicker to find than a power of 2."""
     digits, x = np.finfo(x.dtype).nmant, prim.stop_gradient(x)
     normal = prim.select(prim.less(x, 1.0), prim.mul(x, 2.0**digits), x)
     bits = prim.bitcast(normal, np.dtype(f"i{x.dtype.itemsize}"))
@@ -321,7 +321,7 @@ log10 = _of_float("log10", lambda x: _logarithm(x, 10), prim.log10.evaluate)
 
 @at_once(np.hypot, 2)
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`sqrt(x1**2 + x2**2)`, without overflow or underflow in the squares."""
+    """Return `sqrt(x1**2 + x2**2)`, without overflow or underflow in the squares."""
     x, y = promote(x1, x2, floating=True)
     # An infinite side makes the result infinite, even beside a NaN.
     sides = [prim.select(prim.equal(prim.abs(b), math.inf), b, a) for a, b in ((x, y), (y, x))]
@@ -335,7 +335,7 @@ bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
 
 @at_once(np.fmod, 2, "iuf")
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The remainder that has the sign of `x1`, as in C."""
+    """Return the remainder that has the sign of `x1`, as in C."""
     x, y = promote(x1, x2)
     if x.dtype.kind == "f":
         return prim.copysign(prim.remainder(prim.abs(x), prim.abs(y)), x)
@@ -354,7 +354,7 @@ def _integers(name: str, *values: ArrayLike) -> list[Array]:
 
 
 def _magnitude(x: Array) -> Array:
-    """`abs(x)` without a sign bit, so that the least integer has one too."""
+    """Return `abs(x)` without a sign bit, so that the least integer has one too."""
     return cast(prim.abs(x), np.dtype(f"u{x.dtype.itemsize}"))
 
 
@@ -373,14 +373,14 @@ def _common_divisor(x: Array, y: Array) -> Array:
 
 @at_once(np.gcd, 2, "iu")
 def gcd(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The greatest common divisor."""
+    """Return the greatest common divisor."""
     x, y = _integers("gcd", x1, x2)
     return cast(_common_divisor(x, y), x.dtype, x.weak)
 
 
 @at_once(np.lcm, 2, "iu")
 def lcm(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The least common multiple."""
+    """Return the least common multiple."""
     x, y = _integers("lcm", x1, x2)
     multiple = _magnitude(x) // prim.maximum(_common_divisor(x, y), 1) * _magnitude(y)
     return cast(multiple, x.dtype, x.weak)
@@ -388,7 +388,7 @@ def lcm(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @at_once(np.bitwise_count, 1, "iu")
 def bitwise_count(x: ArrayLike, /) -> Array:
-    """How many bits of `abs(x)` are set."""
+    """Return how many bits of `abs(x)` are set."""
     word = _magnitude(*_integers("bitwise_count", x))
     bits = word.dtype.itemsize * 8
     ones = 2**bits - 1

@@ -79,12 +79,12 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Array, Any], An
 
 
 def _reshape(self: Array, *shape: Any, order: str = "C") -> Array:
-    """The array with a new shape, given as a tuple or as separate sizes."""
+    """Return the array with a new shape, given as a tuple or as separate sizes."""
     return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
 
 def _transpose(self: Array, *axes: Any) -> Array:
-    """The array with its axes reordered, given as a tuple or separately; by default reversed."""
+    """Reorder the axes, which are given as a tuple or separately, or by default reverse them."""
     return manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
 
@@ -237,7 +237,7 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs
 
 @functools.cache
 def _special_functions() -> dict[np.ufunc, Callable[..., Any]]:
-    """Our function for each ufunc of `scipy.special`. They are built on this package."""
+    """Map each ufunc of `scipy.special` to ours, which is built on this package."""
     theirs, ours = map(imported, ("scipy.special", "tracer.scipy.special"))
     functions = {name: _FUNCTIONS[getattr(np, name)] for name in ("cbrt", "exp2", "expm1", "log1p")}
     functions |= {name: getattr(ours, name) for name in ours.__all__}
@@ -255,7 +255,7 @@ def _is_on_host(arguments: Any) -> bool:
 
 
 def _plain_on_host(arguments: Iterable[Any]) -> list[Any] | None:
-    """The commonest arguments as NumPy's, found without walking a tree. Others give None."""
+    """Return the commonest arguments as NumPy's, found without walking a tree. Others give None."""
     found = []
     for value in arguments:
         kind = type(value)

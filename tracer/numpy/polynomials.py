@@ -1,6 +1,5 @@
 """Polynomials as vectors of coefficients, the highest power first."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.core.errors import ShapeError
 from tracer.core.graph import turns
-from tracer.numpy.arguments import checked_shape, require_axes
+from tracer.numpy.arguments import checked_shape, require_axes, vector
 from tracer.numpy.creation import arange, vander
 from tracer.numpy.linalg import inv, lstsq
 from tracer.numpy.manipulation import concatenate, transpose, with_axes
@@ -40,7 +39,7 @@ _UNROLLED = 32
 
 @at_once(np.polyval, 2, ANY)
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
-    """The polynomial `p` at each `x`, by Horner's rule."""
+    """Return the polynomial `p` at each `x`, by Horner's rule."""
     # The terms of a polynomial in wide points, such as Unix times, cancel.
     coefficients, points = (promote_exactly if is_wide(operand(x, borrow=True)) else promote)(p, x)
     require_axes("polyval", coefficients, 1)
@@ -61,10 +60,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
 
 
 def _coefficients(name: str, p: ArrayLike) -> Array:
-    x = with_axes(p, 1)
-    if x.ndim > 1:
-        raise ShapeError(f"{name} needs a vector of coefficients, got {x.type}.")
-    return x
+    return vector(name, with_axes(p, 1), " of coefficients")
 
 
 def _aligned(name: str, *polynomials: ArrayLike) -> list[Array]:
@@ -72,51 +68,36 @@ def _aligned(name: str, *polynomials: ArrayLike) -> list[Array]:
     return [prim.pad(x, [max(map(len, vectors)) - len(x)], [0]) for x in vectors]
 
 
-def _for_vectors(theirs: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def function(a1: Any, a2: Any) -> Any:
-        if a1.ndim > 1 or a2.ndim > 1:
-            raise ValueError("Only NumPy takes rows as coefficients.")
-        return theirs(a1, a2)
-
-    return function
-
-
-@at_once(_for_vectors(np.polyadd), 2)
+@at_once(np.polyadd, 2, when=lambda a1, a2: a1.ndim < 2 and a2.ndim < 2)
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The sum of two polynomials."""
+    """Return the sum of two polynomials."""
     return add(*_aligned("polyadd", a1, a2))
 
 
-@at_once(_for_vectors(np.polysub), 2)
+@at_once(np.polysub, 2, when=lambda a1, a2: a1.ndim < 2 and a2.ndim < 2)
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The difference of two polynomials."""
+    """Return the difference of two polynomials."""
     return subtract(*_aligned("polysub", a1, a2))
 
 
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The product of two polynomials. Leading zeros stay, since no value may fix a shape."""
+    """Return the product of two polynomials. Leading zeros stay, since no value may fix a shape."""
     factors = (_coefficients("polymul", p) for p in (a1, a2))
     first, second = (x if x.size else prim.pad(x, [1], [0]) for x in factors)
     return convolve(first, second)
 
 
 def polyder(p: ArrayLike, m: int = 1) -> Array:
-    """Derivative number `m` of a polynomial."""
+    """Differentiate a polynomial `m` times."""
     x, (order,) = _coefficients("polyder", p), checked_shape("polyder", m)
     for _ in turns("polyder", min(order, len(x))):
         x = x[:-1] * arange(len(x) - 1, 0, -1)
     return x
 
 
-def _numpy_polyint(p: Any) -> Any:
-    result = np.zeros(len(p) + 1, p.dtype)
-    np.divide(p, np.arange(len(p), 0, -1, dtype=p.dtype), result[:-1])
-    return result
-
-
-@at_once(_numpy_polyint)
+@at_once(lambda p: np.asarray(np.polyint(p), p.dtype))
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
-    """Antiderivative number `m` of a polynomial. `k` is one constant, or one for each step."""
+    """Integrate a polynomial `m` times. `k` is one constant, or one for each step."""
     x, (order,) = _coefficients("polyint", p), checked_shape("polyint", m)
     constants = _coefficients("polyint", 0 if k is None else k)
     if len(constants) != 1 and len(constants) < order:
@@ -136,7 +117,7 @@ def polyfit(
     w: ArrayLike = None,
     cov: bool | str = False,
 ) -> Any:
-    """The polynomial of degree `deg` nearest to `y`, or to each of its columns, at the points `x`.
+    """Fit a polynomial of degree `deg` to `y`, or to each of its columns, at the points `x`.
 
     `w` scales each residual. `full` adds the other results of `linalg.lstsq` and `rcond`, and `cov`
     the covariance of the coefficients, which the residuals scale unless it is "unscaled".
@@ -155,6 +136,7 @@ def polyfit(
 def _fit(
     points: Array, targets: Array, deg: int, rcond: float, full: bool, w: ArrayLike, cov: bool | str
 ) -> Any:
+    """Do the work of `polyfit`, for points and targets in float64."""
     order = checked_shape("polyfit", deg)[0] + 1
     weights = prim.full(points.shape, 1, points.dtype) if w is None else operand(w)
     if not (

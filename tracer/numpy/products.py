@@ -7,7 +7,7 @@ import functools
 import math
 import re
 import string
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +31,10 @@ from tracer.numpy.manipulation import (
     with_axes,
 )
 from tracer.numpy.mathematical import multiply, subtract
-from tracer.numpy.promotion import ArrayLike, cast, promote_pair
-from tracer.numpy.reductions import sum
+from tracer.numpy.promotion import ArrayLike, cast, promote
 from tracer.numpy.reductions import sum as total
-from tracer.primitives.fast_path import at_once
-from tracer.primitives.type_rules import ANY, eager_value
+from tracer.primitives.fast_path import at_once, eager_value
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "cross", "dot", "einsum", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "trace",
@@ -48,7 +47,7 @@ _ROW, _DEPTH, _COLUMN, _FIRST_BATCH = range(4)
 
 
 def contract(a: Array, b: Array, *labels: Iterable[int], tf32: bool) -> Array:
-    """`prim.dot`, which for bools is any of the products."""
+    """Record a `dot`. For bools, the result is whether any of the products is true."""
     labelled = tuple(map(tuple, labels))
     if a.dtype.kind == "b":
         counts = prim.dot(cast(a, dtypes.INT64), cast(b, dtypes.INT64), labelled)
@@ -70,15 +69,14 @@ def _require_same_depth(name: str, a: Array, b: Array) -> None:
     raise ShapeError(message)
 
 
+@at_once(np.matmul, 2, ANY, promotes=True)
 def matmul(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
-    """`a @ b`: products of matrices in the last two axes, broadcast over the others."""
-    tf32 = allows_tf32(precision)
-    x, y = promote_pair(a, b)
-    if (u := eager_value(x)) is not None and (v := eager_value(y)) is not None:
-        try:
-            return Concrete(np.asarray(np.matmul(u, v)), x.weak and y.weak)
-        except ValueError:
-            pass  # The long way has the better message.
+    """Return `a @ b`: products of matrices in the last two axes, broadcast over the others."""
+    return _matmul(*promote(a, b), tf32=allows_tf32(precision))
+
+
+@at_once(lambda x, y, tf32: np.matmul(x, y), 2, ANY, keeps_weak=True)
+def _matmul(x: Array, y: Array, *, tf32: bool) -> Array:
     if x.ndim == 0 or y.ndim == 0:
         raise ShapeError(
             f"matmul needs arrays with at least one axis, got {x.type} @ {y.type}.\n"
@@ -126,59 +124,53 @@ def _sum_over(name: str, x: Array, y: Array, x_axes: Any, y_axes: Any, tf32: boo
     return contract(x, y, range(x.ndim), y_labels, free, tf32=tf32)
 
 
-def _unless_scaling(product: Callable[..., Any]) -> Callable[..., Any]:
-    def function(a: Any, b: Any, *args: Any, **options: Any) -> Any:
-        if a.size == 1 or b.size == 1:
-            raise ValueError("BLAS would scale an infinity or a NaN by zero to zero.")
-        return product(a, b, *args, **options)
-
-    return function
+def _neither_scales(a: Any, b: Any, *_: Any, **__: Any) -> bool:
+    """Return whether both have several elements. BLAS would scale a NaN by zero to zero."""
+    return 1 not in (a.size, b.size)
 
 
-@at_once(_unless_scaling(np.dot), 2, ANY)
+@at_once(np.dot, 2, ANY, when=_neither_scales)
 def dot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None) -> Array:
-    """The sum of products over the last axis of `a` and the second to last (or only) of `b`."""
+    """Sum the products over the last axis of `a` and the second to last (or only) of `b`."""
     tf32 = allows_tf32(precision)
-    x, y = promote_pair(a, b)
+    x, y = promote(a, b)
     if x.ndim == 0 or y.ndim == 0:
         return multiply(x, y)
     _require_same_depth("dot", x, y)
-    return (
-        matmul(x, y, precision=precision) if y.ndim <= 2 else _sum_over("dot", x, y, -1, -2, tf32)
-    )
+    return _matmul(x, y, tf32=tf32) if y.ndim <= 2 else _sum_over("dot", x, y, -1, -2, tf32)
 
 
-@at_once(_unless_scaling(np.inner), 2, ANY)
+@at_once(np.inner, 2, ANY, when=_neither_scales)
 def inner(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
-    """The sum of products over the last axis of each."""
+    """Return the sum of products over the last axis of each."""
     tf32 = allows_tf32(precision)
-    x, y = promote_pair(a, b)
+    x, y = promote(a, b)
     return _sum_over("inner", x, y, -1, -1, tf32) if x.ndim and y.ndim else multiply(x, y)
 
 
 @at_once(np.vdot, 2, ANY)
 def vdot(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
-    """The dot product of the flattened arrays."""
+    """Return the dot product of the flattened arrays."""
     tf32 = allows_tf32(precision)
-    x, y = promote_pair(a, b)
+    x, y = promote(a, b)
     return _sum_over("vdot", prim.reshape(x, (x.size,)), prim.reshape(y, (y.size,)), 0, 0, tf32)
 
 
 @at_once(np.outer, 2, ANY)
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
-    """The matrix of products of each element of `a` with each of `b`."""
+    """Return the matrix of products of each element of `a` with each of `b`."""
     refuse_out("outer", out)
-    x, y = promote_pair(a, b)
+    x, y = promote(a, b)
     return multiply(prim.reshape(x, (x.size, 1)), prim.reshape(y, (y.size,)))
 
 
-@at_once(_unless_scaling(np.tensordot), 2)
+@at_once(np.tensordot, 2, when=_neither_scales)
 def tensordot(
     a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: PrecisionLike = None
 ) -> Array:
-    """The sum of products over `axes`: a pair of lists, or a count of last and first axes."""
+    """Sum the products over `axes`: a pair of lists, or a count of last and first axes."""
     tf32 = allows_tf32(precision)
-    x, y = promote_pair(a, b)
+    x, y = promote(a, b)
     if isinstance(axes, tuple | list):
         x_axes, y_axes = axes
         return _sum_over("tensordot", x, y, x_axes, y_axes, tf32)
@@ -197,8 +189,8 @@ def vecdot(
     keepdims: bool = False,
     precision: PrecisionLike = None,
 ) -> Array:
-    """Dot products of the vectors along `axis`, broadcast over the other axes."""
-    x, y = (moveaxis(z, checked_axis("vecdot", axis, z.ndim), -1) for z in promote_pair(x1, x2))
+    """Return dot products of the vectors along `axis`, broadcast over the other axes."""
+    x, y = (moveaxis(z, checked_axis("vecdot", axis, z.ndim), -1) for z in promote(x1, x2))
     if x.shape[-1] != y.shape[-1]:
         raise ShapeError(f"vecdot needs vectors of one size, got {x.shape[-1]} and {y.shape[-1]}.")
     products = squeeze(matvec(expand_dims(x, -2), y, precision=precision), -1)
@@ -208,8 +200,8 @@ def vecdot(
 # NumPy has these two from 2.2 on. Before that the lookup fails, which leads to ours.
 @at_once(lambda x1, x2: np.matvec(x1, x2), 2, ANY)
 def matvec(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
-    """Each matrix of `x1` times each vector of `x2`, broadcast over the leading axes."""
-    x, y = promote_pair(x1, x2)
+    """Return each matrix of `x1` times each vector of `x2`, broadcast over the leading axes."""
+    x, y = promote(x1, x2)
     require_axes("matvec", x, 2)
     require_axes("matvec", y, 1)
     product = matmul(x, prim.reshape(y, (*y.shape, 1)), precision=precision)
@@ -218,16 +210,16 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) 
 
 @at_once(lambda x1, x2: np.vecmat(x1, x2), 2, ANY)
 def vecmat(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
-    """Each vector of `x1` times each matrix of `x2`, broadcast over the leading axes."""
-    x, y = promote_pair(x1, x2)
+    """Return each vector of `x1` times each matrix of `x2`, broadcast over the leading axes."""
+    x, y = promote(x1, x2)
     require_axes("vecmat", x, 1)
     require_axes("vecmat", y, 2)
     return squeeze(matmul(expand_dims(x, -2), y, precision=precision), -2)
 
 
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
-    """The Kronecker product: a copy of `b` for each element of `a`, and scaled by it."""
-    x, y = promote_pair(a, b)
+    """Return the Kronecker product: a copy of `b` for each element of `a`, and scaled by it."""
+    x, y = promote(a, b)
     pairs = list(zip(with_axes(x, y.ndim).shape, with_axes(y, x.ndim).shape, strict=True))
     x = prim.reshape(x, [size for blocks, _ in pairs for size in (blocks, 1)])
     y = prim.reshape(y, [size for _, within in pairs for size in (1, within)])
@@ -243,14 +235,12 @@ def cross(
     axisc: int = -1,
     axis: int | None = None,
 ) -> Array:
-    """Cross products of vectors of size 3, or the scalar ones of vectors that both have size 2."""
+    """Return cross products of vectors of size 3, or the scalar ones of vectors of size 2."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    x, y = promote_pair(a, b)
-    sizes = (
-        x.shape[checked_axis("cross", axisa, x.ndim)],
-        y.shape[checked_axis("cross", axisb, y.ndim)],
-    )
+    x, y = promote(a, b)
+    axisa, axisb = checked_axis("cross", axisa, x.ndim), checked_axis("cross", axisb, y.ndim)
+    sizes = x.shape[axisa], y.shape[axisb]
     if sizes not in ((2, 2), (3, 3)):
         raise ShapeError(
             f"cross needs vectors that both have size 3, or both 2, got sizes {sizes}."
@@ -272,11 +262,12 @@ def trace(
     dtype: Any = None,
     out: None = None,
 ) -> Array:
-    """The sum of a diagonal."""
+    """Return the sum of a diagonal."""
     refuse_out("trace", out)
-    return sum(diagonal(a, offset, axis1, axis2), -1, dtype)
+    return total(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
+# `einsum` takes diagonals and sums within each operand, and then one `dot` for each pair.
 # A letter's label is its code point. The axes under `...` count down from -1, the last first.
 Labels = tuple[int, ...]
 
@@ -298,7 +289,7 @@ def einsum(
     optimize: Any = "auto",
     precision: PrecisionLike = None,
 ) -> Array:
-    """Sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`.
+    """Return sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`.
 
     Three or more operands are multiplied in the order that opt_einsum finds. `optimize` may name
     one of its strategies, or give the order as `numpy.einsum_path` does.
@@ -326,7 +317,7 @@ def einsum(
 
 
 def _spelt(operands: Sequence[Any]) -> list[Any]:
-    """The form `einsum(a, [0, 1], b, [1, 2], [0, 2])`, as subscripts and then the arrays."""
+    """Return the form `einsum(a, [0, 1], b, [1, 2], [0, 2])`, as subscripts and then the arrays."""
 
     def letter(item: Any) -> str:
         if item is not ... and not 0 <= integers(item)[0] < len(_LETTERS):
@@ -340,7 +331,7 @@ def _spelt(operands: Sequence[Any]) -> list[Any]:
 
 
 def _letters(term: str) -> tuple[Labels, bool, Labels]:
-    """The labels before and after the ellipsis of one array's subscripts, and if there is one."""
+    """Return one array's labels before `...`, whether it has that, and its labels after it."""
     match = _TERM.fullmatch(term)
     if match is None:
         raise ValueError(f"einsum needs letters and at most one '...' for an array, got {term!r}.")
@@ -349,7 +340,7 @@ def _letters(term: str) -> tuple[Labels, bool, Labels]:
 
 @functools.lru_cache(maxsize=1024)
 def _parse(subscripts: str, *shapes: Shape) -> tuple[list[Labels], Labels, dict[int, int]]:
-    """The labels of the operands, those of the result, and the size of each label."""
+    """Return the labels of the operands, those of the result, and the size of each label."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != len(shapes):
@@ -388,7 +379,7 @@ def _parse(subscripts: str, *shapes: Shape) -> tuple[list[Labels], Labels, dict[
 
 
 def _distinct(x: Array, labels: Labels, sizes: dict[int, int]) -> _Term:
-    """An operand with one axis for each label, and without the axes that it broadcasts."""
+    """Return an operand with one axis for each label, and without the axes that it broadcasts."""
     if 1 in x.shape:
         labels = tuple(label for label, n in zip(labels, x.shape, strict=True) if n == sizes[label])
         x = prim.reshape(x, [sizes[label] for label in labels])
@@ -418,7 +409,7 @@ def _product(a: _Term, b: _Term, needed: Collection[int], tf32: bool) -> _Term:
 def _order(
     terms: list[_Term], output: Labels, sizes: dict[int, int], optimize: Any
 ) -> Sequence[Sequence[int]]:
-    """The positions of the terms that each step takes. Their product goes last in the list."""
+    """Return the positions of the terms that each step takes. Their product goes last."""
     if len(terms) <= 2:
         return [range(len(terms))]
     if isinstance(optimize, list | tuple):

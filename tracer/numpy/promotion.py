@@ -1,5 +1,6 @@
 """Turning what users pass into arrays, and bringing operands to one dtype."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ from tracer.core.dtypes import DType
 from tracer.core.errors import ShapeError
 from tracer.core.graph import MOST_AXES
 from tracer.core.tracing import Tracer, to_array
-from tracer.primitives.type_rules import eager_value
+from tracer.primitives.fast_path import eager_value
 from tracer.primitives.validation import check_fits
 
 ArrayLike: TypeAlias = Any
@@ -22,7 +23,7 @@ SEQUENCES = (list, tuple, range)
 
 
 def operand(value: ArrayLike, *, borrow: bool = False) -> Array:
-    """`value` as an array. Only a caller whose result cannot alias `value` may `borrow` it."""
+    """Return `value` as an array. Only a caller whose result cannot alias it may `borrow` it."""
     if isinstance(value, Array):
         return value
     if isinstance(value, SEQUENCES):
@@ -31,28 +32,28 @@ def operand(value: ArrayLike, *, borrow: bool = False) -> Array:
 
 
 def owned(x: Array) -> Array:
-    """`x` in memory of its own, for a borrowed operand that turns out to be the result."""
+    """Return `x` in memory of its own, for a borrowed operand that turns out to be the result."""
     if type(x) is Concrete:
         return Concrete(x.known_value("a copy").copy(), x.weak)
     return x.new_handle(x.weak)
 
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
-    """`x` with this dtype and weakness, adding no node if it has the dtype already."""
+    """Return `x` with this dtype and weakness, adding no node if it has the dtype already."""
     if (values := eager_value(x)) is not None and values.dtype != dtype:
         return Concrete(values.astype(dtype), weak)
     return (x if x.dtype == dtype else prim.convert(x, dtype)).with_weak(weak)
 
 
 def converted(value: ArrayLike, dtype: DType) -> Array:
-    """`value` as an array of this dtype. A Python integer that the dtype cannot hold raises."""
+    """Convert `value` to an array of this dtype. A Python integer that does not fit raises."""
     if isinstance(value, SEQUENCES):
         return from_nested(value, dtype)
     return _convert(_scalar_or_array(value, borrow=False), dtype, weak=False)
 
 
 def promote(*values: ArrayLike, floating: bool = False, borrow: bool = True) -> list[Array]:
-    """The values as arrays of the dtype in which they meet, which is a float if `floating`."""
+    """Convert the values to arrays of the dtype in which they meet, a float if `floating`."""
     items = [_scalar_or_array(value, borrow) for value in values]
     dtype, weak = _common_type(items, floating)
     return [_convert(item, dtype, weak) for item in items]
@@ -98,45 +99,37 @@ def promoted_type(*values: ArrayLike, floating: bool = False) -> tuple[DType, bo
     return _common_type([_scalar_or_array(value, borrow=True) for value in values], floating)
 
 
-def promote_pair(x: ArrayLike, y: ArrayLike, floating: bool = False) -> Sequence[Array]:
-    """`promote`, but quick where one side is an array that already has the dtype."""
-    if isinstance(x, Array):
-        if (second := _beside(x, y, floating)) is not None:
-            return x, second
-    elif isinstance(y, Array) and (first := _beside(y, x, floating)) is not None:
-        return first, y
-    return promote(x, y, floating=floating)
+def needs_no_promotion(x: ArrayLike, y: ArrayLike) -> bool:
+    """Return whether a primitive of floats can take this pair as it is, Python numbers too."""
+    first: Any = (x.dtype, x.weak) if isinstance(x, Array) else type(x)
+    second: Any = (y.dtype, y.weak) if isinstance(y, Array) else type(y)
+    return _are_promoted(first, second)
 
 
-def _beside(x: Array, other: ArrayLike, floating: bool) -> Array | None:
-    """`other` as an array of the dtype of `x`, if it is plain that they meet in that dtype."""
-    dtype = x.dtype
-    if floating and dtype.kind != "f":
-        return None
-    if isinstance(other, Array):
-        return other if other.dtype is dtype else None
-    if type(other) is np.ndarray:
-        return to_array(other, borrow=True) if other.dtype is dtype else None
-    if type(other) in (float, int, np.float64) and dtype.kind == "f" and not x.weak:
-        return Concrete(np.array(other, dtype), weak=True)
-    return None
+@functools.cache
+def _are_promoted(*types: Any) -> bool:
+    arrays = [x for x in types if x is not int and x is not float]
+    if not arrays or any(type(x) is not tuple for x in arrays):
+        return False
+    dtype = dtypes.promote(dtypes.OF_SCALARS.get(x, x) for x in types)[0]
+    return dtype.kind == "f" and all(own == dtype for own, _ in arrays)
 
 
 def as_float(value: ArrayLike) -> Array:
-    """A borrowed operand for a function of floats."""
+    """Return a borrowed operand for a function of floats."""
     if isinstance(value, Array):
         return value if value.dtype.kind == "f" else cast(value, dtypes.DEFAULT_FLOAT, weak=True)
     return promote(value, floating=True)[0]
 
 
 def as_bool(value: ArrayLike) -> Array:
-    """A borrowed operand for logic: true where it is not zero."""
+    """Return a borrowed operand for logic: true where it is not zero."""
     x = operand(value, borrow=True)
     return x if x.dtype.kind == "b" else prim.not_equal(x, 0)
 
 
 def from_nested(nested: Sequence[Any], dtype: DType | None = None) -> Array:
-    """One array from nested lists, which may hold traced values."""
+    """Return one array from nested lists, which may hold traced values."""
     items = _distinct_items(nested, 1)
     weak = False
     if dtype is None:
@@ -148,7 +141,7 @@ def from_nested(nested: Sequence[Any], dtype: DType | None = None) -> Array:
 
 
 def _distinct_items(nested: Sequence[Any], depth: int) -> list[Any]:
-    """The arrays in nested lists, and a sample of each type of Python scalar in each list."""
+    """List the arrays in nested lists, and a sample of each type of scalar in each list."""
     if depth > MOST_AXES:  # This also stops the walk of a list that contains itself.
         raise ShapeError(f"An array has at most {MOST_AXES} axes, got lists nested more deeply.")
     if isinstance(nested, range) and nested:
@@ -182,7 +175,8 @@ def _stack_nested(nested: Any, dtype: DType) -> Array:
 
 
 def _scalar_or_array(value: ArrayLike, borrow: bool) -> Any:
-    return value if type(value) in dtypes.OF_SCALARS else operand(value, borrow=borrow)
+    is_ready = isinstance(value, Array) or type(value) in dtypes.OF_SCALARS
+    return value if is_ready else operand(value, borrow=borrow)
 
 
 def _type_of(item: Any) -> tuple[DType, bool]:
@@ -195,6 +189,8 @@ def _type_of(item: Any) -> tuple[DType, bool]:
 
 def _convert(item: Any, dtype: DType, weak: bool) -> Array:
     if isinstance(item, Array):
+        if item.dtype is dtype:
+            return item.with_weak(weak)
         check_fits(item, dtype)
         return cast(item, dtype, weak)
     # NumPy raises OverflowError here for a Python integer that the dtype cannot hold.

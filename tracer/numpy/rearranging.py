@@ -19,7 +19,10 @@ from tracer.numpy.arguments import (
     checked_axes,
     checked_axis,
     checked_shape,
+    flat_or_along,
     integers,
+    refuse,
+    require_choice,
 )
 from tracer.numpy.creation import arange, full, linspace
 from tracer.numpy.cumulative import cumsum
@@ -34,11 +37,11 @@ from tracer.numpy.manipulation import (
     with_axes,
 )
 from tracer.numpy.promotion import ArrayLike, cast, converted, operand
-from tracer.numpy.subscripts import At, get, getitem, safe_start, slice_along
-from tracer.primitives.fast_path import at_once
+from tracer.numpy.subscripts import At, get, getitem, index_along, safe_start, slice_along
+from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.indexing import window_shape
 from tracer.primitives.literals import constant_value
-from tracer.primitives.type_rules import ANY, eager_value
+from tracer.primitives.type_rules import ANY
 from tracer.primitives.views import positions
 
 __all__ = ["block", "c_", "delete", "insert", "pad", "r_", "repeat", "resize", "roll", "trim_zeros"]
@@ -46,11 +49,7 @@ __all__ = ["block", "c_", "delete", "insert", "pad", "r_", "repeat", "resize", "
 
 # Up to this many runs of neighbours are copied one by one, which beats a gather of each element.
 _FEW_RUNS = 8
-
-
-def _along(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    x = ravel(a) if axis is None else with_axes(a, 1)
-    return x, checked_axis(name, axis or 0, x.ndim)
+_NEGATIVE_COUNT = "repeat needs counts of zero or more, got {}."
 
 
 def _whole(name: str, value: ArrayLike) -> Array:
@@ -58,10 +57,6 @@ def _whole(name: str, value: ArrayLike) -> Array:
     if x.dtype.kind == "f" and x.size:
         raise DTypeError(f"{name} needs integers, got {x.type}.\nConvert them with `.astype(int)`.")
     return cast(x, INT64)
-
-
-def _taken(x: Array, axis: int, indices: NumpyArray) -> Array:
-    return getitem(x, (slice(None),) * axis + (indices,))
 
 
 @at_once(np.ndarray.repeat, kinds=ANY)
@@ -72,12 +67,12 @@ def repeat(
     *,
     total_repeat_length: int | None = None,
 ) -> Array:
-    """Each element of `a` along `axis`, as often as `repeats` says for all or for each.
+    """Return each element of `a` along `axis`, as often as `repeats` says for all or for each.
 
     Traced counts need `total_repeat_length`. The result is cut to it, or filled up with the last
     element of `a`.
     """
-    x, axis = _along("repeat", a, axis)
+    x, axis = flat_or_along("repeat", with_axes(a, 1), axis)
     counts, length = _whole("repeat", repeats), x.shape[axis]
     if counts.shape not in ((), (1,), (length,)):
         raise ShapeError(
@@ -89,29 +84,25 @@ def repeat(
         return get(x, (slice(None),) * axis + (sources,), "clip")
     known = counts.known_value("`repeat` without `total_repeat_length=`")
     if (known < 0).any():
-        raise _negative_count(known.min())
+        raise ValueError(_NEGATIVE_COUNT.format(known.min()))
     if known.size != 1:
-        return _taken(x, axis, np.arange(length).repeat(known))
+        return index_along(x, axis, np.arange(length).repeat(known))
     count, before, after = known.item(), x.shape[:axis], x.shape[axis + 1 :]
     kept = tuple(i for i in range(x.ndim + 1) if i != axis + 1)
     copies = prim.broadcast(x, (*before, length, count, *after), kept)
     return prim.reshape(copies, (*before, length * count, *after))
 
 
-def _negative_count(count: int) -> ValueError:
-    return ValueError(f"repeat needs counts of zero or more, got {count}.")
-
-
 def _sources(counts: Array, total: int) -> Array:
-    """For each place in the result, how many elements have had all of their copies before it."""
-    prim.check(prim.less(counts, 0), counts, _negative_count)
+    """Count, for each place in the result, the elements whose copies all come before it."""
+    refuse(prim.less(counts, 0), counts, _NEGATIVE_COUNT)
     ends = cumsum(slice_along(counts, 0, None, -1))
     return cumsum(At(prim.full((total,), 0, INT64))[ends].add(1, mode="drop"))
 
 
 @at_once(lambda a, shift, axis=None: np.roll(a, integers(shift), axis), kinds=ANY)
 def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
-    """`a` shifted along `axis`, with what leaves at one end coming back at the other."""
+    """Return `a` shifted along `axis`, with what leaves at one end coming back at the other."""
     x = operand(a)
     if axis is None:
         return prim.reshape(roll(ravel(x), shift, 0), x.shape)
@@ -128,14 +119,13 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes = None) -> Array:
             cuts[along] = (cuts[along] - int(known[which])) % size
         elif x.size:
             amount = prim.remainder(getitem(shifts, int(which)), size)
-            x = prim.gather(
-                prim.concatenate([x, x], along), [prim.sub(size, amount)], [along], [size]
-            )
+            twice = prim.concatenate([x, x], along)
+            x = prim.gather(twice, [prim.sub(size, amount)], [along], [size])
     return _swapped(x, cuts)
 
 
 def _swapped(x: Array, cuts: list[int], axis: int = 0) -> Array:
-    """`x` with the sides of each cut exchanged. All cuts come first, so each block moves once."""
+    """Exchange the sides of each cut of `x`. All cuts come first, so each block moves once."""
     if axis == x.ndim:
         return x
     if not cuts[axis]:
@@ -146,7 +136,7 @@ def _swapped(x: Array, cuts: list[int], axis: int = 0) -> Array:
 
 @at_once(np.resize, kinds=ANY)
 def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
-    """The elements of `a` over and over, as far as `new_shape` has room. No elements give zeros."""
+    """Repeat the elements of `a` as far as `new_shape` has room. No elements give zeros."""
     x, shape = ravel(a), checked_shape("resize", new_shape)
     if not x.size:
         return prim.full(shape, 0, x.dtype)
@@ -164,11 +154,11 @@ def _known_indices(name: str, obj: Any) -> Any:
 
 
 def _in_order(sources: list[Array], axis: int, order: NumpyArray) -> Array:
-    """The elements at `order` in one source, or in two that are joined along `axis`."""
+    """Return the elements at `order` in one source, or in two that are joined along `axis`."""
     size = sources[0].shape[axis]
     breaks = np.flatnonzero((np.diff(order) != 1) | (order[1:] == size)) + 1
     if len(breaks) >= _FEW_RUNS or not order.size:
-        return _taken(prim.concatenate(sources, axis), axis, order)
+        return index_along(prim.concatenate(sources, axis), axis, order)
     pieces = []
     for run in np.split(order, breaks):
         source, start = (sources[0], run[0]) if run[0] < size else (sources[1], run[0] - size)
@@ -178,8 +168,8 @@ def _in_order(sources: list[Array], axis: int, order: NumpyArray) -> Array:
 
 @at_once(np.delete, kinds=ANY)
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
-    """`arr` without its elements at `obj` along `axis`. Only a single index may be traced."""
-    x, axis = _along("delete", arr, axis)
+    """Leave out the elements of `arr` at `obj` along `axis`. Only a single index may be traced."""
+    x, axis = flat_or_along("delete", with_axes(arr, 1), axis)
     if isinstance(obj, Array) and not isinstance(obj, Concrete) and obj.ndim == 0 and x.size:
         place = safe_start(_whole("delete", obj), x.shape[axis], axis, "raise").position
         early, late = slice_along(x, axis, None, -1), slice_along(x, axis, 1, None)
@@ -188,8 +178,8 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
 
 
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
-    """`arr` with `values` before its elements at `obj` along `axis`, which cannot be traced."""
-    x, axis = _along("insert", arr, axis)
+    """Put `values` before the elements of `arr` at `obj`, which cannot be traced, along `axis`."""
+    x, axis = flat_or_along("insert", with_axes(arr, 1), axis)
     size, places = x.shape[axis], _known_indices("insert", obj)
     new = with_axes(converted(values, x.dtype), x.ndim)
     if (old := eager_value(x)) is not None and (fresh := eager_value(new)) is not None:
@@ -207,22 +197,19 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
 
 
 def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axes = None) -> Array:
-    """`filt` without the zeros at its front and back. Its values fix the shape."""
+    """Return `filt` without the zeros at its front and back. Its values fix the shape."""
     x, sides = operand(filt), trim.lower()
-    if sides not in ("f", "b", "fb", "bf"):
-        raise ValueError(f"trim_zeros takes trim='f', 'b' or 'fb', got {trim!r}.")
+    require_choice("trim_zeros", "trim", sides, ("f", "b", "fb", "bf"))
     key = [slice(None)] * x.ndim
     for along in checked_axes("trim_zeros", axis, x.ndim):
         is_used = reductions.any(x, [other for other in range(x.ndim) if other != along])
         used = np.flatnonzero(is_used.known_value("`trim_zeros`", keeps_gradient=True)).tolist()
-        key[along] = slice(0)
-        if used:
-            key[along] = slice(
-                used[0] if "f" in sides else 0, used[-1] + 1 if "b" in sides else None
-            )
+        start = used[0] if used and "f" in sides else 0
+        key[along] = slice(start, used[-1] + 1 if "b" in sides else None) if used else slice(0)
     return getitem(x, tuple(key))
 
 
+# Each mode of `pad` makes the two borders of an axis, and the axes are padded in turn.
 _BEFORE, _AFTER = range(2)
 _STATISTICS: dict[str, Callable[..., Array]] = {
     "maximum": reductions.max,
@@ -239,14 +226,10 @@ _OPTIONS = {
 }
 
 
-def _numpy_pad(a: Any, pad_width: Any, mode: Any = "constant") -> Any:
-    # NumPy would leave an "empty" border unset.
-    return np.pad(a, pad_width, mode.replace("empty", "constant"))
-
-
-@at_once(_numpy_pad, kinds=ANY)
+# NumPy would leave an "empty" border unset.
+@at_once(np.pad, kinds=ANY, when=lambda a, pad_width, mode="constant": mode != "empty")
 def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
-    """`array` with a border. Widths and values are one for all, a pair, or a pair for each axis.
+    """Add a border. Widths and values are one for all, a pair, or a pair for each axis.
 
     The modes are NumPy's, with `constant_values`, `end_values`, `reflect_type` and `stat_length`.
     """
@@ -290,7 +273,7 @@ def _is_plain_zero(value: ArrayLike) -> bool:
 
 
 def _border_maker(x: Array, mode: str, option: Any) -> Callable[[Array, int, int, int], Array]:
-    """A function from an array, an axis, a side and a width to that border."""
+    """Return a function from an array, an axis, a side and a width to that border."""
     if mode == "constant":
         return functools.partial(_constant, full((x.ndim, 2), option, x.dtype))
     if mode == "linear_ramp":
@@ -299,8 +282,7 @@ def _border_maker(x: Array, mode: str, option: Any) -> Callable[[Array, int, int
     if mode in _STATISTICS:
         lengths = _pairs(x, max(x.shape, default=0) if option is None else option)
         return functools.partial(_statistic, _STATISTICS[mode], lengths)
-    if option not in (None, "even", "odd"):
-        raise ValueError(f"pad takes reflect_type='even' or 'odd', got {option!r}.")
+    require_choice("pad", "reflect_type", option, (None, "even", "odd"))
     return functools.partial(_odd_image if option == "odd" else _image, mode)
 
 
@@ -333,7 +315,7 @@ def _statistic(
 
 
 def _image(mode: str, x: Array, axis: int, side: int, width: int) -> Array:
-    """Copies of the elements that the places of a border stand for."""
+    """Return copies of the elements that the places of a border stand for."""
     size = x.shape[axis]
     if mode == "edge" or size == 1:
         return prim.broadcast_to(_end(x, axis, side), _shape(x, axis, width))
@@ -346,7 +328,7 @@ def _image(mode: str, x: Array, axis: int, side: int, width: int) -> Array:
         sources = np.minimum(places % period, period - repeats_edge - places % period)
     if width < size:
         return prim.slice_axis(x, axis, int(sources[0]), width, 1 if mode == "wrap" else -1)
-    return getitem(x, (slice(None),) * axis + (sources,))
+    return index_along(x, axis, sources)
 
 
 def _odd_image(mode: str, x: Array, axis: int, side: int, width: int) -> Array:
@@ -359,7 +341,7 @@ def _odd_image(mode: str, x: Array, axis: int, side: int, width: int) -> Array:
 
 
 def block(arrays: Any) -> Array:
-    """Nested lists of arrays as one: the innermost lists join along the last axis, and so on."""
+    """Join nested lists of arrays: the innermost lists along the last axis, and so on outwards."""
     depth, first = 0, arrays
     while isinstance(first, list) and first:
         depth, first = depth + 1, first[0]

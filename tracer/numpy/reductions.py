@@ -11,9 +11,9 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.numpy.arguments import Axes, checked_axes, checked_axis, refuse_out
+from tracer.numpy.arguments import Axes, checked_axes, checked_axis, named, refuse, refuse_out
 from tracer.numpy.creation import array
-from tracer.numpy.logic import isnan, logical_and, logical_not, where
+from tracer.numpy.logic import isnan, logical_and, logical_not
 from tracer.numpy.manipulation import expand_dims
 from tracer.numpy.mathematical import (
     add,
@@ -29,7 +29,7 @@ from tracer.numpy.mathematical import (
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, converted, operand, owned
 from tracer.numpy.spectra import sum_over_spectrum
 from tracer.primitives import norms
-from tracer.primitives.fast_path import at_once, reduced_at_once
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.reductions import SHORT_SUM, extremes, finite_peak, peak_of
 from tracer.primitives.type_rules import ANY, FLOATS, NUMBERS
 
@@ -41,26 +41,28 @@ __all__ = [
 
 
 Reducer = Callable[[Array, tuple[int, ...]], Array]
+Reduction = Callable[..., Array]
 
 _SEARCHED_BLOCK = 1024
 
 
-def if_accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
-    """NumPy's `reduce`, which adds the terms of a float32 sum in pairs only along memory."""
+def _numpy_reduction(reduce: Callable[..., Any], *, adds: bool = False) -> Callable[..., Any]:
+    """Return NumPy's `reduce` for the fast path, which raises where its result is not ours."""
 
-    def function(a: Any, axis: Axes, keepdims: bool) -> Any:
-        if a.size > SHORT_SUM and a.dtype is dtypes.FLOAT32:
-            is_last = axis is None or axis in (-1, a.ndim - 1)
-            if not (is_last and a.flags.c_contiguous) and (
-                type(axis) is not int or a.shape[axis] > SHORT_SUM
-            ):
+    def function(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        if axis is not None and not a.ndim:
+            raise ValueError("Only NumPy lets a scalar have an axis.")
+        if adds and a.size > SHORT_SUM and a.dtype is dtypes.FLOAT32:
+            # NumPy adds the terms in pairs only along memory.
+            is_pairwise = axis in (None, -1, a.ndim - 1) and a.flags.c_contiguous
+            if not is_pairwise and (type(axis) is not int or a.shape[axis] > SHORT_SUM):
                 raise ValueError("A running total would lose digits.")
         return reduce(a, axis, keepdims=keepdims)
 
     return function
 
 
-numpy_sum = if_accurate(np.add.reduce)
+numpy_sum = _numpy_reduction(np.add.reduce, adds=True)
 
 
 def _axes(name: str, x: Array, axis: Axes) -> tuple[int, ...]:
@@ -96,7 +98,7 @@ def with_kept_axes(result: Array, x: Array, axes: tuple[int, ...], keepdims: boo
 
 
 def accumulator(a: ArrayLike, dtype: Any) -> Array:
-    """`a` in the dtype of its sum: small integers and bools widen, so that counts do not wrap."""
+    """Convert `a` to the dtype of its sum: small integers and bools widen, so as not to wrap."""
     x = operand(a, borrow=True)
     if dtype is not None:
         return cast(x, dtypes.canonical(dtype))
@@ -105,44 +107,63 @@ def accumulator(a: ArrayLike, dtype: Any) -> Array:
     return cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64, x.weak)
 
 
-@reduced_at_once(if_accurate(np.add.reduce), ANY)
-def sum(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
-) -> Array:
-    """The sum over `axis`, by default over all axes."""
-    refuse_out("sum", out)
-    x = accumulator(a, dtype)
-    reducer = prim.reduce_max if x.dtype.kind == "b" else prim.reduce_sum
-    axes = _axes("sum", x, axis)
+def without_nan(a: ArrayLike, value: ArrayLike) -> Array:
+    """Return a borrowed operand with `value` for each NaN."""
+    x = operand(a, borrow=True)
+    return prim.select(isnan(x), value, x) if x.dtype.kind == "f" else x
+
+
+def _present(a: ArrayLike, chosen: ArrayLike) -> Array:
+    is_number = logical_not(isnan(a))
+    return is_number if chosen is None else logical_and(is_number, chosen)
+
+
+def _sum(x: Array, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) -> Array:
     if where is None and x.ndim - 1 in axes and (totals := sum_over_spectrum(x)) is not None:
-        total = with_kept_axes(prim.reduce_sum(totals, axes[:-1]), x, axes, keepdims)
-    else:
-        total = _reduce(reducer, x, axes, keepdims, where, 0)
-    return total if initial is None else add(total, array(initial, x.dtype))
+        return with_kept_axes(prim.reduce_sum(totals, axes[:-1]), x, axes, keepdims)
+    reducer = prim.reduce_max if x.dtype.kind == "b" else prim.reduce_sum
+    return _reduce(reducer, x, axes, keepdims, where, 0)
 
 
-@reduced_at_once(np.multiply.reduce, ANY)
-def prod(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
-) -> Array:
-    """The product over `axis`, by default over all axes."""
-    refuse_out("prod", out)
-    x = accumulator(a, dtype)
+def _prod(x: Array, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) -> Array:
     reducer = prim.reduce_min if x.dtype.kind == "b" else prim.reduce_prod
-    total = _reduce(reducer, x, _axes("prod", x, axis), keepdims, where, 1)
-    return total if initial is None else multiply(total, array(initial, x.dtype))
+    return _reduce(reducer, x, axes, keepdims, where, 1)
+
+
+def _total(name: str, theirs: Any, *, adds: bool, skips_nan: bool = False) -> Reduction:
+    """Make a sum or a product."""
+    reduce, combine, noun = (_sum, add, "sum") if adds else (_prod, multiply, "product")
+
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = None,
+        where: ArrayLike = None,
+    ) -> Array:
+        refuse_out(name, out)
+        x = accumulator(without_nan(a, 0 if adds else 1) if skips_nan else a, dtype)
+        total = reduce(x, _axes(name, x, axis), keepdims, where)
+        return total if initial is None else combine(total, array(initial, x.dtype))
+
+    doc = f"Return the {noun} over `axis`, by default over all axes."
+    return _published(name, doc, function, _numpy_reduction(theirs, adds=adds), skips_nan)
+
+
+def _published(
+    name: str, doc: str, function: Reduction, theirs: Any, skips_nan: bool, kinds: str = ANY
+) -> Reduction:
+    """Name a generated reduction, and put the fast path before it."""
+    doc += "\n\nElements that are NaN are left out." * skips_nan
+    return at_once(theirs, kinds=FLOATS if skips_nan else kinds)(named(name, doc, function))
+
+
+sum = _total("sum", np.add.reduce, adds=True)
+prod = _total("prod", np.multiply.reduce, adds=False)
+nansum = _total("nansum", np.nansum, adds=True, skips_nan=True)
+nanprod = _total("nanprod", np.nanprod, adds=False, skips_nan=True)
 
 
 def _require_elements(name: str, x: Array, axes: tuple[int, ...], advice: str = "") -> None:
@@ -150,9 +171,15 @@ def _require_elements(name: str, x: Array, axes: tuple[int, ...], advice: str = 
         raise ShapeError(f"{name} needs at least one element, got axes {axes} of {x.type}.{advice}")
 
 
-def _extreme(
-    name: str, reducer: Reducer, combine: Callable[[Array, Array], Array]
-) -> Callable[..., Array]:
+def _loser(x: Array, greatest: bool) -> Any:
+    """Return the value that loses every comparison in a search for the `greatest` or the least."""
+    return extremes(x.dtype)[0 if greatest else 1]
+
+
+def _extreme(name: str, theirs: np.ufunc, *, greatest: bool, skips_nan: bool = False) -> Reduction:
+    """Make a maximum or a minimum."""
+    reducer, combine = (prim.reduce_max, maximum) if greatest else (prim.reduce_min, minimum)
+
     def function(
         a: ArrayLike,
         axis: Axes = None,
@@ -162,66 +189,62 @@ def _extreme(
         where: ArrayLike = None,
     ) -> Array:
         refuse_out(name, out)
-        x = operand(a, borrow=True)
+        given = operand(a, borrow=True)
+        x = without_nan(given, _loser(given, greatest)) if skips_nan else given
         axes = _axes(name, x, axis)
         if initial is not None:
             start = array(initial, x.dtype).with_weak(x.weak)
-            least, greatest = extremes(x.dtype)
-            identity = least if name == "max" else greatest
-            return combine(_reduce(reducer, x, axes, keepdims, where, identity), start)
+            return combine(_reduce(reducer, x, axes, keepdims, where, _loser(x, greatest)), start)
         if where is not None:
             raise ValueError(f"{name} needs `initial` beside `where`, in case nothing is chosen.")
         _require_elements(name, x, axes, "\nPass `initial`, the result for no elements.")
-        return _reduce(reducer, x, axes, keepdims)
+        found = _reduce(reducer, x, axes, keepdims)
+        if skips_nan and x.dtype.kind == "f":
+            return prim.select(all(isnan(given), axis, None, keepdims), np.nan, found)
+        return found
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The {name}imum over `axis`, which is NaN if any element is."
-    return reduced_at_once(getattr(np, f"{name}imum").reduce, ANY)(function)
-
-
-max = amax = _extreme("max", prim.reduce_max, maximum)
-min = amin = _extreme("min", prim.reduce_min, minimum)
-
-
-@reduced_at_once(np.logical_or.reduce, ANY)
-def any(
-    a: ArrayLike,
-    axis: Axes = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-) -> Array:
-    """Whether some element along `axis` is not zero."""
-    refuse_out("any", out)
-    x = as_bool(a)
-    return _reduce(prim.reduce_max, x, _axes("any", x, axis), keepdims, where, False)
+    how_many = "every" if skips_nan else "any"
+    doc = f"Return the {combine.__name__} over `axis`, which is NaN if {how_many} element is."
+    return _published(name, doc, function, _numpy_reduction(theirs.reduce), skips_nan)
 
 
-@reduced_at_once(np.logical_and.reduce, ANY)
-def all(
-    a: ArrayLike,
-    axis: Axes = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-) -> Array:
-    """Whether no element along `axis` is zero."""
-    refuse_out("all", out)
-    x = as_bool(a)
-    return _reduce(prim.reduce_min, x, _axes("all", x, axis), keepdims, where, True)
+max = amax = _extreme("max", np.maximum, greatest=True)
+min = amin = _extreme("min", np.minimum, greatest=False)
+nanmax = _extreme("nanmax", np.fmax, greatest=True, skips_nan=True)
+nanmin = _extreme("nanmin", np.fmin, greatest=False, skips_nan=True)
 
 
-@reduced_at_once(np.count_nonzero, ANY)
+def _quantifier(name: str, theirs: np.ufunc, reducer: Reducer, noun: str) -> Reduction:
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike = None,
+    ) -> Array:
+        refuse_out(name, out)
+        x = as_bool(a)
+        return _reduce(reducer, x, _axes(name, x, axis), keepdims, where, theirs.identity)
+
+    doc = f"Return whether {noun} element along `axis` differs from zero."
+    return _published(name, doc, function, _numpy_reduction(theirs.reduce), False)
+
+
+any = _quantifier("any", np.logical_or, prim.reduce_max, "some")
+all = _quantifier("all", np.logical_and, prim.reduce_min, "every")
+
+
+@at_once(_numpy_reduction(np.count_nonzero), kinds=ANY)
 def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The number of elements along `axis` that are not zero."""
+    """Count the elements along `axis` that are not zero."""
     return sum(as_bool(a), axis, keepdims=keepdims)
 
 
 def _first_extreme(
     name: str, reducer: Reducer, a: ArrayLike, axis: int | None, keepdims: bool
 ) -> Array:
+    """Return the index of the first element that equals the extreme, or is NaN."""
     x = operand(a, borrow=True)
     if axis is None:
         index = _first_extreme(name, reducer, prim.reshape(x, (x.size,)), 0, False)
@@ -247,20 +270,20 @@ def _first_extreme(
     return cast(_reduce(prim.reduce_min, candidates, (axis,), keepdims), dtypes.INT64)
 
 
-@reduced_at_once(np.ndarray.argmax, ANY)
+@at_once(_numpy_reduction(np.ndarray.argmax), kinds=ANY)
 def argmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
 ) -> Array:
-    """The index of the first maximum, or of the first NaN, along `axis` or in the flattened `a`."""
+    """Find the index of the first maximum, or first NaN, along `axis` or in the flattened `a`."""
     refuse_out("argmax", out)
     return _first_extreme("argmax", prim.reduce_max, a, axis, keepdims)
 
 
-@reduced_at_once(np.ndarray.argmin, ANY)
+@at_once(_numpy_reduction(np.ndarray.argmin), kinds=ANY)
 def argmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
 ) -> Array:
-    """The index of the first minimum, or of the first NaN, along `axis` or in the flattened `a`."""
+    """Find the index of the first minimum, or first NaN, along `axis` or in the flattened `a`."""
     refuse_out("argmin", out)
     return _first_extreme("argmin", prim.reduce_min, a, axis, keepdims)
 
@@ -276,257 +299,119 @@ def _mean(x: Array, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) -> 
     return cast(divide(total, _count(x, axes, keepdims, where)), x.dtype, x.weak)
 
 
-@reduced_at_once(if_accurate(np.ndarray.mean), FLOATS)
-def mean(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-) -> Array:
-    """The average over `axis`, by default over all axes."""
-    refuse_out("mean", out)
-    x = as_float(a) if dtype is None else accumulator(a, dtype)
-    return _mean(x, _axes("mean", x, axis), keepdims, where)
+def _average(name: str, theirs: Any, *, skips_nan: bool = False) -> Reduction:
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike = None,
+    ) -> Array:
+        refuse_out(name, out)
+        where = _present(a, where) if skips_nan else where
+        x = as_float(a) if dtype is None else accumulator(a, dtype)
+        return _mean(x, _axes(name, x, axis), keepdims, where)
+
+    doc = "Return the average over `axis`, by default over all axes."
+    return _published(name, doc, function, _numpy_reduction(theirs, adds=True), skips_nan, FLOATS)
 
 
-@reduced_at_once(if_accurate(np.ndarray.var), FLOATS)
-def var(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: float | None = None,
-) -> Array:
-    """The sum of squared distances from the mean, divided by their number less `ddof`.
-
-    `correction` is another name for `ddof`. A `mean` that is known already has `keepdims` form.
-    """
-    refuse_out("var", out)
-    offsets, axes, freedom = deviations(a, axis, dtype, ddof, where, mean, correction)
-    variance = divide(sum(square(offsets), axes), freedom)
-    return with_kept_axes(variance, offsets, axes, keepdims)
+mean = _average("mean", np.ndarray.mean)
+nanmean = _average("nanmean", np.nanmean, skips_nan=True)
 
 
-def deviations(
-    a: ArrayLike,
-    axis: Axes,
-    dtype: Any,
-    ddof: float,
-    where: ArrayLike,
-    mean: ArrayLike,
-    correction: float | None,
-) -> tuple[Array, tuple[int, ...], Any]:
-    """Return the offsets from the mean, which are 0 outside `where`, the axes that a variance
-    sums them over, and its degrees of freedom."""
-    if correction is not None and ddof:
-        raise ValueError("var and std take `ddof` or `correction`, which are the same, got both.")
-    x = as_float(a) if dtype is None else accumulator(a, dtype)
-    if x.dtype.kind != "f":
-        raise TypeError(f"var and std compute in a float dtype, got dtype={x.dtype}.")
-    axes = _axes("var", x, axis)
-    centre = _mean(x, axes, True, where) if mean is None else cast(operand(mean), x.dtype, x.weak)
-    offsets = subtract(x, prim.broadcast_to(centre, x.shape))
-    offsets = offsets if where is None else prim.select(_mask(x, where), offsets, 0)
-    freedom = _count(x, axes, False, where) - (correction or ddof)
-    freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
-    return offsets, axes, freedom
+def _spread(name: str, theirs: Any, *, root: bool, skips_nan: bool = False) -> Reduction:
+    """Make a variance, or its `root`."""
+
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike = None,
+        mean: ArrayLike = None,
+        correction: float | None = None,
+    ) -> Array:
+        refuse_out(name, out)
+        if correction is not None and ddof:
+            raise ValueError(f"{name} takes `ddof` or `correction`, which are the same, got both.")
+        if skips_nan:
+            a, where = without_nan(a, 0), _present(a, where)
+        x = as_float(a) if dtype is None else accumulator(a, dtype)
+        if x.dtype.kind != "f":
+            raise TypeError(f"var and std compute in a float dtype, got dtype={x.dtype}.")
+        axes = _axes(name, x, axis)
+        centre = _mean(x, axes, True, where) if mean is None else operand(mean)
+        offsets = subtract(x, prim.broadcast_to(cast(centre, x.dtype, x.weak), x.shape))
+        offsets = offsets if where is None else prim.select(_mask(x, where), offsets, 0)
+        freedom = _count(x, axes, False, where) - (correction or ddof)
+        freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
+        if skips_nan and root:
+            freedom = prim.select(freedom > 0, converted(freedom, x.dtype), np.nan)
+        if root:
+            shape = [size for along, size in enumerate(x.shape) if along not in axes]
+            divisor = prim.broadcast_to(converted(freedom, x.dtype), shape)
+            spread = norms.norm([offsets], axes, divisor, rescales=False)
+        else:
+            spread = divide(sum(square(offsets), axes), freedom)
+            spread = prim.select(freedom > 0, spread, np.nan) if skips_nan else spread
+        return with_kept_axes(spread, x, axes, keepdims)
+
+    doc = (
+        f"Return the {'standard deviation' if root else 'variance'} over `axis`.\n\n"
+        "The squared distances from the mean are divided by their number less `ddof`, or\n"
+        "`correction`, its other name. A `mean` that is known already has `keepdims` form."
+    )
+    return _published(name, doc, function, _numpy_reduction(theirs, adds=True), skips_nan, FLOATS)
 
 
-def root_mean_square(offsets: Array, axes: tuple[int, ...], freedom: Any, keepdims: bool) -> Array:
-    """Return the standard deviation for what `deviations` gives."""
-    shape = [size for axis, size in enumerate(offsets.shape) if axis not in axes]
-    divisor = prim.broadcast_to(converted(freedom, offsets.dtype), shape)
-    spread = norms.norm([offsets], axes, divisor, rescales=False)
-    return with_kept_axes(spread, offsets, axes, keepdims)
-
-
-@reduced_at_once(if_accurate(np.ndarray.std), FLOATS)
-def std(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: float | None = None,
-) -> Array:
-    """The square root of `var`."""
-    refuse_out("std", out)
-    return root_mean_square(*deviations(a, axis, dtype, ddof, where, mean, correction), keepdims)
+var = _spread("var", np.ndarray.var, root=False)
+std = _spread("std", np.ndarray.std, root=True)
+nanvar = _spread("nanvar", np.nanvar, root=False, skips_nan=True)
+nanstd = _spread("nanstd", np.nanstd, root=True, skips_nan=True)
 
 
 @at_once(np.ptp, kinds=NUMBERS)
 def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
-    """The maximum less the minimum over `axis`."""
+    """Return the maximum less the minimum over `axis`."""
     refuse_out("ptp", out)
     return subtract(max(a, axis, None, keepdims), min(a, axis, None, keepdims))
 
 
-def _replaced(a: ArrayLike, value: ArrayLike) -> Array:
-    """`a` with `value` for each NaN."""
-    x = operand(a, borrow=True)
-    return where(isnan(x), value, x) if x.dtype.kind == "f" else x
+def _nan_first_extreme(search: Reduction, theirs: Any, *, greatest: bool) -> Reduction:
+    name = f"nan{search.__name__}"
 
-
-def _present(a: ArrayLike, chosen: ArrayLike) -> Array:
-    is_number = logical_not(isnan(a))
-    return is_number if chosen is None else logical_and(is_number, chosen)
-
-
-@reduced_at_once(if_accurate(np.nansum), FLOATS)
-def nansum(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
-) -> Array:
-    """`sum`, leaving out NaN."""
-    return sum(_replaced(a, 0), axis, dtype, out, keepdims, initial, where)
-
-
-@reduced_at_once(np.nanprod, FLOATS)
-def nanprod(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
-) -> Array:
-    """`prod`, leaving out NaN."""
-    return prod(_replaced(a, 1), axis, dtype, out, keepdims, initial, where)
-
-
-@reduced_at_once(if_accurate(np.nanmean), FLOATS)
-def nanmean(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-) -> Array:
-    """`mean`, leaving out NaN."""
-    return mean(a, axis, dtype, out, keepdims, where=_present(a, where))
-
-
-@reduced_at_once(if_accurate(np.nanvar), FLOATS)
-def nanvar(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: float | None = None,
-) -> Array:
-    """`var`, leaving out NaN. It is NaN where no more than `ddof` elements are left."""
-    options = {"where": _present(a, where), "mean": mean, "correction": correction}
-    variance = var(_replaced(a, 0), axis, dtype, out, ddof, keepdims, **options)
-    count = sum(options["where"], axis, keepdims=keepdims)
-    return prim.select(count > (correction or ddof), variance, np.nan)
-
-
-@reduced_at_once(if_accurate(np.nanstd), FLOATS)
-def nanstd(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
-    correction: float | None = None,
-) -> Array:
-    """The square root of `nanvar`."""
-    refuse_out("nanstd", out)
-    offsets, axes, freedom = deviations(
-        _replaced(a, 0), axis, dtype, ddof, _present(a, where), mean, correction
-    )
-    divisor = prim.select(freedom > 0, cast(freedom, offsets.dtype), np.nan)
-    return root_mean_square(offsets, axes, divisor, keepdims)
-
-
-def _nan_loses(name: str, a: ArrayLike) -> Array:
-    """`a` with the value that loses every comparison for each NaN."""
-    x = operand(a, borrow=True)
-    least, greatest = extremes(x.dtype)
-    return _replaced(x, least if name.endswith("max") else greatest)
-
-
-def _nan_extreme(name: str, ufunc: np.ufunc) -> Any:
-    def function(
-        a: ArrayLike,
-        axis: Axes = None,
-        out: None = None,
-        keepdims: bool = False,
-        initial: ArrayLike = None,
-        where: ArrayLike = None,
-    ) -> Array:
-        found = globals()[name](_nan_loses(name, a), axis, out, keepdims, initial, where)
-        if initial is not None or found.dtype.kind != "f":
-            return found
-        return prim.select(all(isnan(a), axis, None, keepdims), np.nan, found)
-
-    function.__name__ = function.__qualname__ = f"nan{name}"
-    function.__doc__ = f"`{name}`, leaving out NaN. It is NaN where nothing else is left."
-    return reduced_at_once(ufunc.reduce, FLOATS)(function)
-
-
-nanmax = _nan_extreme("max", np.fmax)
-nanmin = _nan_extreme("min", np.fmin)
-
-
-def _nan_first_extreme(name: str) -> Any:
     def function(
         a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool = False
     ) -> Array:
-        index: Array = globals()[name](_nan_loses(name, a), axis, out, keepdims)
-        prim.check(all(isnan(a), axis, None, keepdims), index, _only_nan, name)
+        x = operand(a, borrow=True)
+        index = search(without_nan(x, _loser(x, greatest)), axis, out, keepdims)
+        message = f"{name} needs an element that is not NaN, got a slice of NaN alone."
+        refuse(all(isnan(x), axis, None, keepdims), index, message)
         return index
 
-    function.__name__ = function.__qualname__ = f"nan{name}"
-    function.__doc__ = f"`{name}`, leaving out NaN. It raises where nothing else is left."
-    return reduced_at_once(getattr(np, f"nan{name}"), FLOATS)(function)
+    doc = f"Return the index that `{search.__name__}` would, or raise if every element is NaN."
+    return _published(name, doc, function, _numpy_reduction(theirs), True)
 
 
-def _only_nan(index: int, name: str) -> ValueError:
-    return ValueError(f"nan{name} needs an element that is not NaN, got a slice of NaN alone.")
+nanargmax = _nan_first_extreme(argmax, np.nanargmax, greatest=True)
+nanargmin = _nan_first_extreme(argmin, np.nanargmin, greatest=False)
 
 
-nanargmax = _nan_first_extreme("argmax")
-nanargmin = _nan_first_extreme("argmin")
-
-
-def _peak(x: Array, axis: Axes) -> Array:
-    """`finite_peak`, with the reduced axes kept."""
-    axes = sorted(checked_axes("softmax", axis, x.ndim))
-    return expand_dims(finite_peak(x, axes), axes)
+def _shifted(a: ArrayLike, axis: Axes) -> Array:
+    """Return `a` less its finite peak along `axis`, so that no exponential overflows."""
+    x = as_float(a)
+    axes = _axes("softmax", x, axis)
+    return x - expand_dims(finite_peak(x, axes), axes)
 
 
 def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """`log(sum(exp(a)))` over `axis`."""
+    """Return `log(sum(exp(a)))` over `axis`."""
     x = as_float(a)
     axes = sorted(checked_axes("logsumexp", axis, x.ndim))
     peak = expand_dims(peak_of(x, axes), axes)
@@ -537,34 +422,30 @@ def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Arr
 
 
 def _numpy_shifted(x: Any, axis: Axes) -> Any:
-    if not x.ndim:
-        raise ValueError("Only NumPy lets a scalar have an axis.")
     largest = np.finfo(x.dtype).max
     return x - np.minimum(np.maximum.reduce(x, axis, keepdims=True, initial=-largest), largest)
 
 
 def _numpy_log_softmax(x: Any, axis: Axes = -1) -> Any:
     shifted = _numpy_shifted(x, axis)
-    return shifted - np.log(numpy_sum(np.exp(shifted), axis, True))
+    return shifted - np.log(numpy_sum(np.exp(shifted), axis, keepdims=True))
 
 
 def _numpy_softmax(x: Any, axis: Axes = -1) -> Any:
     weights = np.exp(_numpy_shifted(x, axis))
-    return weights / numpy_sum(weights, axis, True)
+    return weights / numpy_sum(weights, axis, keepdims=True)
 
 
 @at_once(_numpy_log_softmax)
 def log_softmax(x: ArrayLike, axis: Axes = -1) -> Array:
-    """`x - logsumexp(x)` along `axis`."""
-    values = as_float(x)
-    shifted = values - _peak(values, axis)
+    """Return `x - logsumexp(x)` along `axis`."""
+    shifted = _shifted(x, axis)
     return shifted - log(sum(exp(shifted), axis, keepdims=True))
 
 
 @at_once(_numpy_softmax)
 def softmax(x: ArrayLike, axis: Axes = -1) -> Array:
-    """`exp(x) / sum(exp(x))` along `axis`."""
-    values = as_float(x)
-    weights = exp(values - _peak(values, axis))
+    """Return `exp(x) / sum(exp(x))` along `axis`."""
+    weights = exp(_shifted(x, axis))
     # Spelt as a quotient, so that the stabilising rewrites recognise `log(softmax(x))`.
     return weights / sum(weights, axis, keepdims=True)

@@ -13,16 +13,24 @@ from tracer.algorithms.sort import sort, take_along
 from tracer.control_flow.api import cond
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64, UINT64
-from tracer.core.errors import ConcretizationError, ShapeError
+from tracer.core.errors import ConcretizationError
 from tracer.core.tracing import current_trace
-from tracer.numpy.arguments import checked_axis, checked_shape, refuse_out, require_axes
+from tracer.numpy.arguments import (
+    checked_shape,
+    flat_or_along,
+    named,
+    refuse_out,
+    require_axes,
+    require_choice,
+    vector,
+)
 from tracer.numpy.indexing import take
 from tracer.numpy.manipulation import ravel
 from tracer.numpy.promotion import ArrayLike, as_bool, converted, operand, promote_exactly
 from tracer.numpy.sorting import MOST_COMPARED, comparable, lexsort, searchsorted
-from tracer.primitives.fast_path import at_once
+from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.indexing import over_windows
-from tracer.primitives.type_rules import ANY, eager_value
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "argwhere", "compress", "extract", "flatnonzero", "intersect1d", "isin", "nonzero", "setdiff1d",
@@ -36,7 +44,10 @@ _FLAGS_FOR_AN_ELEMENT = 4
 
 
 class Span(NamedTuple):
-    """`length` consecutive integers. Their flags end with a false one, for all other integers."""
+    """A run of `length` integers, whose subsets are a flag for each, and so need no sort.
+
+    The flags end with a false one, for all other integers.
+    """
 
     low: Array
     length: int
@@ -45,7 +56,7 @@ class Span(NamedTuple):
         return prim.convert(prim.minimum(_above(x, self.low), self.length), INT64)
 
     def flags(self, x: Array) -> Array:
-        """Which of the integers are in a vector."""
+        """Return which of the integers are in a vector."""
         places, clear = self.places(x), prim.full((self.length + 1,), False, bool)
         return prim.scatter(clear, (places < self.length)[:, None], None, [places], (0,))
 
@@ -54,14 +65,14 @@ class Span(NamedTuple):
 
 
 def _above(x: Array, low: Array) -> Array:
-    """The difference wraps, so that it is huge for what lies below."""
+    """Return the difference wraps, so that it is huge for what lies below."""
     return prim.convert(x, UINT64) - prim.convert(low, UINT64)
 
 
 def by_flags_or(
     x: Array, work: int, by_flags: Callable[[Span], Any], otherwise: Callable[[], Any]
 ) -> Any:
-    """`by_flags` of a span from the least of a vector past its greatest, if that is short enough.
+    """Call `by_flags` with a span that covers the vector `x`, if a short enough one does.
 
     `work` counts the elements that would `otherwise` be sorted or searched for.
     """
@@ -76,7 +87,7 @@ def by_flags_or(
 
 
 def known_length(name: str, count: Array, option: str = "size") -> int:
-    """`count`, on which the length of a result depends."""
+    """Return `count` as a Python integer, since the length of a result depends on it."""
     try:
         return int(count)
     except ConcretizationError as error:
@@ -95,21 +106,19 @@ class _Chosen(NamedTuple):
     """Which are not such zeros. None stands for all."""
 
     def filled(self, x: Array, fill_value: ArrayLike) -> Array:
-        """`x`, which has a row for each place, with `fill_value` in the rows that are not real."""
+        """Put `fill_value` in the rows of `x`, one for each place, that are not real."""
         if self.is_real is None or fill_value is None:
             return x
         filler = prim.broadcast_to(converted(fill_value, x.dtype), x.shape)
         return prim.select(over_windows(self.is_real, x.shape), x, filler)
 
     def of(self, x: Array, fill_value: ArrayLike) -> Array:
-        """The chosen rows of `x`. By default the first of them also fills the rest."""
+        """Return the chosen rows of `x`. By default the first of them also fills the rest."""
         if self.is_real is None and eager_value(x) is not None:
             return x[self.places]
         if not len(x):
             return self.filled(prim.full((len(self.places), *x.shape[1:]), 0, x.dtype), fill_value)
-        places = (
-            self.places if fill_value is not None else self.filled(self.places, self.places[:1])
-        )
+        places = self.filled(self.places, self.places[:1]) if fill_value is None else self.places
         return self.filled(take(x, places, 0, mode="clip"), fill_value)
 
 
@@ -131,7 +140,7 @@ def _distinct(
     flags: Callable[[Span], Array],
     otherwise: Callable[[], Array],
 ) -> Array:
-    """Some of the distinct values in `x`: those with `flags`, where that is the quicker way."""
+    """Find distinct values of `x` by their `flags` where that is quicker, or else `otherwise`."""
 
     def by_flags(span: Span) -> Array:
         chosen = _choose(name, flags(span), size)
@@ -157,7 +166,7 @@ def _coordinates(name: str, x: Array, size: int | None, fill_value: Any) -> tupl
 def nonzero(
     a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
 ) -> tuple[Array, ...]:
-    """For each axis, the indices of the elements that are not zero.
+    """Return, for each axis, the indices of the elements that are not zero.
 
     With `size` there are that many: the rest are dropped, or `fill_value` (0) is added.
     """
@@ -168,21 +177,20 @@ def nonzero(
 
 @at_once(lambda a: a.ravel().nonzero()[0], kinds=ANY)
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> Array:
-    """`nonzero` of the flattened array."""
+    """Return `nonzero` of the flattened array."""
     return _coordinates("flatnonzero", ravel(as_bool(a)), size, fill_value)[0]
 
 
 @at_once(np.argwhere, kinds=ANY)
 def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> Array:
-    """A row of indices for each element that is not zero."""
+    """Return a row of indices for each element that is not zero."""
     x = as_bool(a)
     found = _coordinates("argwhere", x if x.ndim else ravel(x), size, fill_value)
     return prim.concatenate([index[:, None] for index in found], 1)[:, : x.ndim]
 
 
 def _compress(name: str, mask: Array, x: Array, size: int | None, fill_value: ArrayLike) -> Array:
-    if mask.ndim != 1:
-        raise ShapeError(f"{name} needs a vector as its condition, got {mask.type}.")
+    mask = vector(name, mask, " as its condition")
     if len(mask) > len(x):
         beyond = prim.iota(len(mask), INT64)
         prim.check(mask & (beyond >= len(x)), beyond, _beyond_error, name, len(x))
@@ -203,10 +211,9 @@ def compress(
     size: int | None = None,
     fill_value: ArrayLike = 0,
 ) -> Array:
-    """The slices along `axis`, or the elements of the flattened array, where `condition` holds."""
+    """Keep the slices along `axis`, or the flattened elements, where `condition` holds."""
     refuse_out("compress", out)
-    x = ravel(a) if axis is None else operand(a, borrow=True)
-    axis = checked_axis("compress", axis or 0, x.ndim)
+    x, axis = flat_or_along("compress", a, axis)
     rows = _compress("compress", as_bool(condition), prim.move_axis(x, axis, 0), size, fill_value)
     return prim.move_axis(rows, 0, axis)
 
@@ -215,12 +222,12 @@ def compress(
 def extract(
     condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
 ) -> Array:
-    """`compress` of the flattened arrays."""
+    """Return `compress` of the flattened arrays."""
     return _compress("extract", ravel(as_bool(condition)), ravel(arr), size, fill_value)
 
 
 def _is_new(rows: Array, equal_nan: bool = True) -> Array:
-    """Which of the sorted rows differ from the one before."""
+    """Return which of the sorted rows differ from the one before."""
     if not len(rows):
         return prim.full((0,), True, bool)
     differs = prim.not_equal(rows[1:], rows[:-1])
@@ -261,14 +268,14 @@ def unique(
     size: int | None = None,
     fill_value: ArrayLike = None,
 ) -> Any:
-    """The distinct elements, or slices along `axis`, which are always sorted.
+    """Return the distinct elements, or slices along `axis`, which are always sorted.
 
     After them come, if asked for, where each first occurs, which of them each element is, and how
     many there are of each. `size` drops the last ones, or adds `fill_value` or else the least.
     """
     x = operand(ar, borrow=True)
-    along = 0 if axis is None else checked_axis("unique", axis, x.ndim)
-    rows = ravel(x) if axis is None else prim.move_axis(x, along, 0)
+    rows, along = flat_or_along("unique", x, axis)
+    rows = prim.move_axis(rows, along, 0)
     if rows.ndim == 1 and not (return_index or return_inverse or return_counts):
         return _unique_values("unique", rows, size, fill_value, equal_nan)
     if return_index or return_inverse or rows.ndim > 1:
@@ -283,9 +290,8 @@ def unique(
         results.append(chosen.of(order, None))
     if return_inverse:
         groups = cumulate(prim.convert(is_new, INT64), combine="add", axis=0) - 1
-        inverse = prim.scatter(
-            prim.zeros(order.type), groups[:, None], None, [order], (0,), None, True
-        )
+        blank = prim.zeros(order.type)
+        inverse = prim.scatter(blank, groups[:, None], None, [order], (0,), None, True)
         results.append(prim.reshape(inverse, x.shape) if axis is None else inverse)
     if return_counts:
         bounds = chosen if size is None else _choose("unique", is_new, size + 1)
@@ -318,9 +324,7 @@ def _standard(name: str, result: Callable[..., Any] | None, *wanted: bool) -> Ca
         found = unique(x, *wanted, equal_nan=False, **options)
         return result(*found) if result else found
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = "`unique` as the Array API has it: each NaN is distinct."
-    return function
+    return named(name, "Do as `unique` does, but count each NaN as distinct.", function)
 
 
 unique_all = _standard("unique_all", UniqueAllResult, True, True, True)
@@ -334,12 +338,12 @@ def _equal(a: Array, b: Array) -> Array:
 
 
 def _are_integers(a: Array, b: Array) -> bool:
-    """Whether one integer dtype holds both, so that their differences mean something."""
+    """Return whether one integer dtype holds both, so that their differences mean something."""
     return np.promote_types(a.dtype, b.dtype).kind in "iu"
 
 
 def _find(x: Array, ordered: Array) -> tuple[Array, Array]:
-    """Whether each element is in a sorted vector, and where it first is if so."""
+    """Return whether each element is in a sorted vector, and where it first is if so."""
     if not len(ordered):
         return prim.full(x.shape, False, bool), prim.full(x.shape, 0, INT64)
     places = prim.minimum(searchsorted(ordered, x), len(ordered) - 1)
@@ -355,9 +359,8 @@ def isin(
     *,
     kind: str | None = None,
 ) -> Array:
-    """Whether each element equals one of `test_elements`. The hints change nothing."""
-    if kind not in (None, "sort", "table"):
-        raise ValueError(f"isin takes a `kind` of None, 'sort' or 'table', got {kind!r}.")
+    """Return whether each element equals one of `test_elements`. The hints change nothing."""
+    require_choice("isin", "kind", kind, (None, "sort", "table"))
     x, tests = operand(element, borrow=True), ravel(test_elements)
     if len(tests) <= MOST_COMPARED:
         column = prim.reshape(tests, (len(tests), *[1] * x.ndim))
@@ -380,7 +383,7 @@ def _flat_pair(ar1: ArrayLike, ar2: ArrayLike) -> list[Array]:
 def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
 ) -> Array:
-    """The sorted values that are in either array."""
+    """Return the sorted values that are in either array."""
     return _unique_values("union1d", prim.concatenate(_flat_pair(ar1, ar2), 0), size, fill_value)
 
 
@@ -394,7 +397,7 @@ def intersect1d(
     size: int | None = None,
     fill_value: ArrayLike = None,
 ) -> Any:
-    """The sorted values that are in both arrays, and if asked where each first is in each."""
+    """Find the sorted values that are in both arrays, and if asked where each first is in each."""
     x, y = _flat_pair(ar1, ar2)
 
     def by_sorting() -> Any:
@@ -424,7 +427,7 @@ def setdiff1d(
     size: int | None = None,
     fill_value: ArrayLike = None,
 ) -> Array:
-    """The values of `ar1` that are not in `ar2`: sorted, or as they come if `assume_unique`."""
+    """Find the values of `ar1` that `ar2` lacks: sorted, or as they come if `assume_unique`."""
     x, y = ravel(ar1), ravel(ar2)
 
     def by_sorting() -> Array:

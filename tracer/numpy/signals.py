@@ -10,24 +10,17 @@ from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
-from tracer.numpy.arguments import checked_shape
+from tracer.numpy.arguments import checked_shape, named
 from tracer.numpy.cumulative import diff
 from tracer.numpy.logic import isfinite, isinf, where
 from tracer.numpy.manipulation import concatenate, flip, with_axes
 from tracer.numpy.mathematical import absolute, maximum
-from tracer.numpy.promotion import (
-    ArrayLike,
-    cast,
-    operand,
-    promote_exactly,
-    promote_for,
-    promote_pair,
-)
+from tracer.numpy.promotion import ArrayLike, cast, operand, promote, promote_exactly, promote_for
 from tracer.numpy.sorting import argsort, searchsorted
 from tracer.numpy.subscripts import get
 from tracer.primitives import convolution
-from tracer.primitives.fast_path import at_once
-from tracer.primitives.type_rules import ANY, eager_value
+from tracer.primitives.fast_path import at_once, eager_value
+from tracer.primitives.type_rules import ANY
 
 __all__ = [
     "bartlett", "blackman", "convolve", "correlate", "hamming", "hanning", "interp", "kaiser",
@@ -35,7 +28,7 @@ __all__ = [
 
 
 def _vectors(name: str, a: ArrayLike, v: ArrayLike) -> tuple[Array, Array]:
-    x, y = (with_axes(z, 1) for z in promote_pair(a, v))
+    x, y = (with_axes(z, 1) for z in promote(a, v))
     if x.ndim > 1 or y.ndim > 1 or not (x.size and y.size):
         raise ShapeError(
             f"{name} needs two vectors that are not empty, got {x.type} and {y.type}.\n"
@@ -57,13 +50,13 @@ def _convolved(name: str, x: Array, y: Array, mode: str, leans_right: bool = Fal
 
 @at_once(np.convolve, 2, ANY)
 def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
-    """The convolution of two vectors: "full", the "same" size as the longer, or only "valid"."""
+    """Convolve two vectors: in "full", to the "same" size as the longer, or only where "valid"."""
     return _convolved("convolve", *_vectors("convolve", a, v), mode)
 
 
 @at_once(np.correlate, 2, ANY)
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
-    """The sum of `a[n + k] * v[n]` for each lag `k`, with the modes of `convolve`."""
+    """Return the sum of `a[n + k] * v[n]` for each lag `k`, with the modes of `convolve`."""
     x, y = _vectors("correlate", a, v)
     return _convolved("correlate", x, flip(y), mode, leans_right=x.size < y.size)
 
@@ -77,7 +70,7 @@ def interp(
     right: ArrayLike = None,
     period: ArrayLike = None,
 ) -> Array:
-    """The values at `x` of straight lines between the points `(xp, fp)`, where `xp` increases.
+    """Interpolate at `x` by straight lines between the points `(xp, fp)`, where `xp` increases.
 
     Beyond its ends they are `left` and `right`, by default the ends of `fp`. With a `period`,
     `x` and `xp` are taken modulo that, and `xp` may have any order.
@@ -115,6 +108,7 @@ def interp(
 
 
 def _on_lines(places: Array, knots: Array, values: Array) -> Array:
+    """Return the value at each place of the line that starts at the last knot before it."""
     if knots.size == 1:
         return prim.broadcast_to(values[0], places.shape)
     gaps, starts, ends = cast(diff(knots), values.dtype, values.weak), values[:-1], values[1:]
@@ -130,15 +124,14 @@ def _on_lines(places: Array, knots: Array, values: Array) -> Array:
 
 
 def _window(theirs: Callable[..., Any]) -> Callable[..., Array]:
-    """A window depends on no array, so it is a constant."""
+    """Return a window depends on no array, so it is a constant."""
 
     def function(M: int, *args: float, **kwargs: float) -> Array:
         values = theirs(*checked_shape(theirs.__name__, M), *args, **kwargs)
         return Concrete(values.astype(dtypes.DEFAULT_FLOAT, copy=False))
 
-    function.__name__ = function.__qualname__ = theirs.__name__
-    function.__doc__ = f"The window of `M` points that `numpy.{theirs.__name__}` gives."
-    return function
+    doc = f"Return the window of `M` points that `numpy.{theirs.__name__}` gives."
+    return named(theirs.__name__, doc, function)
 
 
 bartlett = _window(np.bartlett)

@@ -17,12 +17,21 @@ from tracer.core.dtypes import INT32, INT64, canonical
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
 from tracer.numpy import reductions
-from tracer.numpy.arguments import checked_axis, integers, require, require_axes
+from tracer.numpy.arguments import (
+    checked_axis,
+    flat_or_along,
+    integers,
+    named,
+    require,
+    require_axes,
+    require_choice,
+    vector,
+)
 from tracer.numpy.indexing import take
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand
-from tracer.primitives.fast_path import at_once, joined_at_once
+from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.reductions import extremes
-from tracer.primitives.type_rules import ANY, describe, eager_value
+from tracer.primitives.type_rules import ANY, describe
 from tracer.primitives.views import positions
 
 __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
@@ -35,11 +44,8 @@ _MOST_PICKED_IN_TURN = 8
 
 
 def _lines(name: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    """`a` with `axis` last, and where that axis belongs."""
-    x = operand(a, borrow=True)
-    if axis is None:
-        return prim.reshape(x, (x.size,)), 0
-    axis = checked_axis(name, axis, x.ndim)
+    """Return `a` with `axis` last, and where that axis belongs."""
+    x, axis = flat_or_along(name, a, axis)
     return prim.move_axis(x, axis, x.ndim - 1), axis
 
 
@@ -48,8 +54,7 @@ def _restored(x: Array, axis: int) -> Array:
 
 
 def _check_options(name: str, kind: Any, kinds: Sequence[Any], order: Any) -> None:
-    if kind not in kinds:
-        raise ValueError(f"{name} takes a `kind` among {kinds}, got {kind!r}.")
+    require_choice(name, "kind", kind, kinds)
     if order is not None:
         raise ValueError(f"{name} cannot take `order`, since arrays have no fields.")
 
@@ -64,41 +69,33 @@ def _along_any_axis(function: Callable[[NumpyArray], NumpyArray]) -> Callable[..
 
 
 def _opposite(x: Array) -> Array:
-    """Values in the opposite order, except that NaN stays last. Doing it twice undoes it."""
+    """Return values in the opposite order, except that NaN stays last. Doing it twice undoes it."""
     return prim.neg(x) if x.dtype.kind == "f" else prim.bitwise_not(x)
 
 
-@at_once(_along_any_axis(sorted_values), kinds=ANY)
-def sort(
-    a: ArrayLike,
-    axis: int | None = -1,
-    kind: str | None = None,
-    order: None = None,
-    *,
-    stable: bool | None = True,
-    descending: bool = False,
-) -> Array:
-    """`a` sorted along `axis`, or flattened and sorted. It is always stable, with NaN last."""
-    _check_options("sort", kind, _SORT_KINDS, order)
-    x, axis = _lines("sort", a, axis)
-    return _restored(_opposite(sorting.sort(_opposite(x))) if descending else sorting.sort(x), axis)
+def _sort(name: str, doc: str, *, indices: bool) -> Callable[..., Array]:
+    def function(
+        a: ArrayLike,
+        axis: int | None = -1,
+        kind: str | None = None,
+        order: None = None,
+        *,
+        stable: bool | None = True,
+        descending: bool = False,
+    ) -> Array:
+        _check_options(name, kind, _SORT_KINDS, order)
+        x = operand(a, borrow=True)
+        x, axis = _lines(name, prim.reshape(x, (1,)) if indices and not x.ndim else x, axis)
+        result = sorting.sort(_opposite(x) if descending else x, indices=indices)
+        return _restored(_opposite(result) if descending and not indices else result, axis)
+
+    doc += " `a` along `axis`, or flattened. The sort is always stable, with NaN last."
+    theirs = _along_any_axis(sorted_indices if indices else sorted_values)
+    return at_once(theirs, kinds=ANY)(named(name, doc, function))
 
 
-@at_once(_along_any_axis(sorted_indices), kinds=ANY)
-def argsort(
-    a: ArrayLike,
-    axis: int | None = -1,
-    kind: str | None = None,
-    order: None = None,
-    *,
-    stable: bool | None = True,
-    descending: bool = False,
-) -> Array:
-    """The indices that `sort` takes elements from. Equal elements always keep their order."""
-    _check_options("argsort", kind, _SORT_KINDS, order)
-    x = operand(a, borrow=True)
-    x, axis = _lines("argsort", x if x.ndim else prim.reshape(x, (1,)), axis)
-    return _restored(sorting.sort(_opposite(x) if descending else x, indices=True), axis)
+sort = _sort("sort", "Sort", indices=False)
+argsort = _sort("argsort", "Return the indices that sort", indices=True)
 
 
 def _by_next_key(order: Array, key: Array) -> Array:
@@ -120,10 +117,9 @@ def _order_by(keys: Sequence[Array]) -> Array:
     return functools.reduce(_by_next_key, keys[1:], sorting.sort(keys[0], indices=True))
 
 
-@joined_at_once(lambda keys, axis=-1: np.lexsort(keys, checked_axis("lexsort", axis, keys[0].ndim)))
-@at_once(np.lexsort, kinds=ANY)
+@at_once(np.lexsort, kinds=ANY, joins=True, when=lambda keys, axis=-1: keys[0].ndim)
 def lexsort(keys: ArrayLike, axis: int = -1) -> Array:
-    """The indices that sort by the last of `keys`, and break ties by those before it."""
+    """Return the indices that sort by the last of `keys`, and break ties by those before it."""
     if isinstance(keys, SEQUENCES):
         lines, axis = _all_lines("lexsort", keys, axis)
         return _restored(_order_by(lines), axis)
@@ -144,7 +140,7 @@ def lexsort(keys: ArrayLike, axis: int = -1) -> Array:
 
 @at_once(_along_any_axis(sorted_values), kinds=ANY)
 def lax_sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
-    """An array sorted, or a tuple of arrays sorted together by the first `num_keys` of them."""
+    """Sort an array, or a tuple of arrays together by the first `num_keys` of them."""
     if not isinstance(operand, tuple | list):
         return lax_sort((operand,), dimension, is_stable, num_keys)[0]
     lines, axis = _all_lines("sort", operand, dimension)
@@ -156,35 +152,30 @@ def lax_sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys
     return tuple([_restored(take_along(x, order), axis) for x in lines])
 
 
-def _partition(name: str, a: ArrayLike, kth: Any, axis: int | None, indices: bool) -> Array:
-    x, axis = _lines(name, a, axis)
-    places, length = integers(kth), x.shape[-1]
-    if x.size and not all(-length <= place < length for place in places):
-        raise ValueError(f"{name} needs `kth` from {-length} to {length - 1}, got {kth}.")
-    wanted = Concrete(np.array(places, INT64) % max(length, 1))
-    return _restored(sorting.sort(x, wanted, indices=indices), axis)
+def _partition(name: str, doc: str, theirs: Any, *, indices: bool) -> Callable[..., Array]:
+    def function(
+        a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
+    ) -> Array:
+        _check_options(name, kind, ("introselect",), order)
+        x, axis = _lines(name, a, axis)
+        places, length = integers(kth), x.shape[-1]
+        if x.size and not all(-length <= place < length for place in places):
+            raise ValueError(f"{name} needs `kth` from {-length} to {length - 1}, got {kth}.")
+        wanted = Concrete(np.array(places, INT64) % max(length, 1))
+        return _restored(sorting.sort(x, wanted, indices=indices), axis)
+
+    doc += " each `kth` element where `sort` does, with none greater before it or less after it."
+    return at_once(lambda a, kth: theirs(a, kth), kinds=ANY)(named(name, doc, function))
 
 
-@at_once(lambda a, kth: np.partition(a, kth), kinds=ANY)
-def partition(
-    a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
-) -> Array:
-    """`a` with each `kth` element where `sort` puts it, and none greater before or less after."""
-    _check_options("partition", kind, ("introselect",), order)
-    return _partition("partition", a, kth, axis, indices=False)
-
-
-@at_once(lambda a, kth: a.argpartition(kth), kinds=ANY)
-def argpartition(
-    a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
-) -> Array:
-    """Indices that partition `a`."""
-    _check_options("argpartition", kind, ("introselect",), order)
-    return _partition("argpartition", a, kth, axis, indices=True)
+partition = _partition("partition", "Put", np.partition, indices=False)
+argpartition = _partition(
+    "argpartition", "Return indices that put", np.ndarray.argpartition, indices=True
+)
 
 
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
-    """The `k` greatest elements along `axis`, the greatest first, and their indices.
+    """Return the `k` greatest elements along `axis`, the greatest first, and their indices.
 
     NaN is greater than any number, and of equal elements the earlier comes first.
     """
@@ -200,7 +191,7 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
 
 
 def _least(keys: Array, k: int) -> Array:
-    """The first `k` indices of a stable sort of integers."""
+    """Return the first `k` indices of a stable sort of integers."""
     *lines, length = keys.shape
     last, greatest = len(lines), extremes(keys.dtype)[1]
     size = 2 ** ((length // k).bit_length() // 2)
@@ -230,25 +221,17 @@ def _least(keys: Array, k: int) -> Array:
 
 
 def comparable(x: Array, other: Array) -> Array:
-    """`x` in the dtype in which NumPy compares it with `other`, which loses the least."""
+    """Return `x` in the dtype in which NumPy compares it with `other`, which loses the least."""
     return prim.convert(x, canonical(np.promote_types(x.dtype, other.dtype)))
-
-
-def _vector(name: str, what: str, a: ArrayLike) -> Array:
-    x = operand(a, borrow=True)
-    if x.ndim != 1:
-        raise ShapeError(f"{name} needs a vector as `{what}`, got {x.type}.")
-    return x
 
 
 @at_once(lambda a, v, side="left": a.searchsorted(np.asarray(v), side), 2, ANY)
 def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Array:
-    """Where each of `v` would go in the sorted vector `a`: on this `side` of any equal elements."""
-    if side not in ("left", "right"):
-        raise ValueError(f"searchsorted takes side='left' or 'right', got {side!r}.")
-    table, values = _vector("searchsorted", "a", a), operand(v, borrow=True)
+    """Find where each of `v` would go in the sorted vector `a`, on this `side` of its equals."""
+    require_choice("searchsorted", "side", side, ("left", "right"))
+    table, values = vector("searchsorted", a, " as `a`"), operand(v, borrow=True)
     if sorter is not None:
-        table = take(table, _vector("searchsorted", "sorter", sorter))
+        table = take(table, vector("searchsorted", sorter, " as `sorter`"))
         if table.shape != np.shape(a):
             raise ShapeError(f"searchsorted needs a `sorter` as long as `a`, got {len(table)}.")
     known, wanted = eager_value(table), eager_value(values)
@@ -259,6 +242,8 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
 
 
 def _search(table: Array, values: Array, *, side: str) -> Array:
+    """Count the items before each value: by binary search, unless the table is short."""
+
     def is_before(item: Array, value: Array) -> Array:
         item = comparable(item, value)
         if side == "right":
@@ -284,8 +269,8 @@ def _search(table: Array, values: Array, *, side: str) -> Array:
 
 @at_once(np.digitize, 2, ANY)
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
-    """The bin of each element. With `right`, a bin holds its greater edge, and not its lesser."""
-    edges, side = _vector("digitize", "bins", bins), "left" if right else "right"
+    """Find each element's bin. With `right`, a bin holds its greater edge, and not its lesser."""
+    edges, side = vector("digitize", bins, " as `bins`"), "left" if right else "right"
     falls = reductions.any(edges[1:] < edges[:-1])
     require(~(falls & (edges[1:] > edges[:-1])), "digitize needs `bins` that are in order.")
     found = searchsorted(prim.select(falls, edges[::-1], edges), x, side)

@@ -14,7 +14,17 @@ from tracer.core.dtypes import FLOAT64, INT64
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
 from tracer.numpy import reductions
-from tracer.numpy.arguments import Axes, checked_axes, checked_shape, refuse_out, require
+from tracer.numpy.arguments import (
+    Axes,
+    checked_axes,
+    checked_shape,
+    named,
+    refuse,
+    refuse_out,
+    require,
+    require_choice,
+    vector,
+)
 from tracer.numpy.creation import diagonal, full_like, linspace
 from tracer.numpy.logic import isfinite
 from tracer.numpy.manipulation import concatenate, ravel, squeeze, transpose, with_axes
@@ -32,9 +42,9 @@ from tracer.numpy.promotion import (
 )
 from tracer.numpy.sets import known_length
 from tracer.numpy.sorting import MOST_COMPARED, comparable, searchsorted
-from tracer.primitives.fast_path import at_once
+from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.products import align
-from tracer.primitives.type_rules import describe, eager_value
+from tracer.primitives.type_rules import describe
 from tracer.primitives.views import other_axes
 
 __all__ = [
@@ -44,6 +54,7 @@ __all__ = [
 
 
 _FEWEST_TO_MIRROR = 256
+_ABOUT_NAN = ("\n\nIt is NaN if any element is.", "\n\nElements that are NaN are left out.")
 
 
 def average(
@@ -54,7 +65,7 @@ def average(
     *,
     keepdims: bool = False,
 ) -> Any:
-    """The weighted mean over `axis`, and if `returned`, the sum of the weights too."""
+    """Return the weighted mean over `axis`, and if `returned`, the sum of the weights too."""
     if weights is None:
         mean = reductions.mean(a, axis, keepdims=keepdims)
         count = operand(a, borrow=True).size / max(mean.size, 1)
@@ -75,10 +86,10 @@ def average(
 
 
 def _numpy_cov(m: Any) -> Any:
-    """NumPy's own has other results for too few observations, and computes in float64."""
+    """Compute `cov` with NumPy, whose own widens to float64 and allows too few observations."""
     if not (0 < m.ndim <= 2 and m.size and m.shape[-1] > 1):
         raise ValueError("There are no degrees of freedom.")
-    centred = m - reductions.numpy_sum(m, -1, True) / m.shape[-1]
+    centred = m - reductions.numpy_sum(m, -1, keepdims=True) / m.shape[-1]
     return (centred @ centred.T / (m.shape[-1] - 1)).squeeze()
 
 
@@ -94,7 +105,7 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Array:
-    """The covariances of the variables in `m` and `y`, which are rows if `rowvar`, else columns.
+    """Estimate the covariances of the variables in `m` and `y`: rows if `rowvar`, else columns.
 
     `fweights` counts each observation, and `aweights` says how far to trust it.
     """
@@ -120,7 +131,7 @@ def cov(
 
 
 def _products_of_rows(x: Array, divisor: int) -> Array:
-    """`x @ x.T / divisor`. It is symmetric, so a quarter of a large one is only copied."""
+    """Return `x @ x.T / divisor`. It is symmetric, so a quarter of a large one is only copied."""
     if min(x.shape) < _FEWEST_TO_MIRROR:
         return x @ transpose(x) / divisor
     a, b = x[: len(x) // 2], x[len(x) // 2 :]
@@ -136,12 +147,9 @@ def _observation_weights(x: Array, given: ArrayLike) -> Array:
         raise ShapeError(
             f"cov needs a weight for each of {x.shape[1]} observations, got {weights.type}."
         )
-    prim.check(weights < 0, prim.iota(weights.size, dtypes.INT64), _negative_weight)
+    message = "cov needs weights of zero or more, got a negative one at index {}."
+    refuse(weights < 0, prim.iota(weights.size, INT64), message)
     return weights
-
-
-def _negative_weight(index: int) -> ValueError:
-    return ValueError(f"cov needs weights of zero or more, got a negative one at index {index}.")
 
 
 def _numpy_corrcoef(x: Any) -> Any:
@@ -153,7 +161,7 @@ def _numpy_corrcoef(x: Any) -> Any:
 
 @at_once(_numpy_corrcoef)
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
-    """Pearson's correlations of the variables in `x` and `y`, which are arranged as for `cov`."""
+    """Return Pearson's correlations of the variables in `x` and `y`, arranged as for `cov`."""
     given = [table for table in (x, y) if table is not None]
     first, *second = promote_exactly(*given, floating=True)
     covariances = with_axes(cov(first, second[0] if second else None, rowvar, dtype=dtype), 2)
@@ -197,7 +205,7 @@ _METHODS = _PICKING | {
 
 
 def _samples(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Shape]:
-    """A row for each result, which holds a NaN if nothing else; and the shape of the results."""
+    """Return a row of samples for each result, with a NaN if none, and the results' shape."""
     axes = checked_axes(name, axis, x.ndim)
     kept = other_axes(axes, x.ndim)
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i in kept]
@@ -208,14 +216,14 @@ def _samples(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Sh
 
 
 def _count(rows: Array, skips_nan: bool) -> Array:
-    """How many of each row count, or else 1, as a column."""
+    """Return how many of each row count, or else 1, as a column."""
     if skips_nan:
         return prim.maximum(reductions.sum(rows == rows, 1, keepdims=True), 1)
     return prim.full((1, 1), rows.shape[1], INT64)
 
 
 def _ranked(rows: Array, ranks: list[Array], skips_nan: bool) -> list[Array]:
-    """The elements of the sorted rows at each matrix of `ranks`, whose one row may serve all."""
+    """Take the elements of the sorted rows at each matrix of `ranks`. One row may serve all."""
     ordered = sort(rows, prim.concatenate(ranks, 1))
     found = [take_along(ordered, prim.broadcast_to(x, (len(rows), x.shape[1]))) for x in ranks]
     if skips_nan or rows.dtype.kind != "f":
@@ -223,41 +231,30 @@ def _ranked(rows: Array, ranks: list[Array], skips_nan: bool) -> list[Array]:
     return [prim.select(reductions.any(rows != rows, 1, keepdims=True), math.nan, x) for x in found]
 
 
-def _median(name: str, a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Array:
-    rows, shape = _samples(name, operand(a, borrow=True), axis, keepdims)
-    count = _count(rows, skips_nan)
-    low, high = map(as_float, _ranked(rows, [(count - 1) >> 1, count >> 1], skips_nan))
-    return prim.reshape(prim.select(prim.equal(count & 1, 1), low, _middle(low, high)), shape)
+def _median(name: str, theirs: Any, skips_nan: bool) -> Callable[..., Array]:
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        overwrite_input: bool = False,
+        keepdims: bool = False,
+    ) -> Array:
+        refuse_out(name, out)
+        rows, shape = _samples(name, operand(a, borrow=True), axis, keepdims)
+        count = _count(rows, skips_nan)
+        low, high = map(as_float, _ranked(rows, [(count - 1) >> 1, count >> 1], skips_nan))
+        return prim.reshape(prim.select(prim.equal(count & 1, 1), low, _middle(low, high)), shape)
+
+    doc = "Return the middle element over `axis`, or the mean of the middle two."
+    return at_once(theirs)(named(name, doc + _ABOUT_NAN[skips_nan], function))
 
 
-@at_once(lambda a, axis=None: np.median(a, axis))
-def median(
-    a: ArrayLike,
-    axis: Axes = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    keepdims: bool = False,
-) -> Array:
-    """The middle element over `axis`, or the mean of the middle two. It is NaN if any is."""
-    refuse_out("median", out)
-    return _median("median", a, axis, keepdims, skips_nan=False)
-
-
-@at_once(lambda a: np.nanmedian(a))
-def nanmedian(
-    a: ArrayLike,
-    axis: Axes = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    keepdims: bool = False,
-) -> Array:
-    """The median of the elements that are not NaN."""
-    refuse_out("nanmedian", out)
-    return _median("nanmedian", a, axis, keepdims, skips_nan=True)
+median = _median("median", lambda a, axis=None: np.median(a, axis), skips_nan=False)
+nanmedian = _median("nanmedian", lambda a: np.nanmedian(a), skips_nan=True)
 
 
 def _quantiles(rows: Array, fractions: Array, method: str, skips_nan: bool) -> Array:
-    """A column for each of the float64 `fractions`."""
+    """Return a column for each of the float64 `fractions`."""
     count = cast(_count(rows, skips_nan), FLOAT64)
     place = _METHODS[method](count, fractions)
     place = prim.select(place >= 0, prim.minimum(place, count - 1), 0)
@@ -282,8 +279,7 @@ def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., 
         keepdims: bool = False,
     ) -> Array:
         refuse_out(name, out)
-        if method not in _METHODS:
-            raise ValueError(f"{name} takes a `method` among {list(_METHODS)}, got {method!r}.")
+        require_choice(name, "method", method, _METHODS)
         x, levels = operand(a, borrow=True), operand(q, borrow=True)
         if method not in _PICKING:
             x = promote_for(x, levels, floating=True)[0]
@@ -293,11 +289,7 @@ def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., 
         columns = _quantiles(rows, fractions, method, skips_nan)
         return prim.reshape(prim.transpose(columns, (1, 0)), levels.shape + shape)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = (
-        f"The value with `q` parts in {whole} of the elements below it. The axes of `q` come first."
-        + "\n\nElements that are NaN are left out." * skips_nan
-    )
+    doc = f"Return the value with `q` parts in {whole} of the elements below it, `q`'s axes first."
     theirs = getattr(np, name)
 
     def on_a_copy(
@@ -307,7 +299,7 @@ def _quantile_function(name: str, whole: int, skips_nan: bool) -> Callable[..., 
             raise ValueError("Along an axis, NumPy leaves out NaN by a loop in Python.")
         return theirs(a, q, axis, **options)
 
-    return at_once(on_a_copy)(function)
+    return at_once(on_a_copy)(named(name, doc + _ABOUT_NAN[skips_nan], function))
 
 
 quantile = _quantile_function("quantile", 1, skips_nan=False)
@@ -317,7 +309,7 @@ nanpercentile = _quantile_function("nanpercentile", 100, skips_nan=True)
 
 
 def _tally(bins: Array, length: int, weights: Array | None) -> Array:
-    """The count or weight in each of `length` bins, without those that come in bin `length`."""
+    """Total the count or weight in each of `length` bins, leaving out those in bin `length`."""
     if weights is None:
         weights = prim.full(bins.shape, 1, INT64)
     # A float32 total would stop growing.
@@ -344,28 +336,27 @@ def _float(x: Array) -> Array:
 def bincount(
     x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0, *, length: int | None = None
 ) -> Array:
-    """How often each integer from 0 to the greatest occurs, or the sum of its `weights`.
+    """Return how often each integer from 0 to the greatest occurs, or the sum of its `weights`.
 
     `jit` and `vmap` need the result's `length`, and then larger integers are left out.
     """
     values = operand(x, borrow=True)
     if values.dtype.kind == "f" and values.size:
         raise DTypeError(f"bincount needs integers, got {values.type}.\nUse `histogram`.")
-    if values.ndim != 1:
-        raise ShapeError(f"bincount needs a vector, got {values.type}.\nFlatten it with `ravel`.")
+    vector("bincount", values, advice="\nFlatten it with `ravel`.")
     bins, shares = cast(values, INT64), _weights("bincount", weights, values)
     require(bins >= 0, "bincount needs integers that are not negative.")
     (least,) = checked_shape("bincount", minlength)
     if length is None:
-        length = max(
-            known_length("bincount", reductions.max(bins, initial=-1), "length") + 1, least
-        )
+        greatest = known_length("bincount", reductions.max(bins, initial=-1), "length")
+        length = max(greatest + 1, least)
     (length,) = checked_shape("bincount", length)
     bins = prim.minimum(prim.maximum(bins, 0), length)
     return _tally(bins, length, None if shares is None else _float(shares))
 
 
 def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
+    """Return the edges for `bins`, which is a rule's name, the edges themselves or a count."""
     if isinstance(bins, str):
         if (values := eager_value(x)) is None:
             raise NotImplementedError(
@@ -393,14 +384,14 @@ def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
 ) -> Array:
-    """The edges that `histogram` uses."""
+    """Return the edges that `histogram` uses."""
     x = operand(a, borrow=True)
     _weights("histogram_bin_edges", weights, x)
     return _edges("histogram_bin_edges", x, bins, range)
 
 
 def _bin_of(x: Array, edges: Array, are_even: bool) -> Array:
-    """Anything outside the edges gets some bin too."""
+    """Find the bin of each element. One that is outside the edges gets some bin too."""
     last = len(edges) - 2
     if last <= MOST_COMPARED or not are_even:
         return searchsorted(edges[1:-1], x, "right")
@@ -417,7 +408,7 @@ def _histogram(
     weights: Array | None,
     density: bool | None,
 ) -> Array:
-    """`options` has the argument `bins` from which each of `edges` came."""
+    """Count samples in a grid. `options` has the argument `bins` that gave each of `edges`."""
     shape = [len(limits) - 1 for limits in edges]
     bins: Any = 0
     is_inside: Any = True
@@ -443,12 +434,10 @@ def histogram(
     density: bool | None = None,
     weights: ArrayLike = None,
 ) -> tuple[Array, Array]:
-    """The count in each bin, and the bins' edges. Only the last bin holds its upper edge."""
+    """Return the count in each bin, and the bins' edges. Only the last bin holds its upper edge."""
     x = operand(a, borrow=True)
-    edges = _edges("histogram", x, bins, range)
-    return _histogram(
-        [ravel(x)], [edges], [bins], _weights("histogram", weights, x), density
-    ), edges
+    edges, shares = _edges("histogram", x, bins, range), _weights("histogram", weights, x)
+    return _histogram([ravel(x)], [edges], [bins], shares, density), edges
 
 
 def _numpy_histogram2d(x: Any, y: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
@@ -465,7 +454,7 @@ def histogram2d(
     density: bool | None = None,
     weights: ArrayLike = None,
 ) -> tuple[Array, Array, Array]:
-    """The counts of points in a grid, as floats, and its edges along `x` and along `y`."""
+    """Return the counts of points in a grid, as floats, and its edges along `x` and along `y`."""
     samples = [operand(a, borrow=True) for a in (x, y)]
     if samples[0].ndim != 1 or samples[0].shape != samples[1].shape:
         got = describe([a.type for a in samples])

@@ -15,7 +15,7 @@ __all__ = ["sliding_window_view"]
 
 @at_once(np.lib.stride_tricks.sliding_window_view, kinds=ANY)
 def sliding_window_view(x: ArrayLike, window_shape: ShapeLike, axis: Axes = None) -> Array:
-    """Every window along the given axes, by default all. The windows' own axes come last."""
+    """Return every window along the given axes, by default all. The windows' own axes come last."""
     view, widths = operand(x), checked_shape("sliding_window_view", window_shape)
     given = range(view.ndim) if axis is None else integers(axis)
     axes = [checked_axis("sliding_window_view", along, view.ndim) for along in given]

@@ -17,10 +17,10 @@ from tracer.core.dtypes import BOOL, INT64, UINT64
 from tracer.core.errors import ConcretizationError, DTypeError, ShapeError, index_error
 from tracer.core.graph import NumpyArray, Shape
 from tracer.numpy.promotion import SEQUENCES, ArrayLike, converted, operand
+from tracer.primitives.fast_path import eager_value
 from tracer.primitives.indexing import COMBINERS, over_windows
 from tracer.primitives.literals import constant_value
 from tracer.primitives.reductions import extremes
-from tracer.primitives.type_rules import eager_value
 from tracer.primitives.views import inverse
 
 
@@ -43,6 +43,7 @@ def is_mask(index: Any) -> bool:
 
 
 def parse(x: Array, key: Any) -> Key:
+    """Check a key against the shape of `x`, and give each of its items an axis."""
     indices = [_index(item) for item in (key if isinstance(key, tuple) else (key,))]
     ellipses = [i for i, index in enumerate(indices) if index is Ellipsis]
     if len(ellipses) > 1:
@@ -67,7 +68,7 @@ def parse(x: Array, key: Any) -> Key:
 
 
 def mask_positions(mask: Array) -> list[Array]:
-    """The integer arrays that select what `mask` does."""
+    """Return the integer arrays that select what `mask` does."""
     try:
         values = mask.known_value("Indexing by a mask", keeps_gradient=True)
     except ConcretizationError as error:
@@ -80,7 +81,7 @@ def mask_positions(mask: Array) -> list[Array]:
 
 
 def integer_array(value: Any, name: str) -> Array:
-    """An argument that holds indices, as an array."""
+    """Return an argument that holds indices, as an array."""
     index = _index(value)
     if not isinstance(index, int | Array) or is_mask(index):
         raise IndexError(f"{name} needs integers as indices, got {value!r:.60}.")
@@ -94,6 +95,7 @@ def _axes_used(index: Any) -> int:
 
 
 def _index(item: Any) -> Any:
+    """Return one item of a key as None, `...`, an integer, a slice or an array."""
     if item is None or item is Ellipsis or type(item) in (int, slice):
         return item
     try:
@@ -138,7 +140,7 @@ class Start(NamedTuple):
 
 
 def checked_mode(mode: Any) -> str:
-    """What an index out of range does: "raise", "clip" or "drop"."""
+    """Return what an index out of range does: "raise", "clip" or "drop"."""
     if not isinstance(mode, str | None) or mode not in _MODES:
         raise ValueError(
             f'`mode` must be None, "raise", "clip", "fill" or "drop", got {mode!r}.\n'
@@ -150,7 +152,7 @@ def checked_mode(mode: Any) -> str:
 def safe_start(
     index: Array, size: int, axis: int, mode: str, *, window: int = 1, wraps: bool = True
 ) -> Start:
-    """The integers `index` as starts of windows in an axis. If it `wraps`, -1 is the last."""
+    """Bring `index` into range, as starts of windows in an axis. If it `wraps`, -1 is the last."""
     last = size - window
     if mode == "clip" and last < 0:
         mode = "raise"
@@ -178,6 +180,7 @@ def safe_start(
 def _constant_start(
     index: Array, known: NumpyArray, size: int, last: int, axis: int, mode: str, wraps: bool
 ) -> Start:
+    """Do the work of `safe_start` now, for an index whose values are `known`."""
     if known.size == 0 or (int(known.min()) >= 0 and int(known.max()) <= last):
         return Start(prim.convert(index, INT64), None, known)
     position = (np.minimum(known, _LARGEST) if known.dtype == UINT64 else known).astype(INT64)
@@ -220,6 +223,7 @@ class Selection(NamedTuple):
 
 
 def select_elements(x: Array, key: Key, mode: str, *, for_update: bool = False) -> Selection:
+    """Return the windows that hold the elements of `x[key]`, and how to put those in order."""
     arrays, index_shape = _index_arrays(x, key, mode)
     found = {axis: safe_start(index, x.shape[axis], axis, mode) for axis, index in arrays.items()}
     distinct = for_update and _are_distinct(list(found.values()), index_shape)
@@ -278,7 +282,7 @@ def _skips(index: range) -> bool:
 
 
 def _index_arrays(x: Array, key: Key, mode: str) -> tuple[dict[int, Array], Shape]:
-    """The integer array for each axis that has one, and the shape to which they broadcast."""
+    """Return the integer array of each axis that has one, and their broadcast shape."""
     arrays: dict[int, Array] = {}
     shapes = []
     for index, axis in key.items:
@@ -307,7 +311,7 @@ def _index_arrays(x: Array, key: Key, mode: str) -> tuple[dict[int, Array], Shap
 
 
 def _are_distinct(starts: list[Start], shape: Shape) -> bool:
-    """Whether the constant ones among `starts` are enough to tell all the windows apart."""
+    """Return whether the constant ones among `starts` are enough to tell all the windows apart."""
     count = math.prod(shape)
     known = [np.broadcast_to(s.known, shape).ravel() for s in starts if s.known is not None]
     if count <= 1 or not known:
@@ -320,7 +324,7 @@ _BASIC = frozenset({int, slice, type(None), type(...)})
 
 
 def getitem(x: Array, key: Any) -> Array:
-    """`x[key]`, as in NumPy."""
+    """Return `x[key]`, as in NumPy."""
     if (values := eager_value(x)) is not None:
         try:
             plain = tuple(map(_plain, key)) if type(key) is tuple else _plain(key)
@@ -331,7 +335,7 @@ def getitem(x: Array, key: Any) -> Array:
 
 
 def _plain(item: Any) -> Any:
-    """An item of a key for NumPy's own indexing, which would take a huge uint64 for a negative."""
+    """Return an item of a key for NumPy, or raise. It would take a huge uint64 for a negative."""
     if type(item) is Concrete:
         item = item.value
     if type(item) in _BASIC or (type(item) is np.ndarray and item.dtype != UINT64):
@@ -340,7 +344,7 @@ def _plain(item: Any) -> Any:
 
 
 def get(x: Array, key: Any, mode: str | None = None, fill_value: ArrayLike = None) -> Array:
-    """`x[key]`, with a choice of what an index out of range does."""
+    """Return `x[key]`, with a choice of what an index out of range does."""
     mode, parsed = checked_mode(mode), parse(x, key)
     if fill_value is not None and mode != "drop":
         raise ValueError('`fill_value` is used only with `mode="fill"`.\nPass that as well.')
@@ -362,7 +366,7 @@ def get(x: Array, key: Any, mode: str | None = None, fill_value: ArrayLike = Non
 
 
 def _view(x: Array, key: Key) -> Array:
-    """A key of fixed integers, slices and None, as at most one slice and one reshape."""
+    """Return a key of fixed integers, slices and None, as at most one slice and one reshape."""
     ranges: list[range] = []
     shape: list[int] = []
     for index, axis in key.items:
@@ -381,7 +385,7 @@ def _view(x: Array, key: Key) -> Array:
 
 
 def _filler(x: Array, fill_value: ArrayLike) -> Array:
-    """By default NaN, or the value of the dtype that is farthest from zero."""
+    """Return the fill value: by default NaN, or the dtype's value that is farthest from zero."""
     if fill_value is None:
         least, greatest = extremes(x.dtype)
         fill_value = {"f": math.nan, "i": least}.get(x.dtype.kind, greatest)
@@ -392,8 +396,13 @@ def _filler(x: Array, fill_value: ArrayLike) -> Array:
 
 
 def slice_along(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    """`x[start:stop]` along a non-negative `axis`."""
-    return getitem(x, (slice(None),) * axis + (slice(start, stop),))
+    """Return `x[start:stop]` along a non-negative `axis`."""
+    return index_along(x, axis, slice(start, stop))
+
+
+def index_along(x: Array, axis: int, index: Any) -> Array:
+    """Return `x[index]` along a non-negative `axis`."""
+    return getitem(x, (slice(None),) * axis + (index,))
 
 
 def setitem(x: Array, key: Any, value: Any) -> NoReturn:
@@ -460,6 +469,7 @@ class Elements:
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
     ) -> Array:
+        """Return the elements, with a choice of what an index out of range does."""
         return get(self._array, self._key, mode, fill_value)
 
     def _update(
@@ -471,6 +481,7 @@ class Elements:
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
     ) -> Array:
+        """Return the array with the elements replaced by `values`, or combined with them."""
         x, mode = self._array, checked_mode(mode)
         key, updates = parse(x, self._key), _as_updates(name, x, values)
         combine = _COMBINE[name]
@@ -526,7 +537,7 @@ def _fitted(name: str, updates: Array, shape: Shape) -> Array:
 
 
 def _unknown_mask(x: Array, key: Key, updates: Array) -> Array | None:
-    """The key as a mask of all of `x`, if it is one that the host lacks and need not count."""
+    """Return the key as a mask of all of `x`, if the host lacks it and need not count it."""
     partial = [
         (index, axis)
         for index, axis in key.items

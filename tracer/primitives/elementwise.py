@@ -10,21 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import BOOL, FLOAT64, DType, canonical
+from tracer.core.dtypes import BOOL, DType, canonical
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape, Type, Var
 from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import OPEN_TRACES, Trace, Tracer, bind, current_trace, to_array
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.type_rules import (
-    ANY,
-    BITS,
-    FLOATS,
-    NUMBERS,
-    common_dtype,
-    describe,
-    eager_value,
-)
+from tracer.primitives.type_rules import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe
 from tracer.primitives.views import broadcast, broadcast_to, with_batch_axis
 
 if TYPE_CHECKING:
@@ -55,23 +48,12 @@ class Elementwise(Primitive):
         self.kinds = kinds
         self.tangents = tangents
         self.compares = compares
+        self._call = self._gate()(self._bind)
 
     def __call__(self, *operands: Operand, **params: Any) -> Array:
-        if trace := current_trace() if OPEN_TRACES else None:
-            result = self.record_now(trace, operands, params)
-        else:
-            result = self._evaluate_now(operands, params)
-        if result is not None:
-            return result
-        return bind(self, *_broadcast_operands(self.name, _as_arrays(operands)), **params)
-
-    def record_now(
-        self, trace: Trace, operands: Sequence[Any], params: dict[str, Any]
-    ) -> Array | None:
-        """The result for the trace's own floats of one type, and Python's numbers beside them.
-
-        These promote as they do in the vocabulary. All else takes the long way.
-        """
+        if not OPEN_TRACES or (trace := current_trace()) is None:
+            return self._call(*operands, **params)
+        # The trace's own floats of one type, most of all operands, need no broadcast or capture.
         inputs: list[Any] = []
         common, weak, has_numbers = None, not self.compares, False
         for x in operands:
@@ -82,40 +64,20 @@ class Elementwise(Primitive):
                 inputs.append(x)
                 has_numbers = True
             else:
-                return None
+                return self._bind(*operands, **params)
         if common is None or common[1].kind != "f":
-            return None
+            return self._bind(*operands, **params)
         if has_numbers:
-            if common[1] is not FLOAT64 and any(getattr(x, "weak", False) for x in operands):
-                return None
             for position, x in enumerate(inputs):
                 if type(x) is not Var:
                     inputs[position] = trace.numbers.get((x, common)) or _filled(trace, x, common)
         return Tracer(trace, trace.record(self, tuple(inputs), params)[0], weak)
 
-    def _evaluate_now(self, operands: Sequence[Any], params: dict[str, Any]) -> Array | None:
-        """The result of plain, well-typed operands. All else, errors too, takes the long way."""
-        values: list[Any] = []
-        dtype, weak, has_numbers = None, not self.compares, False
-        for operand in operands:
-            if type(operand) is float or type(operand) is int:
-                values.append(operand)
-                has_numbers = True
-                continue
-            if type(operand) is not Concrete or (value := operand._value) is None:
-                return None
-            if dtype is None:
-                dtype = value.dtype
-            elif value.dtype is not dtype:
-                return None
-            weak = weak and operand.weak
-            values.append(value)
-        if dtype is None or dtype.kind not in self.kinds or (has_numbers and dtype.kind != "f"):
-            return None
-        try:
-            return Concrete(np.asarray(self.evaluate(*values, **params)), weak)
-        except ValueError:
-            return None
+    def _gate(self) -> at_once:
+        return at_once(self.evaluate, kinds=self.kinds, keeps_weak=True)
+
+    def _bind(self, *operands: Operand, **params: Any) -> Array:
+        return bind(self, *_broadcast_operands(self.name, _as_arrays(operands)), **params)
 
     def _infer(self, *operands: Type, **params: Any) -> Type:
         dtype = common_dtype(self.name, operands, self.kinds)
@@ -149,7 +111,7 @@ def sum_tangents(shares: Sequence[Array | None]) -> Array | None:
 
 
 def _as_arrays(operands: Sequence[Operand]) -> list[Array]:
-    """Python numbers take the dtype of the array beside them."""
+    """Return the operands as arrays. A Python number takes the dtype of the array beside it."""
     for like in operands:
         if isinstance(like, Array):
             break
@@ -163,7 +125,7 @@ def _as_arrays(operands: Sequence[Operand]) -> list[Array]:
 
 @functools.lru_cache(maxsize=1024)
 def _broadcast_shape(*shapes: Shape) -> Shape | None:
-    """`np.broadcast_shapes` stops at 32 axes, and calls too great a size a mismatch."""
+    """Return the common shape, or None. NumPy's stops at 32 axes, and refuses huge sizes."""
     aligned = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     axes = [{*sizes} - {1} or {1} for sizes in aligned]
     return tuple(map(min, axes[::-1])) if max(map(len, axes), default=1) == 1 else None
@@ -256,15 +218,16 @@ bitwise_not = Elementwise("bitwise_not", np.invert, BITS)
 
 
 class _Select(Elementwise):
+    """`select(condition, on_true, on_false)`, whose first operand has a dtype of its own."""
+
     def __call__(self, *operands: Operand, **params: Any) -> Array:
+        return self._call(*operands)
+
+    def _gate(self) -> at_once:
+        return at_once(self.evaluate, 3, ANY, apart=(0, "b"), keeps_weak=True)
+
+    def _bind(self, *operands: Operand, **params: Any) -> Array:
         arrays = [to_array(operands[0]), *_as_arrays(operands[1:])]
-        condition, a, b = map(eager_value, arrays)
-        if condition is not None and a is not None and b is not None:
-            try:
-                if condition.dtype == BOOL and a.dtype == b.dtype:
-                    return Concrete(np.where(condition, a, b), arrays[1].weak and arrays[2].weak)
-            except ValueError:
-                pass  # The long way has the better message.
         return bind(self, *_broadcast_operands(self.name, arrays))
 
     def _infer(self, *operands: Type, **params: Any) -> Type:

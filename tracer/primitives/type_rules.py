@@ -3,11 +3,9 @@
 import functools
 from collections.abc import Sequence
 
-from tracer.core.array import Concrete
 from tracer.core.dtypes import DType, short_name
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.graph import NumpyArray, Type
-from tracer.core.tracing import OPEN_TRACES, current_trace
+from tracer.core.graph import Type
 
 # Sets of dtypes, spelt as NumPy's kind codes.
 FLOATS = "f"
@@ -25,18 +23,8 @@ _DESCRIPTIONS = {
 }
 
 
-def eager_value(x: object) -> NumpyArray | None:
-    """The values of `x`, if it is a concrete array on which operations run at once.
-
-    Common operations hand these straight to NumPy, and take the long way only for an error.
-    """
-    if type(x) is not Concrete or (OPEN_TRACES and current_trace()):
-        return None
-    return x._value
-
-
 def common_dtype(name: str, operands: Sequence[Type], kinds: str) -> DType:
-    """The dtype of all of `operands`, which must be of one of `kinds`."""
+    """Return the dtype of all of `operands`, which must be of one of `kinds`."""
     dtype = operands[0].dtype
     for operand in operands:
         if operand.dtype != dtype:
@@ -54,7 +42,7 @@ def common_dtype(name: str, operands: Sequence[Type], kinds: str) -> DType:
 
 @functools.cache
 def are_axes(axes: tuple[int, ...], ndim: int) -> bool:
-    """Whether `axes` are increasing, and in range."""
+    """Return whether `axes` are increasing, and in range."""
     return list(axes) == [axis for axis in range(ndim) if axis in axes]
 
 

@@ -1,64 +1,20 @@
 """Linear algebra on stacks of matrices, which lie in the last two axes."""
 
+# ruff: noqa: F403
+
 from tracer.core.errors import explain_missing as _explain_missing
-from tracer.numpy.linalg.decompositions import (
-    EighResult,
-    QRResult,
-    SVDResult,
-    cholesky,
-    eigh,
-    eigvalsh,
-    qr,
-    svd,
-    svdvals,
-)
-from tracer.numpy.linalg.norms import (
-    SlogdetResult,
-    cond,
-    det,
-    matrix_norm,
-    norm,
-    slogdet,
-    vector_norm,
-)
-from tracer.numpy.linalg.products import cross, diagonal, matrix_power, multi_dot, outer, trace
-from tracer.numpy.linalg.solving import inv, lstsq, matrix_rank, pinv, solve
+from tracer.numpy.linalg import decompositions, norms, products, solving
+from tracer.numpy.linalg.decompositions import *
+from tracer.numpy.linalg.norms import *
+from tracer.numpy.linalg.products import *
+from tracer.numpy.linalg.solving import *
 from tracer.numpy.manipulation import matrix_transpose
 from tracer.numpy.products import matmul, tensordot, vecdot
 
-__all__ = [
-    "EighResult",
-    "QRResult",
-    "SVDResult",
-    "SlogdetResult",
-    "cholesky",
-    "cond",
-    "cross",
-    "det",
-    "diagonal",
-    "eigh",
-    "eigvalsh",
-    "inv",
-    "lstsq",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "matrix_transpose",
-    "multi_dot",
-    "norm",
-    "outer",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "svd",
-    "svdvals",
-    "tensordot",
-    "trace",
-    "vecdot",
-    "vector_norm",
-]
-
+__all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]
+__all__ += decompositions.__all__
+__all__ += norms.__all__
+__all__ += products.__all__
+__all__ += solving.__all__
 
 _explain_missing(globals())

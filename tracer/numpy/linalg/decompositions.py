@@ -9,22 +9,25 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import require_choice
-from tracer.numpy.linalg.repeated import compiled_if_repeated
-from tracer.numpy.promotion import ArrayLike, as_float, operand, promote_pair
+from tracer.numpy.promotion import ArrayLike, as_float, operand, promote
 from tracer.primitives import factorisations
 from tracer.primitives.solving import as_column, flipped, require_matrices, symmetric
 
+__all__ = [
+    "EighResult", "QRResult", "SVDResult", "cholesky", "eigh", "eigvalsh", "qr", "svd", "svdvals",
+]  # fmt: skip
+
 
 def matrices(name: str, a: ArrayLike, *, square: bool = True) -> Array:
-    """A borrowed operand."""
+    """Return a borrowed operand."""
     x = as_float(operand(a, borrow=True))
     require_matrices(name, x.type, square=square)
     return x
 
 
 def system(name: str, a: ArrayLike, b: ArrayLike, *, square: bool = True) -> tuple[Array, Array]:
-    """Matrices and their right-hand sides, which are one vector or a stack of matrices."""
-    x, y = promote_pair(operand(a, borrow=True), b, floating=True)
+    """Return matrices and their right-hand sides, which are one vector or a stack of matrices."""
+    x, y = promote(operand(a, borrow=True), b, floating=True)
     require_matrices(name, x.type, square=square)
     try:
         fits = y.shape[-2:][:1] == x.shape[-2:-1]
@@ -42,7 +45,7 @@ def system(name: str, a: ArrayLike, b: ArrayLike, *, square: bool = True) -> tup
 
 
 def on_columns(function: Callable[[Array], Array], b: Array) -> Array:
-    """`function(b)`, where a vector counts as one column."""
+    """Return `function(b)`, where a vector counts as one column."""
     if b.ndim > 1:
         return function(b)
     result = function(as_column(b))
@@ -65,16 +68,14 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-@compiled_if_repeated()
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
-    """The triangle `L` for which `L @ L.mT` is `a`, or its transpose. NaN if there is none."""
+    """Find the triangle `L` for which `L @ L.mT` is `a`, or its transpose. It is NaN if none is."""
     x = matrices("cholesky", a)
     return flipped(factorisations.cholesky(flipped(x))) if upper else factorisations.cholesky(x)
 
 
-@compiled_if_repeated()
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
-    """Orthonormal columns `Q` and an upper triangle `R` whose product is `a`, or `R` alone."""
+    """Factorise `a` into orthonormal columns `Q` and an upper triangle `R`, or find `R` alone."""
     require_choice("qr", "mode", mode, ("reduced", "complete", "r"))
     x = matrices("qr", a, square=False)
     r, *q = factorisations.qr(x, vectors=mode != "r", full=mode == "complete")
@@ -87,35 +88,31 @@ def _as_lower(name: str, a: ArrayLike, triangle: str) -> Array:
     return x if triangle in "Ll" else flipped(x)
 
 
-@compiled_if_repeated()
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
-    """The increasing eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    """Return the increasing eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
     return EighResult(*factorisations.eigh(_as_lower("eigh", a, UPLO), vectors=True))
 
 
-@compiled_if_repeated()
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
-    """The increasing eigenvalues of a symmetric matrix."""
+    """Return the increasing eigenvalues of a symmetric matrix."""
     return factorisations.eigh(_as_lower("eigvalsh", a, UPLO), vectors=False)[0]
 
 
 def read_as(name: str, a: ArrayLike, hermitian: bool) -> Array:
-    """Any matrices, or else the symmetric ones that their lower triangles stand for."""
+    """Return any matrices, or else the symmetric ones that their lower triangles stand for."""
     x = matrices(name, a, square=hermitian)
     return symmetric(x) if hermitian else x
 
 
-@compiled_if_repeated()
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    """Orthonormal `U` and `Vh` and decreasing values `S` with `(U * S) @ Vh == a`, or `S` alone."""
+    """Find orthonormal `U` and `Vh` and decreasing `S` with `(U * S) @ Vh == a`, or `S` alone."""
     x = read_as("svd", a, hermitian)
     values, *vectors = factorisations.svd(x, vectors=bool(compute_uv), full=bool(full_matrices))
     return SVDResult(vectors[0], values, vectors[1]) if vectors else values
 
 
-@compiled_if_repeated()
 def svdvals(x: ArrayLike, /) -> Array:
-    """The singular values, in decreasing order."""
+    """Return the singular values, in decreasing order."""
     return factorisations.svd(matrices("svdvals", x, square=False), vectors=False)[0]

@@ -9,27 +9,28 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.autodiff.custom import custom_jvp
 from tracer.control_flow import builders
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT64, INT32, INT64
 from tracer.core.errors import ShapeError
+from tracer.core.tracing import concrete_value
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, require_choice
 from tracer.numpy.floating_point import spacing
 from tracer.numpy.linalg.decompositions import matrices, svdvals
-from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.linalg.solving import factorised, inv, inverse_of
 from tracer.numpy.manipulation import expand_dims, moveaxis
 from tracer.numpy.mathematical import absolute, power
 from tracer.numpy.promotion import ArrayLike, as_float, cast
 from tracer.primitives import factorisations, norms
-from tracer.primitives.fast_path import at_once, reduced_at_once
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.reductions import unreduce
 from tracer.primitives.solving import as_column, as_row, diagonal, flipped, identity, product
-from tracer.primitives.type_rules import FLOATS
+
+__all__ = ["SlogdetResult", "cond", "det", "matrix_norm", "norm", "slogdet", "vector_norm"]
+
 
 Order = float | str | None
 
-_BY_VALUES = (None, 2, -2)
 _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
@@ -48,12 +49,12 @@ def _euclidean(x: Any, ord: None = None, axis: Any = None, keepdims: bool = Fals
 
 @np.errstate(over="ignore", under="ignore")
 def _root_of_squares(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    return _if_in_range(np.sqrt(reductions.numpy_sum(x * x, axis, keepdims)))
+    return _if_in_range(np.sqrt(reductions.numpy_sum(x * x, axis, keepdims=keepdims)))
 
 
 @at_once(_euclidean)
 def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
-    """A vector norm along one axis, or a matrix norm along two. By default it is Euclidean."""
+    """Return a vector norm along one axis, or a matrix norm along two: by default Euclidean."""
     values = as_float(x)
     axes = checked_axes("norm", axis, values.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
@@ -67,11 +68,11 @@ def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = Fa
     return expand_dims(result, axes) if keepdims else result
 
 
-@reduced_at_once(_root_of_squares, FLOATS)
+@at_once(_root_of_squares)
 def vector_norm(
     x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
-    """The norm of any order, of the vectors that these axes hold together."""
+    """Return the norm of any order, of the vectors that these axes hold together."""
     values = as_float(x)
     axes = tuple(sorted(checked_axes("vector_norm", axis, values.ndim)))
     if ord is None or ord == 2:
@@ -106,7 +107,7 @@ def _power_norm(sizes: Array, axes: tuple[int, ...], order: float) -> Array:
 
 @at_once(lambda x: _root_of_squares(x, (-2, -1)))
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
-    """The Frobenius or nuclear norm, or the operator norm of order 1, 2 or infinity. A negative
+    """Return the Frobenius, nuclear, or operator norm of order 1, 2 or infinity. A negative
     order takes the least where that takes the greatest."""
     require_choice("The norm of a matrix", "ord", ord, _MATRIX_ORDERS)
     a = matrices("matrix_norm", x, square=False)
@@ -127,12 +128,8 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
 
 
 def cond(x: ArrayLike, p: Order = None) -> Array:
-    """The condition number in the norm of order `p`. It is infinite for a singular matrix."""
-    return _cond_by_values(x, p) if p in _BY_VALUES else _cond(x, p)
-
-
-def _cond(x: ArrayLike, p: Order) -> Array:
-    by_values = p in _BY_VALUES
+    """Return the condition number in the norm of order `p`, which is infinite if singular."""
+    by_values = p in (None, 2, -2)
     a = matrices("cond", x, square=not by_values)
     if 0 in a.shape[-2:]:
         raise ShapeError(f"cond needs matrices that are not empty, got {a.type}.")
@@ -147,28 +144,22 @@ def _cond(x: ArrayLike, p: Order) -> Array:
     return prim.select(holds_nan | prim.equal(ratio, ratio), ratio, math.inf)
 
 
-_cond_by_values = compiled_if_repeated()(_cond)
-
-
 class SlogdetResult(NamedTuple):
     sign: Array
     logabsdet: Array
 
 
-@compiled_if_repeated()
-def _sign_and_pivot_sizes(a: Array) -> tuple[Any, Any]:
-    _, factors, pivots = factorised(matrices("slogdet", a))
-    return _sign(factors, pivots), prim.abs(diagonal(factors))
-
-
 @np.errstate(divide="ignore")
 def _numpy_slogdet(a: Any) -> tuple[Any, Any]:
-    """From our own factors, since NumPy's may find another matrix singular."""
-    sign, sizes = _sign_and_pivot_sizes(a)
-    return sign.value, np.add.reduce(np.log(sizes.value), -1)
+    """Work from our own factors, since NumPy's may find another matrix singular."""
+    factors, pivots = map(concrete_value, factorisations.lu(Concrete(a)))
+    values = factors.diagonal(0, -2, -1)
+    signs = np.sign(np.where(pivots == np.arange(a.shape[-1]), values, -values))
+    return np.multiply.reduce(signs, -1) + 0, np.add.reduce(np.log(np.abs(values)), -1)
 
 
 def _numpy_det(a: Any) -> Any:
+    """Compute `det` with NumPy, by the formulas that a program uses."""
     if a.shape == (3, 3):  # Python's floats are several times as quick as NumPy's.
         found = _eliminated(a.tolist(), lambda holds, x, y: x if holds else y, math.ulp)
         return a.dtype.type(found)
@@ -184,7 +175,7 @@ def _numpy_det(a: Any) -> Any:
 
 @at_once(_numpy_det)
 def det(a: ArrayLike) -> Array:
-    """The determinant."""
+    """Return the determinant."""
     x = matrices("det", a)
     if x.shape[-1] < 2:
         return reductions.prod(x, (-2, -1))
@@ -238,7 +229,7 @@ def _det_of_three(a: Array) -> Array:
 
 @_det_of_three.defjvp
 def _det_of_three_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    """The cofactors are polynomials, so that every derivative is right at any rank."""
+    """Return the cofactors are polynomials, so that every derivative is right at any rank."""
     rows, changes = _entries(primals[0]), _entries(tangents[0])
     shares = [
         changes[i][j] * _minor(rows[i - 2], rows[i - 1], j - 2, j - 1) for i, j in np.ndindex(3, 3)
@@ -248,7 +239,7 @@ def _det_of_three_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tu
 
 @at_once(_numpy_slogdet, results=SlogdetResult._make)
 def slogdet(a: ArrayLike) -> SlogdetResult:
-    """The determinant's sign, and the logarithm of its size."""
+    """Return the determinant's sign, and the logarithm of its size."""
     x, factors, pivots = factorised(matrices("slogdet", a))
     return SlogdetResult(_sign(factors, pivots), _log_det(x, factors, pivots))
 
@@ -267,7 +258,7 @@ def _log_det(a: Array, factors: Array, pivots: Array) -> Array:
 
 @custom_jvp
 def _det(a: Array, factors: Array, pivots: Array) -> Array:
-    """By logarithms, since a product might overflow on its way to a modest result."""
+    """Multiply the pivots by logarithms, since a product might overflow on its way."""
     return _sign(factors, pivots) * prim.exp(_log_det(a, factors, pivots))
 
 
@@ -293,10 +284,11 @@ def _is_nearly_singular(a: Array, factors: Array) -> Array:
 
 
 def _cofactors(a: Array, factors: Array, pivots: Array) -> Array:
+    """Return the matrix of cofactors: from the inverse, unless some matrix is nearly singular."""
     fixed, is_singular = prim.stop_gradient(a), _is_nearly_singular(a, factors)
 
     def by_neighbours() -> Array:
-        """Cofactors are affine along a change of rank one, which mends a rank of n - 1."""
+        """Mend a rank of n - 1 by a change of rank one, along which cofactors are affine."""
         step = prim.select(_per_matrix(is_singular), _rank_one(fixed), 0)
         ahead, behind = factorised(a + step), factorised(a - step)
         # If one is singular still, the rank was lower, and every cofactor is zero.
@@ -319,7 +311,7 @@ def _at_low_rank(a: Array, cofactors: Array) -> Array:
 
 @_at_low_rank.defjvp
 def _at_low_rank_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    """Between its singular vectors a matrix is diagonal, and a minor is a product of values."""
+    """Differentiate between the singular vectors, where a minor is a product of values."""
     rows, columns = _scales(prim.stop_gradient(primals[0]))
     values, u, vh = factorisations.svd(primals[0] / rows / columns, vectors=True)
     inner = product(flipped(u), tangents[0] / rows / columns, flipped(vh))
@@ -355,7 +347,7 @@ def _scales(a: Array) -> tuple[Array, Array]:
 
 
 def _rank_one(a: Array) -> Array:
-    """A matrix with the scales of the rows and columns of `a`, and no other likeness to it."""
+    """Make a matrix with the scales of the rows and columns of `a`, and no other likeness."""
     rows, columns = _scales(a)
     squares = prim.integer_pow(prim.iota(a.shape[-1], a.dtype) + 1, 2)
     return (rows * as_column(prim.sin(squares))) * (columns * prim.cos(squares))

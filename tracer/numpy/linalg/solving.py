@@ -1,6 +1,7 @@
 """Solving linear systems, exactly or by least squares."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,28 +9,40 @@ from tracer import primitives as prim
 from tracer.autodiff.api import jvp
 from tracer.autodiff.custom import custom_jvp
 from tracer.control_flow.api import cond
-from tracer.core.array import Array
+from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import FLOAT64, INT32
 from tracer.core.errors import ShapeError
+from tracer.core.tracing import concrete_value
 from tracer.numpy import reductions
 from tracer.numpy.linalg.decompositions import matrices, on_columns, read_as, svdvals, system
-from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, promote_exactly
 from tracer.primitives import factorisations, solving
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.solving import as_column, as_row, flipped, identity, product
+
+__all__ = ["inv", "lstsq", "matrix_rank", "pinv", "solve"]
+
 
 _FEWEST_TO_SUBSTITUTE = 128
 _NUMPYS_RCOND = 1e-15
 
 
 def factorised(a: Array) -> list[Array]:
-    """`a`, its LU factors and their pivots. Derivatives go by `a` alone."""
+    """Return `a`, its LU factors and their pivots. Derivatives go by `a` alone."""
     return [a, *factorisations.lu(prim.stop_gradient(a))]
 
 
-@compiled_if_repeated(2)
+def _numpy_solve(a: Any, b: Any) -> Any:
+    """Run our own routines, since NumPy's may find another matrix singular."""
+    matrix, columns = Concrete(a), Concrete(b if b.ndim > 1 else b[:, None])
+    factors, pivots = factorisations.lu(matrix)
+    x = concrete_value(solving.solve(matrix, factors, pivots, columns))
+    return x if b.ndim > 1 else x[..., 0]
+
+
+@at_once(_numpy_solve, 2)
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
-    """The `x` for which `a @ x` is `b`. It is NaN where `a` is singular."""
+    """Return the `x` for which `a @ x` is `b`. It is NaN where `a` is singular."""
     x, y = system("solve", a, b)
     matrix, factors, pivots = factorised(x)
     return on_columns(lambda columns: solving.solve(matrix, factors, pivots, columns), y)
@@ -39,9 +52,9 @@ def inverse_of(a: Array, factors: Array, pivots: Array) -> Array:
     return solving.solve(a, factors, pivots, identity(a.type)).with_weak(a.weak)
 
 
-@compiled_if_repeated()
+@at_once(lambda a: _numpy_solve(a, np.eye(a.shape[-1], dtype=a.dtype)), when=lambda a: a.ndim == 2)
 def inv(a: ArrayLike) -> Array:
-    """The inverse. It is NaN where `a` is singular."""
+    """Return the inverse. It is NaN where `a` is singular."""
     return inverse_of(*factorised(matrices("inv", a)))
 
 
@@ -50,7 +63,7 @@ def _default_rtol(a: Array) -> float:
 
 
 def _counts(values: Array, a: Array, rtol: ArrayLike | None) -> Array:
-    """Which singular values of `a` are not negligible beside the largest."""
+    """Return which singular values of `a` are not negligible beside the largest."""
     rtol = _default_rtol(a) if rtol is None else rtol
     largest = reductions.max(values, -1, keepdims=True, initial=0)
     return prim.less(largest * as_column(converted(rtol, a.dtype)), values)
@@ -61,7 +74,6 @@ def _one_of(name: str, option: str, value: ArrayLike | None, rtol: ArrayLike | N
         raise ValueError(f"{name} takes `{option}` or `rtol`, got both.")
 
 
-@compiled_if_repeated()
 def matrix_rank(
     A: ArrayLike,
     tol: ArrayLike | None = None,
@@ -69,7 +81,7 @@ def matrix_rank(
     *,
     rtol: ArrayLike | None = None,
 ) -> Array:
-    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    """Return how many singular values exceed `tol`, or `rtol` times the largest."""
     _one_of("matrix_rank", "tol", tol, rtol)
     x = prim.stop_gradient(as_float(A))
     if x.ndim < 2:
@@ -87,7 +99,7 @@ def _pseudo_inverse(a: Array, values: Array, u: Array, vh: Array, counts: Array)
 
 @_pseudo_inverse.defjvp
 def _pseudo_inverse_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    """At constant rank, after Golub and Pereyra. Equal singular values do it no harm."""
+    """Differentiate at constant rank, after Golub and Pereyra. Equal values do no harm."""
     a, change, p = primals[0], tangents[0], _pseudo_inverse(*primals)
     if is_wide := a.shape[-2] < a.shape[-1]:  # Keep the square products small.
         a, change, p = flipped(a), flipped(change), flipped(p)
@@ -121,7 +133,7 @@ def pinv(
     *,
     rtol: ArrayLike | None = _NUMPYS_RCOND,
 ) -> Array:
-    """The pseudo-inverse, without the singular values that are at most `rtol` times the largest.
+    """Return the pseudo-inverse, without singular values of at most `rtol` times the largest.
 
     As in NumPy it is computed in float64, and `rtol=None` is `max(m, n)` times the epsilon of `a`.
     """
@@ -136,7 +148,7 @@ def pinv(
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None
 ) -> tuple[Array, Array, Array, Array]:
-    """The least `x` that brings `a @ x` nearest to `b`, the residuals, the rank, and the singular
+    """Find the least `x` that brings `a @ x` nearest to `b`, the residuals, rank and singular
     values. There are residuals whenever `a` has more rows than columns.
 
     As in NumPy it is computed in float64, whose epsilon also sets the default `rcond`.
@@ -168,7 +180,7 @@ def _fit_by_svd(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
 
 @custom_jvp
 def _fit(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
-    """A tall problem is rotated into a square one, which saves forming its singular vectors."""
+    """Rotate a tall problem into a square one, which saves forming its singular vectors."""
     (rows, unknowns), sides = a.shape, b.shape[1]
     if sides <= unknowns and rows > 1.25 * (unknowns + sides):
         (both,) = factorisations.qr(prim.concatenate([a, b], 1), vectors=False)
@@ -179,7 +191,7 @@ def _fit(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
 
 
 def _fit_triangle(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
-    """If no singular value is negligible, substitution needs no singular vectors at all."""
+    """Solve by substitution, with no singular vectors, if no singular value is negligible."""
     (values,), size = factorisations.svd(a, vectors=False), a.shape[1]
 
     def substitute() -> tuple[Array, ...]:
