@@ -70,8 +70,7 @@ class at_once:
     """Whether `theirs` is a ufunc whose operands may be weak, or of different dtypes."""
 
     def __call__(self, ours: Function) -> Function:
-        route_for: Callable[..., Route | None]
-        route_for = functools.lru_cache(_ROUTES_KEPT)(functools.partial(self._route, ours))
+        route_for: Any = functools.lru_cache(_ROUTES_KEPT)(functools.partial(self._route, ours))
         when, results, joins = self.when, self.results, self.joins
 
         # This is one function of plain loops since each further call would cost a tenth of it.
@@ -86,12 +85,12 @@ class at_once:
                 for x in args:
                     kind: Any = type(x)
                     if kind is Concrete:
-                        weak, x = x.weak, x._value  # None, if it was donated, raises below.
-                        kind = (x.dtype, True) if weak else x.dtype  # type: ignore[union-attr]
+                        weak, x = x.weak, x._value  # A donated array has None, which raises.
+                        kind = (x.dtype, True) if weak else x.dtype
                     elif kind is ndarray:
                         kind, borrowed = x.dtype, args
                     elif joins and not types and kind in (list, tuple):
-                        (kind,) = {type(y) is Concrete and not y.weak and y._value.dtype for y in x}
+                        (kind,) = {type(y) is Concrete and not y.weak and y.value.dtype for y in x}
                         x = [y._value for y in x]
                     values.append(x)
                     types.append(kind)
