@@ -1,4 +1,4 @@
-"""Mapping a function over the axes that it does not know of, with `vmap`."""
+"""Functional programming: mapping a function over axes that it does not know of, with `vmap`."""
 
 import functools
 import re
@@ -10,13 +10,14 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
-from tracer.numpy.arguments import checked_axis
+from tracer.numpy.arguments import ShapeLike, checked_axis, integers
+from tracer.numpy.manipulation import broadcast_arrays, expand_dims, moveaxis
 from tracer.numpy.promotion import ArrayLike, converted, operand
-from tracer.numpy.shapes import broadcast_arrays, moveaxis
 from tracer.transforms.pickling import Transformed
 from tracer.transforms.vmap import vmap
 
-__all__ = ["apply_along_axis", "vectorize"]
+__all__ = ["apply_along_axis", "apply_over_axes", "vectorize"]
+
 
 Function = Callable[..., Any]
 Core = list[str]
@@ -40,7 +41,7 @@ def _parse(signature: str) -> list[list[Core]]:
 def _leading_shapes(
     subject: str, arrays: list[Array], cores: list[Core], sizes: dict[str, int]
 ) -> list[Shape]:
-    """The shapes before the core axes, whose sizes must agree with `sizes`, and join it."""
+    """Return the shapes before the core axes, whose sizes must agree with `sizes`, and join it."""
     fits = len(arrays) == len(cores) and all(
         x.ndim >= len(core)
         and all(
@@ -77,7 +78,7 @@ def vectorize(
     excluded: Collection[int | str] = (),
     signature: str | None = None,
 ) -> Function:
-    """`pyfunc` mapped over the broadcast axes of its arguments, by tracing it once.
+    """Return `pyfunc` mapped over the broadcast axes of its arguments, by tracing it once.
 
     It takes and gives scalars, unless a `signature` such as "(m,n),(n)->(m)" names its last axes.
     The arguments whose positions or keywords are `excluded` are passed as they are.
@@ -118,7 +119,7 @@ def vectorize(
 def apply_along_axis(
     func1d: Function, axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> Array:
-    """`func1d` of each line of `arr` along `axis`, with its result's axes in that place."""
+    """Return `func1d` of each line of `arr` along `axis`, with its result's axes in that place."""
     x = operand(arr)
     axis = checked_axis("apply_along_axis", axis, x.ndim)
     lines = moveaxis(x, axis, -1)
@@ -127,3 +128,17 @@ def apply_along_axis(
     )
     new_axes = range(x.ndim - 1, result.ndim)
     return moveaxis(result, new_axes, range(axis, axis + len(new_axes)))
+
+
+def apply_over_axes(func: Callable[[Array, int], Any], a: ArrayLike, axes: ShapeLike) -> Array:
+    """Apply `func(a, axis)` for each of `axes` in turn. A dropped axis comes back with size 1."""
+    x = operand(a)
+    for axis in [checked_axis("apply_over_axes", axis, x.ndim) for axis in integers(axes)]:
+        result = operand(func(x, axis))
+        if x.ndim - result.ndim not in (0, 1):
+            raise ShapeError(
+                f"apply_over_axes needs a function that drops one axis at most, got {result.type} "
+                f"from {x.type}."
+            )
+        x = result if result.ndim == x.ndim else expand_dims(result, axis)
+    return x
