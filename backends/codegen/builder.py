@@ -1,7 +1,10 @@
-"""Builds kernel functions, so that a generator reads like the loops that it makes.
+"""The kernel builder, which does value numbering (CSE), hoisting (LICM) and constant folding.
 
 A pure instruction is made once, and placed outside every loop that it does not depend on. So
-generators need no care for common subexpressions or invariants, and LLVM needs no passes for them.
+generators need no care for either, and LLVM needs no passes for them.
+
+    with k.loop(8) as i:                    v = a * b
+        k.store(p, a * b * i + a * b)       loop i < 8: store(p, v * i + v)
 """
 
 from __future__ import annotations
@@ -27,13 +30,13 @@ _FOLDS = {"add": operator.add, "mul": operator.mul, "lt": operator.lt, "and": op
 @dataclass
 class _Scope:
     floor: int
-    """The outermost depth to which an instruction may move from here."""
+    """An instruction may be hoisted from this scope as far out as this depth."""
     block: list[Value] = field(default_factory=list)
     keys: list[Hashable] = field(default_factory=list)
 
 
 class Variable:
-    """A value that can be assigned again, such as an accumulator. It lives in a register."""
+    """A variable, such as an accumulator, can be assigned again. It lives in a register."""
 
     def __init__(self, kernel: Kernel, initial: Value) -> None:
         self._kernel = kernel
@@ -49,7 +52,7 @@ class Variable:
 
 
 class Kernel:
-    """Adds a function to `module`. A parameter or result is a dtype, or a dtype and its lanes."""
+    """This builds one function of `module`. A type is a dtype, or a dtype and its lanes."""
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class Kernel:
     # Values
 
     def constant(self, number: Any, dtype: DType = INT64, lanes: int = 1) -> Value:
-        """`number` in every lane, or a tuple with a number for each. Integers wrap."""
+        """Return `number` in every lane; a tuple gives a number for each. Integers wrap."""
         key = (repr(number), dtype, lanes)  # repr keeps 0.0 and -0.0 apart
         value = self._known.get(key)
         if value is None:
@@ -81,7 +84,7 @@ class Kernel:
         return value
 
     def cast(self, operand: Operand, dtype: DType = INT64, lanes: int = 1) -> Value:
-        """A Python number as a constant of this type, or a value widened to these lanes."""
+        """Make a Python number a constant of this type, or widen a value to these lanes."""
         if isinstance(operand, Value):
             return operand if operand.lanes == lanes else self.splat(operand, lanes)
         return self.constant(operand, dtype, lanes)
@@ -95,7 +98,7 @@ class Kernel:
         return self.symbol(name)
 
     def operate(self, op: str, *operands: Operand) -> Value:
-        """One of `ARITHMETIC` or `COMPARISONS`. Scalars are widened to meet vectors."""
+        """Apply one of `ARITHMETIC` or `COMPARISONS`. Scalars are widened to meet vectors."""
         values = self._unify(operands)
         first, last = values[0], values[-1]
         if first.dtype.kind in "iub" and op in _FOLDS and _is_number(first) and _is_number(last):
@@ -109,7 +112,7 @@ class Kernel:
         return self.pure(op, values, BOOL if op in COMPARISONS else first.dtype, first.lanes)
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
-        """`a * b + c`, rounded once on a target that can."""
+        """Return `a * b + c`, rounded once on a target that can."""
         return self.operate("fma", a, b, c)
 
     def select(self, condition: Value, on_true: Operand, on_false: Operand) -> Value:
@@ -119,7 +122,7 @@ class Kernel:
         return self.pure("select", (condition, a, b), a.dtype, a.lanes)
 
     def convert(self, value: Value, dtype: DType) -> Value:
-        """As `astype`: a float that an integer cannot hold gives some integer."""
+        """Convert as `astype` does. A float that an integer cannot hold gives some integer."""
         if value.dtype == dtype:
             return value
         if dtype == BOOL:
@@ -151,7 +154,7 @@ class Kernel:
         return self.pure("splat", (value,), value.dtype, lanes)
 
     def shuffle(self, a: Value, b: Value, order: Sequence[int]) -> Value:
-        """Lanes picked from those of `a` followed by those of `b`."""
+        """Pick lanes from those of `a` followed by those of `b`."""
         if len(order) == 1:
             return self.extract(a if order[0] < a.lanes else b, order[0] % a.lanes)
         return self.pure("shuffle", (a, b), a.dtype, len(order), tuple(order))
@@ -170,7 +173,7 @@ class Kernel:
     # Memory
 
     def offset(self, pointer: Value, count: Operand, itemsize: int = 1) -> Value:
-        """The address `count` items further on. A vector of counts gives a vector of addresses."""
+        """Return the address `count` items further on, or a vector of them for a vector."""
         if not isinstance(count, Value):
             if count == 0:
                 return pointer
@@ -188,7 +191,7 @@ class Kernel:
         *,
         unchanging: bool = False,
     ) -> Value:
-        """Consecutive elements, or one for each of a vector of addresses.
+        """Load consecutive elements, or gather one from each of a vector of addresses.
 
         Lanes outside `mask` touch no memory, and give zero. An `unchanging` load counts as pure.
         """
@@ -206,7 +209,7 @@ class Kernel:
         self.effect("prefetch", (pointer,))
 
     def allocate(self, nbytes: int) -> Value:
-        """Stack memory, aligned for any vector, that lasts until the function returns."""
+        """Reserve stack memory, aligned for any vector, until the function returns."""
         value = Value(self, "allocate", (), POINTER, 1, nbytes)
         self.function.body.append(value)
         return value
@@ -232,7 +235,7 @@ class Kernel:
 
     @contextmanager
     def loop(self, count: Operand, *, always_runs: bool = False) -> Iterator[Value]:
-        """Gives 0, 1, ... `count - 1`, in the dtype of `count`, or as int64."""
+        """Loop over 0, 1, ... `count - 1`. Nothing is hoisted from a loop that may not run."""
         count = self.cast(count)
         counter = Value(self, "loop", (count,), count.dtype, 1)
         counter.depth = len(self._scopes)
@@ -252,13 +255,13 @@ class Kernel:
 
     @contextmanager
     def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
-        """A block that runs `rarely` is laid out of the way, and pays for its own spills."""
+        """Branch on `condition`. A block that runs `rarely` is laid out of the hot path."""
         with self._block(Value(self, "when", (condition,), VOID, 1, "rarely" if rarely else None)):
             yield
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
-        """The other branch of the `when` that has just ended."""
+        """Open the other branch of the `when` that has just ended."""
         with self._block(self._scopes[-1].block.pop()):
             yield
 
@@ -304,6 +307,7 @@ class Kernel:
     def pure(
         self, op: str, operands: tuple[Value, ...], dtype: DType, lanes: int, attribute: Any = None
     ) -> Value:
+        """Return an equal instruction that is in scope, or add this one as far out as it may go."""
         key = (op, operands, dtype, lanes, attribute)
         value = self._known.get(key)
         if value is None:
@@ -325,6 +329,7 @@ class Kernel:
         lanes: int = 1,
         attribute: Any = None,
     ) -> Value:
+        """Add an instruction that is neither merged with another nor moved."""
         value = Value(self, op, operands, dtype, lanes, attribute)
         value.depth = len(self._scopes) - 1
         self._scopes[-1].block.append(value)

@@ -16,15 +16,21 @@ POINTER: DType = np.dtype(object)
 VOID: DType = np.dtype("V1")
 
 SCALING = frozenset({"scale", "exponent", "significand", "inverse_root"})
-"""x 2^n, floor(log2 |x|), x / 2^exponent (1 for zero and infinity, NaN if negative), and 14 bits of
-1 / sqrt(x), for one vector register. `maths.scaling` spells them for any lanes and target."""
+"""These act on one vector register, and `maths/floats.py` has portable forms of them.
+
+They give x 2^n; floor(log2 |x|); x / 2^exponent, which is 1 for zero and infinity and NaN if
+negative; and 14 bits of 1 / sqrt(x).
+"""
 
 ARITHMETIC = SCALING.union(
     {"add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "neg", "abs"}
     | {"fma", "sqrt", "floor", "ceil", "round", "trunc", "copysign", "leading_zeros"}
 )
-"""Operations whose operands and result all have one type. Each is the machine's own: integers
-wrap, `div` and `rem` truncate and must not overflow or meet zero, shifts stay below the width."""
+"""These have one type for their operands and result, and mean what the machine's own do.
+
+Integers wrap, `div` and `rem` truncate and must not overflow or meet zero, and shifts stay below
+the width.
+"""
 
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 
@@ -33,8 +39,16 @@ class Recorder(Protocol):
     def operate(self, op: str, *operands: Any) -> Value: ...
 
 
+def _operator(op: str) -> Callable[[Value, Operand], Value]:
+    return lambda a, b: a.kernel.operate(op, a, b)
+
+
+def _reflected(op: str) -> Callable[[Value, Operand], Value]:
+    return lambda a, b: a.kernel.operate(op, b, a)
+
+
 class Value:
-    """An instruction, and the value that it gives: `lanes` elements of `dtype`.
+    """An instruction stands for the SSA value that it gives: `lanes` elements of `dtype`.
 
     Operators record further instructions, and take Python numbers as constants.
     """
@@ -58,43 +72,23 @@ class Value:
         self.attribute = attribute
         self.blocks: Sequence[list[Value]] = ()
         self.depth = 0
-        """How many blocks enclose the value's definition."""
+        """So many blocks enclose the value's definition."""
 
-    def __add__(self, other: Operand) -> Value:
-        return self.kernel.operate("add", self, other)
-
-    def __sub__(self, other: Operand) -> Value:
-        return self.kernel.operate("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return self.kernel.operate("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return self.kernel.operate("mul", self, other)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return self.kernel.operate("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return self.kernel.operate("div", other, self)
-
-    def __mod__(self, other: Operand) -> Value:
-        return self.kernel.operate("rem", self, other)
-
-    def __and__(self, other: Operand) -> Value:
-        return self.kernel.operate("and", self, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return self.kernel.operate("or", self, other)
-
-    def __xor__(self, other: Operand) -> Value:
-        return self.kernel.operate("xor", self, other)
-
-    def __lshift__(self, other: Operand) -> Value:
-        return self.kernel.operate("shl", self, other)
-
-    def __rshift__(self, other: Operand) -> Value:
-        return self.kernel.operate("shr", self, other)
+    __add__ = __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__ = __rmul__ = _operator("mul")
+    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __mod__ = _operator("rem")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("shr")
+    __lt__, __gt__ = _operator("lt"), _reflected("lt")
+    __le__, __ge__ = _operator("le"), _reflected("le")
+    equals = _operator("eq")
+    differs = _operator("ne")
+    """Unlike the other comparisons, this is true if either side is NaN."""
 
     def __neg__(self) -> Value:
         return self.kernel.operate("neg", self)
@@ -105,28 +99,6 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ -1
 
-    def __lt__(self, other: Operand) -> Value:
-        return self.kernel.operate("lt", self, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return self.kernel.operate("le", self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return self.kernel.operate("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Value:
-        return self.kernel.operate("le", other, self)
-
-    def equals(self, other: Operand) -> Value:
-        return self.kernel.operate("eq", self, other)
-
-    def differs(self, other: Operand) -> Value:
-        """Unlike the other comparisons, true if either side is NaN."""
-        return self.kernel.operate("ne", self, other)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
     def __bool__(self) -> bool:
         raise TypeError("A kernel value is not known yet: use `when` or `select`.")
 
@@ -134,7 +106,7 @@ class Value:
 Operand = Value | int | float
 
 FLOATING = frozenset({"constant", "parameter", "symbol"})
-"""Values that stand in no block, and are in scope everywhere."""
+"""These values stand in no block, and are in scope everywhere."""
 
 
 @dataclass(eq=False)
@@ -153,15 +125,15 @@ class Function:
 
 @dataclass(eq=False)
 class Module:
-    """What is compiled together. A symbol that it does not define is found when it is loaded."""
+    """A module is compiled as a whole. A symbol that it lacks is found when it is loaded."""
 
     functions: dict[str, Function] = field(default_factory=dict)
     tables: dict[str, NumpyArray] = field(default_factory=dict)
-    """Read-only data."""
+    """These hold read-only data."""
     has_fma: bool = True
-    """Whether the target rounds `fma` once."""
+    """This says whether the target rounds `fma` once."""
     has_scaling: bool = False
-    """Whether the target has the `SCALING` operations."""
+    """This says whether the target has the `SCALING` operations."""
     listener: Listener | None = None
 
     def announce(self, function: Function) -> None:

@@ -1,4 +1,7 @@
-"""Spells the kernel IR as LLVM IR. Writing text is many times quicker than `IRBuilder`."""
+"""The LLVM emitter, which writes the kernel IR as text: many times quicker than `IRBuilder`.
+
+v2: f32x8 = add(v0, v1)         %2 = fadd <8 x float> %0, %1
+"""
 
 import functools
 import struct
@@ -76,11 +79,11 @@ def _order(lanes: tuple[int, ...]) -> str:
 
 
 class FunctionWriter:
-    """Has a method `_op` for each operation, which writes it and gives its value's name."""
+    """This writes one function. The method `_op` writes an operation, and returns its name."""
 
     exported = "external"
     steps_addresses = True
-    """Whether innermost loops count in bytes, which spares LLVM its search for ways to do so."""
+    """If so, innermost loops count in bytes, so that LLVM needs no loop strength reduction."""
 
     def __init__(self, function: Function, declarations: dict[str, str]) -> None:
         self.function = function
@@ -91,9 +94,9 @@ class FunctionWriter:
         self.label = "entry"
         self.exits: list[str] = []
         self.counters: dict[Value, tuple[str, set[int]]] = {}
-        """For each loop, its label and the multiples of its counter that are in use."""
+        """This holds each loop's label, and the multiples of its counter that are in use."""
         self.stepped: Value | None = None
-        """The last loop that may have a counter for each stride."""
+        """This is the latest loop that may have an induction variable for each stride."""
         self.count = 0
 
     def write(self) -> str:
@@ -341,12 +344,13 @@ class FunctionWriter:
         return self.invoke(result, self.name(callee), [self.typed(x) for x in arguments])
 
     def multiple(self, loop: Value, step: int) -> str:
-        """A counter of its own, which goes up by `step`."""
+        """Return the name of an induction variable of the loop that goes up by `step`."""
         body, steps = self.counters[loop]
         steps.add(step)
         return f"%{body}.by{step}"
 
     def _loop(self, value: Value, count: Value) -> str:
+        """Write a loop that tests at its end, with a phi for each induction variable in use."""
         body, latch, end = self.fresh("loop"), self.fresh("next"), self.fresh("end")
         type, before, steps = type_name(value.dtype), self.label, set[int]()
         self.counters[value] = body, steps
@@ -399,6 +403,7 @@ class FunctionWriter:
 
 
 def emit(module: Module, writer: type[FunctionWriter] = FunctionWriter) -> str:
+    """Return the module as LLVM IR, with the tables and declarations that it uses."""
     if is_checking():
         check(module)
     declarations: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""What comes before LLVM's code generator, for any target."""
+"""The few LLVM passes that run before its code generator, for any target: SROA and SimplifyCFG."""
 
 import gc
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tracer.core.locking import LOCK
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Holds the lock, which every use of LLVM needs, and pauses the garbage collector.
+    """Hold the lock that every use of LLVM needs, and pause the garbage collector.
 
     As in a trace, searching a growing program for cycles would take more than linear time.
     """
@@ -35,7 +35,7 @@ class _Passes(llvm.ModulePassManager):
 def prepared(
     text: str, machine: llvm.TargetMachine, tidied: bool = True
 ) -> Iterator[llvm.ModuleRef]:
-    """The module, in a context of its own, since the global one keeps constants for ever."""
+    """Parse a module in a context of its own, since the global one keeps constants for ever."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.triple = machine.triple
         parsed.data_layout = str(machine.target_data)

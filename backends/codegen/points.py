@@ -1,4 +1,7 @@
-"""Generates the values of a stage's expressions at one point of its loops."""
+"""Generate the kernel IR for a stage's expressions at one point of its loop nest.
+
+The points of an unrolled block share each value that does not depend on an axis where they differ.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +16,7 @@ from .kernel_ir import Value
 
 
 class Span(NamedTuple):
-    """`length` consecutive places on an axis, from `offset + sum(counter * step)`."""
+    """A span is `length` consecutive places on an axis, from `offset + sum(counter * step)`."""
 
     counters: tuple[tuple[Value, int], ...]
     offset: int
@@ -27,7 +30,7 @@ Block = tuple[Span, ...]
 
 
 class Point(NamedTuple):
-    """One place on every axis but `axis`, whose span fills the first of a vector's `lanes`."""
+    """A point has one place on every axis but `axis`, whose span fills a vector's first lanes."""
 
     spans: Block
     axis: int | None
@@ -39,14 +42,14 @@ class Point(NamedTuple):
 
 
 class Environment(NamedTuple):
-    """What a stage's code is given."""
+    """An environment holds the addresses and the arguments that a stage's code is given."""
 
     pointers: Mapping[Buffer, Value]
     arguments: Mapping[str, Value]
     unchanging: frozenset[Buffer]
-    """The buffers that nothing in the function writes, whose loads may move out of loops."""
+    """Nothing in the function writes these buffers, so their loads may be hoisted."""
     ahead: Sequence[tuple[Value, int]] = ()
-    """Memory to prefetch, little by little while the stage runs: its start and its bytes."""
+    """The stage prefetches these ranges little by little. Each is a start and a number of bytes."""
 
 
 class Evaluator(ABC):
@@ -57,7 +60,7 @@ class Evaluator(ABC):
         self.environment = environment
         self.known: dict[object, Value] = {}
         self.given: Mapping[Expr, Value] = {}
-        """The answers of `inside`, and the masks, that hold throughout the block."""
+        """These bounds tests and masks have one known value throughout the block."""
 
     def evaluate(self, exprs: Iterable[Expr], point: Point, values: dict[Expr, Value]) -> None:
         """Add `exprs`, which are in order, to `values`."""
@@ -90,7 +93,7 @@ class Evaluator(ABC):
     def terms(
         self, index: Index, point: Point, values: Mapping[Expr, Value]
     ) -> tuple[list[tuple[Value, int]], int, int]:
-        """An index as scaled values, outermost first, an offset, and the step between lanes."""
+        """Split an index into scaled values, outermost first, an offset, and the lanes' stride."""
         terms, offset, step = [], index.offset, 0
         for term, scale in index.terms:
             if isinstance(term, Expr):
@@ -120,7 +123,7 @@ class Evaluator(ABC):
     def address(
         self, access: Access, point: Point, values: Mapping[Expr, Value]
     ) -> tuple[Value, int]:
-        """Of the first lane, with the step between lanes; or else of every lane, with 0."""
+        """Return the first lane's address and the lanes' stride, or every lane's address and 0."""
         k, itemsize = self.k, access.buffer.dtype.itemsize
         terms, offset, step = self.terms(access.indices[0], point, values)
         pointer = self.environment.pointers[access.buffer]
@@ -136,7 +139,7 @@ class Evaluator(ABC):
 
 
 def accumulate(k: Kernel, reduction: Expr, total: Value, factors: Sequence[Value]) -> Value:
-    """`total` with one more term, or with the product of two in a single rounding."""
+    """Add a term to the accumulator `total`, or the product of two by a fused multiply-add."""
     if len(factors) == 2:
         return k.fma(factors[0], factors[1], total)
     return maths.apply(k, reduction.attribute, [total, factors[0]])

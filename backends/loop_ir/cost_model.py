@@ -2,9 +2,53 @@
 
 from dataclasses import dataclass
 
+from tracer.core.dtypes import FLOAT64, DType
 from tracer.passes.cost_model import GraphCosts
+
+OPERATION_COSTS: dict[str, tuple[int, int]] = {}
+"""Each primitive's definition in `codegen/maths` enters its usual and its float64 cost here."""
+
+
+def operation_cost(name: str, dtype: DType) -> int:
+    """Return roughly how long an elementwise primitive takes on a vector, in vector additions."""
+    return OPERATION_COSTS[name][dtype == FLOAT64]
 
 
 @dataclass(frozen=True)
 class LoopCosts(GraphCosts):
-    """Each target's `CostModel` inherits these."""
+    """Each target's `CostModel` inherits these fields. Any positive values give a correct program.
+
+    None is fitted: each default was set by hand, for the reason that is given with it.
+    """
+
+    # Bufferisation and lowering
+    recompute_cost: int = 4
+    """Additions that are repeated rather than stored. A vector's store and load take as long."""
+    stencil_recompute_cost: int = 16
+    """Additions that a stencil repeats, where storing would take another pass over the grid."""
+    smallest_stencil_grid: int = 2**15
+    """Elements from which a shifted array counts as a grid. Smaller ones stay in the cache."""
+    most_inlined_cases: int = 27
+    """Concatenated parts that one expression may choose from. A cube's ghost border has 27."""
+    smallest_inlined_concatenation: int = 1024
+    """Elements from which a concatenation is read in place. A shorter one is cheap to copy."""
+    most_border_ratio: float = 1.25
+    """Size of an array over that of its interior, up to which the rest is a thin border."""
+    short_row_length: int = 8
+    """Elements below which padded rows share one bounds test, since one fills no AVX2 vector."""
+
+    # Copy coalescing
+    smallest_coalesced_result: int = 32 * 1024
+    """Bytes from which a result is computed in place. One that fits L1 is cheap to copy."""
+
+    # Loop fusion
+    longest_fused_body: int = 160
+    """Expressions in one loop. More spill registers, and take more than linear time to compile."""
+    fusion_siblings_tried: int = 3
+    """Earlier readers of a buffer that each reader is offered, which keeps the pass linear."""
+    small_stage_volume: int = 1024
+    """Points up to which a stage's arrays are in L1, so that fusion saves little traffic."""
+    heavy_stage_body: int = 20
+    """Expressions above which a small stage's arithmetic outweighs the call that fusion saves."""
+    fused_vector_multiple: int = 16
+    """Elements that must divide a part of a vector axis. AVX-512 holds so many float32 lanes."""

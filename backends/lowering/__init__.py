@@ -1,1 +1,1 @@
-"""Lowering from the graph IR to the loop IR."""
+"""Lowering from the graph IR to the loop IR. Start at `lower.py`."""

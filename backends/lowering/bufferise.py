@@ -1,124 +1,121 @@
-"""Decides which elementwise values are stored. The others are computed wherever they are used."""
+"""Bufferisation: choose which values get memory. The rest are recomputed at each use.
+
+    y = exp(x); z = y * y       y is inlined into z's loop
+    y = exp(x); z = y @ w       y gets a buffer, since the matmul reads each element many times
+    y = exp(x); z = x.at[i].set(0); return y + z
+                                y gets a buffer first, so that the scatter can overwrite x
+
+Reductions, products and scatters are always stored, so the choice is made for the others.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 
-from tracer.core.graph import Node, Shape, Var
+from tracer.core.graph import Node, Var
+from tracer.core.primitive import Kind
 from tracer.primitives import literals
 
-from ..codegen import maths
-from .views import merges_dimensions
+from ..loop_ir.cost_model import LoopCosts, operation_cost
+from .views import dot_sizes, merges_dimensions
 
-VIEWS = literals.VIEWS | {"pad"}
-REDUCTIONS = {
-    "reduce_sum": "add",
-    "reduce_prod": "mul",
-    "reduce_max": "maximum",
-    "reduce_min": "minimum",
-}
-_NEVER_INLINED = frozenset({*REDUCTIONS, "dot", "scatter", "overlap_add"})
-
-# Storing a vector and loading it again costs about this many cycles.
-_WORTH_RECOMPUTING = 4
-# And this many if a tile's neighbours need it too, since all of it must then be stored first.
-_WORTH_ANOTHER_PASS = 16
-_SMALLEST_GRID = 2**15
 # Expressions are built recursively, so their depth must stay well inside Python's limit.
 _DEEPEST = 64
-# Each roll of a roll doubles the cases in an expression. A cube's ghost border has this many.
-_MOST_CASES = 27
-_SMALLEST_INLINED_JOIN = 1024
-_MOST_BORDER = 1.25
 
 
 def is_view(node: Node) -> bool:
-    return node.primitive.name in VIEWS and not merges_dimensions(node)
+    """Return whether the node only reads its operand at an affine index, perhaps under a mask."""
+    is_affine = node.primitive.kind is Kind.VIEW or node.primitive.name == "pad"
+    return is_affine and not merges_dimensions(node)
 
 
-def stored_values(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
-    """The results of elementwise operations and of views that get a buffer."""
+def _can_inline(node: Node) -> bool:
+    is_elementwise = node.primitive.kind is Kind.ELEMENTWISE
+    return is_elementwise or node.primitive.name in ("concatenate", "gather") or is_view(node)
+
+
+def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCosts) -> set[Var]:
+    """Return the values that could be inlined, but are better off in a buffer."""
     uses, repeated = _count_uses(nodes, outputs)
     last_uses = _last_uses(nodes, outputs)
     # A scatter can be in place only if all that is computed from its operand is stored by then.
     deadlines: dict[Var, float] = {
         node.inputs[0]: time for time, node in enumerate(nodes) if node.primitive.name == "scatter"
     }
-    shifted = {x for node in nodes if _shifts(node) for x in node.inputs}
-    stored = set()
+    grids = {x for node in nodes if _is_stencil_shift(node, model) for x in node.inputs}
+    stored, cheap = set(), model.recompute_cost
+    # For each inlined value: the additions that an element takes, the depth of its expression,
+    # and how many concatenated parts that chooses from. Each roll of a roll doubles those.
     costs: dict[Var, int] = {}
     depths: dict[Var, int] = {}
     cases: dict[Var, int] = {}
-    for node in nodes:
-        name = node.primitive.name
-        is_control = node.primitive.multiple_results
-        if is_control or name in _NEVER_INLINED or not node.inputs or merges_dimensions(node):
-            continue
-        var, operands = node.output, set(node.inputs)
-        nesting = len(node.inputs) if name == "concatenate" else 1
-        depth = nesting + max(depths.get(x, 0) for x in operands)
+    for node in filter(_can_inline, nodes):
+        name, var, operands = node.primitive.name, node.output, set(node.inputs)
         cost = sum(costs.get(x, 1) for x in operands)
         counts = [cases.get(x, 1) for x in node.inputs]
-        count = sum(counts) if name == "concatenate" else max(counts)
-        if name in VIEWS:
-            cost = 0 if _expands(node) else cost + (name == "pad")
-            too_dear = name == "pad" and var in repeated
-        elif literals.widens_index(node):
-            too_dear = False
-        elif name == "concatenate" and (main := main_part(node)):
-            cost = costs.get(main, 1)
-            too_dear = var in repeated or (uses[var] > 1 and cost > _WORTH_RECOMPUTING)
-            too_dear |= sum(costs.get(x, 1) for x in operands - {main}) > 2 * _WORTH_RECOMPUTING
-        elif name == "concatenate":  # Inlined, every part is computed at every point.
-            is_simple = cost <= _WORTH_RECOMPUTING and var.type.size >= _SMALLEST_INLINED_JOIN
-            too_dear = not is_simple or var in repeated or uses[var] > 1
-            cost += len(node.inputs)
+        nesting, count, too_dear = 1, max(counts), var in repeated
+        if node.primitive.kind is Kind.VIEW or literals.widens_index(node):
+            cost, too_dear = 0 if _repeats_elements(node) else cost, False
+        elif name == "pad":
+            cost += 1
+        elif name == "concatenate":
+            nesting, count = len(counts), sum(counts)
+            if main := main_part(node, model):
+                cost = costs.get(main, 1)
+                too_dear |= uses[var] > 1 and cost > cheap
+                too_dear |= sum(costs.get(x, 1) for x in operands - {main}) > 2 * cheap
+            else:  # Inlined, every part is computed at every point.
+                is_small = var.type.size < model.smallest_inlined_concatenation
+                too_dear |= is_small or cost > cheap or uses[var] > 1
+                cost += len(node.inputs)
         else:
-            cost += 1 if name == "gather" else maths.cost(name, node.inputs[-1].type.dtype)
-            is_cheap = cost <= _WORTH_RECOMPUTING or (
-                var in shifted and cost * (uses[var] - 1) <= _WORTH_ANOTHER_PASS
-            )
-            too_dear = var in repeated or (uses[var] > 1 and not is_cheap)
+            cost += 1 if name == "gather" else operation_cost(name, node.inputs[-1].type.dtype)
+            saves_a_pass = var in grids and cost * (uses[var] - 1) <= model.stencil_recompute_cost
+            too_dear |= uses[var] > 1 and cost > cheap and not saves_a_pass
+        depth = nesting + max(depths.get(x, 0) for x in operands)
         deadline = min(deadlines.get(x, math.inf) for x in operands)
-        too_dear |= depth > _DEEPEST or count > _MOST_CASES
-        if too_dear or (last_uses[var] >= deadline and not _expands(node)):
+        too_dear |= depth > _DEEPEST or count > model.most_inlined_cases
+        if too_dear or (last_uses[var] >= deadline and not _repeats_elements(node)):
             stored.add(var)
         else:
             costs[var], depths[var], cases[var], deadlines[var] = cost, depth, count, deadline
     return stored
 
 
-def _shifts(node: Node) -> bool:
-    """Whether this takes a large array's elements a few places along, as a stencil does."""
+def _is_stencil_shift(node: Node, model: LoopCosts) -> bool:
+    """Return whether the node moves a large array's elements a few places along."""
     if node.primitive.name not in ("slice", "pad"):
         return False
     smaller, larger = sorted([node.inputs[0].type.size, node.output.type.size])
-    return _SMALLEST_GRID <= larger <= _MOST_BORDER * smaller
+    return model.smallest_stencil_grid <= larger <= model.most_border_ratio * smaller
 
 
-def main_part(join: Node) -> Var | None:
-    """The part that is nearly all of a large concatenation, such as a roll or a ghost border."""
-    part, size = max(join.inputs, key=lambda var: var.type.size), join.output.type.size
-    return part if _SMALLEST_INLINED_JOIN <= size <= _MOST_BORDER * part.type.size else None
+def main_part(concatenation: Node, model: LoopCosts) -> Var | None:
+    """Return the part that is nearly all of a large concatenation, as in a roll or a border."""
+    part = max(concatenation.inputs, key=lambda var: var.type.size)
+    least, most = model.smallest_inlined_concatenation, model.most_border_ratio * part.type.size
+    return part if least <= concatenation.output.type.size <= most else None
 
 
 def _last_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> Counter[Var]:
-    """The last node to use each value. A broadcast is used when its result is."""
+    """Return the position of each value's last use. A broadcast is used when its result is."""
     last = Counter(dict.fromkeys(outputs, len(nodes)))
     for time, node in reversed([*enumerate(nodes)]):
         for var in node.inputs:
-            last[var] = max(last[var], last[node.output] if _expands(node) else time)
+            last[var] = max(last[var], last[node.output] if _repeats_elements(node) else time)
     return last
 
 
 def _count_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> tuple[Counter[Var], set[Var]]:
-    """How many operations use each value, through views, and which values one uses repeatedly."""
+    """Return how many operations use each value through views, and the values read repeatedly."""
     uses = Counter(outputs)
     repeated = set()
     for node in reversed(nodes):
         if is_view(node) or literals.widens_index(node):
             uses[node.inputs[0]] += uses[node.output]
-            if _expands(node) or (node.output in repeated and node.primitive.name != "pad"):
+            if _repeats_elements(node) or (
+                node.output in repeated and node.primitive.name != "pad"
+            ):
                 repeated.add(node.inputs[0])
             continue
         uses.update(set(node.inputs))
@@ -127,6 +124,7 @@ def _count_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> tuple[Counter[
 
 
 def _used_repeatedly(node: Node) -> Sequence[Var]:
+    """Return the operands of which the node reads each element more than once."""
     match node.primitive.name:
         case "dot":
             volume = math.prod(dot_sizes(node).values())
@@ -145,8 +143,8 @@ def _used_repeatedly(node: Node) -> Sequence[Var]:
     return [var for var in node.inputs if var.type.size < volume]
 
 
-def with_late_scatters(nodes: Sequence[Node]) -> list[Node]:
-    """Each scatter moved down to its first use, past other readers of what it would overwrite."""
+def sink_scatters(nodes: Sequence[Node]) -> list[Node]:
+    """Move each scatter down to its first use, past other readers of what it would overwrite."""
     ordered = []
     waiting: dict[Var, Node] = {}
     for node in nodes:
@@ -158,7 +156,7 @@ def with_late_scatters(nodes: Sequence[Node]) -> list[Node]:
     return [*ordered, *waiting.values()]
 
 
-def _expands(node: Node) -> bool:
+def _repeats_elements(node: Node) -> bool:
     if node.primitive.name == "windows":
         return any(
             slide.width > slide.tap_step for slide in node.params["slides"] if slide.number > 1
@@ -167,7 +165,7 @@ def _expands(node: Node) -> bool:
 
 
 def overlapped_products(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
-    """The products that only an `overlap_add` uses, which can then sum their terms itself."""
+    """Return the products that only an `overlap_add` uses, which can sum their terms itself."""
     uses = Counter([*outputs, *(var for node in nodes for var in node.inputs)])
     wanted: set[Var] = set()
     found = set()
@@ -185,17 +183,3 @@ def _only_reorders(node: Node) -> bool:
         return node.primitive.name == "transpose"
     old, new = ([n for n in var.type.shape if n != 1] for var in (node.inputs[0], node.output))
     return old == new
-
-
-def summed_sizes(node: Node) -> Shape:
-    kept = node.params["labels"][2]
-    return tuple(size for label, size in dot_sizes(node).items() if label not in kept)
-
-
-def dot_sizes(node: Node) -> dict[int, int]:
-    """The size of each label of a product."""
-    return {
-        label: size
-        for var, labels in zip(node.inputs, node.params["labels"], strict=False)
-        for label, size in zip(labels, var.type.shape, strict=True)
-    }

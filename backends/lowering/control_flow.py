@@ -1,6 +1,9 @@
-"""Lowers the primitives that hold graphs, have effects or call a library.
+"""Lowering of control flow, host calls and library calls to control steps.
 
-Values enter and leave a loop or a branch by plain copies. Coalescing removes them afterwards.
+    c, ys = scan(f, c0, xs)     c = copy(c0)
+                                repeat i: new, ys[i] = f(c, xs[i]); c = copy(new)
+
+Values enter and leave a loop or a branch by plain copies, which copy coalescing then removes.
 """
 
 from __future__ import annotations
@@ -11,20 +14,10 @@ from typing import TYPE_CHECKING
 from tracer.core.dtypes import BOOL, INT64
 from tracer.core.graph import Graph, Node, Type, Var
 
-from ..loop_ir.expressions import Buffer, Expr, Index, argument, constant, identity_of
-from ..loop_ir.stages import copy_stage
-from ..loop_ir.steps import (
-    WORLD,
-    Branch,
-    Callback,
-    Complaint,
-    Control,
-    Evaluation,
-    HostCall,
-    Repeat,
-    Step,
-    While,
-)
+from ..loop_ir import steps
+from ..loop_ir.expressions import Buffer, Expr, Index, argument, constant, identity_of, walk
+from ..loop_ir.stages import copy_stage, own_indices
+from ..loop_ir.steps import WORLD, Branch, Callback, Control, HostCall, Repeat, Step, While
 from .collectives import lower_collective
 from .elements import Alias, Elements, Home
 from .views import Indices
@@ -36,34 +29,48 @@ if TYPE_CHECKING:
 def _scan(lowering: Lowering, node: Node) -> None:
     length, consts, count = (node.params[key] for key in ("length", "consts", "carries"))
     counter = f"step{lowering.depth}"
-    turn = argument(counter)
-    row = Index(((turn, -1),), length - 1) if node.params["reverse"] else Index.of(turn)
-    carries = [lowering.copy_of(var) for var in node.inputs[consts : consts + count]]
-    following = [_like(buffer) for buffer in carries]
+    trip = argument(counter)
+    row = Index(((trip, -1),), length - 1) if node.params["reverse"] else Index.of(trip)
+    carries, inputs = _enter_loop(lowering, node, node.inputs[consts : consts + count])
     stacks = [lowering.new_home(var).buffer for var in node.outputs[count:]]
     if length:
-        inputs: list[Home | Alias] = [*map(Alias, node.inputs[:consts]), *map(Home, carries)]
         inputs += [Alias(var, (row,)) for var in node.inputs[consts + count :]]
-        outputs = [*map(Home, following), *[Home(x, lambda at: (row, *at)) for x in stacks]]
-        body = lowering.block(node.params["graph"], inputs, outputs) + _copies(following, carries)
+        rows = [Home(stack, lambda at: (row, *at)) for stack in stacks]
+        body = _loop_body(lowering, node.params["graph"], inputs, carries, rows)
         lowering.steps.append(Repeat(blocks=[body], count=length, counter=counter))
-    lowering.sources.update(zip(node.outputs, map(Home, carries), strict=False))
 
 
 def _while(lowering: Lowering, node: Node) -> None:
-    consts = node.params["consts"]
-    carries = [lowering.copy_of(var) for var in node.inputs[consts:]]
-    following, goes_on = [_like(buffer) for buffer in carries], Buffer((), BOOL)
-    inputs: list[Home | Alias] = [*map(Alias, node.inputs[:consts]), *map(Home, carries)]
+    carries, inputs = _enter_loop(lowering, node, node.inputs[node.params["consts"] :])
+    goes_on = Buffer((), BOOL)
     test = lowering.block(node.params["test"], inputs, [Home(goes_on)])
-    body = lowering.block(node.params["body"], inputs, [*map(Home, following)])
-    blocks = [test, body + _copies(following, carries)]
+    blocks = [test, _loop_body(lowering, node.params["body"], inputs, carries, [])]
     lowering.steps.append(While(blocks=blocks, operands=[goes_on], is_masked=_is_masked(node)))
-    lowering.sources.update(zip(node.outputs, map(Home, carries), strict=True))
+
+
+def _enter_loop(
+    lowering: Lowering, node: Node, initial: Sequence[Var]
+) -> tuple[list[Buffer], list[Home | Alias]]:
+    """Return the carry's buffers, which are the loop's results too, and the body's first inputs."""
+    carries = [lowering.copy_of(var) for var in initial]
+    lowering.sources.update(zip(node.outputs, map(Home, carries), strict=False))
+    return carries, [*map(Alias, node.inputs[: node.params["consts"]]), *map(Home, carries)]
+
+
+def _loop_body(
+    lowering: Lowering,
+    graph: Graph,
+    inputs: list[Home | Alias],
+    carries: list[Buffer],
+    rows: list[Home],
+) -> list[Step]:
+    copies = {Buffer(carry.shape, carry.dtype): carry for carry in carries}
+    body = lowering.block(graph, inputs, [*map(Home, copies), *rows])
+    return body + [copy_stage(new, carry) for new, carry in copies.items() if carry.nbytes]
 
 
 def _is_masked(node: Node) -> bool:
-    """Whether a `while` has the form that `vmap` gives one whose lanes stop at different times."""
+    """Return whether a `while` has the form that if-conversion gives to a batched loop."""
     test, body, consts = (node.params[key] for key in ("test", "body", "consts"))
 
     def made_by(graph: Graph, var: Var, name: str) -> Sequence[Var]:
@@ -98,11 +105,12 @@ def _host_call(lowering: Lowering, node: Node) -> None:
 
 
 def library_call(lowering: Lowering, node: Node) -> None:
-    """A pure operation that no stage expresses. A target that cannot run it natively has the host
-    evaluate it."""
+    """Call the target's native routine for the node, or else have the host evaluate it."""
     caller = lowering.program.native_caller
     if caller is None:
-        return _through_python(lowering, node, Evaluation(node.primitive.name, node.params), [])
+        return _through_python(
+            lowering, node, steps.Evaluation(node.primitive.name, node.params), []
+        )
     operands = [lowering.memory_of(var) for var in node.inputs]
     results = [lowering.new_home(var).buffer for var in node.outputs]
     _in_row_major_order(operands + results)
@@ -119,6 +127,7 @@ def _through_python(
 
 
 def _check(lowering: Lowering, node: Node) -> None:
+    """Reduce the flags of an index check to one, and branch on it to a host call that raises."""
     (bad, value), fault = node.inputs, node.params["fault"]
     any_bad, culprit = Buffer((), BOOL), Buffer((), INT64)
 
@@ -130,13 +139,17 @@ def _check(lowering: Lowering, node: Node) -> None:
     # Finding the culprit only after a failure would keep all of the values in memory until then.
     lowering.reduce(culprit, "maximum", bad.type.shape, value_if_bad)
     failure = lowering.nested()
-    _call(failure, Complaint(fault), [culprit], [], [WORLD])
+    _call(failure, steps.Complaint(fault), [culprit], [], [WORLD])
     lowering.steps.append(Branch(blocks=[[], failure.steps], operands=[any_bad], is_check=True))
 
 
 def _opaque(lowering: Lowering, node: Node) -> None:
-    """Whatever uses one of the values waits until all of them are there."""
-    buffers = [buffer for var in node.inputs for buffer in lowering.buffers_under(var)]
+    """Add a barrier, so that whatever uses one of the values waits until all of them are there."""
+    buffers = []
+    for var in filter(lambda var: var.type.size, node.inputs):
+        indices, extents = own_indices(var.type.shape)
+        exprs = walk([lowering.elements(extents).of(var, indices)])
+        buffers += [expr.attribute.buffer for expr in exprs if expr.op == "load"]
     lowering.steps.append(Control(operands=buffers, results=buffers))
     lowering.sources.update(zip(node.outputs, map(Alias, node.inputs), strict=True))
 
@@ -153,7 +166,8 @@ def _call(
     lowering.steps.append(
         HostCall(operands=given, results=made + effects, number=len(callbacks), arrays=given + made)
     )
-    callbacks.append(Callback(function, _types(given), _types(made)))
+    operands, results = ([Type(x.shape, x.dtype) for x in buffers] for buffers in (given, made))
+    callbacks.append(Callback(function, operands, results))
 
 
 def _in_row_major_order(buffers: Sequence[Buffer]) -> None:
@@ -161,19 +175,7 @@ def _in_row_major_order(buffers: Sequence[Buffer]) -> None:
         buffer.order = tuple(range(len(buffer.shape)))
 
 
-def _types(buffers: Sequence[Buffer]) -> list[Type]:
-    return [Type(buffer.shape, buffer.dtype) for buffer in buffers]
-
-
-def _like(buffer: Buffer) -> Buffer:
-    return Buffer(buffer.shape, buffer.dtype)
-
-
-def _copies(sources: Sequence[Buffer], targets: Sequence[Buffer]) -> list[Step]:
-    return [copy_stage(*pair) for pair in zip(sources, targets, strict=True) if pair[0].nbytes]
-
-
-CONTROL: dict[str, Callable[[Lowering, Node], None]] = {
+CONTROL_RULES: dict[str, Callable[[Lowering, Node], None]] = {
     "scan": _scan,
     "while": _while,
     "cond": _cond,

@@ -1,4 +1,9 @@
-"""Lowers `overlap_add`. A product under it is summed in the same loops, and never stored."""
+"""Lowering of `overlap_add` (col2im), which with a product under it is a transposed convolution.
+
+    y[window + tap] += (g @ w)[window, tap]     y[i] = sum(g[i - tap, c] * w[c, tap] for tap, c)
+
+The product is never stored. A stride gives one such stage for each phase (polyphase decomposition).
+"""
 
 from __future__ import annotations
 
@@ -9,42 +14,44 @@ from typing import TYPE_CHECKING
 
 from tracer.core.dtypes import BOOL
 from tracer.core.graph import Node, Shape
+from tracer.core.primitive import Kind
 from tracer.primitives.windows import Phase, Slide
 
 from ..loop_ir.expressions import Access, Buffer, Expr, Index, constant, load
 from ..loop_ir.stages import Stage, Store, map_stage, own_indices
 from . import views
-from .bufferise import is_view, summed_sizes
+from .bufferise import is_view
 from .elements import Elements, Home
-from .views import Indices
+from .views import Indices, summed_sizes
 
 if TYPE_CHECKING:
     from .lower import Lowering
 
 
 def lower_overlap_add(lowering: Lowering, node: Node) -> None:
+    """Gather each place's taps, or scatter them where a gather would mask many of its terms."""
     slides: Sequence[Slide] = node.params["slides"]
     source = lowering.sources[node.inputs[0]]
     while isinstance(source, Node) and is_view(source):
         source = lowering.sources[source.inputs[0]]
-    product = source if isinstance(source, Node) and source.primitive.name == "dot" else None
+    product = source if isinstance(source, Node) and source.primitive.kind is Kind.PRODUCT else None
     if product and lowering.program.accumulates and any(any(x.overhang()) for x in slides):
-        return _accumulate(lowering, node, product)
+        return _scatter_taps(lowering, node, product)
     home = lowering.new_home(node.output).buffer
     if any(slide.has_gaps for slide in slides):
         _clear(lowering, home)
     for phases in itertools.product(*[slide.phases() for slide in slides]):
-        _gather(lowering, node, product, home, phases)
+        _gather_taps(lowering, node, product, home, phases)
 
 
 def _clear(lowering: Lowering, buffer: Buffer) -> None:
     lowering.steps.append(map_stage(buffer, lambda _: constant(0, buffer.dtype)))
 
 
-def _gather(
+def _gather_taps(
     lowering: Lowering, node: Node, product: Node | None, home: Buffer, phases: Sequence[Phase]
 ) -> None:
-    """Each place of one phase along every axis sums the taps that lie on it."""
+    """Add a stage in which each place of one phase sums the taps that lie on it."""
     (operand,), slides, rank = node.inputs, node.params["slides"], len(home.shape)
     shape = [*home.shape, *(len(phase.taps) for phase in phases)]
     for slide, phase in zip(slides, phases, strict=True):
@@ -75,7 +82,7 @@ def _gather(
     terms: Shape = (*(phase.terms for phase in phases), *(summed_sizes(product) if product else ()))
     indices, extents = own_indices(tuple(shape))
     if max(terms) == 1:
-        value = term(Elements(lowering.sources, extents), indices + (Index(),) * len(terms))
+        value = term(lowering.elements(extents), indices + (Index(),) * len(terms))
     elif all(slide.stride == 1 for slide in slides):
         no_taps = (Index(),) * len(slides)
         return lowering.reduce(
@@ -88,8 +95,8 @@ def _gather(
     lowering.steps.append(Stage(extents, [Store(Access(home, locate(indices)), value)]))
 
 
-def _accumulate(lowering: Lowering, node: Node, product: Node) -> None:
-    """Tap after tap, each window adds to its place. No window that is not there costs anything."""
+def _scatter_taps(lowering: Lowering, node: Node, product: Node) -> None:
+    """Add a stage in which, tap after tap, each window adds its term to its place."""
     (operand,), slides, type = node.inputs, node.params["slides"], node.output.type
     shape, starts = list(type.shape), [0] * type.ndim
     for slide in slides:
@@ -102,7 +109,8 @@ def _accumulate(lowering: Lowering, node: Node, product: Node) -> None:
 
     indices, outer = own_indices(operand.type.shape)
     depth, inner = own_indices(summed_sizes(product), len(outer))
-    elements = Elements(lowering.sources, outer + inner, depth)
+    elements = lowering.elements(outer + inner)
+    elements.depth = depth
     total = elements.of(operand, indices)
     total = Expr("reduce", [total], type.dtype, "add") if inner else total
     place = Access(buffer, locate(views.under_windows(indices, slides)))

@@ -1,13 +1,19 @@
-"""Builds the expression for an element of a graph's value, through whatever is not stored."""
+"""Inlining: build the expression for one element of a value, through whatever is not stored.
+
+y = exp(transpose(x))       y[i, j] is exp(load x[j, i])
+y = pad(x, low=1)           y[i] is load x[i - 1] if inside(i - 1)
+"""
 
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tracer.core.dtypes import BOOL, INT32, INT64, UINT32, UINT64
+from tracer.core.dtypes import BOOL, INT32, INT64, UINT32, UINT64, DType
 from tracer.core.graph import Node, Shape, Var
+from tracer.core.primitive import Kind
 
+from ..loop_ir.cost_model import LoopCosts
 from ..loop_ir.expressions import (
     Access,
     Buffer,
@@ -20,43 +26,39 @@ from ..loop_ir.expressions import (
     position,
 )
 from . import views
-from .bufferise import VIEWS, dot_sizes
 from .views import Indices
-
-_SHORT_ROW = 8
 
 
 @dataclass
 class Home:
-    """Where a value is kept: a buffer, and the element of it for each index of the value."""
+    """A home is a value's buffer, with the place in it for each index of the value."""
 
     buffer: Buffer
     locate: Callable[[Indices], Indices] = tuple
 
 
 class Alias(NamedTuple):
-    """A value that is another's element at `prefix`, such as a loop's row of its input."""
+    """An alias is another value indexed by `prefix`, such as a loop's row of its input."""
 
     var: Var
     prefix: Indices = ()
 
 
 Sources = ChainMap[Var, Home | Alias | Node]
-"""How to get each value. A node is computed in place."""
+"""These say how to get each value. A node is inlined wherever it is used."""
 
 
 class Elements:
     """Builds the expressions of one stage."""
 
-    def __init__(self, sources: Sources, extents: Shape, depth: Indices = ()) -> None:
-        self.sources = sources
-        self.extents = extents
-        self.depth = depth
-        """Which term of a product to take, along each of its summed axes."""
+    def __init__(self, sources: Sources, costs: LoopCosts, extents: Shape) -> None:
+        self.sources, self.costs, self.extents = sources, costs, extents
+        self.depth: Indices = ()
+        """These indices pick the term of a product, along each of its summed axes."""
         self.known: dict[tuple[Var, Indices, Expr | None], Expr] = {}
 
     def of(self, var: Var, indices: Indices, mask: Expr | None = None) -> Expr:
-        """An element of `var`. Where `mask` is false the indices may be out of range."""
+        """Return an element of `var`. Where `mask` is false the indices may be out of range."""
         key = (var, indices, mask)
         if key not in self.known:
             source = self.sources[var]
@@ -68,47 +70,50 @@ class Elements:
                 self.known[key] = self.compute(source, indices, mask)
         return self.known[key]
 
-    def compute(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
-        name, type = node.primitive.name, node.output.type
-        if name == "constant":
-            return constant(node.params["value"].item(), type.dtype)
-        if name == "iota":
-            if type.size < 2**31 and type.dtype.kind == "f":  # Converting int32 is quickest.
-                whole = position(indices[0], INT32)
-                return Expr("convert", [whole], type.dtype, {"dtype": type.dtype})
-            return position(indices[0], type.dtype)
-        if name == "pad":
-            place = views.shifted(indices, [-low for low in node.params["low"]])
-            return self.within(
-                node.inputs[0], type.shape, place, mask, constant(0, type.dtype), joins_rows=True
-            )
-        if name == "concatenate":
-            value = constant(0, type.dtype)
-            for part, offsets in views.concatenated(node):
-                place = views.shifted(indices, [-offset for offset in offsets])
-                value = self.within(part, type.shape, place, mask, value, joins_rows=True)
-            return value
-        if name in VIEWS:
+    def compute(self, node: Node, indices: Indices, mask: Expr | None = None) -> Expr:
+        """Return an element of the node's result, computed from its operands."""
+        if node.primitive.kind is Kind.VIEW:
             return self.of(node.inputs[0], views.operand_indices(node, indices), mask)
-        if name == "dot":
-            *operand_labels, kept = node.params["labels"]
-            summed = [label for label in dot_sizes(node) if label not in kept]
-            along = dict(zip([*kept, *summed], indices + self.depth, strict=True))
-            factors = [
-                self.or_zero(var, tuple(along[label] for label in labels))
-                for var, labels in zip(node.inputs, operand_labels, strict=True)
-            ]
-            return Expr("mul", factors, type.dtype, {})
-        if name == "gather":
-            operand, *starts = node.inputs
-            return self.of(operand, self.windowed(starts, node.params["axes"], indices, mask), mask)
-        operands = [self.of(var, indices, mask) for var in node.inputs]
-        return Expr(name, operands, type.dtype, node.params)
+        if node.primitive.kind is Kind.ELEMENTWISE:
+            operands = [self.of(var, indices, mask) for var in node.inputs]
+            return Expr(node.primitive.name, operands, node.output.type.dtype, node.params)
+        return _ELEMENT_RULES[node.primitive.name](self, node, indices, mask)
+
+    def _constant(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
+        return constant(node.params["value"].item(), node.output.type.dtype)
+
+    def _iota(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
+        type = node.output.type
+        if type.size < 2**31 and type.dtype.kind == "f":  # Converting int32 is quickest.
+            return converted(position(indices[0], INT32), type.dtype)
+        return position(indices[0], type.dtype)
+
+    def _pad_or_concatenate(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
+        shape, dtype = node.output.type
+        value = constant(0, dtype)
+        for part, offsets in views.placed_parts(node):
+            place = views.shifted(indices, [-offset for offset in offsets])
+            value = self.within(part, shape, place, mask, value, joins_rows=True)
+        return value
+
+    def _dot(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
+        *operand_labels, kept = node.params["labels"]
+        summed = [label for label in views.dot_sizes(node) if label not in kept]
+        along = dict(zip([*kept, *summed], indices + self.depth, strict=True))
+        factors = [
+            self.or_zero(var, tuple(along[label] for label in labels))
+            for var, labels in zip(node.inputs, operand_labels, strict=True)
+        ]
+        return Expr("mul", factors, node.output.type.dtype, {})
+
+    def _gather(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
+        operand, *starts = node.inputs
+        return self.of(operand, self.windowed(starts, node.params["axes"], indices, mask), mask)
 
     def windowed(
         self, starts: Sequence[Var], axes: Sequence[int], indices: Indices, mask: Expr | None = None
     ) -> Indices:
-        """For an element of a gather's result or a scatter's updates, its place in the array."""
+        """Return the place in the array of an element that is gathered or scattered."""
         rank = starts[0].type.ndim
         place = list(indices[rank:])
         for axis, start in zip(axes, starts, strict=True):
@@ -133,11 +138,11 @@ class Elements:
         *,
         joins_rows: bool = False,
     ) -> Expr:
-        """An element of `var`, which lies in a larger `frame`, or else the value `outside` it."""
+        """Return an element of `var`, which lies in a larger `frame`, or else `outside`."""
         inside = None
         shape = var.type.shape
         limits = list(zip(indices, shape, frame, strict=True))
-        if joins_rows and len(shape) > 1 and shape[-1] == frame[-1] < _SHORT_ROW:
+        if joins_rows and len(shape) > 1 and shape[-1] == frame[-1] < self.costs.short_row_length:
             # With one test along both of the last axes, vectors can run on from row to row.
             along = views.merged(indices, shape, range(len(shape) - 2, len(shape)))
             limits[-2:] = [(along, shape[-2] * shape[-1], frame[-2] * shape[-1])]
@@ -160,12 +165,26 @@ class Elements:
         return Expr("select", [inside, value, outside], var.type.dtype, {})
 
 
+_ELEMENT_RULES = {
+    "constant": Elements._constant,
+    "iota": Elements._iota,
+    "pad": Elements._pad_or_concatenate,
+    "concatenate": Elements._pad_or_concatenate,
+    "dot": Elements._dot,
+    "gather": Elements._gather,
+}
+
+
+def converted(expr: Expr, dtype: DType) -> Expr:
+    return Expr("convert", [expr], dtype, {"dtype": dtype})
+
+
 def _both(a: Expr | None, b: Expr) -> Expr:
     return b if a is None else Expr("bitwise_and", [a, b], BOOL, {})
 
 
 def _as_index(expr: Expr) -> Index:
-    """An int64 expression with its affine part made plain, which needs no gather."""
+    """Return an int64 expression as an index, whose affine part then needs no gather."""
     assert expr.dtype == INT64
     if expr.op == "constant":
         return Index((), expr.attribute)

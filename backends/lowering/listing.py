@@ -1,4 +1,4 @@
-"""A planned program in the user's terms: its kernels, what each computes, and its memory."""
+"""Describe a compiled program in the user's terms: its kernels, their lines, and its memory."""
 
 import dataclasses
 import re
@@ -8,24 +8,23 @@ from typing import NamedTuple
 
 from tracer.core.errors import CALLERS_LINE, Location, describe_location
 from tracer.core.graph import Graph, Node, Type, Var
+from tracer.core.primitive import Kind
 
 from ..loop_ir.expressions import Buffer, Role
 from ..loop_ir.stages import Stage, describe
 from ..loop_ir.steps import Control, Program, Step, all_steps
-from .bufferise import VIEWS
-
-_SILENT = VIEWS | {"constant", "iota"}
+from .lower import STAGED_KINDS
 
 
 class Memory(NamedTuple):
-    """The bytes that a call needs."""
+    """This counts the bytes that one call needs."""
 
     arguments: int
     constants: int
     results: int
-    """Apart from those that take the memory of a donated argument."""
+    """A result that takes the memory of a donated argument is not counted."""
     temporaries: int
-    """With those of every thread."""
+    """The scratch memory of every thread is included."""
 
     @property
     def total(self) -> int:
@@ -46,7 +45,7 @@ def memory_of(program: Program, temporaries: int) -> Memory:
 
 
 class Listing:
-    """Of a program that was lowered from `graph`."""
+    """A listing names the steps of a program, and traces them back to the nodes of `graph`."""
 
     def __init__(self, program: Program, graph: Graph, argument_names: Sequence[str]) -> None:
         self.program, self.graph = program, graph
@@ -66,7 +65,7 @@ class Listing:
         self._readers = {x: step for step in steps[::-1] if step.origins for x in step.reads}
 
     def nodes(self, step: Step) -> list[Node]:
-        """What a step computes: the nodes that it comes from, after those inlined in them."""
+        """Return the nodes that a step was lowered from, each after those inlined into it."""
         if not isinstance(step, Stage):
             return list(step.origins)
         found: dict[Node, None] = {}
@@ -74,7 +73,7 @@ class Listing:
         def visit(node: Node) -> None:
             for var in node.inputs:
                 inlined = None if var in self._stored else self._producers.get(var)
-                if inlined and inlined not in found and not inlined.primitive.multiple_results:
+                if inlined and inlined not in found and inlined.primitive.kind in STAGED_KINDS:
                     visit(inlined)
             found[node] = None
 
@@ -84,19 +83,18 @@ class Listing:
 
     def operations(self, step: Step) -> list[str]:
         nodes = [node for x in all_steps([step]) for node in self.nodes(x)]
-        names = [node.primitive.name for node in nodes if not node.subgraphs]
-        other = "total" if _is_total(step) else "copy"
-        return list(dict.fromkeys(name for name in names if name not in _SILENT)) or [other]
+        names = [node.primitive.name for node in nodes if _does_work(node) and not node.subgraphs]
+        return list(dict.fromkeys(names)) or ["total" if _is_total(step) else "copy"]
 
     def lines(self, step: Step) -> list[str]:
-        """A stage that a later pass made is credited to the step that it serves."""
+        """Return a step's source lines. One that a pass made has those of the step it serves."""
         nodes = [node for x in all_steps([step]) for node in self.nodes(x)]
         if not nodes:
             writers = [self._writers.get(x) for x in step.reads]
             readers = [self._readers.get(x) for x in step.writes]
             served = writers + readers if _is_total(step) else readers + writers
             nodes = next((list(x.origins) for x in served if x), [])
-        nodes = [node for node in nodes if node.primitive.name not in _SILENT] or nodes
+        nodes = list(filter(_does_work, nodes)) or nodes
         around = [x.location for outer in self.ancestors(step) for x in outer.origins]
         caller = next((place for place in around if place.line), CALLERS_LINE)
         places = [node.location.within(caller) for node in nodes] or [caller]
@@ -112,13 +110,13 @@ class Listing:
         return " in ".join(self.names[x] for x in (step, *self.ancestors(step)))
 
     def groups(self) -> dict[Var, str]:
-        """For each value, the first kernel that computes it."""
+        """Return, for each value, the title of the first kernel that computes it."""
         stages = [step for step in self.names if isinstance(step, Stage)]
         return {
             node.output: self.title(stage)
             for stage in reversed(stages)
             for node in self.nodes(stage)
-            if not node.primitive.multiple_results
+            if node.primitive.kind in STAGED_KINDS
         }
 
     def __str__(self) -> str:
@@ -149,6 +147,10 @@ class Listing:
             return ", ".join(self.operations(step)) + (lines and f" at {lines}")
         fields = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
         return ", ".join(f"{name}={x}" for name, x in fields.items() if type(x) is int)
+
+
+def _does_work(node: Node) -> bool:
+    return node.primitive.kind not in (Kind.GENERATOR, Kind.VIEW) and node.primitive.name != "pad"
 
 
 def _is_total(step: Step) -> bool:

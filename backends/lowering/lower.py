@@ -1,4 +1,10 @@
-"""Lowers a graph to steps. Views and inlined operations vanish into the stages that use them."""
+"""Lowering: turn a graph of array operations into a program of loop nests, called stages.
+
+    y = exp(transpose(x))       for i, reduce j:
+    z = reduce_sum(y, 1)            z[i] = sum(exp(x[j, i]))
+
+`bufferise.py` chooses the values that get a stage, and `elements.py` inlines the others into it.
+"""
 
 from __future__ import annotations
 
@@ -10,38 +16,33 @@ from functools import partial
 
 import numpy as np
 
-from tracer.core.dtypes import BOOL, UINT8, DType
+from tracer.core.dtypes import BOOL, UINT8
 from tracer.core.graph import Graph, Node, Shape, Var, prune
+from tracer.core.primitive import Kind
 from tracer.primitives.indexing import COMBINERS, SET_ONLY
 
 from ..loop_ir.cost_model import LoopCosts
-from ..loop_ir.expressions import (
-    Access,
-    Buffer,
-    Expr,
-    Role,
-    axes_in,
-    constant,
-    identity_of,
-    load,
-    walk,
-)
+from ..loop_ir.expressions import Access, Buffer, Expr, Role, axes_in, constant, identity_of, load
 from ..loop_ir.stages import Stage, Store, map_stage, own_indices
 from ..loop_ir.steps import NativeCaller, Program, Step
 from . import views
-from .bufferise import (
-    REDUCTIONS,
-    VIEWS,
-    main_part,
-    overlapped_products,
-    stored_values,
-    summed_sizes,
-    with_late_scatters,
-)
-from .control_flow import CONTROL, library_call
+from .bufferise import is_view, main_part, overlapped_products, sink_scatters, stored_values
+from .control_flow import CONTROL_RULES, library_call
 from .convolution import lower_overlap_add
-from .elements import Alias, Elements, Home, Sources
-from .views import Indices
+from .elements import Alias, Elements, Home, Sources, converted
+from .views import Indices, summed_sizes
+
+STAGED_KINDS = frozenset(
+    {Kind.GENERATOR, Kind.ELEMENTWISE, Kind.VIEW, Kind.MOVEMENT, Kind.REDUCTION, Kind.PRODUCT}
+)
+"""Stages express these kinds of primitive. The others become control steps."""
+
+_REDUCERS = {
+    "reduce_sum": "add",
+    "reduce_prod": "mul",
+    "reduce_max": "maximum",
+    "reduce_min": "minimum",
+}
 
 
 def lower(
@@ -50,9 +51,9 @@ def lower(
     native_caller: NativeCaller | None = None,
     accumulates: bool = False,
 ) -> Program:
+    """Return the program for a simplified graph. `Program` explains the last two arguments."""
     # Memory is the same whatever its shape, so a result need not be reshaped.
-    producers = {var: node for node in graph.nodes for var in node.outputs}
-    outputs = []
+    producers, outputs = graph.producers, []
     for var in graph.outputs:
         while var in producers and producers[var].primitive.name == "reshape":
             var = producers[var].inputs[0]
@@ -63,7 +64,7 @@ def lower(
         native_caller=native_caller,
         accumulates=accumulates,
     )
-    program.steps = Lowering(program, ChainMap()).block(
+    program.steps = Lowering(program, costs, ChainMap()).block(
         prune(Graph(graph.inputs, graph.nodes, outputs)),
         [Home(buffer) for buffer in program.inputs],
         [Home(buffer) for buffer in program.results],
@@ -74,35 +75,38 @@ def lower(
 class Lowering:
     """Appends the steps of one block to `steps`."""
 
-    def __init__(self, program: Program, sources: Sources, depth: int = 0) -> None:
-        self.program = program
-        self.sources = sources
-        self.depth = depth
+    def __init__(self, program: Program, costs: LoopCosts, sources: Sources, depth: int = 0):
+        self.program, self.costs, self.sources, self.depth = program, costs, sources, depth
         self.steps: list[Step] = []
+        self.stored: set[Var] = set()
         self.destinations: dict[Var, list[Home]] = {}
+        """Each output of the block has yet to be written to these homes."""
 
     def nested(self) -> Lowering:
-        return Lowering(self.program, self.sources.new_child(), self.depth + 1)
+        return Lowering(self.program, self.costs, self.sources.new_child(), self.depth + 1)
+
+    def elements(self, extents: Shape) -> Elements:
+        return Elements(self.sources, self.costs, extents)
 
     def block(
         self, graph: Graph, inputs: Sequence[Home | Alias], outputs: Sequence[Home]
     ) -> list[Step]:
-        """The steps that leave a graph's outputs in these homes, which it must not be reading."""
+        """Return the steps that leave a graph's outputs in these homes, which it must not read."""
         inner = self.nested()
         inner.sources.update(zip(graph.inputs, inputs, strict=True))
         for var, home in zip(graph.outputs, outputs, strict=True):
             inner.destinations.setdefault(var, []).append(home)
-        nodes = with_late_scatters(graph.nodes)
-        stored = stored_values(nodes, graph.outputs)
+        nodes = sink_scatters(graph.nodes)
+        inner.stored = stored_values(nodes, graph.outputs, self.costs)
         deferred = overlapped_products(nodes, graph.outputs)
         for node in nodes:
             first = len(inner.steps)
-            if node.primitive.multiple_results:
-                CONTROL.get(node.primitive.name, library_call)(inner, node)
+            if node.primitive.kind not in STAGED_KINDS:
+                CONTROL_RULES.get(node.primitive.name, library_call)(inner, node)
             elif node.output in deferred:
                 inner.sources[node.output] = node
             elif node.output.type.size:
-                inner.lower_node(node, node.output in stored)
+                _STAGE_RULES.get(node.primitive.name, Lowering.lower_map)(inner, node)
             else:  # Nothing reads an element of it.
                 inner.new_home(node.output)
             inner.credit(first, node)
@@ -119,47 +123,19 @@ class Lowering:
             step.origins = (node,) if node else ()
 
     def new_home(self, var: Var) -> Home:
-        """Memory for `var`: one of its destinations if it has any, which saves a copy."""
+        """Give `var` memory: one of its destinations if it has any, which saves a copy."""
         waiting = self.destinations.get(var, [])
         home = next((x for x in waiting if x.locate is tuple), None) or Home(Buffer(*var.type))
         waiting[:] = [x for x in waiting if x is not home]
         self.sources[var] = home
         return home
 
-    def lower_node(self, node: Node, is_stored: bool) -> None:
-        name, var = node.primitive.name, node.output
-        if name == "constant" and var.type.size > 1:
-            constants = self.program.constants
-            self.sources[var] = Home(Buffer(*var.type, Role.CONSTANT, len(constants)))
-            constants.append(np.require(node.params["value"], requirements=["C", "A"]))
-        elif name in REDUCTIONS:
-            self.lower_reduction(node)
-        elif name == "dot":
-            self.lower_dot(node)
-        elif (
-            name == "concatenate"
-            and not main_part(node)
-            and (is_stored or var in self.destinations)
-        ):
-            self.lower_concatenate(node)
-        elif name == "scatter":
-            self.lower_scatter(node)
-        elif name == "overlap_add":
-            lower_overlap_add(self, node)
-        elif views.merges_dimensions(node):
-            self.lower_reshape(node)
-        elif is_stored or (var in self.destinations and node.inputs and name not in VIEWS):
-            indices, extents = own_indices(var.type.shape)
-            value = Elements(self.sources, extents).compute(node, indices, None)
-            store = Store(Access(self.new_home(var).buffer, indices), value)
-            self.steps.append(Stage(extents, [store]))
-        else:
-            self.sources[var] = node
-
-    def write(self, var: Var, home: Home) -> None:
+    def write(self, var: Var, home: Home, node: Node | None = None) -> None:
+        """Add a stage that stores `var` in `home`. Given its `node`, the stage computes it anew."""
         if var.type.size:
             indices, extents = own_indices(var.type.shape)
-            value = Elements(self.sources, extents).of(var, indices)
+            elements = self.elements(extents)
+            value = elements.compute(node, indices) if node else elements.of(var, indices)
             store = Store(Access(home.buffer, home.locate(indices)), value)
             self.steps.append(Stage(extents, [store]))
 
@@ -169,21 +145,13 @@ class Lowering:
         return buffer
 
     def memory_of(self, var: Var) -> Buffer:
-        """A buffer that holds `var` and nothing else, which is not to be written."""
+        """Return a buffer that holds `var` and nothing else, which must not be written."""
         source = self.sources[var]
         if isinstance(source, Alias) and not source.prefix:
             return self.memory_of(source.var)
         if isinstance(source, Home) and source.locate is tuple:
             return source.buffer
         return self.copy_of(var)
-
-    def buffers_under(self, var: Var) -> list[Buffer]:
-        """What is read to get `var`."""
-        if not var.type.size:
-            return []
-        indices, extents = own_indices(var.type.shape)
-        exprs = walk([Elements(self.sources, extents).of(var, indices)])
-        return [expr.attribute.buffer for expr in exprs if expr.op == "load"]
 
     def reduce(
         self,
@@ -193,7 +161,7 @@ class Lowering:
         term: Callable[[Elements, Indices], Expr],
         product: Node | None = None,
     ) -> None:
-        """`term` takes the indices of the result, followed by those of the reduced `sizes`."""
+        """Add a reduction. `term` takes the result's indices, and then those along `sizes`."""
         outer, outer_extents = own_indices(result.shape)
         inner, inner_extents = own_indices(sizes, len(outer_extents))
         extents, dtype = outer_extents + inner_extents, result.dtype
@@ -202,44 +170,63 @@ class Lowering:
         elif inner_extents and dtype == BOOL:
             # Vectors of single bits are slow to shuffle, and can hang LLVM as accumulators.
             counts = Buffer(result.shape, UINT8)
-            self.reduce(counts, how, sizes, lambda *place: _convert(term(*place), UINT8))
+            self.reduce(counts, how, sizes, lambda *place: converted(term(*place), UINT8))
             self.steps.append(
-                map_stage(result, lambda at: _convert(load(Access(counts, at)), BOOL))
+                map_stage(result, lambda at: converted(load(Access(counts, at)), BOOL))
             )
             return
         else:
-            value = term(Elements(self.sources, extents), outer + inner)
+            value = term(self.elements(extents), outer + inner)
             value = Expr("reduce", [value], dtype, how) if inner_extents else value
         reduced = frozenset(range(len(outer_extents), len(extents)))
         store, tf32 = Store(Access(result, outer), value), bool(product and product.params["tf32"])
         self.steps.append(Stage(extents, [store], reduced, allows_tf32=tf32))
 
+    def lower_map(self, node: Node) -> None:
+        """Store the result if bufferisation or an output calls for that, or else inline it."""
+        var = node.output
+        if var in self.stored or (var in self.destinations and node.inputs and not is_view(node)):
+            self.write(var, self.new_home(var), node)
+        else:
+            self.sources[var] = node
+
+    def lower_constant(self, node: Node) -> None:
+        var, constants = node.output, self.program.constants
+        if var.type.size == 1:
+            return self.lower_map(node)
+        self.sources[var] = Home(Buffer(*var.type, Role.CONSTANT, len(constants)))
+        constants.append(np.require(node.params["value"], requirements=["C", "A"]))
+
     def lower_reduction(self, node: Node) -> None:
         (operand,), axes = node.inputs, node.params["axes"]
         order = [axis for axis in range(operand.type.ndim) if axis not in axes] + list(axes)
 
-        def term(elements: Elements, indices: Indices) -> Expr:
-            return elements.of(operand, _arrange(indices, order, range(len(order))))
+        def term(elements: Elements, at: Indices) -> Expr:
+            return elements.of(operand, tuple(at[order.index(axis)] for axis in range(len(order))))
 
         sizes = tuple(operand.type.shape[axis] for axis in axes)
-        self.reduce(self.new_home(node.output).buffer, REDUCTIONS[node.primitive.name], sizes, term)
+        self.reduce(self.new_home(node.output).buffer, _REDUCERS[node.primitive.name], sizes, term)
 
     def lower_dot(self, node: Node) -> None:
         rank = node.output.type.ndim
 
         def term(elements: Elements, indices: Indices) -> Expr:
             elements.depth = indices[rank:]
-            return elements.compute(node, indices[:rank], None)
+            return elements.compute(node, indices[:rank])
 
         self.reduce(self.new_home(node.output).buffer, "add", summed_sizes(node), term, node)
 
     def lower_concatenate(self, node: Node) -> None:
-        buffer = self.new_home(node.output).buffer
-        for part, offsets in views.concatenated(node):
+        """Write each part of a stored result by a stage of its own, unless one is nearly all."""
+        var = node.output
+        if main_part(node, self.costs) or not (var in self.stored or var in self.destinations):
+            return self.lower_map(node)
+        buffer = self.new_home(var).buffer
+        for part, offsets in views.placed_parts(node):
             self.write(part, Home(buffer, partial(views.shifted, offsets=offsets)))
 
     def lower_scatter(self, node: Node) -> None:
-        """A copy, which coalescing removes if the operand is dead, and then the updates."""
+        """Copy the operand and then update it. Coalescing removes the copy of a dead operand."""
         operand, updates, active, *starts = node.inputs
         home, combine = self.new_home(node.output), node.params["combine"]
         if combine != SET_ONLY:
@@ -247,7 +234,7 @@ class Lowering:
         if not updates.type.size:
             return
         indices, extents = own_indices(updates.type.shape)
-        elements, outer = Elements(self.sources, extents), indices[: active.type.ndim]
+        elements, outer = self.elements(extents), indices[: active.type.ndim]
         mask = elements.of(active, outer)
         place = elements.windowed(starts, node.params["axes"], indices)
         access = Access(
@@ -263,7 +250,9 @@ class Lowering:
         self.steps.append(Stage(extents, [Store(access, value)], ordered=frozenset(ordered)))
 
     def lower_reshape(self, node: Node) -> None:
-        """Keep the value in a buffer whose dimensions both shapes only split."""
+        """Store a value whose dimensions merge in a buffer that both shapes only split."""
+        if is_view(node):
+            return self.lower_map(node)
         (operand,), var = node.inputs, node.output
         old, new = operand.type.shape, var.type.shape
         groups = views.reshape_groups(old, new)
@@ -281,9 +270,13 @@ class Lowering:
         self.sources[var] = Home(buffer, locator(new, 1))
 
 
-def _arrange(indices: Indices, labels: Sequence[int], wanted: Sequence[int]) -> Indices:
-    return tuple(indices[labels.index(label)] for label in wanted)
-
-
-def _convert(expr: Expr, dtype: DType) -> Expr:
-    return Expr("convert", [expr], dtype, {"dtype": dtype})
+_STAGE_RULES: dict[str, Callable[[Lowering, Node], None]] = {
+    **dict.fromkeys(_REDUCERS, Lowering.lower_reduction),
+    "constant": Lowering.lower_constant,
+    "dot": Lowering.lower_dot,
+    "concatenate": Lowering.lower_concatenate,
+    "scatter": Lowering.lower_scatter,
+    "reshape": Lowering.lower_reshape,
+    "overlap_add": lower_overlap_add,
+}
+"""Any other primitive, and so every elementwise one, is lowered by `lower_map`."""

@@ -1,4 +1,9 @@
-"""Index arithmetic: which element of its operand an element of a view is."""
+"""Affine index maps: find which element of its operand an element of a view is.
+
+transpose(x)[i, j]          x[j, i]
+x[3::2][i]                  x[3 + 2 i]
+reshape(x, (2, 5))[i, j]    x[5 i + j]
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +18,7 @@ Group = tuple[range, range]
 
 
 def operand_indices(node: Node, indices: Indices) -> Indices:
-    """For a broadcast, transpose, slice or windows, or a reshape that only splits dimensions."""
+    """Return the indices into a view's operand. A reshape may only split dimensions."""
     shape, params = node.inputs[0].type.shape, node.params
     match node.primitive.name:
         case "broadcast":
@@ -46,8 +51,11 @@ def shifted(indices: Indices, offsets: Sequence[int]) -> Indices:
     return tuple(Index(x.terms, x.offset + by) for x, by in zip(indices, offsets, strict=True))
 
 
-def concatenated(node: Node) -> Iterator[tuple[Var, list[int]]]:
-    """Each part, and where it starts in the result."""
+def placed_parts(node: Node) -> Iterator[tuple[Var, Sequence[int]]]:
+    """Yield each operand of a `pad` or a `concatenate`, and where it starts in the result."""
+    if "low" in node.params:
+        yield node.inputs[0], node.params["low"]
+        return
     axis, start = node.params["axis"], 0
     for part in node.inputs:
         yield part, [start * (dimension == axis) for dimension in range(part.type.ndim)]
@@ -60,7 +68,7 @@ def merged(indices: Indices, shape: Shape, group: range) -> Index:
 
 
 def reshape_groups(old: Shape, new: Shape) -> list[Group]:
-    """The shortest runs of dimensions that hold the same elements before and after a reshape.
+    """Return the shortest runs of dimensions that hold the same elements in both shapes.
 
     No run starts or ends with a size of 1.
     """
@@ -86,3 +94,14 @@ def merges_dimensions(node: Node) -> bool:
         return False
     groups = reshape_groups(node.inputs[0].type.shape, node.output.type.shape)
     return any(len(old) > 1 for old, _ in groups)
+
+
+def dot_sizes(node: Node) -> dict[int, int]:
+    """Return the size of each label of a product."""
+    a, b, _ = node.params["labels"]
+    return dict(zip((*a, *b), node.inputs[0].type.shape + node.inputs[1].type.shape, strict=True))
+
+
+def summed_sizes(node: Node) -> Shape:
+    kept = node.params["labels"][2]
+    return tuple(size for label, size in dot_sizes(node).items() if label not in kept)

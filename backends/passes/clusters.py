@@ -1,4 +1,9 @@
-"""Merges steps into clusters without making a cycle of their dependencies."""
+"""Clustering of the dependence graph: merge steps without making a cycle.
+
+    a -> b -> c, a -> c     a and b may become one cluster; a and c may not, as b runs between
+
+Loop fusion and chain forming are built on this. Each merge repairs the topological order locally.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +33,7 @@ class Cluster(Generic[Item]):
     def __init__(self, item: Item, rank: int) -> None:
         self.item = item
         self.rank = rank
-        """The place in an order in which every cluster follows those that it depends on."""
+        """This is the cluster's place in a topological order of the dependence graph."""
         self.before: set[Cluster[Item]] = set()
         self.after: set[Cluster[Item]] = set()
         self.merged_into: Cluster[Item] | None = None
@@ -62,7 +67,7 @@ class Cluster(Generic[Item]):
 
 
 def clusters_of(items: Sequence[Item]) -> list[Cluster[Item]]:
-    """A cluster for each step, linked to those whose memory it reads or overwrites."""
+    """Return the dependence graph: a cluster for each step, after those that it must follow."""
     clusters = [Cluster(item, rank) for rank, item in enumerate(items)]
     writers: dict[Buffer, Cluster[Item]] = {}
     readers: dict[Buffer, list[Cluster[Item]]] = defaultdict(list)
@@ -114,7 +119,7 @@ def merge_neighbours(
 def _neighbours(
     clusters: Sequence[Cluster[Item]], smallest_shared: int
 ) -> list[tuple[Cluster[Item], Cluster[Item]]]:
-    """Pairs of steps that use the same memory, starting with those that share the most."""
+    """Return the pairs of steps that use the same memory, those that share the most first."""
     pairs = []
     users: dict[Buffer, list[Cluster[Item]]] = defaultdict(list)
     for cluster in clusters:
@@ -139,7 +144,7 @@ def _link(first: Cluster[Item], second: Cluster[Item]) -> None:
 def _reachable(
     start: Cluster[Item], end: Cluster[Item], forwards: bool
 ) -> list[Cluster[Item]] | None:
-    """The clusters ranked between two that `start` leads to, or None if they lead on to `end`."""
+    """Return the clusters ranked between the two that `start` reaches; None if they reach `end`."""
     low, high = sorted((start.rank, end.rank))
     found: set[Cluster[Item]] = set()
     pending = [start]

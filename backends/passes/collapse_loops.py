@@ -1,4 +1,8 @@
-"""Turns a stage's indices into positions in memory, and joins loops that then run on as one."""
+"""Loop collapsing: linearise a stage's indices, and join the loops that then run on as one.
+
+for i < 4, j < 8:               for j < 32:
+    y[i, j] = exp(x[i, j])          y[j] = exp(x[j])
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -14,8 +18,7 @@ def flatten(
     locate: Callable[[Access], Index] = Access.flat,
     apart: int | None = None,
 ) -> Stage:
-    """The stage with `axes` substituted, and one index in every access. The axis `apart` is
-    joined with no other."""
+    """Substitute `axes`, linearise each access, and collapse all loops but the one `apart`."""
     stores = rewrite(stage, axes, lambda access: access._replace(indices=(locate(access),)))
     stage = replace(stage, stores=stores)
     indices = indices_of(stage, lambda access: access.indices[0])
@@ -36,13 +39,13 @@ def flatten(
 
 
 def indices_of(stage: Stage, locate: Callable[[Access], Index]) -> list[Index]:
-    """Every use that the stage makes of its axes."""
+    """Return every index in which the stage uses its axes."""
     positions = [expr.attribute for expr in stage.exprs if expr.op == "position"]
     return [*map(locate, stage.accesses), *positions]
 
 
 def continues(stage: Stage, indices: Iterable[Index], outer: int, inner: int, run: int) -> bool:
-    """Whether a step along `outer` is the same as `run` steps along `inner`, for every index."""
+    """Return whether a step along `outer` equals `run` steps along `inner`, in every index."""
     return (outer in stage.reduced) == (inner in stage.reduced) and all(
         index.coefficient(outer) == index.coefficient(inner) * run for index in indices
     )

@@ -1,5 +1,17 @@
-"""Merges a stage into the loops of one that it reads, so that values pass in registers, or of one
-that reads the same, so that both load it and compute what they have in common once."""
+"""Loop fusion: merge two stages into one loop nest.
+
+Producer-consumer (vertical) fusion passes values in registers, and drops the temporary:
+
+    for i, reduce k: t[i] = sum(w[i, k] * x[k])     for i, reduce k:
+    for i: y[i] = tanh(t[i])                            y[i] = tanh(sum(w[i, k] * x[k]))
+
+Sibling (horizontal) fusion loads a shared input once, and computes common subexpressions once:
+
+    reduce i: a = sum(x[i])                         reduce i:
+    reduce i: b = max(x[i])                             v = x[i]; a = sum(v); b = max(v)
+
+This pass decides what is legal. Each target's `FusionPolicy` decides what is profitable.
+"""
 
 import itertools
 import math
@@ -17,71 +29,56 @@ from .clusters import Cluster, clusters_of, in_order
 
 
 class Link(Flag):
-    """What the second of two stages has to do with the first."""
+    """A link says how the second of two stages is related to the first."""
 
-    VALUES = auto()
-    TOTALS = auto()
-    SIBLING = auto()
-    REGROUPED = auto()
-    """One of them has several axes where the other has one."""
-
-
-Judge = Callable[[Stage, Stage, Link, Stage], bool]
-"""Whether a target wants two stages, which are now on the same axes, to become this one."""
-
-# Longer loop bodies run out of registers, and take more than linear time to compile.
-_LONGEST_BODY = 160
-_SIBLINGS_TRIED = 3
-_SMALL_VOLUME = 1024
-# Vectors stay full along a part of their axis if it is a multiple of this.
-_WIDEST_VECTOR = 16
+    VALUES = auto()  # It reads what the first stores at each point.
+    TOTALS = auto()  # It reads the first's reductions, and so becomes their epilogue.
+    SIBLING = auto()  # It reads an array that the first reads too.
+    REGROUPED = auto()  # One of them has several axes where the other has one.
 
 
-def fuse(steps: Sequence[Step], wanted: Judge, costs: LoopCosts) -> Sequence[Step]:
-    return _fuse_block(steps, wanted, count_readers(steps))
+FusionPolicy = Callable[[Stage, Stage, Link, Stage], bool]
+"""A policy says whether to fuse two stages, now on the same axes, into the last argument."""
 
 
-def _fuse_block(steps: Sequence[Step], wanted: Judge, readers: Counter[Buffer]) -> list[Step]:
-    """`readers` counts the steps of the whole program that read each buffer, and is kept true."""
-    inside = partial(_fuse_block, wanted=wanted, readers=readers)
-    steps = [step if isinstance(step, Stage) else step.map_blocks(inside) for step in steps]
-    clusters = clusters_of(steps)
-    for pair in itertools.chain(_writers_and_readers(clusters), _siblings(clusters)):
-        early, late = sorted((x.current() for x in pair), key=lambda x: x.rank)
-        if early is late or not (isinstance(early.item, Stage) and isinstance(late.item, Stage)):
-            continue
-        if len(steps) > CROWD and _gains_little(late.item):
-            continue
-        matched = _on_common_axes(early.item, late.item)
-        merged = matched and _merge(*matched[:2], readers)
-        if matched and merged and wanted(*matched, merged):
-            before = [*early.item.reads, *late.item.reads]
-            if early.merge(late, merged):
-                readers.subtract(before)
+def fuse(steps: Sequence[Step], wanted: FusionPolicy, costs: LoopCosts) -> Sequence[Step]:
+    """Greedily fuse the stages of each block: producers with consumers, and then siblings."""
+    readers = count_readers(steps)  # This is of the whole program, and is kept up to date.
+
+    def fuse_block(block: Sequence[Step]) -> list[Step]:
+        clusters = clusters_of(
+            [x if isinstance(x, Stage) else x.map_blocks(fuse_block) for x in block]
+        )
+        for pair in _candidates(clusters, costs):
+            early, late = sorted((x.current() for x in pair), key=lambda x: x.rank)
+            first, second = early.item, late.item
+            if early is late or not (isinstance(first, Stage) and isinstance(second, Stage)):
+                continue
+            is_small = len(block) > CROWD and second.volume <= costs.small_stage_volume
+            if is_small and len(second.exprs) > costs.heavy_stage_body:
+                continue  # It would gain little, and trying many such stages is slow.
+            matched = _on_common_axes(first, second, costs)
+            merged = matched and _merge(*matched[:2], readers)
+            if matched and merged and wanted(*matched, merged) and early.merge(late, merged):
+                readers.subtract([*first.reads, *second.reads])
                 readers.update(merged.reads)
-    return in_order(clusters)
+        return in_order(clusters)
+
+    return fuse_block(steps)
 
 
-def _gains_little(stage: Stage) -> bool:
-    """Its arrays are in cache, and its arithmetic outweighs a call. Trying it is also slow."""
-    return stage.volume <= _SMALL_VOLUME and len(stage.exprs) > _LONGEST_BODY // 8
-
-
-_Pairs = Iterator[tuple[Cluster[Step], Cluster[Step]]]
-
-
-def _writers_and_readers(clusters: Sequence[Cluster[Step]]) -> _Pairs:
+def _candidates(
+    clusters: Sequence[Cluster[Step]], costs: LoopCosts
+) -> Iterator[list[Cluster[Step]]]:
+    """Yield each step with those that it depends on, and then with others that read the same."""
     for cluster in clusters:
         for other in sorted(cluster.before, key=lambda other: -other.rank):
-            yield other, cluster
-
-
-def _siblings(clusters: Sequence[Cluster[Step]]) -> _Pairs:
+            yield [other, cluster]
     earlier: dict[Buffer, list[Cluster[Step]]] = defaultdict(list)
     for cluster in clusters:
         if cluster.merged_into is None and isinstance(stage := cluster.item, Stage):
             for buffer in dict.fromkeys(access.buffer for access in _streams(stage)):
-                yield from ((other, cluster) for other in earlier[buffer][-_SIBLINGS_TRIED:])
+                yield from ([x, cluster] for x in earlier[buffer][-costs.fusion_siblings_tried :])
                 earlier[buffer].append(cluster)
 
 
@@ -90,32 +87,41 @@ def _streams(stage: Stage) -> list[Access]:
     return [x for x in stage.loads if not x.operands and stage.points(x.axes) == stage.volume > 1]
 
 
-def _on_common_axes(first: Stage, second: Stage) -> tuple[Stage, Stage, Link] | None:
-    if len(first.exprs) + len(second.exprs) > _LONGEST_BODY or first.ordered or second.ordered:
+def _on_common_axes(
+    first: Stage, second: Stage, costs: LoopCosts
+) -> tuple[Stage, Stage, Link] | None:
+    """Return both stages on one set of axes, and how they are linked, or None if there is none."""
+    is_too_long = len(first.exprs) + len(second.exprs) > costs.longest_fused_body
+    if is_too_long or first.ordered or second.ordered:
         return None
+    move = partial(_moved, costs.fused_vector_multiple)
     stores = {store.access.buffer: store for store in first.stores}
     loads = [access for access in second.loads if access.buffer in stores]
     if not loads:
         for theirs, own in itertools.product(_streams(first), _streams(second)):
-            if theirs.buffer is own.buffer and (moved := _moved(second, own, first, theirs)):
+            if theirs.buffer is own.buffer and (moved := move(second, own, first, theirs)):
                 return first, moved, Link.SIBLING
         return None
     if len({stores[access.buffer].is_late for access in loads}) != 1:
         return None
     store = stores[loads[0].buffer]
-    if moved := _moved(second, loads[0], first, store.access, store.is_late):
+    if moved := move(second, loads[0], first, store.access, store.is_late):
         rank = len(first.parallel if store.is_late else first.extents)
         link = Link.TOTALS if store.is_late else Link.VALUES
         return first, moved, link | Link.REGROUPED if len(second.extents) < rank else link
-    if not first.reduced and (moved := _moved(first, store.access, second, loads[0])):
+    if not first.reduced and (moved := move(first, store.access, second, loads[0])):
         return moved, second, Link.VALUES | Link.REGROUPED
     return None
 
 
 def _moved(
-    stage: Stage, own: Access, host: Stage, theirs: Access, after_reduction: bool = False
+    multiple: int, stage: Stage, own: Access, host: Stage, theirs: Access, is_late: bool = False
 ) -> Stage | None:
-    """`stage` on the axes of `host`, if that makes the two accesses reach each element together."""
+    """Return `stage` on the axes of `host`, if the two accesses then reach each element together.
+
+    If it `is_late` it runs after the host's reduction. A vector axis may be regrouped only if its
+    innermost part is a `multiple`, so that vectors stay full.
+    """
     axes: dict[int, Index] = {}
     for index, other in zip(own.indices, theirs.indices, strict=True):
         if index.axis is not None:
@@ -123,7 +129,7 @@ def _moved(
         else:
             alike = {scale: Index.of(term) for term, scale in other.terms}
             axes |= {x: alike[n] for x, n in index.terms if isinstance(x, int) and n in alike}
-    covered = host.parallel if after_reduction else range(len(host.extents))
+    covered = host.parallel if is_late else range(len(host.extents))
     parts: dict[int | None, list[int]] = {}
     for axis, index in axes.items():
         terms = sorted(index.terms, key=lambda term: term[1])
@@ -136,7 +142,7 @@ def _moved(
     if len(axes) != len(stage.extents) or sorted(itertools.chain(*parts.values())) != [*covered]:
         return None
     vectors, tiles = (parts.get(axis, []) for axis in (stage.vector_axis, stage.tile_axis))
-    if len(tiles) > 1 or (len(vectors) > 1 and host.extents[vectors[0]] % _WIDEST_VECTOR):
+    if len(tiles) > 1 or (len(vectors) > 1 and host.extents[vectors[0]] % multiple):
         return None
     return replace(
         stage,
@@ -150,6 +156,7 @@ def _moved(
 
 
 def _merge(first: Stage, second: Stage, readers: Counter[Buffer]) -> Stage | None:
+    """Return one stage that does the work of both, or None if that would break a dependence."""
     if first.reduced and second.reduced and first.reduced != second.reduced:
         return None
     values = {store.access: store.value for store in first.stores}

@@ -1,4 +1,8 @@
-"""Plans memory: which results overwrite donated inputs, and where temporaries lie in the arena."""
+"""Memory planning: let buffers whose live ranges do not overlap share memory.
+
+a = f(x); b = g(a); c = h(b)        in the arena, c takes the offset of a, which is dead
+y = x + 1, where x is donated       y overwrites x (buffer donation)
+"""
 
 import bisect
 from collections import Counter, defaultdict
@@ -47,8 +51,10 @@ def overwrite_inputs(
 
 
 def _timeline(steps: Sequence[Step], users: Counter[Buffer]) -> Iterator[Sequence[Buffer]]:
-    """What is in use at each moment. What a block shares with the outside, or between its
-    threads, is so throughout."""
+    """Yield the buffers that are in use at each moment.
+
+    Those that a block shares with the outside, or between its threads, are in use throughout it.
+    """
     for step in steps:
         if isinstance(step, Stage):
             yield own_buffers(step)
@@ -68,7 +74,7 @@ def plan_arena(
     together: Mapping[Buffer, Sequence[Buffer]] = {},
     margin: int = 0,
 ) -> tuple[dict[Buffer, int], int]:
-    """An offset for each buffer in `sizes`, and the bytes needed.
+    """Return an offset in one arena for each buffer in `sizes`, and the arena's bytes.
 
     Buffers share memory if the steps from their first use to their last do not overlap. To use
     one is to use all that it is `together` with. Each has `margin` bytes to itself on both sides.
@@ -96,7 +102,7 @@ def aligned(size: int, step: int = ALIGNMENT) -> int:
 
 
 class _Arena:
-    """Hands out the first gap that fits."""
+    """This first-fit allocator hands out offsets, and merges the gaps that come back."""
 
     def __init__(self) -> None:
         self.size = 0

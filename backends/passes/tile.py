@@ -1,4 +1,12 @@
-"""The ways to cut a chain of stages into tiles along one axis, so that none needs another."""
+"""Loop tiling: find the ways to cut a chain of stages along one axis into independent tiles.
+
+    for i < 1000: t[i] = f(x[i])        for start in 0, 100, ... 900:
+    for i < 1000: y[i] = g(t[i])            for i < 100: t[i] = f(x[start + i])
+                                            for i < 100: y[start + i] = g(t[i])
+
+The temporary shrinks to one tile (array contraction), and threads can take different tiles. This
+module finds the legal tilings and applies one. Each target chooses among them, and sizes the tile.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +28,10 @@ _Item = TypeVar("_Item")
 
 
 class Slab(NamedTuple):
-    """Step `i` of the tiled axis keeps to `abs(step)` places from `first + i * step`, along one
-    dimension of a buffer of this shape. So no two tiles meet there."""
+    """A slab is the part of a buffer that each step of the tiled axis keeps to.
+
+    Step `i` uses `abs(step)` places from `first + i * step` along `dimension`, so no tiles meet.
+    """
 
     shape: Shape
     dimension: int
@@ -30,23 +40,23 @@ class Slab(NamedTuple):
 
 
 WHOLE = Slab((), 0, 0, 1)
-"""What a single tile keeps to."""
+"""This is the slab of a stage that runs as a single tile."""
 
 
 class Touch(NamedTuple):
-    """How a chain uses one buffer."""
+    """A touch summarises how a chain uses one buffer."""
 
     slab: Slab | None
     nbytes: int
     stride: int
-    """How many bytes it moves for a step along the tiled axis: 0 if every tile uses the same."""
+    """The access moves so many bytes for each step of the tiled axis: 0 if all tiles share it."""
     stages: int
     is_written: bool
     is_reused: bool
     turns: float = 1
-    """How often a loop comes back to the same bytes."""
+    """A loop in the chain comes back to the same bytes so many times."""
     combiner: str | None = None
-    """How all tiles combine values into it, if that is their only use of it."""
+    """If the tiles only combine values into the buffer, this names the operation."""
 
     def repeated(self, count: int, buffer: Buffer) -> Touch:
         nbytes = min(buffer.nbytes, self.nbytes * count)
@@ -71,7 +81,7 @@ class Tiling:
     axes: dict[Stage, int]
     touches: dict[Buffer, Touch]
     work: Counter[Any]
-    """Of whatever kinds the target tells apart."""
+    """The work is counted in whatever kinds the target's cost model tells apart."""
     calls: int = 1
 
     def repeated(self, count: int) -> Tiling:
@@ -80,7 +90,7 @@ class Tiling:
         return Tiling(self.extent, self.axes, touches, work, self.calls * count)
 
     def join(self, other: Tiling) -> Tiling | None:
-        """Both in one loop over tiles, unless a tile would need what another tile writes."""
+        """Return both in one loop over tiles, unless a tile would need what another writes."""
         if self.extent != other.extent:
             return None
         touches = self.touches | other.touches
@@ -92,7 +102,7 @@ class Tiling:
         return Tiling(self.extent, axes, touches, work, self.calls + other.calls)
 
     def private_buffers(self, users: Mapping[Buffer, int]) -> dict[Buffer, int]:
-        """The temporaries of which only a tile need exist, each with its tiled dimension."""
+        """Return the temporaries that are confined to one tile, with their tiled dimensions."""
         return {
             buffer: touch.slab.dimension
             for buffer, touch in self.touches.items()
@@ -106,7 +116,7 @@ def join_all(first: Sequence[Tiling], second: Sequence[Tiling]) -> list[Tiling]:
 
 
 def touches_of(stage: Stage, axis: int | None) -> dict[Buffer, Touch]:
-    """Without an axis, the stage is a single tile."""
+    """Return how the stage uses each buffer if tiled along `axis`, or with None as one tile."""
     touches: dict[Buffer, Touch] = {}
     for access in stage.accesses:
         touch, storage = _touch(stage, access, axis), access.buffer.storage
@@ -118,7 +128,7 @@ def touches_of(stage: Stage, axis: int | None) -> dict[Buffer, Touch]:
 def stage_tiling(
     stage: Stage, axis: int, work: Counter[Any], outer: Collection[int] = ()
 ) -> Tiling | None:
-    """Along `axis`, and on through the `outer` ones that `continuations` gives."""
+    """Return the tiling along `axis` and on through its `outer` continuations, if it is legal."""
     touches = touches_of(stage, axis)
     for access in stage.accesses:
         if any(Index.of(other) not in access.indices for other in outer):
@@ -131,7 +141,7 @@ def stage_tiling(
 
 
 def continuations(stage: Stage, axis: int) -> frozenset[int]:
-    """The axes that lie end to end with `axis` in every array, as a batch does with its rows."""
+    """Return the axes that lie end to end with `axis` in every array, as a batch and rows do."""
     found: set[int] = set()
     indices, run = indices_of(stage, Access.flat), stage.extents[axis]
     others = set(range(len(stage.extents))) - {axis, stage.vector_axis} - stage.ordered
@@ -146,7 +156,7 @@ def tile_bytes(private: Mapping[Buffer, int], extent: int, tile: int) -> dict[Bu
 
 
 def _tile_of(buffer: Buffer, dimension: int, extent: int, tile: int) -> Buffer:
-    """A buffer for one tile, of tiles that start in `dimension` and run on for `extent`."""
+    """Return a buffer for one tile, where tiles start in `dimension` and run on for `extent`."""
     shape, order = list(buffer.shape), buffer.order or range(len(buffer.shape))
     covered = shape[dimension]
     for outer in reversed(order[: order.index(dimension)]):
@@ -163,7 +173,7 @@ def flatten_tile(
     tile: int,
     keeps_axis: bool = False,
 ) -> Stage:
-    """The stage's work on `size` places from `origin`. A `private` buffer holds one `tile`."""
+    """Return the stage for `size` places from `origin`. A `private` buffer holds one `tile`."""
     axis, outer = stage.tile_axis, stage.outer_tile_axes
     assert axis is not None
     extent = math.prod(stage.extents[other] for other in (axis, *outer))

@@ -1,14 +1,57 @@
-"""Operations of a few instructions, where NumPy's meaning differs from the machine's."""
+"""The table of implementations, and the primitives that take one instruction or a few."""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tracer.core.dtypes import BOOL, FLOAT32, FLOAT64, UINT64
 
+from ...loop_ir.cost_model import OPERATION_COSTS
 from ..builder import Kernel
 from ..kernel_ir import Value
-from .floats import LAYOUTS, at_least, at_most, copysign, halves, known, mend
+from .floats import LAYOUTS, at_least, at_most, copysign, halves, known, with_slow_path
+
+_Build = TypeVar("_Build", bound=Callable[..., Value])
+_IMPLEMENTATIONS: dict[str, Callable[..., Value]] = {}
+
+
+def implements(name: str, cost: int = 1, float64_cost: int = 0) -> Callable[[_Build], _Build]:
+    """Register `build(k, *operands, **params)` as a primitive. Costs count vector additions."""
+
+    def register(build: _Build) -> _Build:
+        _IMPLEMENTATIONS[name], OPERATION_COSTS[name] = build, (cost, float64_cost or cost)
+        return build
+
+    return register
+
+
+def apply(k: Kernel, name: str, operands: Sequence[Value], **params: Any) -> Value:
+    """Generate the primitive `name`. Scalars among its operands are widened to meet the vectors."""
+    lanes = max(x.lanes for x in operands)
+    return _IMPLEMENTATIONS[name](k, *[k.splat(x, lanes) for x in operands], **params)
+
+
+def _instruction(op: str) -> Callable[..., Value]:
+    return lambda k, *operands: k.operate(op, *operands)
+
+
+for _name in ("add", "sub", "mul", "neg", "copysign", "floor", "ceil", "round", "trunc"):
+    implements(_name)(_instruction(_name))
+for _name in ("and", "or", "xor"):
+    implements(f"bitwise_{_name}")(_instruction(_name))
+implements("div", cost=8, float64_cost=12)(_instruction("div"))
+implements("sqrt", cost=10, float64_cost=18)(_instruction("sqrt"))
+implements("equal")(_instruction("eq"))
+implements("not_equal")(_instruction("ne"))
+implements("less")(_instruction("lt"))
+implements("less_equal")(_instruction("le"))
+implements("bitwise_not")(lambda k, x: ~x)
+implements("select")(Kernel.select)
+implements("convert")(Kernel.convert)
+implements("bitcast", cost=0)(Kernel.bitcast)
+implements("stop_gradient", cost=0)(lambda k, x: x)
 
 
 def _is_never_nan(x: Value) -> bool:
@@ -22,18 +65,22 @@ def _extremum(k: Kernel, a: Value, b: Value, *, greatest: bool) -> Value:
     return result if _is_never_nan(b) else k.select(b.differs(b), b, result)
 
 
+@implements("maximum", cost=2)
 def maximum(k: Kernel, a: Value, b: Value) -> Value:
     return a | b if a.dtype == BOOL else _extremum(k, a, b, greatest=True)
 
 
+@implements("minimum", cost=2)
 def minimum(k: Kernel, a: Value, b: Value) -> Value:
     return a & b if a.dtype == BOOL else _extremum(k, a, b, greatest=False)
 
 
+@implements("abs")
 def absolute(k: Kernel, x: Value) -> Value:
     return x if x.dtype.kind in "bu" else abs(x)
 
 
+@implements("sign", cost=3)
 def sign(k: Kernel, x: Value) -> Value:
     if x.dtype.kind in "bu":
         return k.convert(x.differs(0), x.dtype)
@@ -42,18 +89,16 @@ def sign(k: Kernel, x: Value) -> Value:
     return k.select(x > 0, 1, k.select(x < 0, -1, abs(x)))
 
 
-def to_whole(op: str, k: Kernel, x: Value) -> Value:
-    return k.operate(op, x) if x.dtype.kind == "f" else x
-
-
 def _as_unsigned(k: Kernel, x: Value) -> Value:
     return k.bitcast(x, np.dtype(f"u{x.dtype.itemsize}"))
 
 
+@implements("shift_left", cost=2)
 def shift_left(k: Kernel, x: Value, count: Value) -> Value:
     return _shift_or_zero(k, "shl", x, count)
 
 
+@implements("shift_right", cost=2)
 def shift_right(k: Kernel, x: Value, count: Value) -> Value:
     if x.dtype.kind == "u":
         return _shift_or_zero(k, "shr", x, count)
@@ -72,9 +117,10 @@ def _shift_or_zero(k: Kernel, op: str, x: Value, count: Value) -> Value:
 
 _LANES_WORTH_A_TEST = 8
 _QUOTIENTS_OF_FLOATS = 2**48
-"""Float64 divides the integers below this."""
+"""Float64 division gives the exact quotient of integers below this."""
 
 
+@implements("floor_divide", cost=30, float64_cost=36)
 def floor_divide(k: Kernel, a: Value, b: Value) -> Value:
     if a.dtype.kind != "f":
         quotient = _integer_quotient(k, a, _safe_divisor(k, b))
@@ -91,6 +137,7 @@ def floor_divide(k: Kernel, a: Value, b: Value) -> Value:
     return k.select(b.equals(0), a / b, copysign(k, quotient, a / b))
 
 
+@implements("remainder", cost=20, float64_cost=24)
 def remainder(k: Kernel, a: Value, b: Value) -> Value:
     if a.dtype.kind != "f":
         divisor = _safe_divisor(k, b)
@@ -104,13 +151,14 @@ def _has_wrong_sign(rest: Value, b: Value) -> Value:
 
 
 def _safe_divisor(k: Kernel, b: Value) -> Value:
-    """1 in place of the divisors that can trap, which leave no remainder either."""
+    """Put 1 in place of the divisors that can trap, which leave no remainder either."""
     if known(b) is not None:
         return k.constant(1, b.dtype, b.lanes) if known(b) in (0, -1) else b
     return k.select(b.equals(0) | b.equals(-1) if b.dtype.kind == "i" else b.equals(0), 1, b)
 
 
 def _integer_quotient(k: Kernel, a: Value, b: Value) -> Value:
+    """Return a // b by the quickest exact way for this width, these lanes and this divisor."""
     divisor = known(b)
     if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
         return a >> (divisor.bit_length() - 1)
@@ -129,7 +177,7 @@ def _integer_quotient(k: Kernel, a: Value, b: Value) -> Value:
 
 
 def _quotient_of_floats(k: Kernel, a: Value, b: Value) -> Value:
-    """The quotient is moved up by half of its least step, which is more than rounding moves it.
+    """Divide in floats, adding half of the quotient's least step to outweigh the rounding.
 
     A divisor that stays the same through a loop is then inverted only once.
     """
@@ -151,7 +199,7 @@ def _quotient_of_integers(k: Kernel, a: Value, b: Value) -> Value:
 
 
 def _exact_bits(k: Kernel, x: Value) -> int:
-    """How long a quotient `_take_multiple` allows."""
+    """Return how many bits of quotient `_take_multiple` allows."""
     digits = LAYOUTS[x.dtype].digits
     return digits - 2 if k.module.has_fma else digits // 2 - 2
 
@@ -168,15 +216,15 @@ def _take_multiple(k: Kernel, a: Value, b: Value) -> Value:
 
 
 def _truncated_remainder(k: Kernel, a: Value, b: Value) -> Value:
-    """C's fmod."""
+    """Return the remainder that has the sign of `a`, as C's fmod does."""
     size, divisor = abs(a), abs(b)
     rest = k.select(size < divisor, size, _take_multiple(k, size, divisor))
     long = (size / divisor > 2.0 ** _exact_bits(k, a)) & (size < math.inf) & (divisor > 0)
-    return copysign(k, mend(k, rest, long, "remainder", _long_division, size, divisor), a)
+    return copysign(k, with_slow_path(k, rest, long, "remainder", _long_division, size, divisor), a)
 
 
 def _long_division(k: Kernel, a: Value, b: Value) -> Value:
-    """Takes off multiples of b 2^n, for ever smaller n, in at most a hundred steps."""
+    """Take off multiples of b 2^n, for ever smaller n, in at most a hundred steps."""
     step = 2.0 ** _exact_bits(k, a)
     rest, divisor = k.variable(a), k.variable(b)
     with k.forever():

@@ -1,29 +1,27 @@
-"""What the elementary functions share: the layout of floats, and small building blocks."""
+"""What the maths shares: float layouts, polynomials, double-word arithmetic and slow paths."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracer.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT32, UINT64, DType
 
 from ..builder import Kernel
-from ..kernel_ir import POINTER, Module, Operand, Value
+from ..kernel_ir import POINTER, Module, Operand, Value, wrap
+from .coefficients import Ratios
 
 Pair = tuple[Value, Value]
-"""A number to twice the precision: a rounded value, and what it lacks."""
-_Ratios = Mapping[DType, Sequence[Sequence[float]]]
+"""A double-word number has twice the precision: a rounded value, and what that lacks."""
 
 LN2 = math.log(2)
 _LONGEST_CHAIN = 10
 """A processor cannot look far enough ahead to hide the latency of more dependent steps."""
 
 
-@dataclass(frozen=True)
-class Layout:
+class FloatLayout(NamedTuple):
     dtype: DType
     unsigned: DType
     fraction_bits: int
@@ -42,17 +40,20 @@ class Layout:
         return int(np.array(number, self.dtype).view(self.unsigned))
 
 
-LAYOUTS = {FLOAT32: Layout(FLOAT32, UINT32, 23, 127), FLOAT64: Layout(FLOAT64, UINT64, 52, 1023)}
+LAYOUTS = {
+    FLOAT32: FloatLayout(FLOAT32, UINT32, 23, 127),
+    FLOAT64: FloatLayout(FLOAT64, UINT64, 52, 1023),
+}
 
 
 def known(x: Value) -> Any:
-    """The number in every lane of a constant, or None."""
+    """Return the number in every lane of a constant, or None."""
     if x.op != "constant" or isinstance(x.attribute, tuple):
         return None
-    if x.dtype.kind in "iu":
-        return np.array(int(x.attribute) % 2**64, UINT64).astype(x.dtype).item()
     with np.errstate(over="ignore"):
-        return x.dtype.type(x.attribute).item()
+        return (
+            wrap(x.attribute, x.dtype) if x.dtype.kind in "iu" else x.dtype.type(x.attribute).item()
+        )
 
 
 def bits(k: Kernel, x: Value) -> Value:
@@ -60,7 +61,7 @@ def bits(k: Kernel, x: Value) -> Value:
 
 
 def at_most(k: Kernel, x: Value, limit: float | Value) -> Value:
-    """One instruction on x86. A NaN in `x` stays."""
+    """Return min(x, limit), in one instruction on x86. A NaN in `x` stays."""
     return k.select(x > limit, limit, x)
 
 
@@ -73,7 +74,7 @@ def copysign(k: Kernel, magnitude: Value | float, sign: Value) -> Value:
 
 
 def polynomial(k: Kernel, x: Value, coefficients: Sequence[float]) -> Value:
-    """Horner's rule, which takes the fewest instructions. The lowest power comes first."""
+    """Evaluate by Horner's rule, which takes fewest instructions. The lowest power is first."""
     if len(coefficients) > _LONGEST_CHAIN:
         # Even and odd powers run side by side, but for the lowest, whose rounding matters most.
         coefficients, even, odd = coefficients[:4], coefficients[4::2], coefficients[5::2]
@@ -86,18 +87,18 @@ def polynomial(k: Kernel, x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def fraction(k: Kernel, x: Value, ratios: _Ratios) -> Sequence[Value]:
-    """A numerator and a denominator, so that a choice of several takes one division."""
+def fraction(k: Kernel, x: Value, ratios: Ratios) -> Sequence[Value]:
+    """Return a numerator and a denominator, so that a choice of several takes one division."""
     return [polynomial(k, x, coefficients) for coefficients in ratios[x.dtype]]
 
 
-def rational(k: Kernel, x: Value, ratios: _Ratios) -> Value:
+def rational(k: Kernel, x: Value, ratios: Ratios) -> Value:
     numerator, denominator = fraction(k, x, ratios)
     return numerator / denominator
 
 
-def correction(k: Kernel, x: Value, ratios: _Ratios) -> Value:
-    """A bounded rational function to add to a multiple of `x`. It stops before it overflows."""
+def correction(k: Kernel, x: Value, ratios: Ratios) -> Value:
+    """Evaluate a bounded rational function, with `x` clamped so that nothing overflows."""
     return rational(k, at_most(k, x, 2.0 ** (LAYOUTS[x.dtype].digits // 2 + 2)), ratios)
 
 
@@ -113,12 +114,12 @@ def flip_sign(k: Kernel, x: Value, flips: Value) -> Value:
 
 
 def odd_series(k: Kernel, x: Value, square: Value, coefficients: Sequence[float]) -> Value:
-    """x + x^3 P(x^2)."""
+    """Return x + x^3 P(x^2)."""
     return k.fma(polynomial(k, square, coefficients) * square, x, x)
 
 
 def parts(number: Fraction, *widths: int) -> list[float]:
-    """Floats with these numbers of significant bits, whose sum comes closest to `number`."""
+    """Return floats with these numbers of significant bits, whose sum is closest to `number`."""
     found = []
     for width in widths:
         unit = Fraction(2) ** (math.frexp(number)[1] - width)
@@ -134,7 +135,7 @@ def halves(k: Kernel, x: Value) -> tuple[Value, Value]:
 
 
 def residual(k: Kernel, a: Value, b: Value, near: Value) -> Value:
-    """`a * b - near` to full precision, where `near` is close to the product."""
+    """Return `a * b - near` to full precision, where `near` is close to the product."""
     if k.module.has_fma:
         return k.fma(a, b, -near)
     (a_high, a_low), (b_high, b_low) = halves(k, a), halves(k, b)
@@ -165,15 +166,12 @@ def over(k: Kernel, a: Pair, b: Pair) -> Pair:
 
 
 def rounded_sum(k: Kernel, pair: Pair) -> Value:
-    """The low part of a zero, an infinity or a NaN means nothing."""
+    """Round a pair to one float. The low part of a zero, an infinity or a NaN is ignored."""
     high, low = pair
     return k.select(abs(low) < abs(high), high + low, high)
 
 
-# Keeps the code for unusual arguments out of the loops that seldom need it.
-
-
-def mend(
+def with_slow_path(
     k: Kernel,
     result: Value,
     wrong: Value,
@@ -182,10 +180,10 @@ def mend(
     *operands: Value,
     together: int = 1,
 ) -> Value:
-    """`result`, with `compute(kernel, *operands)` in the lanes that are `wrong`.
+    """Return `result`, with `compute(kernel, *operands)` in the lanes that are `wrong`.
 
-    `compute` is given at most `together` lanes, of which some may not be wrong. It is built once in
-    a module for each name and type.
+    `compute` is outlined, once for each name and type, so that loops which seldom need it stay
+    short. It is given at most `together` lanes, of which some may not be wrong.
     """
     dtype, lanes = result.dtype, result.lanes
     width = math.gcd(together, lanes)
@@ -216,3 +214,79 @@ def _define(
             ]
             value = compute(k, *[k.load(place, dtype, width) for place in places])
             k.store(result, k.select(wrong, value, k.load(result, dtype, width)))
+
+
+# Moving between floats and their exponents. Some processors have instructions for this, the kernel
+# IR's `SCALING` operations. The portable forms give the same bits, but for the estimate of a root.
+
+
+def _native(k: Kernel, op: str, *operands: Value) -> Value:
+    """Apply the instruction to each register that the operands fill in whole or in part."""
+    lanes, itemsize = operands[0].lanes, operands[0].dtype.itemsize
+    whole = max(1 << (lanes - 1).bit_length(), 16 // itemsize)
+    if lanes < whole:
+        order = [lane % lanes for lane in range(whole)]
+        padded = [k.splat(x, whole) if lanes == 1 else k.shuffle(x, x, order) for x in operands]
+        result = _native(k, op, *padded)
+        return k.shuffle(result, result, range(lanes))
+    if lanes * itemsize <= 64:
+        return k.operate(op, *operands)
+    low, high = [
+        _native(k, op, *[k.shuffle(x, x, half) for x in operands])
+        for half in (range(lanes // 2), range(lanes // 2, lanes))
+    ]
+    return k.shuffle(low, high, range(lanes))
+
+
+def inverse_root(k: Kernel, x: Value) -> tuple[Value, int]:
+    """An estimate of 1 / sqrt(x), and how many of its bits are right."""
+    if k.module.has_scaling:
+        return _native(k, "inverse_root", x), 14
+    return 1 / k.operate("sqrt", x), LAYOUTS[x.dtype].digits - 1
+
+
+def power_of_two(k: Kernel, biased: Value, like: Value) -> Value:
+    """The float whose exponent field is the low bits of `biased`."""
+    return k.bitcast(biased << LAYOUTS[like.dtype].fraction_bits, like.dtype)
+
+
+def scale(k: Kernel, x: Value, n: Value, biased: Value) -> Value:
+    """Return x 2^n for an x near 1. The low bits of `biased` hold n plus twice the bias."""
+    if k.module.has_scaling:
+        return _native(k, "scale", x, n)
+    # Of two products, only the last can overflow or round to a denormal.
+    half = biased >> 1
+    return x * power_of_two(k, half, x) * power_of_two(k, biased - half, x)
+
+
+def nearest_exponent(k: Kernel, x: Value) -> tuple[Value, Value]:
+    """Return -e as a float, and e as an exponent field, for a normal x > 0 that is near 2^e."""
+    layout = LAYOUTS[x.dtype]
+    one, base = layout.bits_of(1), 2.0**layout.fraction_bits
+    shifted = bits(k, x) + (one - layout.bits_of(math.sqrt(0.5)))
+    # Conversion by way of the bits, since only AVX-512 converts vectors of int64.
+    biased = k.bitcast((shifted >> layout.fraction_bits) | layout.bits_of(base), x.dtype)
+    return (base + layout.bias) - biased, (shifted & -int(base)) - one
+
+
+def log_at_the_ends(k: Kernel, x: Value, result: Value) -> Value:
+    """Return `result`, or log(x) where x is not positive and finite."""
+    outside = k.select(x.equals(0), k.cast(-math.inf, x.dtype), math.nan)
+    return k.select(x > 0, k.select(x < math.inf, result, x), outside)
+
+
+def decompose(k: Kernel, x: Value) -> tuple[Value, Value]:
+    """The e and m of x = 2^e m, where sqrt(1/2) <= m < sqrt(2).
+
+    Where x is not positive and finite, e + m is log(x).
+    """
+    if k.module.has_scaling:
+        e, m = _native(k, "exponent", x), _native(k, "significand", x)
+        high = m >= math.sqrt(2)
+        return k.select(high, e + 1, e), k.select(high, m * 0.5, m)
+    layout = LAYOUTS[x.dtype]
+    denormal = x < 2.0 ** (1 - layout.bias)
+    normal = k.select(denormal, x * 2.0**layout.fraction_bits, x)
+    negated, field = nearest_exponent(k, normal)
+    e = k.select(denormal, k.cast(-layout.fraction_bits, x.dtype), 0) - negated
+    return log_at_the_ends(k, x, e), k.bitcast(bits(k, normal) - field, x.dtype)

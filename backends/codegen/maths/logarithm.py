@@ -7,7 +7,7 @@ from tracer.core.dtypes import FLOAT32
 
 from ..builder import Kernel
 from ..kernel_ir import Value
-from .arithmetic import maximum
+from .arithmetic import implements, maximum
 from .coefficients import LOG1P_NEAR_ZERO, LOG1P_TO_ONE, LOG_TAIL, Coefficients
 from .exponential import LN2_PARTS, exp_of_negative
 from .floats import (
@@ -17,15 +17,17 @@ from .floats import (
     at_most,
     bits,
     copysign,
+    decompose,
     known,
-    mend,
+    log_at_the_ends,
+    nearest_exponent,
     parts,
     polynomial,
     residual,
     two_product,
     two_sum,
+    with_slow_path,
 )
-from .scaling import decompose, log_at_the_ends, nearest_exponent
 
 # The first has exact multiples. Both are positive, so that an infinite exponent stays so.
 _LOG10_OF_2 = (
@@ -43,11 +45,13 @@ def _log1p_series(k: Kernel, f: Value, coefficients: Coefficients) -> Value:
     return k.fma(s, k.fma(polynomial(k, square, coefficients[f.dtype]), square, -f), f)
 
 
+@implements("log", cost=20, float64_cost=26)
 def log(k: Kernel, x: Value) -> Value:
     e, m = decompose(k, x)
     return k.fma(e, LN2, _log1p_series(k, m - 1, LOG1P_NEAR_ZERO))
 
 
+@implements("log10", cost=22, float64_cost=28)
 def log10(k: Kernel, x: Value) -> Value:
     """Only the last sum's rounding shows, so a power of 10 gives a whole number."""
     e, m = decompose(k, x)
@@ -57,7 +61,7 @@ def log10(k: Kernel, x: Value) -> Value:
 
 
 def log_as_sum(k: Kernel, x: Value, *, roughly: bool = False) -> Pair:
-    """log(x) and a correction, for x >= 0.
+    """Return log(x) and a correction, for x >= 0.
 
     They hold the dozen further bits that exp would magnify in pow, or `roughly` half of those.
     """
@@ -81,7 +85,7 @@ def log_as_sum(k: Kernel, x: Value, *, roughly: bool = False) -> Pair:
 
 
 def _log_tail(k: Kernel, s: Value) -> Pair:
-    """The second term of the series 2 s + 2 s^3 / 3 + ..., rounded, and all that follows it."""
+    """Return the rounded second term of 2 s + 2 s^3 / 3 + ..., and all that follows it."""
     square, square_low = two_product(k, s, s)
     cube, cube_low = two_product(k, square, s)
     digits = LAYOUTS[s.dtype].digits
@@ -91,6 +95,7 @@ def _log_tail(k: Kernel, s: Value) -> Pair:
     return term, k.fma(cube, polynomial(k, square, (two_thirds_low, *LOG_TAIL[s.dtype])), low)
 
 
+@implements("log1p", cost=22, float64_cost=28)
 def log1p(k: Kernel, x: Value) -> Value:
     negated, field = nearest_exponent(k, x + 1)
     # f = x / 2^e - (1 - 1 / 2^e) loses nothing to the sum x + 1. Unlike 1 / 2^e, 4 / 2^e is normal.
@@ -99,6 +104,7 @@ def log1p(k: Kernel, x: Value) -> Value:
     return log_at_the_ends(k, x + 1, k.fma(negated, -LN2, _log1p_series(k, f, LOG1P_NEAR_ZERO)))
 
 
+@implements("logaddexp", cost=26, float64_cost=40)
 def logaddexp(k: Kernel, a: Value, b: Value) -> Value:
     if known(b) == 0:
         a, b = b, a
@@ -116,24 +122,27 @@ def logaddexp(k: Kernel, a: Value, b: Value) -> Value:
 
 
 def _log1p_or_log_of_double(k: Kernel, argument: Value, x: Value) -> Value:
-    """log1p(argument), but log(2 x) for an x so large that they agree and x^2 might overflow."""
+    """Return log1p(argument), or log(2 x) where the two agree and x^2 might overflow."""
     large = x > 2.0 ** LAYOUTS[x.dtype].digits
     result = log1p(k, k.select(large, x, argument))
     return k.select(large, result + LN2, result)
 
 
+@implements("asinh", cost=36, float64_cost=50)
 def asinh(k: Kernel, x: Value) -> Value:
     size, square = abs(x), x * x
     argument = size + square / (k.operate("sqrt", square + 1) + 1)
     return copysign(k, _log1p_or_log_of_double(k, argument, size), x)
 
 
+@implements("acosh", cost=34, float64_cost=44)
 def acosh(k: Kernel, x: Value) -> Value:
     excess = k.select(x < 1, math.nan, x - 1)
     root = k.operate("sqrt", k.fma(excess, excess, excess + excess))
     return _log1p_or_log_of_double(k, excess + root, x)
 
 
+@implements("atanh", cost=30, float64_cost=38)
 def atanh(k: Kernel, x: Value) -> Value:
     size = abs(x)
     return log1p(k, (size + size) / (1 - size)) * copysign(k, 0.5, x)
@@ -143,26 +152,32 @@ def _zero_or_product(k: Kernel, x: Value, y: Value, logarithm: Value) -> Value:
     return k.select(x.equals(0) & y.equals(y), 0, x * logarithm)
 
 
+@implements("xlogy", cost=23, float64_cost=29)
 def xlogy(k: Kernel, x: Value, y: Value) -> Value:
     return _zero_or_product(k, x, y, log(k, y))
 
 
+@implements("xlog1py", cost=25, float64_cost=31)
 def xlog1py(k: Kernel, x: Value, y: Value) -> Value:
     return _zero_or_product(k, x, y, log1p(k, y))
 
 
 def _log_ratio(k: Kernel, x: Value, y: Value, difference: Value) -> Value:
-    """log1p of the greater's excess over the lesser, unless that overflows."""
+    """Return log(x / y), as log1p of the greater's excess over the lesser if that is finite."""
     lesser = at_most(k, x, y)
     excess = abs(difference / lesser)
     result = k.select(lesser < 0, math.nan, copysign(k, log1p(k, excess), difference))
     overflows = excess.equals(math.inf) & (lesser > 0)
-    return mend(k, result, overflows, "log_ratio", lambda k, x, y: log(k, x) - log(k, y), x, y)
+    return with_slow_path(
+        k, result, overflows, "log_ratio", lambda k, x, y: log(k, x) - log(k, y), x, y
+    )
 
 
+@implements("log_ratio", cost=34, float64_cost=44)
 def log_ratio(k: Kernel, x: Value, y: Value) -> Value:
     return _log_ratio(k, x, y, x - y)
 
 
+@implements("logit", cost=34, float64_cost=44)
 def logit(k: Kernel, p: Value) -> Value:
     return _log_ratio(k, p, 1 - p, k.fma(p, 2, -1))

@@ -4,6 +4,7 @@ import math
 
 from ..builder import Kernel
 from ..kernel_ir import Value
+from .arithmetic import implements
 from .exponential import exp_of_sum
 from .floats import (
     LAYOUTS,
@@ -11,6 +12,7 @@ from .floats import (
     at_least,
     at_most,
     copysign,
+    inverse_root,
     known,
     polynomial,
     residual,
@@ -19,7 +21,6 @@ from .floats import (
     two_product,
 )
 from .logarithm import log_as_sum
-from .scaling import inverse_root
 
 _MOST_PLAIN_FACTORS = 5
 """Each factor of a product can add an ulp of error, so more are multiplied in twice the digits."""
@@ -31,7 +32,7 @@ _SMALL_EXPONENT = 4
 
 
 def _multiply_out(k: Kernel, x: Value, exponent: int) -> Value:
-    """The last products magnify little, so only their operand needs twice the digits."""
+    """Raise x to a power by repeated squaring, in double words but for the last products."""
     if exponent == 0:
         return k.constant(1, x.dtype, x.lanes)
     if exponent <= _MOST_PLAIN_FACTORS or x.dtype.kind != "f":
@@ -71,6 +72,7 @@ def _multiply_closely(k: Kernel, x: Value, exponent: int) -> Pair:
     return times(k, power, x) if exponent % 2 else power
 
 
+@implements("integer_pow", cost=2)
 def integer_pow(k: Kernel, x: Value, exponent: int) -> Value:
     if x.dtype.kind == "f" and abs(exponent) > _MOST_FACTORS:
         size = _positive_power(k, abs(x), k.constant(exponent, x.dtype, x.lanes))
@@ -83,7 +85,7 @@ def integer_pow(k: Kernel, x: Value, exponent: int) -> Value:
 
 
 def _reciprocal_power(k: Kernel, x: Value, exponent: int) -> Value:
-    """(s ** exponent) / (s x) ** exponent, where s is a power of two that moves x towards 1.
+    """Return s^exponent / (s x)^exponent, where s is a power of two that moves x towards 1.
 
     The divisor is then a normal number whenever the result is neither zero nor infinite.
     """
@@ -100,7 +102,9 @@ def _towards_one(k: Kernel, size: Value, bits: float) -> Value:
     return k.select(size > 1, k.constant(2.0**-bits, size.dtype, size.lanes), 2.0**bits)
 
 
+@implements("pow", cost=80, float64_cost=90)
 def power(k: Kernel, x: Value, y: Value) -> Value:
+    """Return x^y, by products or roots for a constant `y` that allows them, or as exp(y log x)."""
     exponent = known(y)
     if x.dtype.kind != "f":
         return _power_of_integers(k, x, y) if exponent is None else integer_pow(k, x, exponent)
@@ -120,7 +124,7 @@ def power(k: Kernel, x: Value, y: Value) -> Value:
 
 
 def _is_below_zero(x: Value) -> Value:
-    """And finite, so that no fractional power of it is real."""
+    """Return where x is negative and finite, so that no fractional power of it is real."""
     return (x < 0) & (x > -math.inf)
 
 
@@ -138,7 +142,7 @@ def _fractional_power(k: Kernel, x: Value, exponent: float) -> Value:
 
 
 def _power_of_root(k: Kernel, x: Value, exponent: int) -> Pair:
-    """For an odd exponent from 3 on."""
+    """Return sqrt(x)^exponent, for an odd exponent from 3 on."""
     root = k.operate("sqrt", x)
     high, low = two_product(k, x, root)
     power = high, k.fma(residual(k, root, root, x), root * -0.5, low)
@@ -154,7 +158,7 @@ def _power_of_inverse_root(k: Kernel, x: Value, exponent: int) -> Pair:
 
 
 def _estimate_and_excess(k: Kernel, x: Value, exponent: int) -> tuple[Value, Value]:
-    """A y near 1 / sqrt(x), and the c for which the true root's power is y^exponent (1 + c).
+    """Return a y near 1 / sqrt(x), and the c for which the true power is y^exponent (1 + c).
 
     That is the binomial series of (1 + e)^(-exponent / 2), where x y^2 = 1 + e.
     """
@@ -182,7 +186,7 @@ def _is_unit(x: Value) -> Value:
 
 
 def _power_of_integers(k: Kernel, x: Value, y: Value) -> Value:
-    """Wraps as NumPy does. A negative power, which NumPy refuses, is rounded towards zero."""
+    """Wrap as NumPy does. A negative power, which NumPy refuses, is rounded towards zero."""
     negative = y < 0
     result = k.variable(k.convert(~negative | _is_unit(x), x.dtype))
     square, remaining = k.variable(x), k.variable(k.select(negative, y & 1, y))

@@ -1,6 +1,7 @@
-"""The gamma function and its kin: a rational function up to 8, and Stirling's series beyond.
+"""The special functions: gamma and its kin, Bessel functions, and the tails of the normal curve.
 
-Arguments from -1/4 to 1/2 move up by 1. Those below are reflected, rarely and in float64.
+The gamma functions take a rational function up to 8, and Stirling's series beyond. Arguments from
+-1/4 to 1/2 move up by 1. Those below are reflected, on a slow path and in float64.
 """
 
 import math
@@ -8,8 +9,12 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 
+import numpy as np
+
 from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.primitives.special import (
+    GAUSSIAN_REACH,
+    ROOT_HALF,
     STIRLING_FROM,
     cotangent_slopes,
     stirling_terms,
@@ -18,15 +23,28 @@ from tracer.primitives.special import (
 
 from ..builder import Kernel
 from ..kernel_ir import Value
-from .exponential import exp_of_sum
+from .arithmetic import implements
+from .coefficients import (
+    DIGAMMA,
+    ERFCX,
+    ERFINV_CENTRE,
+    ERFINV_FAR,
+    ERFINV_TAIL,
+    GAMMALN,
+    I0,
+    I1,
+    Ratios,
+)
+from .exponential import exp_of_sum, exp_over
 from .floats import (
     LAYOUTS,
+    LN2,
     Pair,
     at_most,
     choose,
     copysign,
     correction,
-    mend,
+    fraction,
     over,
     parts,
     polynomial,
@@ -35,17 +53,17 @@ from .floats import (
     times,
     two_product,
     two_sum,
+    with_slow_path,
 )
 from .logarithm import log, log_as_sum
 from .power import integer_pow
-from .special_coefficients import DIGAMMA, GAMMALN, I0, I1, Ratios
 
 Function = Callable[[Kernel, Value], Value]
 
 _DIGAMMA_ROOT = Fraction("1.461632144968362341262659542325721328468")
 _PI = Fraction("3.141592653589793238462643383279502884197")
 _STIRLING_CONSTANT = Fraction("0.418938533204672741780329736405617639861")
-"""(log(2 pi) - 1) / 2."""
+"""This is (log(2 pi) - 1) / 2."""
 _OVERFLOWED = 256
 """Here gamma is out of range, and so is its reflection."""
 
@@ -54,11 +72,11 @@ def _with_reflection(k: Kernel, x: Value, name: str, direct: Function, reflect: 
     def widely(kernel: Kernel, negative: Value) -> Value:
         return kernel.convert(reflect(kernel, kernel.convert(negative, FLOAT64)), x.dtype)
 
-    return mend(k, direct(k, x), x < -0.25, name, widely, x, together=8)
+    return with_slow_path(k, direct(k, x), x < -0.25, name, widely, x, together=8)
 
 
 def _offset(k: Kernel, x: Value) -> Value:
-    """From the nearest integer, exactly."""
+    """Return the exact signed distance from the nearest integer."""
     return x - k.operate("round", x)
 
 
@@ -68,7 +86,7 @@ def _pi(k: Kernel, like: Value) -> Pair:
 
 
 def _sin_pi(k: Kernel, offset: Value) -> Pair:
-    """From Taylor's series, for an offset of at most 1/2."""
+    """Return sin(pi offset) from Taylor's series, for an offset of at most 1/2."""
     angle = times(k, _pi(k, offset), offset)
     square = times(k, angle, angle)
     series = polynomial(k, square[0], [(-1) ** n / math.factorial(2 * n + 3) for n in range(11)])
@@ -78,7 +96,7 @@ def _sin_pi(k: Kernel, offset: Value) -> Pair:
 
 
 def _gammaln_or_reciprocal(k: Kernel, x: Value, is_large: Value, large: Value) -> Value:
-    """gammaln(x), or gammaln(x + 1) for x < 1/2. The same division gives 1 / `large` instead."""
+    """Return gammaln(x), or gammaln(x + 1) below 1/2, or 1 / `large`, all by one division."""
     is_low = x < 0.5
     moved = k.select(is_low, x + 1, x)
     denominator = k.fma(moved, 0.5, rational(k, moved, GAMMALN)) + 1
@@ -100,7 +118,7 @@ def _gammaln(k: Kernel, x: Value) -> Value:
 
 
 def _reflector(k: Kernel, x: Value, offset: Value) -> Pair:
-    """gamma(x) gamma(-x), which is -pi / (x sin(pi offset))."""
+    """Return gamma(x) gamma(-x), which is -pi / (x sin(pi offset))."""
     return over(k, _pi(k, x), times(k, _sin_pi(k, offset), -x))
 
 
@@ -110,12 +128,13 @@ def _reflected_gammaln(k: Kernel, x: Value) -> Value:
     return k.select(x > -math.inf, result, x)
 
 
+@implements("gammaln", cost=60, float64_cost=92)
 def gammaln(k: Kernel, x: Value) -> Value:
     return _with_reflection(k, x, "gammaln", _gammaln, _reflected_gammaln)
 
 
 def _gamma_parts(k: Kernel, x: Value) -> tuple[Pair, Value, Value]:
-    """A factor, and an exponent in two parts. A small `x` comes down by exact steps to near 1."""
+    """Write gamma(x) as factor exp(high + low). A small x comes down to near 1 by exact steps."""
     x = at_most(k, x, _OVERFLOWED)
     is_large, lowered = x > STIRLING_FROM, x
     factor = k.select(x < 0.5, 1 / x, 1), k.constant(0, x.dtype, x.lanes)
@@ -142,7 +161,7 @@ def _gamma(k: Kernel, x: Value) -> Value:
 
 
 def _reflected_gamma(k: Kernel, x: Value) -> Value:
-    """The exponential is raised for a while, since it underflows before the result does."""
+    """Reflect, with the exponential scaled up, since it underflows before the result does."""
     factor, high, low = _gamma_parts(k, -x)
     offset = _offset(k, x)
     offset = k.select(_offset(k, k.operate("round", x) * 0.5).equals(0), offset, -offset)
@@ -150,6 +169,7 @@ def _reflected_gamma(k: Kernel, x: Value) -> Value:
     return k.select(offset.equals(0), math.nan, rounded_sum(k, raised) * 2.0**-128)
 
 
+@implements("gamma", cost=120, float64_cost=160)
 def gamma(k: Kernel, x: Value) -> Value:
     return _with_reflection(k, x, "gamma", _gamma, _reflected_gamma)
 
@@ -167,7 +187,7 @@ def _digamma(k: Kernel, x: Value) -> Value:
 
 
 def _hurwitz(k: Kernel, x: Value, order: int) -> Value:
-    """order! times the sum of (x + n)^-(order + 1): some terms, and Stirling's series for the rest.
+    """Return order! zeta(order + 1, x), from some terms and Stirling's series for the rest.
 
     For a higher order the series is worse, but the first terms outweigh it by as much more.
     """
@@ -205,6 +225,7 @@ def _reflected_polygamma(k: Kernel, x: Value, order: int) -> Value:
     return k.select(offset.equals(0), value_at_poles(order), result)
 
 
+@implements("polygamma", cost=60, float64_cost=110)
 def polygamma(k: Kernel, x: Value, order: int) -> Value:
     direct, reflect = partial(_polygamma, order=order), partial(_reflected_polygamma, order=order)
     return _with_reflection(k, x, f"polygamma{order}", direct, reflect)
@@ -214,15 +235,116 @@ def polygamma(k: Kernel, x: Value, order: int) -> Value:
 
 
 def _root(k: Kernel, size: Value, start: float, ratios: Ratios) -> Value:
-    """sqrt(start + 2 pi size + R(size)), by way of a sixteenth of that sum, which stays finite."""
+    """Return sqrt(start + 2 pi size + R(size)), by way of a sixteenth, which stays finite."""
     total = k.fma(size, math.pi / 8, correction(k, size, ratios) * 0.0625) + start / 16
     return k.operate("sqrt", total) * 4
 
 
+@implements("i0e", cost=44, float64_cost=80)
 def i0e(k: Kernel, x: Value) -> Value:
     return 1 / _root(k, abs(x), 1, I0)
 
 
+@implements("i1e", cost=46, float64_cost=84)
 def i1e(k: Kernel, x: Value) -> Value:
     size, root = at_most(k, abs(x), 2.0**56), _root(k, abs(x), 4, I1)
     return copysign(k, size / k.fma(size, root, root), x)
+
+
+# The complementary error function, the normal distribution function, and their inverses.
+
+_ROOT_TWO = Fraction("1.414213562373095048801688724209698078570")
+_QUARTER_SLOPES = {1: (0.5, -0.056886537273620996), ROOT_HALF: (0.25, 0.06332853432887506)}
+"""These are sqrt(pi) / 4 times each scale: a power of two, for exact products, and the rest."""
+_CENTRE = 6.25
+"""`ERFINV_TAIL` takes over here, which one uniform argument in a thousand reaches."""
+_FAR = 6.05
+"""`ERFINV_FAR` takes over here, which no float64 argument of `erfinv` reaches."""
+
+
+@implements("gaussian", cost=24, float64_cost=30)
+def gaussian(k: Kernel, x: Value, scale: float) -> Value:
+    size = at_most(k, abs(x), GAUSSIAN_REACH)
+    return exp_of_sum(k, *two_product(k, size * scale, size))
+
+
+def _quarter_over_erfcx(k: Kernel, size: Value, scale: float = 1) -> Value:
+    """Return 1 / (4 erfcx(size scale)), which is finite for any size."""
+    rest = correction(k, size if scale == 1 else size * scale, ERFCX) * 0.25
+    high, low = _QUARTER_SLOPES[scale]
+    finite = at_most(k, size, float(np.finfo(size.dtype).max))
+    return k.fma(size, high, k.fma(finite, low, rest)) + 0.25
+
+
+@implements("erfcx", cost=54, float64_cost=78)
+def erfcx(k: Kernel, x: Value) -> Value:
+    mirrored = 0.25 / _quarter_over_erfcx(k, abs(x))
+    return k.select(x < 0, k.fma(gaussian(k, x, 1), 2, -mirrored), mirrored)
+
+
+def _tail(k: Kernel, x: Value, scale: float, shares: int) -> Value:
+    """Return erfc(|x| scale) / shares, where the square of `scale` is 1 or 1/2."""
+    layout, factor = LAYOUTS[x.dtype], round(2 * scale * scale) / 2
+    size = at_most(k, abs(x), math.sqrt((layout.bias + layout.digits) * LN2 / factor))
+    rest = rational(k, size * scale, ERFCX)
+    high, low = _QUARTER_SLOPES[scale]
+    divisor = k.fma(k.fma(size, 4 * high, k.fma(size, 4 * low, rest)), shares, shares)
+    return exp_over(k, *two_product(k, size * -factor, size), divisor)
+
+
+@implements("erfc", cost=36, float64_cost=56)
+def erfc(k: Kernel, x: Value) -> Value:
+    tail = _tail(k, x, 1, 1)
+    return k.select(x < 0, 2 - tail, tail)
+
+
+def _normal_tail(k: Kernel, x: Value) -> Value:
+    return _tail(k, x, ROOT_HALF, 2)
+
+
+@implements("ndtr", cost=38, float64_cost=58)
+def ndtr(k: Kernel, x: Value) -> Value:
+    tail = _normal_tail(k, x)
+    return k.select(x > 0, 1 - tail, tail)
+
+
+@implements("log_ndtr", cost=68, float64_cost=96)
+def log_ndtr(k: Kernel, x: Value) -> Value:
+    """One logarithm serves both sides. Above 0 it is that of 1 - tail, whose rounding is undone."""
+    tail = _normal_tail(k, x)
+    mass = 1 - tail
+    logarithm = log(k, k.select(x > 0, mass, _quarter_over_erfcx(k, abs(x), ROOT_HALF) * 8))
+    return -k.select(x > 0, (tail - (1 - mass)) / mass - logarithm, x * 0.5 * x + logarithm)
+
+
+def _erfinv_over_argument(k: Kernel, gap: Value) -> Value:
+    """Return erfinv(u) / u, where `gap` is 1 - u^2."""
+    w = -log(k, gap)
+    centre = k.fma(w, 0.25, rational(k, w, ERFINV_CENTRE)) + 0.875
+    return with_slow_path(k, centre, w > _CENTRE, "erfinv", _tail_ratio, w, together=8)
+
+
+def _tail_ratio(k: Kernel, w: Value) -> Value:
+    root = k.operate("sqrt", w)
+    terms = fraction(k, root - 2, ERFINV_TAIL)
+    if w.dtype in ERFINV_FAR:
+        terms = choose(k, root > _FAR, fraction(k, root - _FAR, ERFINV_FAR), terms)
+    return k.select(w < math.inf, root - terms[0] / terms[1], w)
+
+
+@implements("erfinv", cost=38, float64_cost=60)
+def erfinv(k: Kernel, u: Value) -> Value:
+    return u * _erfinv_over_argument(k, (1 - u) * (1 + u))
+
+
+@implements("erfcinv", cost=38, float64_cost=60)
+def erfcinv(k: Kernel, x: Value) -> Value:
+    return (1 - x) * _erfinv_over_argument(k, x * (2 - x))
+
+
+@implements("ndtri", cost=42, float64_cost=64)
+def ndtri(k: Kernel, p: Value) -> Value:
+    digits = LAYOUTS[p.dtype].digits
+    root, root_low = parts(_ROOT_TWO, digits, digits)
+    z = 0 - erfcinv(k, p + p)
+    return k.select(abs(z) < math.inf, k.fma(z, root, z * root_low), z)

@@ -1,4 +1,4 @@
-"""Sine, cosine and tangent. All write |x| as n pi/2 + r, where |r| is about pi/4 at most."""
+"""Sine, cosine, tangent and their inverses. Range reduction writes |x| as n pi/2 + r, |r| < 0.8."""
 
 import functools
 import math
@@ -12,6 +12,7 @@ from tracer.core.graph import NumpyArray
 
 from ..builder import Kernel
 from ..kernel_ir import Value
+from .arithmetic import implements
 from .coefficients import ASIN, ATAN, COS, SIN, TAN
 from .floats import (
     LAYOUTS,
@@ -20,26 +21,26 @@ from .floats import (
     bits,
     copysign,
     flip_sign,
-    mend,
     odd_series,
     parts,
     polynomial,
     two_product,
     two_sum,
+    with_slow_path,
 )
 
 _PI_BITS = 1400
 _DIGITS = 7
-"""Enough for full precision after the 61 zeros that the hardest float64 begins with."""
+"""These give full precision after the 61 zeros that the hardest float64 begins with."""
 _DIGIT_BITS = 28
 """Two products of such digits and a carry fit in 64 bits."""
 _LEADING_ZEROS = 64
-"""Before the bits of 1 / (2 pi), for arguments whose last bit is worth less than 1."""
+"""These precede the bits of 1 / (2 pi), for arguments whose last bit is worth less than 1."""
 
 
 @functools.cache
 def _half_pi() -> Fraction:
-    """By Machin's formula, in fixed point."""
+    """Compute pi / 2 by Machin's formula, in fixed point."""
 
     def arccot(x: int) -> int:
         term, total, divisor = (1 << _PI_BITS) // x, 0, 1
@@ -64,14 +65,14 @@ def _turn_windows() -> NumpyArray:
 
 
 def _limit(k: Kernel, x: Value) -> float:
-    """How far `_reduce` holds, even for the arguments closest to multiples of pi/2."""
+    """Return how far `_reduce` holds, even for the arguments closest to multiples of pi/2."""
     if x.dtype == FLOAT32:
         return 2.0**17
     return 2.0**40 if k.module.has_fma else 2.0**20
 
 
 def _reduce(k: Kernel, x: Value) -> tuple[Value, Value]:
-    """An integer whose low bits hold n, and r. The parts of pi/2 are taken off in turn."""
+    """Return an integer whose low bits hold n, and r, by Cody and Waite's method."""
     layout = LAYOUTS[x.dtype]
     rounded = k.fma(x, 2 / math.pi, layout.rounder)
     n, r = rounded - layout.rounder, x
@@ -85,7 +86,7 @@ def _reduce(k: Kernel, x: Value) -> tuple[Value, Value]:
 
 
 def _turn_digits(k: Kernel, x: Value) -> Value:
-    """Memory with the leading digits of the fraction of x / (2 pi), by Payne and Hanek's method.
+    """Return memory with the leading digits of x / (2 pi) mod 1, by Payne and Hanek's method.
 
     The bits of 1 / (2 pi) that make whole turns are skipped, so a short window of them is enough.
     """
@@ -130,7 +131,9 @@ def _periodic(k: Kernel, x: Value, of_reduced: Callable[[Kernel, Value, Value], 
 
     size = abs(x)
     result = of_reduced(k, *_reduce(k, size))
-    return mend(k, result, size > _limit(k, x), of_reduced.__name__.strip("_"), of_huge, size)
+    return with_slow_path(
+        k, result, size > _limit(k, x), of_reduced.__name__.strip("_"), of_huge, size
+    )
 
 
 def _sine(k: Kernel, n: Value, r: Value) -> Value:
@@ -149,14 +152,17 @@ def _tangent(k: Kernel, n: Value, r: Value) -> Value:
     return k.select((n & 1).equals(0), tangent, -1 / tangent)
 
 
+@implements("sin", cost=20, float64_cost=26)
 def sin(k: Kernel, x: Value) -> Value:
     return flip_sign(k, _periodic(k, x, _sine), bits(k, x))
 
 
+@implements("cos", cost=20, float64_cost=26)
 def cos(k: Kernel, x: Value) -> Value:
     return _periodic(k, x, _cosine)
 
 
+@implements("tan", cost=22, float64_cost=30)
 def tan(k: Kernel, x: Value) -> Value:
     return flip_sign(k, _periodic(k, x, _tangent), bits(k, x))
 
@@ -165,7 +171,7 @@ def tan(k: Kernel, x: Value) -> Value:
 
 
 def _fold(k: Kernel, x: Value) -> tuple[Value, Value, Value]:
-    """Whether |x| > 1/2, and a sine of at most 1/2 with its square.
+    """Return whether |x| > 1/2, and a sine of at most 1/2 with its square.
 
     The sine is |x|, or else that of half the angle acos(|x|).
     """
@@ -175,6 +181,7 @@ def _fold(k: Kernel, x: Value) -> tuple[Value, Value, Value]:
     return steep, k.select(steep, k.operate("sqrt", square), size), square
 
 
+@implements("asin", cost=16, float64_cost=24)
 def asin(k: Kernel, x: Value) -> Value:
     steep, sine, square = _fold(k, x)
     digits = LAYOUTS[x.dtype].digits
@@ -185,6 +192,7 @@ def asin(k: Kernel, x: Value) -> Value:
     return copysign(k, k.select(steep, complement, k.fma(excess, sine, sine)), x)
 
 
+@implements("acos", cost=16, float64_cost=24)
 def acos(k: Kernel, x: Value) -> Value:
     steep, sine, square = _fold(k, x)
     angle = odd_series(k, sine, square, ASIN[x.dtype])
@@ -193,16 +201,18 @@ def acos(k: Kernel, x: Value) -> Value:
 
 
 def _first_quadrant(k: Kernel, ratio: Value, steep: Value) -> Value:
-    """atan(ratio), or atan(1 / ratio) where `steep`. The ratio is from 0 to 1."""
+    """Return atan(ratio), or atan(1 / ratio) where `steep`. The ratio is from 0 to 1."""
     angle = odd_series(k, ratio, ratio * ratio, ATAN[ratio.dtype])
     return k.select(steep, math.pi / 2 - angle, angle)
 
 
+@implements("atan", cost=16, float64_cost=30)
 def atan(k: Kernel, x: Value) -> Value:
     size = abs(x)
     return copysign(k, _first_quadrant(k, at_most(k, size, 1) / at_least(k, size, 1), size > 1), x)
 
 
+@implements("atan2", cost=22, float64_cost=36)
 def atan2(k: Kernel, y: Value, x: Value) -> Value:
     rise, run = abs(y), abs(x)
     steep = rise > run
