@@ -22,6 +22,7 @@ from tracer.primitives.cotangent import Cotangent
 from tracer.transforms.arguments import (
     Arguments,
     Function,
+    Transformed,
     checked_positions,
     keeping_jit,
     named_array,
@@ -29,7 +30,6 @@ from tracer.transforms.arguments import (
     require_callable,
     snapshot,
 )
-from tracer.transforms.pickling import Transformed
 from tracer.transforms.staging import Input, Staged, stage
 
 

@@ -12,10 +12,15 @@ from tracer.core.array import Array
 from tracer.core.graph import Flags, Graph, Type, prune
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, current_trace, replay
-from tracer.transforms.arguments import Arguments, Function, positions, require_callable
-from tracer.transforms.pickling import Transformed
+from tracer.transforms.arguments import (
+    Arguments,
+    Function,
+    Transformed,
+    positions,
+    require_callable,
+)
+from tracer.transforms.staging import call_primitive, held_graph, held_pruned, held_types, stage_at
 from tracer.transforms.vmap import batch_graph
-from tracer.transforms.wrappers import held_graph, held_pruned, held_types, stage_at, wrapper
 
 
 def checkpoint(
@@ -79,7 +84,7 @@ def _batch(
     return _bind(operands, body, barrier), out_batched
 
 
-_checkpoint = wrapper(
+_checkpoint = call_primitive(
     "checkpoint",
     held_graph,
     held_types,

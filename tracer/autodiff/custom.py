@@ -25,14 +25,14 @@ from tracer.core.tracing import Tracer, capture_key, current_trace, resumed
 from tracer.transforms.arguments import (
     Arguments,
     Function,
+    Recipe,
+    name_for_pickling,
     name_of,
     named_array,
     positions,
     require_callable,
 )
-from tracer.transforms.pickling import Recipe, name_for_pickling
-from tracer.transforms.staging import Input, Staged, stage
-from tracer.transforms.wrappers import stage_at
+from tracer.transforms.staging import Input, Staged, stage, stage_at
 
 # A factory may make a new function for each order, and so hide that its rule is recursive.
 _DEEPEST_TRACED_AT_ONCE = 4

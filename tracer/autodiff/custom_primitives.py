@@ -19,9 +19,8 @@ from tracer.core.graph import Flags, Graph, Node, Type, prune
 from tracer.core.tracing import Trace, apply, apply_node, build_graph, replay
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.literals import VIEWS, literal
-from tracer.transforms.staging import Staged
-from tracer.transforms.vmap import with_lanes
-from tracer.transforms.wrappers import batch_wholly, held_graph, held_types, wrapper
+from tracer.transforms.staging import Staged, call_primitive, held_graph, held_types
+from tracer.transforms.vmap import batch_wholly, ensure_batched
 
 # These give zero if their first operand is zero.
 _KEEP_ZERO = VIEWS | {"neg", "div", "convert", "pad", "gather", "reduce_sum"}
@@ -119,7 +118,7 @@ def _split(
     return replay(separate(graph, given)[0], operands), unknown_outputs(graph, given)
 
 
-_custom = wrapper("custom", held_graph, held_types, jvp=_jvp, batch=_batch, split=_split)
+_custom = call_primitive("custom", held_graph, held_types, jvp=_jvp, batch=_batch, split=_split)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,12 +194,12 @@ def _batch_linear(
     size, count = operands[batched.index(True)].shape[0], rule.residuals
     graph = batch_wholly(rule.graph, size, (*batched[:count], *[True] * len(rule.result_types)))
     pairs = zip(operands[count:], batched[count:], strict=True)
-    tangents = [with_lanes(*pair, size) for pair in pairs]
+    tangents = [ensure_batched(*pair, size) for pair in pairs]
     results = custom_linear([*operands[:count], *tangents], replace(rule, graph=graph))
     return results, [True] * len(results)
 
 
-_custom_linear = wrapper(
+_custom_linear = call_primitive(
     "custom_linear",
     _forward_graph,
     lambda *operands, rule: rule.result_types,

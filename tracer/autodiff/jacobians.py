@@ -15,12 +15,12 @@ from tracer.core.modes import entry_point
 from tracer.transforms.arguments import (
     Arguments,
     Function,
+    Transformed,
     keeping_jit,
     positions,
     require_callable,
     snapshot,
 )
-from tracer.transforms.pickling import Transformed
 from tracer.transforms.vmap import vmap
 
 Blocks = list[list[Array]]

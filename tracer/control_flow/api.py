@@ -7,18 +7,22 @@ from functools import partial
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.control_flow import builders, interpreted
+from tracer.control_flow import builders
 from tracer.control_flow.bodies import (
     Body,
     Runner,
+    call_in_python,
     carry_of,
     common_type,
     converted,
     flatten_named,
+    known_choice,
     like,
     next_carry_types,
     require_one_boolean,
     run_bodies,
+    scan_in_python,
+    while_in_python,
     with_weakness,
 )
 from tracer.core import dtypes, tree
@@ -84,7 +88,7 @@ def _scan(
     steps, count = _common_length(operation, stacks, xs_tree, length), len(carry)
     group = _steps_per_trip(unroll, steps)
     if modes.in_python and steps:
-        return interpreted.scan(operation, f, init, xs, steps, reverse, names)
+        return scan_in_python(operation, f, init, xs, steps, reverse, names)
     rows = [Input(row_type(x.type), x.weak) for x in stacks]
 
     def trace(types: list[Input]) -> tuple[Body, tree.TreeDef]:
@@ -195,7 +199,7 @@ def _while_loop(
     operation: str, holds: Function, advance: Function, init: Any, names: list[str] | None = None
 ) -> Any:
     if modes.in_python:
-        init, has_ended = interpreted.while_loop(operation, holds, advance, init, names)
+        init, has_ended = while_in_python(operation, holds, advance, init, names)
         if has_ended:
             return init
     carry, structure = flatten_named(operation, "init_val", init)
@@ -341,8 +345,8 @@ def _scalar(operation: str, name: str, value: Any) -> Array:
 
 def _choose(operation: str, index: Array, branches: dict[str, Function], operands: Any) -> Any:
     arrays, structure = flatten_named(operation, "operands", operands)
-    if modes.in_python and (chosen := interpreted.known(index)) is not None:
-        return interpreted.call(operation, list(branches.values())[chosen], *operands)
+    if modes.in_python and (chosen := known_choice(index)) is not None:
+        return call_in_python(operation, list(branches.values())[chosen], *operands)
     inputs = [like(x) for x in arrays]
     bodies = [Body(operation, branch, structure, inputs) for branch in branches.values()]
     first, out_tree, types = next(iter(branches)), bodies[0].out_tree, bodies[0].results

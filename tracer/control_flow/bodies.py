@@ -8,14 +8,14 @@ from tracer import primitives as prim
 from tracer.control_flow import builders
 from tracer.core import dtypes, tree
 from tracer.core.array import Array
-from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.errors import ConcretizationError, DTypeError, ShapeError
 from tracer.core.graph import Type
-from tracer.core.tracing import replay
+from tracer.core.tracing import replay, to_array
 from tracer.eager.interning import is_under_jit, without_data
 from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
 from tracer.transforms.draws import generator_states, refuse_draws
-from tracer.transforms.staging import Input, stage
+from tracer.transforms.staging import Input, result_arrays, stage
 
 Runner = Callable[[Sequence[Array]], list[Array]]
 
@@ -158,3 +158,68 @@ def converted(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
 
 def with_weakness(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
     return [x.with_weak(to.weak) for x, to in zip(values, types, strict=True)]
+
+
+Names = Sequence[str] | None
+
+
+def run_in_python(arguments: Arguments) -> Any:
+    """The call, which takes and gives arrays just as it would if it were traced."""
+    arrays = [arguments.array(index) for index in range(len(arguments.leaves))]
+    results, structure = result_arrays(arguments, arrays)
+    return structure.unflatten(results)
+
+
+def call_in_python(operation: str, function: Function, *args: Any) -> Any:
+    require_callable(operation, function)
+    return run_in_python(Arguments(operation, function, args, {}))
+
+
+def known_choice(choice: Array) -> int | None:
+    """None where Python cannot choose, as when the lanes of a `vmap` may differ."""
+    try:
+        return int(choice)
+    except ConcretizationError:
+        return None
+
+
+def _next_carry(operation: str, old: Any, new: Any, names: Names) -> Any:
+    taken, structure = flatten_named(operation, "init", old)
+    returned, new_structure = tree.flatten(new)
+    types = next_carry_types(
+        operation, ([*map(like, taken)], structure), ([*map(like, returned)], new_structure), names
+    )
+    return structure.unflatten(with_weakness(converted(returned, types), types))
+
+
+def scan_in_python(
+    operation: str, f: Function, carry: Any, xs: Any, length: int, reverse: bool, names: Names
+) -> tuple[Any, Any]:
+    stacks, structure = tree.flatten(tree.map(to_array, xs))
+    ys = []
+    for step in reversed(range(length)) if reverse else range(length):
+        rows = [prim.reshape(prim.slice_axis(x, 0, step, 1), x.shape[1:]) for x in stacks]
+        result = call_in_python(operation, f, carry, structure.unflatten(rows))
+        carry_of(tree.structure(result))
+        carry = _next_carry(operation, carry, result[0], names)
+        ys.append(result[1])
+    return carry, tree.map(_stacked, *(reversed(ys) if reverse else ys))
+
+
+def _stacked(*rows: Array) -> Array:
+    """The first rows may be weak, and so have another dtype than the rest."""
+    dtype, weak = dtypes.promote((x.dtype, x.weak) for x in rows)
+    parts = [prim.reshape(prim.convert(x, dtype), (1, *x.shape)) for x in rows]
+    return prim.concatenate(parts, 0).with_weak(weak)
+
+
+def while_in_python(
+    operation: str, holds: Function, advance: Function, carry: Any, names: Names
+) -> tuple[Any, bool]:
+    """The carry after all the steps that Python can decide on, and whether that is the last."""
+    while True:
+        test, structure = tree.flatten(call_in_python(operation, holds, carry))
+        require_one_boolean(structure, [*map(like, test)])
+        if not (goes_on := known_choice(test[0])):
+            return tree.map(to_array, carry), goes_on is not None
+        carry = _next_carry(operation, carry, call_in_python(operation, advance, carry), names)

@@ -115,7 +115,9 @@ def evaluation(name: str) -> Callable[..., list[Array]]:
     return evaluate
 
 
-def settle(flags: Flags, carries: range, propagate: Callable[[Flags], Sequence[bool]]) -> Flags:
+def fixed_point(
+    flags: Flags, carries: range, propagate: Callable[[Flags], Sequence[bool]]
+) -> Flags:
     """The least flags, for a body's inputs, that hold of a carry if they hold of its next value.
 
     `propagate` gives the flags of the outputs, of which the next carries come first.

@@ -15,7 +15,7 @@ from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, current_trace, resumed, to_array
 from tracer.transforms.arguments import Function, name_of, named_array, require_callable
 from tracer.transforms.inspection import ShapeDtypeStruct
-from tracer.transforms.vmap import stacked_type, with_lanes
+from tracer.transforms.vmap import ensure_batched, stacked_type
 
 _SEQUENTIAL = (None, "sequential", "sequential_unrolled")
 _VMAP_METHODS = (*_SEQUENTIAL, "expand_dims", "broadcast_all")
@@ -194,7 +194,9 @@ def _primitive(name: str, *, has_effects: bool) -> Primitive:
             callback = _EachLane(callback, size, tuple(batched), types)
         else:
             lanes = size if callback.vmap_method == "broadcast_all" else 1
-            operands = [with_lanes(*pair, lanes) for pair in zip(operands, batched, strict=True)]
+            operands = [
+                ensure_batched(*pair, lanes) for pair in zip(operands, batched, strict=True)
+            ]
             callback = replace(callback, types=types)
         params = {"callback": callback, "types": types}
         return apply(primitive, operands, params), [True] * len(types)

@@ -11,7 +11,7 @@ from tracer.autodiff.jvp import filled, jvp_graph, push_forward, spread
 from tracer.autodiff.partial_eval import after_known_part, compute, known_part, separate
 from tracer.autodiff.residuals import choose_residuals
 from tracer.autodiff.transpose import Cotangents, Take, conformed, outline, passing_on, pull_back
-from tracer.control_flow import builders, predication
+from tracer.control_flow import builders, if_conversion
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64
 from tracer.core.errors import InvalidIRError
@@ -129,27 +129,29 @@ def _batch(
         return widened(replay(body, inputs), present, wanted, size)
 
     def run_where(active: Array, graph: Graph, inputs: Sequence[Array]) -> Any:
-        if predication.is_plain(graph):
+        if if_conversion.is_plain(graph):
             return run(graph, inputs)
         return builders.cond(
             prim.convert(prim.reduce_max(active, (0,)), INT64),
             [
                 lambda: list(map(prim.zeros, types)),
-                lambda: run(graph, predication.borrowing(active, inputs, flags)),
+                lambda: run(graph, if_conversion.borrowing(active, inputs, flags)),
             ],
         )
 
     def program(index: Array, *inputs: Array) -> Any:
         if not batched[0]:
             return builders.cond(index, [partial(run, graph, inputs) for graph in branches])
-        if predication.must_take_turns(branches, operands, batched):
+        if if_conversion.must_take_turns(branches, operands, batched):
             params = {"branches": branches}
-            return predication.in_turn(lambda x: apply(cond, x, params), [index, *inputs], batched)
+            return if_conversion.in_turn(
+                lambda x: apply(cond, x, params), [index, *inputs], batched
+            )
         results = run_where(prim.equal(index, 0), branches[0], inputs)
         for number, graph in enumerate(branches[1:], 1):
             active = prim.equal(index, number)
             pairs = zip(run_where(active, graph, inputs), results, strict=True)
-            results = [predication.where_active(active, new, old) for new, old in pairs]
+            results = [if_conversion.where_active(active, new, old) for new, old in pairs]
         return results
 
     return builders.as_one_program(program, operands), wanted

@@ -72,7 +72,7 @@ class Loop:
 # The cotangents that a loop carries backwards: those of its carry, and totals for its consts.
 
 
-class Backward:
+class TransposedBody:
     """The transpose of a body, whose inputs are `consts` consts, a carry, and perhaps rows.
 
     `operands` stand for those inputs, with a type for each linear one, and `rows` for the

@@ -18,8 +18,8 @@ from tracer.autodiff.partial_eval import (
 from tracer.autodiff.residuals import choose_residuals
 from tracer.autodiff.transpose import Cotangents, Take
 from tracer.control_flow import builders
-from tracer.control_flow.builders import settle
-from tracer.control_flow.loop import Backward, Loop
+from tracer.control_flow.builders import fixed_point
+from tracer.control_flow.loop import Loop, TransposedBody
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import InvalidIRError
@@ -49,7 +49,7 @@ def _jvp(
     loop = Loop(primals, **params)
     graph, count = loop.graph, len(loop.carry)
     given = tuple(t is not None for t in tangents)
-    varying = settle(given, loop.carried, lambda flags: jvp_graph(graph, flags)[1])
+    varying = fixed_point(given, loop.carried, lambda flags: jvp_graph(graph, flags)[1])
     consts, carry, xs = loop.by_role(primals)
     const_tangents, carry_tangents, x_tangents = loop.by_role(tangents)
 
@@ -71,7 +71,7 @@ def _split(
     """A loop over what is known, which stacks residuals, and a loop over the rest."""
     graph = inline_calls(graph)  # Invariants within a call would be stacked.
     carried = Loop(operands, graph, **params).carried
-    body, unknown = separate(graph, settle(given, carried, partial(unknown_outputs, graph)))
+    body, unknown = separate(graph, fixed_point(given, carried, partial(unknown_outputs, graph)))
     first = Loop(operands, after_known_part(body, unknown), **params)
     second = Loop(operands, first.graph, **params)
     first.graph = known_part(body, unknown)
@@ -116,7 +116,7 @@ def _transpose(
         return prim.zeros(row_type(x.type))
 
     examples = tree.map(like_row, (known, seeds))
-    backward = Backward(
+    backward = TransposedBody(
         loop.graph, len(consts), inputs(examples[0]), take, cotangents[:count], examples[1]
     )
 
@@ -140,7 +140,7 @@ def _batch(
 ) -> tuple[list[Array], Flags]:
     loop = Loop(operands, **params)
     size, count = operands[batched.index(True)].shape[0], len(loop.carry)
-    flags = settle(tuple(batched), loop.carried, lambda x: batch_graph(loop.graph, size, x)[1])
+    flags = fixed_point(tuple(batched), loop.carried, lambda x: batch_graph(loop.graph, size, x)[1])
     body, out_flags = batch_graph(loop.graph, size, flags)
     _, carry_flags, x_flags = loop.by_role(flags)
 
@@ -166,7 +166,7 @@ def _keep(used: Flags, graph: Graph, consts: int, carries: int, **_: Any) -> Fla
     def read(flags: Flags) -> Flags:
         return needed_inputs(graph, flags)[consts:]
 
-    return settle(used, range(carries), read)
+    return fixed_point(used, range(carries), read)
 
 
 def _prune(

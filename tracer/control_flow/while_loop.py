@@ -16,9 +16,9 @@ from tracer.autodiff.partial_eval import (
     unknown_outputs,
 )
 from tracer.autodiff.transpose import Cotangents, Take
-from tracer.control_flow import builders, predication
-from tracer.control_flow.builders import settle
-from tracer.control_flow.loop import Backward
+from tracer.control_flow import builders, if_conversion
+from tracer.control_flow.builders import fixed_point
+from tracer.control_flow.loop import TransposedBody
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT64
 from tracer.core.errors import InvalidIRError
@@ -46,7 +46,7 @@ def _jvp(
     consts: int,
 ) -> tuple[list[Array], list[Array | None]]:
     given = tuple(t is not None for t in tangents)
-    varying = settle(given, range(consts, len(given)), lambda flags: jvp_graph(body, flags)[1])
+    varying = fixed_point(given, range(consts, len(given)), lambda flags: jvp_graph(body, flags)[1])
 
     def carried(values: Sequence[Array], slopes: Sequence[Array | None]) -> Any:
         return list(values), filled(slopes, varying[consts:], body.output_types)
@@ -91,7 +91,7 @@ def _split(
 ) -> tuple[list[Array], Flags]:
     """The known loop, and the whole loop again, since no tape can take residuals between them."""
     body = inline_calls(body)
-    flags = settle(given, range(consts, len(given)), partial(unknown_outputs, body))
+    flags = fixed_point(given, range(consts, len(given)), partial(unknown_outputs, body))
     separated, unknown = separate(body, flags)
     known = _KnownLoop(operands, flags, test, separated, consts)
     early = iter(builders.while_loop(known.test, known.advance, known.start))
@@ -116,14 +116,14 @@ def _transpose(
         return tuple(var in reached for var in body.outputs)
 
     carried, types = range(consts, len(operands)), body.output_types
-    linear = settle(tuple(isinstance(x, Type) for x in operands), carried, linear_outputs)
+    linear = fixed_point(tuple(isinstance(x, Type) for x in operands), carried, linear_outputs)
     known = _KnownLoop(operands, linear, test, body, consts)
 
     def inputs(state: list[Array]) -> list[Array | Type]:
         values, pairs = iter(state), zip(types, linear[consts:], strict=True)
         return [*operands[:consts], *(type if flag else next(values) for type, flag in pairs)]
 
-    backward = Backward(body, consts, inputs(known.start), take, cotangents)
+    backward = TransposedBody(body, consts, inputs(known.start), take, cotangents)
 
     def visit(state: list[Array], later: Cotangents) -> Cotangents:
         return backward.step(inputs(state), later)[0]
@@ -135,7 +135,7 @@ def _batch(
     operands: Sequence[Array], batched: Sequence[bool], test: Graph, body: Graph, consts: int
 ) -> tuple[list[Array], Flags]:
     size, carried = operands[batched.index(True)].shape[0], range(consts, len(operands))
-    flags = settle(tuple(batched), carried, lambda x: batch_graph(body, size, x)[1])
+    flags = fixed_point(tuple(batched), carried, lambda x: batch_graph(body, size, x)[1])
     (diverges,) = batch_graph(test, size, flags)[1]
     if diverges:
         flags = (*flags[:consts], *(True for _ in carried))
@@ -153,18 +153,18 @@ def _batch(
             values = [*inputs[:consts], *old]
             new = advance(
                 values
-                if predication.is_plain(body)
-                else predication.borrowing(active, values, flags)
+                if if_conversion.is_plain(body)
+                else if_conversion.borrowing(active, values, flags)
             )
-            new = [predication.where_active(active, x, y) for x, y in zip(new, old, strict=True)]
+            new = [if_conversion.where_active(active, x, y) for x, y in zip(new, old, strict=True)]
             return prim.bitwise_and(active, holds(new)), new
 
         start = widened(inputs[consts:], batched[consts:], flags[consts:], size)
         if not diverges:
             return builders.while_loop(holds, lambda x: advance([*inputs[:consts], *x]), start)
-        if predication.must_take_turns([test, body], operands, batched):
+        if if_conversion.must_take_turns([test, body], operands, batched):
             params = {"test": test, "body": body, "consts": consts}
-            return predication.in_turn(lambda x: apply(while_loop, x, params), inputs, batched)
+            return if_conversion.in_turn(lambda x: apply(while_loop, x, params), inputs, batched)
         state = holds(start), start
         return builders.while_loop(lambda x: prim.reduce_max(x[0], (0,)), advance_active, state)[1]
 
@@ -177,7 +177,7 @@ def _read(used: Flags, test: Graph, body: Graph) -> Flags:
 
 
 def _keep(used: Flags, test: Graph, body: Graph, consts: int) -> Flags:
-    return settle(used, range(len(used)), lambda flags: _read(flags, test, body)[consts:])
+    return fixed_point(used, range(len(used)), lambda flags: _read(flags, test, body)[consts:])
 
 
 def _prune(used: Flags, test: Graph, body: Graph, consts: int) -> tuple[dict[str, Any], Flags]:

@@ -10,8 +10,13 @@ from tracer.core import dtypes, tree
 from tracer.core.array import Array
 from tracer.core.graph import Graph, Shape, Type
 from tracer.core.modes import entry_point
-from tracer.transforms.arguments import Arguments, Function, positions, require_callable
-from tracer.transforms.pickling import Transformed
+from tracer.transforms.arguments import (
+    Arguments,
+    Function,
+    Transformed,
+    positions,
+    require_callable,
+)
 from tracer.transforms.staging import Input, stage
 
 

@@ -14,11 +14,12 @@ import numpy as np
 from tracer.core import tree
 from tracer.core.aliasing import NumpyTracer, stand_in_for
 from tracer.core.array import Array, Concrete
-from tracer.core.errors import CALLERS_LINE, ConcretizationError
-from tracer.core.graph import Graph, Node, NumpyArray, Type, Var
+from tracer.core.errors import CALLERS_LINE, ConcretizationError, InvalidIRError
+from tracer.core.graph import Flags, Graph, Node, NumpyArray, Type, Var, needed_inputs, restricted
 from tracer.core.locations import OwnLines
+from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.snapshots import Snapshots
-from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, constant, resumed
+from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, constant, replay, resumed
 from tracer.eager.interning import is_under_jit, recognised
 from tracer.transforms.arguments import Arguments, named_array
 from tracer.transforms.rewriting import silenced
@@ -201,3 +202,42 @@ class StagingTrace(StabilisingTrace):
         for var, value in zip(node.outputs, results, strict=True):
             is_float = var.type.dtype.kind == "f"
             self._known[var] = _Known(value, gradient if is_float else None)
+
+
+def stage_at(arguments: Arguments, values: Sequence[Array]) -> Staged:
+    """`stage`, where Python may branch on an argument if it could branch on that value here."""
+    return stage(arguments, {i: Input(x.type, x.weak, x) for i, x in enumerate(values)})
+
+
+def call_primitive(name: str, body: Callable[..., Graph], infer: Rule, **rules: Any) -> Primitive:
+    """A primitive that computes the graph `body(**params)`."""
+
+    def evaluate(*operands: Array, **params: Any) -> list[Array]:
+        inputs = [x.new_handle(False) for x in operands]
+        return [x.new_handle(False) for x in replay(body(**params), inputs)]
+
+    return Primitive(
+        name,
+        infer,
+        evaluate,
+        kind=Kind.CALL,
+        body=body,
+        evaluates_arrays=True,
+        multiple_results=True,
+        **rules,
+    )
+
+
+def held_graph(graph: Graph, **_: Any) -> Graph:
+    return graph
+
+
+def held_types(*operands: Type, graph: Graph, **_: Any) -> list[Type]:
+    if list(operands) != graph.input_types:
+        raise InvalidIRError(f"A graph takes {graph.input_types}, got {list(operands)}.")
+    return graph.output_types
+
+
+def held_pruned(used: Flags, graph: Graph, **params: Any) -> tuple[dict[str, Any], Flags]:
+    read = needed_inputs(graph, used)
+    return {"graph": restricted(graph, read, used), **params}, read

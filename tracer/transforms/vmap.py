@@ -14,12 +14,19 @@ from tracer.core.modes import entry_point
 from tracer.core.tracing import (
     Trace,
     apply_node,
+    build_graph,
     current_trace,
     replay,
 )
 from tracer.eager.interpreter import run
-from tracer.transforms.arguments import Arguments, Function, keeping_jit, require_callable, snapshot
-from tracer.transforms.pickling import Transformed
+from tracer.transforms.arguments import (
+    Arguments,
+    Function,
+    Transformed,
+    keeping_jit,
+    require_callable,
+    snapshot,
+)
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import Input, stage
 
@@ -176,9 +183,25 @@ def widened(
 ) -> list[Array]:
     """The values, with a batch axis on those for which one is `wanted`."""
     rows = zip(values, batched, wanted, strict=True)
-    return [with_lanes(x, has_axis, size) if is_wanted else x for x, has_axis, is_wanted in rows]
+    return [
+        ensure_batched(x, has_axis, size) if is_wanted else x for x, has_axis, is_wanted in rows
+    ]
 
 
-def with_lanes(x: Array, is_batched: bool, size: int) -> Array:
+def ensure_batched(x: Array, is_batched: bool, size: int) -> Array:
     """`x` with a batch axis, whether or not it has one yet."""
     return x if is_batched else prim.broadcast_to(x, (size, *x.shape))
+
+
+def batch_wholly(graph: Graph, size: int, batched: Flags) -> Graph:
+    """`batch_graph` with the axis on every output, so that graphs batched apart still agree."""
+    body, present = batch_graph(graph, size, batched)
+
+    def widened(*inputs: Array) -> list[Array]:
+        return [
+            ensure_batched(*pair, size) for pair in zip(replay(body, inputs), present, strict=True)
+        ]
+
+    if all(present):
+        return body
+    return body.derive(("widened", size), lambda: build_graph(widened, body.input_types))
