@@ -90,7 +90,7 @@ class Kernel:
         return self.constant(operand, dtype, lanes)
 
     def symbol(self, name: str) -> Value:
-        """The address of a function or of data, in this module or in the process."""
+        """Return the address of a function or of data, in this module or in the process."""
         return self._known.setdefault(name, Value(self, "symbol", (), POINTER, 1, name))
 
     def table(self, name: str, values: NumpyArray) -> Value:
@@ -130,7 +130,7 @@ class Kernel:
         return self.pure("convert", (value,), dtype, value.lanes)
 
     def bitcast(self, value: Value, dtype: DType) -> Value:
-        """The same bits in another type of that width, which may be `POINTER`."""
+        """Return the same bits in another type of that width, which may be `POINTER`."""
         if value.dtype == dtype:
             return value
         return self.pure("bitcast", (value,), dtype, value.lanes)

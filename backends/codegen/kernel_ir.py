@@ -149,7 +149,7 @@ Listener = Callable[[Module, Function], None]
 
 
 def wrap(number: int, dtype: DType) -> int:
-    """The value that an integer constant has in its type."""
+    """Return the value that an integer constant has in its type."""
     if dtype.kind == "b":
         return int(bool(number))
     count = 1 << dtype.itemsize * 8

@@ -168,6 +168,7 @@ class FunctionWriter:
     # Arithmetic
 
     def arithmetic(self, value: Value) -> str:
+        """Write an operation as the instruction or the intrinsic that suits its operands' type."""
         op, first = value.op, value.operands[0]
         kind, type = first.dtype.kind, type_name(first.dtype, first.lanes)
         if op in _INSTRUCTIONS:

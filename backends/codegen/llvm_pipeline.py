@@ -45,7 +45,7 @@ def prepared(
 
 
 def _tidy(parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """The builder has merged, hoisted and vectorised: only variables are left to promote."""
+    """Promote variables to registers. The builder has already merged, hoisted and vectorised."""
     with (
         _Passes() as passes,
         llvm.create_pipeline_tuning_options() as options,

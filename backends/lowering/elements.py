@@ -122,7 +122,7 @@ class Elements:
         return tuple(place)
 
     def or_zero(self, var: Var, indices: Indices) -> Expr:
-        """An element of `var`, or zero where the indices leave it."""
+        """Return an element of `var`, or zero where the indices leave it."""
         spans = [bounds(index, self.extents) for index in indices]
         sizes = zip(spans, var.type.shape, strict=True)
         frame = tuple(int(max(high + 1, size) - min(low, 0)) for (low, high), size in sizes)

@@ -106,7 +106,7 @@ class Listing:
             yield step
 
     def title(self, step: Step) -> str:
-        """The step's name, and those of the chains, launches and loops that hold it."""
+        """Return the step's name, and those of the chains, launches and loops that hold it."""
         return " in ".join(self.names[x] for x in (step, *self.ancestors(step)))
 
     def groups(self) -> dict[Var, str]:

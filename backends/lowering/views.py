@@ -38,7 +38,7 @@ def operand_indices(node: Node, indices: Indices) -> Indices:
 
 
 def under_windows(indices: Indices, slides: Sequence[Slide]) -> Indices:
-    """The place on which a tap of a window lies."""
+    """Return the place on which a tap of a window lies."""
     rank = len(indices) - len(slides)
     place = list(indices[:rank])
     for slide, tap in zip(slides, indices[rank:], strict=True):
@@ -63,7 +63,7 @@ def placed_parts(node: Node) -> Iterator[tuple[Var, Sequence[int]]]:
 
 
 def merged(indices: Indices, shape: Shape, group: range) -> Index:
-    """The row-major position within a group of neighbouring dimensions."""
+    """Return the row-major position within a group of neighbouring dimensions."""
     return Index.sum((indices[axis], math.prod(shape[axis + 1 : group.stop])) for axis in group)
 
 
@@ -89,7 +89,7 @@ def reshape_groups(old: Shape, new: Shape) -> list[Group]:
 
 
 def merges_dimensions(node: Node) -> bool:
-    """Whether this is a reshape whose operand's indices would need a division."""
+    """Return whether this is a reshape whose operand's indices would need a division."""
     if node.primitive.name != "reshape" or not node.output.type.size:
         return False
     groups = reshape_groups(node.inputs[0].type.shape, node.output.type.shape)

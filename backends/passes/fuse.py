@@ -83,7 +83,7 @@ def _candidates(
 
 
 def _streams(stage: Stage) -> list[Access]:
-    """The loads that take another element at every point."""
+    """Return the loads that take another element at every point."""
     return [x for x in stage.loads if not x.operands and stage.points(x.axes) == stage.volume > 1]
 
 

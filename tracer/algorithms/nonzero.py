@@ -1,4 +1,7 @@
-"""`true_places`: where lines of bools are true, as a fixed number of indices."""
+"""Stream compaction: `true_places` lists where lines of bools are true, in a fixed number of slots.
+
+mask = [0, 1, 1, 0, 1]      prefix sum = [0, 1, 2, 2, 3]      places = [1, 2, 4, 0]
+"""
 
 from collections.abc import Sequence
 
@@ -19,7 +22,7 @@ _SHORTEST_FOR_A_JOB = 64
 
 
 def true_places(mask: Array, size: int) -> Sequence[Array]:
-    """The first `size` such places along the last axis, then zeros; and how many are not those."""
+    """Return the first `size` true places on the last axis, padded with zeros, and their count."""
     return apply(_true_places, [mask], {"size": size})
 
 
@@ -37,14 +40,8 @@ def _evaluate(mask: NumpyArray, size: int) -> list[NumpyArray]:
     return [places, counts]
 
 
-def _batch(
-    operands: Sequence[Array], batched: Sequence[bool], size: int
-) -> tuple[Sequence[Array], list[bool]]:
-    return true_places(operands[0], size), [True, True]
-
-
 def _expand(mask: Array, platform: str, size: int) -> list[Array] | None:
-    """Each true element's place goes to its rank among them."""
+    """Scatter each true place to its rank, a prefix sum, unless the CPU's routine takes it."""
     places, counts = map(prim.zeros, _infer(mask.type, size))
     last, length = mask.ndim - 1, mask.shape[-1]
     if not size or not mask.size:
@@ -52,9 +49,8 @@ def _expand(mask: Array, platform: str, size: int) -> list[Array] | None:
     if platform == "cpu" and length >= _SHORTEST_FOR_A_JOB:
         return None
     ones = prim.convert(mask, INT32 if length < 2**31 else INT64)
-    rank = prim.convert(
-        as_loops(ones, platform=platform, combine="add", axis=last, reverse=False), INT64
-    )
+    sums = as_loops(ones, platform=platform, combine="add", axis=last, reverse=False)
+    rank = prim.convert(sums, INT64)
     slot = prim.sub(prim.minimum(prim.maximum(rank, 1), size), 1)
     starts = [*[positions(mask.shape, axis) for axis in range(last)], slot]
     source = prim.reshape(positions(mask.shape, last), mask.shape + (1,) * mask.ndim)
@@ -71,7 +67,7 @@ _true_places = Primitive(
     _infer,
     _evaluate,
     kind=Kind.ALGORITHM,
-    batch=_batch,
+    batch=lambda operands, batched, size: (true_places(operands[0], size), [True, True]),
     expand=_expand,
     multiple_results=True,
 )

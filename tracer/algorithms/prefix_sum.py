@@ -1,4 +1,9 @@
-"""`cumulate`: running sums, products and extrema, which become loops when they are compiled."""
+"""Prefix sums: `cumulate` gives running sums, products and extrema, and linear recurrences.
+
+When compiled it becomes a sequential loop, or a blocked scan where that has too little parallelism:
+
+    [1, 2 | 3, 4 | 5, 6]  ->  [1, 3 | 3, 7 | 5, 11] + [0 | 3 | 10]  ->  [1, 3, 6, 10, 15, 21]
+"""
 
 import functools
 import math
@@ -14,15 +19,15 @@ from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.primitive import REGISTRY, Kind, Primitive
+from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import bind
 from tracer.passes.algebra import without_views
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.reductions import SHORT_SUM, extremes
-from tracer.primitives.type_rules import ANY, FLOATS, NUMBERS, common_dtype, describe, require_axes
+from tracer.primitives.type_rules import common_dtype, describe, require_axes
 from tracer.primitives.views import Axes, other_axes, positions, with_batch_axis
 
-_KINDS = {"add": NUMBERS, "mul": NUMBERS, "maximum": ANY, "minimum": ANY, "logaddexp": FLOATS}
+_COMBINERS = {x.name: x for x in (prim.add, prim.mul, prim.maximum, prim.minimum, prim.logaddexp)}
 _BLOCK = 32
 # So many lines keep a GPU busy with a thread for each.
 _ENOUGH_LINES = 2**15
@@ -31,7 +36,7 @@ _SHORT_PRODUCT = 16
 
 
 def cumulate(x: Array, *factors: Array, combine: str, axis: int, reverse: bool = False) -> Array:
-    """`y[i] = combine(y[i - 1], x[i])` along `axis`, by the elementwise primitive of that name.
+    """Return `y[i] = combine(y[i - 1], x[i])` along `axis`, by the primitive of that name.
 
     A sum may have `factors`, of which the first is zero: `y[i] = factors[i] * y[i - 1] + x[i]`.
     That is the form of the other derivatives, and needs no division.
@@ -46,24 +51,25 @@ def identity(combine: str, dtype: DType) -> Any:
 
 def _infer(x: Type, *factors: Type, combine: str, axis: int, reverse: bool) -> Type:
     require_axes("cumulate", (axis,), x.ndim)
-    common_dtype("cumulate", [x], _KINDS[combine])
+    common_dtype("cumulate", [x], _COMBINERS[combine].kinds)
     if factors and (combine != "add" or factors != (x,)):
         raise ShapeError(f"cumulate takes factors like {x} for a sum, got {describe(factors)}.")
     return x
 
 
-def _total_dtype(combine: str, dtype: DType, length: int) -> DType:
-    """A float32 total stops growing at 2²⁴ times its terms."""
+def _accumulator_dtype(combine: str, dtype: DType, length: int) -> DType:
+    """Widen a long float32 sum, which would stop growing at 2²⁴ times its terms."""
     return FLOAT64 if combine == "add" and dtype == FLOAT32 and length > SHORT_SUM else dtype
 
 
 def _evaluate(x: NumpyArray, *factors: NumpyArray, combine: str, axis: int, reverse: bool) -> Any:
+    """Use NumPy's `accumulate`, or for a recurrence Hillis and Steele's doubling."""
     if reverse:
         flipped = [np.flip(y, axis) for y in (x, *factors)]
         return np.flip(_evaluate(*flipped, combine=combine, axis=axis, reverse=False), axis)
     if not factors:
         ufunc = np.multiply if combine == "mul" else getattr(np, combine)
-        wide = _total_dtype(combine, x.dtype, x.shape[axis])
+        wide = _accumulator_dtype(combine, x.dtype, x.shape[axis])
         return ufunc.accumulate(x, axis, wide).astype(x.dtype, copy=False)
     total, factor = (np.moveaxis(y, axis, 0).copy() for y in (x, *factors))
     for reach in (2**power for power in range((len(total) - 1).bit_length())):
@@ -77,7 +83,7 @@ def _evaluate(x: NumpyArray, *factors: NumpyArray, combine: str, axis: int, reve
 
 
 def previous(x: Array, first: Any, axis: int, reverse: bool = False) -> Array:
-    """The element before each one along `axis`, or the value `first` where there is none."""
+    """Return the element before each one along `axis`, or the value `first` where there is none."""
     edge = prim.full(prim.slice_axis(x, axis, 0, 1).shape, first, x.dtype)
     rest = prim.slice_axis(x, axis, int(reverse), x.shape[axis] - 1)
     return prim.concatenate([rest, edge] if reverse else [edge, rest], axis)
@@ -86,6 +92,8 @@ def previous(x: Array, first: Any, axis: int, reverse: bool = False) -> Array:
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Any], combine: str, axis: int, reverse: bool
 ) -> tuple[Array, Array | None]:
+    """Write the tangent as a linear recurrence, or for an extremum as a gather of the records."""
+
     def run(*operands: Array, combine: str = "add") -> Array:
         return cumulate(*operands, combine=combine, axis=axis, reverse=reverse)
 
@@ -130,7 +138,7 @@ def _batch(operands: Sequence[Array], batched: Sequence[bool], axis: int, **para
 
 
 def as_loops(*operands: Array, platform: str, combine: str, axis: int, reverse: bool) -> Array:
-    """`cumulate` as it is compiled for `platform`."""
+    """Expand `cumulate` for `platform`: sequentially, or in blocks with a sequential fallback."""
     x = operands[0]
     length = x.shape[axis]
     if not x.size or length == 1:
@@ -138,12 +146,12 @@ def as_loops(*operands: Array, platform: str, combine: str, axis: int, reverse: 
     # A CPU is quickest step by step, unless each step is a long wait for the one before.
     in_turn = combine != "logaddexp" if platform == "cpu" else x.size >= _ENOUGH_LINES * length
     if in_turn or length <= _BLOCK:
-        return _in_turn(operands, combine, axis, reverse)[0]
+        return _sequential(operands, combine, axis, reverse)[0]
 
     def turned(y: Array) -> Array:
         return prim.slice_axis(y, axis, length - 1, length, -1) if reverse else y
 
-    result = turned(_in_blocks([*map(turned, operands)], combine, axis))
+    result = turned(_blocked([*map(turned, operands)], combine, axis))
     if x.dtype.kind != "f" or (combine != "mul" and len(operands) == 1):
         return result
     # A block's own product may leave the range of floats, though no running product does.
@@ -152,7 +160,7 @@ def as_loops(*operands: Array, platform: str, combine: str, axis: int, reverse: 
         expected = prim.abs(prim.mul(previous(result, 1, axis, reverse), x))
         is_kept = prim.less(expected, float(np.finfo(x.dtype).smallest_normal))
         is_sound = prim.bitwise_and(is_sound, prim.bitwise_or(is_kept, prim.not_equal(result, 0)))
-    return _if_all(is_sound, result, lambda: _in_turn(operands, combine, axis, reverse)[0])
+    return _if_all(is_sound, result, lambda: _sequential(operands, combine, axis, reverse)[0])
 
 
 def _if_all(flags: Array, result: Array, otherwise: Callable[[], Array]) -> Array:
@@ -162,7 +170,7 @@ def _if_all(flags: Array, result: Array, otherwise: Callable[[], Array]) -> Arra
 
 
 def _product_as_compiled(x: Array, platform: str, axes: Axes) -> Array | None:
-    """`reduce_prod`, with its factors taken in turn wherever another order would leave the range.
+    """Expand `reduce_prod`, to take its factors in order wherever another order would overflow.
 
     A vector's lanes would take `[big, small, big, small, ...]` to inf and 0, and so to NaN.
     """
@@ -175,17 +183,13 @@ def _product_as_compiled(x: Array, platform: str, axes: Axes) -> Array | None:
         factors = [prim.slice_axis(rows, 0, index, 1) for index in range(len(rows))]
         return prim.reshape(functools.reduce(prim.mul, factors), shape)
 
-    def in_turn() -> Array:
+    def in_turn() -> Any:
         ones = prim.full(shape, 1, x.dtype)
-        last: Array
-        last, _ = builders.scan(lambda a, b: (prim.mul(a, b), None), ones, rows, len(rows), False)
-        return last
+        return builders.scan(lambda a, b: (prim.mul(a, b), None), ones, rows, len(rows), False)[0]
 
     result = prim.reduce_prod(x, axes)
-    is_sound = prim.bitwise_and(
-        prim.less(0, prim.abs(result)), prim.less(prim.abs(result), math.inf)
-    )
-    return _if_all(is_sound, result, in_turn)
+    size = prim.abs(result)
+    return _if_all(prim.bitwise_and(prim.less(0, size), prim.less(size, math.inf)), result, in_turn)
 
 
 # The rule needs loops, which the primitives cannot import.
@@ -193,44 +197,39 @@ prim.reduce_prod.expand = _product_as_compiled
 
 
 def _joined(combine: str, earlier: Sequence[Array], later: Sequence[Array]) -> list[Array]:
-    """The total of two adjacent runs, and the product of their factors if they have any."""
+    """Return the total of two adjacent runs, and the product of their factors if they have any."""
     if len(later) == 1:
-        operation: Any = REGISTRY[combine]
-        return [operation(earlier[0], later[0])]
+        return [_COMBINERS[combine](earlier[0], later[0])]
     return [prim.add(prim.mul(later[1], earlier[0]), later[0]), prim.mul(earlier[1], later[1])]
 
 
-def _identities(combine: str, operands: Sequence[Array]) -> list[Any]:
-    return [identity(combine, operands[0].dtype), 1][: len(operands)]
-
-
-def _in_turn(operands: Sequence[Array], combine: str, axis: int, reverse: bool) -> list[Array]:
+def _sequential(operands: Sequence[Array], combine: str, axis: int, reverse: bool) -> list[Array]:
     rows = [prim.move_axis(x, axis, 0) for x in operands]
     (length, *shape), dtype = rows[0].shape, rows[0].dtype
-    wide = _total_dtype(combine, dtype, length)
+    wide = _accumulator_dtype(combine, dtype, length)
 
     def step(totals: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
         totals = _joined(combine, totals, [prim.convert(x, wide) for x in row])
         return totals, [prim.convert(total, dtype) for total in totals]
 
-    start = [prim.full(shape, value, wide) for value in _identities(combine, operands)]
+    start = [prim.full(shape, value, wide) for value in (identity(combine, dtype), 1)[: len(rows)]]
     _, results = builders.scan(step, start, rows, length, reverse)
     return [prim.move_axis(y, 0, axis) for y in results]
 
 
-def _in_blocks(operands: Sequence[Array], combine: str, axis: int) -> Array:
-    """Run through all blocks side by side, and then join each to the total of those before it."""
+def _blocked(operands: Sequence[Array], combine: str, axis: int) -> Array:
+    """Scan all blocks side by side, and then join each to the total of those before it."""
     shape = operands[0].shape
     length, outer, inner = shape[axis], shape[:axis], shape[axis + 1 :]
     if length <= _BLOCK:
-        return _in_turn(operands, combine, axis, False)[0]
+        return _sequential(operands, combine, axis, False)[0]
     count = -(-length // _BLOCK)
     extra = [count * _BLOCK - length if other == axis else 0 for other in range(len(shape))]
     padded = [prim.pad(x, [0] * len(shape), extra) for x in operands]
     blocks = [prim.reshape(x, (*outer, count, _BLOCK, *inner)) for x in padded]
-    local = _in_turn(blocks, combine, axis + 1, False)
+    local = _sequential(blocks, combine, axis + 1, False)
     totals = [prim.slice_axis(x, axis + 1, _BLOCK - 1, 1) for x in local]
-    ends = _in_blocks(totals, combine, axis)
+    ends = _blocked(totals, combine, axis)
     starts = previous(ends, identity(combine, ends.dtype), axis)
     result = _joined(combine, [starts] * len(local), local)[0]
     if combine == "add" and len(local) == 1 and ends.dtype.kind == "f":

@@ -1,6 +1,7 @@
-"""`sort`: a stable sort along the last axis, with an algorithm for each platform and length.
+"""A stable sort along the last axis, in which NaN comes last, and -0.0 equals 0.0.
 
-NaN comes last, and -0.0 equals 0.0.
+Short lines get a rank sort. Longer ones get a bitonic sort on a GPU, and on a CPU NumPy's vector
+sort, which for indices runs the passes of an LSD radix sort.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ _MOST_SELECTED = 16
 
 
 def sort(x: Array, kth: Array | None = None, *, indices: bool = False) -> Array:
-    """The lines of `x` in order, or the `indices` that put them so.
+    """Return the lines of `x` in order, or the `indices` that put them so.
 
     Given int64 places as `kth`, the elements between any two of them may come in any order.
     """
@@ -42,14 +43,14 @@ def sort(x: Array, kth: Array | None = None, *, indices: bool = False) -> Array:
 
 
 def take_along(x: Array, indices: Array, axis: int = -1) -> Array:
-    """`take_along_axis` for int64 indices that are known to be in range."""
+    """Do as `take_along_axis` does, for int64 indices that are known to be in range."""
     starts = [positions(indices.shape, other) for other in range(x.ndim)]
     starts[axis] = indices
     return prim.reshape(prim.gather(x, starts, range(x.ndim), (1,) * x.ndim), indices.shape)
 
 
 def integer_keys(x: Array) -> Array:
-    """Integers that compare as the elements of `x` sort."""
+    """Return integers that compare as the elements of `x` sort."""
     if x.dtype.kind != "f":
         return prim.convert(x, UINT8) if x.dtype.kind == "b" else x
     dtype = np.dtype(f"i{x.dtype.itemsize}")
@@ -64,7 +65,7 @@ def _infer(x: Type, *kth: Type, indices: bool) -> list[Type]:
 
 
 def sorted_values(x: NumpyArray) -> NumpyArray:
-    """`sort` for a NumPy array."""
+    """Sort a NumPy array stably, by NumPy's unstable vector sort where that is quicker."""
     result = x.copy()
     result.sort(kind="stable" if x.size < _FEW or x.itemsize == 1 else None)
     if x.size >= _FEW and x.dtype.kind == "f" and (zeros := x == 0).any():
@@ -73,10 +74,10 @@ def sorted_values(x: NumpyArray) -> NumpyArray:
 
 
 def sorted_indices(x: NumpyArray) -> NumpyArray:
-    """`sort` with `indices` for a NumPy array."""
+    """Return the indices that sort a NumPy array stably."""
     if x.size < _FEW or x.itemsize < 4 or x.shape[-1] < _SHORTEST_SELECTED:
         return x.argsort(kind="stable")
-    return concrete_value(_by_words(integer_keys(Concrete(x))))
+    return concrete_value(_radix_argsort(integer_keys(Concrete(x))))
 
 
 def _evaluate(x: NumpyArray, *kth: NumpyArray, indices: bool) -> list[NumpyArray]:
@@ -97,26 +98,27 @@ def _jvp(
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], indices: bool
 ) -> tuple[list[Array], list[bool]]:
-    """The places that any lane wants serve all of them."""
+    """Sort all examples at once, and partition each at the places that any of them wants."""
     return [sort(*operands, indices=indices)], [batched[0]]
 
 
 def _expand(x: Array, *kth: Array, platform: str, indices: bool) -> list[Array] | None:
+    """Choose the algorithm for this platform and length. None leaves it to a native routine."""
     length, places = x.shape[-1], positions(x.shape, x.ndim - 1)
     if not x.size or length == 1:
         return [places if indices else x]
     if length <= _MOST_RANKED[platform]:
-        return [_by_ranks(integer_keys(x), places if indices else x)]
+        return [_rank_sort(integer_keys(x), places if indices else x)]
     if platform == "gpu":
         if not indices and x.dtype.kind in "iu":
-            return _bitonic([x])
+            return _bitonic_sort([x])
         places = prim.convert(places, INT32 if length < 2**31 else INT64)
-        order = prim.convert(_bitonic([integer_keys(x), places])[1], INT64)
+        order = prim.convert(_bitonic_sort([integer_keys(x), places])[1], INT64)
         return [order if indices else take_along(x, order)]
     if kth:  # NumPy offers its selection to Python alone.
         like = ShapeDtypeStruct(*_infer(x.type, indices=indices)[0])
         return [pure_callback(np.argpartition if indices else _partition, like, x, *kth)]
-    return [_by_words(integer_keys(x))] if indices else None
+    return [_radix_argsort(integer_keys(x))] if indices else None
 
 
 def _partition(x: NumpyArray, kth: NumpyArray) -> NumpyArray:
@@ -124,17 +126,16 @@ def _partition(x: NumpyArray, kth: NumpyArray) -> NumpyArray:
     return x
 
 
-def _by_words(keys: Array) -> Array:
-    """Only unstable sorts are vectorised, so sort words that hold a key above its position.
+def _radix_argsort(keys: Array) -> Array:
+    """Sort words that hold a key above its position, since only unstable sorts are vectorised.
 
     A key that does not fit is taken in parts, the least significant first.
     """
     bits, width = 8 * keys.dtype.itemsize, (keys.shape[-1] - 1).bit_length()
     word = UINT32 if bits + width <= 32 else UINT64
     room = min(8 * word.itemsize - width, 32)
-    unsigned = prim.bitcast(
-        prim.bitwise_xor(keys, extremes(keys.dtype)[0]), np.dtype(f"u{bits // 8}")
-    )
+    biased = prim.bitwise_xor(keys, extremes(keys.dtype)[0])
+    unsigned = prim.bitcast(biased, np.dtype(f"u{bits // 8}"))
     places, order = prim.convert(positions(keys.shape, keys.ndim - 1), word), None
     for low in range(0, bits, room):
         part = prim.convert(unsigned if order is None else take_along(unsigned, order), word)
@@ -147,15 +148,15 @@ def _by_words(keys: Array) -> Array:
 
 
 def _precedes(a: Sequence[Array], b: Sequence[Array]) -> Array:
-    """By the first of each, and by the second, if there is one, where those are equal."""
+    """Compare lexicographically: by the first of each, and then by the second if there is one."""
     less = prim.less(a[0], b[0])
     if len(a) == 1:
         return less
     return prim.bitwise_or(less, prim.bitwise_and(prim.equal(a[0], b[0]), prim.less(a[1], b[1])))
 
 
-def _by_ranks(keys: Array, values: Array) -> Array:
-    """Each value goes to the place that is the number of keys before its own."""
+def _rank_sort(keys: Array, values: Array) -> Array:
+    """Scatter each value to its rank, which is the number of keys that precede its own."""
     last, pairs = keys.ndim - 1, (*keys.shape, keys.shape[-1])
     own, other = (
         [prim.broadcast(keys, pairs, (*range(last), axis)), positions(pairs, axis)]
@@ -167,8 +168,8 @@ def _by_ranks(keys: Array, values: Array) -> Array:
     return prim.scatter(prim.zeros(values.type), windows, None, starts, range(last + 1), None, True)
 
 
-def _bitonic(arrays: list[Array]) -> list[Array]:
-    """Batcher's network, in the form whose every exchange puts the lesser element first.
+def _bitonic_sort(arrays: list[Array]) -> list[Array]:
+    """Run Batcher's network, in the form whose every exchange puts the lesser element first.
 
     An element whose partner would lie beyond the end therefore stays, and nothing is padded.
     """
@@ -187,7 +188,7 @@ def _bitonic(arrays: list[Array]) -> list[Array]:
         return [prim.select(takes, *pair) for pair in zip(other, own, strict=True)]
 
     def there_and_back(own: list[Array], pair: list[Array]) -> tuple[list[Array], None]:
-        """A pass cannot work in place, so a loop over single ones would copy after each."""
+        """Make two passes. One cannot work in place, so a loop over single ones would copy."""
         return exchange(exchange(own, pair[0]), pair[1]), None
 
     flips += [0] * (len(flips) % 2)

@@ -1,1 +1,1 @@
-"""Automatic differentiation: forward mode, and reverse mode derived from it by transposition."""
+"""Automatic differentiation. Reverse mode is JVP, then partial evaluation, then transposition."""

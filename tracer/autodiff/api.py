@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad`, `jvp`, `vjp` and `linearize`."""
+"""The derivatives that users take: `grad`, `value_and_grad`, `jvp`, `vjp` and `linearize`."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -30,54 +30,76 @@ from tracer.transforms.arguments import (
     require_callable,
     snapshot,
 )
-from tracer.transforms.staging import Input, Staged, stage
+from tracer.transforms.staging import Staged, stage_at
 
 
 def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
-    """The gradient of `fun`, which gives a float scalar, by the arguments at `argnums`.
+    """Return the gradient of `fun`, which gives a float scalar, by the arguments at `argnums`.
 
     With `has_aux`, `fun` gives `(scalar, aux)` and its gradient function gives `(gradient, aux)`.
     """
-    return _gradient_function("grad", fun, argnums, has_aux)
+    return derivative_function("grad", _gradient, fun, argnums, has_aux)
 
 
 def value_and_grad(
     fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Function:
-    """Like `grad`, but the function made gives `(what fun gives, gradient)`."""
-    return _gradient_function("value_and_grad", fun, argnums, has_aux)
+    """Return a function like that of `grad`, which gives `(what fun gives, gradient)`."""
+    return derivative_function("value_and_grad", _gradient, fun, argnums, has_aux)
 
 
-def _gradient_function(
-    transform: str, fun: Function, argnums: int | Sequence[int], has_aux: bool
+def derivative_function(
+    transform: str, compute: Function, fun: Function, argnums: int | Sequence[int], has_aux: bool
 ) -> Function:
+    """Make a transform, where `compute(call, arguments' tree)` gives a value and a derivative."""
     require_callable(transform, fun)
     checked_positions("argnums", argnums)
     argnums = snapshot(argnums)
-    are_several, with_value = isinstance(argnums, Sequence), transform == "value_and_grad"
+    are_several = isinstance(argnums, Sequence)
 
     @entry_point
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        traced = positions("argnums", argnums, len(args))
-        call = Differentiable(Arguments(transform, fun, args, kwargs, traced), has_aux)
-        value, gradients = call.gradient(with_value or has_aux)
-        gradients = gradients if are_several else gradients[0]
-        if with_value:
-            return value, gradients
-        return (gradients, value[1]) if has_aux else gradients
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(
+            transform, fun, args, kwargs, positions("argnums", argnums, len(args))
+        )
+        structure = arguments.tree if are_several else arguments.tree.children[0]
+        value, result = compute(Differentiable(arguments, has_aux), structure)
+        if transform == "value_and_grad":
+            return value, result
+        return (result, value[1]) if has_aux else result
 
-    recipe = _gradient_function, (transform, fun, argnums, has_aux)
-    return keeping_jit(fun, Transformed(gradient, fun, recipe), transform, argnums, has_aux)
+    recipe = derivative_function, (transform, compute, fun, argnums, has_aux)
+    transformed = Transformed(derivative, fun, recipe)
+    return keeping_jit(fun, transformed, transform, compute, argnums, has_aux)
+
+
+def _gradient(call: "Differentiable", structure: tree.TreeDef) -> tuple[Any, Any]:
+    """Return the function's result, if that is wanted, and the gradient of its scalar."""
+    graph, varying, count = call.staged.graph, call.varying, len(call.primals)
+    dtype = call.scalar_type().dtype
+    with_value = call.has_aux or call.arguments.transform == "value_and_grad"
+
+    def both(*operands: Array) -> list[Array]:
+        outputs, pull_back = _reversed(graph, operands, varying[:count], call.device)
+        gradients = pull_back([prim.full((), 1, dtype)], Cotangent)
+        return [*gradients, *outputs] if with_value else gradients
+
+    if current_trace() or call.device:
+        found = both(*call.operands)
+    else:  # In one graph, each residual goes as soon as it has been used.
+        build = functools.partial(build_graph, both, graph.input_types)
+        found = run(graph.derive(("gradient", varying, with_value), build), call.operands)
+    value = call.staged.results(found[count:]) if with_value else None
+    return value, _like(structure, [x.weak for x in call.primals], found)
 
 
 @entry_point
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from a cotangent of that to a tuple of the primals' own.
+    """Return `fun(*primals)`, and a function from its cotangent to a tuple of the primals' own.
 
     With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third. The cotangent of an
     integer or boolean primal is zeros of its own dtype.
     """
-    require_callable("vjp", fun)
     call = Differentiable(Arguments("vjp", fun, primals, {}), has_aux, allow_integers=True)
     value, pull_back = call.reverse()
     names = [f"result{path}" for path in tree.leaf_paths(call.out_tree)]
@@ -93,12 +115,11 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`fun(*primals)`, and its derivative in the direction of `tangents`.
+    """Return `fun(*primals)`, and its derivative in the direction of `tangents`.
 
     With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third. An integer or boolean
     primal does not vary: pass zeros of its shape as its tangent.
     """
-    require_callable("jvp", fun)
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError(
             f"`jvp` needs a tuple of primals and one of tangents, got {type(primals).__name__} and "
@@ -114,12 +135,11 @@ def jvp(
 
 @entry_point
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from tangents of the primals to the tangent of that.
+    """Return `fun(*primals)`, and a function from tangents of the primals to its tangent.
 
     Unlike `jvp`, it computes `fun` once for any number of tangents. With `has_aux`, `fun` gives
     `(result, aux)`, and `aux` comes third.
     """
-    require_callable("linearize", fun)
     arguments = Arguments("linearize", fun, primals, {})
     call = Differentiable(arguments, has_aux, allow_integers=True)
     value, push_forward = call.linear()
@@ -133,19 +153,17 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
 
 
 class Differentiable:
-    """One traced call of a function to differentiate. `out_tree` and `out_types` leave out aux."""
+    """This traces one call to differentiate. Its `out_tree` and `out_types` leave out aux."""
 
     def __init__(self, arguments: Arguments, has_aux: bool, allow_integers: bool = False) -> None:
-        self.arguments = arguments
-        self.primals = [arguments.array(index) for index in range(len(arguments.leaves))]
+        self.arguments, self.has_aux, self.primals = arguments, has_aux, arguments.arrays()
         for name, x in zip(arguments.names, self.primals, strict=True):
             if x.dtype.kind != "f" and not allow_integers:
                 raise DTypeError(
                     f"`{arguments.transform}` needs float arguments, got {x.type} for `{name}`.\n"
                     "Write 3.0 for 3, or use `.astype(float)`; or leave it out of the derivative."
                 )
-        inputs = {index: Input(x.type, x.weak, x) for index, x in enumerate(self.primals)}
-        self.staged = staged = stage(arguments, inputs).recognised("derivative")
+        self.staged = staged = stage_at(arguments, self.primals).recognised("derivative")
         self.operands = [*self.primals, *staged.captures]
         self.device = next(filter(None, [x.placement for x in self.operands]), None)
         floats = [x.dtype.kind == "f" for x in self.primals]
@@ -171,7 +189,7 @@ class Differentiable:
         return type
 
     def forward(self, seeds: Sequence[Array], *, is_sparse: bool = False) -> tuple[Any, Any]:
-        """The function's result, and the tangent of what is not aux."""
+        """Return the function's result, and the tangent of what is not aux."""
         graph, varying = jvp_graph(self.staged.graph, self.varying)
         seeds = [_following(x, self.device) for x in compress(seeds, self.varying)]
         if is_sparse:
@@ -182,7 +200,7 @@ class Differentiable:
         return self.staged.results(outputs[:count]), self._tangent(outputs[count:], varying)
 
     def linear(self) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
-        """The function's result, and a function from flat tangents to that of what is not aux."""
+        """Return the result, and a function from flat tangents to that of what is not aux."""
         forward, linear, varying = linearise(self.staged.graph, self.varying)
         outputs = run(forward, self.operands)
         residuals = [x.new_handle(False) for x in outputs[len(varying) :]]
@@ -199,7 +217,7 @@ class Differentiable:
         return self.staged._replace(out_tree=self.out_tree).results(tangents)
 
     def reverse(self, *, is_sparse: bool = False) -> tuple[Any, Callable[[Sequence[Array]], Any]]:
-        """The function's result, and a function from flat cotangents to those of the arguments."""
+        """Return the result, and a function from flat cotangents to those of the arguments."""
         given = self.varying[: len(self.primals)]
         outputs, pull_back = _reversed(self.staged.graph, self.operands, given, self.device)
         # Holding `self` would keep the arguments alive.
@@ -210,29 +228,11 @@ class Differentiable:
 
         return self.staged.results(outputs), cotangents
 
-    def gradient(self, with_value: bool) -> tuple[Any, Any]:
-        """The function's result, if that is wanted, and the gradients of its scalar."""
-        graph, varying, count = self.staged.graph, self.varying, len(self.primals)
-        dtype = self.scalar_type().dtype
-
-        def both(*operands: Array) -> list[Array]:
-            outputs, pull_back = _reversed(graph, operands, varying[:count], self.device)
-            gradients = pull_back([prim.full((), 1, dtype)], Cotangent)
-            return [*gradients, *outputs] if with_value else gradients
-
-        if current_trace() or self.device:
-            found = both(*self.operands)
-        else:  # In one graph, each residual goes as soon as it has been used.
-            build = functools.partial(build_graph, both, graph.input_types)
-            found = run(graph.derive(("gradient", varying, with_value), build), self.operands)
-        value = self.staged.results(found[count:]) if with_value else None
-        return value, _like(self.arguments.tree, [x.weak for x in self.primals], found)
-
 
 def _reversed(
     graph: Graph, inputs: Sequence[Array], given: Flags, device: Device | None
 ) -> tuple[list[Array], Callable[..., list[Array]]]:
-    """The outputs of `graph`, and a function from seeds for the first of those to cotangents.
+    """Run `graph` forwards, and return its outputs and a function from seeds to cotangents.
 
     `given` has a flag for each input that is to get a cotangent, which says whether it varies.
     """
@@ -258,12 +258,12 @@ def _like(structure: tree.TreeDef, weak: Sequence[bool], leaves: Sequence[Array]
 
 
 def _sparse(seed: Array) -> Cotangent:
-    """A seed whose zeros contribute nothing, even where a slope is infinite."""
+    """Return a seed whose zeros contribute nothing, even where a slope is infinite."""
     return Cotangent(seed, prim.not_equal(seed, 0))
 
 
 def _following(x: Array, device: Device | None) -> Array:
-    """A derivative may need none of the arguments' values, and must be on their device even so."""
+    """Put `x` on the arguments' device, even if the derivative needs none of their values."""
     if device is None or type(x) is not Concrete or current_trace():
         return x
     return placed(x.value, x.weak, device)
@@ -286,18 +286,25 @@ def _without_aux(transform: str, staged: Staged) -> tree.TreeDef:
 def _matching(
     role: str, given: Any, structure: tree.TreeDef, types: Sequence[Type], names: Sequence[str]
 ) -> list[Array]:
-    """The leaves of a tangent or cotangent, which must be like the values that it belongs to."""
+    """Return the leaves of a tangent or cotangent, which must be like the values it belongs to."""
     leaves, found = tree.flatten(given)
     if not found.pairs_with(structure):
         raise TypeError(f"The {role}s must have the structure {structure}, got {found}.")
-    arrays = []
-    for leaf, type, name in zip(leaves, types, names, strict=True):
-        advice = f"Give it the shape and dtype of `{name}`, as `ones_like` does."
-        x = named_array(leaf, f"The {role} of `{name}` is no array", advice)
-        if x.weak and type.dtype.kind == "f":
-            x = prim.convert(x, type.dtype)
-        if x.shape != type.shape or (x.dtype != type.dtype and type.dtype.kind == "f"):
-            error = ShapeError if x.shape != type.shape else DTypeError
-            raise error(f"The {role} of `{name}` must be {type}, got {x.type}.\n{advice}")
-        arrays.append(x)
-    return arrays
+    return [
+        matching_array(leaf, type, f"The {role} of `{name}`", name, False, type.dtype.kind != "f")
+        for leaf, type, name in zip(leaves, types, names, strict=True)
+    ]
+
+
+def matching_array(
+    given: Any, type: Type, subject: str, name: str, weak: bool = False, is_ignored: bool = False
+) -> Array:
+    """Return `given` with the type of the value `name`. If it `is_ignored`, any dtype will do."""
+    advice = f"Give it the shape and dtype of `{name}`, as `ones_like` does."
+    x = named_array(given, f"{subject} is no array", advice)
+    if (weak or x.weak) and type.dtype.kind == "f":
+        x = prim.convert(x, type.dtype)
+    if x.shape != type.shape or (x.dtype != type.dtype and not is_ignored):
+        error = ShapeError if x.shape != type.shape else DTypeError
+        raise error(f"{subject} must be {type}, got {x.type}.\n{advice}")
+    return x

@@ -1,4 +1,10 @@
-"""`checkpoint`: computing a function's intermediate values again, instead of saving them."""
+"""Rematerialisation on request (gradient checkpointing): recompute values instead of saving them.
+
+    grad of sin(sin(x))                 saves cos(x) and cos(sin(x)) for the backward pass
+    grad of checkpoint(sin(sin(x)))     saves only x, and the backward pass computes both from it
+
+`opaque` is an optimisation barrier, which keeps CSE from merging the two computations again.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -16,17 +22,18 @@ from tracer.transforms.arguments import (
     Arguments,
     Function,
     Transformed,
+    all_but,
     positions,
     require_callable,
 )
-from tracer.transforms.staging import call_primitive, held_graph, held_pruned, held_types, stage_at
+from tracer.transforms.staging import call_primitive, held_pruned, stage_at
 from tracer.transforms.vmap import batch_graph
 
 
 def checkpoint(
     fun: Function, *, prevent_cse: bool = True, static_argnums: int | Sequence[int] = ()
 ) -> Function:
-    """`fun`, of which reverse mode saves only the arguments, and computes the rest again.
+    """Return `fun`, of which reverse mode saves only the arguments, and recomputes the rest.
 
     Arguments at `static_argnums` are not traced. Without `prevent_cse`, the compiler may merge the
     second computation with the first; it cannot if `fun` is the body of a loop.
@@ -37,9 +44,8 @@ def checkpoint(
         static = positions("static_argnums", static_argnums, len(args))
         if current_trace() is None:
             return fun(*args, **kwargs)
-        traced: list[int | str] = [index for index in range(len(args)) if index not in static]
-        arguments = Arguments("checkpoint", fun, args, kwargs, [*traced, *sorted(kwargs)])
-        values = [arguments.array(index) for index in range(len(arguments.leaves))]
+        arguments = Arguments("checkpoint", fun, args, kwargs, all_but(static, args, kwargs))
+        values = arguments.arrays()
         staged = stage_at(arguments, values)
         return staged.results(_bind([*values, *staged.captures], staged.graph, prevent_cse))
 
@@ -54,7 +60,7 @@ def _bind(operands: Sequence[Array], graph: Graph, barrier: bool) -> list[Array]
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Array | None], graph: Graph, barrier: bool
 ) -> tuple[list[Array], list[Array | None]]:
-    """The tangents have a node of their own, which starts again from the primals."""
+    """Give the tangents a node of their own, which starts again from the primals."""
     joint, varying = jvp_graph(graph, tuple(t is not None for t in tangents))
 
     def build() -> Graph:
@@ -85,18 +91,12 @@ def _batch(
 
 
 _checkpoint = call_primitive(
-    "checkpoint",
-    held_graph,
-    held_types,
-    jvp=_jvp,
-    batch=_batch,
-    transpose=_transpose,
-    prune=held_pruned,
+    "checkpoint", jvp=_jvp, batch=_batch, transpose=_transpose, prune=held_pruned
 )
 
 
 def opaque(values: Sequence[Array]) -> list[Array]:
-    """The same values, once all are there, and not known to be the same."""
+    """Return the same values once all are there, in a way that no pass can see through."""
     return apply(_opaque, values, {})
 
 

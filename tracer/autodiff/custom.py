@@ -1,4 +1,4 @@
-"""Tracing a call of a function that has a custom derivative, together with its rule.
+"""`custom_jvp` and `custom_vjp`: functions whose derivatives are given by hand.
 
 The rule is traced at the call, while the values that it closes over can still become operands.
 Where it calls the function again, the rule of that call waits until its order is wanted.
@@ -14,11 +14,12 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
+from tracer.autodiff.api import matching_array
 from tracer.autodiff.custom_primitives import ForwardRule, ReverseRule, custom, custom_linear
 from tracer.autodiff.jvp import spread, with_zeros
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
-from tracer.core.errors import DTypeError, EscapedTracerError, ShapeError
+from tracer.core.errors import EscapedTracerError
 from tracer.core.graph import Graph, Type, Var
 from tracer.core.precision import allows_tf32, default_matmul_precision
 from tracer.core.tracing import Tracer, capture_key, current_trace, resumed
@@ -26,9 +27,9 @@ from tracer.transforms.arguments import (
     Arguments,
     Function,
     Recipe,
+    all_but,
     name_for_pickling,
     name_of,
-    named_array,
     positions,
     require_callable,
 )
@@ -38,15 +39,16 @@ from tracer.transforms.staging import Input, Staged, stage, stage_at
 _DEEPEST_TRACED_AT_ONCE = 4
 
 Captures = dict[Hashable, Array]
-DerivativeRule = Callable[["Call", list[Array], list[Array]], tuple[list[Array], list[Array]]]
-"""`(call, flat primals, flat tangents) -> (flat results, flat tangents)`"""
+Derivative = tuple[list[Array], list[Array]]
+DerivativeRule = Callable[["_CustomCall", list[Array], list[Array]], Derivative]
+"""A rule maps a call, flat primals and flat tangents to flat results and flat tangents."""
 
 
 @dataclass
 class _OpenCall:
     function: Function
     captures: Captures
-    """What the calls of `function` within must take as operands, for the sake of their rules."""
+    """Recursive calls of `function` must take these as operands, for the sake of their rules."""
     recurs: bool = False
 
 
@@ -66,8 +68,8 @@ def _within(*calls: _OpenCall) -> Iterator[None]:
         _open.calls = outer
 
 
-class Call:
-    """A traced call, which is differentiated by all the arguments that are not `fixed`."""
+class _CustomCall:
+    """This traces one call, which is differentiated by all the arguments that are not `fixed`."""
 
     def __init__(
         self, transform: str, function: Function, args: Sequence[Any], fixed: Sequence[int]
@@ -75,9 +77,8 @@ class Call:
         self.name = name_of(function)
         args = [_detached(x) if index in fixed else x for index, x in enumerate(args)]
         self.fixed = [args[index] for index in sorted(fixed)]
-        varying = [index for index in range(len(args)) if index not in fixed]
-        self.arguments = Arguments(transform, function, args, {}, varying)
-        self.primals = [self.arguments.array(i) for i in range(len(self.arguments.leaves))]
+        self.arguments = Arguments(transform, function, args, {}, all_but(fixed, args, {}))
+        self.primals = self.arguments.arrays()
         self._trace = current_trace()
         self._precision = "tensorfloat32" if allows_tf32() else None
         self._open = _OpenCall(function, _by_variable(_captured(self.fixed)))
@@ -91,7 +92,7 @@ class Call:
         self._open.captures |= _by_variable(self.body.captures)
 
     def record(self, derivative: DerivativeRule) -> Any:
-        """What the function returns."""
+        """Record the call with this rule, and return what the function returns."""
         early = self._stage_early(derivative) if self._is_traced_at_once else None
 
         @functools.cache
@@ -101,13 +102,12 @@ class Call:
                 return self._with_captures(early or self._stage_rule(derivative))
 
         operands = [*self.primals, *self._open.captures.values()]
-        rule = ForwardRule(
-            self.name, len(self.primals), rule_graph, (early.graph,) if early else ()
-        )
+        traced = (early.graph,) if early else ()
+        rule = ForwardRule(self.name, len(self.primals), rule_graph, traced)
         return self.body.results(custom(operands, self._with_captures(self.body), rule))
 
     def _stage_early(self, derivative: DerivativeRule) -> Staged | None:
-        """A rule that fails raises again when a derivative is wanted, and no sooner."""
+        """Trace the rule now. If it fails, it raises when a derivative is wanted, and no sooner."""
         with contextlib.suppress(Exception), _within(*_open.calls, self._open):
             staged = self._stage_rule(derivative)
             known = len(self._open.captures)
@@ -126,7 +126,7 @@ class Call:
         return stage(arguments, dict(enumerate(inputs)))
 
     def _with_captures(self, staged: Staged) -> Graph:
-        """The graph, taking all of this call's captures, after the arguments."""
+        """Return the graph, made to take all of this call's captures after the arguments."""
         staged = staged.with_constants(
             lambda x: type(x) is Concrete and capture_key(x) not in self._open.captures
         )
@@ -143,7 +143,7 @@ class Call:
         return Graph(inputs, graph.nodes, graph.outputs)
 
     def results(self, role: str, given: Any, *, floats_only: bool = False) -> list[Array]:
-        """The leaves of a value that a rule gave, which must be like the function's result."""
+        """Return the leaves of a value that a rule gave, which must be like the result."""
         body = self.body
         leaves, structure = tree.flatten(given)
         if not structure.pairs_with(body.out_tree):
@@ -160,16 +160,9 @@ class Call:
         ]
 
     def like(self, given: Any, type: Type, weak: bool, role: str, name: str) -> Array:
-        """A leaf that a rule gave as the `role` of the value `name`, which has this type."""
+        """Check a leaf that a rule gave as the `role` of the value `name`, of this type."""
         subject = f"The {role} that the rule of `{self.name}` gives for `{name}`"
-        advice = f"Give it the shape and dtype of `{name}`."
-        x = named_array(given, f"{subject} is no array", advice)
-        if (weak or x.weak) and type.dtype.kind == "f":
-            x = prim.convert(x, type.dtype)
-        if x.type != type:
-            error = ShapeError if x.shape != type.shape else DTypeError
-            raise error(f"{subject} must be {type}, got {x.type}.\n{advice}")
-        return x
+        return matching_array(given, type, subject, name, weak)
 
 
 def _by_variable(captures: Sequence[Array]) -> Captures:
@@ -190,12 +183,6 @@ def _detached(argument: Any) -> Any:
     return tree.map(detach, argument) if _captured(argument) else argument
 
 
-# `custom_jvp` and `custom_vjp`: functions whose derivatives are given by hand.
-
-
-Derivative = tuple[list[Array], list[Array]]
-
-
 class _Custom:
     _transform: str
 
@@ -205,14 +192,14 @@ class _Custom:
         self.fun = fun
         self.nondiff_argnums = nondiff_argnums
         self._rules: tuple[Any, ...] = ()
-        """The user's functions, where the guards of `jit` look for them."""
+        """These are the user's functions, kept where the guards of `jit` look for them."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_trace() is None:
             return self.fun(*args, **kwargs)
         args = self._by_position(args, kwargs)
         fixed = positions("nondiff_argnums", self.nondiff_argnums, len(args))
-        return Call(self._transform, self.fun, args, fixed).record(self._derivative)
+        return _CustomCall(self._transform, self.fun, args, fixed).record(self._derivative)
 
     def __reduce__(self) -> str | Recipe:
         return name_for_pickling(self) or (type(self), (self.fun,), vars(self))
@@ -246,12 +233,14 @@ class _Custom:
                 f"Give it one with `{name}.{method}(...)`."
             )
 
-    def _derivative(self, call: Call, primals: list[Array], tangents: list[Array]) -> Derivative:
+    def _derivative(
+        self, call: _CustomCall, primals: list[Array], tangents: list[Array]
+    ) -> Derivative:
         raise NotImplementedError
 
 
 class custom_jvp(_Custom):
-    """`fun`, with a forward-mode rule from which all its derivatives come, of any order.
+    """Give `fun` a forward-mode rule, from which all its derivatives come, of any order.
 
     The arguments at `nondiff_argnums` may be any values, and get no derivative.
     """
@@ -259,13 +248,15 @@ class custom_jvp(_Custom):
     _transform = "custom_jvp"
 
     def defjvp(self, jvp: Function) -> Function:
-        """`jvp(*nondiff, primals, tangents)` gives the result and its tangent, which is linear in
-        `tangents`. An integer's tangent is zero."""
+        """Set the rule: `jvp(*nondiff, primals, tangents)` gives the result and its tangent.
+
+        That must be linear in `tangents`. An integer's tangent is zero.
+        """
         self._define(jvp)
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
-        """For each argument, None or its share of the tangent: `jvp(tangent, result, *primals)`."""
+        """Set, for each argument, None or its tangent's share: `jvp(tangent, result, *primals)`."""
         if self.nondiff_argnums:
             raise TypeError("`defjvps` cannot be used with `nondiff_argnums`.\nUse `defjvp`.")
         self._define(functools.partial(self._total, jvps), *filter(None, jvps))
@@ -284,7 +275,9 @@ class custom_jvp(_Custom):
             return result, tree.map(lambda x: prim.zeros(x.type), result)
         return result, tree.map(lambda *terms: sum(terms[1:], terms[0]), *shares)
 
-    def _derivative(self, call: Call, primals: list[Array], tangents: list[Array]) -> Derivative:
+    def _derivative(
+        self, call: _CustomCall, primals: list[Array], tangents: list[Array]
+    ) -> Derivative:
         self._require_rules("defjvp")
         pair = self._rules[0](*call.fixed, *map(call.arguments.tree.unflatten, (primals, tangents)))
         result, tangent = _pair(pair, f"The rule of `{call.name}`", "(result, tangent)")
@@ -292,7 +285,7 @@ class custom_jvp(_Custom):
 
 
 class custom_vjp(_Custom):
-    """`fun`, with a reverse-mode rule. Forward mode works too, if that rule is linear.
+    """Give `fun` a reverse-mode rule. Forward mode works too, if that rule is linear.
 
     The arguments at `nondiff_argnums` may be any values, and get no derivative.
     """
@@ -304,7 +297,10 @@ class custom_vjp(_Custom):
         a tuple with a cotangent for each other argument, in which None stands for zeros."""
         self._define(fwd, bwd)
 
-    def _derivative(self, call: Call, primals: list[Array], tangents: list[Array]) -> Derivative:
+    def _derivative(
+        self, call: _CustomCall, primals: list[Array], tangents: list[Array]
+    ) -> Derivative:
+        """Run `fwd`, and give its result tangents from a linear map whose transpose is `bwd`."""
         self._require_rules("defvjp")
         forward, backward = self._rules
         pair = call.arguments.call(primals, forward)
@@ -333,8 +329,8 @@ def _pair(given: Any, subject: str, form: str) -> Sequence[Any]:
     return given
 
 
-def _cotangents(call: Call, given: Any) -> list[Array | None]:
-    """One for each leaf of the arguments, from what `bwd` gave."""
+def _cotangents(call: _CustomCall, given: Any) -> list[Array | None]:
+    """Return a cotangent or None for each leaf of the arguments, from what `bwd` gave."""
     structure = call.arguments.tree
     given = tuple(given) if isinstance(given, list) else given
     try:

@@ -7,8 +7,10 @@ rule too, whose tangents come from `custom_linear`: a linear map that is known b
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
+from tracer import primitives as prim
 from tracer.autodiff.jvp import push_forward, spread, with_zeros
 from tracer.autodiff.masks import replay_with_masks
 from tracer.autodiff.partial_eval import after_known_part, separate, unknown_outputs
@@ -16,28 +18,29 @@ from tracer.autodiff.transpose import Cotangents, conformed, pull_back
 from tracer.core.array import Array
 from tracer.core.errors import NonlinearError
 from tracer.core.graph import Flags, Graph, Node, Type, prune
+from tracer.core.primitive import Kind
 from tracer.core.tracing import Trace, apply, apply_node, build_graph, replay
 from tracer.primitives.cotangent import Cotangent
-from tracer.primitives.literals import VIEWS, literal
-from tracer.transforms.staging import Staged, call_primitive, held_graph, held_types
+from tracer.primitives.literals import literal
+from tracer.transforms.staging import Staged, call_primitive
 from tracer.transforms.vmap import batch_wholly, ensure_batched
 
-# These give zero if their first operand is zero.
-_KEEP_ZERO = VIEWS | {"neg", "div", "convert", "pad", "gather", "reduce_sum"}
+# Like a view, these give zero if their first operand is zero.
+_KEEP_ZERO = {"neg", "div", "convert", "pad", "gather", "reduce_sum"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ForwardRule:
     name: str
     arguments: int
-    """How many operands are arguments. The others are values that the functions closed over."""
+    """So many operands are arguments. The others are values that the functions closed over."""
     graph: Callable[[], Graph]
-    """Of `(*operands, *tangents of the arguments) -> (*results, *their tangents)`.
+    """This makes the graph of `(*operands, *arguments' tangents) -> (*results, *tangents)`.
 
     A rule may call its own function, so the graph of a deeper order is made only on demand.
     """
     traced: tuple[Graph, ...]
-    """The rule as it was traced at the call, if it was, to tell what a derivative may do."""
+    """This holds the rule if it was traced at the call, to tell what a derivative may do."""
 
     def __repr__(self) -> str:
         return self.name
@@ -63,17 +66,15 @@ def _jvp(
 
 
 def _for_tangents(rule: Graph, given: Flags, name: str) -> tuple[Graph, Flags]:
-    """As `jvp_graph`: the rule for only some tangents, and which results then have one."""
+    """Specialise a rule to the `given` tangents, and return it in the form of `jvp_graph`."""
     first_tangent, count = len(rule.inputs) - len(given), len(rule.outputs) // 2
     with Trace("jvp") as trace:
         present = (True,) * first_tangent + given
-        pairs = zip(rule.input_types, present, strict=True)
-        inputs = [trace.new_input(type) if is_present else None for type, is_present in pairs]
-        outputs = replay(rule, inputs, _skip_zeros)
+        inputs = [trace.new_input(type) for type in compress(rule.input_types, present)]
+        outputs = replay(rule, spread(inputs, present), _skip_zeros)
         results = with_zeros(outputs[:count], rule.output_types[:count])
         varying = tuple(t is not None and literal(t) != 0 for t in outputs[count:])
-        tangents = [t for t, varies in zip(outputs[count:], varying, strict=True) if varies]
-        joint = trace.finish([*results, *tangents])
+        joint = trace.finish([*results, *compress(outputs[count:], varying)])
     joint, unknown = separate(joint, (False,) * first_tangent + (True,) * sum(given))
     if not unknown.isdisjoint(joint.outputs[:count]):
         raise TypeError(
@@ -84,16 +85,18 @@ def _for_tangents(rule: Graph, given: Flags, name: str) -> tuple[Graph, Flags]:
 
 
 def _skip_zeros(node: Node, operands: list[Array | None]) -> Sequence[Array | None]:
-    """A rule's node, where None is a zero tangent: it costs no work, and meets no infinity."""
-    name, zero = node.primitive.name, [x is None for x in operands]
+    """Apply a rule's node, where None is a symbolic zero: it costs no work, and meets no inf."""
+    primitive, zero = node.primitive, [x is None for x in operands]
     if any(zero):
-        if all(zero) and name in ("add", "sub", "concatenate"):
+        if all(zero) and primitive.name in ("add", "sub", "concatenate"):
             return [None]
-        if name in ("mul", "dot") or (name in _KEEP_ZERO and zero[0]):
+        if zero[0] and (primitive.kind is Kind.VIEW or primitive.name in _KEEP_ZERO):
             return [None]
-        if name == "add" or (name == "sub" and zero[1]):
+        if primitive is prim.mul or primitive.kind is Kind.PRODUCT:
+            return [None]
+        if primitive is prim.add or (primitive is prim.sub and zero[1]):
             return [operands[zero.index(False)]]
-        if name == "custom_linear" and all(zero[node.params["rule"].residuals :]):
+        if primitive is _custom_linear and all(zero[node.params["rule"].residuals :]):
             return [None] * len(node.outputs)
     return apply_node(node, with_zeros(operands, [var.type for var in node.inputs]))
 
@@ -114,25 +117,25 @@ def _batch(
 def _split(
     operands: Sequence[Array], given: Flags, graph: Graph, rule: ForwardRule
 ) -> tuple[list[Array], Flags]:
-    """A function that a rule applies to tangents is transposed as it is written."""
+    """Inline a function that a rule applies to tangents, so that it is transposed as written."""
     return replay(separate(graph, given)[0], operands), unknown_outputs(graph, given)
 
 
-_custom = call_primitive("custom", held_graph, held_types, jvp=_jvp, batch=_batch, split=_split)
+_custom = call_primitive("custom", jvp=_jvp, batch=_batch, split=_split)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReverseRule:
-    """It hides its graph from the node, since the effects in it belong to the backward pass."""
+    """A rule hides its graph from the node, since its effects belong to the backward pass."""
 
     name: str
     residuals: int
     graph: Graph
-    """Of `(*residuals, *cotangents of the results) -> cotangents of the tangents`."""
+    """This maps `(*residuals, *cotangents of the results)` to the cotangents of the tangents."""
 
     @classmethod
     def of(cls, name: str, backward: Staged) -> "ReverseRule":
-        """From a function of the cotangents, whose captures are the residuals."""
+        """Make the rule from a function of the cotangents, whose captures are the residuals."""
         graph = backward.graph
         count = len(graph.inputs) - len(backward.captures)
         inputs = [*graph.inputs[count:], *graph.inputs[:count]]
@@ -151,21 +154,20 @@ class ReverseRule:
 
 
 def custom_linear(operands: Sequence[Array], rule: ReverseRule) -> list[Array]:
-    """The linear function of the tangents in `(*residuals, *tangents)` that `rule` transposes."""
+    """Apply to `(*residuals, *tangents)` the linear function whose transpose is `rule`."""
     return apply(_custom_linear, operands, {"rule": rule})
 
 
 def _forward_graph(rule: ReverseRule) -> Graph:
-    """Forward mode transposes the reverse rule, if that is linear."""
+    """Return the transpose of a reverse rule, for forward mode, or raise if it is not linear."""
     linear = (False,) * rule.residuals + (True,) * len(rule.result_types)
 
     def forward(*inputs: Array) -> list[Array]:
         graph, _ = separate(prune(after_known_part(rule.graph, set())), linear)
         residuals, tangents = inputs[: rule.residuals], inputs[rule.residuals :]
         found = pull_back(graph, [*residuals, *rule.result_types], list(map(Cotangent, tangents)))
-        return with_zeros(
-            [x.value if x else None for x in found[rule.residuals :]], rule.result_types
-        )
+        values = [x.value if x else None for x in found[rule.residuals :]]
+        return with_zeros(values, rule.result_types)
 
     types = rule.graph.input_types[: rule.residuals] + rule.graph.output_types
     try:
@@ -190,7 +192,7 @@ def _transpose_linear(
 def _batch_linear(
     operands: Sequence[Array], batched: Sequence[bool], rule: ReverseRule
 ) -> tuple[list[Array], list[bool]]:
-    """Each lane gets its own cotangents, and the transpose of a broadcast adds up shared ones."""
+    """Give each example its own cotangents. The transpose of a broadcast sums shared ones."""
     size, count = operands[batched.index(True)].shape[0], rule.residuals
     graph = batch_wholly(rule.graph, size, (*batched[:count], *[True] * len(rule.result_types)))
     pairs = zip(operands[count:], batched[count:], strict=True)

@@ -1,4 +1,6 @@
-"""Following masks through a backward function that a user wrote, or along a Jacobian's column.
+"""Mask propagation through code that is not transposed: a user's VJP, or a Jacobian's column.
+
+    c = where(m, g, 0); d = c * r       d = where(m, g * r, 0), even where r is infinite
 
 Every operation runs as it is written. Those that take a zero cotangent to zero, for any finite
 residual, pass its mask on; the others get the plain array.
@@ -12,20 +14,22 @@ from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL
 from tracer.core.graph import Graph, Node
+from tracer.core.primitive import Kind
 from tracer.core.tracing import Trace, apply, apply_node, replay
 from tracer.primitives.cotangent import Cotangent
-from tracer.primitives.literals import VIEWS, literal
+from tracer.primitives.literals import literal
 from tracer.transforms.rewriting import inline_calls
 
 
 def replay_with_masks(graph: Graph, inputs: Sequence[Array | Cotangent]) -> list[Cotangent]:
+    """Return the outputs of `graph` with their masks, having inlined its calls."""
     if any(map(_is_masked, inputs)):
         graph = inline_calls(graph)
     return list(map(_as_cotangent, replay(graph, list(map(_plain_if_whole, inputs)), _step)))
 
 
 def replay_on_masked(graph: Graph, inputs: Sequence[Array | Cotangent]) -> list[Array]:
-    """The plain outputs of `graph`. Its calls stay calls, so that they still run compiled."""
+    """Return the plain outputs of `graph`. Its calls stay calls, and so still run compiled."""
     return list(map(_plain, replay(graph, inputs, _step)))
 
 
@@ -47,7 +51,7 @@ def _as_cotangent(x: Array | Cotangent) -> Cotangent:
 
 def _step(node: Node, operands: list[Any]) -> Sequence[Array | Cotangent]:
     if any(map(_is_masked, operands)):
-        if node.primitive.name == "call":
+        if node.primitive.kind is Kind.CALL and not node.primitive.body:
             return _masked_call(node, operands)
         if result := _masked_result(node, operands):
             return [_plain_if_whole(result)]
@@ -55,6 +59,7 @@ def _step(node: Node, operands: list[Any]) -> Sequence[Array | Cotangent]:
 
 
 def _masked_call(node: Node, operands: list[Any]) -> Sequence[Array | Cotangent]:
+    """Call a version of a jitted function that takes and gives masks."""
     graph = node.params["graph"]
     leaves, structure = tree.flatten(operands)
 
@@ -65,9 +70,8 @@ def _masked_call(node: Node, operands: list[Any]) -> Sequence[Array | Cotangent]
             return trace.finish(outputs), out_structure
 
     body, out_structure = graph.derive(("masks", structure), build)
-    return list(
-        out_structure.unflatten(apply(node.primitive, leaves, node.params | {"graph": body}))
-    )
+    outputs = apply(node.primitive, leaves, node.params | {"graph": body})
+    return list(out_structure.unflatten(outputs))
 
 
 def _mask_of(x: Array | Cotangent) -> Array:
@@ -77,7 +81,8 @@ def _mask_of(x: Array | Cotangent) -> Array:
 
 
 def _masked_result(node: Node, operands: list[Any]) -> Cotangent | None:
-    name, masked = node.primitive.name, list(map(_is_masked, operands))
+    """Return the node's result with its mask, or None if it may not take zero to zero."""
+    primitive, masked = node.primitive, list(map(_is_masked, operands))
     position = masked.index(True)
     x: Cotangent = operands[position]
     others = [_plain(y) for index, y in enumerate(operands) if index != position]
@@ -85,33 +90,35 @@ def _masked_result(node: Node, operands: list[Any]) -> Cotangent | None:
     def operation(y: Array) -> Array:
         return apply_node(node, [*others[:position], y, *others[position:]])[0]
 
-    if name in VIEWS or name == "gather":
+    if primitive.kind is Kind.VIEW:
         return x.moved(operation)
-    if name == "pad":
-        return x.placed(operation)
-    if name == "concatenate":
-        return Cotangent(operation(x.applied()), apply_node(node, list(map(_mask_of, operands)))[0])
-    if name == "reduce_sum":
-        return x.sum(node.params["axes"])
-    if name == "dot":
-        a, b, out = node.params["labels"]
-        return x.dot(others[0], (b, a, out) if position else (a, b, out), node.params["tf32"])
-    if name in ("add", "sub") and all(masked):
-        return x.plus(
-            operands[1].scaled(prim.neg, keeps_zeros=True) if name == "sub" else operands[1]
-        )
-    if name == "select" and not masked[0]:
+    match primitive.name:
+        case "gather":
+            return x.moved(operation)
+        case "pad":
+            return x.placed(operation)
+        case "concatenate":
+            return Cotangent(operation(x.applied()), *apply_node(node, [*map(_mask_of, operands)]))
+        case "reduce_sum":
+            return x.sum(node.params["axes"])
+        case "dot":
+            a, b, out = node.params["labels"]
+            return x.dot(others[0], (b, a, out) if position else (a, b, out), node.params["tf32"])
+    if primitive in (prim.add, prim.sub) and all(masked):
+        y = operands[1]
+        return x.plus(y if primitive is prim.add else y.scaled(prim.neg, keeps_zeros=True))
+    if primitive is prim.select and not masked[0]:
         choices = zip(operands[1:], (operands[0], prim.bitwise_not(operands[0])), strict=True)
         parts = [_as_cotangent(y).where(c) for y, c in choices if _is_masked(y) or literal(y) != 0]
         return parts[0].plus(parts[1]) if parts[1:] else parts[0]
-    if name == "mul" or (name == "div" and position == 0) or _keeps_zero(node, others):
-        return x.scaled(operation, keeps_zeros=False)
-    return None
+    return x.scaled(operation, keeps_zeros=False) if _keeps_zero(node, position, others) else None
 
 
-def _keeps_zero(node: Node, others: list[Array]) -> bool:
-    """Whether this changes a sign or a precision, or clips to a range that holds zero."""
-    name = node.primitive.name
-    if name in ("maximum", "minimum") and (bound := literal(others[0])) is not None:
-        return bool(bound <= 0 if name == "maximum" else bound >= 0)
-    return name in ("neg", "convert") and node.output.type.dtype.kind == "f"
+def _keeps_zero(node: Node, position: int, others: list[Array]) -> bool:
+    """Return whether the node scales or casts that operand, or clips it to a range around zero."""
+    primitive = node.primitive
+    if primitive in (prim.maximum, prim.minimum) and (bound := literal(others[0])) is not None:
+        return bool(bound <= 0 if primitive is prim.maximum else bound >= 0)
+    if primitive in (prim.neg, prim.convert):
+        return node.output.type.dtype.kind == "f"
+    return primitive is prim.mul or (primitive is prim.div and position == 0)

@@ -1,17 +1,27 @@
-"""Taking a graph apart: what some of its inputs determine, and what needs the others too."""
+"""Partial evaluation: split a graph into what its known inputs determine, and the rest.
+
+    jvp(x, dx):                 known(x):                       unknown(r, dx):
+        y = sin(x)                  y = sin(x); r = cos(x)          dy = dx * r
+        dy = dx * cos(x)            return y, r                     return dy
+
+With the tangents unknown, the second graph is linear. The values that pass from the first to the
+second, such as `r`, are the residuals. `separate` first splits the loops, branches and calls that
+mix known and unknown work, by their `split` rules, and `partition` then cuts the graph in two.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import compress
 
 from tracer.core.array import Array
 from tracer.core.graph import Flags, Graph, Node, Var, live_nodes
+from tracer.core.primitive import Kind
 from tracer.core.tracing import Trace, Tracer, apply_node, replay
-from tracer.primitives.literals import VIEWS, is_finite
+from tracer.primitives.literals import is_finite
 from tracer.transforms.rewriting import silenced
 
 
 def depends_on(graph: Graph, sources: Sequence[Var]) -> set[Var]:
-    """`sources`, and all the variables computed from them."""
+    """Return `sources`, and all the variables that are computed from them."""
     reached = set(sources)
     for node in graph.nodes:
         if not reached.isdisjoint(node.inputs):
@@ -22,7 +32,7 @@ def depends_on(graph: Graph, sources: Sequence[Var]) -> set[Var]:
 def excerpt(
     graph: Graph, inputs: Collection[Var], outputs: Sequence[Var], *, effects: bool = False
 ) -> Graph:
-    """The part of `graph` between any of its variables. It keeps unused `effects` on request."""
+    """Return the slice of `graph` between any of its variables, with its `effects` on request."""
     given, needed, nodes = set(inputs), set(outputs), []
     for node in reversed(graph.nodes):
         is_needed = any(var in needed and var not in given for var in node.outputs)
@@ -35,12 +45,12 @@ def excerpt(
 def compute(
     graph: Graph, values: Mapping[Var, Array], wanted: Sequence[Var], *, effects: bool = False
 ) -> list[Array]:
-    """The `wanted` variables of `graph`, given the `values` of others."""
+    """Compute the `wanted` variables of `graph`, given the `values` of others."""
     return replay(excerpt(graph, values, wanted, effects=effects), list(values.values()))
 
 
 def separate(graph: Graph, unknown: Flags) -> tuple[Graph, set[Var]]:
-    """An equal graph in which no node holds both known and unknown work, and what is unknown."""
+    """Return an equal graph where no node mixes known and unknown work, and its unknown values."""
 
     def step(node: Node, operands: list[tuple[Array, bool]]) -> list[tuple[Array, bool]]:
         arrays, flags = [x for x, _ in operands], tuple(flag for _, flag in operands)
@@ -61,13 +71,13 @@ def separate(graph: Graph, unknown: Flags) -> tuple[Graph, set[Var]]:
 
 
 def unknown_outputs(graph: Graph, given: Flags) -> Flags:
-    """Which outputs need the `given` inputs, once the graph is separated."""
+    """Return which outputs need the `given` inputs, once the graph is separated."""
     body, unknown = separate(graph, given)
     return tuple(var in unknown for var in body.outputs)
 
 
 def partition(graph: Graph, unknown: set[Var], late: Flags) -> tuple[Graph, Graph]:
-    """A separated graph as two, of which the second gives the `late` outputs.
+    """Cut a separated graph in two, of which the second gives the `late` outputs.
 
     They are `(*known inputs) -> (*other outputs, *residuals)` and
     `(*residuals, *unknown inputs) -> late outputs`.
@@ -75,13 +85,10 @@ def partition(graph: Graph, unknown: set[Var], late: Flags) -> tuple[Graph, Grap
     results = list(compress(graph.outputs, late))
     context = Trace("split")
     context.producers = graph.producers
-
-    # Views and constants are made again rather than saved: they cost nothing, and transposition
-    # learns from them which factors are finite.
     needed = {var: None for var in results if var not in unknown}
     nodes = []
     for node in reversed(graph.nodes):
-        if not unknown.isdisjoint(node.inputs) or _is_remade(node, needed, context):
+        if not unknown.isdisjoint(node.inputs) or _is_rematerialised(node, needed, context):
             nodes.append(node)
             for var in node.outputs:
                 needed.pop(var, None)
@@ -95,20 +102,25 @@ def partition(graph: Graph, unknown: set[Var], late: Flags) -> tuple[Graph, Grap
     return first, Graph(late_inputs, nodes[::-1], results)
 
 
-def _is_remade(node: Node, needed: dict[Var, None], trace: Trace) -> bool:
-    if node.primitive.multiple_results or node.output not in needed:
+def _is_rematerialised(node: Node, needed: dict[Var, None], trace: Trace) -> bool:
+    """Return whether the unknown part computes a known value again, rather than save it.
+
+    Views and constants cost nothing, and transposition learns from them which factors are finite.
+    """
+    kind = node.primitive.kind
+    if kind not in (Kind.GENERATOR, Kind.VIEW, Kind.ELEMENTWISE) or node.output not in needed:
         return False
-    return not node.inputs or node.primitive.name in VIEWS or is_finite(Tracer(trace, node.output))
+    return kind is not Kind.ELEMENTWISE or is_finite(Tracer(trace, node.output))
 
 
 def known_part(graph: Graph, unknown: set[Var]) -> Graph:
-    """All of a separated graph that needs nothing unknown."""
+    """Return all of a separated graph that needs nothing unknown."""
     inputs, outputs = ([v for v in x if v not in unknown] for x in (graph.inputs, graph.outputs))
     return Graph(inputs, [node for node in graph.nodes if unknown.isdisjoint(node.inputs)], outputs)
 
 
 def after_known_part(graph: Graph, unknown: set[Var]) -> Graph:
-    """A separated graph without the effects that its known part has had already."""
+    """Return a separated graph without the effects that its known part has had already."""
     nodes = [
         silenced(node) if unknown.isdisjoint(node.inputs) else node
         for node in graph.nodes

@@ -1,6 +1,8 @@
-"""Choosing which values a loop or branch saves for its derivative, and which are computed again.
+"""Rematerialisation by minimum cut: choose which residuals a loop or a branch saves.
 
-Saving costs memory traffic and computing costs arithmetic, so the best choice is a minimum cut.
+    a = w @ x; b = a + 1; c = 2 * a     the derivative needs b and c: save a, and recompute both
+
+Saving costs memory traffic and recomputing costs arithmetic, so the best choice is a minimum cut.
 """
 
 import math
@@ -9,15 +11,15 @@ from collections.abc import Collection, Hashable
 from itertools import pairwise
 
 from tracer.core.graph import Graph, Node, Var
-from tracer.primitives import Elementwise
-from tracer.primitives.literals import VIEWS
+from tracer.core.primitive import Kind
+from tracer.primitives import Elementwise, stop_gradient
 
 # Costs count arithmetic operations on one element. A store and a load of a scalar take about
 # three; a vector goes to the second-level cache and back in about two for each byte of a lane.
 _SCALAR_TRAFFIC = 3
 _VECTOR_TRAFFIC_PER_BYTE = 2
 _LARGEST_IN_REGISTERS = 8
-_MOVES = VIEWS | {"stop_gradient"}
+# Besides logic and comparisons, these take one instruction. No other primitive is recomputed.
 _CHEAP = {"add", "sub", "mul", "neg", "abs", "sign", "select", "convert", "maximum", "minimum"}
 _CHEAP |= {"integer_pow", "lead", "concatenate", "pad", "gather", "bitcast"}
 
@@ -27,7 +29,7 @@ Capacities = dict[Hashable, dict[Hashable, float]]
 def choose_residuals(
     graph: Graph, unknown: set[Var], results: Collection[Var], free: Collection[Var]
 ) -> list[Var]:
-    """What to save of a separated graph's known part, so that the rest can give `results`.
+    """Return what to save of a separated graph's known part, for the rest to give `results`.
 
     The `free` variables can be had at no cost, and are not among those chosen.
     """
@@ -42,7 +44,8 @@ def choose_residuals(
     edges: Capacities = defaultdict(dict)
     for var in variables:
         node = graph.producers.get(var)
-        edges["source"]["make", var] = _cost_to_compute(node) if node else math.inf
+        cost = cost_per_element(node) if node else math.inf
+        edges["source"]["make", var] = cost if cost == math.inf else cost * var.type.size
         edges["make", var][var] = _cost_to_save(var)
         for operand in node.inputs if node else ():
             edges[operand]["make", var] = math.inf
@@ -58,17 +61,10 @@ def _cost_to_save(var: Var) -> float:
     return _VECTOR_TRAFFIC_PER_BYTE * var.type.nbytes
 
 
-def _cost_to_compute(node: Node) -> float:
-    cost = cost_per_element(node)
-    return cost if cost == math.inf else cost * node.output.type.size
-
-
 def cost_per_element(node: Node) -> float:
-    """0 for a view, 1 for one instruction, and infinity for anything dearer."""
+    """Return 0 for a view, 1 for one instruction, and infinity for anything dearer."""
     primitive = node.primitive
-    if primitive.multiple_results:
-        return math.inf
-    if not node.inputs or primitive.name in _MOVES:
+    if primitive.kind in (Kind.GENERATOR, Kind.VIEW) or primitive is stop_gradient:
         return 0
     is_logic = isinstance(primitive, Elementwise) and (
         primitive.compares or "f" not in primitive.kinds
@@ -77,7 +73,7 @@ def cost_per_element(node: Node) -> float:
 
 
 def _sink_side(edges: Capacities) -> set[Hashable]:
-    """The sink's side of a minimum cut, by Dinic's algorithm, which uses up `edges`."""
+    """Return the sink's side of a minimum cut, by Dinic's algorithm, which uses up `edges`."""
     for start, targets in list(edges.items()):
         for end in list(targets):
             edges[end].setdefault(start, 0)

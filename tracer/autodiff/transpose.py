@@ -1,4 +1,11 @@
-"""Transposing a linear graph, which turns forward mode into reverse mode."""
+"""Transposition: run a linear graph backwards, which turns a JVP into a VJP (reverse mode).
+
+    linear(r, dx):              transposed(r, cz):
+        dy = dx * r                 cy = broadcast(cz)
+        dz = sum(dy)                cx = cy * r
+
+Only linear primitives need a `transpose` rule. The cotangents of a value's uses are added up.
+"""
 
 import functools
 from collections import defaultdict
@@ -15,6 +22,7 @@ from tracer.core.dtypes import BOOL
 from tracer.core.errors import CALLERS_LINE, Location, NonlinearError, describe_location, leading_to
 from tracer.core.graph import Flags, Graph, Node, Type, Var
 from tracer.core.locations import credited_to, crediting
+from tracer.core.primitive import Kind
 from tracer.core.tracing import Trace, apply_node, producer, replay
 from tracer.primitives import cotangent as levels
 from tracer.primitives.cotangent import Cotangent, Level
@@ -24,11 +32,11 @@ from tracer.primitives.views import Axes
 Cotangents = Sequence[Cotangent | None]
 """None stands for zero."""
 Take = Callable[[int], Cotangent | None]
-"""Hands over the cotangent that an operand has so far, for a rule to add its own share to."""
+"""This hands over an operand's cotangent so far, for a rule to add its own share to in place."""
 
 
 def passing_on(graph: Graph, count: int) -> Graph:
-    """The graph with its first inputs as further outputs. Its transpose adds to their seeds."""
+    """Return the graph with its first inputs as outputs too, so its transpose adds to seeds."""
     outputs = [*graph.outputs, *graph.inputs[:count]]
     return graph.derive(("passing on", count), lambda: Graph(graph.inputs, graph.nodes, outputs))
 
@@ -36,11 +44,11 @@ def passing_on(graph: Graph, count: int) -> Graph:
 def transpose_graph(
     graph: Graph, linear: Flags, cotangents: Cotangents, *, keep_masks: bool = True
 ) -> tuple[Graph, list[Array], tree.TreeDef]:
-    """The transpose of `graph` in its `linear` inputs, for cotangents of outputs like these.
+    """Transpose `graph` in its `linear` inputs, for cotangents of its outputs like these.
 
-    Gives a graph; the arrays of `cotangents`, which it takes after the inputs that are not linear;
-    and the structure in which its outputs are the `Cotangents` of all inputs. Nothing is pending
-    in those, and they have masks only with `keep_masks`.
+    Return a graph; the arrays of `cotangents`, which it takes after the inputs that are not linear;
+    and the structure in which its outputs are the `Cotangents` of all inputs. Nothing is pending in
+    those, and they have masks only with `keep_masks`.
     """
     leaves, structure = tree.flatten(list(cotangents))
 
@@ -68,7 +76,7 @@ def pull_back(
     *,
     keep_masks: bool = True,
 ) -> list[Cotangent | None]:
-    """The cotangents of the linear `operands`, which are given as their types."""
+    """Return the cotangents of the linear `operands`, which are given as their types."""
     linear = tuple(isinstance(x, Type) for x in operands)
     transposed, leaves, structure = transpose_graph(graph, linear, seeds, keep_masks=keep_masks)
     outputs = run(transposed, [*(x for x in operands if isinstance(x, Array)), *leaves])
@@ -76,7 +84,7 @@ def pull_back(
 
 
 def outline(graph: Graph, operands: Sequence[Array | Type], seeds: Cotangents) -> Cotangents:
-    """What `pull_back` would give, with True in place of each array."""
+    """Return what `pull_back` would, with True in place of each array, and record nothing."""
 
     def run(transposed: Graph, _: object) -> list[Any]:
         return [True] * len(transposed.outputs)
@@ -85,7 +93,7 @@ def outline(graph: Graph, operands: Sequence[Array | Type], seeds: Cotangents) -
 
 
 def conformed(found: Cotangent | None, has_mask: bool, level: Level, type: Type) -> Cotangent:
-    """`found`, in the one form that every step of a loop, or every branch, must give it."""
+    """Return `found` in the one form that every step of a loop, or every branch, must give."""
     value = found.applied() if found else prim.zeros(type)
     if not has_mask:
         return Cotangent(value)
@@ -94,17 +102,20 @@ def conformed(found: Cotangent | None, has_mask: bool, level: Level, type: Type)
 
 
 def _is_linear_in(node: Node, linear: set[Var]) -> bool:
-    """Whether a primitive that is linear in some operands is so in these."""
-    name, flags = node.primitive.name, [var in linear for var in node.inputs]
-    if (name in ("mul", "dot") and all(flags)) or (name == "div" and flags[1]):
+    """Return whether a primitive that is linear in some operands is so in these."""
+    primitive, flags = node.primitive, [var in linear for var in node.inputs]
+    if primitive.holds_graphs or primitive.kind in (Kind.MARKER, Kind.LIBRARY, Kind.EXTERNAL):
+        return True  # These may carry integers along, and their own rules judge.
+    is_bilinear = primitive is prim.mul or primitive.kind is Kind.PRODUCT
+    if (is_bilinear and all(flags)) or (primitive is prim.div and flags[1]):
         return False
-    are_floats = all(var.type.dtype.kind == "f" for var in compress(node.inputs, flags))
-    return are_floats or node.primitive.multiple_results
+    return all(var.type.dtype.kind == "f" for var in compress(node.inputs, flags))
 
 
 def _backward_pass(
     graph: Graph, linear_inputs: Flags, known: dict[Var, Array], seeds: Cotangents
 ) -> Cotangents:
+    """Evaluate the nodes that are not linear, and then transpose the others from last to first."""
     linear = depends_on(graph, list(compress(graph.inputs, linear_inputs)))
     linear_nodes = []
     for node in graph.nodes:
@@ -115,7 +126,7 @@ def _backward_pass(
         else:
             linear_nodes.append(node)
 
-    totals: defaultdict[Var, Total] = defaultdict(Total)
+    totals: defaultdict[Var, _Accumulator] = defaultdict(_Accumulator)
 
     def accumulate(variables: Sequence[Var], cotangents: Cotangents) -> None:
         for var, cotangent in zip(variables, cotangents, strict=True):
@@ -155,15 +166,12 @@ def _backward_pass(
     return [finished(var) for var in graph.inputs]
 
 
-# Adding up the cotangents that reach one variable.
-
-
 Margins = tuple[Axes, Axes]
-"""How many zeros lie before a block, and after it, on each axis."""
+"""These count the zeros before a block, and after it, on each axis."""
 
 
-class Total:
-    """A sum in which the cotangents of slices are kept as blocks, apart from the zeros round them.
+class _Accumulator:
+    """This sums one variable's cotangents, and keeps those of slices as unpadded blocks.
 
     Where the slices cut the variable up, as a cell's gates do, the blocks are joined, not added.
     """
@@ -183,7 +191,7 @@ class Total:
     def result(self) -> Cotangent | None:
         blocks = dict(sorted(self._blocks.items()))
         if (axis := _axis_of_cuts(blocks)) is not None:
-            parts = [_joined(list(blocks.values()), axis)]
+            parts = [_concatenated(list(blocks.values()), axis)]
         else:
             parts = [
                 block.placed(functools.partial(prim.pad, low=low, high=high))
@@ -209,7 +217,7 @@ def _as_block(cotangent: Cotangent) -> tuple[Margins, Cotangent] | None:
 
 
 def _axis_of_cuts(blocks: dict[Margins, Cotangent]) -> int | None:
-    """The one axis along which the blocks, in order, fill the array with no gap or overlap."""
+    """Return the one axis, if any, along which the blocks fill the array with no gap or overlap."""
     axes = {axis for margins in blocks for side in margins for axis, n in enumerate(side) if n}
     if len(axes) != 1:
         return None
@@ -219,7 +227,7 @@ def _axis_of_cuts(blocks: dict[Margins, Cotangent]) -> int | None:
     return axis if touch and spans[0][0] == spans[-1][2] == 0 else None
 
 
-def _joined(blocks: list[Cotangent], axis: int) -> Cotangent:
+def _concatenated(blocks: list[Cotangent], axis: int) -> Cotangent:
     value = prim.concatenate([block.applied() for block in blocks], axis)
     if all(block.mask is None for block in blocks):
         return Cotangent(value)

@@ -1,4 +1,4 @@
-"""Primitives that hold a graph, and the transforms that make them."""
+"""Loops, branches and callbacks: what users call, and the primitives with all their rules."""
 
 # Loading these registers their primitives, which `builders` finds by name.
 from tracer.control_flow import cond, scan, while_loop

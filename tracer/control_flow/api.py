@@ -1,6 +1,5 @@
-"""The loops that users write: `scan`, `while_loop`, `fori_loop` and `map`."""
+"""The control flow that users write: `scan`, `while_loop`, `fori_loop`, `map`, `cond`, `switch`."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -33,7 +32,7 @@ from tracer.core.modes import entry_point, modes
 from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Function, named_array, require_callable
 from tracer.transforms.staging import Input
-from tracer.transforms.vmap import row_type, vmap
+from tracer.transforms.vmap import row_of, row_type, vmap
 
 
 def _trace_until_settled(
@@ -43,7 +42,7 @@ def _trace_until_settled(
     structure: tree.TreeDef,
     names: Sequence[str] | None = None,
 ) -> tuple[Body, list[Input]]:
-    """The body and the types of its carry, whose weak leaves become what the body makes them.
+    """Trace a body until its carry's weak leaves have the types that it gives them.
 
     `trace` gives the body for a carry, and the structure of the carry that it returns.
     """
@@ -65,7 +64,7 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
-    """The last carry and the stacked `y` of `carry, y = f(carry, x)`, for each row `x` of `xs`.
+    """Return the last carry and the stacked `y` of `carry, y = f(carry, x)`, over rows of `xs`.
 
     `length` is needed if `xs` has no arrays. With `reverse` the rows are taken, and the results
     placed, from last to first. Each trip of the compiled loop makes `unroll` steps; True is all.
@@ -79,10 +78,11 @@ def _scan(
     init: Any,
     xs: Any,
     length: int | None,
-    reverse: bool,
-    unroll: int | bool,
+    reverse: bool = False,
+    unroll: int | bool = 1,
     names: Sequence[str] | None = None,
 ) -> tuple[Any, Any]:
+    """Check the arguments, trace the body, and record the loop or run it compiled."""
     carry, carry_tree = flatten_named(operation, "init", init)
     stacks, xs_tree = flatten_named(operation, "xs", xs)
     steps, count = _common_length(operation, stacks, xs_tree, length), len(carry)
@@ -146,6 +146,12 @@ def _steps_per_trip(unroll: int | bool, length: int) -> int:
     return min(unroll, length) or length
 
 
+def _spans(length: int, size: int) -> list[tuple[int, int, int]]:
+    """Return the start, number and size of the whole groups of rows, and of any remainder."""
+    groups, rest = divmod(length, size)
+    return [(0, groups, size), (length - rest, 1, rest)] if rest else [(0, groups, size)]
+
+
 def _grouped(x: Array, start: int, groups: int, size: int) -> Array:
     rows = prim.slice_axis(x, 0, start, groups * size)
     return prim.reshape(rows, (groups, size, *x.shape[1:]))
@@ -163,24 +169,22 @@ def _unrolled_scan(
     reverse: bool,
     group: int,
 ) -> tuple[list[Array], list[Array]]:
+    """Unroll a scan by `group` steps, with a second loop for the remainder."""
     if group <= 1:
         return builders.scan(step, carry, xs, length, reverse)
 
     def trip(size: int, state: list[Array], blocks: list[Array]) -> tuple[Any, Any]:
         ys = {}
         for index in reversed(range(size)) if reverse else range(size):
-            x = [prim.reshape(prim.slice_axis(x, 0, index, 1), x.shape[1:]) for x in blocks]
-            state, y = step(state, x)
+            state, y = step(state, [row_of(x, index) for x in blocks])
             ys[index] = [prim.reshape(row, (1, *row.shape)) for row in y]
         columns = zip(*(ys[index] for index in range(size)), strict=True)
         return state, [prim.concatenate(column, 0) for column in columns]
 
-    trips, rest = divmod(length, group)
-    spans = [(0, trips, group), (length - rest, 1, rest)] if rest else [(0, trips, group)]
-    parts = {}
+    spans, parts = _spans(length, group), {}
     for start, count, size in reversed(spans) if reverse else spans:
         blocks = [_grouped(x, start, count, size) for x in xs]
-        carry, ys = builders.scan(functools.partial(trip, size), carry, blocks, count, reverse)
+        carry, ys = builders.scan(partial(trip, size), carry, blocks, count, reverse)
         parts[start] = [_ungrouped(y) for y in ys]
     columns = zip(*(parts[start] for start in sorted(parts)), strict=True)
     return carry, [prim.concatenate(column, 0) for column in columns]
@@ -188,7 +192,7 @@ def _unrolled_scan(
 
 @entry_point
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
-    """`val = body_fun(val)`, from `init_val`, for as long as `cond_fun(val)` holds.
+    """Repeat `val = body_fun(val)`, from `init_val`, for as long as `cond_fun(val)` holds.
 
     Its gradient takes `n log n` steps for `n` trips, and memory for 32 copies of the carry.
     """
@@ -228,7 +232,7 @@ def _while_loop(
 def fori_loop(
     lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
-    """`val = body_fun(i, val)`, from `init_val`, for each `i` in `range(lower, upper)`.
+    """Repeat `val = body_fun(i, val)`, from `init_val`, for each `i` in `range(lower, upper)`.
 
     It is a `scan` if the bounds are known while tracing, and otherwise a `while_loop`.
     """
@@ -251,6 +255,9 @@ def fori_loop(
     def advance(carry: Any) -> Any:
         return prim.add(carry[0], 1), body_fun(*carry)
 
+    def step(carry: Any, _: None) -> tuple[Any, None]:
+        return advance(carry), None
+
     try:
         length = max(int(bounds[1]) - int(bounds[0]), 0)
     except ConcretizationError:
@@ -258,17 +265,7 @@ def fori_loop(
     init = start, init_val
     if length is not None:
         unroll = 1 if unroll is None else unroll
-        last, _ = _scan(
-            "fori_loop",
-            lambda carry, _: (advance(carry), None),
-            init,
-            None,
-            length,
-            False,
-            unroll,
-            names,
-        )
-        return last[1]
+        return _scan("fori_loop", step, init, None, length, False, unroll, names)[0][1]
     if unroll is not None and unroll is not False and (unroll is True or unroll != 1):
         raise ValueError(
             f"`fori_loop` can unroll only between bounds known while tracing, got {unroll=}.\n"
@@ -279,11 +276,11 @@ def fori_loop(
 
 @entry_point
 def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
-    """`f` of each row of `xs`, stacked. With `batch_size`, `vmap` takes that many rows a step."""
+    """Stack `f` of each row of `xs`. With `batch_size`, `vmap` takes that many rows a step."""
     require_callable("map", f)
 
     def each(function: Function, rows: Any) -> Any:
-        return _scan("map", lambda _, x: (None, function(x)), None, rows, None, False, 1)[1]
+        return _scan("map", lambda _, x: (None, function(x)), None, rows, None)[1]
 
     if batch_size is None:
         return each(f, xs)
@@ -291,23 +288,18 @@ def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
         raise ValueError(f"`batch_size` must be a number of rows, or 0 for all, got {batch_size}.")
     stacks, structure = flatten_named("map", "xs", xs)
     length = _common_length("map", stacks, structure, None)
-    size = min(batch_size, length) or length or 1
 
     def batches(start: int, count: int, size: int) -> Any:
         blocks = structure.unflatten([_grouped(x, start, count, size) for x in stacks])
         return tree.map(_ungrouped, each(vmap(f), blocks))
 
-    trips, rest = divmod(length, size)
-    parts = [batches(0, trips, size), *([batches(length - rest, 1, rest)] if rest else [])]
+    parts = [batches(*span) for span in _spans(length, min(batch_size, length) or length or 1)]
     return tree.map(lambda *column: prim.concatenate(column, 0), *parts)
-
-
-# The branches that users write: `cond` and `switch`.
 
 
 @entry_point
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
-    """`true_fun(*operands)` if the scalar `pred` is not zero, and otherwise `false_fun(*operands)`.
+    """Return `true_fun(*operands)` if the scalar `pred` is not 0, or else `false_fun(*operands)`.
 
     Both are traced, and only one runs.
     """
@@ -318,7 +310,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
 
 @entry_point
 def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
-    """`branches[index](*operands)`, where an index out of range takes the nearest branch."""
+    """Return `branches[index](*operands)`. An index out of range takes the nearest branch."""
     x = _scalar("switch", "index", index)
     if x.dtype.kind not in "iu":
         raise DTypeError(
@@ -344,6 +336,7 @@ def _scalar(operation: str, name: str, value: Any) -> Array:
 
 
 def _choose(operation: str, index: Array, branches: dict[str, Function], operands: Any) -> Any:
+    """Trace every branch, find types that suit all of their results, and record a `cond`."""
     arrays, structure = flatten_named(operation, "operands", operands)
     if modes.in_python and (chosen := known_choice(index)) is not None:
         return call_in_python(operation, list(branches.values())[chosen], *operands)

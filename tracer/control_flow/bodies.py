@@ -1,4 +1,7 @@
-"""Tracing the functions that a user gives to a loop or a branch, and checking what they return."""
+"""The functions that a user gives to a loop or a branch: tracing them, and checking their results.
+
+Under `disable_jit` Python runs them instead, with the same checks.
+"""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -13,30 +16,25 @@ from tracer.core.graph import Type
 from tracer.core.tracing import replay, to_array
 from tracer.eager.interning import is_under_jit, without_data
 from tracer.primitives.validation import check_fits
-from tracer.transforms.arguments import Arguments, Function, named_array, require_callable
+from tracer.transforms.arguments import Arguments, Function, named_array
 from tracer.transforms.draws import generator_states, refuse_draws
 from tracer.transforms.staging import Input, result_arrays, stage
+from tracer.transforms.vmap import row_of
 
 Runner = Callable[[Sequence[Array]], list[Array]]
+Names = Sequence[str] | None
 
 
 def flatten_named(operation: str, name: str, value: Any) -> tuple[list[Array], tree.TreeDef]:
-    """The leaves of an argument, as borrowed arrays, and its structure."""
+    """Return the leaves of an argument, as borrowed arrays, and its structure."""
     leaves, structure = tree.flatten(value)
-    arrays = [
-        named_array(
-            leaf,
-            f"`{operation}` cannot trace `{name}{path}`",
-            "Close over it instead.",
-            borrow=True,
-        )
-        for leaf, path in zip(leaves, tree.leaf_paths(structure), strict=True)
-    ]
-    return arrays, structure
+    subjects = [f"`{operation}` cannot trace `{name}{path}`" for path in tree.leaf_paths(structure)]
+    pairs = zip(leaves, subjects, strict=True)
+    return [named_array(*pair, "Close over it instead.", borrow=True) for pair in pairs], structure
 
 
 class Body:
-    """A user's function, traced on arguments of this `structure` with leaves like `inputs`."""
+    """This traces a user's function on arguments of this `structure`, with leaves like `inputs`."""
 
     def __init__(
         self,
@@ -46,10 +44,8 @@ class Body:
         inputs: Sequence[Input],
         names: Sequence[str] | None = None,
     ) -> None:
-        require_callable(operation, function)
-        arguments = Arguments(
-            operation, function, structure.unflatten([object()] * len(inputs)), {}
-        )
+        placeholders = structure.unflatten([object()] * len(inputs))
+        arguments = Arguments(operation, function, placeholders, {})
         if names:
             arguments.names[: len(names)] = names
         trace = functools.partial(stage, arguments, dict(enumerate(inputs)))
@@ -72,7 +68,7 @@ def run_bodies(
     operands: Sequence[Array],
     options: Hashable,
 ) -> list[Array]:
-    """`program(a function for each body, operands)`, compiled as a whole if nothing is tracing.
+    """Call `program(a function for each body, operands)`, compiled whole if nothing is tracing.
 
     `options` holds all else on which `program` depends.
     """
@@ -95,7 +91,7 @@ def like(x: Array) -> Input:
 
 
 def common_type(a: Input, b: Input, fault: str) -> Input:
-    """The type of a value that may be either. Only a weak one may change its dtype.
+    """Return the type of a value that may be either. Only a weak one may change its dtype.
 
     `fault` is the error's message, with a place for each of the two types.
     """
@@ -114,7 +110,7 @@ def next_carry_types(
     returned: tuple[Sequence[Input], tree.TreeDef],
     names: Sequence[str] | None,
 ) -> list[Input]:
-    """The types that suit both the carry that a loop's body takes and the one that it returns."""
+    """Return the types that suit both the carry that a body takes and the one it returns."""
     (old_types, structure), (new_types, new_structure) = taken, returned
     needs = f"`{operation}` needs a body that returns a carry like the one it takes"
     if not new_structure.pairs_with(structure):
@@ -130,7 +126,7 @@ def next_carry_types(
 
 
 def carry_of(result: tree.TreeDef) -> tree.TreeDef:
-    """The structure of the carry, within that of what the body of a `scan` returns."""
+    """Return the structure of the carry, within that of what the body of a `scan` returns."""
     kind, children = result.kind, result.children
     if kind is None or not issubclass(kind, tuple | list) or len(children) != 2:
         raise TypeError(
@@ -150,7 +146,7 @@ def require_one_boolean(structure: tree.TreeDef, results: Sequence[Input]) -> No
 
 
 def converted(values: Sequence[Array], types: Sequence[Input]) -> list[Array]:
-    """Only a weak value changes its dtype here, though a graph's outputs do not say so."""
+    """Convert values to these types. Only weak ones change, and they must fit."""
     for x, to in zip(values, types, strict=True):
         check_fits(x.with_weak(True), to.type.dtype)
     return [prim.convert(x, to.type.dtype) for x, to in zip(values, types, strict=True)]
@@ -160,23 +156,18 @@ def with_weakness(values: Sequence[Array], types: Sequence[Input]) -> list[Array
     return [x.with_weak(to.weak) for x, to in zip(values, types, strict=True)]
 
 
-Names = Sequence[str] | None
-
-
 def run_in_python(arguments: Arguments) -> Any:
-    """The call, which takes and gives arrays just as it would if it were traced."""
-    arrays = [arguments.array(index) for index in range(len(arguments.leaves))]
-    results, structure = result_arrays(arguments, arrays)
+    """Make the call, which takes and gives arrays just as it would if it were traced."""
+    results, structure = result_arrays(arguments, arguments.arrays())
     return structure.unflatten(results)
 
 
 def call_in_python(operation: str, function: Function, *args: Any) -> Any:
-    require_callable(operation, function)
     return run_in_python(Arguments(operation, function, args, {}))
 
 
 def known_choice(choice: Array) -> int | None:
-    """None where Python cannot choose, as when the lanes of a `vmap` may differ."""
+    """Return the choice, or None if Python cannot know it, as when it is batched by `vmap`."""
     try:
         return int(choice)
     except ConcretizationError:
@@ -198,8 +189,8 @@ def scan_in_python(
     stacks, structure = tree.flatten(tree.map(to_array, xs))
     ys = []
     for step in reversed(range(length)) if reverse else range(length):
-        rows = [prim.reshape(prim.slice_axis(x, 0, step, 1), x.shape[1:]) for x in stacks]
-        result = call_in_python(operation, f, carry, structure.unflatten(rows))
+        row = structure.unflatten([row_of(x, step) for x in stacks])
+        result = call_in_python(operation, f, carry, row)
         carry_of(tree.structure(result))
         carry = _next_carry(operation, carry, result[0], names)
         ys.append(result[1])
@@ -207,7 +198,7 @@ def scan_in_python(
 
 
 def _stacked(*rows: Array) -> Array:
-    """The first rows may be weak, and so have another dtype than the rest."""
+    """Stack the rows, of which the first may be weak, and so have another dtype than the rest."""
     dtype, weak = dtypes.promote((x.dtype, x.weak) for x in rows)
     parts = [prim.reshape(prim.convert(x, dtype), (1, *x.shape)) for x in rows]
     return prim.concatenate(parts, 0).with_weak(weak)
@@ -216,7 +207,7 @@ def _stacked(*rows: Array) -> Array:
 def while_in_python(
     operation: str, holds: Function, advance: Function, carry: Any, names: Names
 ) -> tuple[Any, bool]:
-    """The carry after all the steps that Python can decide on, and whether that is the last."""
+    """Return the carry after all the steps that Python can decide on, and whether that is all."""
     while True:
         test, structure = tree.flatten(call_in_python(operation, holds, carry))
         require_one_boolean(structure, [*map(like, test)])

@@ -34,7 +34,7 @@ from tracer.transforms.vmap import row_type, stacked_type
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, length: int, reverse: bool
 ) -> tuple[Any, Any]:
-    """The last carry and the stacked `y` of `carry, y = step(carry, x)`."""
+    """Record a scan, and return the last carry and stacked `y` of `carry, y = step(carry, x)`."""
     operands, structure = tree.flatten((carry, xs))
     count = structure.children[0].num_leaves
     types = [x.type for x in operands[:count]] + [row_type(x.type) for x in operands[count:]]
@@ -58,7 +58,7 @@ def while_loop(test: Callable[[Any], Array], body: Callable[[Any], Any], carry: 
 
 
 def cond(index: Array, branches: Sequence[Callable[[], Any]]) -> Any:
-    """The result of the branch at `index`, which is an int64 in range."""
+    """Return the result of the branch at `index`, which is an int64 in range."""
     graphs, operands, structures = _close(branches, tree.structure(()), [])
     outputs = apply(REGISTRY["cond"], [index, *operands], {"branches": tuple(graphs)})
     return structures[0].unflatten(outputs)
@@ -67,7 +67,10 @@ def cond(index: Array, branches: Sequence[Callable[[], Any]]) -> Any:
 def _close(
     functions: Sequence[Callable[..., Any]], structure: tree.TreeDef, types: Sequence[Type]
 ) -> tuple[list[Graph], list[Array], list[tree.TreeDef]]:
-    """Graphs of `(*captures, *arguments)`, those captures, and the structure of each result."""
+    """Closure-convert the functions to graphs of `(*captures, *arguments)`.
+
+    Return those graphs, the captures that they share, and the structure of each one's result.
+    """
     traced, structures = [], []
     captures: dict[Hashable, Array] = {}
     for function in functions:
@@ -88,7 +91,7 @@ def _close(
 def as_one_program(
     function: Callable[..., Sequence[Array]], operands: Sequence[Array], identity: Any = None
 ) -> list[Array]:
-    """`function(*operands)` on traced values. Outside a trace it runs compiled.
+    """Call `function(*operands)` on traced values. Outside a trace it runs compiled.
 
     There it is traced once for each `identity`, if given: a tuple of all that it depends on.
     """
@@ -106,7 +109,7 @@ def as_one_program(
 
 
 def evaluation(name: str) -> Callable[..., list[Array]]:
-    """The rule that evaluates a primitive by compiling a graph of that one node."""
+    """Return the rule that evaluates a primitive by compiling a graph of that one node."""
 
     def evaluate(*operands: Array, **params: Any) -> list[Array]:
         identity = name, *params.items()
@@ -118,7 +121,7 @@ def evaluation(name: str) -> Callable[..., list[Array]]:
 def fixed_point(
     flags: Flags, carries: range, propagate: Callable[[Flags], Sequence[bool]]
 ) -> Flags:
-    """The least flags, for a body's inputs, that hold of a carry if they hold of its next value.
+    """Return the least flags of a body's inputs that hold of a carry if they hold of its update.
 
     `propagate` gives the flags of the outputs, of which the next carries come first.
     """

@@ -31,7 +31,7 @@ def pure_callback(
     vmap_method: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """`callback(*args, **kwargs)`, called with NumPy arrays when the program runs.
+    """Return `callback(*args, **kwargs)`, called with NumPy arrays when the program runs.
 
     `result_shape_dtypes` is like its result, with a `ShapeDtypeStruct` or an array for each leaf.
     It must have no effects, since a call may be dropped, repeated or merged with an equal one.
@@ -45,17 +45,17 @@ def pure_callback(
         raise ValueError(f"`vmap_method` must be one of {_VMAP_METHODS}, got {vmap_method!r}.")
     likes, out_tree = tree.flatten(result_shape_dtypes)
     types = tuple(map(_described_type, likes))
-    operands, wrapper = _wrap(callback, args, kwargs, NUMERIC)
-    wrapper = replace(wrapper, out_tree=out_tree, types=types, vmap_method=vmap_method)
-    return out_tree.unflatten(apply(_host_call, operands, {"callback": wrapper, "types": types}))
+    operands, flat = _wrap(callback, args, kwargs, NUMERIC)
+    flat = replace(flat, out_tree=out_tree, types=types, vmap_method=vmap_method)
+    return out_tree.unflatten(apply(_host_call, operands, {"callback": flat, "types": types}))
 
 
 def host_effect(
     callback: Function, args: Sequence[Any], kwargs: dict[str, Any], kinds: tuple[type, ...]
 ) -> None:
     """Have `callback` called, for its effects alone, whenever the program gets here."""
-    operands, wrapper = _wrap(callback, args, kwargs, kinds)
-    apply(_host_effect, operands, {"callback": wrapper, "types": ()})
+    operands, flat = _wrap(callback, args, kwargs, kinds)
+    apply(_host_effect, operands, {"callback": flat, "types": ()})
 
 
 def _described_type(like: Any) -> Type:
@@ -67,18 +67,18 @@ def _described_type(like: Any) -> Type:
 
 @dataclass(frozen=True, repr=False)
 class _Callback:
-    """A user's function, as one from flat NumPy arrays to a list of them with these `types`.
+    """This makes a user's function one from flat NumPy arrays to a list with these `types`.
 
     Equal ones make equal graphs, so a loop outside `jit` is not compiled again for each call.
     """
 
     function: Function = field(compare=False)
     leaves: Sequence[Any] = field(compare=False)
-    """Of `(args, kwargs)`, where `_OPERAND` holds the place of an array."""
+    """These are the leaves of `(args, kwargs)`, where `_OPERAND` holds the place of an array."""
     identities: tuple[int, ...]
     structure: tree.TreeDef
     out_tree: tree.TreeDef | None = None
-    """None if the result is to be dropped."""
+    """This is None if the result is to be dropped."""
     types: tuple[Type, ...] = ()
     vmap_method: str | None = None
 
@@ -104,11 +104,12 @@ class _Callback:
 
     @functools.cached_property
     def _takes_only_operands(self) -> bool:
-        """Walking trees would be half of the cost of such a call."""
+        """Return whether a call can skip walking trees, which would be half of its cost."""
         is_flat = self.structure == tree.structure((tuple(range(len(self.leaves))), {}))
         return is_flat and all(leaf is _OPERAND for leaf in self.leaves)
 
     def _checked(self, index: int, leaf: Any) -> NumpyArray:
+        """Return a leaf of the result as a NumPy array, or raise if it has the wrong type."""
         shape, dtype = type = self.types[index]
         if isinstance(leaf, np.ndarray | np.generic) and (leaf.shape, leaf.dtype) == type:
             return np.asarray(leaf)
@@ -135,7 +136,7 @@ class _Callback:
 def _wrap(
     function: Function, args: Sequence[Any], kwargs: dict[str, Any], kinds: tuple[type, ...]
 ) -> tuple[list[Array], _Callback]:
-    """Leaves of these `kinds` become operands. Others, such as strings, are passed as they are."""
+    """Make operands of the leaves of these `kinds`. Others, such as strings, pass as they are."""
     leaves, structure = tree.flatten((tuple(args), kwargs))
     operands = []
     for index, leaf in enumerate(leaves):
@@ -146,8 +147,8 @@ def _wrap(
 
 
 @dataclass(frozen=True, repr=False)
-class _EachLane:
-    """A callback that calls another for each element along the first axis."""
+class _SequentialBatch:
+    """This callback calls another for each example along the first axis."""
 
     callback: Function
     size: int
@@ -156,11 +157,11 @@ class _EachLane:
 
     def __call__(self, *values: NumpyArray) -> list[NumpyArray]:
         results = [np.empty(*type) for type in self.types]
-        for lane in range(self.size):
+        for index in range(self.size):
             pairs = zip(values, self.batched, strict=True)
-            found = self.callback(*[np.array(x[lane] if has_axis else x) for x, has_axis in pairs])
+            found = self.callback(*[np.array(x[index] if has_axis else x) for x, has_axis in pairs])
             for result, value in zip(results, found, strict=True):
-                result[lane] = value
+                result[index] = value
         return results
 
     def __repr__(self) -> str:
@@ -173,6 +174,8 @@ def _evaluate(*values: NumpyArray, callback: Function, types: Sequence[Type]) ->
 
 
 def _primitive(name: str, *, has_effects: bool) -> Primitive:
+    """Define a primitive that calls the host, with its JVP and batching rules."""
+
     def jvp(
         primals: Sequence[Array], tangents: object, callback: Function, types: tuple[Type, ...]
     ) -> tuple[list[Array], list[None]]:
@@ -190,12 +193,12 @@ def _primitive(name: str, *, has_effects: bool) -> Primitive:
     ) -> tuple[list[Array], list[bool]]:
         size = operands[batched.index(True)].shape[0]
         types = tuple(stacked_type(type, size) for type in types)
-        if isinstance(callback, _EachLane) or callback.vmap_method in _SEQUENTIAL:
-            callback = _EachLane(callback, size, tuple(batched), types)
+        if isinstance(callback, _SequentialBatch) or callback.vmap_method in _SEQUENTIAL:
+            callback = _SequentialBatch(callback, size, tuple(batched), types)
         else:
-            lanes = size if callback.vmap_method == "broadcast_all" else 1
+            count = size if callback.vmap_method == "broadcast_all" else 1
             operands = [
-                ensure_batched(*pair, lanes) for pair in zip(operands, batched, strict=True)
+                ensure_batched(*pair, count) for pair in zip(operands, batched, strict=True)
             ]
             callback = replace(callback, types=types)
         params = {"callback": callback, "types": types}

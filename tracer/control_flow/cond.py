@@ -1,4 +1,4 @@
-"""`cond`: running the one of several graphs that an index picks."""
+"""The `cond` primitive, which runs the one of several graphs that an index picks, and its rules."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from tracer.core.dtypes import INT64
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, Var, needed_inputs, restricted
 from tracer.core.primitive import Kind, Primitive
-from tracer.core.tracing import apply, replay
+from tracer.core.tracing import replay
 from tracer.passes import licm
 from tracer.primitives import cotangent
 from tracer.primitives.cotangent import Cotangent
@@ -54,7 +54,7 @@ def _jvp(
 
 
 class _SplitBranch:
-    """A branch whose known part runs first. Branches share the slots that hold their residuals."""
+    """This partially evaluates one branch. All branches share the slots for their residuals."""
 
     def __init__(self, graph: Graph, unknown: set[Var], late: Flags, operands: Sequence[Array]):
         self.graph, self.unknown = graph, unknown
@@ -82,6 +82,7 @@ class _SplitBranch:
 def _split(
     operands: Sequence[Array], given: Flags, branches: Branches
 ) -> tuple[list[Array], Flags]:
+    """Partially evaluate to a `cond` of the known parts, and then a `cond` of the rest."""
     separated = [separate(graph, given[1:]) for graph in branches]
     late = _in_any([[var in unknown for var in graph.outputs] for graph, unknown in separated])
     parts = [_SplitBranch(graph, unknown, late, operands[1:]) for graph, unknown in separated]
@@ -96,7 +97,7 @@ def _split(
 def _transpose(
     cotangents: Cotangents, operands: Sequence[Any], take: Take, branches: Branches
 ) -> Cotangents:
-    """Masks pass through, and an operand that the branch taken ignores is masked as a whole."""
+    """Transpose each branch. An operand that the branch taken ignores is masked as a whole."""
     index, *operands = operands
     seeds = [*cotangents, *(take(1 + position) for position in range(len(operands)))]
     graphs = [passing_on(graph, len(operands)) for graph in branches]
@@ -118,6 +119,7 @@ def _transpose(
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], branches: Branches
 ) -> tuple[list[Array], Flags]:
+    """Batch each branch, and if-convert them if the index differs between the examples."""
     size, flags = operands[batched.index(True)].shape[0], tuple(batched[1:])
     types = [stacked_type(type, size) for type in branches[0].output_types]
     wanted = (True,) * len(types)
@@ -131,22 +133,18 @@ def _batch(
     def run_where(active: Array, graph: Graph, inputs: Sequence[Array]) -> Any:
         if if_conversion.is_plain(graph):
             return run(graph, inputs)
-        return builders.cond(
-            prim.convert(prim.reduce_max(active, (0,)), INT64),
-            [
-                lambda: list(map(prim.zeros, types)),
-                lambda: run(graph, if_conversion.borrowing(active, inputs, flags)),
-            ],
-        )
+
+        def taken() -> list[Array]:
+            return run(graph, if_conversion.borrowing(active, inputs, flags))
+
+        is_taken = prim.convert(prim.reduce_max(active, (0,)), INT64)
+        return builders.cond(is_taken, [lambda: list(map(prim.zeros, types)), taken])
 
     def program(index: Array, *inputs: Array) -> Any:
         if not batched[0]:
             return builders.cond(index, [partial(run, graph, inputs) for graph in branches])
-        if if_conversion.must_take_turns(branches, operands, batched):
-            params = {"branches": branches}
-            return if_conversion.in_turn(
-                lambda x: apply(cond, x, params), [index, *inputs], batched
-            )
+        if if_conversion.must_serialise(branches, operands, batched):
+            return if_conversion.serialised(cond, [index, *inputs], batched, branches=branches)
         results = run_where(prim.equal(index, 0), branches[0], inputs)
         for number, graph in enumerate(branches[1:], 1):
             active = prim.equal(index, number)

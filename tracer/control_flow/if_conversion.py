@@ -1,26 +1,41 @@
-"""Running a body for a batch in which only some lanes are active.
+"""If-conversion (predication): batch a branch or a loop whose examples go different ways.
 
-Plain arithmetic runs on every lane, and `select` discards the rest, for derivatives too. Before
-anything else, such as a loop, an index check or a product, an inactive lane borrows the operands of
-an active one. So it ends when that does, raises nothing new, and meets no NaN of its own.
+    vmap of cond(p, f, g, x)        select(p, f(x), g(x))
+    vmap of while c(x): x = f(x)    while any(active): x = select(active, f(x), x); active &= c(x)
+
+Plain arithmetic runs on every example, and `select` discards the rest, for derivatives too. Before
+anything else, such as a loop, an index check or a product, an inactive example borrows the operands
+of an active one. So it ends when that does, raises nothing new, and meets no NaN of its own.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
+from typing import Any
 
 from tracer import primitives as prim
 from tracer.control_flow import builders
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, Node
+from tracer.core.primitive import Kind, Primitive
+from tracer.core.tracing import apply
 
-# Masking a lane of this many elements costs about as much as one step that indexes it.
+# Masking an example of this many elements costs about as much as one step that indexes it.
 _LARGEST_MASKED = 64
-_SHOWING = ("host_effect", "collective", "repeated_collective")
+_VISIBLE_EFFECTS = {"host_effect", "collective", "repeated_collective"}
+# No product is here: it sums over the batch in a weight's gradient, where no mask reaches.
+_PLAIN = {
+    Kind.GENERATOR,
+    Kind.ELEMENTWISE,
+    Kind.VIEW,
+    Kind.MOVEMENT,
+    Kind.REDUCTION,
+    Kind.ALGORITHM,
+}
 
 
 def _all_nodes(graphs: Sequence[Graph]) -> Iterator[Node]:
-    """The nodes at any depth, and in the custom rules that a derivative may put in their place."""
+    """Yield the nodes at any depth, and those of custom rules that a derivative may bring in."""
     for graph in graphs:
         for node in graph.nodes:
             yield node
@@ -29,41 +44,33 @@ def _all_nodes(graphs: Sequence[Graph]) -> Iterator[Node]:
                 yield from _all_nodes(rule.traced)
 
 
-def _indexes(graphs: Sequence[Graph]) -> bool:
-    return any(node.primitive.name in ("gather", "scatter") for node in _all_nodes(graphs))
-
-
-def must_take_turns(
+def must_serialise(
     graphs: Sequence[Graph], operands: Sequence[Array], batched: Sequence[bool]
 ) -> bool:
-    """Whether the lanes run one by one: for effects that show, or to index large arrays cheaply."""
-    if any(node.primitive.name in _SHOWING for node in _all_nodes(graphs)):
-        return True
-    lanes = list(compress(operands, batched))
-    is_large = any(x.size > _LARGEST_MASKED * x.shape[0] for x in lanes)
-    return (is_large and _indexes(graphs)) or lanes[0].shape[0] == 0
+    """Return whether examples run one by one: for visible effects, or to index large arrays."""
+    names = {node.primitive.name for node in _all_nodes(graphs)}
+    stacks = list(compress(operands, batched))
+    is_large = any(x.size > _LARGEST_MASKED * x.shape[0] for x in stacks)
+    indexes_large = is_large and not names.isdisjoint(("gather", "scatter"))
+    return indexes_large or not names.isdisjoint(_VISIBLE_EFFECTS) or stacks[0].shape[0] == 0
 
 
-def in_turn(
-    function: Callable[[list[Array]], list[Array]],
-    operands: Sequence[Array],
-    batched: Sequence[bool],
-) -> list[Array]:
-    """`function` of each lane's operands, stacked."""
+def serialised(
+    primitive: Primitive, operands: Sequence[Array], batched: Sequence[bool], **params: Any
+) -> Any:
+    """Apply `primitive` to one example after another, by a scan, and stack the results."""
 
     def step(carry: None, rows: list[Array | None]) -> tuple[None, list[Array]]:
-        return None, function([x if y is None else y for x, y in zip(operands, rows, strict=True)])
+        inputs = [x if row is None else row for x, row in zip(operands, rows, strict=True)]
+        return None, apply(primitive, inputs, params)
 
     xs = [x if has_axis else None for x, has_axis in zip(operands, batched, strict=True)]
-    results: list[Array]
-    _, results = builders.scan(step, None, xs, operands[batched.index(True)].shape[0], False)
-    return results
+    return builders.scan(step, None, xs, operands[batched.index(True)].shape[0], False)[1]
 
 
 def is_plain(graph: Graph) -> bool:
-    """Whether lanes that are discarded afterwards can do no harm in `graph`."""
-    # A product sums over the lanes in a weight's gradient, where no mask reaches.
-    return not any(x.primitive.multiple_results or x.primitive.name == "dot" for x in graph.nodes)
+    """Return whether examples that are discarded afterwards can do no harm in `graph`."""
+    return all(node.primitive.kind in _PLAIN for node in graph.nodes)
 
 
 def where_active(active: Array, x: Array, otherwise: Array) -> Array:
@@ -71,7 +78,7 @@ def where_active(active: Array, x: Array, otherwise: Array) -> Array:
 
 
 def borrowing(active: Array, operands: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
-    """The operands, with those of the first active lane in place of each inactive lane's."""
+    """Return the operands, with the first active example's in place of each inactive one's."""
     (size,) = active.shape
     lender = prim.reduce_min(prim.select(active, prim.iota(size, INT64), size - 1), (0,))
 

@@ -1,4 +1,4 @@
-"""`Loop`: a `scan` node with its operands, taken apart by role."""
+"""What the rules of loops share: a `scan` taken apart by role, and a transposed loop body."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ Values = dict[Var, Array]
 
 
 class Loop:
-    """`consts`, `carry` and `xs` map the inputs of `graph` to the operands that feed them."""
+    """This is a `scan`, whose `consts`, `carry` and `xs` map the body's inputs to its operands."""
 
     def __init__(
         self,
@@ -35,12 +35,12 @@ class Loop:
         self.updates, self.ys = list(graph.outputs[:carries]), list(graph.outputs[carries:])
 
     def by_role(self, items: Sequence[Item]) -> tuple[list[Item], list[Item], list[Item]]:
-        """What belongs to the consts, to the carry and to the xs, of one item for each operand."""
+        """Split one item for each operand into those of the consts, the carry and the xs."""
         start, stop = self.carried.start, self.carried.stop
         return list(items[:start]), list(items[start:stop]), list(items[stop:])
 
     def scan(self, step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> Any:
-        """Another loop over the same steps."""
+        """Record another loop over the same steps."""
         return builders.scan(step, carry, xs, self.length, self.reverse)
 
     def run(
@@ -50,7 +50,7 @@ class Loop:
         ys: Sequence[Var],
         inputs: Callable[[Values], Values] | None = None,
     ) -> tuple[Values, Values]:
-        """A loop over part of the body: the last value of each of `carry`, and each of `ys`.
+        """Loop over part of the body, and return the last `carry` and the stacked `ys`.
 
         `xs` may give any variable, for every step. A step knows those rows and the consts, or else
         what `inputs` makes of the rows.
@@ -69,14 +69,12 @@ class Loop:
         return dict(zip(carry, last, strict=True)), dict(zip(ys, stacks, strict=True))
 
 
-# The cotangents that a loop carries backwards: those of its carry, and totals for its consts.
-
-
 class TransposedBody:
-    """The transpose of a body, whose inputs are `consts` consts, a carry, and perhaps rows.
+    """This transposes a body whose inputs are `consts` consts, a carry, and perhaps rows.
 
     `operands` stand for those inputs, with a type for each linear one, and `rows` for the
-    cotangents of the outputs after the carry. The loop that runs backwards begins from `start`.
+    cotangents of the outputs after the carry. The backward loop's state is an accumulator for each
+    const and then the carry's cotangents, and begins as `start`.
     """
 
     def __init__(
@@ -105,7 +103,7 @@ class TransposedBody:
     def step(
         self, operands: Sequence[Array | Type], state: Cotangents, rows: Cotangents = ()
     ) -> tuple[Cotangents, Cotangents]:
-        """The state before a step, given that after it, and the cotangents of its rows."""
+        """Return the state before a step, given that after it, and the cotangents of its rows."""
         found = pull_back(self._graph, operands, self._seeds(state, rows))
         columns = zip(found, state, self._types, strict=False)
         return [
@@ -119,7 +117,7 @@ class TransposedBody:
     def _widened(
         self, start: Cotangent | None, later: Cotangent | None, type: Type
     ) -> Cotangent | None:
-        """`start`, able to hold `later` too. It is the same object if it can already."""
+        """Return `start`, able to hold `later` too. It is the same object if it can already."""
         if start is None and later is None:
             return None
         is_masked = any(x is None or x.mask is not None for x in (start, later))

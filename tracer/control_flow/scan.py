@@ -1,4 +1,7 @@
-"""`scan`: a loop of a fixed number of steps, which takes rows and stacks what it gives."""
+"""The `scan` primitive, a counted loop that takes rows and stacks what it gives, and its rules.
+
+Its operands are the consts that every step shares, the initial carry, and the `xs` to take rows of.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -46,6 +49,7 @@ def _infer(
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Array | None], **params: Any
 ) -> tuple[list[Array], list[Array | None]]:
+    """Run one loop that carries the tangents beside the primals."""
     loop = Loop(primals, **params)
     graph, count = loop.graph, len(loop.carry)
     given = tuple(t is not None for t in tangents)
@@ -68,7 +72,7 @@ def _jvp(
 def _split(
     operands: Sequence[Array], given: Flags, graph: Graph, **params: Any
 ) -> tuple[list[Array], Flags]:
-    """A loop over what is known, which stacks residuals, and a loop over the rest."""
+    """Partially evaluate to a known loop, which stacks residuals, and a loop over the rest."""
     graph = inline_calls(graph)  # Invariants within a call would be stacked.
     carried = Loop(operands, graph, **params).carried
     body, unknown = separate(graph, fixed_point(given, carried, partial(unknown_outputs, graph)))
@@ -100,7 +104,7 @@ def _split(
 def _transpose(
     cotangents: Cotangents, operands: Sequence[Array | Type], take: Take, **params: Any
 ) -> Cotangents:
-    """The loop run backwards, in which the cotangents of the consts add up."""
+    """Run the transposed body from last step to first, and accumulate the consts' cotangents."""
     loop = Loop(operands, **params)
     count = len(loop.carry)
     consts, _, xs = loop.by_role(operands)
@@ -123,14 +127,13 @@ def _transpose(
     def step(state: Cotangents, rows: Any) -> tuple[Cotangents, Cotangents]:
         return backward.step(inputs(rows[0]), state, rows[1])
 
-    last, stacks = builders.scan(
-        step, backward.start, (known, seeds), loop.length, not loop.reverse
-    )
+    rows = known, seeds
+    last, stacks = builders.scan(step, backward.start, rows, loop.length, not loop.reverse)
     return [*last, *(x and _with_level_shifted(x, 1) for x in stacks)]
 
 
 def _with_level_shifted(cotangent: Cotangent, offset: int) -> Cotangent:
-    """For the cotangent of a stack that becomes that of its rows, or the other way round."""
+    """Renumber a mask's axes, as a stack's cotangent becomes its rows', or the other way round."""
     level = cotangent.level and frozenset(x + offset for x in cotangent.level if x + offset >= 0)
     return replace(cotangent, level=level)
 
@@ -138,6 +141,7 @@ def _with_level_shifted(cotangent: Cotangent, offset: int) -> Cotangent:
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], **params: Any
 ) -> tuple[list[Array], Flags]:
+    """Batch the body, and each carry that a batched value reaches after any number of steps."""
     loop = Loop(operands, **params)
     size, count = operands[batched.index(True)].shape[0], len(loop.carry)
     flags = fixed_point(tuple(batched), loop.carried, lambda x: batch_graph(loop.graph, size, x)[1])

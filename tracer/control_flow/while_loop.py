@@ -1,4 +1,4 @@
-"""`while`: a loop that runs for as long as a test of its carry holds."""
+"""The `while` primitive, a loop that runs as long as a test of its carry holds, and its rules."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -45,6 +45,7 @@ def _jvp(
     body: Graph,
     consts: int,
 ) -> tuple[list[Array], list[Array | None]]:
+    """Run one loop that carries the tangents beside the primals."""
     given = tuple(t is not None for t in tangents)
     varying = fixed_point(given, range(consts, len(given)), lambda flags: jvp_graph(body, flags)[1])
 
@@ -64,7 +65,7 @@ def _jvp(
 
 
 class _KnownLoop:
-    """The loop over those carries of a separated body that are not `unknown`."""
+    """This is the loop over those carries of a separated body that are not `unknown`."""
 
     def __init__(
         self, operands: Sequence[Any], unknown: Flags, test: Graph, body: Graph, consts: int
@@ -89,7 +90,7 @@ class _KnownLoop:
 def _split(
     operands: Sequence[Array], given: Flags, test: Graph, body: Graph, consts: int
 ) -> tuple[list[Array], Flags]:
-    """The known loop, and the whole loop again, since no tape can take residuals between them."""
+    """Partially evaluate to the known loop and the whole loop again, since there is no tape."""
     body = inline_calls(body)
     flags = fixed_point(given, range(consts, len(given)), partial(unknown_outputs, body))
     separated, unknown = separate(body, flags)
@@ -109,7 +110,7 @@ def _transpose(
     body: Graph,
     consts: int,
 ) -> Cotangents:
-    """Each trip is linear in some carries, given the others, whose values are found again."""
+    """Transpose the trips from last to first, and rematerialise the known carries of each."""
 
     def linear_outputs(flags: Flags) -> Flags:
         reached = depends_on(body, list(compress(body.inputs, flags)))
@@ -128,12 +129,13 @@ def _transpose(
     def visit(state: list[Array], later: Cotangents) -> Cotangents:
         return backward.step(inputs(state), later)[0]
 
-    return list(walk_back(known.test, known.advance, known.start, visit, backward.start))
+    return list(_reverse_sweep(known.test, known.advance, known.start, visit, backward.start))
 
 
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], test: Graph, body: Graph, consts: int
 ) -> tuple[list[Array], Flags]:
+    """Batch the body, and if-convert the loop if its examples may stop at different times."""
     size, carried = operands[batched.index(True)].shape[0], range(consts, len(operands))
     flags = fixed_point(tuple(batched), carried, lambda x: batch_graph(body, size, x)[1])
     (diverges,) = batch_graph(test, size, flags)[1]
@@ -151,20 +153,17 @@ def _batch(
         def advance_active(state: Any) -> Any:
             active, old = state
             values = [*inputs[:consts], *old]
-            new = advance(
-                values
-                if if_conversion.is_plain(body)
-                else if_conversion.borrowing(active, values, flags)
-            )
-            new = [if_conversion.where_active(active, x, y) for x, y in zip(new, old, strict=True)]
+            if not if_conversion.is_plain(body):
+                values = if_conversion.borrowing(active, values, flags)
+            new = list(map(partial(if_conversion.where_active, active), advance(values), old))
             return prim.bitwise_and(active, holds(new)), new
 
         start = widened(inputs[consts:], batched[consts:], flags[consts:], size)
         if not diverges:
             return builders.while_loop(holds, lambda x: advance([*inputs[:consts], *x]), start)
-        if if_conversion.must_take_turns([test, body], operands, batched):
+        if if_conversion.must_serialise([test, body], operands, batched):
             params = {"test": test, "body": body, "consts": consts}
-            return if_conversion.in_turn(lambda x: apply(while_loop, x, params), inputs, batched)
+            return if_conversion.serialised(while_loop, inputs, batched, **params)
         state = holds(start), start
         return builders.while_loop(lambda x: prim.reduce_max(x[0], (0,)), advance_active, state)[1]
 
@@ -204,20 +203,15 @@ while_loop: Primitive = Primitive(
 )
 
 
-# Visiting the states of a loop from last to first, with no tape.
-#
-# A stack holds some earlier states. To reach the one that is wanted, run from the top of the stack
-# half of the way, push that state, and repeat. So `n` visits take about `n * log2(n) / 2` steps.
-
-
 # Enough to halve 2**30 trips. Beyond that the last slot takes the whole way, slowly but rightly.
 CHECKPOINTS = 32
 
 State = list[Array]
 
 
-def _count(number: int) -> Array:
-    return prim.full((), number, INT64)
+def _new_stack(x: Array) -> Array:
+    room = (CHECKPOINTS - 1, *(0,) * x.ndim)
+    return prim.pad(prim.reshape(x, (1, *x.shape)), (0,) * len(room), room)
 
 
 def _row_at(stack: Array, slot: Array) -> Array:
@@ -225,21 +219,25 @@ def _row_at(stack: Array, slot: Array) -> Array:
 
 
 def _write(stack: Array, slot: Array, x: Array) -> Array:
-    row = prim.reshape(x, (1, *x.shape))
-    return prim.scatter(stack, row, None, [slot], (0,))
+    return prim.scatter(stack, prim.reshape(x, (1, *x.shape)), None, [slot], (0,))
 
 
-def walk_back(
+def _reverse_sweep(
     test: Callable[[State], Array],
     advance: Callable[[State], State],
     start: State,
     visit: Callable[[State, Any], Any],
     carry: Any,
 ) -> Any:
-    """`carry = visit(state, carry)` for each state that a loop advances from, latest first."""
+    """Repeat `carry = visit(state, carry)` for each state that a loop advances from, latest first.
+
+    This is binary checkpointing. A stack holds some earlier states. To reach the one that is
+    wanted, run from the top of the stack half of the way, push that state, and repeat. So `n`
+    visits take about `n * log2(n) / 2` steps.
+    """
 
     def counted(entry: State) -> State:
-        """An entry is a number of trips, followed by the state after them."""
+        """Advance an entry, which is a number of trips followed by the state after them."""
         return [prim.add(entry[0], 1), *advance(entry[1:])]
 
     def run_until(trips: Array, entry: State) -> Any:
@@ -265,12 +263,8 @@ def walk_back(
         carry = visit([_row_at(stack, top) for stack in stacks[1:]], carry)
         return wanted, prim.maximum(prim.sub(top, 1), 0), stacks, carry
 
-    first = [_count(0), *start]
+    zero = prim.full((), 0, INT64)
+    first = [zero, *start]
     trips = builders.while_loop(lambda entry: test(entry[1:]), counted, first)[0]
-    stacks = [prim.pad(prim.reshape(x, (1, *x.shape)), *_room_after(x)) for x in first]
-    outer = trips, _count(0), stacks, carry
+    outer = trips, zero, list(map(_new_stack, first)), carry
     return builders.while_loop(lambda x: prim.less(0, x[0]), visit_latest, outer)[3]
-
-
-def _room_after(x: Array) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return (0,) * (x.ndim + 1), (CHECKPOINTS - 1, *(0,) * x.ndim)

@@ -1,1 +1,1 @@
-"""Functions from graphs to graphs, and the public transforms that trace and apply them."""
+"""Tracing a user's function, and the transforms other than derivatives: `vmap` and `eval_shape`."""

@@ -1,4 +1,4 @@
-"""The arguments of a call to a user's function, taken apart into named leaves."""
+"""What a transform takes and gives: a call's arguments as named leaves, and a new function."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ Function = Callable[..., Any]
 
 
 class Arguments:
-    """A pending call `function(*args, **kwargs)`, some of whose arguments are to be traced.
+    """This holds a pending call `function(*args, **kwargs)`, with some arguments to trace.
 
     `traced` lists their positions and keywords: by default, every position and then every keyword
     in sorted order. `leaves` are theirs in that order, and `names` spell each as the user would,
@@ -33,9 +33,8 @@ class Arguments:
         kwargs: Mapping[str, Any],
         traced: Sequence[int | str] | None = None,
     ) -> None:
-        self.transform = transform
-        self.function = function
-        self._count = len(args)
+        require_callable(transform, function)
+        self.transform, self.function, self._count = transform, function, len(args)
         self._given: dict[Any, Any] = dict(enumerate(args), **kwargs)
         self._traced = [*range(len(args)), *sorted(kwargs)] if traced is None else traced
         self.leaves, self.tree = tree.flatten(tuple(map(self._given.get, self._traced)))
@@ -47,7 +46,7 @@ class Arguments:
         ]
 
     def array(self, index: int, *, borrow: bool = False) -> Array:
-        """Leaf `index` as an array, or an error that names it."""
+        """Return leaf `index` as an array, or raise an error that names it."""
         if isinstance(leaf := self.leaves[index], Array):
             return leaf.with_weak(leaf.weak)  # A `NumpyTracer` gives its present value.
         return named_array(
@@ -56,6 +55,9 @@ class Arguments:
             "Close over it instead, or under `jit` list it in `static_argnums`.",
             borrow=borrow,
         )
+
+    def arrays(self) -> list[Array]:
+        return [self.array(index) for index in range(len(self.leaves))]
 
     def call(self, leaves: Sequence[Any], function: Function | None = None) -> Any:
         """Call the function, or another like it, with these in place of `self.leaves`."""
@@ -75,7 +77,7 @@ class Arguments:
 
 
 def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) -> Array:
-    """`to_array`, whose errors begin with `subject`, and end in `advice` for what is no array."""
+    """Call `to_array`, with errors that begin with `subject` and end in `advice`."""
     try:
         return to_array(value, borrow=borrow)
     except (TypeError, OverflowError) as error:
@@ -104,12 +106,12 @@ def _positional_names(function: Function, count: int) -> list[str]:
 
 
 def snapshot(option: Any) -> Any:
-    """A copy of its lists and dicts, so that what a transform means is settled when it is made."""
+    """Copy an option's lists and dicts, so that a transform's meaning is fixed when it is made."""
     return option if type(option) is int else tree.map(lambda leaf: leaf, option)
 
 
 def keeping_jit(function: Function, transformed: Function, *options: Any) -> Function:
-    """`transformed`, which these options made of `function`, compiled whole if that is jitted.
+    """Return `transformed`, which these options made of `function`, jitted if that is.
 
     Programs are shared between equal options, so none of those may change: see `snapshot`.
     """
@@ -136,7 +138,7 @@ def checked_positions(option: str, argnums: int | Sequence[int]) -> list[int]:
 
 
 def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int]:
-    """The positions that an option such as `argnums` picks from `count` arguments."""
+    """Return the positions that an option such as `argnums` picks from `count` arguments."""
     if type(argnums) is int and 0 <= argnums < count:
         return [argnums]
     numbers = checked_positions(option, argnums)
@@ -151,17 +153,22 @@ def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int
     return numbers
 
 
+def all_but(static: Sequence[int], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Return the positions and keywords of the arguments that are not `static`."""
+    return [index for index in range(len(args)) if index not in static] + [*sorted(kwargs)]
+
+
 def name_of(function: Function) -> str:
     inner = getattr(function, "func", function)  # A partial has no name of its own.
     return getattr(inner, "__name__", type(inner).__name__)
 
 
 Recipe = tuple[Any, ...]
-"""What `__reduce__` gives: a function that makes an object, its arguments, and perhaps a state."""
+"""`__reduce__` gives a function that makes an object, its arguments, and perhaps a state."""
 
 
 class Transformed:
-    """The function that a transform has made of `fun`. Unlike a closure, it can be pickled."""
+    """This is the function that a transform makes of `fun`. Unlike a closure, it pickles."""
 
     # With `__call__` in a slot, a call takes no further Python frame.
     __slots__ = ("__call__", "__dict__", "__weakref__", "recipe")

@@ -15,7 +15,7 @@ GENERATOR_MAKERS = frozenset({
     "MT19937", "PCG64", "PCG64DXSM", "Philox", "Random", "RandomState", "SFC64", "SystemRandom",
     "default_rng", "urandom",
 })  # fmt: skip
-"""The names of what may seed a generator from the operating system."""
+"""Code with one of these names may seed a generator from the operating system."""
 _ROUNDS = 3
 
 

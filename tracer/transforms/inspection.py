@@ -1,4 +1,4 @@
-"""`eval_shape`, and the description of an array that it takes and gives."""
+"""Inspecting a function without running it: `eval_shape`, `ShapeDtypeStruct` and `make_ir`."""
 
 import math
 import operator
@@ -14,15 +14,18 @@ from tracer.transforms.arguments import (
     Arguments,
     Function,
     Transformed,
+    all_but,
     positions,
     require_callable,
 )
 from tracer.transforms.staging import Input, stage
 
+Tree = TypeVar("Tree")
+
 
 @dataclass(frozen=True)
 class ShapeDtypeStruct:
-    """The shape and dtype of an array, without its values."""
+    """This describes an array by its shape and dtype, without its values."""
 
     shape: Shape
     dtype: dtypes.DType
@@ -55,7 +58,7 @@ class ShapeDtypeStruct:
 
 
 def described_inputs(arguments: Arguments) -> dict[int, Input]:
-    """An input for each leaf, which may be an array or a `ShapeDtypeStruct`."""
+    """Return an input for each leaf, which may be an array or a `ShapeDtypeStruct`."""
     inputs = {}
     for index, leaf in enumerate(arguments.leaves):
         if isinstance(leaf, ShapeDtypeStruct):
@@ -68,32 +71,24 @@ def described_inputs(arguments: Arguments) -> dict[int, Input]:
 
 @entry_point
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
-    """What `fun(*args, **kwargs)` gives, with a `ShapeDtypeStruct` for each array.
+    """Return what `fun(*args, **kwargs)` gives, with a `ShapeDtypeStruct` for each array.
 
     Nothing is computed, so a `ShapeDtypeStruct` may stand for any array among the arguments too.
     """
-    require_callable("eval_shape", fun)
     arguments = Arguments("eval_shape", fun, args, kwargs)
     staged = stage(arguments, described_inputs(arguments))
     results = zip(staged.graph.output_types, staged.out_weak, strict=True)
     return staged.out_tree.unflatten(ShapeDtypeStruct(*type, weak) for type, weak in results)
 
 
-# Looking at what a function does: its graph, and when it has finished.
-
-
-Tree = TypeVar("Tree")
-
-
 def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Callable[..., Graph]:
-    """A function that gives the graph of `fun` for its arguments, ready to print."""
+    """Return a function that gives the graph of `fun` for its arguments, ready to print."""
     require_callable("make_ir", fun)
 
     @entry_point
     def graph_of(*args: Any, **kwargs: Any) -> Graph:
-        static = positions("static_argnums", static_argnums, len(args))
-        traced: list[int | str] = [index for index in range(len(args)) if index not in static]
-        return stage(Arguments("make_ir", fun, args, kwargs, [*traced, *sorted(kwargs)])).graph
+        traced = all_but(positions("static_argnums", static_argnums, len(args)), args, kwargs)
+        return stage(Arguments("make_ir", fun, args, kwargs, traced)).graph
 
     return Transformed(graph_of, fun, (make_ir, (fun, static_argnums)))
 

@@ -31,7 +31,7 @@ _KERNEL = {"style": "filled,rounded", "fillcolor": "#fdeccb", "color": "#d9a441"
 
 
 class Picture:
-    """It shows itself in a notebook. `source` is its text in Graphviz's DOT language."""
+    """A picture shows itself in a notebook. `source` is its text in Graphviz's DOT language."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ def _graphviz() -> Any:
 
 
 def _label(*lines: object) -> str:
-    """Text in which Graphviz finds no markup, escapes or entities."""
+    """Return a label in which Graphviz finds no markup, escapes or entities."""
 
     def plain(line: str) -> str:
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
@@ -129,7 +129,7 @@ def _settings(node: Node) -> list[str]:
 
 
 def _carries(node: Node, graph: Graph) -> Sequence[Var]:
-    if node.primitive.name not in ("scan", "while"):
+    if "consts" not in node.params:  # Only loops have them.
         return ()
     return graph.inputs[node.params["consts"] :][: node.params.get("carries")]
 
@@ -145,9 +145,9 @@ class _Artist:
         )
         self.boxes: dict[Var, str] = {}
         self.arrows: list[tuple[str, str, dict[str, str]]] = []
-        """Each comes after those that end where it starts."""
+        """Each arrow comes after those that end where it starts."""
         self.literals: dict[Var, str] = {}
-        """Numbers, which are written where they are used."""
+        """These numbers get no box, and are written where they are used."""
 
     def draw(self, graph: Graph, arguments: Sequence[str], results: Sequence[str]) -> Any:
         for var, name in zip(graph.inputs, arguments, strict=True):
@@ -160,7 +160,7 @@ class _Artist:
         return self.root
 
     def draw_arrows(self) -> None:
-        """A long one is cut, and both of its ends are given a number."""
+        """Draw the arrows, but cut each long one, and give both of its ends a number."""
         rows: Counter[str] = Counter()
         for start, end, _ in self.arrows:
             rows[end] = max(rows[end], rows[start] + 1)
@@ -191,6 +191,7 @@ class _Artist:
             self.arrows.append((self.boxes[var], box, style))
 
     def draw_nodes(self, canvas: Any, graph: Graph) -> None:
+        """Draw a box for each node but the literals, within that of its kernel if it has one."""
         kernels: dict[str, Any] = {}
         for node in graph.nodes:
             name = node.primitive.name
@@ -221,7 +222,7 @@ class _Artist:
         self.boxes.update(dict.fromkeys(node.outputs, box))
 
     def draw_holder(self, canvas: Any, node: Node) -> None:
-        """A loop, branch or call: a frame round its graphs, and a box for each of its results."""
+        """Draw a loop, branch or call as a frame round its graphs, with a box for each result."""
         name, graphs = node.primitive.name, node.subgraphs
         frame = self.cluster(" ".join([node.params.get("name", name), *_settings(node)]), _BODY)
         exits = [self.box(frame, _label("out", var.type), **_DATA) for var in node.outputs]
@@ -247,7 +248,7 @@ class _Artist:
         self.boxes.update(zip(node.outputs, exits, strict=True))
 
     def draw_body(self, canvas: Any, node: Node, graph: Graph) -> None:
-        """Its inputs are the last of the node's operands, or rows of them."""
+        """Draw a held graph, whose inputs are the last of the node's operands, or their rows."""
         operands = node.inputs[max(len(node.inputs) - len(graph.inputs), 0) :]
         for var, operand in itertools.zip_longest(graph.inputs, operands):
             start = self.literals.get(operand)

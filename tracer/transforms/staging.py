@@ -1,9 +1,10 @@
-"""Tracing a user's function to a stabilised graph. Every public transform starts here.
+"""Staging: trace a user's function to a stabilised graph. Every public transform starts here.
 
-arguments = Arguments("jit", function, args, kwargs, traced=[0, 2, "scale"])
-staged = stage(arguments)
-outputs = replay(staged.graph, [*arrays of arguments.leaves, *staged.captures])
-return staged.results(outputs)
+    arguments = Arguments("jit", function, args, kwargs, traced=[0, 2, "scale"])
+    staged = stage(arguments)
+    return staged.results(replay(staged.graph, [*arguments.arrays(), *staged.captures]))
+
+A call primitive keeps such a graph as one node, so as to give it rules of its own.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -21,13 +22,14 @@ from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.snapshots import Snapshots
 from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, constant, replay, resumed
 from tracer.eager.interning import is_under_jit, recognised
+from tracer.primitives import stop_gradient
 from tracer.transforms.arguments import Arguments, named_array
 from tracer.transforms.rewriting import silenced
 from tracer.transforms.stabilise import StabilisingTrace
 
 
 class Input(NamedTuple):
-    """What a trace knows of an argument. Its `value` is given if it is being differentiated."""
+    """A trace knows this much of an argument. It has a `value` if it is being differentiated."""
 
     type: Type
     weak: bool
@@ -36,16 +38,16 @@ class Input(NamedTuple):
 
 class Staged(NamedTuple):
     graph: Graph
-    """Takes the traced leaves and then the captures, and gives the leaves of the result."""
+    """It takes the traced leaves and then the captures, and gives the leaves of the result."""
     captures: list[Any]
-    """The values of enclosing traces, the placed arrays and the lent snapshots that it used."""
+    """These are the enclosing traces' values, placed arrays and lent snapshots that it used."""
     out_tree: tree.TreeDef
     out_weak: tuple[bool, ...]
     has_augmented_assignment: bool
     """If so, the graph is right only for arguments that stand for NumPy's where these did."""
 
     def recognised(self, purpose: Hashable) -> "Staged":
-        """Outside `jit`, the same with its data as captures, and an earlier call's graph."""
+        """Outside `jit`, make the data captures, and use an equal graph of an earlier call."""
         if is_under_jit():
             return self
         graph, data = recognised(self.graph, purpose)
@@ -70,7 +72,7 @@ class Staged(NamedTuple):
         )
 
     def results(self, outputs: Sequence[Array]) -> Any:
-        """What the function returned, given the graph's outputs."""
+        """Return what the function returned, given the graph's outputs."""
         pairs = zip(outputs, self.out_weak, strict=False)
         return self.out_tree.unflatten([x.new_handle(weak) for x, weak in pairs])
 
@@ -127,11 +129,11 @@ def result_arrays(arguments: Arguments, leaves: Sequence[Any]) -> tuple[list[Arr
 class _Known(NamedTuple):
     value: Array
     gradient: str | None
-    """The argument by which the value is being differentiated, if any."""
+    """This names the argument by which the value is being differentiated, if any."""
 
 
 class StagingTrace(StabilisingTrace):
-    """The trace of a user's code, which may ask for any value that its inputs do not hide."""
+    """This traces a user's code, which may ask for any value that its inputs do not hide."""
 
     captures_stored = True
 
@@ -168,6 +170,7 @@ class StagingTrace(StabilisingTrace):
         return self._known[wanted]
 
     def _know_input(self, var: Var, use: str) -> _Known:
+        """Return an input's value from the enclosing trace, or raise if it is not known yet."""
         subject = f"the argument `{var.name}` of `{self.transform}`"
         source = self.captures.get(var, self.differentiated.get(var))
         if source is None:
@@ -197,7 +200,7 @@ class StagingTrace(StabilisingTrace):
         with np.errstate(all="ignore"), resumed(None):
             results = apply_node(node, [x.value for x in operands])
         gradient = next((x.gradient for x in operands if x.gradient), None)
-        if node.primitive.name == "stop_gradient":
+        if node.primitive is stop_gradient:
             gradient = None
         for var, value in zip(node.outputs, results, strict=True):
             is_float = var.type.dtype.kind == "f"
@@ -205,31 +208,14 @@ class StagingTrace(StabilisingTrace):
 
 
 def stage_at(arguments: Arguments, values: Sequence[Array]) -> Staged:
-    """`stage`, where Python may branch on an argument if it could branch on that value here."""
+    """Stage a call in which Python may branch on an argument if it could on that value here."""
     return stage(arguments, {i: Input(x.type, x.weak, x) for i, x in enumerate(values)})
 
 
-def call_primitive(name: str, body: Callable[..., Graph], infer: Rule, **rules: Any) -> Primitive:
-    """A primitive that computes the graph `body(**params)`."""
-
-    def evaluate(*operands: Array, **params: Any) -> list[Array]:
-        inputs = [x.new_handle(False) for x in operands]
-        return [x.new_handle(False) for x in replay(body(**params), inputs)]
-
-    return Primitive(
-        name,
-        infer,
-        evaluate,
-        kind=Kind.CALL,
-        body=body,
-        evaluates_arrays=True,
-        multiple_results=True,
-        **rules,
-    )
-
-
-def held_graph(graph: Graph, **_: Any) -> Graph:
-    return graph
+def held_pruned(used: Flags, graph: Graph, **params: Any) -> tuple[dict[str, Any], Flags]:
+    """Drop the unused outputs and inputs of the graph that a call primitive holds."""
+    read = needed_inputs(graph, used)
+    return {"graph": restricted(graph, read, used), **params}, read
 
 
 def held_types(*operands: Type, graph: Graph, **_: Any) -> list[Type]:
@@ -238,6 +224,14 @@ def held_types(*operands: Type, graph: Graph, **_: Any) -> list[Type]:
     return graph.output_types
 
 
-def held_pruned(used: Flags, graph: Graph, **params: Any) -> tuple[dict[str, Any], Flags]:
-    read = needed_inputs(graph, used)
-    return {"graph": restricted(graph, read, used), **params}, read
+def call_primitive(
+    name: str, body: Rule = lambda graph, **_: graph, infer: Rule = held_types, **rules: Any
+) -> Primitive:
+    """Define a primitive that computes `body(**params)`, by default the graph that it holds."""
+
+    def evaluate(*operands: Array, **params: Any) -> list[Array]:
+        inputs = [x.new_handle(False) for x in operands]
+        return [x.new_handle(False) for x in replay(body(**params), inputs)]
+
+    rules |= {"body": body, "evaluates_arrays": True, "multiple_results": True}
+    return Primitive(name, infer, evaluate, kind=Kind.CALL, **rules)

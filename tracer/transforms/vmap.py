@@ -1,4 +1,10 @@
-"""Batching a graph over a new first axis, and `vmap`."""
+"""Batching (vectorisation): make a graph for one example take a new first axis of many, for `vmap`.
+
+    f(w: [3, 4], x: [4]):       batched(w: [3, 4], x: [n, 4]):
+        y: [3] = dot(w, x)          y: [n, 3] = dot(x, w)
+
+Each primitive has its own `batch` rule. A value that needs no batched input keeps its shape.
+"""
 
 import functools
 import operator
@@ -11,13 +17,7 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Flags, Graph, Node, Type
 from tracer.core.modes import entry_point
-from tracer.core.tracing import (
-    Trace,
-    apply_node,
-    build_graph,
-    current_trace,
-    replay,
-)
+from tracer.core.tracing import Trace, apply_node, build_graph, current_trace, replay
 from tracer.eager.interpreter import run
 from tracer.transforms.arguments import (
     Arguments,
@@ -30,13 +30,13 @@ from tracer.transforms.arguments import (
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import Input, stage
 
-Lane = tuple[Array, bool]
-"""A value, and whether its first axis is the batch axis."""
+Batched = tuple[Array, bool]
+"""This pairs a value with whether its first axis is the batch axis."""
 
 
-def _batch_node(node: Node, lanes: list[Lane]) -> Sequence[Lane]:
-    operands = [x for x, _ in lanes]
-    batched = [has_axis for _, has_axis in lanes]
+def _batch_node(node: Node, values: list[Batched]) -> Sequence[Batched]:
+    operands = [x for x, _ in values]
+    batched = [has_axis for _, has_axis in values]
     if not any(batched):
         return [(result, False) for result in apply_node(node, operands)]
     assert node.primitive.batch is not None
@@ -45,15 +45,15 @@ def _batch_node(node: Node, lanes: list[Lane]) -> Sequence[Lane]:
 
 
 def batch_graph(graph: Graph, size: int, batched: Flags) -> tuple[Graph, Flags]:
-    """The graph for inputs of which the `batched` have a new first axis, and which outputs do."""
+    """Return the graph whose `batched` inputs have a new first axis, and which outputs have it."""
 
     def build() -> tuple[Graph, Flags]:
         with Trace("vmap") as trace:
-            lanes = []
-            for var, has_axis in zip(graph.inputs, batched, strict=True):
-                type = Type((size, *var.type.shape), var.type.dtype) if has_axis else var.type
-                lanes.append((trace.new_input(type, var.name), has_axis))
-            results = replay(graph, lanes, _batch_node)
+            inputs = [
+                (trace.new_input(stacked_type(x.type, size) if flag else x.type, x.name), flag)
+                for x, flag in zip(graph.inputs, batched, strict=True)
+            ]
+            results = replay(graph, inputs, _batch_node)
             return trace.finish([x for x, _ in results]), tuple(flag for _, flag in results)
 
     return graph.derive(("batch", size, batched), build)
@@ -62,7 +62,7 @@ def batch_graph(graph: Graph, size: int, batched: Flags) -> tuple[Graph, Flags]:
 def vmap(
     fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
 ) -> Function:
-    """`fun`, mapped over an axis of its arguments, as a loop and a `stack` would map it.
+    """Return `fun` mapped over an axis of its arguments, as a loop and a `stack` would map it.
 
     `in_axes` gives that axis for the positional arguments, and `out_axes` its place in the results:
     an integer, None for no such axis, or a tree of them that is a prefix of the values. Keyword
@@ -85,7 +85,7 @@ def vmap(
                 arrays[index] = prim.move_axis(x, axis, 0) if axis else x
         size = _common_size({arguments.names[i]: x.shape[0] for i, x in arrays.items()}, axis_size)
 
-        inputs = {i: Input(Type(x.shape[1:], x.dtype), x.weak) for i, x in arrays.items()}
+        inputs = {i: Input(row_type(x.type), x.weak) for i, x in arrays.items()}
         staged = stage(arguments, inputs)
         staged = staged if current_trace() else staged.recognised(("vmap", size))
         operands = [*arrays.values(), *staged.captures]
@@ -98,21 +98,16 @@ def vmap(
 
         skeleton = staged.out_tree.unflatten(range(len(results)))
         places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
-        shared = [i for i, axis in enumerate(places) if axis is None and results[i][1]]
-        if shared and size:
-            # A custom rule may differ between the lanes, where its function's result does not.
-            _, varies = batch_graph(flattened(staged.graph), size, batched)
-            for index in shared:
-                results[index] = results[index] if varies[index] else _first_lane(results[index][0])
+        for index, (axis, (x, is_batched)) in enumerate(zip(places, results, strict=True)):
+            # A custom rule may differ between the examples, where its function's result does not.
+            is_in_doubt = axis is None and is_batched and size
+            if is_in_doubt and not batch_graph(flattened(staged.graph), size, batched)[1][index]:
+                results[index] = row_of(x, 0), False
         found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
-        return staged.results([_place(lane, size, axis, path) for lane, axis, path in found])
+        return staged.results([_place(result, size, axis, path) for result, axis, path in found])
 
     recipe = functools.partial(vmap, axis_size=axis_size), (fun, in_axes, out_axes)
     return keeping_jit(fun, Transformed(mapped, fun, recipe), "vmap", in_axes, out_axes, axis_size)
-
-
-def _first_lane(x: Array) -> Lane:
-    return prim.reshape(prim.slice_axis(x, 0, 0, 1), x.shape[1:]), False
 
 
 def _leaf_axes(option: str, axes: Any, values: Any, subject: str) -> list[int | None]:
@@ -156,8 +151,9 @@ def _common_size(sizes: dict[str, int], axis_size: int | None) -> int:
     return next(iter(sizes.values()))
 
 
-def _place(lane: Lane, size: int, axis: int | None, path: str) -> Array:
-    x, has_axis = lane
+def _place(result: Batched, size: int, axis: int | None, path: str) -> Array:
+    """Move a result's batch axis to where `out_axes` asks for it."""
+    x, has_axis = result
     if axis is None:
         if has_axis:
             raise ValueError(
@@ -165,9 +161,13 @@ def _place(lane: Lane, size: int, axis: int | None, path: str) -> Array:
                 "Give it an axis."
             )
         return x
-    x = x if has_axis else prim.broadcast_to(x, (size, *x.shape))
+    x = ensure_batched(x, has_axis, size)
     axis = _checked("out_axes", axis, x, f"result{path}")
     return prim.move_axis(x, 0, axis) if axis else x
+
+
+def row_of(x: Array, index: int) -> Array:
+    return prim.reshape(prim.slice_axis(x, 0, index, 1), x.shape[1:])
 
 
 def row_type(x: Type) -> Type:
@@ -181,7 +181,7 @@ def stacked_type(x: Type, length: int) -> Type:
 def widened(
     values: Sequence[Array], batched: Sequence[bool], wanted: Sequence[bool], size: int
 ) -> list[Array]:
-    """The values, with a batch axis on those for which one is `wanted`."""
+    """Return the values, with a batch axis on those for which one is `wanted`."""
     rows = zip(values, batched, wanted, strict=True)
     return [
         ensure_batched(x, has_axis, size) if is_wanted else x for x, has_axis, is_wanted in rows
@@ -189,19 +189,17 @@ def widened(
 
 
 def ensure_batched(x: Array, is_batched: bool, size: int) -> Array:
-    """`x` with a batch axis, whether or not it has one yet."""
+    """Return `x` with a batch axis, whether or not it has one yet."""
     return x if is_batched else prim.broadcast_to(x, (size, *x.shape))
 
 
 def batch_wholly(graph: Graph, size: int, batched: Flags) -> Graph:
-    """`batch_graph` with the axis on every output, so that graphs batched apart still agree."""
+    """Batch `graph` with the axis on every output, so that graphs batched apart still agree."""
     body, present = batch_graph(graph, size, batched)
 
-    def widened(*inputs: Array) -> list[Array]:
-        return [
-            ensure_batched(*pair, size) for pair in zip(replay(body, inputs), present, strict=True)
-        ]
+    def whole(*inputs: Array) -> list[Array]:
+        return widened(replay(body, inputs), present, [True] * len(present), size)
 
     if all(present):
         return body
-    return body.derive(("widened", size), lambda: build_graph(widened, body.input_types))
+    return body.derive(("widened", size), lambda: build_graph(whole, body.input_types))

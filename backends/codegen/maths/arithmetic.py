@@ -205,7 +205,7 @@ def _exact_bits(k: Kernel, x: Value) -> int:
 
 
 def _take_multiple(k: Kernel, a: Value, b: Value) -> Value:
-    """The exact remainder of a >= 0 by a finite b > 0, where the quotient is short."""
+    """Return the exact remainder of a >= 0 by a finite b > 0, where the quotient is short."""
     count = k.operate("trunc", a / b)
     if k.module.has_fma:
         rest = k.fma(-count, b, a)

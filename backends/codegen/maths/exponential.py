@@ -122,7 +122,7 @@ def _quarter_expm1(k: Kernel, x: Value) -> Value:
 
 
 def _unless_tiny(k: Kernel, x: Value, result: Value) -> Value:
-    """A tiny `x` is its own result, and scaling would lose its last bits or its sign."""
+    """Return a tiny `x` as its own result, since scaling would lose its last bits or its sign."""
     return k.select(abs(x) < 2.0 ** -LAYOUTS[x.dtype].digits, x, result)
 
 

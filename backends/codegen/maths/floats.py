@@ -129,7 +129,7 @@ def parts(number: Fraction, *widths: int) -> list[float]:
 
 
 def halves(k: Kernel, x: Value) -> tuple[Value, Value]:
-    """The leading half of the digits of `x`, and the rest."""
+    """Return the leading half of the digits of `x`, and the rest."""
     high = k.bitcast(bits(k, x) & -(1 << (LAYOUTS[x.dtype].digits + 1) // 2), x.dtype)
     return high, x - high
 
@@ -143,12 +143,12 @@ def residual(k: Kernel, a: Value, b: Value, near: Value) -> Value:
 
 
 def two_product(k: Kernel, a: Value, b: Value | float) -> tuple[Value, Value]:
-    """The rounded product, and what rounding lost."""
+    """Return the rounded product, and what rounding lost."""
     return a * b, residual(k, a, k.cast(b, a.dtype, a.lanes), a * b)
 
 
 def two_sum(larger: Value | float, smaller: Value) -> tuple[Value, Value]:
-    """The rounded sum, and what rounding lost. `larger` may also be zero."""
+    """Return the rounded sum, and what rounding lost. `larger` may also be zero."""
     total = smaller + larger
     return total, (larger - total) + smaller
 
@@ -239,14 +239,14 @@ def _native(k: Kernel, op: str, *operands: Value) -> Value:
 
 
 def inverse_root(k: Kernel, x: Value) -> tuple[Value, int]:
-    """An estimate of 1 / sqrt(x), and how many of its bits are right."""
+    """Return an estimate of 1 / sqrt(x), and how many of its bits are right."""
     if k.module.has_scaling:
         return _native(k, "inverse_root", x), 14
     return 1 / k.operate("sqrt", x), LAYOUTS[x.dtype].digits - 1
 
 
 def power_of_two(k: Kernel, biased: Value, like: Value) -> Value:
-    """The float whose exponent field is the low bits of `biased`."""
+    """Return the float whose exponent field is the low bits of `biased`."""
     return k.bitcast(biased << LAYOUTS[like.dtype].fraction_bits, like.dtype)
 
 
@@ -276,7 +276,7 @@ def log_at_the_ends(k: Kernel, x: Value, result: Value) -> Value:
 
 
 def decompose(k: Kernel, x: Value) -> tuple[Value, Value]:
-    """The e and m of x = 2^e m, where sqrt(1/2) <= m < sqrt(2).
+    """Return the e and m of x = 2^e m, where sqrt(1/2) <= m < sqrt(2).
 
     Where x is not positive and finite, e + m is log(x).
     """

@@ -59,7 +59,7 @@ def half_pi_parts(*widths: int) -> list[float]:
 
 @functools.cache
 def _turn_windows() -> NumpyArray:
-    """The bits of 1 / (2 pi), as words of 64 that start every 32."""
+    """Return the bits of 1 / (2 pi), as words of 64 that start every 32."""
     ends = range(64 - _LEADING_ZEROS, 1300, 32)
     return np.array([int(2**end / (4 * _half_pi())) % 2**64 for end in ends], UINT64)
 
