@@ -24,7 +24,7 @@ negative; and 14 bits of 1 / sqrt(x).
 
 ARITHMETIC = SCALING.union(
     {"add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "neg", "abs"}
-    | {"fma", "sqrt", "floor", "ceil", "round", "trunc", "copysign", "leading_zeros"}
+    | {"fma", "sqrt", "floor", "ceil", "round", "trunc", "copysign"}
 )
 """These have one type for their operands and result, and mean what the machine's own do.
 

@@ -33,7 +33,7 @@ _INSTRUCTIONS = {
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
 # `fmuladd` is `fma` where the target has it; `fma` itself would call the C library elsewhere.
-_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "round": "roundeven", "leading_zeros": "ctlz"}
+_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "round": "roundeven"}
 # An address can multiply its index by up to this much for nothing.
 _LARGEST_SCALE = 8
 _AVX512_SCALING = {
@@ -189,7 +189,7 @@ class FunctionWriter:
         arguments = [self.typed(x) for x in value.operands]
         if kind != "f":
             intrinsic = intrinsic.removeprefix("f")
-            arguments.append("i1 false")  # defined for zero and for the least integer too
+            arguments.append("i1 false")  # defined for the least integer too
         callee = f"@llvm.{intrinsic}.{_suffix(first.dtype, first.lanes)}"
         return self.invoke(type, callee, arguments)
 

@@ -53,7 +53,7 @@ class Environment(NamedTuple):
 
 
 class Evaluator(ABC):
-    """Evaluates the points of one unrolled block, sharing what they have in common."""
+    """This evaluates the points of one unrolled block, and shares what they have in common."""
 
     def __init__(self, k: Kernel, environment: Environment) -> None:
         self.k = k

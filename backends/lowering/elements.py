@@ -49,7 +49,7 @@ Sources = ChainMap[Var, Home | Alias | Node]
 
 
 class Elements:
-    """Builds the expressions of one stage."""
+    """This builds the expressions of one stage, and shares the equal ones."""
 
     def __init__(self, sources: Sources, costs: LoopCosts, extents: Shape) -> None:
         self.sources, self.costs, self.extents = sources, costs, extents

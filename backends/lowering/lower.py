@@ -73,7 +73,7 @@ def lower(
 
 
 class Lowering:
-    """Appends the steps of one block to `steps`."""
+    """This lowers the nodes of one block, and appends their stages and control steps to `steps`."""
 
     def __init__(self, program: Program, costs: LoopCosts, sources: Sources, depth: int = 0):
         self.program, self.costs, self.sources, self.depth = program, costs, sources, depth

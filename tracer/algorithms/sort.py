@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.autodiff.jvp import JvpResult
+from tracer.autodiff.partial_eval import Flagged
 from tracer.control_flow import builders
 from tracer.control_flow.callbacks import pure_callback
 from tracer.core.array import Array, Concrete
@@ -86,20 +88,16 @@ def _evaluate(x: NumpyArray, *kth: NumpyArray, indices: bool) -> list[NumpyArray
     return [sorted_indices(x) if indices else sorted_values(x)]
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array], indices: bool
-) -> tuple[list[Array], list[Array | None]]:
+def _jvp(primals: Sequence[Array], tangents: Sequence[Array], indices: bool) -> JvpResult:
     order = sort(*primals, indices=True)
     if indices:
         return [order], [None]
     return [take_along(primals[0], order)], [take_along(tangents[0], order)]
 
 
-def _batch(
-    operands: Sequence[Array], batched: Sequence[bool], indices: bool
-) -> tuple[list[Array], list[bool]]:
+def _batch(operands: Sequence[Array], batched: Sequence[bool], indices: bool) -> Flagged:
     """Sort all examples at once, and partition each at the places that any of them wants."""
-    return [sort(*operands, indices=indices)], [batched[0]]
+    return [sort(*operands, indices=indices)], (batched[0],)
 
 
 def _expand(x: Array, *kth: Array, platform: str, indices: bool) -> list[Array] | None:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from tracer.autodiff.jvp import jvp_graph, spread
-from tracer.autodiff.partial_eval import after_known_part, separate
+from tracer.autodiff.jvp import JvpResult, Tangents, jvp_graph, spread
+from tracer.autodiff.partial_eval import Flagged, after_known_part, separate
 from tracer.autodiff.transpose import Cotangents, pull_back
 from tracer.core.array import Array
 from tracer.core.graph import Flags, Graph, Type, prune
@@ -57,9 +57,7 @@ def _bind(operands: Sequence[Array], graph: Graph, barrier: bool) -> list[Array]
     return apply(_checkpoint, operands, {"graph": graph, "barrier": barrier})
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], graph: Graph, barrier: bool
-) -> tuple[list[Array], list[Array | None]]:
+def _jvp(primals: Sequence[Array], tangents: Tangents, graph: Graph, barrier: bool) -> JvpResult:
     """Give the tangents a node of their own, which starts again from the primals."""
     joint, varying = jvp_graph(graph, tuple(t is not None for t in tangents))
 
@@ -85,7 +83,7 @@ def _transpose(
 
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], graph: Graph, barrier: bool
-) -> tuple[list[Array], Flags]:
+) -> Flagged:
     body, out_batched = batch_graph(graph, operands[batched.index(True)].shape[0], tuple(batched))
     return _bind(operands, body, barrier), out_batched
 
@@ -100,7 +98,7 @@ def opaque(values: Sequence[Array]) -> list[Array]:
     return apply(_opaque, values, {})
 
 
-def _split_opaque(operands: Sequence[Array], unknown: Flags) -> tuple[list[Array], Flags]:
+def _split_opaque(operands: Sequence[Array], unknown: Flags) -> Flagged:
     known = iter(opaque(list(compress(operands, [not flag for flag in unknown]))))
     return [x if flag else next(known) for x, flag in zip(operands, unknown, strict=True)], unknown
 

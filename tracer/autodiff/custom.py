@@ -40,7 +40,7 @@ _DEEPEST_TRACED_AT_ONCE = 4
 
 Captures = dict[Hashable, Array]
 Derivative = tuple[list[Array], list[Array]]
-DerivativeRule = Callable[["_CustomCall", list[Array], list[Array]], Derivative]
+DerivativeRule = Callable[["_Call", list[Array], list[Array]], Derivative]
 """A rule maps a call, flat primals and flat tangents to flat results and flat tangents."""
 
 
@@ -68,7 +68,7 @@ def _within(*calls: _OpenCall) -> Iterator[None]:
         _open.calls = outer
 
 
-class _CustomCall:
+class _Call:
     """This traces one call, which is differentiated by all the arguments that are not `fixed`."""
 
     def __init__(
@@ -199,7 +199,7 @@ class _Custom:
             return self.fun(*args, **kwargs)
         args = self._by_position(args, kwargs)
         fixed = positions("nondiff_argnums", self.nondiff_argnums, len(args))
-        return _CustomCall(self._transform, self.fun, args, fixed).record(self._derivative)
+        return _Call(self._transform, self.fun, args, fixed).record(self._derivative)
 
     def __reduce__(self) -> str | Recipe:
         return name_for_pickling(self) or (type(self), (self.fun,), vars(self))
@@ -233,9 +233,7 @@ class _Custom:
                 f"Give it one with `{name}.{method}(...)`."
             )
 
-    def _derivative(
-        self, call: _CustomCall, primals: list[Array], tangents: list[Array]
-    ) -> Derivative:
+    def _derivative(self, call: _Call, primals: list[Array], tangents: list[Array]) -> Derivative:
         raise NotImplementedError
 
 
@@ -275,9 +273,7 @@ class custom_jvp(_Custom):
             return result, tree.map(lambda x: prim.zeros(x.type), result)
         return result, tree.map(lambda *terms: sum(terms[1:], terms[0]), *shares)
 
-    def _derivative(
-        self, call: _CustomCall, primals: list[Array], tangents: list[Array]
-    ) -> Derivative:
+    def _derivative(self, call: _Call, primals: list[Array], tangents: list[Array]) -> Derivative:
         self._require_rules("defjvp")
         pair = self._rules[0](*call.fixed, *map(call.arguments.tree.unflatten, (primals, tangents)))
         result, tangent = _pair(pair, f"The rule of `{call.name}`", "(result, tangent)")
@@ -297,9 +293,7 @@ class custom_vjp(_Custom):
         a tuple with a cotangent for each other argument, in which None stands for zeros."""
         self._define(fwd, bwd)
 
-    def _derivative(
-        self, call: _CustomCall, primals: list[Array], tangents: list[Array]
-    ) -> Derivative:
+    def _derivative(self, call: _Call, primals: list[Array], tangents: list[Array]) -> Derivative:
         """Run `fwd`, and give its result tangents from a linear map whose transpose is `bwd`."""
         self._require_rules("defvjp")
         forward, backward = self._rules
@@ -329,7 +323,7 @@ def _pair(given: Any, subject: str, form: str) -> Sequence[Any]:
     return given
 
 
-def _cotangents(call: _CustomCall, given: Any) -> list[Array | None]:
+def _cotangents(call: _Call, given: Any) -> list[Array | None]:
     """Return a cotangent or None for each leaf of the arguments, from what `bwd` gave."""
     structure = call.arguments.tree
     given = tuple(given) if isinstance(given, list) else given

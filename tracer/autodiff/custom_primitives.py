@@ -11,9 +11,9 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.autodiff.jvp import push_forward, spread, with_zeros
+from tracer.autodiff.jvp import JvpResult, Tangents, push_forward, spread, with_zeros
 from tracer.autodiff.masks import replay_with_masks
-from tracer.autodiff.partial_eval import after_known_part, separate, unknown_outputs
+from tracer.autodiff.partial_eval import Flagged, after_known_part, separate, unknown_outputs
 from tracer.autodiff.transpose import Cotangents, conformed, pull_back
 from tracer.core.array import Array
 from tracer.core.errors import NonlinearError
@@ -51,8 +51,8 @@ def custom(operands: Sequence[Array], graph: Graph, rule: ForwardRule) -> list[A
 
 
 def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], graph: Graph, rule: ForwardRule
-) -> tuple[list[Array], list[Array | None]]:
+    primals: Sequence[Array], tangents: Tangents, graph: Graph, rule: ForwardRule
+) -> JvpResult:
     if any(t is not None for t in tangents[rule.arguments :]):
         raise TypeError(
             f"`{rule}` has a custom derivative, which covers only its arguments, but it is being "
@@ -103,7 +103,7 @@ def _skip_zeros(node: Node, operands: list[Array | None]) -> Sequence[Array | No
 
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], graph: Graph, rule: ForwardRule
-) -> tuple[list[Array], list[bool]]:
+) -> Flagged:
     size, flags = operands[batched.index(True)].shape[0], tuple(batched)
 
     @functools.cache
@@ -111,12 +111,10 @@ def _batch(
         return batch_wholly(rule.graph(), size, flags + flags[: rule.arguments])
 
     results = custom(operands, batch_wholly(graph, size, flags), replace(rule, graph=batched_rule))
-    return results, [True] * len(results)
+    return results, (True,) * len(results)
 
 
-def _split(
-    operands: Sequence[Array], given: Flags, graph: Graph, rule: ForwardRule
-) -> tuple[list[Array], Flags]:
+def _split(operands: Sequence[Array], given: Flags, graph: Graph, rule: ForwardRule) -> Flagged:
     """Inline a function that a rule applies to tangents, so that it is transposed as written."""
     return replay(separate(graph, given)[0], operands), unknown_outputs(graph, given)
 
@@ -189,16 +187,14 @@ def _transpose_linear(
     return [*[None] * rule.residuals, *found]
 
 
-def _batch_linear(
-    operands: Sequence[Array], batched: Sequence[bool], rule: ReverseRule
-) -> tuple[list[Array], list[bool]]:
+def _batch_linear(operands: Sequence[Array], batched: Sequence[bool], rule: ReverseRule) -> Flagged:
     """Give each example its own cotangents. The transpose of a broadcast sums shared ones."""
     size, count = operands[batched.index(True)].shape[0], rule.residuals
     graph = batch_wholly(rule.graph, size, (*batched[:count], *[True] * len(rule.result_types)))
     pairs = zip(operands[count:], batched[count:], strict=True)
     tangents = [ensure_batched(*pair, size) for pair in pairs]
     results = custom_linear([*operands[:count], *tangents], replace(rule, graph=graph))
-    return results, [True] * len(results)
+    return results, (True,) * len(results)
 
 
 _custom_linear = call_primitive(

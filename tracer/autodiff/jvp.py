@@ -23,6 +23,8 @@ from tracer.core.tracing import Trace, apply_node, producer, replay
 from tracer.primitives import add, div, mul, neg, sqrt
 
 Item = TypeVar("Item")
+Tangents = Sequence[Array | None]
+JvpResult = tuple[list[Array], list[Array | None]]
 Dual = tuple[Array, Array | None]
 """A dual is a primal value and its tangent, which is None if it is zero."""
 
@@ -78,9 +80,7 @@ def jvp_graph(graph: Graph, varying: Flags) -> tuple[Graph, Flags]:
     return graph.derive(("jvp", varying), build)
 
 
-def push_forward(
-    graph: Graph, primals: Sequence[Array], tangents: Sequence[Array | None]
-) -> tuple[list[Array], list[Array | None]]:
+def push_forward(graph: Graph, primals: Sequence[Array], tangents: Tangents) -> JvpResult:
     """Return the outputs of `graph` and their tangents, in the open trace."""
     joint, varying = jvp_graph(graph, tuple(t is not None for t in tangents))
     outputs = replay(joint, [*primals, *(t for t in tangents if t is not None)])
@@ -135,7 +135,7 @@ _DEPTH = 8
 
 
 def _without_idle_roots(
-    node: Node, primals: Sequence[Array], tangents: Sequence[Array | None]
+    node: Node, primals: Sequence[Array], tangents: Tangents
 ) -> list[Array | None]:
     """Mask the tangents of a `mul` or `div` where they hold a root of 0 and move nothing."""
     masked, divides = list(tangents), node.primitive is div

@@ -19,6 +19,9 @@ from tracer.core.tracing import Trace, Tracer, apply_node, replay
 from tracer.primitives.literals import is_finite
 from tracer.transforms.rewriting import silenced
 
+Flagged = tuple[list[Array], Flags]
+"""A `split` rule gives its results and which are unknown, and a `batch` rule which are batched."""
+
 
 def depends_on(graph: Graph, sources: Sequence[Var]) -> set[Var]:
     """Return `sources`, and all the variables that are computed from them."""

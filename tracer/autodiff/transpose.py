@@ -30,7 +30,7 @@ from tracer.primitives.literals import literal
 from tracer.primitives.views import Axes
 
 Cotangents = Sequence[Cotangent | None]
-"""None stands for zero."""
+"""A cotangent of None is a symbolic zero."""
 Take = Callable[[int], Cotangent | None]
 """This hands over an operand's cotangent so far, for a rule to add its own share to in place."""
 

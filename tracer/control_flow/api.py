@@ -115,6 +115,7 @@ def _scan(
 def _common_length(
     operation: str, stacks: Sequence[Array], structure: tree.TreeDef, length: int | None
 ) -> int:
+    """Return the number of steps, on which `length` and every array of `xs` must agree."""
     lengths = {} if length is None else {"length": operator.index(length)}
     for x, path in zip(stacks, tree.leaf_paths(structure), strict=True):
         if not x.shape:
@@ -202,6 +203,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 def _while_loop(
     operation: str, holds: Function, advance: Function, init: Any, names: list[str] | None = None
 ) -> Any:
+    """Trace the test and the body, and record the loop or run it compiled."""
     if modes.in_python:
         init, has_ended = while_in_python(operation, holds, advance, init, names)
         if has_ended:

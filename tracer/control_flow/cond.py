@@ -7,8 +7,8 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.autodiff.jvp import filled, jvp_graph, push_forward, spread
-from tracer.autodiff.partial_eval import after_known_part, compute, known_part, separate
+from tracer.autodiff.jvp import JvpResult, Tangents, filled, jvp_graph, push_forward, spread
+from tracer.autodiff.partial_eval import Flagged, after_known_part, compute, known_part, separate
 from tracer.autodiff.residuals import choose_residuals
 from tracer.autodiff.transpose import Cotangents, Take, conformed, outline, passing_on, pull_back
 from tracer.control_flow import builders, if_conversion
@@ -39,9 +39,7 @@ def _infer(index: Type, *operands: Type, branches: Branches) -> list[Type]:
     return branches[0].output_types
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], branches: Branches
-) -> tuple[list[Array], list[Array | None]]:
+def _jvp(primals: Sequence[Array], tangents: Tangents, branches: Branches) -> JvpResult:
     given = tuple(t is not None for t in tangents[1:])
     varying = _in_any([jvp_graph(graph, given)[1] for graph in branches])
 
@@ -79,9 +77,7 @@ class _SplitBranch:
         return compute(after_known_part(self.graph, self.unknown), values, self.late, effects=True)
 
 
-def _split(
-    operands: Sequence[Array], given: Flags, branches: Branches
-) -> tuple[list[Array], Flags]:
+def _split(operands: Sequence[Array], given: Flags, branches: Branches) -> Flagged:
     """Partially evaluate to a `cond` of the known parts, and then a `cond` of the rest."""
     separated = [separate(graph, given[1:]) for graph in branches]
     late = _in_any([[var in unknown for var in graph.outputs] for graph, unknown in separated])
@@ -116,9 +112,7 @@ def _transpose(
     return [None, *builders.cond(index, [partial(branch, graph) for graph in graphs])]
 
 
-def _batch(
-    operands: Sequence[Array], batched: Sequence[bool], branches: Branches
-) -> tuple[list[Array], Flags]:
+def _batch(operands: Sequence[Array], batched: Sequence[bool], branches: Branches) -> Flagged:
     """Batch each branch, and if-convert them if the index differs between the examples."""
     size, flags = operands[batched.index(True)].shape[0], tuple(batched[1:])
     types = [stacked_type(type, size) for type in branches[0].output_types]

@@ -23,15 +23,9 @@ from tracer.core.tracing import apply
 # Masking an example of this many elements costs about as much as one step that indexes it.
 _LARGEST_MASKED = 64
 _VISIBLE_EFFECTS = {"host_effect", "collective", "repeated_collective"}
-# No product is here: it sums over the batch in a weight's gradient, where no mask reaches.
-_PLAIN = {
-    Kind.GENERATOR,
-    Kind.ELEMENTWISE,
-    Kind.VIEW,
-    Kind.MOVEMENT,
-    Kind.REDUCTION,
-    Kind.ALGORITHM,
-}
+_GUARDED_KINDS = {Kind.CALL, Kind.CONTROL_FLOW, Kind.EXTERNAL, Kind.LIBRARY, Kind.MARKER}
+# `dot` sums over the batch in a weight's gradient, where no mask reaches. The others are dear.
+_GUARDED_NAMES = {"dot", "sort", "true_places"}
 
 
 def _all_nodes(graphs: Sequence[Graph]) -> Iterator[Node]:
@@ -70,7 +64,8 @@ def serialised(
 
 def is_plain(graph: Graph) -> bool:
     """Return whether examples that are discarded afterwards can do no harm in `graph`."""
-    return all(node.primitive.kind in _PLAIN for node in graph.nodes)
+    primitives = {node.primitive for node in graph.nodes}
+    return not any(x.kind in _GUARDED_KINDS or x.name in _GUARDED_NAMES for x in primitives)
 
 
 def where_active(active: Array, x: Array, otherwise: Array) -> Array:

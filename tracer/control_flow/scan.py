@@ -10,8 +10,9 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.autodiff.jvp import filled, jvp_graph, push_forward
+from tracer.autodiff.jvp import JvpResult, Tangents, filled, jvp_graph, push_forward
 from tracer.autodiff.partial_eval import (
+    Flagged,
     after_known_part,
     depends_on,
     known_part,
@@ -46,9 +47,7 @@ def _infer(
     return outputs[:carries] + [stacked_type(y, length) for y in outputs[carries:]]
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], **params: Any
-) -> tuple[list[Array], list[Array | None]]:
+def _jvp(primals: Sequence[Array], tangents: Tangents, **params: Any) -> JvpResult:
     """Run one loop that carries the tangents beside the primals."""
     loop = Loop(primals, **params)
     graph, count = loop.graph, len(loop.carry)
@@ -69,9 +68,7 @@ def _jvp(
     return [*last[0], *ys[0]], [*last[1], *ys[1]]
 
 
-def _split(
-    operands: Sequence[Array], given: Flags, graph: Graph, **params: Any
-) -> tuple[list[Array], Flags]:
+def _split(operands: Sequence[Array], given: Flags, graph: Graph, **params: Any) -> Flagged:
     """Partially evaluate to a known loop, which stacks residuals, and a loop over the rest."""
     graph = inline_calls(graph)  # Invariants within a call would be stacked.
     carried = Loop(operands, graph, **params).carried
@@ -138,9 +135,7 @@ def _with_level_shifted(cotangent: Cotangent, offset: int) -> Cotangent:
     return replace(cotangent, level=level)
 
 
-def _batch(
-    operands: Sequence[Array], batched: Sequence[bool], **params: Any
-) -> tuple[list[Array], Flags]:
+def _batch(operands: Sequence[Array], batched: Sequence[bool], **params: Any) -> Flagged:
     """Batch the body, and each carry that a batched value reaches after any number of steps."""
     loop = Loop(operands, **params)
     size, count = operands[batched.index(True)].shape[0], len(loop.carry)

@@ -6,8 +6,9 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.autodiff.jvp import filled, jvp_graph, push_forward
+from tracer.autodiff.jvp import JvpResult, Tangents, filled, jvp_graph, push_forward
 from tracer.autodiff.partial_eval import (
+    Flagged,
     after_known_part,
     compute,
     depends_on,
@@ -39,12 +40,8 @@ def _infer(*operands: Type, test: Graph, body: Graph, consts: int) -> list[Type]
 
 
 def _jvp(
-    primals: Sequence[Array],
-    tangents: Sequence[Array | None],
-    test: Graph,
-    body: Graph,
-    consts: int,
-) -> tuple[list[Array], list[Array | None]]:
+    primals: Sequence[Array], tangents: Tangents, test: Graph, body: Graph, consts: int
+) -> JvpResult:
     """Run one loop that carries the tangents beside the primals."""
     given = tuple(t is not None for t in tangents)
     varying = fixed_point(given, range(consts, len(given)), lambda flags: jvp_graph(body, flags)[1])
@@ -89,7 +86,7 @@ class _KnownLoop:
 
 def _split(
     operands: Sequence[Array], given: Flags, test: Graph, body: Graph, consts: int
-) -> tuple[list[Array], Flags]:
+) -> Flagged:
     """Partially evaluate to the known loop and the whole loop again, since there is no tape."""
     body = inline_calls(body)
     flags = fixed_point(given, range(consts, len(given)), partial(unknown_outputs, body))
@@ -134,7 +131,7 @@ def _transpose(
 
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], test: Graph, body: Graph, consts: int
-) -> tuple[list[Array], Flags]:
+) -> Flagged:
     """Batch the body, and if-convert the loop if its examples may stop at different times."""
     size, carried = operands[batched.index(True)].shape[0], range(consts, len(operands))
     flags = fixed_point(tuple(batched), carried, lambda x: batch_graph(body, size, x)[1])

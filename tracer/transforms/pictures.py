@@ -10,7 +10,7 @@ from typing import Any
 from tracer.core.graph import Graph, Node, Var, format_param, graphs_in
 
 MOST_NODES = 1000
-"""Graphviz lays out so many in seconds, and nobody can read more."""
+"""Graphviz lays out this many nodes in seconds, and nobody can read more."""
 _LONGEST_LINE = 48
 # In rows of boxes. A few hundred longer arrows, as a deep gradient has, take Graphviz minutes.
 _LONGEST_ARROW = 16

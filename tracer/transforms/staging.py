@@ -44,7 +44,7 @@ class Staged(NamedTuple):
     out_tree: tree.TreeDef
     out_weak: tuple[bool, ...]
     has_augmented_assignment: bool
-    """If so, the graph is right only for arguments that stand for NumPy's where these did."""
+    """If the code used `+=`, the graph is right only where the same arguments are NumPy's."""
 
     def recognised(self, purpose: Hashable) -> "Staged":
         """Outside `jit`, make the data captures, and use an equal graph of an earlier call."""
