@@ -1,4 +1,9 @@
-"""Index arithmetic: which element of its operand an element of a view is."""
+"""Affine index maps: find which element of its operand an element of a view is.
+
+transpose(x)[i, j]          x[j, i]
+x[3::2][i]                  x[3 + 2 i]
+reshape(x, (2, 5))[i, j]    x[5 i + j]
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +18,7 @@ Group = tuple[range, range]
 
 
 def operand_indices(node: Node, indices: Indices) -> Indices:
-    """For a broadcast, transpose, slice or windows, or a reshape that only splits dimensions."""
+    """Return the indices into a view's operand. A reshape may only split dimensions."""
     shape, params = node.inputs[0].type.shape, node.params
     match node.primitive.name:
         case "broadcast":
@@ -33,7 +38,7 @@ def operand_indices(node: Node, indices: Indices) -> Indices:
 
 
 def under_windows(indices: Indices, slides: Sequence[Slide]) -> Indices:
-    """The place on which a tap of a window lies."""
+    """Return the place on which a tap of a window lies."""
     rank = len(indices) - len(slides)
     place = list(indices[:rank])
     for slide, tap in zip(slides, indices[rank:], strict=True):
@@ -46,8 +51,11 @@ def shifted(indices: Indices, offsets: Sequence[int]) -> Indices:
     return tuple(Index(x.terms, x.offset + by) for x, by in zip(indices, offsets, strict=True))
 
 
-def concatenated(node: Node) -> Iterator[tuple[Var, list[int]]]:
-    """Each part, and where it starts in the result."""
+def placed_parts(node: Node) -> Iterator[tuple[Var, Sequence[int]]]:
+    """Yield each operand of a `pad` or a `concatenate`, and where it starts in the result."""
+    if "low" in node.params:
+        yield node.inputs[0], node.params["low"]
+        return
     axis, start = node.params["axis"], 0
     for part in node.inputs:
         yield part, [start * (dimension == axis) for dimension in range(part.type.ndim)]
@@ -55,12 +63,12 @@ def concatenated(node: Node) -> Iterator[tuple[Var, list[int]]]:
 
 
 def merged(indices: Indices, shape: Shape, group: range) -> Index:
-    """The row-major position within a group of neighbouring dimensions."""
+    """Return the row-major position within a group of neighbouring dimensions."""
     return Index.sum((indices[axis], math.prod(shape[axis + 1 : group.stop])) for axis in group)
 
 
 def reshape_groups(old: Shape, new: Shape) -> list[Group]:
-    """The shortest runs of dimensions that hold the same elements before and after a reshape.
+    """Return the shortest runs of dimensions that hold the same elements in both shapes.
 
     No run starts or ends with a size of 1.
     """
@@ -81,8 +89,19 @@ def reshape_groups(old: Shape, new: Shape) -> list[Group]:
 
 
 def merges_dimensions(node: Node) -> bool:
-    """Whether this is a reshape whose operand's indices would need a division."""
+    """Return whether this is a reshape whose operand's indices would need a division."""
     if node.primitive.name != "reshape" or not node.output.type.size:
         return False
     groups = reshape_groups(node.inputs[0].type.shape, node.output.type.shape)
     return any(len(old) > 1 for old, _ in groups)
+
+
+def dot_sizes(node: Node) -> dict[int, int]:
+    """Return the size of each label of a product."""
+    a, b, _ = node.params["labels"]
+    return dict(zip((*a, *b), node.inputs[0].type.shape + node.inputs[1].type.shape, strict=True))
+
+
+def summed_sizes(node: Node) -> Shape:
+    kept = node.params["labels"][2]
+    return tuple(size for label, size in dot_sizes(node).items() if label not in kept)

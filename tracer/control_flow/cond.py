@@ -1,4 +1,4 @@
-"""`cond`: running the one of several graphs that an index picks."""
+"""The `cond` primitive, which runs the one of several graphs that an index picks, and its rules."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,17 +7,17 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.autodiff.jvp import filled, jvp_graph, push_forward, spread
-from tracer.autodiff.partial_eval import after_known_part, compute, known_part, separate
+from tracer.autodiff.jvp import JvpResult, Tangents, filled, jvp_graph, push_forward, spread
+from tracer.autodiff.partial_eval import Flagged, after_known_part, compute, known_part, separate
 from tracer.autodiff.residuals import choose_residuals
 from tracer.autodiff.transpose import Cotangents, Take, conformed, outline, passing_on, pull_back
-from tracer.control_flow import builders, predication
+from tracer.control_flow import builders, if_conversion
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64
 from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, Var, needed_inputs, restricted
 from tracer.core.primitive import Kind, Primitive
-from tracer.core.tracing import apply, replay
+from tracer.core.tracing import replay
 from tracer.passes import licm
 from tracer.primitives import cotangent
 from tracer.primitives.cotangent import Cotangent
@@ -39,9 +39,7 @@ def _infer(index: Type, *operands: Type, branches: Branches) -> list[Type]:
     return branches[0].output_types
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], branches: Branches
-) -> tuple[list[Array], list[Array | None]]:
+def _jvp(primals: Sequence[Array], tangents: Tangents, branches: Branches) -> JvpResult:
     given = tuple(t is not None for t in tangents[1:])
     varying = _in_any([jvp_graph(graph, given)[1] for graph in branches])
 
@@ -54,7 +52,7 @@ def _jvp(
 
 
 class _SplitBranch:
-    """A branch whose known part runs first. Branches share the slots that hold their residuals."""
+    """This partially evaluates one branch. All branches share the slots for their residuals."""
 
     def __init__(self, graph: Graph, unknown: set[Var], late: Flags, operands: Sequence[Array]):
         self.graph, self.unknown = graph, unknown
@@ -79,9 +77,8 @@ class _SplitBranch:
         return compute(after_known_part(self.graph, self.unknown), values, self.late, effects=True)
 
 
-def _split(
-    operands: Sequence[Array], given: Flags, branches: Branches
-) -> tuple[list[Array], Flags]:
+def _split(operands: Sequence[Array], given: Flags, branches: Branches) -> Flagged:
+    """Partially evaluate to a `cond` of the known parts, and then a `cond` of the rest."""
     separated = [separate(graph, given[1:]) for graph in branches]
     late = _in_any([[var in unknown for var in graph.outputs] for graph, unknown in separated])
     parts = [_SplitBranch(graph, unknown, late, operands[1:]) for graph, unknown in separated]
@@ -96,7 +93,7 @@ def _split(
 def _transpose(
     cotangents: Cotangents, operands: Sequence[Any], take: Take, branches: Branches
 ) -> Cotangents:
-    """Masks pass through, and an operand that the branch taken ignores is masked as a whole."""
+    """Transpose each branch. An operand that the branch taken ignores is masked as a whole."""
     index, *operands = operands
     seeds = [*cotangents, *(take(1 + position) for position in range(len(operands)))]
     graphs = [passing_on(graph, len(operands)) for graph in branches]
@@ -115,9 +112,8 @@ def _transpose(
     return [None, *builders.cond(index, [partial(branch, graph) for graph in graphs])]
 
 
-def _batch(
-    operands: Sequence[Array], batched: Sequence[bool], branches: Branches
-) -> tuple[list[Array], Flags]:
+def _batch(operands: Sequence[Array], batched: Sequence[bool], branches: Branches) -> Flagged:
+    """Batch each branch, and if-convert them if the index differs between the examples."""
     size, flags = operands[batched.index(True)].shape[0], tuple(batched[1:])
     types = [stacked_type(type, size) for type in branches[0].output_types]
     wanted = (True,) * len(types)
@@ -129,27 +125,25 @@ def _batch(
         return widened(replay(body, inputs), present, wanted, size)
 
     def run_where(active: Array, graph: Graph, inputs: Sequence[Array]) -> Any:
-        if predication.is_plain(graph):
+        if if_conversion.is_plain(graph):
             return run(graph, inputs)
-        return builders.cond(
-            prim.convert(prim.reduce_max(active, (0,)), INT64),
-            [
-                lambda: list(map(prim.zeros, types)),
-                lambda: run(graph, predication.borrowing(active, inputs, flags)),
-            ],
-        )
+
+        def taken() -> list[Array]:
+            return run(graph, if_conversion.borrowing(active, inputs, flags))
+
+        is_taken = prim.convert(prim.reduce_max(active, (0,)), INT64)
+        return builders.cond(is_taken, [lambda: list(map(prim.zeros, types)), taken])
 
     def program(index: Array, *inputs: Array) -> Any:
         if not batched[0]:
             return builders.cond(index, [partial(run, graph, inputs) for graph in branches])
-        if predication.must_take_turns(branches, operands, batched):
-            params = {"branches": branches}
-            return predication.in_turn(lambda x: apply(cond, x, params), [index, *inputs], batched)
+        if if_conversion.must_serialise(branches, operands, batched):
+            return if_conversion.serialised(cond, [index, *inputs], batched, branches=branches)
         results = run_where(prim.equal(index, 0), branches[0], inputs)
         for number, graph in enumerate(branches[1:], 1):
             active = prim.equal(index, number)
             pairs = zip(run_where(active, graph, inputs), results, strict=True)
-            results = [predication.where_active(active, new, old) for new, old in pairs]
+            results = [if_conversion.where_active(active, new, old) for new, old in pairs]
         return results
 
     return builders.as_one_program(program, operands), wanted

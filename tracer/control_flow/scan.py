@@ -1,4 +1,7 @@
-"""`scan`: a loop of a fixed number of steps, which takes rows and stacks what it gives."""
+"""The `scan` primitive, a counted loop that takes rows and stacks what it gives, and its rules.
+
+Its operands are the consts that every step shares, the initial carry, and the `xs` to take rows of.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,8 +10,9 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.autodiff.jvp import filled, jvp_graph, push_forward
+from tracer.autodiff.jvp import JvpResult, Tangents, filled, jvp_graph, push_forward
 from tracer.autodiff.partial_eval import (
+    Flagged,
     after_known_part,
     depends_on,
     known_part,
@@ -18,8 +22,8 @@ from tracer.autodiff.partial_eval import (
 from tracer.autodiff.residuals import choose_residuals
 from tracer.autodiff.transpose import Cotangents, Take
 from tracer.control_flow import builders
-from tracer.control_flow.builders import settle
-from tracer.control_flow.loop import Backward, Loop
+from tracer.control_flow.builders import fixed_point
+from tracer.control_flow.loop import Loop, TransposedBody
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.errors import InvalidIRError
@@ -43,13 +47,12 @@ def _infer(
     return outputs[:carries] + [stacked_type(y, length) for y in outputs[carries:]]
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Array | None], **params: Any
-) -> tuple[list[Array], list[Array | None]]:
+def _jvp(primals: Sequence[Array], tangents: Tangents, **params: Any) -> JvpResult:
+    """Run one loop that carries the tangents beside the primals."""
     loop = Loop(primals, **params)
     graph, count = loop.graph, len(loop.carry)
     given = tuple(t is not None for t in tangents)
-    varying = settle(given, loop.carried, lambda flags: jvp_graph(graph, flags)[1])
+    varying = fixed_point(given, loop.carried, lambda flags: jvp_graph(graph, flags)[1])
     consts, carry, xs = loop.by_role(primals)
     const_tangents, carry_tangents, x_tangents = loop.by_role(tangents)
 
@@ -65,13 +68,11 @@ def _jvp(
     return [*last[0], *ys[0]], [*last[1], *ys[1]]
 
 
-def _split(
-    operands: Sequence[Array], given: Flags, graph: Graph, **params: Any
-) -> tuple[list[Array], Flags]:
-    """A loop over what is known, which stacks residuals, and a loop over the rest."""
+def _split(operands: Sequence[Array], given: Flags, graph: Graph, **params: Any) -> Flagged:
+    """Partially evaluate to a known loop, which stacks residuals, and a loop over the rest."""
     graph = inline_calls(graph)  # Invariants within a call would be stacked.
     carried = Loop(operands, graph, **params).carried
-    body, unknown = separate(graph, settle(given, carried, partial(unknown_outputs, graph)))
+    body, unknown = separate(graph, fixed_point(given, carried, partial(unknown_outputs, graph)))
     first = Loop(operands, after_known_part(body, unknown), **params)
     second = Loop(operands, first.graph, **params)
     first.graph = known_part(body, unknown)
@@ -100,7 +101,7 @@ def _split(
 def _transpose(
     cotangents: Cotangents, operands: Sequence[Array | Type], take: Take, **params: Any
 ) -> Cotangents:
-    """The loop run backwards, in which the cotangents of the consts add up."""
+    """Run the transposed body from last step to first, and accumulate the consts' cotangents."""
     loop = Loop(operands, **params)
     count = len(loop.carry)
     consts, _, xs = loop.by_role(operands)
@@ -116,31 +117,29 @@ def _transpose(
         return prim.zeros(row_type(x.type))
 
     examples = tree.map(like_row, (known, seeds))
-    backward = Backward(
+    backward = TransposedBody(
         loop.graph, len(consts), inputs(examples[0]), take, cotangents[:count], examples[1]
     )
 
     def step(state: Cotangents, rows: Any) -> tuple[Cotangents, Cotangents]:
         return backward.step(inputs(rows[0]), state, rows[1])
 
-    last, stacks = builders.scan(
-        step, backward.start, (known, seeds), loop.length, not loop.reverse
-    )
+    rows = known, seeds
+    last, stacks = builders.scan(step, backward.start, rows, loop.length, not loop.reverse)
     return [*last, *(x and _with_level_shifted(x, 1) for x in stacks)]
 
 
 def _with_level_shifted(cotangent: Cotangent, offset: int) -> Cotangent:
-    """For the cotangent of a stack that becomes that of its rows, or the other way round."""
+    """Renumber a mask's axes, as a stack's cotangent becomes its rows', or the other way round."""
     level = cotangent.level and frozenset(x + offset for x in cotangent.level if x + offset >= 0)
     return replace(cotangent, level=level)
 
 
-def _batch(
-    operands: Sequence[Array], batched: Sequence[bool], **params: Any
-) -> tuple[list[Array], Flags]:
+def _batch(operands: Sequence[Array], batched: Sequence[bool], **params: Any) -> Flagged:
+    """Batch the body, and each carry that a batched value reaches after any number of steps."""
     loop = Loop(operands, **params)
     size, count = operands[batched.index(True)].shape[0], len(loop.carry)
-    flags = settle(tuple(batched), loop.carried, lambda x: batch_graph(loop.graph, size, x)[1])
+    flags = fixed_point(tuple(batched), loop.carried, lambda x: batch_graph(loop.graph, size, x)[1])
     body, out_flags = batch_graph(loop.graph, size, flags)
     _, carry_flags, x_flags = loop.by_role(flags)
 
@@ -166,7 +165,7 @@ def _keep(used: Flags, graph: Graph, consts: int, carries: int, **_: Any) -> Fla
     def read(flags: Flags) -> Flags:
         return needed_inputs(graph, flags)[consts:]
 
-    return settle(used, range(carries), read)
+    return fixed_point(used, range(carries), read)
 
 
 def _prune(

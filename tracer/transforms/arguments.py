@@ -1,8 +1,10 @@
-"""The arguments of a call to a user's function, taken apart into named leaves."""
+"""What a transform takes and gives: a call's arguments as named leaves, and a new function."""
 
 import dataclasses
+import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -16,7 +18,7 @@ Function = Callable[..., Any]
 
 
 class Arguments:
-    """A pending call `function(*args, **kwargs)`, some of whose arguments are to be traced.
+    """This holds a pending call `function(*args, **kwargs)`, with some arguments to trace.
 
     `traced` lists their positions and keywords: by default, every position and then every keyword
     in sorted order. `leaves` are theirs in that order, and `names` spell each as the user would,
@@ -31,9 +33,8 @@ class Arguments:
         kwargs: Mapping[str, Any],
         traced: Sequence[int | str] | None = None,
     ) -> None:
-        self.transform = transform
-        self.function = function
-        self._count = len(args)
+        require_callable(transform, function)
+        self.transform, self.function, self._count = transform, function, len(args)
         self._given: dict[Any, Any] = dict(enumerate(args), **kwargs)
         self._traced = [*range(len(args)), *sorted(kwargs)] if traced is None else traced
         self.leaves, self.tree = tree.flatten(tuple(map(self._given.get, self._traced)))
@@ -45,7 +46,7 @@ class Arguments:
         ]
 
     def array(self, index: int, *, borrow: bool = False) -> Array:
-        """Leaf `index` as an array, or an error that names it."""
+        """Return leaf `index` as an array, or raise an error that names it."""
         if isinstance(leaf := self.leaves[index], Array):
             return leaf.with_weak(leaf.weak)  # A `NumpyTracer` gives its present value.
         return named_array(
@@ -54,6 +55,9 @@ class Arguments:
             "Close over it instead, or under `jit` list it in `static_argnums`.",
             borrow=borrow,
         )
+
+    def arrays(self) -> list[Array]:
+        return [self.array(index) for index in range(len(self.leaves))]
 
     def call(self, leaves: Sequence[Any], function: Function | None = None) -> Any:
         """Call the function, or another like it, with these in place of `self.leaves`."""
@@ -73,7 +77,7 @@ class Arguments:
 
 
 def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) -> Array:
-    """`to_array`, whose errors begin with `subject`, and end in `advice` for what is no array."""
+    """Call `to_array`, with errors that begin with `subject` and end in `advice`."""
     try:
         return to_array(value, borrow=borrow)
     except (TypeError, OverflowError) as error:
@@ -102,12 +106,12 @@ def _positional_names(function: Function, count: int) -> list[str]:
 
 
 def snapshot(option: Any) -> Any:
-    """A copy of its lists and dicts, so that what a transform means is settled when it is made."""
+    """Copy an option's lists and dicts, so that a transform's meaning is fixed when it is made."""
     return option if type(option) is int else tree.map(lambda leaf: leaf, option)
 
 
 def keeping_jit(function: Function, transformed: Function, *options: Any) -> Function:
-    """`transformed`, which these options made of `function`, compiled whole if that is jitted.
+    """Return `transformed`, which these options made of `function`, jitted if that is.
 
     Programs are shared between equal options, so none of those may change: see `snapshot`.
     """
@@ -134,7 +138,7 @@ def checked_positions(option: str, argnums: int | Sequence[int]) -> list[int]:
 
 
 def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int]:
-    """The positions that an option such as `argnums` picks from `count` arguments."""
+    """Return the positions that an option such as `argnums` picks from `count` arguments."""
     if type(argnums) is int and 0 <= argnums < count:
         return [argnums]
     numbers = checked_positions(option, argnums)
@@ -149,6 +153,59 @@ def positions(option: str, argnums: int | Sequence[int], count: int) -> list[int
     return numbers
 
 
+def all_but(static: Sequence[int], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Return the positions and keywords of the arguments that are not `static`."""
+    return [index for index in range(len(args)) if index not in static] + [*sorted(kwargs)]
+
+
 def name_of(function: Function) -> str:
     inner = getattr(function, "func", function)  # A partial has no name of its own.
     return getattr(inner, "__name__", type(inner).__name__)
+
+
+Recipe = tuple[Any, ...]
+"""`__reduce__` gives a function that makes an object, its arguments, and perhaps a state."""
+
+
+class Transformed:
+    """This is the function that a transform makes of `fun`. Unlike a closure, it pickles."""
+
+    # With `__call__` in a slot, a call takes no further Python frame.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "recipe")
+    __call__: Function
+
+    def __init__(self, call: Function, fun: Function, recipe: Recipe) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self.__call__, self.recipe = call, recipe
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Function:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | Recipe:
+        return name_for_pickling(self) or self.recipe
+
+    def __deepcopy__(self, memo: object) -> "Transformed":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<transformed {vars(self)['__wrapped__']!r}>"
+
+
+def name_for_pickling(wrapper: Any) -> str | None:
+    """Give the name by which the caller, a `__reduce__` method, is to have `wrapper` pickled.
+
+    A wrapper that has taken its function's place, as a decorator's does, must go by name, since
+    `pickle` can no longer find that function. But cloudpickle sends the functions of some modules
+    by value, because its reader cannot import them, and there the wrapper has to go by value too.
+    """
+    pickler = sys._getframe(2).f_globals  # Nothing else tells `__reduce__` who is asking.
+    if "cloudpickle" in pickler.get("__name__", "").split("."):
+        by_value = {"__main__", *pickler.get("list_registry_pickle_by_value", set)()}
+        if any(f"{wrapper.__module__}.".startswith(f"{name}.") for name in by_value):
+            return None
+    try:
+        name: str = wrapper.__qualname__
+        found = operator.attrgetter(name)(sys.modules[wrapper.__module__])
+    except (AttributeError, KeyError):
+        return None
+    return name if found is wrapper else None
