@@ -6,12 +6,12 @@ import tracer.numpy as tnp
 from tests.checks import assert_same
 from tests.debug.lines import line_of
 from tracer import grad, jit, lax
-from tracer.debug import profile, profiling
+from tracer.debug import instrumentation, profile
 
 
 @pytest.fixture(autouse=True)
 def _one_call(monkeypatch):
-    monkeypatch.setattr(profiling, "_SECONDS", 0)
+    monkeypatch.setattr(instrumentation, "_SECONDS", 0)
 
 
 def loss(w, xs):

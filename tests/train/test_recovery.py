@@ -143,7 +143,7 @@ def test_a_failure_to_save_does_not_lose_the_model(kind, tmp_path, monkeypatch):
     def save(*_):
         raise kind
 
-    monkeypatch.setattr("tracer.train.files.save", save)
+    monkeypatch.setattr("tracer.train.results.save", save)
     with pytest.raises(kind) as caught:
         fit(checkpoint=tmp_path / "run")
     assert_same(caught.value.result.model, fit(epochs=1).model)

@@ -12,7 +12,12 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.errors import explain_missing as _explain_missing
 from tracer.core.precision import Precision
 from tracer.eager.fast_path import at_once
-from tracer.lax.convolution import ConvDimensionNumbers, conv_general_dilated, conv_transpose
+from tracer.lax.convolution import (
+    ConvDimensionNumbers,
+    conv_general_dilated,
+    conv_transpose,
+    reduce_window,
+)
 from tracer.lax.slicing import (
     dynamic_index_in_dim,
     dynamic_slice,
@@ -21,7 +26,6 @@ from tracer.lax.slicing import (
     dynamic_update_slice,
     dynamic_update_slice_in_dim,
 )
-from tracer.lax.windows import reduce_window
 from tracer.numpy.cumulative import associative_scan, cumlogsumexp, cummax, cummin
 from tracer.numpy.cumulative import lax_cumprod as cumprod
 from tracer.numpy.cumulative import lax_cumsum as cumsum

@@ -1,8 +1,9 @@
-"""Dense layers, embeddings, dropout, and putting layers in a row."""
+"""Dense layers, embeddings, dropout and `Sequential`, and the checks that all layers share."""
 
 import copy
 import inspect
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,20 +13,82 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import UINT32, UINT64
-from tracer.core.errors import ShapeError
+from tracer.core.errors import DTypeError, ShapeError, show_checked
 from tracer.core.graph import Shape
 from tracer.jit.api import compiled
 from tracer.nn import initializers
-from tracer.nn.arguments import checked_ids, checked_input, checked_size, require_single
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer, as_layer
 from tracer.nn.training import required_run
-from tracer.numpy.promotion import ArrayLike, as_float, operand
-from tracer.random import threefry
-from tracer.random.arguments import checked_dtype, checked_key, words_of
+from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
+from tracer.random.keys import checked_dtype, checked_key, children, encipher, halves, words_of
 
 GLOROT = initializers.glorot_uniform()
 _UNIT_NORMAL = initializers.normal(1.0)
+
+
+def checked_size(layer: Layer, name: str, size: Any) -> int:
+    """A positive integer."""
+    needs = f"{type(layer).__name__} needs a positive integer for `{name}`, got {size!r:.60}."
+    try:
+        number = operator.index(size)
+    except TypeError:
+        raise TypeError(needs) from None
+    if number < 1:
+        raise ValueError(needs)
+    return number
+
+
+def require_single(layer: Layer, parameter: Array, ndim: int) -> None:
+    if parameter.ndim != ndim:
+        raise ShapeError(
+            f"{type(layer).__name__} needs a parameter of rank {ndim}, but holds {parameter.type}."
+            "\nIf it is a stack of layers, call it with `vmap(lambda layer: layer(x))(stack)`."
+        )
+
+
+def checked_input(
+    layer: Layer, x: ArrayLike, like: Array, features: int, *leading: str, name: str = "an input"
+) -> Array:
+    """`x` in the dtype of `like`, if it has the `leading` axes and then one of `features`.
+
+    The axis "..." stands for any number of axes.
+    """
+    values = operand(x, borrow=True)
+    least = len(leading) - leading.count("...") + 1
+    has_rank = values.ndim >= least if "..." in leading else values.ndim == least
+    if has_rank and values.shape[-1] == features:
+        return cast(values, like.dtype)
+    if values.shape[-1:] == (features,):
+        advice = "Give it those axes: `x[None]` makes a batch of one example."
+    elif has_rank and values.ndim > 2 and values.shape[1] == features:
+        advice = "Channels come last: write `moveaxis(x, 1, -1)`."
+    elif values.ndim > 2 and values.size == values.shape[0] * features:
+        advice = "Put `nn.Flatten()` before it."
+    elif features == 1 and values.ndim >= least - 1:
+        advice = "Add the last axis with `x[..., None]`."
+    else:
+        advice = "Reshape the input, or build the layer for the size of its last axis."
+    raise ShapeError(
+        f"{type(layer).__name__} needs {name} of shape [{', '.join([*leading, str(features)])}], "
+        f"got {values.type}.\n{advice}"
+    )
+
+
+def checked_ids(name: str, what: str, ids: ArrayLike, count: int) -> Array:
+    """Integers that raise IndexError, when the program gets here, unless in `range(count)`."""
+    values = operand(ids, borrow=True)
+    if values.dtype.kind not in "iu":
+        raise DTypeError(f"{name} needs integer {what}, got {values.type}.\nUse `.astype(int)`.")
+    prim.check((values < 0) | (values >= count), values, _id_error, name, what, count)
+    return values
+
+
+def _id_error(value: int, name: str, what: str, count: int) -> IndexError:
+    return IndexError(
+        f"{name} needs {what} from 0 to {count - 1}, got {show_checked(value)}.\n"
+        "Number them from 0, and give the model a place for each."
+    )
 
 
 def new_weight(layer: Layer, init: Initializer, key: ArrayLike, shape: Shape, dtype: Any) -> Array:
@@ -146,11 +209,11 @@ def _kept(key: Array, *, shape: Shape, rate: float, start: int, size: int) -> Ar
     ciphers = -(-size * width // 64)
     if count < ciphers:  # A small share enciphers for each element, and not for the whole mask.
         places, start = prim.iota(count, UINT64) + start, 0
-        high, low = threefry.encipher(words_of(key), threefry.halves(places % ciphers))
+        high, low = encipher(words_of(key), halves(places % ciphers))
         words = tnp.where(places % (2 * ciphers) < ciphers, high, low)
         shifts = prim.convert(places // (2 * ciphers), UINT32)
     else:
-        words = tnp.concatenate(threefry.children(words_of(key), (ciphers,)))
+        words = tnp.concatenate(children(words_of(key), (ciphers,)))
         shifts = prim.iota(32 // width, UINT32)[:, None]
     draws = (words >> shifts * width) & (2**width - 1)
     kept = draws >= min(round(rate * 2**width), 2**width - 1)

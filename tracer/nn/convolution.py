@@ -12,10 +12,8 @@ from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
-from tracer.lax.convolution import transposed_padding
-from tracer.lax.windows import Pairs
-from tracer.nn.arguments import checked_input, checked_size, require_single
-from tracer.nn.basic import GLOROT, new_weight
+from tracer.lax.convolution import Pairs, transposed_padding
+from tracer.nn.basic import GLOROT, checked_input, checked_size, new_weight, require_single
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
 from tracer.numpy.promotion import ArrayLike, as_float, operand

@@ -28,7 +28,7 @@ from tracer.core.tracing import to_array
 from tracer.jit.names import names_of
 from tracer.nn.training import TRAINING, Run, State, is_state, is_training, required_run
 from tracer.numpy.promotion import ArrayLike
-from tracer.random.arguments import checked_key
+from tracer.random.keys import checked_key
 from tracer.transforms.arguments import name_of
 from tracer.transforms.inspection import ShapeDtypeStruct
 

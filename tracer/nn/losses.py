@@ -7,7 +7,7 @@ from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.nn.activations import softplus
-from tracer.nn.arguments import checked_ids
+from tracer.nn.basic import checked_ids
 from tracer.numpy.normalisers import log_softmax
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
 from tracer.numpy.sorting import require

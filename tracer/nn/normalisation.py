@@ -7,12 +7,12 @@ import numpy as np
 from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.nn.arguments import checked_input, checked_size, require_single
+from tracer.nn.basic import checked_input, checked_size, require_single
 from tracer.nn.layer import Layer
 from tracer.nn.training import State, required_run
 from tracer.numpy.promotion import ArrayLike
 from tracer.primitives import stop_gradient
-from tracer.random.arguments import checked_dtype
+from tracer.random.keys import checked_dtype
 
 
 class _Normaliser(Layer):

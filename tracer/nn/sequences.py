@@ -11,13 +11,20 @@ from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
 from tracer.nn.activations import sigmoid
-from tracer.nn.arguments import checked_input, checked_size, require_single
-from tracer.nn.basic import GLOROT, Dense, Dropout, new_weight
+from tracer.nn.basic import (
+    GLOROT,
+    Dense,
+    Dropout,
+    checked_input,
+    checked_size,
+    new_weight,
+    require_single,
+)
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
 from tracer.numpy.normalisers import softmax
 from tracer.numpy.promotion import ArrayLike, operand
-from tracer.random.arguments import checked_key
+from tracer.random.keys import checked_key
 
 
 def _checked_mask(layer: Layer, mask: ArrayLike, *shapes: Shape) -> Array:

@@ -1,24 +1,29 @@
 """Optimisers in Optax's shape: pure functions from gradients and a state to updates."""
 
 from tracer.optim.base import GradientTransformation, apply_updates, chain
-from tracer.optim.optimisers import adam, adamw, rmsprop, sgd
-from tracer.optim.rates import get_rate, scale_by_learning_rate, scale_rate
-from tracer.optim.schedules import (
+from tracer.optim.rates import (
     constant_schedule,
     cosine_decay_schedule,
     exponential_decay,
+    get_rate,
     join_schedules,
     linear_schedule,
     piecewise_constant_schedule,
+    scale_by_learning_rate,
+    scale_rate,
     warmup_cosine_decay_schedule,
 )
 from tracer.optim.transformations import (
+    adam,
+    adamw,
     add_decayed_weights,
     clip,
     clip_by_global_norm,
     global_norm,
+    rmsprop,
     scale_by_adam,
     scale_by_rms,
+    sgd,
     trace,
 )
 

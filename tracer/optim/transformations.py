@@ -1,4 +1,4 @@
-"""The parts that optimisers are chained from: momentum, scaling, weight decay and clipping."""
+"""The optimisers, with Optax's defaults, and the gradient transformations that they chain."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,10 +9,14 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.tree import broadcast_prefix
 from tracer.numpy.promotion import cast
-from tracer.optim.arguments import FRACTION, POSITIVE, Scalar, checked
 from tracer.optim.base import (
+    FRACTION,
+    POSITIVE,
     GradientTransformation,
+    Scalar,
     Tree,
+    chain,
+    checked,
     map_trained,
     next_moments,
     require_state,
@@ -21,6 +25,7 @@ from tracer.optim.base import (
     weak,
     zero_moments,
 )
+from tracer.optim.rates import Schedule, scale_by_learning_rate
 
 
 # The names of these fields are in every saved state, so they cannot change.
@@ -172,3 +177,66 @@ def clip_by_global_norm(max_norm: Scalar) -> GradientTransformation:
         return map_trained(lambda g: g * root * root, updates)
 
     return _stateless(transform)
+
+
+# The optimisers. Each `learning_rate` is a number or a schedule.
+
+
+def _momentum(momentum: Scalar | None, nesterov: bool) -> GradientTransformation:
+    if momentum is not None:
+        return trace(checked("momentum", momentum, FRACTION), nesterov)
+    if nesterov:
+        raise ValueError("`nesterov` needs a momentum, and got none.\nAdd `momentum=0.9`.")
+    return chain()
+
+
+def sgd(
+    learning_rate: Scalar | Schedule,
+    momentum: Scalar | None = None,
+    nesterov: bool = False,
+    *,
+    decay: Scalar = 0.0,
+) -> GradientTransformation:
+    """Gradient descent. After `count` steps the rate is `learning_rate / (1 + decay * count)`."""
+    return chain(_momentum(momentum, nesterov), scale_by_learning_rate(learning_rate, decay=decay))
+
+
+def rmsprop(
+    learning_rate: Scalar | Schedule,
+    decay: Scalar = 0.9,
+    eps: Scalar = 1e-8,
+    *,
+    eps_in_sqrt: bool = True,
+    momentum: Scalar | None = None,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """Steps divided by the root of a running mean of squared gradients, which has this `decay`."""
+    return chain(
+        scale_by_rms(decay, eps, eps_in_sqrt=eps_in_sqrt),
+        scale_by_learning_rate(learning_rate),
+        _momentum(momentum, nesterov),
+    )
+
+
+def adam(
+    learning_rate: Scalar | Schedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
+) -> GradientTransformation:
+    """Adam. `b1` and `b2` are the decays of the running means of gradients and their squares."""
+    return chain(scale_by_adam(b1, b2, eps), scale_by_learning_rate(learning_rate))
+
+
+def adamw(
+    learning_rate: Scalar | Schedule,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-8,
+    *,
+    weight_decay: Scalar = 1e-4,
+    mask: Tree = None,
+) -> GradientTransformation:
+    """Adam, whose steps also take `learning_rate * weight_decay` of each parameter in `mask`."""
+    return chain(
+        scale_by_adam(b1, b2, eps),
+        add_decayed_weights(weight_decay, mask),
+        scale_by_learning_rate(learning_rate),
+    )

@@ -10,10 +10,7 @@ A key gives the same samples each time that it is used, so split off a new one f
 
 from tracer.core.errors import explain_missing as _explain_missing
 from tracer.random.continuous import *
-from tracer.random.counts import *
 from tracer.random.discrete import *
-from tracer.random.gammas import *
 from tracer.random.keys import *
-from tracer.random.selection import *
 
 _explain_missing(globals())

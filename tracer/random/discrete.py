@@ -1,31 +1,46 @@
-"""Random booleans and integers in a range."""
+"""Samplers of discrete distributions: booleans, integers, counts, choices and shuffles."""
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
 
+from tracer import lax
 from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.dtypes import UINT32, UINT64, DType
+from tracer.core.dtypes import FLOAT64, INT64, UINT32, UINT64, DType
+from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
 from tracer.jit.api import compiled
-from tracer.numpy.arguments import ShapeLike
-from tracer.numpy.promotion import ArrayLike, cast
-from tracer.random.arguments import (
+from tracer.numpy.arguments import ShapeLike, checked_axis, require_axes
+from tracer.numpy.promotion import ArrayLike, cast, operand
+from tracer.primitives.views import positions
+from tracer.random.continuous import draw_unit, gumbel, unit_from_bits
+from tracer.random.keys import (
+    Words,
     checked_dtype,
     checked_integers,
     checked_key,
+    child,
+    children,
     floats,
+    random_bits,
     sample_shape,
     words_of,
 )
-from tracer.random.continuous import draw_unit
-from tracer.random.threefry import Words, child, random_bits
+from tracer.scipy.special import log_poisson
 
-__all__ = ["bernoulli", "randint"]
+__all__ = ["bernoulli", "categorical", "choice", "permutation", "poisson", "randint"]
+
 
 _LOW_HALF = 2**32 - 1
+_LEAST_FOR_REJECTION = 10
+_GREATEST_RATE = 1e20
+"""Every count at this rate is beyond every dtype."""
+
+_State = tuple[Words, Array, Array]
 
 
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None) -> Array:
@@ -110,3 +125,215 @@ def _multiply_high(a: Array, b: Array) -> Array:
     first = a_high * b_low + (a_low * b_low >> 32)
     second = a_low * b_high + (first & _LOW_HALF)
     return a_high * b_high + (first >> 32) + (second >> 32)
+
+
+def poisson(
+    key: ArrayLike, lam: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+) -> Array:
+    """Counts with mean `lam`. They stop at the dtype's greatest; a negative or NaN mean gives -1.
+
+    In an unsigned dtype, that -1 is the greatest value too.
+    """
+    rate = floats(lam, FLOAT64)
+    shape = sample_shape("poisson", shape, lam=rate.shape)
+    dtype = checked_dtype("poisson", dtype, "iu")
+    return _poisson(checked_key("poisson", key), rate, shape=shape, dtype=dtype)
+
+
+@compiled
+def _poisson(key: Array, rate: Array, *, shape: Shape, dtype: DType) -> Array:
+    rate = tnp.minimum(prim.stop_gradient(rate), _GREATEST_RATE)
+    high = rate >= _LEAST_FOR_REJECTION
+    arrivals = _count_arrivals(words_of(key), tnp.where(high | ~(rate > 0), 0, rate), shape)
+    # Low rates take part at this rate, as they do in JAX: the stream depends on the rounds taken.
+    accepted = _by_rejection(words_of(key), tnp.where(high, rate, 1e5), tnp.any(high), shape)
+    count = tnp.where(high, accepted, arrivals)
+    greatest = np.iinfo(dtype).max
+    fits = count < float(greatest)
+    result = tnp.where(fits, cast(tnp.where(fits, count, 0), dtype), greatest)
+    return tnp.where(rate >= 0, result, ~tnp.zeros((), dtype))
+
+
+def _draw_unit(key: Words, shape: Shape) -> Array:
+    """A float64 that begins with the digits of the float32 which JAX draws here."""
+    high, low = children(key, shape)
+    return unit_from_bits(Words(high ^ low, low).joined())
+
+
+def _count_arrivals(key: Words, rate: Array, shape: Shape) -> Array:
+    """Knuth's method: how many uniform factors keep a product above exp(-rate)."""
+    limit = tnp.exp(-rate)
+
+    def step(state: _State) -> _State:
+        key, count, product = state
+        product = product * _draw_unit(child(key, 1), shape)
+        return child(key, 0), tnp.where(product > limit, count + 1, count), product
+
+    start = (key, tnp.zeros(shape, tnp.int32), tnp.ones(shape, FLOAT64))
+    _, count, _ = lax.while_loop(lambda state: tnp.any(state[2] > limit), step, start)
+    return cast(count, FLOAT64)
+
+
+def _by_rejection(key: Words, rate: Array, needed: Array, shape: Shape) -> Array:
+    """Algorithm PTRS of Hoermann's "The transformed rejection method for generating Poisson
+    random variables", with its names and constants.
+    """
+    b = 0.931 + 2.53 * tnp.sqrt(rate)
+    a = -0.059 + 0.02483 * b
+    inverse_alpha = 1.1239 + 1.1328 / (b - 3.4)
+    v_r = 0.9277 - 3.6224 / (b - 2)
+
+    def attempt(state: _State) -> _State:
+        key, count, waiting = state
+        u, v = _draw_unit(child(key, 1), shape) - 0.5, _draw_unit(child(key, 2), shape)
+        u_s = 0.5 - tnp.abs(u)
+        k = tnp.floor((2 * a / u_s + b) * u + rate + 0.43)
+        surely = (u_s >= 0.07) & (v <= v_r)
+        never = (k < 0) | ((u_s < 0.013) & (v > u_s))
+        under = tnp.log(v * inverse_alpha / (a / (u_s * u_s) + b)) <= log_poisson(k, rate)
+        accepted = surely | (~never & under)
+        return child(key, 0), tnp.where(accepted, k, count), waiting & ~accepted
+
+    start = (key, tnp.zeros(shape, FLOAT64), prim.broadcast_to(needed, shape))
+    count: Array = lax.while_loop(lambda state: tnp.any(state[2]), attempt, start)[1]
+    return count
+
+
+def categorical(
+    key: ArrayLike,
+    logits: ArrayLike,
+    axis: int = -1,
+    shape: ShapeLike | None = None,
+    replace: bool = True,
+) -> Array:
+    """Positions along `axis`, with probabilities `softmax(logits, axis)`.
+
+    `shape` ends with the other axes of `logits`. Without `replace`, the samples along the axes
+    before those are distinct.
+    """
+    scores = floats(logits)
+    require_axes("categorical", scores, 1)
+    axis = checked_axis("categorical", axis, scores.ndim)
+    batch = scores.shape[:axis] + scores.shape[axis + 1 :]
+    shape = sample_shape("categorical", shape, logits=batch)
+    draws = math.prod(shape[: len(shape) - len(batch)])
+    _require_enough("categorical", scores.shape[axis], max(draws, 1), replace)
+    key = checked_key("categorical", key)
+    return _categorical(key, scores, axis=axis, shape=shape, replace=bool(replace))
+
+
+@compiled
+def _categorical(key: Array, logits: Array, *, axis: int, shape: Shape, replace: bool) -> Array:
+    """The greatest logits after Gumbel noise is added are a sample without replacement."""
+    leading = len(shape) - logits.ndim + 1
+    axis_in_shape = leading + axis
+    noisy_shape = (*shape[:axis_in_shape], logits.shape[axis], *shape[axis_in_shape:])
+    if replace:
+        noisy = logits + gumbel(key, noisy_shape, logits.dtype)
+        return cast(tnp.argmax(noisy, axis_in_shape), INT64)
+    noisy = logits + gumbel(key, noisy_shape[leading:], logits.dtype)
+    _, order = lax.top_k(prim.stop_gradient(noisy), math.prod(shape[:leading]), axis=axis)
+    return prim.reshape(tnp.moveaxis(order, axis, 0), shape)
+
+
+def choice(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: ShapeLike = (),
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    axis: int = 0,
+) -> Array:
+    """Items of `a` along `axis`, which `shape` replaces. An integer stands for `arange(a)`.
+
+    `p` holds their weights, which need not sum to 1.
+    """
+    key = checked_key("choice", key)
+    items, count, axis = _population("choice", a, axis)
+    shape = sample_shape("choice", shape)
+    _require_enough("choice", count, math.prod(shape), replace)
+    weights = None if p is None else floats(p)
+    if weights is not None and weights.shape != (count,):
+        raise ShapeError(f"choice needs a `p` for each of {count} items, got {weights.type}.")
+
+    if not math.prod(shape):
+        picks = tnp.zeros(shape, INT64)
+    elif weights is not None:
+        picks = _weighted(key, weights, shape=shape, replace=bool(replace))
+    elif replace:
+        picks = randint(key, shape, 0, count)
+    else:
+        picks = prim.reshape(_shuffled(key, shape=(count,), axis=0)[: math.prod(shape)], shape)
+    return picks if items is None else tnp.take(items, picks, axis, mode="clip")
+
+
+@compiled
+def _weighted(key: Array, weights: Array, *, shape: Shape, replace: bool) -> Array:
+    weights = prim.stop_gradient(weights)
+    if not replace:
+        return _categorical(key, tnp.log(weights), axis=0, shape=shape, replace=False)
+    # Whole numbers have the same sums in any order, and so on any device. None that is positive
+    # rounds to zero.
+    shares = cast(weights, FLOAT64) / tnp.max(weights) * 2.0 ** (62 - len(weights).bit_length())
+    totals = cast(tnp.cumsum(cast(prim.ceil(shares), INT64)), FLOAT64)
+    unit = cast(draw_unit(words_of(key), shape, weights.dtype), FLOAT64)
+    return tnp.searchsorted(totals[:-1], totals[-1] * (1 - unit))
+
+
+def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
+    """`x` shuffled along `axis`, or `arange(x)` for an integer.
+
+    With `independent`, each line along that axis is shuffled in its own way.
+    """
+    key = checked_key("permutation", key)
+    items, count, axis = _population("permutation", x, axis)
+    if items is not None and independent:
+        order = _shuffled(key, shape=items.shape, axis=axis)
+        return tnp.take_along_axis(items, order, axis, mode="clip")
+    order = _shuffled(key, shape=(count,), axis=0)
+    return order if items is None else tnp.take(items, order, axis, mode="clip")
+
+
+@compiled
+def _shuffled(key: Array, *, shape: Shape, axis: int) -> Array:
+    """Positions along `axis`, sorted by random numbers.
+
+    Sorting again breaks the ties, until there are size^3 outcomes for each element.
+    """
+    size = math.prod(shape)
+    order = cast(prim.broadcast_to(positions(shape, axis), shape), INT64)
+    if size < 2:
+        return order
+
+    def sort_again(_: Array, state: tuple[Words, Array]) -> tuple[Words, Array]:
+        key, order = state
+        numbers = random_bits(child(key, 1), shape, UINT32)
+        return child(key, 0), lax.sort((numbers, order), axis)[1]
+
+    rounds = math.ceil(3 * math.log2(size) / 32)
+    _, order = lax.fori_loop(0, rounds, sort_again, (words_of(key), order))
+    return order
+
+
+def _population(name: str, given: ArrayLike, axis: int) -> tuple[Array | None, int, int]:
+    """The items (None if only their number is given), their number, and their axis."""
+    items = operand(given)
+    if items.ndim:
+        axis = checked_axis(name, axis, items.ndim)
+        return items, items.shape[axis], axis
+    if items.dtype.kind not in "iu":
+        raise DTypeError(f"{name} needs an array of items or their number, got {items.type}.")
+    count = operator.index(items)
+    if count < 0:
+        raise ValueError(f"{name} needs a number of items that is zero or more, got {count}.")
+    return None, count, checked_axis(name, axis, 1)
+
+
+def _require_enough(name: str, count: int, draws: int, replace: bool) -> None:
+    if draws and not count:
+        raise ValueError(f"{name} needs at least one item to pick from, got none.")
+    if draws > count and not replace:
+        raise ValueError(
+            f"{name} cannot pick {draws} distinct items from {count}.\n"
+            "Ask for fewer, or pass `replace=True`."
+        )

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf, isfinite
@@ -10,26 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from tracer import distributed, optim, random, tree
+from tracer import distributed, nn, optim, random, tree
 from tracer import numpy as tnp
 from tracer.distributed.world import from_each
 from tracer.jit.placement import device_put
+from tracer.nn.layer import require_unshared
 from tracer.optim.rates import fixed_rates, with_fixed_rates
-from tracer.random.arguments import checked_key
-from tracer.train import checks, ranks
-from tracer.train.checks import File
-from tracer.train.data import Examples, device_of, examples, split
-from tracer.train.epochs import Stepper, advice_on, divergence
-from tracer.train.files import Files
-from tracer.train.history import History
-from tracer.train.inference import BATCH_SIZE, mean_scores, require_evaluable
-from tracer.train.progress import Bar
-from tracer.train.results import Result
-from tracer.train.tasks import Function, Task
+from tracer.random.keys import checked_key
+from tracer.train import ranks
+from tracer.train.data import Examples, device_of, examples, named_leaves, split
+from tracer.train.epochs import Bar, Stepper, advice_on, divergence
+from tracer.train.evaluation import (
+    BATCH_SIZE,
+    Metrics,
+    mean_scores,
+    named_scorers,
+    require_count,
+    require_evaluable,
+    require_function,
+    require_scorable,
+)
+from tracer.train.history import File, History
+from tracer.train.results import Files, Result, paths
+from tracer.train.steps import Function, Task
 from tracer.transforms.arguments import name_of
 
 # Inference keeps no activations, so this many times a batch of training fits in its memory.
 VALIDATION_BATCHES = 4
+RATE_FACTORS = 1.2, 0.5
 
 
 class Signal(enum.Enum):
@@ -50,7 +59,7 @@ def fit(
     epochs: int = 1,
     batch_size: int = 32,
     validation: float | tuple[Any, Any] | None = None,
-    metrics: checks.Metrics = (),
+    metrics: Metrics = (),
     key: Any = None,
     shuffle: bool = True,
     patience: int | None = None,
@@ -88,26 +97,24 @@ def fit(
     end with the same model. Only rank 0 reads and writes files, and shows the bar.
     """
     with ranks.raising_together("`fit`'s checks of its arguments"):
-        checks.require_count("epochs", epochs, least=0)
-        checks.require_count("batch_size", batch_size)
+        require_count("epochs", epochs, least=0)
+        require_count("batch_size", batch_size)
         if patience is not None:
-            checks.require_count("patience", patience)
+            require_count("patience", patience)
         if after_epoch is not None:
-            checks.require_function("after_epoch", after_epoch, "after_epoch(result)")
-        checks.require_optimizer(optimizer)
+            require_function("after_epoch", after_epoch, "after_epoch(result)")
+        require_optimizer(optimizer)
         if resume and (checkpoint is None or resume is not True):
             raise ValueError("To resume a run, pass `checkpoint=path` and `resume=True`.")
         if distributed.rank():
             save_best, log, checkpoint, progress = None, None, None, False
-        save_best, log, checkpoint = checks.paths(
-            save_best=save_best, log=log, checkpoint=checkpoint
-        )
+        save_best, log, checkpoint = paths(save_best=save_best, log=log, checkpoint=checkpoint)
 
-        scorers = checks.named_scorers(loss, metrics)
+        scorers = named_scorers(loss, metrics)
         data, held_out = split(examples(x, y), validation)
         batch_size = min(int(batch_size), len(data))
-        checks.require_scorable(model, scorers, data, batch_size, check_labels)
-        checks.require_weights(model)
+        require_scorable(model, scorers, data, batch_size, check_labels)
+        require_weights(model)
         device = device_of(model, data, held_out)
         validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
         if held_out is not None:
@@ -115,7 +122,7 @@ def fit(
 
         names = [*scorers, *(f"validation_{name}" for name in scorers if held_out is not None)]
         result = _start(model, optimizer, key, names, len(scorers), device)
-        factors = checks.rate_factors(adapt_rate, "rate" in result.history)
+        factors = rate_factors(adapt_rate, "rate" in result.history)
     layout = {
         "number of examples": len(data),
         "`batch_size`": batch_size,
@@ -238,3 +245,37 @@ class _Judge:
             message = f"{fault}, which ends epoch {result.epochs + 1}.\n{advice}"
             raise divergence(message, result.steps, result)
         return scores
+
+
+def require_optimizer(optimizer: Any) -> None:
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(
+            f"`optimizer` must have `init` and `update`, got {optimizer!r:.60}.\n"
+            "Pass one such as `optim.adam(0.001)`."
+        )
+
+
+def require_weights(model: Any) -> None:
+    """Raise unless the model has arrays to train, and no layer of it is in two places."""
+    if not tree.leaves(model):
+        raise ValueError("The model must have an array to train, and has none.")
+    if not isinstance(model, nn.Layer):  # A layer was checked when it was built.
+        parts = named_leaves("model", model, lambda node: isinstance(node, nn.Layer))
+        require_unshared("The model", {path: x for path, x in parts if isinstance(x, nn.Layer)})
+
+
+def rate_factors(adapt_rate: Any, has_rate: bool) -> tuple[float, float] | None:
+    """What multiplies the rate after the loss has fallen, and after it has not."""
+    match adapt_rate:
+        case False | None:
+            return None
+        case _ if not has_rate:
+            raise ValueError("`adapt_rate` needs an optimiser whose state has one learning rate.")
+        case True:
+            return RATE_FACTORS
+        case (int() | float() as up, int() | float() as down) if 0 < down <= up < math.inf:
+            return up, down
+    raise ValueError(
+        f"`adapt_rate` must be a bool, or two positive factors such as {RATE_FACTORS} with the "
+        f"larger first, got {adapt_rate!r:.60}."
+    )

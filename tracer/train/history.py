@@ -1,11 +1,11 @@
 """What was measured in each epoch, as a table and a picture."""
 
 import importlib
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tracer.train.checks import File
-
+File = str | os.PathLike[str]
 _MOST_EPOCHS_MARKED = 30
 
 

@@ -19,7 +19,7 @@ from tracer import distributed, tree
 from tracer.core.graph import Graph
 from tracer.distributed.world import from_each
 from tracer.jit.placement import device_get
-from tracer.nn.settings import dict_orders, reordered, static_settings
+from tracer.saving import dict_orders, reordered, static_settings
 from tracer.train.data import Examples
 from tracer.train.history import History
 from tracer.train.results import Result

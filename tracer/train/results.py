@@ -1,9 +1,24 @@
-"""Where a run stands: what `fit` gives, and all that a checkpoint holds."""
+"""Where a run stands, and the files that record it: the checkpoint, the best model and the log."""
 
-from dataclasses import dataclass
+import csv
+import functools
+import itertools
+import json
+import os
+import tempfile
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
-from tracer.train.history import History
+import numpy as np
+
+from tracer.jit.placement import device_get
+from tracer.saving import CheckpointError, load, save
+from tracer.train.data import Examples
+from tracer.train.history import File, History
+
+Layout = dict[str, Any]
+"""What must not change if a run is to go on as it would have."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,3 +61,124 @@ class DivergenceError(FloatingPointError):
     @property
     def history(self) -> History:
         return self.result.history
+
+
+@dataclass
+class Files:
+    best: Path | None
+    log: Path | None
+    checkpoint: Path | None
+    layout: Layout
+    data: Examples
+    held_out: Examples | None
+
+    @functools.cached_property
+    def fingerprints(self) -> Layout:
+        """Describe the data once in a run, and only if a checkpoint is read or written."""
+        held_out = self.held_out and self.held_out.fingerprint()
+        return {"training data": self.data.fingerprint(), "validation data": held_out}
+
+    def resumed(self, start: Result, check_data: bool) -> Result:
+        """Return the run that the checkpoint holds, or `start` if there is no such file."""
+        if self.checkpoint is None or not self.checkpoint.exists():
+            return start
+        layout = self.layout | self.fingerprints if check_data else self.layout
+        return _load_checkpoint(self.checkpoint, start, layout)
+
+    def begin(self, result: Result) -> None:
+        """A kill may have left the other files an epoch ahead of the checkpoint."""
+        if self.best and result.epochs:
+            save(self.best, result.best_model)
+        if self.log:
+            _write_log(self.log, result.history, first=0)
+
+    def add_epoch(self, result: Result) -> None:
+        if self.best and result.best_epoch == result.epochs:
+            save(self.best, result.best_model)
+        if self.log:
+            _write_log(self.log, result.history, first=result.epochs - 1)
+        if self.checkpoint:
+            save(self.checkpoint, _as_tree(result, self.layout | self.fingerprints))
+
+    def rescue(self, result: Result) -> str:
+        """Keep an interrupted run, even if the process then ends, and say where it is."""
+        note = (
+            f"`fit` stopped after step {result.steps:,}. The model is this exception's "
+            "`result.model`: at a prompt, `sys.last_value.result.model`.\n"
+        )
+        try:
+            path = self.checkpoint or _new_temporary_file()
+            save(path, _as_tree(result, self.layout | self.fingerprints))
+        except (OSError, KeyboardInterrupt) as error:
+            return f"{note}The run could not be saved: {str(error) or 'Ctrl-C came again.'}"
+        return f"{note}The run is saved. To go on, add `checkpoint={str(path)!r}, resume=True`."
+
+
+def _new_temporary_file() -> Path:
+    descriptor, name = tempfile.mkstemp(".safetensors", "tracer-fit-")
+    os.close(descriptor)
+    return Path(name)
+
+
+def _write_log(path: Path, history: History, first: int) -> None:
+    """Write the rows from `first` on, after those that the file has before it."""
+    with path.open("a" if first else "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        if not first:
+            writer.writerow(["epoch", *map(_as_text, history)])
+        writer.writerows([n, *row] for n, row in enumerate(history.rows[first:], first + 1))
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would take other names for formulas, numbers or dates."""
+    return name if name[:1].isalpha() else f"'{name}"
+
+
+def _as_tree(result: Result, layout: Layout) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in fields(result)} | {
+        "history": np.reshape(result.history.rows, (result.epochs, len(result.history))),
+        "layout": np.frombuffer(json.dumps(layout).encode(), np.uint8),
+    }
+
+
+def _load_checkpoint(path: Path, like: Result, layout: Layout) -> Result:
+    stored = device_get(load(path))
+    if not {"layout", "history"} <= stored.keys():
+        raise CheckpointError(
+            f"{path} is not a checkpoint of `fit`.\n"
+            "To start from a saved model, pass `tracer.load(path, model)` as the model."
+        )
+    earlier = json.loads(stored["layout"].tobytes())
+    for name, value in layout.items():
+        if earlier.get(name, value) != value:  # Format 1 records neither the loss nor the data.
+            raise CheckpointError(
+                f"{path} is of a run whose {name} was {earlier[name]}, and is now {value}.\n"
+                "Resume with the same arguments, or start afresh without `resume`. To start from "
+                "the saved model, take it from the first call with `epochs=0, resume=True`."
+            )
+    arrays = load(path, _as_tree(like, layout) | {x: stored[x] for x in ("history", "layout")})
+    del arrays["layout"]
+    arrays["history"] = History(like.history.names, arrays["history"].tolist())
+    return replace(like, **arrays)
+
+
+def paths(**files: File | None) -> list[Path | None]:
+    """The files' paths, if each can be written and none would overwrite another."""
+    found = {name: _path(name, file) for name, file in files.items() if file is not None}
+    for (name, path), (other, twin) in itertools.combinations(found.items(), 2):
+        if path == twin:
+            raise ValueError(f"`{name}` and `{other}` need a file each, but both are {path}.")
+    return [found.get(name) for name in files]
+
+
+def _path(name: str, file: File) -> Path:
+    if not isinstance(file, str | os.PathLike):
+        raise TypeError(f"`{name}` must be the path of a file, got {file!r:.60}.")
+    path = Path(file).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"`{name}` is in the folder {path.parent}, which does not exist.")
+    if path.is_dir():
+        raise IsADirectoryError(f"`{name}` must be the path of a file, but {path} is a folder.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise PermissionError(f"`{name}` is {path}, which may not be written.")
+    return path
