@@ -1,6 +1,5 @@
 """Pytrees of arrays in safetensors files. docs/saving.md defines the format."""
 
-import dataclasses
 import enum
 import functools
 import json
@@ -21,7 +20,7 @@ from tracer.core.graph import NumpyArray, Type
 from tracer.core.tracing import Tracer, resumed
 from tracer.core.tree import ChildDict, TreeDef, flatten, keyed_children, leaf_keys
 from tracer.nn.basic import Dropout
-from tracer.nn.layer import Layer
+from tracer.nn.layer import Layer, compared_fields
 from tracer.nn.normalisation import BatchNorm
 from tracer.transforms.arguments import name_of, named_array
 from tracer.transforms.inspection import ShapeDtypeStruct
@@ -45,7 +44,7 @@ class CheckpointError(ValueError):
     """A file is damaged, or does not hold the tree that was asked for."""
 
 
-class _Notes(NamedTuple):
+class _Metadata(NamedTuple):
     """What a file's metadata says of its tree."""
 
     weak: set[str]
@@ -74,9 +73,8 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
         "orders": dict_orders(structure),
     }
     # One entry, since several would be written in a different order each time.
-    replace_file(
-        file, safetensors.numpy.save(values, {"tracer": json.dumps(notes, sort_keys=True)})
-    )
+    metadata = {"tracer": json.dumps(notes, sort_keys=True)}
+    replace_file(file, safetensors.numpy.save(values, metadata))
 
 
 def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: bool = True) -> Any:
@@ -92,9 +90,11 @@ def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: boo
     file.open("rb").close()  # Python's errors say more than the library's.
     try:
         with safetensors.safe_open(file, "numpy") as stored:
-            notes = _notes(file, stored.metadata())
+            notes = _read_metadata(file, stored.metadata())
             types = {name: _type(file, name, stored.get_slice(name)) for name in stored.keys()}  # noqa: SIM118
-            leaves, structure = flatten(like if like is not _ABSENT else _described(types))
+            if like is _ABSENT:
+                like = {name: ShapeDtypeStruct(*type) for name, type in types.items()}
+            leaves, structure = flatten(like)
             templates = dict(zip(_names(structure), leaves, strict=True))
             _check_fit(file, types, templates)
             if check_static:
@@ -151,16 +151,16 @@ def _spelt(key: Any) -> str:
         ) from None
 
 
-def _notes(file: Path, metadata: dict[str, str] | None) -> _Notes:
+def _read_metadata(file: Path, metadata: dict[str, str] | None) -> _Metadata:
     if not metadata or "tracer" not in metadata:
-        return _Notes(set(), {}, {})
+        return _Metadata(set(), {}, {})
     try:
         notes = json.loads(metadata["tracer"])
         if notes["version"] == 1:
-            return _Notes(set(notes["weak"]), {}, None)
+            return _Metadata(set(notes["weak"]), {}, None)
         if notes["version"] <= FORMAT_VERSION:
             orders = {path: list(map(str, keys)) for path, keys in dict(notes["orders"]).items()}
-            return _Notes(set(notes["weak"]), dict(notes["static"]), orders)
+            return _Metadata(set(notes["weak"]), dict(notes["static"]), orders)
     except (ValueError, TypeError, KeyError, RecursionError):
         raise CheckpointError(f"{file} has damaged metadata: {metadata['tracer']:.100}") from None
     raise CheckpointError(
@@ -176,10 +176,6 @@ def _type(file: Path, name: str, entry: Any) -> Type:
             "float32 and float64.\nConvert it with the library that wrote it."
         )
     return Type(tuple(entry.get_shape()), _DTYPES[entry.get_dtype()])
-
-
-def _described(types: dict[str, Type]) -> dict[str, ShapeDtypeStruct]:
-    return {name: ShapeDtypeStruct(*type) for name, type in types.items()}
 
 
 def _check_fit(file: Path, types: dict[str, Type], templates: dict[str, Any]) -> None:
@@ -208,10 +204,9 @@ def _refuse(file: Path, faults: list[str], advice: str) -> None:
 
 
 def _misfit(name: str, found: Type | None, template: Any) -> str | None:
-    if not isinstance(template, Array | ShapeDtypeStruct):
-        wanted = _array(template, f"`load` cannot fill the leaf `{name}` of `like`").type
-    else:
-        wanted = template.type
+    subject = f"`load` cannot fill the leaf `{name}` of `like`"
+    is_typed = isinstance(template, Array | ShapeDtypeStruct)
+    wanted = (template if is_typed else _array(template, subject)).type
     if found is None:
         return f"it lacks `{name}`, which is {wanted} in `like`"
     # Python's numbers have no width.
@@ -308,19 +303,11 @@ def _own_settings(node: TreeDef, path: str) -> Iterator[tuple[str, str]]:
 
 def _described(path: str, value: Any) -> Iterator[tuple[str, str]]:
     """A dataclass is described field by field, so that it may gain a field later."""
-    if _is_dataclass(value):
-        for name, item in _fields(value).items():
+    if (fields := compared_fields(value)) is not None:
+        for name, item in fields.items():
             yield from _described(_joined(path, name), item)
     else:
         yield path, _text(value)
-
-
-def _is_dataclass(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    return {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value) if x.compare}
 
 
 def _text(value: Any) -> str:
@@ -344,7 +331,7 @@ def _text(value: Any) -> str:
             return f"{{{', '.join(sorted(map(_text, value.items())))}}}"
         case functools.partial():
             return _text((value.func, *value.args, value.keywords))
-    return _text(_fields(value)) if _is_dataclass(value) else name_of(value)
+    return name_of(value) if (fields := compared_fields(value)) is None else _text(fields)
 
 
 def _shortened(text: str) -> str:

@@ -85,7 +85,7 @@ MISTAKES = [
 @pytest.mark.parametrize(("change", "kind", "words"), MISTAKES, ids=[row[2] for row in MISTAKES])
 def test_a_mistake_is_named(change, kind, words, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(epochs.Stepper, "rest_of_epoch")
+    monkeypatch.delattr(epochs.Trainer, "rest_of_epoch")
     arguments = {"model": linear(), "loss": nn.cross_entropy, "optimizer": optim.sgd(0.1)}
     with pytest.raises(kind, match=re.escape(words)):
         train.fit(**(arguments | {"x": X, "y": Y, "log": "log"} | change))

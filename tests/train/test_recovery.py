@@ -36,7 +36,7 @@ def whole(tmp_path):
 @pytest.fixture
 def interrupt_after(monkeypatch):
     """Press Ctrl-C once, in a stretch of one step, after that step has run."""
-    advanced, pending = epochs.Stepper._advanced, []
+    advanced, pending = epochs.Trainer._advanced, []
 
     def interrupted(*args):
         result = advanced(*args)
@@ -46,7 +46,7 @@ def interrupt_after(monkeypatch):
         return result
 
     monkeypatch.setattr(epochs, "STRETCH_SECONDS", 0)
-    monkeypatch.setattr(epochs.Stepper, "_advanced", interrupted)
+    monkeypatch.setattr(epochs.Trainer, "_advanced", interrupted)
     return pending.append
 
 

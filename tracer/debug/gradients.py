@@ -63,10 +63,12 @@ def check_grads(
 
     if not floats:
         raise DTypeError("`check_grads` needs a float argument, got none.\nWrite 3.0 for 3.")
-    _Check(modes, atol, rtol, eps).run(flat, _values([leaves[i] for i in floats]), order, "f")
+    _GradientCheck(modes, atol, rtol, eps).run(
+        flat, _values([leaves[i] for i in floats]), order, "f"
+    )
 
 
-class _Check:
+class _GradientCheck:
     def __init__(
         self, modes: Collection[str], atol: float | None, rtol: float | None, eps: float | None
     ) -> None:

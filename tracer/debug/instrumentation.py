@@ -101,9 +101,7 @@ class Profile:
             rows.append([*spent(sum(x.seconds for x in rest)), "", f"{len(rest)} more", "", ""])
         rows.append([*spent(total), "", "all", "", ""])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        line = "  ".join(
-            f"{{:{side}{width}}}" for side, width in zip(">>><<<", widths, strict=True)
-        )
+        line = "  ".join(map("{{:{}{}}}".format, ">>><<<", widths))
         return "\n".join(line.format(*row).rstrip() for row in rows)
 
 

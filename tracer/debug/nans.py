@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.control_flow.cond import cond
+from tracer.control_flow.scan import scan
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import CALLERS_LINE, Location, describe_location, leading_to
 from tracer.core.graph import Graph, Node, NumpyArray
 from tracer.core.modes import setting
+from tracer.core.primitive import Kind
 from tracer.core.tracing import apply_node, replay
-from tracer.distributed.primitive import as_if_alone
+from tracer.distributed.primitive import as_if_alone, collective
 from tracer.passes.pipeline import simplify
-from tracer.primitives.elementwise import Elementwise
-from tracer.primitives.literals import VIEWS
+from tracer.primitives import equal, not_equal
 from tracer.transforms.arguments import Arguments, Function
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import stage
@@ -47,12 +49,12 @@ def call_checked(function: Function, args: Sequence[Any], kwargs: dict[str, Any]
     staged = stage(Arguments("debug_nans", lambda: _arrays(function(*args, **kwargs)), (), {}))
     inputs = [_tagged(np.asarray(x), _GIVEN) for x in staged.captures]
     for form in flattened, simplify:
-        search = _Search()
+        search = _NanSearch()
         outputs = search.run(form(staged.graph), inputs, _Place(CALLERS_LINE, ""))
         if tags := _tags_in(outputs):
             if tags[0] == _GIVEN:
                 return result
-            raise search.culprits[tags[0] - 1].error()
+            raise _nan_error(*search.culprits[tags[0] - 1])
         if any(map(_has_nan, outputs)):  # The function returns `nan` itself.
             return result
     raise FloatingPointError(
@@ -133,37 +135,31 @@ def _line(place: _Place) -> str:
     return describe_location(place.location) + place.loops
 
 
-class _Culprit(NamedTuple):
-    operation: str
-    place: _Place
-    example: str
-    infinity: str
-    """Where its infinite operand is likely to come from, if it has one."""
-
-    def error(self) -> FloatingPointError:
-        location = self.place.location
-        direction = " in the backward pass" if location.is_backward else ""
-        lines = [
-            f"{_subject(self.operation, location)} made a NaN{direction} at {_line(self.place)}"
-            f"{self.example}.",
-            self.infinity and f"The last infinity before it came from {self.infinity}.",
-            _ADVICE_ON_SLOPES if location.derivative_of or location.is_backward else _ADVICE,
-        ]
-        return leading_to(location, FloatingPointError("\n".join(filter(None, lines))))
+def _nan_error(operation: str, place: _Place, example: str, infinity: str) -> FloatingPointError:
+    """Return the error that blames an operation. `infinity` says where an operand became one."""
+    location = place.location
+    direction = " in the backward pass" if location.is_backward else ""
+    lines = [
+        f"{_subject(operation, location)} made a NaN{direction} at {_line(place)}{example}.",
+        infinity and f"The last infinity before it came from {infinity}.",
+        _ADVICE_ON_SLOPES if location.derivative_of or location.is_backward else _ADVICE,
+    ]
+    return leading_to(location, FloatingPointError("\n".join(filter(None, lines))))
 
 
 def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
     if _has_constant_nan(operands):
         return ", from a constant NaN"
-    if not isinstance(node.primitive, Elementwise):
+    if node.primitive.kind is not Kind.ELEMENTWISE:
         return ""
     values = ", ".join(str(x.flat[is_new.argmax()]) for x in operands)
     return f", as {node.primitive.name}({values})"
 
 
-class _Search:
+class _NanSearch:
     def __init__(self) -> None:
-        self.culprits: list[_Culprit] = []
+        self.culprits: list[tuple[str, _Place, str, str]] = []
+        """The arguments of `_nan_error` for each tag."""
         self.last_tested: list[int] = []
         """The tags that the latest comparison of NaNs met."""
         self.last_infinity = ""
@@ -173,26 +169,26 @@ class _Search:
         return replay(graph, inputs, partial(self.step, place))
 
     def step(self, outer: _Place, node: Node, operands: Values) -> Values:
-        name = node.primitive.name
-        place = _Place(node.location.within(outer.location), outer.loops)
-        if name in ("collective", "repeated_collective"):  # The other ranks may not be searching.
+        """Evaluate one node, and tag the NaNs that it makes."""
+        primitive, place = node.primitive, _Place(node.location.within(outer.location), outer.loops)
+        if primitive in (collective, collective.repeated):  # The other ranks may not be searching.
             return as_if_alone(*operands, **node.params)
-        if node.primitive.has_effects:  # They have happened already.
+        if primitive.has_effects:  # They have happened already.
             return []
-        if name == "scan":
-            return self.scan(node, operands, place)
-        if name == "while":
-            return self.while_loop(node, operands, place)
-        if name == "cond":
+        if primitive is cond:
             return self.run(node.params["branches"][int(operands[0])], operands[1:], place)
+        if primitive.kind is Kind.CONTROL_FLOW:
+            return (self.scan if primitive is scan else self.while_loop)(node, operands, place)
         results = _evaluate(node, operands)
-        if name == "constant":
+        if primitive.kind is Kind.GENERATOR:
             return [_tagged(x, _GIVEN) if x.shape else x for x in results]
-        if name not in VIEWS and _has_infinity(results) and not _has_infinity(operands):
-            self.last_infinity = f"{_subject(name, place.location)} at {_line(place)}"
-        if name in ("equal", "not_equal"):
+        if primitive.kind is Kind.VIEW:
+            return results
+        if _has_infinity(results) and not _has_infinity(operands):
+            self.last_infinity = f"{_subject(primitive.name, place.location)} at {_line(place)}"
+        if primitive in (equal, not_equal):
             self.last_tested = _tags_in(operands) or self.last_tested
-        if name in VIEWS or not any(map(_has_nan, results)):
+        if not any(map(_has_nan, results)):
             return results
         return [self.attribute(node, operands, n, x, place) for n, x in enumerate(results)]
 
@@ -225,7 +221,7 @@ class _Search:
         elif is_new.any():
             example = _example(node, operands, is_new)
             infinity = self.last_infinity if _has_infinity(operands) else ""
-            self.culprits.append(_Culprit(node.primitive.name, place, example, infinity))
+            self.culprits.append((node.primitive.name, place, example, infinity))
             tags = np.where(is_new, min(len(self.culprits), _GIVEN - 1), tags)
         return _tagged(result, tags)
 

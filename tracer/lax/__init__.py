@@ -26,12 +26,12 @@ from tracer.lax.slicing import (
     dynamic_update_slice,
     dynamic_update_slice_in_dim,
 )
+from tracer.numpy import add
+from tracer.numpy import maximum as max
+from tracer.numpy import minimum as min
 from tracer.numpy.cumulative import associative_scan, cumlogsumexp, cummax, cummin
 from tracer.numpy.cumulative import lax_cumprod as cumprod
 from tracer.numpy.cumulative import lax_cumsum as cumsum
-from tracer.numpy.elementwise import add
-from tracer.numpy.elementwise import maximum as max
-from tracer.numpy.elementwise import minimum as min
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.numpy.sorting import lax_sort as sort
 from tracer.numpy.sorting import top_k

@@ -13,8 +13,8 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.precision import PrecisionLike, allows_tf32
 from tracer.core.tracing import current_trace
 from tracer.jit.api import compiled
+from tracer.numpy import add, maximum, minimum
 from tracer.numpy.arguments import integers
-from tracer.numpy.elementwise import add, maximum, minimum
 from tracer.numpy.promotion import ArrayLike, converted, promote
 from tracer.numpy.promotion import operand as as_operand
 from tracer.primitives.reductions import extremes
@@ -70,10 +70,10 @@ def conv_general_dilated(
         raise DTypeError(f"{name} needs numbers, got {x.type}.\nConvert with `astype`.")
     layouts = _layouts(name, x, kernel, dimension_numbers)
     rank = x.ndim - 2
-    strides = positive(name, "window_strides", window_strides, rank)
-    spacings = positive(name, "lhs_dilation", lhs_dilation, rank)
-    dilations = positive(name, "rhs_dilation", rhs_dilation, rank)
-    groups = positive(name, "group counts", [feature_group_count, batch_group_count], 2)
+    strides = _positive(name, "window_strides", window_strides, rank)
+    spacings = _positive(name, "lhs_dilation", lhs_dilation, rank)
+    dilations = _positive(name, "rhs_dilation", rhs_dilation, rank)
+    groups = _positive(name, "group counts", [feature_group_count, batch_group_count], 2)
     batch, channels, *sizes = (x.shape[axis] for axis in layouts.lhs_spec)
     filters, depth, *widths = (kernel.shape[axis] for axis in layouts.rhs_spec)
     if channels != depth * groups[0] or filters % max(groups) or batch % groups[1]:
@@ -93,16 +93,11 @@ def conv_general_dilated(
             f"{name} needs padding as pairs if lhs_dilation is given, got {padding!r}.\n"
             "`conv_transpose` takes the names."
         )
-    pairs = padding_pairs(name, padding, sizes, widths, strides, dilations)
+    pairs = _padding_pairs(name, padding, sizes, widths, strides, dilations)
     is_large = x.size * math.prod(widths) > _MOST_EAGER_TAPS and not current_trace()
-    return (_compiled_convolution if is_large else _convolution)(
-        x,
-        kernel,
-        layouts=layouts,
-        steps=tuple(zip(strides, spacings, dilations, pairs, strict=True)),
-        groups=groups,
-        tf32=allows_tf32(precision),
-    )
+    run = _compiled_convolution if is_large else _convolution
+    steps = tuple(zip(strides, spacings, dilations, pairs, strict=True))
+    return run(x, kernel, layouts=layouts, steps=steps, groups=groups, tf32=allows_tf32(precision))
 
 
 def conv_transpose(
@@ -126,19 +121,17 @@ def conv_transpose(
     data = (0, rank + 1, *range(1, rank + 1))
     channels_last = ConvDimensionNumbers(data, (rank + 1, rank, *range(rank)), data)
     layouts = _layouts(name, x, kernel, dimension_numbers or channels_last)
-    strides = positive(name, "strides", strides, rank)
-    dilations = positive(name, "rhs_dilation", rhs_dilation, rank)
+    strides = _positive(name, "strides", strides, rank)
+    dilations = _positive(name, "rhs_dilation", rhs_dilation, rank)
     filters, depth, *spatial = layouts.rhs_spec
     if transpose_kernel:
-        kernel, layouts = (
-            _flipped(kernel, spatial),
-            layouts._replace(rhs_spec=(depth, filters, *spatial)),
-        )
+        kernel = _flipped(kernel, spatial)
+        layouts = layouts._replace(rhs_spec=(depth, filters, *spatial))
     if isinstance(padding, str) and padding.upper() in ("SAME", "VALID"):
         spans = [(kernel.shape[a] - 1) * d + 1 for a, d in zip(spatial, dilations, strict=True)]
         pairs = transposed_padding(padding.upper(), spans, strides)
     else:
-        pairs = checked_pairs(name, padding, rank, '"SAME", "VALID"')
+        pairs = _checked_pairs(name, padding, rank, '"SAME", "VALID"')
     return conv_general_dilated(
         *(x, kernel, (1,) * rank, pairs, strides, dilations, layouts),
         precision=precision,
@@ -216,24 +209,21 @@ def _convolution(
 
     if all(spacing == 1 for _, spacing, _, _ in steps):
         slides = [
-            slid(1 + axis, sizes[axis], widths[axis], stride, dilation, padding)
+            _fitting_windows(1 + axis, sizes[axis], widths[axis], stride, dilation, padding)
             for axis, (stride, _, dilation, padding) in enumerate(steps)
         ]
-        y = prim.dot(
-            windows(x, slides), kernel, ((*x_labels, *taps), kernel_labels, y_labels), tf32
-        )
+        labels = (*x_labels, *taps), kernel_labels, y_labels
+        y = prim.dot(windows(x, slides), kernel, labels, tf32)
     else:  # Each input adds its share to the places that it reaches, so no zero is multiplied.
         slides = []
         for axis, (_, spacing, dilation, padding) in enumerate(steps):
             count, width = sizes[axis], widths[axis]
             spaced = max((count - 1) * spacing + 1, 0)
-            size = slid(0, spaced, width, 1, dilation, padding).number
+            size = _fitting_windows(0, spaced, width, 1, dilation, padding).number
             low = (width - 1) * dilation - padding[0]
             slides.append(Slide(1 + axis, size, count, width, spacing, dilation, low))
-        shares = prim.dot(
-            x, _flipped(kernel, places), (x_labels, kernel_labels, (*y_labels, *taps)), tf32
-        )
-        y = overlap_add(shares, slides)
+        labels = x_labels, kernel_labels, (*y_labels, *taps)
+        y = overlap_add(prim.dot(x, _flipped(kernel, places), labels, tf32), slides)
         for axis, (stride, *_) in enumerate(steps, 1):
             y = prim.slice_axis(y, axis, 0, -(-y.shape[axis] // stride), stride)
 
@@ -272,14 +262,14 @@ def reduce_window(
     neutral = 0 if reduce is prim.reduce_sum else extremes(x.dtype)[reduce is prim.reduce_min]
     if np.ndim(init_value):
         raise ShapeError(f"{name} needs a scalar init_value, got the shape {np.shape(init_value)}.")
-    widths = positive(name, "window_dimensions", window_dimensions, x.ndim)
-    strides = positive(name, "window_strides", window_strides, x.ndim)
-    spacings = positive(name, "base_dilation", base_dilation, x.ndim)
-    dilations = positive(name, "window_dilation", window_dilation, x.ndim)
-    pairs = padding_pairs(name, padding, x.shape, widths, strides, dilations)
+    widths = _positive(name, "window_dimensions", window_dimensions, x.ndim)
+    strides = _positive(name, "window_strides", window_strides, x.ndim)
+    spacings = _positive(name, "base_dilation", base_dilation, x.ndim)
+    dilations = _positive(name, "window_dilation", window_dilation, x.ndim)
+    pairs = _padding_pairs(name, padding, x.shape, widths, strides, dilations)
 
     x = _spaced(x, spacings, neutral)
-    every = map(slid, range(x.ndim), x.shape, widths, strides, dilations, pairs)
+    every = map(_fitting_windows, range(x.ndim), x.shape, widths, strides, dilations, pairs)
     slides = [s for s in every if (s.number, s.width, s.stride, s.low) != (s.size, 1, 1, 0)]
     result = reduce(windows(x, slides, neutral), range(x.ndim, x.ndim + len(slides)))
     # An infinity stands for the end of an integer's range.
@@ -303,7 +293,7 @@ def _spaced(x: Array, spacings: Sequence[int], fill: Any) -> Array:
     return prim.select(is_filled, overlap_add(prim.reshape(x, shape), slides), fill)
 
 
-def slid(
+def _fitting_windows(
     axis: int, size: int, width: int, stride: int, dilation: int, padding: tuple[int, int]
 ) -> Slide:
     """All the windows that fit."""
@@ -311,7 +301,7 @@ def slid(
     return Slide(axis, size, max(room // stride + 1, 0), width, stride, dilation, padding[0])
 
 
-def positive(name: str, what: str, values: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+def _positive(name: str, what: str, values: Sequence[int] | None, rank: int) -> tuple[int, ...]:
     """A number for each axis, where None means ones."""
     numbers = (1,) * rank if values is None else integers(values)
     if len(numbers) != rank or min(numbers, default=1) < 1:
@@ -319,7 +309,7 @@ def positive(name: str, what: str, values: Sequence[int] | None, rank: int) -> t
     return numbers
 
 
-def padding_pairs(
+def _padding_pairs(
     name: str,
     padding: Padding,
     sizes: Sequence[int],
@@ -329,7 +319,7 @@ def padding_pairs(
 ) -> Pairs:
     mode = padding.upper() if isinstance(padding, str) else None
     if mode not in ("VALID", "SAME", "SAME_LOWER"):
-        return checked_pairs(name, padding, len(sizes), '"VALID", "SAME", "SAME_LOWER"')
+        return _checked_pairs(name, padding, len(sizes), '"VALID", "SAME", "SAME_LOWER"')
     pairs = []
     for size, width, stride, dilation in zip(sizes, widths, strides, dilations, strict=True):
         reach = Slide(0, size, -(-size // stride), width, stride, dilation).reach
@@ -339,7 +329,7 @@ def padding_pairs(
     return tuple(pairs)
 
 
-def checked_pairs(name: str, padding: Padding, rank: int, modes: str) -> Pairs:
+def _checked_pairs(name: str, padding: Padding, rank: int, modes: str) -> Pairs:
     is_listed = np.iterable(padding) and not isinstance(padding, str)
     pairs = [integers(pair) for pair in padding] if is_listed else [()]
     if [len(pair) for pair in pairs] != [2] * rank:

@@ -13,9 +13,11 @@ from tracer.numpy.keys import integer_array
 from tracer.numpy.promotion import ArrayLike, converted
 from tracer.numpy.promotion import operand as as_array
 
+Mode = str | None
+
 
 def dynamic_slice(
-    operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int], *, mode: str | None = None
+    operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int], *, mode: Mode = None
 ) -> Array:
     """The block of `slice_sizes` that begins at `start_indices`, which may be traced.
 
@@ -30,7 +32,7 @@ def dynamic_slice(
 
 
 def dynamic_update_slice(
-    operand: ArrayLike, update: ArrayLike, start_indices: Any, *, mode: str | None = None
+    operand: ArrayLike, update: ArrayLike, start_indices: Any, *, mode: Mode = None
 ) -> Array:
     """`operand` with `update` as its block at `start_indices`, placed as in `dynamic_slice`."""
     x, given = as_array(operand), as_array(update)
@@ -47,12 +49,7 @@ def dynamic_update_slice(
 
 
 def dynamic_slice_in_dim(
-    operand: ArrayLike,
-    start_index: ArrayLike,
-    slice_size: int,
-    axis: int = 0,
-    *,
-    mode: str | None = None,
+    operand: ArrayLike, start_index: ArrayLike, slice_size: int, axis: int = 0, *, mode: Mode = None
 ) -> Array:
     """`dynamic_slice` along one axis."""
     x = as_array(operand)
@@ -62,12 +59,7 @@ def dynamic_slice_in_dim(
 
 
 def dynamic_update_slice_in_dim(
-    operand: ArrayLike,
-    update: ArrayLike,
-    start_index: ArrayLike,
-    axis: int,
-    *,
-    mode: str | None = None,
+    operand: ArrayLike, update: ArrayLike, start_index: ArrayLike, axis: int, *, mode: Mode = None
 ) -> Array:
     """`dynamic_update_slice` along one axis."""
     x = as_array(operand)
@@ -76,12 +68,7 @@ def dynamic_update_slice_in_dim(
 
 
 def dynamic_index_in_dim(
-    operand: ArrayLike,
-    index: ArrayLike,
-    axis: int = 0,
-    keepdims: bool = True,
-    *,
-    mode: str | None = None,
+    operand: ArrayLike, index: ArrayLike, axis: int = 0, keepdims: bool = True, *, mode: Mode = None
 ) -> Array:
     """The slice of size 1 at `index` along `axis`."""
     block = dynamic_slice_in_dim(operand, index, 1, axis, mode=mode)
@@ -90,7 +77,7 @@ def dynamic_index_in_dim(
 
 
 def dynamic_update_index_in_dim(
-    operand: ArrayLike, update: ArrayLike, index: ArrayLike, axis: int, *, mode: str | None = None
+    operand: ArrayLike, update: ArrayLike, index: ArrayLike, axis: int, *, mode: Mode = None
 ) -> Array:
     """`operand` with `update`, which may lack `axis`, as its slice at `index`."""
     x, block = as_array(operand), as_array(update)
@@ -104,7 +91,7 @@ def _one_start(x: Array, start: ArrayLike, axis: int) -> list[Any]:
     return [start if other == axis else 0 for other in range(x.ndim)]
 
 
-def _starts(name: str, x: Array, indices: Any, sizes: Shape, mode: str | None) -> dict[int, Array]:
+def _starts(name: str, x: Array, indices: Any, sizes: Shape, mode: Mode) -> dict[int, Array]:
     """The checked start on each axis that the block does not fill."""
     mode = checked_mode(mode)
     if mode == "drop":

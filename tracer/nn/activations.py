@@ -17,6 +17,29 @@ from tracer.numpy.arguments import checked_axis, checked_shape
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
 from tracer.primitives.views import positions
 
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_swish",
+    "hard_tanh",
+    "leaky_relu",
+    "log_sigmoid",
+    "mish",
+    "one_hot",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "soft_sign",
+    "softplus",
+    "swish",
+]
+
 
 # Either zero may win a maximum.
 @at_once(lambda x: np.abs(np.maximum(x, 0.0)))

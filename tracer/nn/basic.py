@@ -19,7 +19,7 @@ from tracer.jit.api import compiled
 from tracer.nn import initializers
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer, as_layer
-from tracer.nn.training import required_run
+from tracer.nn.training import training_call
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
 from tracer.random.keys import checked_dtype, checked_key, children, encipher, halves, words_of
 
@@ -39,7 +39,7 @@ def checked_size(layer: Layer, name: str, size: Any) -> int:
     return number
 
 
-def require_single(layer: Layer, parameter: Array, ndim: int) -> None:
+def _require_unstacked(layer: Layer, parameter: Array, ndim: int) -> None:
     if parameter.ndim != ndim:
         raise ShapeError(
             f"{type(layer).__name__} needs a parameter of rank {ndim}, but holds {parameter.type}."
@@ -48,17 +48,24 @@ def require_single(layer: Layer, parameter: Array, ndim: int) -> None:
 
 
 def checked_input(
-    layer: Layer, x: ArrayLike, like: Array, features: int, *leading: str, name: str = "an input"
+    layer: Layer,
+    x: ArrayLike,
+    weight: Array,
+    *leading: str,
+    rank: int = 2,
+    groups: int = 1,
+    name: str = "an input",
 ) -> Array:
-    """`x` in the dtype of `like`, if it has the `leading` axes and then one of `features`.
+    """Return `x` in the dtype of `weight`, if it has the `leading` axes and then the features.
 
-    The axis "..." stands for any number of axes.
+    The weight has `rank` axes, and takes the features in `groups`. "..." is any number of axes.
     """
-    values = operand(x, borrow=True)
+    _require_unstacked(layer, weight, rank)
+    values, features = operand(x, borrow=True), weight.shape[max(rank - 2, 0)] * groups
     least = len(leading) - leading.count("...") + 1
     has_rank = values.ndim >= least if "..." in leading else values.ndim == least
     if has_rank and values.shape[-1] == features:
-        return cast(values, like.dtype)
+        return cast(values, weight.dtype)
     if values.shape[-1:] == (features,):
         advice = "Give it those axes: `x[None]` makes a batch of one example."
     elif has_rank and values.ndim > 2 and values.shape[1] == features:
@@ -93,7 +100,8 @@ def _id_error(value: int, name: str, what: str, count: int) -> IndexError:
 
 def new_weight(layer: Layer, init: Initializer, key: ArrayLike, shape: Shape, dtype: Any) -> Array:
     name = type(layer).__name__
-    if not callable(init) or (inspect.isfunction(init) and _makes_initializers(init)):
+    is_maker = inspect.isfunction(init) and init.__annotations__.get("return") is Initializer
+    if is_maker or not callable(init):
         raise TypeError(
             f"{name} needs a function of `(key, shape, dtype)` for `init`, got {init!r:.60}.\n"
             "Call the maker to get one, as in `init=nn.initializers.he_normal()`."
@@ -103,10 +111,6 @@ def new_weight(layer: Layer, init: Initializer, key: ArrayLike, shape: Shape, dt
     if weight.shape != shape:
         raise ShapeError(f"{name} needs a weight of shape {shape} from `init`, got {weight.type}.")
     return copy.copy(weight)  # An `init` may give one array to several layers, to start them alike.
-
-
-def _makes_initializers(function: Callable[..., Any]) -> bool:
-    return function.__annotations__.get("return") is Initializer
 
 
 class Dense(Layer):
@@ -128,8 +132,7 @@ class Dense(Layer):
         self.bias = tnp.zeros(outputs, self.weight.dtype) if bias else None
 
     def __call__(self, x: ArrayLike) -> Array:
-        require_single(self, self.weight, 2)
-        y = checked_input(self, x, self.weight, self.weight.shape[0], "...") @ self.weight
+        y = checked_input(self, x, self.weight, "...") @ self.weight
         return y if self.bias is None else y + self.bias
 
 
@@ -149,7 +152,7 @@ class Embedding(Layer):
         self.weight = new_weight(self, init, key, shape, dtype)
 
     def __call__(self, ids: ArrayLike) -> Array:
-        require_single(self, self.weight, 2)
+        _require_unstacked(self, self.weight, 2)
         rows = checked_ids("Embedding", "ids", ids, len(self.weight))
         return tnp.take(self.weight, rows, 0, mode="clip")
 
@@ -178,9 +181,9 @@ class Dropout(Layer):
         if not self.is_training or not rate:
             return operand(x)
         values = as_float(x)
-        shape, run = values.shape, required_run("Dropout")
-        if (share := run.share) and values.size and shape and shape[0] % share.size == 0:
-            each, key = values.size // share.size, run.next_common_key(type(self).__name__)
+        shape, call = values.shape, training_call("Dropout")
+        if (share := call.share) and values.size and shape and shape[0] % share.size == 0:
+            each, key = values.size // share.size, call.next_common_key(type(self).__name__)
             start, size = each * share.start, each * share.total
         else:
             key, start, size = self.next_key(), 0, values.size

@@ -13,7 +13,7 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
 from tracer.lax.convolution import Pairs, transposed_padding
-from tracer.nn.basic import GLOROT, checked_input, checked_size, new_weight, require_single
+from tracer.nn.basic import GLOROT, checked_input, checked_size, new_weight
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
 from tracer.numpy.promotion import ArrayLike, as_float, operand
@@ -106,10 +106,8 @@ class _Convolution(Layer):
         self.bias = tnp.zeros(outputs, self.weight.dtype) if bias else None
 
     def _checked(self, x: ArrayLike) -> Array:
-        count = len(self.stride)
-        require_single(self, self.weight, count + 2)
-        channels = self.weight.shape[-2] * self.groups
-        return checked_input(self, x, self.weight, channels, "batch", *_AXES[count])
+        axes = "batch", *_AXES[len(self.stride)]
+        return checked_input(self, x, self.weight, *axes, rank=len(axes) + 1, groups=self.groups)
 
     def _spans(self) -> list[int]:
         pairs = zip(self.weight.shape[:-2], self.dilation, strict=True)
@@ -120,7 +118,7 @@ class _Convolution(Layer):
     ) -> Array:
         spatial = "DHW"[-len(stride) :]
         layouts = f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"
-        y: Array = lax.conv_general_dilated(
+        y = lax.conv_general_dilated(
             x, self.weight, stride, padding, spread, self.dilation, layouts, self.groups
         )
         return y if self.bias is None else y + self.bias
@@ -186,10 +184,8 @@ class _Pool(Layer):
             )
         _require_room(self, x, self.window, self.padding)
         padding = self.padding if isinstance(self.padding, str) else ((0, 0), *self.padding, (0, 0))
-        pooled: Array = lax.reduce_window(
-            x, start, combine, (1, *self.window, 1), (1, *self.stride, 1), padding
-        )
-        return pooled
+        window, stride = (1, *self.window, 1), (1, *self.stride, 1)
+        return lax.reduce_window(x, start, combine, window, stride, padding)
 
 
 class MaxPool(_Pool):

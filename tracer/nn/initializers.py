@@ -72,45 +72,31 @@ def normal(stddev: float = 0.01) -> Initializer:
     return _sampled(random.normal, lambda shape: stddev)
 
 
-def _by_fans(sample: Initializer, variance: Callable[[int, int], float]) -> Initializer:
+def _variance_scaling(name: str, gain: int, fans: str) -> Callable[[], Initializer]:
+    """Return the maker of initialisers that have the variance `gain / fans`."""
+    is_uniform = name.endswith("uniform")
+
     def scale(shape: Sequence[int]) -> float:
         if len(shape) < 2 or not all(shape):
             raise ShapeError(
                 f"An initialiser that scales by fans needs inputs and outputs, got the shape "
                 f"{tuple(shape)}.\nUse `uniform`, `normal` or `zeros` for a vector."
             )
-        field = math.prod(shape[:-2])
-        wanted = variance(field * shape[-2], field * shape[-1])
-        return math.sqrt(3 * wanted if sample is _symmetric else wanted)
+        units = shape[-2] if fans == "fan_in" else shape[-2] + shape[-1]
+        variance = gain / (math.prod(shape[:-2]) * units)
+        return math.sqrt(3 * variance if is_uniform else variance)
 
-    return _sampled(sample, scale)
+    def make() -> Initializer:
+        return _sampled(_symmetric if is_uniform else random.normal, scale)
 
-
-def glorot_uniform() -> Initializer:
-    """Uniform, with variance `2 / (fan_in + fan_out)`."""
-    return _by_fans(_symmetric, lambda fan_in, fan_out: 2 / (fan_in + fan_out))
-
-
-def glorot_normal() -> Initializer:
-    """Normal, with variance `2 / (fan_in + fan_out)`."""
-    return _by_fans(random.normal, lambda fan_in, fan_out: 2 / (fan_in + fan_out))
+    make.__name__ = make.__qualname__ = name
+    make.__doc__ = f"Return a {name.split('_')[1]} initialiser with variance `{gain} / {fans}`."
+    return make
 
 
-def he_uniform() -> Initializer:
-    """Uniform, with variance `2 / fan_in`."""
-    return _by_fans(_symmetric, lambda fan_in, fan_out: 2 / fan_in)
-
-
-def he_normal() -> Initializer:
-    """Normal, with variance `2 / fan_in`."""
-    return _by_fans(random.normal, lambda fan_in, fan_out: 2 / fan_in)
-
-
-def lecun_uniform() -> Initializer:
-    """Uniform, with variance `1 / fan_in`."""
-    return _by_fans(_symmetric, lambda fan_in, fan_out: 1 / fan_in)
-
-
-def lecun_normal() -> Initializer:
-    """Normal, with variance `1 / fan_in`."""
-    return _by_fans(random.normal, lambda fan_in, fan_out: 1 / fan_in)
+glorot_uniform = _variance_scaling("glorot_uniform", 2, "(fan_in + fan_out)")
+glorot_normal = _variance_scaling("glorot_normal", 2, "(fan_in + fan_out)")
+he_uniform = _variance_scaling("he_uniform", 2, "fan_in")
+he_normal = _variance_scaling("he_normal", 2, "fan_in")
+lecun_uniform = _variance_scaling("lecun_uniform", 1, "fan_in")
+lecun_normal = _variance_scaling("lecun_normal", 1, "fan_in")

@@ -26,7 +26,7 @@ from tracer.core.array import Array
 from tracer.core.graph import Type
 from tracer.core.tracing import to_array
 from tracer.jit.names import names_of
-from tracer.nn.training import TRAINING, Run, State, is_state, is_training, required_run
+from tracer.nn.training import TRAINING, State, TrainingCall, is_state, training_call
 from tracer.numpy.promotion import ArrayLike
 from tracer.random.keys import checked_key
 from tracer.transforms.arguments import name_of
@@ -120,16 +120,16 @@ class Layer(metaclass=_Sealing):
         `key` is needed if a layer draws random numbers, and should be new at each step.
         """
         model = tree.map(lambda leaf: leaf, self)
-        run = Run(list(_nodes(model)), None if key is None else checked_key("train", key))
-        with TRAINING.set_to(run):
+        call = TrainingCall(list(_nodes(model)), None if key is None else checked_key("train", key))
+        with TRAINING.set_to(call):
             output = model(*args, **kwargs)
-        if run.unkept:
+        if call.unkept:
             raise RuntimeError(
-                f"{type(self).__name__} calls `train` on a {run.unkept} while it is being trained "
+                f"{type(self).__name__} calls `train` on a {call.unkept} while it is being trained "
                 "itself, and drops the new State.\nWrite `layer(x)`, which trains already, or "
                 "give the layer that `train` returns to `layer.keep_state`."
             )
-        if run.has_updates and (outer := TRAINING.here.value):
+        if call.has_updates and (outer := TRAINING.here.value):
             outer.unkept = type(self).__name__
         return output, model
 
@@ -141,20 +141,26 @@ class Layer(metaclass=_Sealing):
     @property
     def is_training(self) -> bool:
         """For use in `__call__`: whether the call comes from `train`."""
-        return is_training(self)
+        mode = TRAINING.here.value
+        if mode is None and any(x and id(self) in x.nodes for x in TRAINING.open_contexts[:]):
+            raise RuntimeError(
+                f"{type(self).__name__} is being trained, but was called on another thread than "
+                "`train` was.\nCall a model's layers on the thread that calls the model."
+            )
+        return bool(mode)
 
     def next_key(self) -> Array:
         """For use in `__call__` while training: a key that no other use gets."""
-        return required_run("next_key").next_key(type(self).__name__)
+        return training_call("next_key").next_key(type(self).__name__)
 
     def keep_state(self, trained: Self) -> None:
         """For use in `__call__` while training: take the `State` from this layer's own `train`."""
-        run = required_run("keep_state")
+        call = training_call("keep_state")
         states, structure = tree.flatten(self, is_state)
         for old, new in zip(states, structure.flatten_up_to(trained), strict=True):
             if is_state(old):
                 old.update(new.value)
-        run.unkept = None
+        call.unkept = None
 
     def replace(self, /, **changes: Any) -> Self:
         """A copy with other values for some attributes. `__init__` does not run again."""
@@ -168,8 +174,7 @@ class Layer(metaclass=_Sealing):
                 )
             stays_state = is_state(attributes[name]) and not is_state(value)
             attributes[name] = State(value) if stays_state else value
-        changed: Self = _sealed(type(self), attributes, layout.names)
-        return changed
+        return _sealed(type(self), attributes, layout.names)
 
     def replace_at(self, path: str, value: Any) -> Self:
         """A copy with `value` at a path such as `.layers[0].weight` or `layers.0.weight`."""
@@ -177,8 +182,7 @@ class Layer(metaclass=_Sealing):
             ast.literal_eval(subscript) if subscript else int(name) if name.isdecimal() else name
             for subscript, name in re.findall(r"""\[('.*?'|".*?"|.*?)\]|([^.\[]+)""", path)
         ]
-        changed: Self = _replaced(self, steps, value)
-        return changed
+        return _replaced(self, steps, value)
 
     @property
     def parameter_count(self) -> int:
@@ -232,8 +236,9 @@ def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) 
     for name, value in attributes.items():
         subject = f"The attribute `{name}` of {kind.__name__}"
         leaves = tree.leaves(value, _is_node)
-        if name in known or any(map(_is_child, leaves)):
-            if name not in known and (odd := [x for x in leaves if not _can_be_child(x)]):
+        others = [x for x in leaves if not isinstance(x, Array | np.ndarray | Layer | State)]
+        if name in known or len(others) < len(leaves):
+            if name not in known and (odd := [x for x in others if not callable(x)]):
                 raise TypeError(
                     f"{subject} holds {odd[0]!r:.40} among arrays or layers.\n"
                     "Give it an attribute of its own, where it is static, or make it an array."
@@ -284,9 +289,15 @@ def _layers_within(values: Iterable[Any]) -> Iterator[Layer]:
             yield value
         elif isinstance(value, dict | list | tuple | set | frozenset | ValuesView):
             yield from _layers_within(value.values() if isinstance(value, dict) else value)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = [field.name for field in dataclasses.fields(value) if field.compare]
-            yield from _layers_within(getattr(value, name) for name in fields)
+        elif fields := compared_fields(value):
+            yield from _layers_within(fields.values())
+
+
+def compared_fields(value: Any) -> dict[str, Any] | None:
+    """Return the fields by which a dataclass is compared, or None for any other value."""
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return None
+    return {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value) if x.compare}
 
 
 def _require_no_hidden_layer(function: Any) -> None:
@@ -313,13 +324,12 @@ def _layers_used(function: Any) -> Iterator[Layer]:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, steps in _outer_variables(code):
-            if "infer" not in steps:
-                with contextlib.suppress(KeyError, ValueError):  # It is not bound yet.
-                    value = (
-                        cells[name].cell_contents if name in cells else function.__globals__[name]
-                    )
-                    is_attribute = steps and isinstance(value, Layer)
-                    used.append(vars(value).get(steps[0], value) if is_attribute else value)
+            if "infer" in steps:
+                continue
+            with contextlib.suppress(KeyError, ValueError):  # It is not bound yet.
+                value = cells[name].cell_contents if name in cells else function.__globals__[name]
+                is_attribute = steps and isinstance(value, Layer)
+                used.append(vars(value).get(steps[0], value) if is_attribute else value)
     yield from (value for value in [function, *used] if isinstance(value, Layer))
 
 
@@ -329,14 +339,6 @@ def _outer_variables(code: CodeType) -> Iterator[tuple[str, Any]]:
     for nested in code.co_consts:
         found += _outer_variables(nested) if isinstance(nested, CodeType) else ()
     yield from (pair for pair in found if pair[0] not in code.co_cellvars)
-
-
-def _is_child(leaf: Any) -> bool:
-    return isinstance(leaf, Array | np.ndarray | Layer | State)
-
-
-def _can_be_child(leaf: Any) -> bool:
-    return _is_child(leaf) or callable(leaf)
 
 
 def _as_children(value: Any) -> Any:

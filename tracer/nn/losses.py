@@ -12,6 +12,14 @@ from tracer.numpy.normalisers import log_softmax
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
 from tracer.numpy.sorting import require
 
+__all__ = [
+    "binary_cross_entropy",
+    "cross_entropy",
+    "huber_loss",
+    "mean_absolute_error",
+    "mean_squared_error",
+]
+
 
 def _reduced(name: str, terms: Array, reduction: str) -> Array:
     if reduction not in ("mean", "sum", "none"):

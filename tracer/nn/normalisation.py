@@ -7,9 +7,9 @@ import numpy as np
 from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.nn.basic import checked_input, checked_size, require_single
+from tracer.nn.basic import checked_input, checked_size
 from tracer.nn.layer import Layer
-from tracer.nn.training import State, required_run
+from tracer.nn.training import State, training_call
 from tracer.numpy.promotion import ArrayLike
 from tracer.primitives import stop_gradient
 from tracer.random.keys import checked_dtype
@@ -24,16 +24,12 @@ class _Normaliser(Layer):
         self.bias = tnp.zeros_like(self.scale)
         self.eps = float(eps)
 
-    def _checked(self, x: ArrayLike, *leading: str) -> Array:
-        require_single(self, self.scale, 1)
-        return checked_input(self, x, self.scale, len(self.scale), *leading)
-
 
 class LayerNorm(_Normaliser):
     """Normalises over the last axis, in training and inference alike."""
 
     def __call__(self, x: ArrayLike) -> Array:
-        values = self._checked(x, "...")
+        values = checked_input(self, x, self.scale, "...", rank=1)
         centred = values - tnp.mean(values, -1, keepdims=True)
         variance = tnp.mean(centred * centred, -1, keepdims=True)
         return centred * (1 / tnp.sqrt(variance + self.eps)) * self.scale + self.bias
@@ -57,7 +53,7 @@ class BatchNorm(_Normaliser):
         self.momentum = float(momentum)
 
     def __call__(self, x: ArrayLike) -> Array:
-        values = self._checked(x, "batch", "...")
+        values = checked_input(self, x, self.scale, "batch", "...", rank=1)
         if self.is_training:
             centred, variance = self._measure(values)
         else:
@@ -68,7 +64,7 @@ class BatchNorm(_Normaliser):
     def _measure(self, x: Array) -> tuple[Array, Array]:
         """`x` less its mean, and its variance, both of which move the running statistics."""
         axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
-        if share := required_run("BatchNorm").share:
+        if share := training_call("BatchNorm").share:
             count = count * share.total // share.size
         if count < 2:
             raise ShapeError(

@@ -11,15 +11,7 @@ from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
 from tracer.nn.activations import sigmoid
-from tracer.nn.basic import (
-    GLOROT,
-    Dense,
-    Dropout,
-    checked_input,
-    checked_size,
-    new_weight,
-    require_single,
-)
+from tracer.nn.basic import GLOROT, Dense, Dropout, checked_input, checked_size, new_weight
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
 from tracer.numpy.normalisers import softmax
@@ -67,9 +59,7 @@ class GRU(Layer):
         keys = random.split(checked_key("GRU", key), (2, 3))
 
         def gates(keys: Array, rows: int) -> Array:
-            return tnp.hstack(
-                [new_weight(self, init, keys[n], (rows, size), dtype) for n in range(3)]
-            )
+            return tnp.hstack([new_weight(self, init, key, (rows, size), dtype) for key in keys])
 
         self.input_weight = gates(keys[0], inputs)
         self.hidden_weight = gates(keys[1], size)
@@ -80,12 +70,9 @@ class GRU(Layer):
     def __call__(self, x: ArrayLike, state: ArrayLike = None, *, mask: ArrayLike = None) -> Array:
         """Start from `state`, or from zeros. A step that `mask` marks false keeps the state."""
         weight = self.input_weight
-        require_single(self, weight, 2)
-        values = checked_input(self, x, weight, len(weight), "batch", "time")
-        shape = len(values), len(self.hidden_weight)
-        start = (
-            tnp.zeros(shape, weight.dtype) if state is None else tnp.asarray(state, weight.dtype)
-        )
+        values = checked_input(self, x, weight, "batch", "time")
+        shape, dtype = (len(values), len(self.hidden_weight)), weight.dtype
+        start = tnp.zeros(shape, dtype) if state is None else tnp.asarray(state, dtype)
         if start.shape != shape:
             raise ShapeError(
                 f"GRU needs a state of shape {shape} for the input {values.type}, got {start.type}."
@@ -172,13 +159,9 @@ class MultiHeadAttention(Layer):
 
     def _project(self, dense: Dense, x: ArrayLike, name: str) -> Array:
         """To `[batch, heads, time, features // heads]`."""
-        weight = dense.weight
-        require_single(self, weight, 2)
-        y = dense(checked_input(self, x, weight, len(weight), "batch", "time", name=name))
-        batch, steps, features = y.shape
-        return tnp.swapaxes(
-            tnp.reshape(y, (batch, steps, self.heads, features // self.heads)), 1, 2
-        )
+        y = dense(checked_input(self, x, dense.weight, "batch", "time", name=name))
+        shape = *y.shape[:2], self.heads, y.shape[2] // self.heads
+        return tnp.swapaxes(tnp.reshape(y, shape), 1, 2)
 
     def _weights(self, scores: Array, mask: ArrayLike, causal: bool) -> Array:
         batch, _, rows, columns = scores.shape

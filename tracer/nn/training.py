@@ -34,15 +34,15 @@ class State:
 
     def update(self, value: ArrayLike) -> None:
         """Under `train`, set the value that later reads and the returned model will see."""
-        run = required_run("State.update")
-        if transforms := run.inner_transforms():
+        call = training_call("State.update")
+        if transforms := call.inner_transforms():
             raise RuntimeError(
                 f"A layer with State, such as BatchNorm, is being trained inside "
                 f"`{transforms[0]}`, from which its update cannot get out.\n"
                 f"Call it outside `{transforms[0]}`. Or return `layer.train(x, key=key)` from "
                 "the inner function, and give the new layer to `layer.keep_state`."
             )
-        if id(self) not in run.nodes:
+        if id(self) not in call.nodes:
             raise RuntimeError(
                 "A layer with State, such as BatchNorm, is not part of the model being trained, "
                 "so its update would be lost.\nMake it an attribute of the model and call that, "
@@ -52,7 +52,7 @@ class State:
         if new.shape != old.shape:
             raise ShapeError(f"State.update needs a value like {old.type}, got {new.type}.")
         self._value = stop_gradient(cast(new, old.dtype, old.weak))
-        run.has_updates = True
+        call.has_updates = True
 
     def __repr__(self) -> str:
         return f"State({self._value!r})"
@@ -68,7 +68,7 @@ def is_state(value: Any) -> bool:
     return isinstance(value, State)
 
 
-class Run:
+class TrainingCall:
     """One call of `train`, on a private copy of the model, whose layers and states are `nodes`."""
 
     def __init__(self, nodes: list[Any], key: Array | None, share: Share | None = None) -> None:
@@ -106,7 +106,7 @@ class Run:
             )
         if repeating := [name for name in self.inner_transforms() if name not in _RUN_ONCE]:
             raise RuntimeError(
-                f"{layer} is being trained inside `{repeating[0]}`, whose steps, lanes or calls "
+                f"{layer} is being trained inside `{repeating[0]}`, whose steps, elements or calls "
                 f"would all get the same random numbers.\nCall it outside `{repeating[0]}`. Or "
                 "pass in keys split from `self.next_key()`, and call `layer.train(x, key=key)`."
             )
@@ -115,29 +115,19 @@ class Run:
 
 
 TRAINING = Mode("Layer.train")
-"""A `Run` under `train`, False under `infer`, and otherwise None."""
+"""A `TrainingCall` under `train`, False under `infer`, and otherwise None."""
 
 
 def on_share(share: Share | None) -> AbstractContextManager[None]:
     """A context in which `train` is given only this share of a batch."""
-    return nullcontext() if share is None else TRAINING.set_to(Run([], None, share))
+    return nullcontext() if share is None else TRAINING.set_to(TrainingCall([], None, share))
 
 
-def is_training(layer: object) -> bool:
-    mode = TRAINING.here.value
-    if mode is None and any(run and id(layer) in run.nodes for run in TRAINING.open_contexts[:]):
-        raise RuntimeError(
-            f"{type(layer).__name__} is being trained, but was called on another thread than "
-            "`train` was.\nCall a model's layers on the thread that calls the model."
-        )
-    return bool(mode)
-
-
-def required_run(subject: str) -> Run:
-    run: Run | None = TRAINING.here.value
-    if not run:
+def training_call(subject: str) -> TrainingCall:
+    call: TrainingCall | None = TRAINING.here.value
+    if not call:
         raise RuntimeError(
             f"`{subject}` works only under `model.train(...)`, and this call is inference.\n"
             "Put it under `if self.is_training:`."
         )
-    return run
+    return call

@@ -1,55 +1,12 @@
 """Optimisers in Optax's shape: pure functions from gradients and a state to updates."""
 
-from tracer.optim.base import GradientTransformation, apply_updates, chain
-from tracer.optim.rates import (
-    constant_schedule,
-    cosine_decay_schedule,
-    exponential_decay,
-    get_rate,
-    join_schedules,
-    linear_schedule,
-    piecewise_constant_schedule,
-    scale_by_learning_rate,
-    scale_rate,
-    warmup_cosine_decay_schedule,
-)
-from tracer.optim.transformations import (
-    adam,
-    adamw,
-    add_decayed_weights,
-    clip,
-    clip_by_global_norm,
-    global_norm,
-    rmsprop,
-    scale_by_adam,
-    scale_by_rms,
-    sgd,
-    trace,
-)
+# ruff: noqa: F403
 
-__all__ = [
-    "GradientTransformation",
-    "adam",
-    "adamw",
-    "add_decayed_weights",
-    "apply_updates",
-    "chain",
-    "clip",
-    "clip_by_global_norm",
-    "constant_schedule",
-    "cosine_decay_schedule",
-    "exponential_decay",
-    "get_rate",
-    "global_norm",
-    "join_schedules",
-    "linear_schedule",
-    "piecewise_constant_schedule",
-    "rmsprop",
-    "scale_by_adam",
-    "scale_by_learning_rate",
-    "scale_by_rms",
-    "scale_rate",
-    "sgd",
-    "trace",
-    "warmup_cosine_decay_schedule",
-]
+from tracer.optim import rates, transformations
+from tracer.optim.base import GradientTransformation, apply_updates, chain
+from tracer.optim.rates import *
+from tracer.optim.transformations import *
+
+__all__ = ["GradientTransformation", "apply_updates", "chain"]
+__all__ += rates.__all__
+__all__ += transformations.__all__

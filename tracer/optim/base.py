@@ -107,11 +107,6 @@ def require_state(state: Tree, kind: type, length: int | None = None) -> None:
         )
 
 
-def trained_leaves(params: Tree) -> list[Array]:
-    leaves = tree.leaves(params, is_state)
-    return [operand(leaf, borrow=True) for leaf in leaves if not is_state(leaf)]
-
-
 def map_trained(
     function: Callable[..., Array],
     first: Tree,
@@ -148,15 +143,6 @@ def map_trained(
 
     groups = zip(leaves, *map(structure.flatten_up_to, others), strict=True)
     return structure.unflatten([apply(index, *group) for index, group in enumerate(groups)])
-
-
-def zero_moments(params: Tree) -> Tree:
-    """Zeros for each trained array, and an empty `nn.State` for the others."""
-    return map_trained(tnp.zeros_like, params, untrained=lambda _: State(None))
-
-
-def next_moments(function: Callable[..., Array], moments: Tree, updates: Tree) -> Tree:
-    return map_trained(function, moments, updates, untrained=lambda empty: empty)
 
 
 def scalar_beside(params: Tree, value: Any, dtype: Any) -> Array:

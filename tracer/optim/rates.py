@@ -26,6 +26,19 @@ from tracer.optim.base import (
     weak,
 )
 
+__all__ = [
+    "constant_schedule",
+    "cosine_decay_schedule",
+    "exponential_decay",
+    "get_rate",
+    "join_schedules",
+    "linear_schedule",
+    "piecewise_constant_schedule",
+    "scale_by_learning_rate",
+    "scale_rate",
+    "warmup_cosine_decay_schedule",
+]
+
 Schedule: TypeAlias = Callable[[Any], Any]
 
 
@@ -87,21 +100,22 @@ def scale_by_learning_rate(
 
 def fixed_rates(update: Update) -> list[Scalar]:
     """Return the fixed rates within an optimiser's `update`."""
-    return [part.fixed_rate for part in tree.leaves(update, _has_rate) if _has_rate(part)]
+    return [part.fixed_rate for part in _instances(_RateUpdate, update)]
 
 
 def with_fixed_rates(update: Update, rates: Iterable[Scalar]) -> Update:
     """Return `update` with other fixed rates. If they are traced, one program serves them all."""
     remaining = iter(rates)
-
-    def changed(part: Any) -> Any:
-        return replace(part, fixed_rate=next(remaining)) if _has_rate(part) else part
-
-    return tree.map(changed, update, is_leaf=_has_rate)
+    return _map_instances(_RateUpdate, lambda x: replace(x, fixed_rate=next(remaining)), update)
 
 
-def _has_rate(part: Any) -> bool:
-    return isinstance(part, _RateUpdate)
+def _instances(kind: type, root: Tree) -> list[Any]:
+    return [x for x in tree.leaves(root, lambda x: type(x) is kind) if type(x) is kind]
+
+
+def _map_instances(kind: type, f: Callable[[Any], Any], root: Tree) -> Tree:
+    nodes, structure = tree.flatten(root, lambda x: type(x) is kind)
+    return structure.unflatten(f(x) if type(x) is kind else x for x in nodes)
 
 
 def get_rate(state: Tree) -> Array:
@@ -118,22 +132,12 @@ def get_rate(state: Tree) -> Array:
 def scale_rate(state: Tree, factor: Scalar) -> Tree:
     """An optimiser's `state`, with the rate of every later step multiplied by `factor`."""
     _rates(state)
-    factor = checked("factor", factor)
-
-    def scaled(node: Any) -> Any:
-        if not _is_rate(node):
-            return node
-        return RateState(node.count, node.scale * factor, node.rate * factor)
-
-    return tree.map(scaled, state, is_leaf=_is_rate)
-
-
-def _is_rate(node: Any) -> bool:
-    return isinstance(node, RateState)
+    by = checked("factor", factor)
+    return _map_instances(RateState, lambda x: RateState(x.count, x.scale * by, x.rate * by), state)
 
 
 def _rates(state: Tree) -> list[RateState]:
-    if found := list(filter(_is_rate, tree.leaves(state, _is_rate))):
+    if found := _instances(RateState, state):
         return found
     raise ValueError(
         f"Expected an optimiser's state with a learning rate, got {tree.structure(state)!r:.200}.\n"

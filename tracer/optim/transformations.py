@@ -8,7 +8,8 @@ from tracer import tree
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.tree import broadcast_prefix
-from tracer.numpy.promotion import cast
+from tracer.nn.training import State, is_state
+from tracer.numpy.promotion import cast, operand
 from tracer.optim.base import (
     FRACTION,
     POSITIVE,
@@ -18,14 +19,25 @@ from tracer.optim.base import (
     chain,
     checked,
     map_trained,
-    next_moments,
     require_state,
     scalar_beside,
-    trained_leaves,
     weak,
-    zero_moments,
 )
 from tracer.optim.rates import Schedule, scale_by_learning_rate
+
+__all__ = [
+    "adam",
+    "adamw",
+    "add_decayed_weights",
+    "clip",
+    "clip_by_global_norm",
+    "global_norm",
+    "rmsprop",
+    "scale_by_adam",
+    "scale_by_rms",
+    "sgd",
+    "trace",
+]
 
 
 # The names of these fields are in every saved state, so they cannot change.
@@ -43,21 +55,30 @@ class ScaleByAdamState(NamedTuple):
     nu: Tree
 
 
+def _zero_moments(params: Tree) -> Tree:
+    """Zeros for each trained array, and an empty `nn.State` for the others."""
+    return map_trained(tnp.zeros_like, params, untrained=lambda _: State(None))
+
+
+def _next_moments(function: Callable[..., Array], moments: Tree, updates: Tree) -> Tree:
+    return map_trained(function, moments, updates, untrained=lambda empty: empty)
+
+
 def trace(decay: Scalar, nesterov: bool = False) -> GradientTransformation:
     """Momentum: `v = g + decay * v`. The update is `v`, or with `nesterov`, `g + decay * v`."""
     decay = checked("decay", decay, FRACTION)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, TraceState]:
         require_state(state, TraceState)
-        velocity = next_moments(lambda v, g: g + decay * v, state.trace, updates)
+        velocity = _next_moments(lambda v, g: g + decay * v, state.trace, updates)
         updates = map_trained(lambda g, v: g + decay * v if nesterov else v, updates, velocity)
         return updates, TraceState(velocity)
 
-    return GradientTransformation(lambda params: TraceState(zero_moments(params)), update)
+    return GradientTransformation(lambda params: TraceState(_zero_moments(params)), update)
 
 
 def _mean_squares(decay: Scalar, means: Tree, updates: Tree) -> Tree:
-    return next_moments(lambda nu, g: decay * nu + (1 - decay) * g * g, means, updates)
+    return _next_moments(lambda nu, g: decay * nu + (1 - decay) * g * g, means, updates)
 
 
 def _root(squares: Array) -> Array:
@@ -79,7 +100,7 @@ def scale_by_rms(
         nu = _mean_squares(decay, state.nu, updates)
         return map_trained(scaled, updates, nu), ScaleByRmsState(nu)
 
-    return GradientTransformation(lambda params: ScaleByRmsState(zero_moments(params)), update)
+    return GradientTransformation(lambda params: ScaleByRmsState(_zero_moments(params)), update)
 
 
 def scale_by_adam(
@@ -90,12 +111,12 @@ def scale_by_adam(
 
     def init(params: Tree) -> ScaleByAdamState:
         count = scalar_beside(params, 0, dtypes.INT64)
-        return ScaleByAdamState(count, zero_moments(params), zero_moments(params))
+        return ScaleByAdamState(count, _zero_moments(params), _zero_moments(params))
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, ScaleByAdamState]:
         require_state(state, ScaleByAdamState)
         count = state.count + 1
-        mu = next_moments(lambda mu, g: b1 * mu + (1 - b1) * g, state.mu, updates)
+        mu = _next_moments(lambda mu, g: b1 * mu + (1 - b1) * g, state.mu, updates)
         nu = _mean_squares(b2, state.nu, updates)
 
         # Both corrections fold into two scalars. In float32, `1 - b2**count` would lose 3 digits.
@@ -154,6 +175,11 @@ def clip(max_delta: Scalar) -> GradientTransformation:
     return _stateless(lambda updates, _: map_trained(lambda g: tnp.clip(g, -limit, limit), updates))
 
 
+def _trained_leaves(params: Tree) -> list[Array]:
+    leaves = tree.leaves(params, is_state)
+    return [operand(leaf, borrow=True) for leaf in leaves if not is_state(leaf)]
+
+
 def _wide_norm(leaves: list[Array]) -> Array:
     """In float64, no square of a float32 overflows or vanishes."""
     squares = [tnp.sum(tnp.square(tnp.astype(x, dtypes.FLOAT64))) for x in leaves]
@@ -162,7 +188,7 @@ def _wide_norm(leaves: list[Array]) -> Array:
 
 def global_norm(updates: Tree) -> Array:
     """The Euclidean norm of all the arrays together, but for those in an `nn.State`."""
-    leaves = trained_leaves(updates)
+    leaves = _trained_leaves(updates)
     dtype = dtypes.promote([(dtypes.FLOAT64, True), *((x.dtype, x.weak) for x in leaves)])
     return cast(_wide_norm(leaves), *dtype)
 
@@ -173,7 +199,7 @@ def clip_by_global_norm(max_norm: Scalar) -> GradientTransformation:
 
     def transform(updates: Tree, _: Tree) -> Tree:
         # The factor may be too small for a float32 when its root is not.
-        root = weak(1 / tnp.sqrt(tnp.maximum(_wide_norm(trained_leaves(updates)) / limit, 1)))
+        root = weak(1 / tnp.sqrt(tnp.maximum(_wide_norm(_trained_leaves(updates)) / limit, 1)))
         return map_trained(lambda g: g * root * root, updates)
 
     return _stateless(transform)

@@ -47,6 +47,8 @@ __all__ = [
 ]
 
 
+Sampler = Callable[..., Array]
+
 _ROOT_TWO = math.sqrt(2)
 _ASYMPTOTIC = 1e5
 """From this shape on, the derivative's expansion in 1 / a is good to ten digits."""
@@ -125,15 +127,13 @@ def _uniform(key: Array, low: Array, high: Array, *, shape: Shape) -> Array:
     return (unit * tnp.maximum(high / scale - start, 0) + start) * scale
 
 
-def _standard(
-    name: str, invert: Callable[[Array], Array], key: ArrayLike, shape: ShapeLike, dtype: Any
-) -> Array:
+def _standard(name: str, invert: Sampler, key: ArrayLike, shape: ShapeLike, dtype: Any) -> Array:
     shape, dtype = sample_shape(name, shape), checked_dtype(name, dtype)
     return _inverted(checked_key(name, key), invert=invert, shape=shape, dtype=dtype)
 
 
 @compiled
-def _inverted(key: Array, *, invert: Callable[[Array], Array], shape: Shape, dtype: DType) -> Array:
+def _inverted(key: Array, *, invert: Sampler, shape: Shape, dtype: DType) -> Array:
     return invert(draw_unit(words_of(key), shape, dtype))
 
 
@@ -164,14 +164,11 @@ def truncated_normal(
     Bounds may be infinite; those in the wrong order give NaN. An interval so far out that its
     probability underflows (past 37 in float64, or 12 in float32) gives its nearer end.
     """
-    dtype = checked_dtype("truncated_normal", dtype)
-    low, high = floats(lower, dtype), floats(upper, dtype)
-    shape = sample_shape("truncated_normal", shape, lower=low.shape, upper=high.shape)
-    return _truncated_normal(checked_key("truncated_normal", key), low, high, shape=shape)
+    return _sample("truncated_normal", _truncated, key, shape, dtype, lower=lower, upper=upper)
 
 
 @compiled
-def _truncated_normal(key: Array, lower: Array, upper: Array, *, shape: Shape) -> Array:
+def _truncated(key: Array, lower: Array, upper: Array, *, shape: Shape) -> Array:
     # Constant bounds would be folded with SciPy's erf, which rounds differently from ours.
     lower, upper = opaque([lower, upper])
     return truncated_normal_from_unit(draw_unit(words_of(key), shape, lower.dtype), lower, upper)
@@ -210,16 +207,13 @@ def beta(
 
 
 def _sample(
-    name: str,
-    sampler: Callable[..., Array],
-    key: ArrayLike,
-    shape: ShapeLike | None,
-    dtype: Any,
-    **parameters: ArrayLike,
+    name: str, draw: Sampler, key: ArrayLike, shape: ShapeLike | None, dtype: Any, **parameters: Any
 ) -> Array:
-    arrays = {what: floats(x, checked_dtype(name, dtype)) for what, x in parameters.items()}
+    """Check a sampler's arguments, and call `draw` with its parameters in `dtype`."""
+    dtype = checked_dtype(name, dtype)
+    arrays = {what: floats(x, dtype) for what, x in parameters.items()}
     shape = sample_shape(name, shape, **{what: x.shape for what, x in arrays.items()})
-    return sampler(checked_key(name, key), *arrays.values(), shape=shape)
+    return draw(checked_key(name, key), *arrays.values(), shape=shape)
 
 
 @compiled
@@ -247,8 +241,7 @@ def _draw(key: Words, a: Array, shape: Shape) -> _Variate:
 
 @custom_jvp
 def _draw_each(keys: Words, a: Array) -> _Variate:
-    variates: _Variate = vmap(_draw_one)(keys, a)
-    return variates
+    return vmap(_draw_one)(keys, a)
 
 
 @_draw_each.defjvp

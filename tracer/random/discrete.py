@@ -40,7 +40,7 @@ _LEAST_FOR_REJECTION = 10
 _GREATEST_RATE = 1e20
 """Every count at this rate is beyond every dtype."""
 
-_State = tuple[Words, Array, Array]
+_Carry = tuple[Words, Array, Array]
 
 
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None) -> Array:
@@ -154,7 +154,7 @@ def _poisson(key: Array, rate: Array, *, shape: Shape, dtype: DType) -> Array:
     return tnp.where(rate >= 0, result, ~tnp.zeros((), dtype))
 
 
-def _draw_unit(key: Words, shape: Shape) -> Array:
+def _draw_wide_unit(key: Words, shape: Shape) -> Array:
     """A float64 that begins with the digits of the float32 which JAX draws here."""
     high, low = children(key, shape)
     return unit_from_bits(Words(high ^ low, low).joined())
@@ -164,9 +164,9 @@ def _count_arrivals(key: Words, rate: Array, shape: Shape) -> Array:
     """Knuth's method: how many uniform factors keep a product above exp(-rate)."""
     limit = tnp.exp(-rate)
 
-    def step(state: _State) -> _State:
+    def step(state: _Carry) -> _Carry:
         key, count, product = state
-        product = product * _draw_unit(child(key, 1), shape)
+        product = product * _draw_wide_unit(child(key, 1), shape)
         return child(key, 0), tnp.where(product > limit, count + 1, count), product
 
     start = (key, tnp.zeros(shape, tnp.int32), tnp.ones(shape, FLOAT64))
@@ -183,9 +183,9 @@ def _by_rejection(key: Words, rate: Array, needed: Array, shape: Shape) -> Array
     inverse_alpha = 1.1239 + 1.1328 / (b - 3.4)
     v_r = 0.9277 - 3.6224 / (b - 2)
 
-    def attempt(state: _State) -> _State:
+    def attempt(state: _Carry) -> _Carry:
         key, count, waiting = state
-        u, v = _draw_unit(child(key, 1), shape) - 0.5, _draw_unit(child(key, 2), shape)
+        u, v = _draw_wide_unit(child(key, 1), shape) - 0.5, _draw_wide_unit(child(key, 2), shape)
         u_s = 0.5 - tnp.abs(u)
         k = tnp.floor((2 * a / u_s + b) * u + rate + 0.43)
         surely = (u_s >= 0.07) & (v <= v_r)
@@ -195,8 +195,7 @@ def _by_rejection(key: Words, rate: Array, needed: Array, shape: Shape) -> Array
         return child(key, 0), tnp.where(accepted, k, count), waiting & ~accepted
 
     start = (key, tnp.zeros(shape, FLOAT64), prim.broadcast_to(needed, shape))
-    count: Array = lax.while_loop(lambda state: tnp.any(state[2]), attempt, start)[1]
-    return count
+    return lax.while_loop(lambda state: tnp.any(state[2]), attempt, start)[1]
 
 
 def categorical(
@@ -311,8 +310,7 @@ def _shuffled(key: Array, *, shape: Shape, axis: int) -> Array:
         return child(key, 0), lax.sort((numbers, order), axis)[1]
 
     rounds = math.ceil(3 * math.log2(size) / 32)
-    _, order = lax.fori_loop(0, rounds, sort_again, (words_of(key), order))
-    return order
+    return lax.fori_loop(0, rounds, sort_again, (words_of(key), order))[1]
 
 
 def _population(name: str, given: ArrayLike, axis: int) -> tuple[Array | None, int, int]:

@@ -98,13 +98,13 @@ PRNGKey = key
 
 def key_data(keys: ArrayLike) -> Array:
     """The words of a key or of an array of keys, which are the keys themselves."""
-    return checked_keys("key_data", keys)
+    return _checked_keys("key_data", keys)
 
 
 def wrap_key_data(key_bits_array: ArrayLike, *, impl: str | None = None) -> Array:
     """The keys with these words: the inverse of `key_data`."""
     _require_threefry("wrap_key_data", impl)
-    return checked_keys("wrap_key_data", key_bits_array)
+    return _checked_keys("wrap_key_data", key_bits_array)
 
 
 def split(key: ArrayLike, num: ShapeLike = 2) -> Array:
@@ -142,7 +142,7 @@ def _bits(key: Array, *, shape: Shape, dtype: DType) -> Array:
     return random_bits(words_of(key), shape, dtype)
 
 
-def checked_keys(name: str, keys: ArrayLike) -> Array:
+def _checked_keys(name: str, keys: ArrayLike) -> Array:
     """A key, or an array of keys."""
     x = operand(keys) if isinstance(keys, Array | np.ndarray) else None
     if x is None or x.dtype != dtypes.UINT32 or x.shape[-1:] != (2,):
@@ -156,7 +156,7 @@ def checked_keys(name: str, keys: ArrayLike) -> Array:
 
 
 def checked_key(name: str, key: ArrayLike) -> Array:
-    x = checked_keys(name, key)
+    x = _checked_keys(name, key)
     if x.ndim > 1:
         raise ShapeError(
             f"{name} needs one key, which is a u32[2], got the array of keys {x.type}.\n"

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.control_flow import builders
 from tracer.core.array import Array
@@ -15,21 +16,11 @@ from tracer.core.dtypes import FLOAT32, FLOAT64, INT32
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Type
 from tracer.core.tracing import current_trace
-from tracer.numpy import linalg, reductions
 from tracer.numpy.linalg.operands import matrices, on_columns, require_choice, system
 from tracer.numpy.linalg.repeated import compiled_if_repeated
 from tracer.numpy.promotion import ArrayLike, operand, promote
-from tracer.numpy.shapes import atleast_2d
 from tracer.primitives import factorisations, solving
-from tracer.primitives.solving import (
-    as_column,
-    as_row,
-    diagonal,
-    flipped,
-    identity,
-    product,
-    symmetric,
-)
+from tracer.primitives.solving import as_column, as_row, diagonal, flipped, identity, product
 
 __all__ = [
     "block_diag",
@@ -82,7 +73,7 @@ def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
     """Cholesky's factor, which unlike NumPy's is the upper one by default."""
-    return linalg.cholesky(a, upper=not lower)
+    return tnp.linalg.cholesky(a, upper=not lower)
 
 
 def cho_factor(
@@ -169,8 +160,8 @@ def solve(
     if assume_a in _DEFINITE:
         return cho_solve(cho_factor(x, lower), y)
     if assume_a in _SYMMETRIC:
-        x = symmetric(x if lower else flipped(x))
-    return linalg.solve(flipped(x) if transposed else x, y)
+        x = solving.symmetric(x if lower else flipped(x))
+    return tnp.linalg.solve(flipped(x) if transposed else x, y)
 
 
 def expm(A: ArrayLike) -> Array:
@@ -180,14 +171,14 @@ def expm(A: ArrayLike) -> Array:
     for _ in range(_BALANCING_SWEEPS):
         sweeps.append(_balancing_factors(prim.stop_gradient(a)))
         a = a * sweeps[-1]
-    size = linalg.matrix_norm(prim.stop_gradient(a), ord=1, keepdims=True)
+    size = tnp.linalg.matrix_norm(prim.stop_gradient(a), ord=1, keepdims=True)
     needed = prim.ceil(prim.log(prim.maximum(size / _GREATEST_NORM, 1)) / math.log(2))
     halvings = prim.select(needed < math.inf, needed, 0)  # The result is NaN already.
 
     # The exponential is `x + diag(ones)`. A diagonal entry keeps its 1 apart, where that cannot
     # round away a slow rate, until it has decayed so far that `x` would cancel the 1.
     def goes_on(state: tuple[Array, ...]) -> Array:
-        return reductions.any(state[2] > 0)
+        return tnp.any(state[2] > 0)
 
     def square(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, ones, left = state
@@ -214,7 +205,7 @@ def _on_diagonal(x: Array) -> Array:
 def _balancing_factors(a: Array) -> Array:
     """Return the powers of two of a diagonal similarity that evens out rows and columns."""
     sizes, limits = prim.abs(a), np.finfo(a.dtype)
-    rows, columns = (reductions.max(sizes, axis, initial=0) for axis in (-1, -2))
+    rows, columns = (tnp.max(sizes, axis, initial=0) for axis in (-1, -2))
     is_usable = (prim.minimum(rows, columns) > 0) & (prim.maximum(rows, columns) < math.inf)
     rows, columns = (prim.log(prim.select(is_usable, x, 1)) for x in (rows, columns))
     # All lines move at once, so each goes half of its way.
@@ -236,12 +227,12 @@ def _pade_less_one(a: Array, degree: int) -> Array:
         return functools.reduce(prim.add, reversed(terms))
 
     even, odd = part(0), product(a, part(1))
-    return linalg.solve(even - odd, 2 * odd)
+    return tnp.linalg.solve(even - odd, 2 * odd)
 
 
 def block_diag(*arrs: ArrayLike) -> Array:
     """The matrices along the diagonal of one, among zeros. A vector is a row."""
-    blocks = [atleast_2d(x) for x in promote(*arrs or [np.zeros((1, 0))], borrow=False)]
+    blocks = [tnp.atleast_2d(x) for x in promote(*arrs or [np.zeros((1, 0))], borrow=False)]
     stack = np.broadcast_shapes(*[x.shape[:-2] for x in blocks])
     before, after, zeros, rows = 0, sum(x.shape[-1] for x in blocks), (0,) * (len(stack) + 1), []
     for block in blocks:

@@ -7,7 +7,6 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +74,7 @@ def _method(compute: Method, names: list[str], **defaults: float) -> Method:
     return method
 
 
-def located(compute: Method, *names: str) -> Method:
+def _located(compute: Method, *names: str) -> Method:
     """`compute`, which ends with `loc` and `scale`, as a method that is NaN unless `scale` > 0."""
     return _method(lambda *xs: _or_nan(xs[-1] > 0, compute(*xs)), list(names), loc=0, scale=1)
 
@@ -85,10 +84,10 @@ def _exponential_of(logarithm: Method) -> Method:
 
 
 class _Distribution:
-    def __init__(self, form: Callable[..., Density]) -> None:
-        self._form = form
+    def __init__(self, name: str, form: Callable[..., Density]) -> None:
+        self._form, form.__name__ = form, name
         self._names = list(inspect.signature(form).parameters)
-        self.__doc__, self.__module__ = form.__doc__, form.__module__
+        self.__doc__ = form.__doc__
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Give each method the name by which pickle finds it."""
@@ -113,9 +112,9 @@ class _Distribution:
 class Continuous(_Distribution):
     """Made from the density at `loc=0` and `scale=1`, as a function of `x` and the shapes."""
 
-    def __init__(self, form: Callable[..., Density]) -> None:
-        super().__init__(form)
-        self.logpdf = located(self._logpdf, *self._names)
+    def __init__(self, name: str, form: Callable[..., Density]) -> None:
+        super().__init__(name, form)
+        self.logpdf = _located(self._logpdf, *self._names)
         self.pdf = _exponential_of(self.logpdf)
 
     def _logpdf(self, x: Array, *parameters: Array) -> Array:
@@ -126,8 +125,8 @@ class Continuous(_Distribution):
 class Discrete(_Distribution):
     """Made from the mass at `loc=0`, as a function of a whole `k` >= 0 and the shapes."""
 
-    def __init__(self, form: Callable[..., Density]) -> None:
-        super().__init__(form)
+    def __init__(self, name: str, form: Callable[..., Density]) -> None:
+        super().__init__(name, form)
         self.logpmf = _method(self._logpmf, self._names, loc=0)
         self.pmf = _exponential_of(self.logpmf)
 
@@ -135,14 +134,14 @@ class Discrete(_Distribution):
         *shapes, loc = parameters
         k = k - loc
         logarithm, outside, valid = self._form(k, *shapes)
-        return Density(logarithm, ~is_count(k) | outside, ~tnp.isnan(k) & valid).value()
+        return Density(logarithm, ~_is_count(k) | outside, ~tnp.isnan(k) & valid).value()
 
 
 class Multivariate(_Distribution):
     """Made from a function that takes SciPy's arguments as they are. `kind` is pdf or pmf."""
 
-    def __init__(self, form: Callable[..., Density], kind: str) -> None:
-        super().__init__(form)
+    def __init__(self, name: str, form: Callable[..., Density], kind: str) -> None:
+        super().__init__(name, form)
 
         @functools.wraps(form)
         @np.errstate(all="ignore")
@@ -153,7 +152,7 @@ class Multivariate(_Distribution):
         setattr(self, kind, _exponential_of(logarithm))
 
 
-def is_count(k: Array) -> Array:
+def _is_count(k: Array) -> Array:
     return (k >= 0) & (k < math.inf) & (tnp.floor(k) == k)
 
 
@@ -181,57 +180,21 @@ def _score(offset: Array, scale: Array) -> Array:
 
 
 class _Normal(Continuous):
-    def __init__(self, form: Callable[..., Density]) -> None:
-        super().__init__(form)
-        self.pdf = located(self._pdf, "x")
-        self.cdf = located(lambda x, loc, scale: prim.ndtr(_score(x - loc, scale)), "x")
-        self.sf = located(lambda x, loc, scale: prim.ndtr(_score(loc - x, scale)), "x")
-        self.logcdf = located(lambda x, loc, scale: prim.log_ndtr(_score(x - loc, scale)), "x")
-        self.logsf = located(lambda x, loc, scale: prim.log_ndtr(_score(loc - x, scale)), "x")
-        self.ppf = located(lambda q, loc, scale: loc + scale * prim.ndtri(q), "q")
-        self.isf = located(lambda q, loc, scale: loc - scale * prim.ndtri(q), "q")
+    def __init__(self, name: str, form: Callable[..., Density]) -> None:
+        super().__init__(name, form)
+        self.pdf = _located(self._pdf, "x")
+        self.cdf = _located(lambda x, loc, scale: prim.ndtr(_score(x - loc, scale)), "x")
+        self.sf = _located(lambda x, loc, scale: prim.ndtr(_score(loc - x, scale)), "x")
+        self.logcdf = _located(lambda x, loc, scale: prim.log_ndtr(_score(x - loc, scale)), "x")
+        self.logsf = _located(lambda x, loc, scale: prim.log_ndtr(_score(loc - x, scale)), "x")
+        self.ppf = _located(lambda q, loc, scale: loc + scale * prim.ndtri(q), "q")
+        self.isf = _located(lambda q, loc, scale: loc - scale * prim.ndtri(q), "q")
 
     def _pdf(self, x: Array, loc: Array, scale: Array) -> Array:
         return prim.gaussian(_score(x - loc, scale), scale=-0.5) / (scale * math.sqrt(2 * math.pi))
 
 
-@_Normal
-def norm(x: Array) -> Density:
-    return Density(_log_normal(x))
-
-
-@Continuous
-def lognorm(x: Array, s: Array) -> Density:
-    return Density(_log_normal(tnp.log(x) / s) - tnp.log(x) - tnp.log(s), x <= 0, s > 0)
-
-
-@Continuous
-def uniform(x: Array) -> Density:
-    return Density(tnp.zeros_like(x), (x < 0) | (x > 1), ~tnp.isnan(x))
-
-
-@Continuous
-def expon(x: Array) -> Density:
-    return Density(-x, x < 0)
-
-
-@Continuous
-def gamma(x: Array, a: Array) -> Density:
-    return Density(log_gamma_density(x, a), x < 0, a > 0)
-
-
-@Continuous
-def invgamma(x: Array, a: Array) -> Density:
-    return Density(log_poisson(a, 1 / x) - prim.log_ratio(x, a), x <= 0, a > 0)
-
-
-@Continuous
-def chi2(x: Array, df: Array) -> Density:
-    return Density(log_gamma_density(x / 2, df / 2) - math.log(2), x < 0, df > 0)
-
-
-@Continuous
-def beta(x: Array, a: Array, b: Array) -> Density:
+def _beta(x: Array, a: Array, b: Array) -> Density:
     # The plain formula's terms cancel only if both shapes are large.
     logarithm = prim.xlogy(a - 1, x) + prim.xlog1py(b - 1, -x) - log_beta(a, b)
     if not is_never(is_peaked := (a > 10) & (b > 10)):
@@ -240,55 +203,13 @@ def beta(x: Array, a: Array, b: Array) -> Density:
     return Density(logarithm, (x < 0) | (x > 1), (a > 0) & (b > 0))
 
 
-@Continuous
-def t(x: Array, df: Array) -> Density:
+def _t(x: Array, df: Array) -> Density:
     peak = -log_beta(df / 2, tnp.full_like(df, 0.5)) - tnp.log(df) / 2
     logarithm = peak - (df + 1) / 2 * _log1p_square(x / tnp.sqrt(df))
     return Density(tnp.where(df == math.inf, _log_normal(x), logarithm), valid=df > 0)
 
 
-@Continuous
-def cauchy(x: Array) -> Density:
-    return Density(-math.log(math.pi) - _log1p_square(x))
-
-
-@Continuous
-def laplace(x: Array) -> Density:
-    return Density(-math.log(2) - abs(x))
-
-
-@Continuous
-def logistic(x: Array) -> Density:
-    return Density(-abs(x) - 2 * prim.logaddexp(-abs(x), 0))
-
-
-@Continuous
-def pareto(x: Array, b: Array) -> Density:
-    return Density(tnp.log(b) - (b + 1) * tnp.log(x), x < 1, b > 0)
-
-
-@Discrete
-def bernoulli(k: Array, p: Array) -> Density:
-    return Density(tnp.where(k == 1, tnp.log(p), tnp.log1p(-p)), k > 1, _is_chance(p))
-
-
-@Discrete
-def binom(k: Array, n: Array, p: Array) -> Density:
-    return Density(log_binomial(k, n - k, p), k > n, is_count(n) & _is_chance(p))
-
-
-@Discrete
-def poisson(k: Array, mu: Array) -> Density:
-    return Density(log_poisson(k, mu), valid=mu >= 0)
-
-
-@Discrete
-def geom(k: Array, p: Array) -> Density:
-    return Density(prim.xlog1py(k - 1, -p) + tnp.log(p), k < 1, (p > 0) & (p <= 1))
-
-
-@Discrete
-def nbinom(k: Array, n: Array, p: Array) -> Density:
+def _nbinom(k: Array, n: Array, p: Array) -> Density:
     return Density(log_binomial(n, k, p) - tnp.log1p(k / n), valid=(n > 0) & (p > 0) & (p <= 1))
 
 
@@ -307,8 +228,7 @@ def _drift(p: Array) -> Array:
     return tnp.sum(p - prim.stop_gradient(p), -1)
 
 
-@partial(Multivariate, kind="pdf")
-def dirichlet(x: ArrayLike, alpha: ArrayLike) -> Density:
+def _dirichlet(x: ArrayLike, alpha: ArrayLike) -> Density:
     """The components lie along the first axis of `x`, and the last may be left out."""
     given = x
     x, alpha = promote(x, alpha, floating=True)
@@ -325,8 +245,7 @@ def dirichlet(x: ArrayLike, alpha: ArrayLike) -> Density:
     return Density(logarithm, _is_off_simplex(x, given), tnp.all(alpha > 0))
 
 
-@partial(Multivariate, kind="pmf")
-def multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Density:
+def _multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Density:
     """The categories lie along the last axes of `x` and `p`."""
     # In float32, large counts would not add up to `n`.
     (counts, trials), given = promote_exactly(x, n), p
@@ -337,13 +256,12 @@ def multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Density:
             "\nGive each category a count and a probability."
         )
     joint = tnp.sum(log_poisson(x, n[..., None] * p), -1) + n * _drift(p)
-    outside = ~tnp.all(is_count(x), -1) | (tnp.sum(counts, -1) != trials)
-    valid = is_count(n) & ~_is_off_simplex(p, given) & ~tnp.any(tnp.isnan(x + p), -1)
+    outside = ~tnp.all(_is_count(x), -1) | (tnp.sum(counts, -1) != trials)
+    valid = _is_count(n) & ~_is_off_simplex(p, given) & ~tnp.any(tnp.isnan(x + p), -1)
     return Density(joint - log_poisson(n, n), outside, valid)
 
 
-@partial(Multivariate, kind="pdf")
-def multivariate_normal(x: ArrayLike, mean: ArrayLike = None, cov: ArrayLike = 1) -> Density:
+def _multivariate_normal(x: ArrayLike, mean: ArrayLike = None, cov: ArrayLike = 1) -> Density:
     """The components lie along the last axis. `cov` is a variance, a diagonal, or matrices."""
     x, centre, cov = promote(x, 0 if mean is None else mean, cov, floating=True)
     size = (centre.shape[-1:] or cov.shape[-1:] or (1,))[0]
@@ -364,3 +282,44 @@ def multivariate_normal(x: ArrayLike, mean: ArrayLike = None, cov: ArrayLike = 1
     else:
         whitened = solve_triangular(factor, offsets[..., None], lower=True)[..., 0]
     return Density(tnp.sum(_log_normal(whitened) - tnp.log(tnp.diagonal(factor, 0, -2, -1)), -1))
+
+
+norm = _Normal("norm", lambda x: Density(_log_normal(x)))
+lognorm = Continuous(
+    "lognorm",
+    lambda x, s: Density(_log_normal(tnp.log(x) / s) - tnp.log(x) - tnp.log(s), x <= 0, s > 0),
+)
+uniform = Continuous(
+    "uniform", lambda x: Density(tnp.zeros_like(x), (x < 0) | (x > 1), ~tnp.isnan(x))
+)
+expon = Continuous("expon", lambda x: Density(-x, x < 0))
+gamma = Continuous("gamma", lambda x, a: Density(log_gamma_density(x, a), x < 0, a > 0))
+invgamma = Continuous(
+    "invgamma", lambda x, a: Density(log_poisson(a, 1 / x) - prim.log_ratio(x, a), x <= 0, a > 0)
+)
+chi2 = Continuous(
+    "chi2", lambda x, df: Density(log_gamma_density(x / 2, df / 2) - math.log(2), x < 0, df > 0)
+)
+beta = Continuous("beta", _beta)
+t = Continuous("t", _t)
+cauchy = Continuous("cauchy", lambda x: Density(-math.log(math.pi) - _log1p_square(x)))
+laplace = Continuous("laplace", lambda x: Density(-math.log(2) - abs(x)))
+logistic = Continuous("logistic", lambda x: Density(-abs(x) - 2 * prim.logaddexp(-abs(x), 0)))
+pareto = Continuous("pareto", lambda x, b: Density(tnp.log(b) - (b + 1) * tnp.log(x), x < 1, b > 0))
+
+bernoulli = Discrete(
+    "bernoulli",
+    lambda k, p: Density(tnp.where(k == 1, tnp.log(p), tnp.log1p(-p)), k > 1, _is_chance(p)),
+)
+binom = Discrete(
+    "binom", lambda k, n, p: Density(log_binomial(k, n - k, p), k > n, _is_count(n) & _is_chance(p))
+)
+poisson = Discrete("poisson", lambda k, mu: Density(log_poisson(k, mu), valid=mu >= 0))
+geom = Discrete(
+    "geom", lambda k, p: Density(prim.xlog1py(k - 1, -p) + tnp.log(p), k < 1, (p > 0) & (p <= 1))
+)
+nbinom = Discrete("nbinom", _nbinom)
+
+dirichlet = Multivariate("dirichlet", _dirichlet, "pdf")
+multinomial = Multivariate("multinomial", _multinomial, "pmf")
+multivariate_normal = Multivariate("multivariate_normal", _multivariate_normal, "pdf")

@@ -61,18 +61,18 @@ class Examples:
             is_on_host = isinstance(array, np.ndarray)
             return array[start : start + size] if is_on_host else _rows(array, start, size)
 
-        x, y = tree.map(rows, (self.x, self.y))
-        return x, y
+        return tree.map(rows, (self.x, self.y))
 
-    def windows(self, most: int) -> Iterator[tuple[int, int]]:
-        """The starts and sizes of windows that cover the set.
-
-        Each size is compiled for, so one that leaves no remainder is preferred.
-        """
+    def window_size(self, most: int) -> int:
+        """Choose a size that leaves no remainder if it can, since each size is compiled for."""
         count = len(self)
         most = min(most, count)
-        size = next((size for size in range(most, most // 2, -1) if count % size == 0), most)
-        return ((start, min(size, count - start)) for start in range(0, count, size))
+        return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+
+    def windows(self, size: int) -> list[tuple[int, int]]:
+        """Return the starts and sizes of windows that cover the set."""
+        count = len(self)
+        return [(start, min(size, count - start)) for start in range(0, count, size)]
 
 
 def _checksum(array: Any) -> int:
@@ -82,6 +82,18 @@ def _checksum(array: Any) -> int:
 @jit(static_argnums=2)
 def _rows(array: Any, start: int, size: int) -> Any:
     return lax.dynamic_slice_in_dim(array, start, size, mode="clip")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"`{name}` must be an integer, got {value!r:.60}.")
+    if int(value) < least:
+        raise ValueError(f"`{name}` must be at least {least}, got {value}.")
+
+
+def require_function(name: str, value: Any, form: str) -> None:
+    if not callable(value):
+        raise TypeError(f"`{name}` must be called as `{form}`, got {value!r:.60}.")
 
 
 @contextmanager
@@ -162,8 +174,9 @@ def _array(name: str, value: Any) -> Any:
     return value
 
 
-def split(data: Examples, validation: Any) -> tuple[Examples, Examples | None]:
+def split(x: Any, y: Any, validation: Any) -> tuple[Examples, Examples | None]:
     """The examples to train on, and those to validate on."""
+    data = examples(x, y)
     if validation is None:
         return data, None
     if isinstance(validation, numbers.Real):

@@ -5,18 +5,21 @@ import importlib
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from tracer import distributed, tree
+from tracer import distributed, optim, tree
 from tracer import numpy as tnp
 from tracer.distributed.collectives import Share
 from tracer.distributed.world import from_each
 from tracer.jit.placement import device_get
 from tracer.train import steps
 from tracer.train.data import Examples, named_leaves, noting
+from tracer.train.evaluation import mean_scores
+from tracer.train.history import History
 from tracer.train.results import DivergenceError, Result
 from tracer.train.steps import Function, Task, compiled
 from tracer.transforms.inspection import eval_shape
@@ -28,11 +31,16 @@ MOST_GROWTH = 16
 
 
 @dataclass
-class Stepper:
+class Trainer:
+    """Takes the steps of a run, and scores each epoch."""
+
     data: Examples
+    held_out: Examples | None
     task: Task
     rates: list[float]
+    rate_factors: tuple[float, float] | None
     batch_size: int
+    validation_size: int
     shuffle: bool
     stretch: int = 1
 
@@ -79,7 +87,7 @@ class Stepper:
             if fault is None:
                 yield (result := after)
             elif count == 1:
-                raise self._divergence(result, fault)
+                raise self._step_error(result, fault)
             else:
                 is_replaying = True
 
@@ -97,12 +105,41 @@ class Stepper:
             result, model=model, optimizer_state=state, totals=totals, steps=result.steps + count
         )
 
-    def _divergence(self, result: Result, fault: str) -> DivergenceError:
-        batch = result.steps % self.batches
+    def end_epoch(self, result: Result) -> Result:
+        """Return the run with this epoch in its history, and its best model and rate revised."""
+        row = (np.asarray(result.totals) / len(self.data)).tolist()
+        watched = 0
+        if self.held_out is not None:
+            watched = len(row)
+            row += self._validate(result, self.held_out)
+        if "rate" in result.history:
+            row.append(float(optim.get_rate(result.optimizer_state)))
+
+        loss, rows, state = row[watched], result.history.rows, result.optimizer_state
+        if not rows or loss < rows[result.best_epoch - 1][watched]:
+            result = replace(result, best_model=result.model, best_epoch=len(rows) + 1)
+        if rows and self.rate_factors:
+            up, down = self.rate_factors
+            state = optim.scale_rate(state, up if loss < rows[-1][watched] else down)
+        history = History(result.history.names, (*rows, row))
+        totals = tnp.zeros_like(result.totals)
+        return replace(result, optimizer_state=state, history=history, totals=totals)
+
+    def _validate(self, result: Result, data: Examples) -> list[float]:
+        scorers, size = self.task.scorers, self.validation_size
+        scores = mean_scores(result.model, scorers, data, size, all_ranks=True)
+        if np.isfinite(scores[0]):
+            return scores
+        fault = f"The validation loss became {scores[0]} after step {result.steps:,}"
+        message = f"{fault}, which ends epoch {result.epochs + 1}"
+        raise _divergence(message, result.steps, result, data, np.arange(len(data)))
+
+    def _step_error(self, result: Result, fault: str) -> DivergenceError:
+        step, batch = result.steps + 1, result.steps % self.batches
         rows = np.asarray(self.order(result))[batch * self.batch_size :][: self.batch_size]
         place = f"batch {batch + 1:,} of {self.batches:,} in epoch {result.epochs + 1}"
-        step, advice = result.steps + 1, advice_on(self.data, rows)
-        return divergence(f"{fault} at step {step:,}, which is {place}.\n{advice}", step, result)
+        message = f"{fault} at step {step:,}, which is {place}"
+        return _divergence(message, step, result, self.data, rows)
 
 
 def _fault(before: Result, after: Result) -> str | None:
@@ -116,57 +153,46 @@ def _fault(before: Result, after: Result) -> str | None:
     return None
 
 
-def advice_on(data: Examples, rows: Any) -> str:
-    """What to do about a loss that is not finite on these rows."""
+def _divergence(fault: str, step: int, last: Result, data: Examples, rows: Any) -> DivergenceError:
+    """Return the error for a fault on these rows, with advice that names any bad example."""
+    advice = "Try a lower rate, or clip the gradients."
     for name, array in data.named_arrays():
         values = device_get(array)[rows]
         is_finite = np.isfinite(values).all(tuple(range(1, values.ndim)))
         if not is_finite.all():
             row = data.first_row + rows[is_finite.argmin()]
-            return f"`{name}[{row}]` is not finite: mend or drop that example."
-    return "Try a lower rate, or clip the gradients."
-
-
-def divergence(message: str, step: int, result: Result) -> DivergenceError:
-    error = DivergenceError(f"{message}\nThis error's `model` is the last that was finite.")
-    error.step, error.result = step, result
+            advice = f"`{name}[{row}]` is not finite: mend or drop that example."
+            break
+    note = "This error's `model` is the last that was finite."
+    error = DivergenceError(f"{fault}.\n{advice}\n{note}")
+    error.step, error.result = step, last
     return error
 
 
-class Bar:
-    """One bar for all the steps of a run, with the last epoch's scores beside it."""
+@contextmanager
+def progress_bar(start: Result, epochs: int, batches: int, shown: bool | None) -> Iterator[Any]:
+    """Yield a function that shows a result on one bar for the whole run."""
+    if shown is None:
+        shown = sys.stderr is not None and sys.stderr.isatty()
+    if not shown:
+        yield lambda result: None
+        return
 
-    def __init__(self, result: Result, epochs: int, batches: int, is_shown: bool | None) -> None:
-        self.epochs, self.bar = epochs, None
-        if is_shown is None:
-            is_shown = sys.stderr is not None and sys.stderr.isatty()
-        if is_shown:
-            self.bar = importlib.import_module("tqdm").tqdm(
-                desc=self._title(result),
-                total=max(epochs * batches, result.steps),
-                initial=result.steps,
-                bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
-                dynamic_ncols=True,
-                miniters=1,
-            )
-
-    def _title(self, result: Result) -> str:
-        return f"{result.epochs}/{self.epochs} epochs"
-
-    def show(self, result: Result) -> None:
-        if self.bar is None:
-            return
-        self.bar.set_description_str(self._title(result), refresh=False)
+    def show(result: Result) -> None:
+        bar.set_description_str(f"{result.epochs}/{epochs} epochs", refresh=False)
         if result.epochs:
-            self.bar.set_postfix_str(_scores(result), refresh=False)
-        self.bar.update(result.steps - self.bar.n)
+            bar.set_postfix_str(_scores(result), refresh=False)
+        bar.update(result.steps - bar.n)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        if self.bar is not None:
-            self.bar.close()
+    with importlib.import_module("tqdm").tqdm(
+        desc=f"{start.epochs}/{epochs} epochs",
+        total=max(epochs * batches, start.steps),
+        initial=start.steps,
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
+        dynamic_ncols=True,
+        miniters=1,
+    ) as bar:
+        yield show
 
 
 def _scores(result: Result) -> str:

@@ -13,12 +13,19 @@ from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Graph, Shape, Type, Var
+from tracer.core.primitive import Kind
 from tracer.distributed.world import from_each
 from tracer.jit.placement import device_get
 from tracer.numpy.sorting import require
-from tracer.primitives import Elementwise
 from tracer.train import steps
-from tracer.train.data import Examples, examples, named_leaves, noting
+from tracer.train.data import (
+    Examples,
+    examples,
+    named_leaves,
+    noting,
+    require_count,
+    require_function,
+)
 from tracer.train.steps import Function, Task, compiled
 from tracer.transforms.arguments import Arguments, name_of
 from tracer.transforms.inspection import ShapeDtypeStruct, described_inputs, eval_shape
@@ -52,46 +59,33 @@ def evaluate(
     """
     require_count("batch_size", batch_size)
     scorers, data = named_scorers(loss, metrics), examples(x, y)
-    require_evaluable(model, scorers, data, batch_size, check_labels)
-    return dict(zip(scorers, mean_scores(model, scorers, data, batch_size), strict=True))
-
-
-def require_evaluable(
-    model: Any, scorers: dict[str, Function], data: Examples, batch_size: int, check_labels: bool
-) -> None:
-    _, size = next(data.windows(batch_size))
+    size = data.window_size(batch_size)
     require_scorable(model, scorers, data, size, check_labels)
+    return dict(zip(scorers, mean_scores(model, tuple(scorers.values()), data, size), strict=True))
 
 
 def mean_scores(
-    model: Any,
-    scorers: dict[str, Function],
-    data: Examples,
-    batch_size: int,
-    *,
-    with_all_ranks: bool = False,
+    model: Any, scorers: tuple[Function, ...], data: Examples, size: int, *, all_ranks: bool = False
 ) -> list[float]:
+    """Return each scorer's mean over batches of `size`, which `all_ranks` may share among them."""
     leaves, structure = tree.flatten(model)
-    score = compiled(steps.score, Task(structure, tuple(scorers.values())))
-    windows = list(data.windows(batch_size))
-    own = windows[distributed.rank() :: distributed.size()] if with_all_ranks else windows
+    score = compiled(steps.score, Task(structure, scorers))
+    windows = data.windows(size)
+    own = windows[distributed.rank() :: distributed.size()] if all_ranks else windows
     # A GPU is waited for only once all the batches are queued.
     scores = device_get({window: score(leaves, *data.window(*window)) for window in own})
-    if with_all_ranks:
+    if all_ranks:
         scores = ChainMap(*from_each("`fit`'s validation", scores))
-    sizes = [size for _, size in windows]
     with np.errstate(invalid="ignore", over="ignore"):
-        means: list[float] = np.average([scores[x] for x in windows], 0, sizes).tolist()
-    return means
+        return np.average([scores[x] for x in windows], 0, [size for _, size in windows]).tolist()
 
 
 def predict(model: Any, x: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     """`model(x)` as NumPy arrays, computed for at most `batch_size` examples at once."""
     require_count("batch_size", batch_size)
     data = examples(x, None)
-    windows = list(data.windows(batch_size))
-    _, size = windows[0]
-    outputs = tree.leaves(output_shapes(model, data, size))
+    size = data.window_size(batch_size)
+    outputs = tree.leaves(_output_shapes(model, data, size))
     if any(output.shape[:1] != (size,) for output in outputs):
         raise ShapeError(
             "`predict` joins batches along their first axis, so each of the model's outputs needs "
@@ -101,7 +95,9 @@ def predict(model: Any, x: Any, *, batch_size: int = BATCH_SIZE) -> Any:
         )
     leaves, structure = tree.flatten(model)
     forward = compiled(steps.forward, Task(structure))
-    batches = [device_get(forward(leaves, data.window(*window)[0])) for window in windows]
+    batches = [
+        device_get(forward(leaves, data.window(*window)[0])) for window in data.windows(size)
+    ]
     return tree.map(lambda *parts: np.concatenate(parts), *batches)
 
 
@@ -118,7 +114,7 @@ def accuracy(logits: Any, labels: Any) -> Any:
             f"accuracy needs a batch of logits, and labels of the shape "
             f"{' or '.join(map(str, shapes))} for these {logits.type}, got {labels.shape}."
         )
-    require_one_class(logits.shape, labels)
+    _require_one_class(logits.shape, labels)
     if not _is_binary(logits.shape):
         classes = tnp.argmax(labels, axis=-1) if labels.shape == logits.shape else labels
         return tnp.mean(tnp.argmax(logits, axis=-1) == classes)
@@ -131,7 +127,7 @@ def accuracy(logits: Any, labels: Any) -> Any:
     return tnp.mean((logits.reshape(labels.shape) > 0) == (labels > 0.5))
 
 
-def require_one_class(logits: Shape, labels: Any) -> None:
+def _require_one_class(logits: Shape, labels: Any) -> None:
     """Raise unless the labels give each example one class, for logits of this shape."""
     if _is_binary(logits):
         require(
@@ -152,18 +148,6 @@ def require_one_class(logits: Shape, labels: Any) -> None:
 
 def _is_binary(logits: Shape) -> bool:
     return len(logits) == 1 or logits[-1] == 1
-
-
-def require_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise TypeError(f"`{name}` must be an integer, got {value!r:.60}.")
-    if int(value) < least:
-        raise ValueError(f"`{name}` must be at least {least}, got {value}.")
-
-
-def require_function(name: str, value: Any, form: str) -> None:
-    if not callable(value):
-        raise TypeError(f"`{name}` must be called as `{form}`, got {value!r:.60}.")
 
 
 def named_scorers(loss: Function, metrics: Metrics) -> dict[str, Function]:
@@ -192,11 +176,10 @@ def _batch_of(arrays: Any, size: int) -> Any:
 
 
 def _describe(name: str, arrays: Any) -> str:
-    parts = [f"`{path}` is {x.dtype}{list(x.shape)}" for path, x in named_leaves(name, arrays)]
-    return ", ".join(parts)
+    return ", ".join(f"`{at}` is {x.dtype}{list(x.shape)}" for at, x in named_leaves(name, arrays))
 
 
-def output_shapes(model: Any, data: Examples, size: int) -> Any:
+def _output_shapes(model: Any, data: Examples, size: int) -> Any:
     """The shapes of what `model` gives for a batch, if it can take one."""
     require_function("model", model, "model(x)")
     for name, leaf in named_leaves("model", model):
@@ -216,7 +199,7 @@ def require_scorable(
     model: Any, scorers: dict[str, Function], data: Examples, size: int, check_labels: bool
 ) -> None:
     """That the model takes the inputs, and each scorer its outputs and the targets."""
-    outputs, targets = output_shapes(model, data, size), _batch_of(data.targets, size)
+    outputs, targets = _output_shapes(model, data, size), _batch_of(data.targets, size)
     name = data.prefix + ("x" if data.y is None else "y")
     given = f"{_describe('outputs', outputs)} for a batch, and {_describe(name, data.targets)}"
     if data.y is None:
@@ -229,7 +212,7 @@ def require_scorable(
                 f"`{title}` must give one number for a batch, but {_describe(title, value)}.\n"
                 "Take the mean over the batch."
             )
-        if crossed := crossed_operands(scorer, outputs, targets, size):
+        if crossed := _crossed_operands(scorer, outputs, targets, size):
             raise ShapeError(
                 f"`{title}` broadcasts {crossed[0]} against {crossed[1]}, which pairs each example "
                 f"with every other in its batch: {given}.\nGive the two one shape, as "
@@ -237,14 +220,18 @@ def require_scorable(
                 "axes yourself, as in `a[:, None] - b[None]`."
             )
     if check_labels:
-        for path, labels, most, subject in _bounds(scorers["loss"], outputs, data.targets, name):
+        for path, labels, most, subject in _label_bounds(
+            scorers["loss"], outputs, data.targets, name
+        ):
             _require_range(path, np.asarray(labels), most, subject, data.first_row)
     if any(scorer is accuracy for scorer in scorers.values()) and hasattr(outputs, "shape"):
         # Within a step, only the rank that has the example would raise.
-        require_one_class(outputs.shape, data.targets)
+        _require_one_class(outputs.shape, data.targets)
 
 
-def _bounds(loss: Function, outputs: Any, targets: Any, name: str) -> Iterator[tuple[Any, ...]]:
+def _label_bounds(
+    loss: Function, outputs: Any, targets: Any, name: str
+) -> Iterator[tuple[Any, ...]]:
     """Integers are taken for class labels where the outputs have one more axis than they."""
     if getattr(loss, "func", loss) is nn.binary_cross_entropy:
         yield name, targets, 1, "`binary_cross_entropy` needs targets"
@@ -267,7 +254,7 @@ def _require_range(name: str, labels: Any, most: int, subject: str, first_row: i
     )
 
 
-def crossed_operands(scorer: Function, outputs: Any, targets: Any, size: int) -> list[Type]:
+def _crossed_operands(scorer: Function, outputs: Any, targets: Any, size: int) -> list[Type]:
     """Return two operands whose batch axes `scorer` broadcasts against each other, if any.
 
         mean((outputs - targets) ** 2)      with outputs f32[n,1] and targets f32[n]
@@ -322,7 +309,7 @@ def _crossings(
         sources |= dict.fromkeys(node.outputs, frozenset().union(*read))
         for subgraph in node.subgraphs:
             yield from _crossings(subgraph, size, read)
-        if not isinstance(node.primitive, Elementwise):
+        if node.primitive.kind is not Kind.ELEMENTWISE:
             continue
         batches = [origin(var) for var in node.inputs if is_batch(origin(var)[0])]
         for (wide, wide_moved), (narrow, narrow_moved) in itertools.permutations(batches, 2):

@@ -3,36 +3,24 @@
 import contextlib
 import enum
 import itertools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from math import inf, isfinite
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from tracer import distributed, nn, optim, random, tree
-from tracer import numpy as tnp
 from tracer.distributed.world import from_each
 from tracer.jit.placement import device_put
 from tracer.nn.layer import require_unshared
 from tracer.optim.rates import fixed_rates, with_fixed_rates
 from tracer.random.keys import checked_key
 from tracer.train import ranks
-from tracer.train.data import Examples, device_of, examples, named_leaves, split
-from tracer.train.epochs import Bar, Stepper, advice_on, divergence
-from tracer.train.evaluation import (
-    BATCH_SIZE,
-    Metrics,
-    mean_scores,
-    named_scorers,
-    require_count,
-    require_evaluable,
-    require_function,
-    require_scorable,
-)
+from tracer.train.data import device_of, named_leaves, require_count, require_function, split
+from tracer.train.epochs import Trainer, progress_bar
+from tracer.train.evaluation import BATCH_SIZE, Metrics, named_scorers, require_scorable
 from tracer.train.history import File, History
-from tracer.train.results import Files, Result, paths
+from tracer.train.results import Files, Result, checked_paths
 from tracer.train.steps import Function, Task
 from tracer.transforms.arguments import name_of
 
@@ -103,26 +91,27 @@ def fit(
             require_count("patience", patience)
         if after_epoch is not None:
             require_function("after_epoch", after_epoch, "after_epoch(result)")
-        require_optimizer(optimizer)
+        _require_optimizer(optimizer)
         if resume and (checkpoint is None or resume is not True):
             raise ValueError("To resume a run, pass `checkpoint=path` and `resume=True`.")
         if distributed.rank():
             save_best, log, checkpoint, progress = None, None, None, False
-        save_best, log, checkpoint = paths(save_best=save_best, log=log, checkpoint=checkpoint)
+        paths = checked_paths(save_best=save_best, log=log, checkpoint=checkpoint)
 
         scorers = named_scorers(loss, metrics)
-        data, held_out = split(examples(x, y), validation)
+        data, held_out = split(x, y, validation)
         batch_size = min(int(batch_size), len(data))
         require_scorable(model, scorers, data, batch_size, check_labels)
-        require_weights(model)
+        _require_weights(model)
         device = device_of(model, data, held_out)
-        validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
+        held_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
         if held_out is not None:
-            require_evaluable(model, scorers, held_out, validation_size, check_labels)
+            held_size = held_out.window_size(held_size)
+            require_scorable(model, scorers, held_out, held_size, check_labels)
 
         names = [*scorers, *(f"validation_{name}" for name in scorers if held_out is not None)]
         result = _start(model, optimizer, key, names, len(scorers), device)
-        factors = rate_factors(adapt_rate, "rate" in result.history)
+        factors = _rate_factors(adapt_rate, "rate" in result.history)
     layout = {
         "number of examples": len(data),
         "`batch_size`": batch_size,
@@ -138,7 +127,7 @@ def fit(
     }
     ranks.require_one_problem(layout | settings, model, data, held_out)
     ranks.require_one_optimizer(optimizer, result)
-    files = Files(save_best, log, checkpoint, layout, data, held_out)
+    files = Files(layout, data, held_out, **paths)
     with ranks.raising_together("`fit`'s reading of the checkpoint"):
         if resume:
             result = files.resumed(result, check_data=epochs > 0)
@@ -147,11 +136,12 @@ def fit(
     structure = tree.structure((result.model, result.optimizer_state))
     update = with_fixed_rates(optimizer.update, itertools.repeat(None))
     task = Task(structure, tuple(scorers.values()), update)
-    stepper = Stepper(data.on(device), task, fixed_rates(optimizer.update), batch_size, shuffle)
+    data, held_out = data.on(device), held_out and held_out.on(device)
+    rates = fixed_rates(optimizer.update)
+    trainer = Trainer(data, held_out, task, rates, factors, batch_size, held_size, shuffle)
     with ranks.raising_together("`fit`'s tracing of its steps"):
-        stepper.require_trainable(result)
-    judge = _Judge(scorers, len(data), held_out and held_out.on(device), validation_size, factors)
-    return _run(result, stepper, judge, files, epochs, patience, after_epoch, progress)
+        trainer.require_trainable(result)
+    return _run(result, trainer, files, epochs, patience, after_epoch, progress)
 
 
 def _start(
@@ -168,8 +158,7 @@ def _start(
 
 def _run(
     result: Result,
-    stepper: Stepper,
-    judge: "_Judge",
+    trainer: Trainer,
     files: Files,
     epochs: int,
     patience: int | None,
@@ -181,15 +170,15 @@ def _run(
     with ranks.raising_together("`fit`'s writing of its files"):
         files.begin(result)
     try:
-        with interruption, Bar(result, epochs, stepper.batches, progress) as bar:
+        with interruption, progress_bar(result, epochs, trainer.batches, progress) as show:
             while result.epochs < epochs and result.epochs - result.best_epoch < (patience or inf):
-                for later in stepper.rest_of_epoch(result):
-                    bar.show(result := later)
+                for later in trainer.rest_of_epoch(result):
+                    show(result := later)
                     interruption.check()
-                result = judge.end_epoch(result)
+                result = trainer.end_epoch(result)
                 with ranks.raising_together("`fit`'s writing of its files"):
                     files.add_epoch(result)
-                bar.show(result)
+                show(result)
                 is_told_to_stop = after_epoch is not None and after_epoch(result) is STOP
                 if any(from_each("the end of an epoch of `fit`", is_told_to_stop)):
                     break
@@ -206,48 +195,7 @@ def _run(
     return result
 
 
-@dataclass
-class _Judge:
-    """Scores an epoch, and draws the consequences."""
-
-    scorers: dict[str, Function]
-    examples: int
-    held_out: Examples | None
-    batch_size: int
-    rate_factors: tuple[float, float] | None
-
-    def end_epoch(self, result: Result) -> Result:
-        row = (np.asarray(result.totals) / self.examples).tolist()
-        watched = 0
-        if self.held_out is not None:
-            watched = len(row)
-            row += self._validate(result, self.held_out)
-        if "rate" in result.history:
-            row.append(float(optim.get_rate(result.optimizer_state)))
-
-        loss, rows, state = row[watched], result.history.rows, result.optimizer_state
-        if not rows or loss < rows[result.best_epoch - 1][watched]:
-            result = replace(result, best_model=result.model, best_epoch=len(rows) + 1)
-        if rows and self.rate_factors:
-            up, down = self.rate_factors
-            state = optim.scale_rate(state, up if loss < rows[-1][watched] else down)
-        history = History(result.history.names, (*rows, row))
-        totals = tnp.zeros_like(result.totals)
-        return replace(result, optimizer_state=state, history=history, totals=totals)
-
-    def _validate(self, result: Result, held_out: Examples) -> list[float]:
-        scores = mean_scores(
-            result.model, self.scorers, held_out, self.batch_size, with_all_ranks=True
-        )
-        if not isfinite(scores[0]):
-            fault = f"The validation loss became {scores[0]} after step {result.steps:,}"
-            advice = advice_on(held_out, np.arange(len(held_out)))
-            message = f"{fault}, which ends epoch {result.epochs + 1}.\n{advice}"
-            raise divergence(message, result.steps, result)
-        return scores
-
-
-def require_optimizer(optimizer: Any) -> None:
+def _require_optimizer(optimizer: Any) -> None:
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(
             f"`optimizer` must have `init` and `update`, got {optimizer!r:.60}.\n"
@@ -255,7 +203,7 @@ def require_optimizer(optimizer: Any) -> None:
         )
 
 
-def require_weights(model: Any) -> None:
+def _require_weights(model: Any) -> None:
     """Raise unless the model has arrays to train, and no layer of it is in two places."""
     if not tree.leaves(model):
         raise ValueError("The model must have an array to train, and has none.")
@@ -264,7 +212,7 @@ def require_weights(model: Any) -> None:
         require_unshared("The model", {path: x for path, x in parts if isinstance(x, nn.Layer)})
 
 
-def rate_factors(adapt_rate: Any, has_rate: bool) -> tuple[float, float] | None:
+def _rate_factors(adapt_rate: Any, has_rate: bool) -> tuple[float, float] | None:
     """What multiplies the rate after the loss has fallen, and after it has not."""
     match adapt_rate:
         case False | None:
@@ -273,7 +221,7 @@ def rate_factors(adapt_rate: Any, has_rate: bool) -> tuple[float, float] | None:
             raise ValueError("`adapt_rate` needs an optimiser whose state has one learning rate.")
         case True:
             return RATE_FACTORS
-        case (int() | float() as up, int() | float() as down) if 0 < down <= up < math.inf:
+        case (int() | float() as up, int() | float() as down) if 0 < down <= up < inf:
             return up, down
     raise ValueError(
         f"`adapt_rate` must be a bool, or two positive factors such as {RATE_FACTORS} with the "

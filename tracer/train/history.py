@@ -45,7 +45,11 @@ class History(Mapping[str, list[float]]):
 
         It is saved to `path` if there is one, and is otherwise left open for `pyplot.show`.
         """
-        pyplot = _pyplot()
+        try:
+            pyplot = importlib.import_module("matplotlib.pyplot")
+        except ImportError as error:
+            advice = "Run `pip install matplotlib`."
+            raise ImportError(f"Plotting needs matplotlib.\n{advice}") from error
         panels = [name for name in self.names if not name.startswith("validation_")]
         if "rate" in self and max(self["rate"], default=0) <= 1.01 * min(self["rate"], default=0):
             panels.remove("rate")
@@ -73,10 +77,3 @@ class History(Mapping[str, list[float]]):
         axes.set_xlabel("epoch")
         axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
-
-
-def _pyplot() -> Any:
-    try:
-        return importlib.import_module("matplotlib.pyplot")
-    except ImportError as error:
-        raise ImportError("Plotting needs matplotlib.\nRun `pip install matplotlib`.") from error

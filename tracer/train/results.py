@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import tempfile
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -65,12 +65,14 @@ class DivergenceError(FloatingPointError):
 
 @dataclass
 class Files:
-    best: Path | None
-    log: Path | None
-    checkpoint: Path | None
+    """Reads and writes the files that a run was given."""
+
     layout: Layout
     data: Examples
     held_out: Examples | None
+    save_best: Path | None = None
+    log: Path | None = None
+    checkpoint: Path | None = None
 
     @functools.cached_property
     def fingerprints(self) -> Layout:
@@ -80,25 +82,47 @@ class Files:
 
     def resumed(self, start: Result, check_data: bool) -> Result:
         """Return the run that the checkpoint holds, or `start` if there is no such file."""
-        if self.checkpoint is None or not self.checkpoint.exists():
+        if (path := self.checkpoint) is None or not path.exists():
             return start
-        layout = self.layout | self.fingerprints if check_data else self.layout
-        return _load_checkpoint(self.checkpoint, start, layout)
+        stored = device_get(load(path))
+        if not {"layout", "history"} <= stored.keys():
+            raise CheckpointError(
+                f"{path} is not a checkpoint of `fit`.\n"
+                "To start from a saved model, pass `tracer.load(path, model)` as the model."
+            )
+        earlier = json.loads(stored["layout"].tobytes())
+        for name, value in (self.layout | self.fingerprints if check_data else self.layout).items():
+            if earlier.get(name, value) != value:  # Format 1 records neither the loss nor the data.
+                raise CheckpointError(
+                    f"{path} is of a run whose {name} was {earlier[name]}, and is now {value}.\n"
+                    "Resume with the same arguments, or start afresh without `resume`. To start "
+                    "from the saved model, take it from the first call with "
+                    "`epochs=0, resume=True`."
+                )
+        arrays = load(path, vars(start) | {x: stored[x] for x in ("history", "layout")})
+        del arrays["layout"]
+        arrays["history"] = History(start.history.names, arrays["history"].tolist())
+        return Result(**arrays)
+
+    def _save(self, path: Path, result: Result) -> None:
+        history = np.reshape(result.history.rows, (result.epochs, len(result.history)))
+        layout = np.frombuffer(json.dumps(self.layout | self.fingerprints).encode(), np.uint8)
+        save(path, vars(result) | {"history": history, "layout": layout})
 
     def begin(self, result: Result) -> None:
         """A kill may have left the other files an epoch ahead of the checkpoint."""
-        if self.best and result.epochs:
-            save(self.best, result.best_model)
+        if self.save_best and result.epochs:
+            save(self.save_best, result.best_model)
         if self.log:
             _write_log(self.log, result.history, first=0)
 
     def add_epoch(self, result: Result) -> None:
-        if self.best and result.best_epoch == result.epochs:
-            save(self.best, result.best_model)
+        if self.save_best and result.best_epoch == result.epochs:
+            save(self.save_best, result.best_model)
         if self.log:
             _write_log(self.log, result.history, first=result.epochs - 1)
         if self.checkpoint:
-            save(self.checkpoint, _as_tree(result, self.layout | self.fingerprints))
+            self._save(self.checkpoint, result)
 
     def rescue(self, result: Result) -> str:
         """Keep an interrupted run, even if the process then ends, and say where it is."""
@@ -108,7 +132,7 @@ class Files:
         )
         try:
             path = self.checkpoint or _new_temporary_file()
-            save(path, _as_tree(result, self.layout | self.fingerprints))
+            self._save(path, result)
         except (OSError, KeyboardInterrupt) as error:
             return f"{note}The run could not be saved: {str(error) or 'Ctrl-C came again.'}"
         return f"{note}The run is saved. To go on, add `checkpoint={str(path)!r}, resume=True`."
@@ -125,50 +149,18 @@ def _write_log(path: Path, history: History, first: int) -> None:
     with path.open("a" if first else "w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         if not first:
-            writer.writerow(["epoch", *map(_as_text, history)])
+            # A spreadsheet would take the other names for formulas, numbers or dates.
+            writer.writerow(["epoch", *(x if x[:1].isalpha() else f"'{x}" for x in history)])
         writer.writerows([n, *row] for n, row in enumerate(history.rows[first:], first + 1))
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would take other names for formulas, numbers or dates."""
-    return name if name[:1].isalpha() else f"'{name}"
-
-
-def _as_tree(result: Result, layout: Layout) -> dict[str, Any]:
-    return {field.name: getattr(result, field.name) for field in fields(result)} | {
-        "history": np.reshape(result.history.rows, (result.epochs, len(result.history))),
-        "layout": np.frombuffer(json.dumps(layout).encode(), np.uint8),
-    }
-
-
-def _load_checkpoint(path: Path, like: Result, layout: Layout) -> Result:
-    stored = device_get(load(path))
-    if not {"layout", "history"} <= stored.keys():
-        raise CheckpointError(
-            f"{path} is not a checkpoint of `fit`.\n"
-            "To start from a saved model, pass `tracer.load(path, model)` as the model."
-        )
-    earlier = json.loads(stored["layout"].tobytes())
-    for name, value in layout.items():
-        if earlier.get(name, value) != value:  # Format 1 records neither the loss nor the data.
-            raise CheckpointError(
-                f"{path} is of a run whose {name} was {earlier[name]}, and is now {value}.\n"
-                "Resume with the same arguments, or start afresh without `resume`. To start from "
-                "the saved model, take it from the first call with `epochs=0, resume=True`."
-            )
-    arrays = load(path, _as_tree(like, layout) | {x: stored[x] for x in ("history", "layout")})
-    del arrays["layout"]
-    arrays["history"] = History(like.history.names, arrays["history"].tolist())
-    return replace(like, **arrays)
-
-
-def paths(**files: File | None) -> list[Path | None]:
+def checked_paths(**files: File | None) -> dict[str, Path]:
     """The files' paths, if each can be written and none would overwrite another."""
     found = {name: _path(name, file) for name, file in files.items() if file is not None}
     for (name, path), (other, twin) in itertools.combinations(found.items(), 2):
         if path == twin:
             raise ValueError(f"`{name}` and `{other}` need a file each, but both are {path}.")
-    return [found.get(name) for name in files]
+    return found
 
 
 def _path(name: str, file: File) -> Path:
