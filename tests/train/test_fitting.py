@@ -11,6 +11,7 @@ import tracer
 from tests.checks import assert_close, assert_same
 from tests.train.problems import BATCH, BATCHES, COUNT, HELD_OUT, X, Y, fit, linear, noisy
 from tracer import nn, optim, random, train
+from tracer.jit import program_cache
 from tracer.train import epochs
 
 WRONG = HELD_OUT[0], (HELD_OUT[1] + 1) % 3
@@ -197,3 +198,13 @@ def test_data_on_a_gpu_trains_there():
     expected = fit(epochs=2, validation=HELD_OUT, adapt_rate=True)
     assert result.model.weight.device.platform == "gpu"
     assert_close((result.model, result.history.rows), (expected.model, expected.history.rows), 1e-5)
+
+
+@pytest.mark.filterwarnings("error::tracer.RetracingWarning")
+def test_models_of_many_shapes_are_no_cause_for_a_warning(monkeypatch):
+    monkeypatch.setattr(program_cache, "RETRACES_BEFORE_WARNING", 1)
+    for size in (17, 19):
+        model = nn.Dense(size, size, key=random.key(0))
+        x = tracer.device_put(np.ones((size, size), np.float32), "cpu")
+        train.fit(model, nn.mean_squared_error, optim.sgd(0.1), x, validation=(x, None))
+        train.predict(model, x, batch_size=4)

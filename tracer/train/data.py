@@ -15,8 +15,9 @@ from tracer.core.array import Array
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.tree import IsLeaf, leaf_paths
-from tracer.jit.api import jit
+from tracer.jit.api import compiled
 from tracer.jit.placement import default_backend, device_get, device_put
+from tracer.transforms.inspection import ShapeDtypeStruct
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,15 @@ class Examples:
         """Consecutive rows of `x` and `y`. On the host they are views."""
 
         def rows(array: Any) -> Any:
-            is_on_host = isinstance(array, np.ndarray)
-            return array[start : start + size] if is_on_host else _rows(array, start, size)
+            if isinstance(array, np.ndarray):
+                return array[start : start + size]
+            return _rows(array, np.int64(start), size=size)
 
         return tree.map(rows, (self.x, self.y))
+
+    def batch_shapes(self, size: int) -> tuple[Any, Any]:
+        """Describe `x` and `y` for a batch of `size` examples."""
+        return tree.map(lambda x: ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), (self.x, self.y))
 
     def window_size(self, most: int) -> int:
         """Choose a size that leaves no remainder if it can, since each size is compiled for."""
@@ -79,8 +85,8 @@ def _checksum(array: Any) -> int:
     return zlib.crc32(np.ascontiguousarray(device_get(array)).reshape(-1).view(np.uint8).data)
 
 
-@jit(static_argnums=2)
-def _rows(array: Any, start: int, size: int) -> Any:
+@compiled
+def _rows(array: Any, start: Any, *, size: int) -> Any:
     return lax.dynamic_slice_in_dim(array, start, size, mode="clip")
 
 

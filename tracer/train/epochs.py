@@ -21,7 +21,7 @@ from tracer.train.data import Examples, named_leaves, noting
 from tracer.train.evaluation import mean_scores
 from tracer.train.history import History
 from tracer.train.results import DivergenceError, Result
-from tracer.train.steps import Function, Task, compiled
+from tracer.train.steps import Function, Task, jit_for
 from tracer.transforms.inspection import eval_shape
 
 # Short enough for a lively bar, and long enough that looking costs nothing. It changes no result.
@@ -51,7 +51,7 @@ class Trainer:
 
     def _step(self, size: int) -> Function:
         share = Share.of(size) if distributed.size() > 1 else None
-        return compiled(steps.train_step, self.task, size, share, donate=True)
+        return jit_for(steps.train_step, self.task, size, share, donate=True)
 
     def require_trainable(self, result: Result) -> None:
         """That both steps can be traced, before a file is overwritten or an epoch is spent."""

@@ -3,7 +3,7 @@
 import itertools
 import numbers
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from tracer.train.data import (
     require_count,
     require_function,
 )
-from tracer.train.steps import Function, Task, compiled
+from tracer.train.steps import Function, Task, jit_for
 from tracer.transforms.arguments import Arguments, name_of
 from tracer.transforms.inspection import ShapeDtypeStruct, described_inputs, eval_shape
 from tracer.transforms.staging import stage
@@ -38,6 +38,7 @@ _SUM_TOLERANCE = 0.02
 # A loss is unlikely to have a size of its own that is one of these primes.
 _TELLING_SIZES = 101, 211, 307
 
+Scorers = Collection[Function]
 Metrics = Sequence[Function] | Mapping[str, Function]
 Sources = frozenset[Var]
 """The arguments of the loss that a value depends on."""
@@ -61,19 +62,17 @@ def evaluate(
     scorers, data = named_scorers(loss, metrics), examples(x, y)
     size = data.window_size(batch_size)
     require_scorable(model, scorers, data, size, check_labels)
-    return dict(zip(scorers, mean_scores(model, tuple(scorers.values()), data, size), strict=True))
+    return dict(zip(scorers, mean_scores(model, scorers.values(), data, size), strict=True))
 
 
 def mean_scores(
-    model: Any, scorers: tuple[Function, ...], data: Examples, size: int, *, all_ranks: bool = False
+    model: Any, scorers: Scorers, data: Examples, size: int, *, all_ranks: bool = False
 ) -> list[float]:
     """Return each scorer's mean over batches of `size`, which `all_ranks` may share among them."""
-    leaves, structure = tree.flatten(model)
-    score = compiled(steps.score, Task(structure, scorers))
     windows = data.windows(size)
     own = windows[distributed.rank() :: distributed.size()] if all_ranks else windows
     # A GPU is waited for only once all the batches are queued.
-    scores = device_get({window: score(leaves, *data.window(*window)) for window in own})
+    scores = device_get(dict(zip(own, _inferred(model, data, own, scorers), strict=True)))
     if all_ranks:
         scores = ChainMap(*from_each("`fit`'s validation", scores))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -93,12 +92,16 @@ def predict(model: Any, x: Any, *, batch_size: int = BATCH_SIZE) -> Any:
             "`x[None]` makes a batch of one example, and `np.stack` joins a list of rows. "
             "For other outputs, call `model(x)`."
         )
-    leaves, structure = tree.flatten(model)
-    forward = compiled(steps.forward, Task(structure))
-    batches = [
-        device_get(forward(leaves, data.window(*window)[0])) for window in data.windows(size)
-    ]
+    batches = map(device_get, _inferred(model, data, data.windows(size), ()))
     return tree.map(lambda *parts: np.concatenate(parts), *batches)
+
+
+def _inferred(model: Any, data: Examples, windows: list[Any], scorers: Scorers) -> Iterator[Any]:
+    """Yield the scores of each window, or with no scorers, the model's outputs."""
+    leaves = tree.leaves(model)
+    for size, group in itertools.groupby(windows, lambda window: window[1]):
+        infer = jit_for(steps.infer, Task.of(model, data.batch_shapes(size), scorers))
+        yield from (infer(leaves, *data.window(*window)) for window in group)
 
 
 def accuracy(logits: Any, labels: Any) -> Any:
@@ -171,10 +174,6 @@ def named_scorers(loss: Function, metrics: Metrics) -> dict[str, Function]:
     return scorers
 
 
-def _batch_of(arrays: Any, size: int) -> Any:
-    return tree.map(lambda x: ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), arrays)
-
-
 def _describe(name: str, arrays: Any) -> str:
     return ", ".join(f"`{at}` is {x.dtype}{list(x.shape)}" for at, x in named_leaves(name, arrays))
 
@@ -188,18 +187,18 @@ def _output_shapes(model: Any, data: Examples, size: int) -> Any:
                 f"The model must be a pytree of arrays, but `{name}` is {leaf!r:.60}.\n"
                 "Derive its class from `nn.Layer`, or wrap a function in `nn.Sequential`."
             )
-    leaves, structure = tree.flatten(model)
+    x, _ = data.batch_shapes(size)
     inputs = _describe(f"{data.prefix}x", data.x)
     with noting(f"The model cannot take batches of these examples: {inputs}."):
-        forward = compiled(steps.forward, Task(structure))
-        return eval_shape(forward, leaves, _batch_of(data.x, size))
+        return eval_shape(jit_for(steps.infer, Task.of(model, x)), tree.leaves(model), x, None)
 
 
 def require_scorable(
     model: Any, scorers: dict[str, Function], data: Examples, size: int, check_labels: bool
 ) -> None:
     """That the model takes the inputs, and each scorer its outputs and the targets."""
-    outputs, targets = _output_shapes(model, data, size), _batch_of(data.targets, size)
+    outputs, (x, y) = _output_shapes(model, data, size), data.batch_shapes(size)
+    targets = x if y is None else y
     name = data.prefix + ("x" if data.y is None else "y")
     given = f"{_describe('outputs', outputs)} for a batch, and {_describe(name, data.targets)}"
     if data.y is None:

@@ -133,9 +133,9 @@ def fit(
             result = files.resumed(result, check_data=epochs > 0)
     result = ranks.as_on_first(result)
 
-    structure = tree.structure((result.model, result.optimizer_state))
     update = with_fixed_rates(optimizer.update, itertools.repeat(None))
-    task = Task(structure, tuple(scorers.values()), update)
+    trained = result.model, result.optimizer_state
+    task = Task.of(trained, (data.x, data.y), scorers.values(), update)
     data, held_out = data.on(device), held_out and held_out.on(device)
     rates = fixed_rates(optimizer.update)
     trainer = Trainer(data, held_out, task, rates, factors, batch_size, held_size, shuffle)

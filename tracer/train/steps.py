@@ -15,14 +15,15 @@ import numpy as np
 from tracer import distributed, lax, nn, optim, random, tree
 from tracer import numpy as tnp
 from tracer.autodiff.api import grad
+from tracer.core.graph import Shape
 from tracer.core.tree import static_key
 from tracer.distributed.collectives import Share
-from tracer.jit.api import jit
+from tracer.jit.api import compiled, jit
 from tracer.nn.training import on_share
 from tracer.optim.rates import with_fixed_rates
 
 Function = Callable[..., Any]
-MOST_FUNCTIONS_KEPT = 64
+MOST_FUNCTIONS_KEPT = 256
 Leaves = list[Any]
 
 
@@ -31,13 +32,20 @@ class Task(NamedTuple):
 
     structure: tree.TreeDef
     """Of the model, or in training of the model and the optimiser's state."""
-    scorers: tuple[Function, ...] = ()
-    """The loss, and then the metrics."""
-    update: Any = None
-    """The optimiser's, without its fixed rates, which are arguments of the step."""
+    shapes: tuple[Shape, ...]
+    """Each set of shapes gets a `jit` of its own: meeting many is no cause for a warning."""
+    scorers: tuple[Function, ...]
+    """The loss comes first, and then the metrics."""
+    update: Any
+    """This is the optimiser's `update` without its fixed rates, which the step is given."""
+
+    @staticmethod
+    def of(model: Any, data: Any, scorers: Iterable[Function] = (), update: Any = None) -> "Task":
+        shapes = tuple(getattr(x, "shape", ()) for x in tree.leaves((model, data)))
+        return Task(tree.structure(model), shapes, tuple(scorers), update)
 
 
-def compiled(function: Function, task: Task, *fixed: Any, donate: bool = False) -> Function:
+def jit_for(function: Function, task: Task, *fixed: Any, donate: bool = False) -> Function:
     """`function(task, *fixed, ...)`, jitted. The first of its other arguments may be donated."""
     return _jitted(function, _Alike(_likeness(task), task), fixed, donate)
 
@@ -162,20 +170,18 @@ def _gathered(array: Any, rows: Any) -> Any:
     return tnp.reshape(flat, (len(rows), *shape))
 
 
-def forward(task: Task, leaves: Leaves, x: Any) -> Any:
-    return task.structure.unflatten(leaves)(x)
-
-
-def score(task: Task, leaves: Leaves, x: Any, y: Any) -> Any:
-    outputs = forward(task, leaves, x)
-    return _stacked([scorer(outputs, x if y is None else y) for scorer in task.scorers])
+def infer(task: Task, leaves: Leaves, x: Any, y: Any) -> Any:
+    """Return the scores of a batch, or if the task has no scorers, the model's outputs."""
+    outputs = task.structure.unflatten(leaves)(x)
+    scores = [scorer(outputs, x if y is None else y) for scorer in task.scorers]
+    return _stacked(scores) if scores else outputs
 
 
 def _stacked(scores: list[Any]) -> Any:
     return tnp.stack([tnp.asarray(value, np.float64) for value in scores])
 
 
-@jit
+@compiled
 def stayed_finite(before: Leaves, after: Leaves) -> Any:
     """For each leaf, whether nothing has become NaN or infinite. A mask may have been already."""
     pairs = zip(before, after, strict=True)
