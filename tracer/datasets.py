@@ -34,14 +34,14 @@ class DatasetError(ValueError):
 
 
 class Split(NamedTuple):
-    """Images and their labels, in the same order."""
+    """A split has images and their labels, in the same order."""
 
     images: NDArray[np.uint8]
     labels: NDArray[np.uint8]
 
 
 class Dataset(NamedTuple):
-    """The examples to train on, and those to judge the result by."""
+    """A data set has the examples to train on, and those to judge the result by."""
 
     train: Split
     test: Split
@@ -65,6 +65,7 @@ def mnist(folder: str | os.PathLike[str] | None = None) -> Dataset:
 
 
 def _download() -> Path:
+    """Return the folder of the cached archives, after downloading any that are missing or bad."""
     import pooch  # It takes longer to import than all of tracer.
 
     cache = Path(pooch.os_cache("tracer")) / "datasets" / "mnist"
@@ -84,6 +85,7 @@ def _download() -> Path:
 
 
 def _read_split(folder: Path, prefix: str) -> Split:
+    """Read the images and labels whose files start with `prefix`, and check that they agree."""
     images_path = _find(folder, f"{prefix}-images-idx3-ubyte")
     labels_path = _find(folder, f"{prefix}-labels-idx1-ubyte")
     images = _read_idx(images_path, _IMAGE_SHAPE)
@@ -102,6 +104,7 @@ def _read_split(folder: Path, prefix: str) -> Split:
 
 
 def _find(folder: Path, name: str) -> Path:
+    """Return the file in `folder` that has any of the usual spellings of `name`."""
     if not folder.is_dir():
         raise FileNotFoundError(
             f"Expected a folder with MNIST's four files, but {folder} is not a folder. "
@@ -134,6 +137,7 @@ def _read_idx(path: Path, example_shape: tuple[int, ...]) -> NDArray[np.uint8]:
 def _parse_idx(
     stream: BufferedIOBase, path: Path, example_shape: tuple[int, ...]
 ) -> NDArray[np.uint8]:
+    """Read an IDX file of bytes, whose header must describe examples of this shape."""
     rank = 1 + len(example_shape)
     magic = bytes([0, 0, _IDX_UNSIGNED_BYTE, rank])
     layout = struct.Struct(f">4s{rank}I")

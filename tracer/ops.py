@@ -20,6 +20,8 @@ __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 def _segment_reduction(
     name: str, result: str, combine: str, identity: Callable[[DType], Any]
 ) -> Callable[..., Array]:
+    """Make the function `name`, which scatters rows into an array of `identity` with `combine`."""
+
     def function(
         data: ArrayLike,
         segment_ids: ArrayLike,
@@ -45,7 +47,7 @@ def _segment_reduction(
         )
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"""Row `k` is the {result} of the rows of `data` whose id is `k`.
+    function.__doc__ = f"""Return as row `k` the {result} of the rows of `data` whose id is `k`.
 
     An id outside `range(num_segments)` raises an `IndexError`, unless `mode` is "drop" or "clip".
     `num_segments` defaults to one more than the greatest id, if that is known while tracing.

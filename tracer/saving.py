@@ -37,7 +37,7 @@ _ONLY_FOR_TRAINING = {(Dropout, "rate"), (BatchNorm, "momentum")}
 _LONGEST_TEXT = 80
 
 Orders = Mapping[str, list[str]]
-"""The keys of each layer's dict of children, in their order, by the path to that dict."""
+"""This maps the path of each layer's dict of children to its keys, in their order."""
 
 
 class CheckpointError(ValueError):
@@ -45,7 +45,7 @@ class CheckpointError(ValueError):
 
 
 class _Metadata(NamedTuple):
-    """What a file's metadata says of its tree."""
+    """This is what a file's metadata says of its tree."""
 
     weak: set[str]
     static: dict[str, str]
@@ -78,7 +78,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 
 
 def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: bool = True) -> Any:
-    """The saved pytree, which must have the leaves, shapes, dtypes and static values of `like`.
+    """Return the saved pytree. It must have the leaves, shapes, dtypes and static values of `like`.
 
     Each leaf comes back as the kind of thing that `like` has there, and on the same device.
     Without `like`, the result is a dict of arrays by name, and any safetensors file will do.
@@ -122,7 +122,7 @@ def _array(leaf: Any, subject: str) -> Array:
 
 
 def _names(structure: TreeDef) -> list[str]:
-    """A name for each leaf. Files depend on these, so a change needs a new `FORMAT_VERSION`."""
+    """Name each leaf. Files depend on the names, so a change needs a new `FORMAT_VERSION`."""
     routes = leaf_keys(structure)
     is_flat = all(len(keys) == 1 and isinstance(keys[0], str) for keys in routes)
     if is_flat and (_METADATA,) not in routes:
@@ -136,6 +136,7 @@ def _names(structure: TreeDef) -> list[str]:
 
 
 def _spelt(key: Any) -> str:
+    """Spell one step of a leaf's name, as docs/saving.md defines."""
     if isinstance(key, enum.Enum):
         key = key.name
     if isinstance(key, str) and key.isascii() and key.isidentifier() and key != _METADATA:
@@ -152,6 +153,7 @@ def _spelt(key: Any) -> str:
 
 
 def _read_metadata(file: Path, metadata: dict[str, str] | None) -> _Metadata:
+    """Parse the metadata of any format version up to ours. Another library's file has none."""
     if not metadata or "tracer" not in metadata:
         return _Metadata(set(), {}, {})
     try:
@@ -185,7 +187,7 @@ def _check_fit(file: Path, types: dict[str, Type], templates: dict[str, Any]) ->
 
 
 def _check_static(file: Path, stored: dict[str, str], wanted: dict[str, str]) -> None:
-    """A setting that only one side has is let through, so that a class may gain an attribute."""
+    """Raise if a setting differs. One that only one side has passes, so a class may gain one."""
     faults = [
         f"`{name}` is {stored[name]} in the file, and {text} in `like`"
         for name, text in wanted.items()
@@ -225,7 +227,7 @@ def _restored(values: NumpyArray, weak: bool, template: Any) -> Any:
 
 
 def _truncation(file: Path) -> str | None:
-    """Where a file that the library refused is cut off, if that is what is wrong with it."""
+    """Say where a file that the library refused is cut off, if that is what is wrong with it."""
     with file.open("rb") as stream:
         size, length = file.stat().st_size, int.from_bytes(stream.read(8), "little")
         header = stream.read(length) if length <= _MAX_HEADER_BYTES else None
@@ -286,6 +288,7 @@ def _joined(path: str, key: Any) -> str:
 
 
 def _own_settings(node: TreeDef, path: str) -> Iterator[tuple[str, str]]:
+    """Yield the path and the text of each static value of this node, but not of its children."""
     kind: Any = node.kind
     if issubclass(kind, Layer):
         if kind.__module__.startswith("tracer.nn."):  # A class of the user's may be renamed.
@@ -302,7 +305,7 @@ def _own_settings(node: TreeDef, path: str) -> Iterator[tuple[str, str]]:
 
 
 def _described(path: str, value: Any) -> Iterator[tuple[str, str]]:
-    """A dataclass is described field by field, so that it may gain a field later."""
+    """Yield a value's text, or a dataclass's field by field, so that it may gain a field later."""
     if (fields := compared_fields(value)) is not None:
         for name, item in fields.items():
             yield from _described(_joined(path, name), item)

@@ -39,7 +39,7 @@ def reduce(
     initializer: Any = _ABSENT,
     is_leaf: IsLeaf = None,
 ) -> Any:
-    """`functools.reduce` over the leaves of `tree`."""
+    """Return `functools.reduce` over the leaves of `tree`."""
     start = () if initializer is _ABSENT else (initializer,)
     return functools.reduce(function, leaves(tree, is_leaf), *start)
 

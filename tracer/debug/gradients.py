@@ -69,6 +69,8 @@ def check_grads(
 
 
 class _GradientCheck:
+    """This holds the modes, tolerances and random directions of one call of `check_grads`."""
+
     def __init__(
         self, modes: Collection[str], atol: float | None, rtol: float | None, eps: float | None
     ) -> None:
@@ -76,7 +78,7 @@ class _GradientCheck:
         self.generator = np.random.default_rng(_SEED)
 
     def run(self, function: Function, args: list[NumpyArray], order: int, name: str) -> None:
-        """`function` takes float arrays, and gives a list of them."""
+        """Check `function`, which takes float arrays and gives a list of them, up to `order`."""
         count, tangents = len(args), self.directions(args)
 
         def forward(*both: Any) -> Any:

@@ -47,7 +47,7 @@ def _print(fmt: str, /, *args: Any, **kwargs: Any) -> None:
 
 
 class _FieldChecker(string.Formatter):
-    """Matches fields with arguments, and looks at no values."""
+    """This formatter matches fields with arguments, and looks at no values."""
 
     def get_field(
         self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -76,11 +76,11 @@ class _FieldChecker(string.Formatter):
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """Prints as a table."""
+    """A profile holds the time of each kernel, and prints as a table."""
 
     kernels: list[Any]
-    """Slowest first, each with its `name`, `operations` and `lines`, and its `seconds` and `runs`
-    in one call."""
+    """The slowest comes first. Each has its `name`, `operations` and `lines`, and its `seconds`
+    and `runs` in one call."""
 
     @property
     def seconds(self) -> float:
@@ -112,7 +112,7 @@ def _cell(items: list[str]) -> str:
 
 @entry_point
 def profile(fun: Function, /, *args: Any, **kwargs: Any) -> Profile:
-    """The time that each kernel takes in `fun(*args, **kwargs)`, compiled for the CPU.
+    """Measure the time that each kernel takes in `fun(*args, **kwargs)`, compiled for the CPU.
 
     The call is repeated for a fifth of a second, with any effects. No argument is donated.
     """

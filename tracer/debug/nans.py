@@ -28,8 +28,9 @@ from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import stage
 
 _GIVEN = 2**22 - 1
-"""The tag of a NaN that the program did not make. It fills the payload of a float32."""
+"""This tags a NaN that the program did not make. It fills the payload of a float32."""
 _MOST_TAGS_TOLD_APART = 8
+_UNTRACEABLE = Kind.LIBRARY, Kind.EXTERNAL, Kind.MARKER, Kind.CALL
 _ADVICE = "Keep its operands in range, or mask its result off with `where`."
 _ADVICE_ON_SLOPES = (
     "A slope may be infinite or undefined where the value is finite. Keep the operand away from "
@@ -40,6 +41,7 @@ Values = list[NumpyArray]
 
 
 def call_checked(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call `function`. If it returns a NaN that it made, raise an error that names the cause."""
     with np.errstate(invalid="ignore"):
         result = function(*args, **kwargs)
     if not any(map(_has_nan, _arrays(result))):
@@ -77,7 +79,7 @@ def _has_infinity(values: Values) -> bool:
 
 
 def _given_if_scalar(leaf: Any) -> Any:
-    """A scalar constant would otherwise pass for a `nan` in the function's own code."""
+    """Tag a scalar NaN argument, which would otherwise pass for a `nan` in the function's code."""
     if isinstance(leaf, float) and leaf != leaf:
         return type(leaf)(_tagged(np.array(leaf), _GIVEN))
     if isinstance(leaf, Array | np.ndarray | np.generic) and not leaf.shape and _has_nan(leaf):
@@ -86,19 +88,19 @@ def _given_if_scalar(leaf: Any) -> Any:
 
 
 def _shift(x: NumpyArray) -> int:
-    """Converting a float keeps the highest bits of its payload."""
+    """Return the tag's offset: the payload's highest bits, which converting a float keeps."""
     return int(np.finfo(x.dtype).nmant - _GIVEN.bit_length() - 1)
 
 
 def _tags(x: NumpyArray) -> NumpyArray:
-    """For each element, its tag, which is 0 if it has none and -1 if it is no NaN."""
+    """Return each element's tag, which is 0 if it has none and -1 if it is no NaN."""
     if x.dtype.kind != "f":
         return np.full(x.shape, -1)
     return np.where(np.isnan(x), x.view(f"i{x.itemsize}") >> _shift(x) & _GIVEN, -1)
 
 
 def _has_constant_nan(operands: Values) -> bool:
-    """Any other has a tag by the time that it is used."""
+    """Return whether an operand has an untagged NaN, which only a constant can be."""
     return any((_tags(x) == 0).any() for x in operands)
 
 
@@ -122,7 +124,7 @@ def _evaluate(node: Node, operands: Values) -> Values:
 class _Place(NamedTuple):
     location: Location
     loops: str
-    """Words for the turn of each loop around it."""
+    """This names the iteration of each enclosing loop, for a message."""
 
 
 def _subject(operation: str, location: Location) -> str:
@@ -157,13 +159,15 @@ def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
 
 
 class _NanSearch:
+    """This interpreter tags each new NaN with the number of the operation that made it."""
+
     def __init__(self) -> None:
         self.culprits: list[tuple[str, _Place, str, str]] = []
-        """The arguments of `_nan_error` for each tag."""
+        """These are the arguments of `_nan_error` for each tag."""
         self.last_tested: list[int] = []
-        """The tags that the latest comparison of NaNs met."""
+        """These are the tags that the latest comparison of NaNs met."""
         self.last_infinity = ""
-        """Words for the latest operation that gave one from finite operands."""
+        """This names the latest operation that made an infinity from finite operands."""
 
     def run(self, graph: Graph, inputs: Sequence[NumpyArray], place: _Place) -> Values:
         return replay(graph, inputs, partial(self.step, place))
@@ -195,7 +199,7 @@ class _NanSearch:
     def attribute(
         self, node: Node, operands: Values, number: int, result: NumpyArray, place: _Place
     ) -> NumpyArray:
-        """The result, with each NaN given the earliest tag of those that suffice to make it."""
+        """Give each NaN of `result` the earliest tag of those that suffice to make it."""
         tags, arriving = _tags(result), _tags_in(operands)
         if len(arriving) <= 1 and not (tags == 0).any():
             return result
@@ -206,8 +210,8 @@ class _NanSearch:
             ]
             return np.asarray(np.isnan(_evaluate(node, ones)[number]) & (tags >= 0))
 
-        # A sort or a factorisation of other values says nothing of these.
-        is_traceable = not node.primitive.multiple_results
+        # A sort by other keys or a factorisation of other values says nothing of these.
+        is_traceable = node.primitive.kind not in _UNTRACEABLE and len(node.outputs) == 1
         if is_traceable and len(arriving) <= _MOST_TAGS_TOLD_APART:
             for tag in reversed(arriving):
                 tags = np.where(nans_with_only(tag), tag, tags)
@@ -225,7 +229,7 @@ class _NanSearch:
             tags = np.where(is_new, min(len(self.culprits), _GIVEN - 1), tags)
         return _tagged(result, tags)
 
-    def turn(self, graph: Graph, place: _Place, step: int) -> Callable[..., Values]:
+    def iteration(self, graph: Graph, place: _Place, step: int) -> Callable[..., Values]:
         words = f", in step {step} of the loop at {describe_location(place.location)}"
         return lambda *inputs: self.run(graph, inputs, place._replace(loops=words + place.loops))
 
@@ -234,7 +238,7 @@ class _NanSearch:
         consts, carry, xs = operands[:first], operands[first:][:count], operands[first + count :]
         stacks = [np.empty(*var.type) for var in node.outputs[count:]]
         for step in reversed(range(length)) if node.params["reverse"] else range(length):
-            body = self.turn(node.params["graph"], place, step)
+            body = self.iteration(node.params["graph"], place, step)
             results = body(*consts, *carry, *[x[step, ...] for x in xs])
             carry = results[:count]
             for stack, row in zip(stacks, results[count:], strict=True):
@@ -244,13 +248,10 @@ class _NanSearch:
     def while_loop(self, node: Node, operands: Values, place: _Place) -> Values:
         first, step = node.params["consts"], 0
         consts, carry = operands[:first], operands[first:]
-        while self.turn(node.params["test"], place, step)(*consts, *carry)[0]:
-            carry = self.turn(node.params["body"], place, step)(*consts, *carry)
+        while self.iteration(node.params["test"], place, step)(*consts, *carry)[0]:
+            carry = self.iteration(node.params["body"], place, step)(*consts, *carry)
             step += 1
         return carry
-
-
-# The contexts that change how this thread runs transformed functions.
 
 
 def debug_nans(enable: bool = True) -> AbstractContextManager[None]:

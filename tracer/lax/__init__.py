@@ -72,7 +72,7 @@ __all__ = [
 
 
 def stop_gradient(x: Any) -> Any:
-    """The tree `x`, whose leaves every derivative treats as constants."""
+    """Return the tree `x`, whose leaves every derivative treats as constants."""
     return tree.map(lambda leaf: prim.stop_gradient(operand(leaf)), x)
 
 
@@ -84,7 +84,7 @@ def _numpy_select(pred: Any, on_true: Any, on_false: Any) -> Any:
 
 @at_once(_numpy_select, 3, ANY, apart=(0, "b"))
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
-    """`on_true` where `pred` holds and `on_false` elsewhere. `pred` may be a scalar."""
+    """Return `on_true` where `pred` holds and `on_false` elsewhere. `pred` may be a scalar."""
     condition, x, y = (operand(value, borrow=True) for value in (pred, on_true, on_false))
     got = f"got {condition.type}, {x.type} and {y.type}.\nUse `numpy.where`, which"
     if condition.dtype.kind != "b" or not (x.dtype == y.dtype or x.weak or y.weak):

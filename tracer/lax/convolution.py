@@ -34,7 +34,7 @@ Padding = str | Sequence[Sequence[int]]
 
 
 class ConvDimensionNumbers(NamedTuple):
-    """The axes of each array: batch, feature, spatial; for the kernel, out, in, spatial."""
+    """These are each array's axes: batch, feature, spatial; for the kernel, out, in, spatial."""
 
     lhs_spec: Axes
     rhs_spec: Axes
@@ -111,7 +111,7 @@ def conv_transpose(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
 ) -> Array:
-    """A convolution that enlarges `lhs` by `strides`. The layouts are by default NHWC and HWIO.
+    """Enlarge `lhs` by `strides`, in a convolution whose layouts are by default NHWC and HWIO.
 
     With `transpose_kernel`, it is the gradient of the convolution that has the kernel `rhs`.
     """
@@ -149,6 +149,7 @@ def transposed_padding(padding: str, spans: Sequence[int], strides: Sequence[int
 
 
 def _layouts(name: str, x: Array, kernel: Array, given: Layouts) -> ConvDimensionNumbers:
+    """Return the checked axes of the input, the kernel and the result, from letters or numbers."""
     if not 2 <= x.ndim == kernel.ndim:
         raise ShapeError(
             f"{name} needs an input with batch, channel and spatial axes, and a kernel with as "
@@ -187,7 +188,7 @@ def _convolution(
     groups: Sequence[int],
     tf32: bool,
 ) -> Array:
-    """For each spatial axis, `steps` has the stride, both dilations and the padding."""
+    """Multiply windows by the kernel. `steps` has each axis's stride, dilations and padding."""
     (batch, channel, *spatial), rank = layouts.lhs_spec, len(steps)
     filters, depth, *kernel_spatial = layouts.rhs_spec
     x = prim.transpose(x, (batch, *spatial, channel))
@@ -245,7 +246,7 @@ def reduce_window(
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Array:
-    """`init_value` and the elements of each window, combined by `lax.add`, `lax.max` or `lax.min`.
+    """Combine `init_value` and the elements of each window by `lax.add`, `lax.max` or `lax.min`.
 
     Padding takes no part. Tied extremes share the gradient equally.
     """
@@ -280,7 +281,7 @@ def reduce_window(
 
 
 def _spaced(x: Array, spacings: Sequence[int], fill: Any) -> Array:
-    """`x` with its elements so far apart."""
+    """Return `x` with its elements `spacings` apart, and `fill` between them."""
     slides = [
         Slide(axis, (count - 1) * spacing + 1, count, 1, spacing)
         for axis, (count, spacing) in enumerate(zip(x.shape, spacings, strict=True))
@@ -296,13 +297,13 @@ def _spaced(x: Array, spacings: Sequence[int], fill: Any) -> Array:
 def _fitting_windows(
     axis: int, size: int, width: int, stride: int, dilation: int, padding: tuple[int, int]
 ) -> Slide:
-    """All the windows that fit."""
+    """Return the slide along `axis` that has all the windows that fit."""
     room = size + sum(padding) - (width - 1) * dilation - 1
     return Slide(axis, size, max(room // stride + 1, 0), width, stride, dilation, padding[0])
 
 
 def _positive(name: str, what: str, values: Sequence[int] | None, rank: int) -> tuple[int, ...]:
-    """A number for each axis, where None means ones."""
+    """Return a positive integer for each axis, where None means ones."""
     numbers = (1,) * rank if values is None else integers(values)
     if len(numbers) != rank or min(numbers, default=1) < 1:
         raise ValueError(f"{name} needs {what} to be {rank} positive integers, got {values!r:.60}.")
@@ -317,6 +318,7 @@ def _padding_pairs(
     strides: Sequence[int],
     dilations: Sequence[int],
 ) -> Pairs:
+    """Return the padding before and after each axis, from a mode's name or from such pairs."""
     mode = padding.upper() if isinstance(padding, str) else None
     if mode not in ("VALID", "SAME", "SAME_LOWER"):
         return _checked_pairs(name, padding, len(sizes), '"VALID", "SAME", "SAME_LOWER"')

@@ -19,7 +19,7 @@ Mode = str | None
 def dynamic_slice(
     operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int], *, mode: Mode = None
 ) -> Array:
-    """The block of `slice_sizes` that begins at `start_indices`, which may be traced.
+    """Return the block of `slice_sizes` that begins at `start_indices`, which may be traced.
 
     A negative start counts from the end. A block that does not fit there raises an `IndexError`,
     or with `mode="clip"` is moved until it does.
@@ -34,7 +34,7 @@ def dynamic_slice(
 def dynamic_update_slice(
     operand: ArrayLike, update: ArrayLike, start_indices: Any, *, mode: Mode = None
 ) -> Array:
-    """`operand` with `update` as its block at `start_indices`, placed as in `dynamic_slice`."""
+    """Return `operand` with `update` as its block at `start_indices`, as in `dynamic_slice`."""
     x, given = as_array(operand), as_array(update)
     if given.dtype != x.dtype and not (given.weak and x.dtype.kind in (given.dtype.kind, "f")):
         raise DTypeError(
@@ -51,7 +51,7 @@ def dynamic_update_slice(
 def dynamic_slice_in_dim(
     operand: ArrayLike, start_index: ArrayLike, slice_size: int, axis: int = 0, *, mode: Mode = None
 ) -> Array:
-    """`dynamic_slice` along one axis."""
+    """Apply `dynamic_slice` along one axis."""
     x = as_array(operand)
     axis = checked_axis("dynamic_slice_in_dim", axis, x.ndim)
     sizes = (*x.shape[:axis], slice_size, *x.shape[axis + 1 :])
@@ -61,7 +61,7 @@ def dynamic_slice_in_dim(
 def dynamic_update_slice_in_dim(
     operand: ArrayLike, update: ArrayLike, start_index: ArrayLike, axis: int, *, mode: Mode = None
 ) -> Array:
-    """`dynamic_update_slice` along one axis."""
+    """Apply `dynamic_update_slice` along one axis."""
     x = as_array(operand)
     axis = checked_axis("dynamic_update_slice_in_dim", axis, x.ndim)
     return dynamic_update_slice(x, update, _one_start(x, start_index, axis), mode=mode)
@@ -70,7 +70,7 @@ def dynamic_update_slice_in_dim(
 def dynamic_index_in_dim(
     operand: ArrayLike, index: ArrayLike, axis: int = 0, keepdims: bool = True, *, mode: Mode = None
 ) -> Array:
-    """The slice of size 1 at `index` along `axis`."""
+    """Return the slice of size 1 at `index` along `axis`."""
     block = dynamic_slice_in_dim(operand, index, 1, axis, mode=mode)
     axis %= block.ndim
     return block if keepdims else prim.reshape(block, block.shape[:axis] + block.shape[axis + 1 :])
@@ -79,7 +79,7 @@ def dynamic_index_in_dim(
 def dynamic_update_index_in_dim(
     operand: ArrayLike, update: ArrayLike, index: ArrayLike, axis: int, *, mode: Mode = None
 ) -> Array:
-    """`operand` with `update`, which may lack `axis`, as its slice at `index`."""
+    """Return `operand` with `update`, which may lack `axis`, as its slice at `index`."""
     x, block = as_array(operand), as_array(update)
     axis = checked_axis("dynamic_update_index_in_dim", axis, x.ndim)
     if block.ndim < x.ndim:
@@ -92,7 +92,7 @@ def _one_start(x: Array, start: ArrayLike, axis: int) -> list[Any]:
 
 
 def _starts(name: str, x: Array, indices: Any, sizes: Shape, mode: Mode) -> dict[int, Array]:
-    """The checked start on each axis that the block does not fill."""
+    """Return the checked start on each axis that the block does not fill."""
     mode = checked_mode(mode)
     if mode == "drop":
         raise ValueError(f'{name} takes only `mode="clip"`.\nTo fill or drop, use `x.at[indices]`.')

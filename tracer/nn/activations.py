@@ -44,53 +44,53 @@ __all__ = [
 # Either zero may win a maximum.
 @at_once(lambda x: np.abs(np.maximum(x, 0.0)))
 def relu(x: ArrayLike) -> Array:
-    """`max(x, 0)`, whose gradient at 0 is 0. NaN passes through."""
+    """Return `max(x, 0)`, whose gradient at 0 is 0. NaN passes through."""
     values = operand(x, borrow=True)
     return tnp.where(values <= 0, 0, values)
 
 
 def sigmoid(x: ArrayLike) -> Array:
-    """`1 / (1 + exp(-x))`."""
+    """Return `1 / (1 + exp(-x))`."""
     return prim.sigmoid(as_float(x))
 
 
 def softplus(x: ArrayLike) -> Array:
-    """`log(1 + exp(x))`."""
+    """Return `log(1 + exp(x))`."""
     return prim.logaddexp(as_float(x), 0.0)
 
 
 def log_sigmoid(x: ArrayLike) -> Array:
-    """`log(sigmoid(x))`."""
+    """Return `log(sigmoid(x))`."""
     return -softplus(-as_float(x))
 
 
 def soft_sign(x: ArrayLike) -> Array:
-    """`x / (1 + abs(x))`."""
+    """Return `x / (1 + abs(x))`."""
     values = as_float(x)
     finite = tnp.where(tnp.isinf(values), 0, values)
     return tnp.where(tnp.isinf(values), tnp.sign(values), finite / (1 + abs(finite)))
 
 
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
-    """`x`, times `negative_slope` where it is negative."""
+    """Return `x`, times `negative_slope` where it is negative."""
     values = as_float(x)
     return tnp.where(values >= 0, values, values * negative_slope)
 
 
 def relu6(x: ArrayLike) -> Array:
-    """`x` clipped to [0, 6], whose gradient at both corners is 0."""
+    """Return `x` clipped to [0, 6], whose gradient at both corners is 0."""
     values = operand(x, borrow=True)
     return tnp.where(values >= 6, 6, relu(values))
 
 
 def hard_tanh(x: ArrayLike) -> Array:
-    """`x` clipped to [-1, 1], whose gradient at both corners is 1."""
+    """Return `x` clipped to [-1, 1], whose gradient at both corners is 1."""
     values = as_float(x)
     return tnp.where(values > 1, 1, tnp.where(values < -1, -1, values))
 
 
 def hard_sigmoid(x: ArrayLike) -> Array:
-    """`relu6(x + 3) / 6`."""
+    """Return `relu6(x + 3) / 6`."""
     return relu6(as_float(x) + 3) / 6
 
 
@@ -101,34 +101,34 @@ def _linear_above_zero(x: ArrayLike, below: Callable[[Array], Array]) -> Array:
 
 
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
-    """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
+    """Return `x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
     return _linear_above_zero(x, lambda x: tnp.expm1(x) * alpha)
 
 
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
-    """`x` where it is positive, and elsewhere `alpha * (exp(x / alpha) - 1)`."""
+    """Return `x` where it is positive, and elsewhere `alpha * (exp(x / alpha) - 1)`."""
     return _linear_above_zero(x, lambda x: tnp.expm1(x / alpha) * alpha)
 
 
 def selu(x: ArrayLike) -> Array:
-    """`elu`, scaled so that a standard normal keeps its mean and variance."""
+    """Return `elu`, scaled so that a standard normal keeps its mean and variance."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
 def _gated(x: ArrayLike, gate: Callable[[Array], Array]) -> Array:
-    """`x * gate(x)`, for a gate that is exactly 0 or 1 beyond ±1000, where it is not evaluated."""
+    """Return `x * gate(x)`. The gate is exactly 0 or 1 beyond ±1000, and is not evaluated there."""
     values = as_float(x)
     near = tnp.where(abs(values) > 1000, 0, values)
     return tnp.where(values > 1000, values, near * gate(near))
 
 
 def silu(x: ArrayLike) -> Array:
-    """`x * sigmoid(x)`."""
+    """Return `x * sigmoid(x)`."""
     return _gated(x, sigmoid)
 
 
 def hard_silu(x: ArrayLike) -> Array:
-    """`x * hard_sigmoid(x)`."""
+    """Return `x * hard_sigmoid(x)`."""
     return _gated(x, hard_sigmoid)
 
 
@@ -137,12 +137,12 @@ hard_swish = hard_silu
 
 
 def mish(x: ArrayLike) -> Array:
-    """`x * tanh(softplus(x))`."""
+    """Return `x * tanh(softplus(x))`."""
     return _gated(x, lambda x: tnp.tanh(softplus(x)))
 
 
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
-    """`x` times the normal distribution function, or by default its approximation with `tanh`."""
+    """Return `x` times the normal distribution function, by default approximated with `tanh`."""
     if not approximate:
         return _gated(x, prim.ndtr)
     # This is `(1 + tanh(u)) / 2` as `sigmoid(2 * u)`, which does not cancel for negative `u`.
@@ -151,7 +151,7 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
 
 
 def glu(x: ArrayLike, axis: int = -1) -> Array:
-    """The first half of `x` along `axis`, times the sigmoid of the second."""
+    """Return the first half of `x` along `axis`, times the sigmoid of the second."""
     values = as_float(x)
     if values.shape[checked_axis("glu", axis, values.ndim)] % 2:
         raise ShapeError(f"glu needs an even size along axis {axis} to halve, got {values.type}.")
@@ -160,7 +160,7 @@ def glu(x: ArrayLike, axis: int = -1) -> Array:
 
 
 def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
-    """1 at position `x` of a new axis and 0 elsewhere; all 0 if `x` is not a class.
+    """Return 1 at position `x` of a new axis and 0 elsewhere; all 0 if `x` is not a class.
 
     Without a `dtype` the result is a weak float, so it does not widen a float32 model.
     """

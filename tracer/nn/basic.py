@@ -28,7 +28,7 @@ _UNIT_NORMAL = initializers.normal(1.0)
 
 
 def checked_size(layer: Layer, name: str, size: Any) -> int:
-    """A positive integer."""
+    """Return `size`, or raise unless it is a positive integer."""
     needs = f"{type(layer).__name__} needs a positive integer for `{name}`, got {size!r:.60}."
     try:
         number = operator.index(size)
@@ -83,7 +83,7 @@ def checked_input(
 
 
 def checked_ids(name: str, what: str, ids: ArrayLike, count: int) -> Array:
-    """Integers that raise IndexError, when the program gets here, unless in `range(count)`."""
+    """Return `ids`, and have the program raise IndexError unless they are in `range(count)`."""
     values = operand(ids, borrow=True)
     if values.dtype.kind not in "iu":
         raise DTypeError(f"{name} needs integer {what}, got {values.type}.\nUse `.astype(int)`.")
@@ -99,6 +99,7 @@ def _id_error(value: int, name: str, what: str, count: int) -> IndexError:
 
 
 def new_weight(layer: Layer, init: Initializer, key: ArrayLike, shape: Shape, dtype: Any) -> Array:
+    """Draw a weight with `init`, whose arguments and result are checked."""
     name = type(layer).__name__
     is_maker = inspect.isfunction(init) and init.__annotations__.get("return") is Initializer
     if is_maker or not callable(init):
@@ -114,7 +115,7 @@ def new_weight(layer: Layer, init: Initializer, key: ArrayLike, shape: Shape, dt
 
 
 class Dense(Layer):
-    """`x @ weight + bias`, over the last axis."""
+    """Compute `x @ weight + bias`, over the last axis."""
 
     def __init__(
         self,
@@ -137,7 +138,7 @@ class Dense(Layer):
 
 
 class Embedding(Layer):
-    """A row of `weight` for each integer. One outside `range(count)` raises IndexError."""
+    """Look up a row of `weight` for each integer. One outside `range(count)` raises IndexError."""
 
     def __init__(
         self,
@@ -158,7 +159,7 @@ class Embedding(Layer):
 
 
 class Flatten(Layer):
-    """Merges all axes after the batch's."""
+    """Merge all axes after the batch's."""
 
     def __call__(self, x: ArrayLike) -> Array:
         values = operand(x)
@@ -171,7 +172,7 @@ class Flatten(Layer):
 
 
 class Dropout(Layer):
-    """In training, zeroes each element with probability `rate`, and scales up the rest."""
+    """In training, zero each element with probability `rate`, and scale up the rest."""
 
     def __init__(self, rate: float = 0.5) -> None:
         self.rate = _checked_rate(rate)
@@ -202,7 +203,7 @@ def _checked_rate(rate: float) -> float:
 
 @compiled
 def _kept(key: Array, *, shape: Shape, rate: float, start: int, size: int) -> Array:
-    """The elements from `start` of a mask of `size`, which is that of all ranks' examples.
+    """Return the elements from `start` of a mask of `size`, which covers all ranks' examples.
 
     It spends the fewest bits on an element that resolve `rate`: one for a half.
     """
@@ -224,7 +225,7 @@ def _kept(key: Array, *, shape: Shape, rate: float, start: int, size: int) -> Ar
 
 
 class Sequential(Layer):
-    """Layers and plain functions, each called on the result of the last."""
+    """Call layers and plain functions in turn, each on the result of the last."""
 
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
         for position, layer in enumerate(layers):
@@ -245,7 +246,7 @@ class Sequential(Layer):
         return x
 
     def __getitem__(self, index: int | slice) -> Any:
-        """A layer, or for a slice, a Sequential."""
+        """Return a layer, or for a slice, a Sequential."""
         found = self.layers[index]
         return Sequential(*found) if isinstance(found, tuple) else found
 

@@ -75,6 +75,8 @@ def _require_room(layer: Layer, x: Array, spans: Sequence[int], padding: str | P
 
 
 class _Convolution(Layer):
+    """This holds the weight and the settings that `Conv` and `ConvTranspose` share."""
+
     def __init__(
         self,
         in_channels: int,
@@ -125,7 +127,7 @@ class _Convolution(Layer):
 
 
 class Conv(_Convolution):
-    """Correlates its input with a `weight` of shape `[*kernel, in_channels // groups, out]`.
+    """Correlate the input with a `weight` of shape `[*kernel, in_channels // groups, out]`.
 
     `padding` is "VALID" (none), "SAME" (to `ceil(size / stride)` outputs), or the zeros to add:
     one number, or for each spatial axis a number or a pair.
@@ -138,7 +140,7 @@ class Conv(_Convolution):
 
 
 class ConvTranspose(_Convolution):
-    """Enlarges by `stride`, as `lax.conv_transpose` does, with the arguments and weight of `Conv`.
+    """Enlarge by `stride`, as `lax.conv_transpose` does, with the arguments and weight of `Conv`.
 
     "SAME" gives `size * stride` outputs, and "VALID" also keeps what the kernel spreads beyond
     those. Numbers are cropped from the `(size - 1) * stride + span` places that the kernel reaches.
@@ -161,6 +163,8 @@ class ConvTranspose(_Convolution):
 
 
 class _Pool(Layer):
+    """This holds the window that `MaxPool` and `AvgPool` share."""
+
     def __init__(
         self, window: Sequence[int], *, stride: Sizes | None = None, padding: Padding = "VALID"
     ) -> None:
@@ -189,7 +193,7 @@ class _Pool(Layer):
 
 
 class MaxPool(_Pool):
-    """The maximum of each window. By default the stride is the window. Padding is ignored."""
+    """Take the maximum of each window. By default the stride is the window. Padding is ignored."""
 
     def __call__(self, x: ArrayLike) -> Array:
         values = operand(x)
@@ -199,7 +203,7 @@ class MaxPool(_Pool):
 
 
 class AvgPool(_Pool):
-    """The mean of each window. By default the stride is the window. Padding is not counted."""
+    """Take the mean of each window. By default the stride is the window. Padding is not counted."""
 
     def __call__(self, x: ArrayLike) -> Array:
         values = as_float(x)

@@ -34,17 +34,17 @@ Initializer = Callable[..., Array]
 
 
 def constant(value: ArrayLike) -> Initializer:
-    """`value`, broadcast to the shape."""
+    """Return an initialiser that broadcasts `value` to the shape."""
     return lambda key, shape, dtype=np.float32: tnp.full(shape, value, dtype)
 
 
 def zeros(key: ArrayLike, shape: Sequence[int], dtype: Any = np.float32) -> Array:
-    """An initialiser itself: write `init=zeros`."""
+    """Return zeros. This is an initialiser itself: write `init=zeros`."""
     return tnp.zeros(shape, dtype)
 
 
 def ones(key: ArrayLike, shape: Sequence[int], dtype: Any = np.float32) -> Array:
-    """An initialiser itself: write `init=ones`."""
+    """Return ones. This is an initialiser itself: write `init=ones`."""
     return tnp.ones(shape, dtype)
 
 
@@ -63,12 +63,12 @@ def _symmetric(key: ArrayLike, shape: Sequence[int], dtype: Any) -> Array:
 
 
 def uniform(scale: float = 0.01) -> Initializer:
-    """Uniform between `-scale` and `scale`."""
+    """Return an initialiser that is uniform between `-scale` and `scale`."""
     return _sampled(_symmetric, lambda shape: scale)
 
 
 def normal(stddev: float = 0.01) -> Initializer:
-    """Normal, with mean 0."""
+    """Return an initialiser that is normal, with mean 0."""
     return _sampled(random.normal, lambda shape: stddev)
 
 

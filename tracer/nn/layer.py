@@ -34,7 +34,7 @@ from tracer.transforms.inspection import ShapeDtypeStruct
 
 
 class _Layout:
-    """All of a layer but its children. Equal layouts are shared, so `jit` knows them at once."""
+    """A layout is all of a layer but its children. Equal ones are shared, for `jit` to compare."""
 
     def __init__(self, kind: type[Layer], names: tuple[str, ...], static: dict[str, Any]) -> None:
         self.kind, self.names, self.static = kind, names, static
@@ -71,7 +71,7 @@ def _layout(kind: type[Layer], names: tuple[str, ...], static: dict[str, Any]) -
 
 
 def _static_key(value: Any) -> Hashable:
-    """`static_key`, but a lambda or a partial that is made again in the same way is the same."""
+    """Return `static_key`, but with equal keys for lambdas or partials that are made alike."""
     if isinstance(value, FunctionType) and not value.__closure__:
         defaults = tree.static_key((value.__defaults__, value.__kwdefaults__))
         return id(value.__code__), id(value.__globals__), defaults
@@ -81,7 +81,7 @@ def _static_key(value: Any) -> Hashable:
 
 
 class _Sealing(abc.ABCMeta):
-    """Seals a layer when its outermost `__init__` returns."""
+    """This metaclass seals a layer when its outermost `__init__` returns."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         layer = super().__call__(*args, **kwargs)
@@ -97,7 +97,7 @@ class _Sealing(abc.ABCMeta):
 
 
 class Layer(metaclass=_Sealing):
-    """The base of all layers. A subclass sets attributes in `__init__`, and writes `__call__`.
+    """Every layer derives from this class, sets attributes in `__init__`, and writes `__call__`.
 
     It is a pytree. Attributes that hold arrays, `State` or layers, in containers too, are its
     children; the others are static. `model(x)` is inference, and `model.train(x)` is training.
@@ -115,7 +115,7 @@ class Layer(metaclass=_Sealing):
         raise NotImplementedError(f"{type(self).__name__} needs a `__call__` method.")
 
     def train(self, /, *args: Any, key: ArrayLike = None, **kwargs: Any) -> tuple[Any, Self]:
-        """Call the model in training mode. Gives its output, and the model with its new `State`.
+        """Call the model in training mode. Return its output, and the model with its new `State`.
 
         `key` is needed if a layer draws random numbers, and should be new at each step.
         """
@@ -140,7 +140,7 @@ class Layer(metaclass=_Sealing):
 
     @property
     def is_training(self) -> bool:
-        """For use in `__call__`: whether the call comes from `train`."""
+        """Tell `__call__` whether the call comes from `train`."""
         mode = TRAINING.here.value
         if mode is None and any(x and id(self) in x.nodes for x in TRAINING.open_contexts[:]):
             raise RuntimeError(
@@ -150,11 +150,11 @@ class Layer(metaclass=_Sealing):
         return bool(mode)
 
     def next_key(self) -> Array:
-        """For use in `__call__` while training: a key that no other use gets."""
+        """Return a key that no other use gets. This is for `__call__`, while training."""
         return training_call("next_key").next_key(type(self).__name__)
 
     def keep_state(self, trained: Self) -> None:
-        """For use in `__call__` while training: take the `State` from this layer's own `train`."""
+        """Take the `State` from this layer's `train`. This is for `__call__`, while training."""
         call = training_call("keep_state")
         states, structure = tree.flatten(self, is_state)
         for old, new in zip(states, structure.flatten_up_to(trained), strict=True):
@@ -163,7 +163,7 @@ class Layer(metaclass=_Sealing):
         call.unkept = None
 
     def replace(self, /, **changes: Any) -> Self:
-        """A copy with other values for some attributes. `__init__` does not run again."""
+        """Return a copy with other values for some attributes. `__init__` does not run again."""
         children, layout = self._parts
         attributes = dict(zip(layout.names, children, strict=True)) | layout.static
         for name, value in changes.items():
@@ -177,7 +177,7 @@ class Layer(metaclass=_Sealing):
         return _sealed(type(self), attributes, layout.names)
 
     def replace_at(self, path: str, value: Any) -> Self:
-        """A copy with `value` at a path such as `.layers[0].weight` or `layers.0.weight`."""
+        """Return a copy with `value` at a path such as `.layers[0].weight` or `layers.0.weight`."""
         steps = [
             ast.literal_eval(subscript) if subscript else int(name) if name.isdecimal() else name
             for subscript, name in re.findall(r"""\[('.*?'|".*?"|.*?)\]|([^.\[]+)""", path)
@@ -186,7 +186,7 @@ class Layer(metaclass=_Sealing):
 
     @property
     def parameter_count(self) -> int:
-        """How many numbers an optimiser trains: those of all arrays outside `State`."""
+        """Count the numbers that an optimiser trains: those of all arrays outside `State`."""
         return sum(math.prod(x.shape) for x in tree.leaves(self, is_state) if hasattr(x, "shape"))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -223,7 +223,7 @@ def _is_node(value: Any) -> bool:
 
 
 def _nodes(value: Any) -> Iterator[Layer | State]:
-    """The layers and states in `value`, at any depth."""
+    """Yield the layers and states in `value`, at any depth."""
     for node in filter(_is_node, tree.leaves(value, _is_node)):
         yield node
         if isinstance(node, Layer):
@@ -231,7 +231,7 @@ def _nodes(value: Any) -> Iterator[Layer | State]:
 
 
 def _sealed(kind: Any, attributes: dict[str, Any], known: Collection[str] = ()) -> Any:
-    """A layer with these attributes. The `known` ones are children, whatever they now hold."""
+    """Build a layer with these attributes. The `known` ones are children, whatever they hold."""
     given, children, static = {}, {}, {}
     for name, value in attributes.items():
         subject = f"The attribute `{name}` of {kind.__name__}"
@@ -312,7 +312,7 @@ def _require_no_hidden_layer(function: Any) -> None:
 
 
 def _layers_used(function: Any) -> Iterator[Layer]:
-    """Those that a function is bound to, or that its code names, other than to call `infer`."""
+    """Yield the layers that a function is bound to or names, other than to call `infer`."""
     function = inspect.unwrap(function)
     used: list[Any] = []
     if isinstance(function, functools.partial):
@@ -355,6 +355,7 @@ def _as_children(value: Any) -> Any:
 
 
 def _replaced(node: Any, steps: list[Any], value: Any) -> Any:
+    """Return a copy of `node` that has `value` at the end of the path `steps`."""
     if not steps:
         return value
     step, *rest = steps
@@ -376,7 +377,7 @@ def _replaced(node: Any, steps: list[Any], value: Any) -> Any:
 
 
 class Lambda(Layer):
-    """A plain function among layers. It is static, so the same function makes an equal layer."""
+    """Wrap a plain function as a layer. It is static, so one function makes equal layers."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -390,7 +391,7 @@ def as_layer(value: Any) -> Any:
 
 
 def _lines(value: Any, ending: str = "") -> str:
-    """`value` on one line, or if it holds layers, with a line for each item."""
+    """Format `value` on one line, or if it holds layers, with a line for each item."""
     if isinstance(value, Lambda):
         return name_of(value.function) + ending
     if isinstance(value, State):

@@ -38,12 +38,12 @@ def _paired(name: str, predictions: ArrayLike, targets: ArrayLike) -> tuple[Arra
 
 
 def _weighted(weights: Array, x: Array) -> Array:
-    """`weights * x`, where no weight on an infinity gives 0."""
+    """Return `weights * x`, where no weight on an infinity gives 0."""
     return weights * tnp.where((weights == 0) & tnp.isinf(x), 0, x)
 
 
 def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, reduction: str = "mean") -> Array:
-    """`-log(softmax(logits))` at each label. Classes lie along the last axis.
+    """Return `-log(softmax(logits))` at each label. Classes lie along the last axis.
 
     `labels` are integers, without that axis, or else probabilities of the shape of `logits`. An
     integer that is no class raises IndexError.
@@ -70,7 +70,7 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, reduction: str = "mea
 
 
 def binary_cross_entropy(logits: ArrayLike, labels: ArrayLike, *, reduction: str = "mean") -> Array:
-    """The cross-entropy of `sigmoid(logits)`, for labels from 0 to 1. Others raise ValueError."""
+    """Return the cross-entropy of `sigmoid(logits)`. Labels outside [0, 1] raise ValueError."""
     x, wanted = _paired("binary_cross_entropy", logits, labels)
     require(
         ~((wanted < 0) | (wanted > 1)),
@@ -87,7 +87,7 @@ def binary_cross_entropy(logits: ArrayLike, labels: ArrayLike, *, reduction: str
 def mean_squared_error(
     predictions: ArrayLike, targets: ArrayLike, *, reduction: str = "mean"
 ) -> Array:
-    """`(predictions - targets) ** 2`."""
+    """Return `(predictions - targets) ** 2`."""
     y, wanted = _paired("mean_squared_error", predictions, targets)
     return _reduced("mean_squared_error", tnp.square(y - wanted), reduction)
 
@@ -95,7 +95,7 @@ def mean_squared_error(
 def mean_absolute_error(
     predictions: ArrayLike, targets: ArrayLike, *, reduction: str = "mean"
 ) -> Array:
-    """`abs(predictions - targets)`."""
+    """Return `abs(predictions - targets)`."""
     y, wanted = _paired("mean_absolute_error", predictions, targets)
     return _reduced("mean_absolute_error", tnp.abs(y - wanted), reduction)
 
@@ -103,7 +103,7 @@ def mean_absolute_error(
 def huber_loss(
     predictions: ArrayLike, targets: ArrayLike, delta: float = 1.0, *, reduction: str = "mean"
 ) -> Array:
-    """Half the squared error up to an error of `delta`, and from there a straight line."""
+    """Return half the squared error up to an error of `delta`, and from there a straight line."""
     if not delta > 0:
         raise ValueError(f"huber_loss needs a positive `delta`, got {delta}.")
     y, wanted = _paired("huber_loss", predictions, targets)

@@ -26,7 +26,7 @@ class _Normaliser(Layer):
 
 
 class LayerNorm(_Normaliser):
-    """Normalises over the last axis, in training and inference alike."""
+    """Normalise over the last axis, in training and inference alike."""
 
     def __call__(self, x: ArrayLike) -> Array:
         values = checked_input(self, x, self.scale, "...", rank=1)
@@ -36,7 +36,7 @@ class LayerNorm(_Normaliser):
 
 
 class BatchNorm(_Normaliser):
-    """Normalises each channel over all the other axes: by the batch's statistics in training.
+    """Normalise each channel over all the other axes, in training by the batch's statistics.
 
     Inference uses running ones. Each training call keeps the share `momentum` of those, and takes
     the rest from the batch's mean and unbiased variance.
@@ -62,7 +62,7 @@ class BatchNorm(_Normaliser):
         return centred * (self.scale / tnp.sqrt(variance + self.eps)) + self.bias
 
     def _measure(self, x: Array) -> tuple[Array, Array]:
-        """`x` less its mean, and its variance, both of which move the running statistics."""
+        """Return `x` less its mean, and its variance, and update the running statistics."""
         axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
         if share := training_call("BatchNorm").share:
             count = count * share.total // share.size

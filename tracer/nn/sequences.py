@@ -20,7 +20,7 @@ from tracer.random.keys import checked_key
 
 
 def _checked_mask(layer: Layer, mask: ArrayLike, *shapes: Shape) -> Array:
-    """Booleans of one of these shapes, where any size may be 1 instead."""
+    """Return `mask`, if it holds booleans of one of these shapes, where any size may be 1."""
     name, values = type(layer).__name__, operand(mask)
     if values.dtype.kind != "b":
         raise DTypeError(
@@ -38,7 +38,7 @@ def _checked_mask(layer: Layer, mask: ArrayLike, *shapes: Shape) -> Array:
 
 
 class GRU(Layer):
-    """A gated recurrent unit, which gives its hidden state after each step.
+    """A gated recurrent unit gives its hidden state after each step.
 
     The columns of its weights are those of the reset gate, the update gate and the candidate.
     The reset gate acts after the product with the state, as in PyTorch and Keras.
@@ -97,7 +97,7 @@ class GRU(Layer):
 
 
 class MultiHeadAttention(Layer):
-    """Scaled dot-product attention in `heads` heads, between projections of `features` each.
+    """Compute scaled dot-product attention in `heads` heads, over projections of `features`.
 
     With `causal`, the queries stand for the last positions of the context, and none attends to a
     later one. `dropout` acts on the attention weights.
@@ -158,12 +158,13 @@ class MultiHeadAttention(Layer):
         return self.output(tnp.reshape(mixed, (*mixed.shape[:2], math.prod(mixed.shape[2:]))))
 
     def _project(self, dense: Dense, x: ArrayLike, name: str) -> Array:
-        """To `[batch, heads, time, features // heads]`."""
+        """Project `x` to the shape `[batch, heads, time, features // heads]`."""
         y = dense(checked_input(self, x, dense.weight, "batch", "time", name=name))
         shape = *y.shape[:2], self.heads, y.shape[2] // self.heads
         return tnp.swapaxes(tnp.reshape(y, shape), 1, 2)
 
     def _weights(self, scores: Array, mask: ArrayLike, causal: bool) -> Array:
+        """Return the softmax of `scores` over the keys that `mask` and causality allow."""
         batch, _, rows, columns = scores.shape
         if causal and rows > columns:
             raise ShapeError(

@@ -21,7 +21,7 @@ _RUN_ONCE = frozenset({"checkpoint", "cond", "switch", "grad", "value_and_grad",
 
 
 class State:
-    """An array of a layer that no optimiser changes, such as a running mean."""
+    """A `State` holds an array of a layer that no optimiser changes, such as a running mean."""
 
     __slots__ = ("_value",)
 
@@ -69,13 +69,13 @@ def is_state(value: Any) -> bool:
 
 
 class TrainingCall:
-    """One call of `train`, on a private copy of the model, whose layers and states are `nodes`."""
+    """One call of `train` works on a copy of the model, whose layers and states are `nodes`."""
 
     def __init__(self, nodes: list[Any], key: Array | None, share: Share | None = None) -> None:
         self.nodes = {id(node): node for node in nodes}
         self.has_updates = False
         self.unkept: str | None = None
-        """A layer whose own `train`, within this one, gave new state that has not been kept."""
+        """This names a layer whose own `train`, within this one, gave state that is not kept."""
         self._key = key
         self._keys_given = 0
         self._trace = current_trace()
@@ -83,10 +83,10 @@ class TrainingCall:
         # A jitted function would keep one share's numbers for the next.
         is_inherited = outer and "jit" not in outer.inner_transforms()
         self.share: Share | None = outer.share if is_inherited else share
-        """This rank's part of the batch, if other ranks have the rest."""
+        """This is this rank's part of the batch, if other ranks have the rest."""
 
     def inner_transforms(self) -> list[str]:
-        """Those that have begun since `train` did, and are still tracing; the innermost first."""
+        """Return the transforms that began within `train` and are tracing, the innermost first."""
         names, trace = [], current_trace()
         while trace is not None and trace is not self._trace:
             names.append(trace.transform)
@@ -94,11 +94,12 @@ class TrainingCall:
         return names
 
     def next_key(self, layer: str) -> Array:
-        """One of this rank's own, since its examples are not the others'."""
+        """Return a key of this rank's own, since its examples are not the others'."""
         key = self.next_common_key(layer)
         return key if self.share is None else random.fold_in(key, rank())
 
     def next_common_key(self, layer: str) -> Array:
+        """Return a new key that is the same on every rank, unless a transform would reuse it."""
         if self._key is None:
             raise ValueError(
                 f"{layer} needs random numbers to train, but `train` was given no key.\n"
@@ -115,11 +116,11 @@ class TrainingCall:
 
 
 TRAINING = Mode("Layer.train")
-"""A `TrainingCall` under `train`, False under `infer`, and otherwise None."""
+"""Its value is a `TrainingCall` under `train`, False under `infer`, and otherwise None."""
 
 
 def on_share(share: Share | None) -> AbstractContextManager[None]:
-    """A context in which `train` is given only this share of a batch."""
+    """Return a context in which `train` is given only this share of a batch."""
     return nullcontext() if share is None else TRAINING.set_to(TrainingCall([], None, share))
 
 

@@ -19,7 +19,7 @@ from tracer.nn.training import State, is_state
 from tracer.numpy.promotion import cast, operand
 
 Scalar: TypeAlias = Any
-"""A number, or an array of one, which may be traced."""
+"""A scalar is a number or an array of one, and may be traced."""
 Tree: TypeAlias = Any
 
 
@@ -35,7 +35,7 @@ FRACTION = Range("at least 0 and below 1", lambda x: 0 <= x < 1)
 
 
 def checked(name: str, value: Scalar, allowed: Range = NOT_NEGATIVE) -> Scalar:
-    """`value` as a weak float, which widens no model. The range of a traced one is not known."""
+    """Return a hyper-parameter as a weak float, and check its range unless it is traced."""
     if isinstance(value, Array | np.ndarray):
         is_number = value.shape == () and value.dtype.kind in "iuf"
     else:
@@ -55,14 +55,14 @@ class Update(Protocol):
 
 
 class GradientTransformation(NamedTuple):
-    """`state = init(params)`, and then `updates, state = update(gradients, state, params)`."""
+    """Call `state = init(params)`, and then `updates, state = update(gradients, state, params)`."""
 
     init: Callable[[Tree], Tree]
     update: Update
 
 
 def chain(*transformations: GradientTransformation) -> GradientTransformation:
-    """Each transformation in turn, on the updates of the last. The state is a tuple of theirs."""
+    """Apply each transformation to the updates of the last. The state is a tuple of theirs."""
     for part in transformations:
         if not (hasattr(part, "init") and hasattr(part, "update")):
             raise TypeError(
@@ -79,7 +79,7 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
 @tree.register_dataclass
 @dataclass(frozen=True, eq=False)
 class _ChainUpdate:
-    """The `update` of a chain. It is a pytree, so that `fixed_rates` finds the rates in it."""
+    """This is the `update` of a chain. It is a pytree, so that `fixed_rates` finds its rates."""
 
     parts: list[Update]
 
@@ -93,7 +93,7 @@ class _ChainUpdate:
 
 
 def apply_updates(params: Tree, updates: Tree) -> Tree:
-    """`params + updates`, leaf by leaf, in the dtypes of `params`. An `nn.State` is kept as is."""
+    """Add `updates` to `params`, in the dtypes of `params`. An `nn.State` is kept as it is."""
     return map_trained(tnp.add, params, updates, untrained=lambda state: state)
 
 
@@ -113,7 +113,7 @@ def map_trained(
     *others: Tree,
     untrained: Callable[[State], State] = lambda state: tree.map(tnp.zeros_like, state),
 ) -> Tree:
-    """`tree.map` over arrays of equal shapes, whose results keep the types that `first` has.
+    """Map `function` over trees of arrays of equal shapes, and keep the types that `first` has.
 
     Types that never drift let a step compile once, and be the body of a `scan`. Each `nn.State`
     of `first` goes to `untrained` instead.
@@ -146,12 +146,12 @@ def map_trained(
 
 
 def scalar_beside(params: Tree, value: Any, dtype: Any) -> Array:
-    """A scalar of a state, on the device where the first step would leave it."""
+    """Return a scalar for a state, on the device where the first step would leave it."""
     devices = (getattr(leaf, "placement", None) for leaf in tree.leaves(params))
     device = next(filter(None, devices), None) if current_trace() is None else None
     return tnp.full((), value, dtype, device=device)
 
 
 def weak(scalar: Any) -> Array:
-    """A scalar of a state as a weak float, which is rounded to the dtype of each leaf it meets."""
+    """Return a scalar as a weak float, which is rounded to the dtype of each leaf that it meets."""
     return operand(scalar).with_weak(True)

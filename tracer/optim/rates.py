@@ -44,19 +44,19 @@ Schedule: TypeAlias = Callable[[Any], Any]
 
 class RateState(NamedTuple):
     count: Array  # type: ignore[assignment]
-    """The steps taken."""
+    """This counts the steps taken."""
     scale: Array
-    """What multiplies the optimiser's rate to give a step: -1, times the factors of `scale_rate`.
+    """A step is the optimiser's rate times this, which is -1 times the factors of `scale_rate`.
 
     Files of format 1 hold it as a positive number, which includes a fixed rate.
     """
     rate: Array
-    """The rate of the next step, if the optimiser that made this state takes it."""
+    """This is the rate of the next step, if the optimiser that made this state takes it."""
 
 
 @dataclass(frozen=True, eq=False)
 class _RateUpdate:
-    """The `update` of `scale_by_learning_rate`."""
+    """This is the `update` of `scale_by_learning_rate`, as a pytree of its fixed rate."""
 
     fixed_rate: Scalar
     """This is 1 if there is a schedule."""
@@ -86,7 +86,7 @@ tree.register_dataclass(_RateUpdate, ["fixed_rate"], ["schedule", "decay"])
 def scale_by_learning_rate(
     learning_rate: Scalar | Schedule, *, decay: Scalar = 0.0
 ) -> GradientTransformation:
-    """Multiplies by `-learning_rate / (1 + decay * count)`, which turns a gradient into a step."""
+    """Multiply by `-learning_rate / (1 + decay * count)`, which turns a gradient into a step."""
     schedule = learning_rate if callable(learning_rate) else None
     fixed_rate = 1.0 if schedule else checked("learning_rate", learning_rate)
     update = _RateUpdate(fixed_rate, schedule, checked("decay", decay))
@@ -119,7 +119,7 @@ def _map_instances(kind: type, f: Callable[[Any], Any], root: Tree) -> Tree:
 
 
 def get_rate(state: Tree) -> Array:
-    """The rate of the next step from `state`, if the optimiser that made it takes that step."""
+    """Return the rate of the next step from `state`, if the optimiser that made it takes it."""
     first, *others = _rates(state)
     if others:
         raise ValueError(
@@ -130,7 +130,7 @@ def get_rate(state: Tree) -> Array:
 
 
 def scale_rate(state: Tree, factor: Scalar) -> Tree:
-    """An optimiser's `state`, with the rate of every later step multiplied by `factor`."""
+    """Return an optimiser's `state`, with the rate of every later step multiplied by `factor`."""
     _rates(state)
     by = checked("factor", factor)
     return _map_instances(RateState, lambda x: RateState(x.count, x.scale * by, x.rate * by), state)
@@ -149,7 +149,7 @@ def _rates(state: Tree) -> list[RateState]:
 
 
 def _schedule(formula: Callable[[Array], Any]) -> Schedule:
-    """Computes in float64, where counts are exact, and gives a weak float, which widens nothing."""
+    """Make a schedule that computes in float64, where counts are exact, and gives a weak float."""
 
     def schedule(count: Any) -> Array:
         steps = tnp.astype(operand(count), dtypes.FLOAT64)
@@ -159,7 +159,7 @@ def _schedule(formula: Callable[[Array], Any]) -> Schedule:
 
 
 def constant_schedule(value: Scalar) -> Schedule:
-    """`value` at every step."""
+    """Return a schedule that gives `value` at every step."""
     value = checked("value", value, FINITE)
     return _schedule(lambda _: value)
 
@@ -167,7 +167,7 @@ def constant_schedule(value: Scalar) -> Schedule:
 def linear_schedule(
     init_value: Scalar, end_value: Scalar, transition_steps: int, transition_begin: int = 0
 ) -> Schedule:
-    """A straight line from `init_value` to `end_value`, and level before and after it."""
+    """Go in a straight line from `init_value` to `end_value`, and stay level before and after."""
     first, last = checked("init_value", init_value, FINITE), checked("end_value", end_value, FINITE)
     length = checked("transition_steps", transition_steps, POSITIVE)
     begin = checked("transition_begin", transition_begin)
@@ -187,7 +187,7 @@ def exponential_decay(
     staircase: bool = False,
     end_value: Scalar | None = None,
 ) -> Schedule:
-    """Multiplies by `decay_rate` every `transition_steps`, smoothly or not, until `end_value`."""
+    """Multiply by `decay_rate` every `transition_steps`, smoothly or not, until `end_value`."""
     first = checked("init_value", init_value, FINITE)
     length = checked("transition_steps", transition_steps, POSITIVE)
     ratio = checked("decay_rate", decay_rate, POSITIVE)
@@ -217,7 +217,7 @@ def _cosine(first: Scalar, last: Scalar, length: Scalar, exponent: Scalar) -> Sc
 def cosine_decay_schedule(
     init_value: Scalar, decay_steps: int, alpha: Scalar = 0.0, exponent: Scalar = 1.0
 ) -> Schedule:
-    """Half a cosine wave from `init_value` down to `alpha * init_value`, where it stays."""
+    """Follow half a cosine wave from `init_value` down to `alpha * init_value`, and stay there."""
     first = checked("init_value", init_value, FINITE)
     length = checked("decay_steps", decay_steps, POSITIVE)
     return _cosine(first, checked("alpha", alpha) * first, length, exponent)
@@ -231,7 +231,7 @@ def warmup_cosine_decay_schedule(
     end_value: Scalar = 0.0,
     exponent: Scalar = 1.0,
 ) -> Schedule:
-    """A line up to `peak_value`, and a cosine that is down to `end_value` at `decay_steps`."""
+    """Follow a line up to `peak_value`, and a cosine down to `end_value` at `decay_steps`."""
     peak, last = checked("peak_value", peak_value, FINITE), checked("end_value", end_value, FINITE)
     warmup = checked("warmup_steps", warmup_steps)
     length = checked("decay_steps", decay_steps) - warmup
@@ -244,7 +244,7 @@ def warmup_cosine_decay_schedule(
 def piecewise_constant_schedule(
     init_value: Scalar, boundaries_and_scales: Mapping[int, Scalar] | None = None
 ) -> Schedule:
-    """`init_value`, times the scale of each boundary that the count has reached."""
+    """Multiply `init_value` by the scale of each boundary that the count has reached."""
     first = checked("init_value", init_value, FINITE)
     changes = [
         (checked("boundary", boundary), checked("scale", scale))
@@ -261,7 +261,7 @@ def piecewise_constant_schedule(
 
 
 def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
-    """One schedule after another. Each takes over at a boundary, and counts from 0 there."""
+    """Follow one schedule after another. Each takes over at a boundary, and counts from 0 there."""
     schedules, starts = list(schedules), [checked("boundary", start) for start in boundaries]
     if not all(map(callable, schedules)):
         raise TypeError(

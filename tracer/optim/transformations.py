@@ -56,7 +56,7 @@ class ScaleByAdamState(NamedTuple):
 
 
 def _zero_moments(params: Tree) -> Tree:
-    """Zeros for each trained array, and an empty `nn.State` for the others."""
+    """Return zeros for each trained array, and an empty `nn.State` for the others."""
     return map_trained(tnp.zeros_like, params, untrained=lambda _: State(None))
 
 
@@ -65,7 +65,7 @@ def _next_moments(function: Callable[..., Array], moments: Tree, updates: Tree) 
 
 
 def trace(decay: Scalar, nesterov: bool = False) -> GradientTransformation:
-    """Momentum: `v = g + decay * v`. The update is `v`, or with `nesterov`, `g + decay * v`."""
+    """Add momentum: `v = g + decay * v`. The update is `v`, or with `nesterov`, `g + decay * v`."""
     decay = checked("decay", decay, FRACTION)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, TraceState]:
@@ -82,14 +82,14 @@ def _mean_squares(decay: Scalar, means: Tree, updates: Tree) -> Tree:
 
 
 def _root(squares: Array) -> Array:
-    """The square root, with a slope of 0 at 0, where the squares vanish faster than it rises."""
+    """Return the square root, with slope 0 at 0, where the squares vanish faster than it rises."""
     return tnp.where(squares == 0, 0, tnp.sqrt(squares))
 
 
 def scale_by_rms(
     decay: Scalar = 0.9, eps: Scalar = 1e-8, *, eps_in_sqrt: bool = True
 ) -> GradientTransformation:
-    """Divides by the root of a running mean of squares."""
+    """Divide by the root of a running mean of squares."""
     decay, eps = checked("decay", decay, FRACTION), checked("eps", eps)
 
     def scaled(g: Array, nu: Array) -> Array:
@@ -106,7 +106,7 @@ def scale_by_rms(
 def scale_by_adam(
     b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
 ) -> GradientTransformation:
-    """A running mean over the root of a running mean of squares, both corrected for their start."""
+    """Divide a running mean by the root of a running mean of squares, both corrected for bias."""
     b1, b2, eps = checked("b1", b1, FRACTION), checked("b2", b2, FRACTION), checked("eps", eps)
 
     def init(params: Tree) -> ScaleByAdamState:
@@ -137,7 +137,7 @@ def _stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformatio
 
 
 def add_decayed_weights(weight_decay: Scalar = 0.0, mask: Tree = None) -> GradientTransformation:
-    """Adds `weight_decay * params` where `mask` is true, or everywhere if there is none.
+    """Add `weight_decay * params` where `mask` is true, or everywhere if there is none.
 
     `mask` is a tree of bools like the parameters or a prefix of them, or a function that gives one.
     """
@@ -170,7 +170,7 @@ def _flags(mask: Tree, params: Tree) -> Tree:
 
 
 def clip(max_delta: Scalar) -> GradientTransformation:
-    """Limits each element to `[-max_delta, max_delta]`."""
+    """Limit each element to `[-max_delta, max_delta]`."""
     limit = checked("max_delta", max_delta, POSITIVE)
     return _stateless(lambda updates, _: map_trained(lambda g: tnp.clip(g, -limit, limit), updates))
 
@@ -181,20 +181,20 @@ def _trained_leaves(params: Tree) -> list[Array]:
 
 
 def _wide_norm(leaves: list[Array]) -> Array:
-    """In float64, no square of a float32 overflows or vanishes."""
+    """Return the norm in float64, where no square of a float32 overflows or vanishes."""
     squares = [tnp.sum(tnp.square(tnp.astype(x, dtypes.FLOAT64))) for x in leaves]
     return tnp.sqrt(sum(squares, 0.0))
 
 
 def global_norm(updates: Tree) -> Array:
-    """The Euclidean norm of all the arrays together, but for those in an `nn.State`."""
+    """Return the Euclidean norm of all the arrays together, but for those in an `nn.State`."""
     leaves = _trained_leaves(updates)
     dtype = dtypes.promote([(dtypes.FLOAT64, True), *((x.dtype, x.weak) for x in leaves)])
     return cast(_wide_norm(leaves), *dtype)
 
 
 def clip_by_global_norm(max_norm: Scalar) -> GradientTransformation:
-    """Shrinks all the arrays by one factor, if that is needed to bring their norm to `max_norm`."""
+    """Shrink all the arrays by one factor, if that is needed to bring their norm to `max_norm`."""
     limit = checked("max_norm", max_norm, POSITIVE)
 
     def transform(updates: Tree, _: Tree) -> Tree:
@@ -223,7 +223,7 @@ def sgd(
     *,
     decay: Scalar = 0.0,
 ) -> GradientTransformation:
-    """Gradient descent. After `count` steps the rate is `learning_rate / (1 + decay * count)`."""
+    """Descend the gradient. The rate at step `count` is `learning_rate / (1 + decay * count)`."""
     return chain(_momentum(momentum, nesterov), scale_by_learning_rate(learning_rate, decay=decay))
 
 
@@ -236,7 +236,7 @@ def rmsprop(
     momentum: Scalar | None = None,
     nesterov: bool = False,
 ) -> GradientTransformation:
-    """Steps divided by the root of a running mean of squared gradients, which has this `decay`."""
+    """Divide each step by the root of a running mean of squared gradients, of this `decay`."""
     return chain(
         scale_by_rms(decay, eps, eps_in_sqrt=eps_in_sqrt),
         scale_by_learning_rate(learning_rate),
@@ -247,7 +247,7 @@ def rmsprop(
 def adam(
     learning_rate: Scalar | Schedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
 ) -> GradientTransformation:
-    """Adam. `b1` and `b2` are the decays of the running means of gradients and their squares."""
+    """Return Adam, whose running means of gradients and their squares decay by `b1` and `b2`."""
     return chain(scale_by_adam(b1, b2, eps), scale_by_learning_rate(learning_rate))
 
 
@@ -260,7 +260,7 @@ def adamw(
     weight_decay: Scalar = 1e-4,
     mask: Tree = None,
 ) -> GradientTransformation:
-    """Adam, whose steps also take `learning_rate * weight_decay` of each parameter in `mask`."""
+    """Return Adam with a decay of `learning_rate * weight_decay` for each parameter in `mask`."""
     return chain(
         scale_by_adam(b1, b2, eps),
         add_decayed_weights(weight_decay, mask),

@@ -55,7 +55,7 @@ _ASYMPTOTIC = 1e5
 
 
 def unit_from_bits(bits: Array) -> Array:
-    """Floats in [0, 1) of the same width: the leading bits are the fraction of a float past 1."""
+    """Return floats in [0, 1), whose digits are the leading bits, by way of a float past 1."""
     dtype = np.dtype(f"f{bits.dtype.itemsize}")
     one = np.ones((), dtype).view(bits.dtype).item()
     fraction = bits >> (8 * dtype.itemsize - np.finfo(dtype).nmant)
@@ -80,7 +80,7 @@ def gumbel_from_unit(unit: Array) -> Array:
 
 
 def truncated_normal_from_unit(unit: Array, lower: Array, upper: Array) -> Array:
-    """Interpolates the centre and each tail apart, so that all of them keep their digits."""
+    """Invert the distribution in the centre and in each tail apart, to keep their digits."""
     info = np.finfo(unit.dtype)
     # Keeping off 0 keeps the sample finite, and its gradient too, where there is no lower bound.
     unit = tnp.maximum(unit, float(info.epsneg))
@@ -98,7 +98,7 @@ def truncated_normal_from_unit(unit: Array, lower: Array, upper: Array) -> Array
 
 
 def _just_above(x: Array) -> Array:
-    """A float one or two steps above `x`."""
+    """Return a float one or two steps above `x`."""
     info = np.finfo(x.dtype)
     size = prim.stop_gradient(tnp.abs(x))
     return x + tnp.clip(size * float(info.eps), float(info.smallest_normal), float(info.max))
@@ -111,7 +111,7 @@ def uniform(
     minval: ArrayLike = 0.0,
     maxval: ArrayLike = 1.0,
 ) -> Array:
-    """Uniform floats in [minval, maxval). Rounding can reach `maxval` if `minval` is not 0."""
+    """Draw uniform floats in [minval, maxval). Rounding can reach `maxval` if `minval` is not 0."""
     dtype = checked_dtype("uniform", dtype)
     low, high = floats(minval, dtype), floats(maxval, dtype)
     shape = sample_shape("uniform", shape, minval=low.shape, maxval=high.shape)
@@ -138,17 +138,17 @@ def _inverted(key: Array, *, invert: Sampler, shape: Shape, dtype: DType) -> Arr
 
 
 def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Normal floats with mean 0 and variance 1."""
+    """Draw normal floats with mean 0 and variance 1."""
     return _standard("normal", normal_from_unit, key, shape, dtype)
 
 
 def exponential(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Exponential floats with mean 1."""
+    """Draw exponential floats with mean 1."""
     return _standard("exponential", exponential_from_unit, key, shape, dtype)
 
 
 def gumbel(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Floats with the distribution function `exp(-exp(-x))`."""
+    """Draw floats with the distribution function `exp(-exp(-x))`."""
     return _standard("gumbel", gumbel_from_unit, key, shape, dtype)
 
 
@@ -159,7 +159,7 @@ def truncated_normal(
     shape: ShapeLike | None = None,
     dtype: Any = None,
 ) -> Array:
-    """Standard normal floats, given that they lie strictly between `lower` and `upper`.
+    """Draw standard normal floats, given that they lie strictly between `lower` and `upper`.
 
     Bounds may be infinite; those in the wrong order give NaN. An interval so far out that its
     probability underflows (past 37 in float64, or 12 in float32) gives its nearer end.
@@ -175,7 +175,7 @@ def _truncated(key: Array, lower: Array, upper: Array, *, shape: Shape) -> Array
 
 
 class _Variate(NamedTuple):
-    """`base * exp(exponent)`, kept apart since the product underflows for a small shape."""
+    """A variate is `base * exp(exponent)`, kept apart since that underflows for a small shape."""
 
     base: Array
     exponent: Array
@@ -188,21 +188,21 @@ class _Variate(NamedTuple):
 
 
 def gamma(key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
-    """Floats with density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
+    """Draw floats with density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
     return _sample("gamma", _gamma, key, shape, dtype, a=a)
 
 
 def loggamma(
     key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
 ) -> Array:
-    """The logarithm of `gamma`, which stays finite where a small `a` makes that underflow."""
+    """Draw the logarithm of `gamma`, which stays finite where a small `a` makes that underflow."""
     return _sample("loggamma", _loggamma, key, shape, dtype, a=a)
 
 
 def beta(
     key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
 ) -> Array:
-    """Floats in [0, 1] with density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
+    """Draw floats in [0, 1] with density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
     return _sample("beta", _beta, key, shape, dtype, a=a, b=b)
 
 
@@ -233,7 +233,7 @@ def _beta(key: Array, a: Array, b: Array, *, shape: Shape) -> Array:
 
 
 def _draw(key: Words, a: Array, shape: Shape) -> _Variate:
-    """Each element has a key of its own, so none depends on how often another is rejected."""
+    """Draw each gamma variate with its own key, so that none depends on another's rejections."""
     keys = children(key, (math.prod(shape),))
     variates = _draw_each(keys, tnp.ravel(prim.broadcast_to(a, shape)))
     return _Variate(*[prim.reshape(part, shape) for part in variates])
@@ -254,7 +254,7 @@ def _draw_each_jvp(primals: Any, tangents: Any) -> tuple[_Variate, _Variate]:
 
 
 def _draw_one(key: Words, a: Array) -> _Variate:
-    """A shape below 1 is raised by 1, and the variate then scaled by a uniform to the 1 / a."""
+    """Draw by rejection. A shape below 1 is raised by 1, and the variate scaled by `u**(1 / a)`."""
     d = tnp.where(a < 1, a + 1, a) - 1 / 3
     c = (1 / 3) / tnp.sqrt(d)
 
@@ -282,7 +282,7 @@ def _draw_one(key: Words, a: Array) -> _Variate:
 
 
 def _log_slope(a: Array, log_x: Array) -> Array:
-    """The derivative of log(x) by `a`, when x moves so as to stay at its quantile.
+    """Return the derivative of log(x) by `a`, when x moves so as to stay at its quantile.
 
     With f = x^a exp(-x) / Gamma(a), which is the density of log(x), the mass below x is f S / a for
     a series S, and that above is f C for a continued fraction C. The derivative of either mass by

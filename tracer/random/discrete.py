@@ -44,7 +44,7 @@ _Carry = tuple[Words, Array, Array]
 
 
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None) -> Array:
-    """True with probability `p`, which is resolved to 2^-52, or to 2^-23 if it is float32."""
+    """Draw True with probability `p`, which is resolved to 2^-52, or to 2^-23 if it is float32."""
     chance = floats(p)
     shape = sample_shape("bernoulli", shape, p=chance.shape)
     return _bernoulli(checked_key("bernoulli", key), chance, shape=shape)
@@ -58,7 +58,7 @@ def _bernoulli(key: Array, p: Array, *, shape: Shape) -> Array:
 def randint(
     key: ArrayLike, shape: ShapeLike, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None
 ) -> Array:
-    """Uniform integers in [minval, maxval), as far as `dtype` holds those; `minval` if none.
+    """Draw uniform integers in [minval, maxval), as far as `dtype` holds them; `minval` if none.
 
     Twice the dtype's bits are drawn for each, so no value is favoured by more than a part in 2^32.
     """
@@ -97,12 +97,12 @@ def _two_draws(key: Words, shape: Shape, dtype: DType) -> list[Array]:
 
 
 def _draw_narrow(key: Words, shape: Shape, greatest: Array) -> Array:
-    """Integers from 0 to `greatest`, which is below 2^32."""
+    """Draw integers from 0 to `greatest`, which is below 2^32."""
     return Words(*_two_draws(key, shape, UINT32)).joined() % (greatest + 1)
 
 
 def _draw_wide(key: Words, shape: Shape, greatest: Array) -> Array:
-    """Integers from 0 to any `greatest`, from 128 bits.
+    """Draw integers from 0 to any `greatest`, from 128 bits.
 
     A span of up to 2^32 takes their remainder, as JAX does. That would overflow for a longer one,
     which is multiplied by them as by a fraction.
@@ -120,7 +120,7 @@ def _draw_wide(key: Words, shape: Shape, greatest: Array) -> Array:
 
 
 def _multiply_high(a: Array, b: Array) -> Array:
-    """The upper 64 bits of a product."""
+    """Return the upper 64 bits of a product."""
     a_high, a_low, b_high, b_low = a >> 32, a & _LOW_HALF, b >> 32, b & _LOW_HALF
     first = a_high * b_low + (a_low * b_low >> 32)
     second = a_low * b_high + (first & _LOW_HALF)
@@ -130,7 +130,7 @@ def _multiply_high(a: Array, b: Array) -> Array:
 def poisson(
     key: ArrayLike, lam: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
 ) -> Array:
-    """Counts with mean `lam`. They stop at the dtype's greatest; a negative or NaN mean gives -1.
+    """Draw counts with mean `lam`, up to the dtype's greatest. A negative or NaN mean gives -1.
 
     In an unsigned dtype, that -1 is the greatest value too.
     """
@@ -155,13 +155,13 @@ def _poisson(key: Array, rate: Array, *, shape: Shape, dtype: DType) -> Array:
 
 
 def _draw_wide_unit(key: Words, shape: Shape) -> Array:
-    """A float64 that begins with the digits of the float32 which JAX draws here."""
+    """Draw a float64 that begins with the digits of the float32 which JAX draws here."""
     high, low = children(key, shape)
     return unit_from_bits(Words(high ^ low, low).joined())
 
 
 def _count_arrivals(key: Words, rate: Array, shape: Shape) -> Array:
-    """Knuth's method: how many uniform factors keep a product above exp(-rate)."""
+    """Count how many uniform factors keep a product above exp(-rate), which is Knuth's method."""
     limit = tnp.exp(-rate)
 
     def step(state: _Carry) -> _Carry:
@@ -175,7 +175,7 @@ def _count_arrivals(key: Words, rate: Array, shape: Shape) -> Array:
 
 
 def _by_rejection(key: Words, rate: Array, needed: Array, shape: Shape) -> Array:
-    """Algorithm PTRS of Hoermann's "The transformed rejection method for generating Poisson
+    """Draw by algorithm PTRS of Hoermann's "The transformed rejection method for generating Poisson
     random variables", with its names and constants.
     """
     b = 0.931 + 2.53 * tnp.sqrt(rate)
@@ -205,7 +205,7 @@ def categorical(
     shape: ShapeLike | None = None,
     replace: bool = True,
 ) -> Array:
-    """Positions along `axis`, with probabilities `softmax(logits, axis)`.
+    """Draw positions along `axis`, with probabilities `softmax(logits, axis)`.
 
     `shape` ends with the other axes of `logits`. Without `replace`, the samples along the axes
     before those are distinct.
@@ -223,7 +223,7 @@ def categorical(
 
 @compiled
 def _categorical(key: Array, logits: Array, *, axis: int, shape: Shape, replace: bool) -> Array:
-    """The greatest logits after Gumbel noise is added are a sample without replacement."""
+    """Take the greatest logits after adding Gumbel noise, which samples without replacement."""
     leading = len(shape) - logits.ndim + 1
     axis_in_shape = leading + axis
     noisy_shape = (*shape[:axis_in_shape], logits.shape[axis], *shape[axis_in_shape:])
@@ -243,7 +243,7 @@ def choice(
     p: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
-    """Items of `a` along `axis`, which `shape` replaces. An integer stands for `arange(a)`.
+    """Draw items of `a` along `axis`, which `shape` replaces. An integer stands for `arange(a)`.
 
     `p` holds their weights, which need not sum to 1.
     """
@@ -280,7 +280,7 @@ def _weighted(key: Array, weights: Array, *, shape: Shape, replace: bool) -> Arr
 
 
 def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
-    """`x` shuffled along `axis`, or `arange(x)` for an integer.
+    """Return `x` shuffled along `axis`, or `arange(x)` for an integer.
 
     With `independent`, each line along that axis is shuffled in its own way.
     """
@@ -295,7 +295,7 @@ def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool =
 
 @compiled
 def _shuffled(key: Array, *, shape: Shape, axis: int) -> Array:
-    """Positions along `axis`, sorted by random numbers.
+    """Return positions along `axis`, sorted by random numbers.
 
     Sorting again breaks the ties, until there are size^3 outcomes for each element.
     """
@@ -314,7 +314,7 @@ def _shuffled(key: Array, *, shape: Shape, axis: int) -> Array:
 
 
 def _population(name: str, given: ArrayLike, axis: int) -> tuple[Array | None, int, int]:
-    """The items (None if only their number is given), their number, and their axis."""
+    """Return the items (None if only their number is given), their number, and their axis."""
     items = operand(given)
     if items.ndim:
         axis = checked_axis(name, axis, items.ndim)

@@ -28,7 +28,7 @@ _KINDS = {"f": "a float", "u": "an unsigned integer", "iu": "an integer"}
 
 
 class Words(NamedTuple):
-    """Keys, counters or their ciphers: 64 bits each, as two uint32 arrays of one shape."""
+    """Keys, counters and their ciphers have 64 bits each, as two uint32 arrays of one shape."""
 
     high: Array
     low: Array
@@ -37,7 +37,7 @@ class Words(NamedTuple):
         return (prim.convert(self.high, UINT64) << 32) | prim.convert(self.low, UINT64)
 
     def stacked(self) -> Array:
-        """The form in which users hold keys, with the words along a last axis."""
+        """Return the form in which users hold keys, with the words along a last axis."""
         columns = [prim.reshape(word, (*word.shape, 1)) for word in self]
         return prim.concatenate(columns, self.high.ndim).with_weak(False)
 
@@ -47,7 +47,7 @@ def words_of(key: Array) -> Words:
 
 
 def halves(x: Array) -> Words:
-    """The words of a uint64 array."""
+    """Return the words of a uint64 array."""
     return Words(prim.convert(x >> 32, UINT32), prim.convert(x, UINT32))
 
 
@@ -65,13 +65,13 @@ def encipher(key: Words, counter: Words) -> Words:
 
 
 def child(key: Words, number: Array | int) -> Words:
-    """The key at this position among those that `key` splits into."""
+    """Return the key at this position among those that `key` splits into."""
     low = prim.full((), number, UINT32) if isinstance(number, int) else number
     return encipher(key, Words(prim.full((), 0, UINT32), low))
 
 
 def children(key: Words, shape: Shape) -> Words:
-    """The cipher of each position in `shape`, to serve as new keys or as random bits."""
+    """Return the cipher of each position in `shape`, to serve as new keys or as random bits."""
     # A scalar takes an iota too: that is never folded, so NumPy's maths never makes a sample.
     size = math.prod(shape)
     if size > 2**32:
@@ -85,7 +85,7 @@ def random_bits(key: Words, shape: Shape, dtype: DType) -> Array:
 
 
 def key(seed: ArrayLike, *, impl: str | None = None) -> Array:
-    """The key for an integer seed. The same key always gives the same samples."""
+    """Return the key for an integer seed. The same key always gives the same samples."""
     _require_threefry("key", impl)
     x = _scalar("key", "seed", seed)
     if x.dtype.itemsize < 8:  # The sign of a narrow seed stays out of the high word.
@@ -97,18 +97,18 @@ PRNGKey = key
 
 
 def key_data(keys: ArrayLike) -> Array:
-    """The words of a key or of an array of keys, which are the keys themselves."""
+    """Return the words of a key or of an array of keys, which are the keys themselves."""
     return _checked_keys("key_data", keys)
 
 
 def wrap_key_data(key_bits_array: ArrayLike, *, impl: str | None = None) -> Array:
-    """The keys with these words: the inverse of `key_data`."""
+    """Return the keys with these words: the inverse of `key_data`."""
     _require_threefry("wrap_key_data", impl)
     return _checked_keys("wrap_key_data", key_bits_array)
 
 
 def split(key: ArrayLike, num: ShapeLike = 2) -> Array:
-    """`num` independent keys, along a first axis (or along several, if `num` is a shape)."""
+    """Return `num` independent keys, along a first axis (or along several, if `num` is a shape)."""
     return _split(checked_key("split", key), shape=sample_shape("split", num))
 
 
@@ -118,7 +118,7 @@ def _split(key: Array, *, shape: Shape) -> Array:
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
-    """A new key for each value of `data`, an integer such as a step's number or a hash."""
+    """Return a new key for each value of `data`, an integer such as a step's number or a hash."""
     return _fold_in(checked_key("fold_in", key), _scalar("fold_in", "data", data))
 
 
@@ -132,7 +132,7 @@ def _fold_in(key: Array, data: Array) -> Array:
 
 
 def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Unsigned integers, uint64 by default, whose bits are all uniform."""
+    """Draw unsigned integers, uint64 by default, whose bits are all uniform."""
     dtype = checked_dtype("bits", dtype, "u")
     return _bits(checked_key("bits", key), shape=sample_shape("bits", shape), dtype=dtype)
 
@@ -143,7 +143,7 @@ def _bits(key: Array, *, shape: Shape, dtype: DType) -> Array:
 
 
 def _checked_keys(name: str, keys: ArrayLike) -> Array:
-    """A key, or an array of keys."""
+    """Return `keys`, or raise unless it is a key or an array of keys."""
     x = operand(keys) if isinstance(keys, Array | np.ndarray) else None
     if x is None or x.dtype != dtypes.UINT32 or x.shape[-1:] != (2,):
         error = ShapeError if x is not None and x.dtype == dtypes.UINT32 else DTypeError
@@ -166,7 +166,7 @@ def checked_key(name: str, key: ArrayLike) -> Array:
 
 
 def checked_dtype(name: str, dtype: Any, kinds: str = "f") -> DType:
-    """The dtype of the samples: by default the default float, or an integer of 64 bits."""
+    """Return the dtype of the samples: by default the default float, or an integer of 64 bits."""
     if dtype is None:
         return dtypes.DEFAULT_FLOAT if kinds == "f" else np.dtype(f"{kinds[0]}8")
     found = dtypes.canonical(dtype)
@@ -183,7 +183,7 @@ def checked_integers(name: str, what: str, value: ArrayLike) -> Array:
 
 
 def floats(value: ArrayLike, dtype: DType | None = None) -> Array:
-    """A parameter in `dtype`, or else in its own float dtype, or else in the default."""
+    """Return a parameter in `dtype`, or else in its own float dtype, or else in the default."""
     x = operand(value, borrow=True)
     if dtype is None:
         dtype = x.dtype if x.dtype.kind == "f" and not x.weak else dtypes.DEFAULT_FLOAT
@@ -191,7 +191,7 @@ def floats(value: ArrayLike, dtype: DType | None = None) -> Array:
 
 
 def sample_shape(name: str, shape: ShapeLike | None, **parameters: Shape) -> Shape:
-    """The shape of the samples. It is the parameters' own unless given, and they must fit it."""
+    """Return the shape of the samples: the parameters' own, or a given one that they must fit."""
     try:
         wanted = None if shape is None else checked_shape(name, shape)
     except TypeError as error:

@@ -72,14 +72,14 @@ def solve_triangular(
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
-    """Cholesky's factor, which unlike NumPy's is the upper one by default."""
+    """Return Cholesky's factor, which unlike NumPy's is the upper one by default."""
     return tnp.linalg.cholesky(a, upper=not lower)
 
 
 def cho_factor(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
-    """What `cho_solve` takes."""
+    """Return Cholesky's factor and `lower`, which is the pair that `cho_solve` takes."""
     return cholesky(a, lower), lower
 
 
@@ -108,7 +108,7 @@ def _cho_solve(c: ArrayLike, b: ArrayLike, lower: bool) -> Array:
 def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Array]:
-    """L and U in one square matrix, and for each row in turn the row that it was swapped with."""
+    """Return L and U in one matrix, and for each row in turn the row that it was swapped with."""
     factors, pivots = factorisations.lu(matrices("lu_factor", a))
     return flipped(factors), pivots
 
@@ -151,7 +151,7 @@ def solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Array:
-    """The `x` for which `a @ x` is `b`. Of a symmetric or definite `a`, one triangle is read."""
+    """Solve `a @ x = b` for `x`. Of a symmetric or definite `a`, one triangle is read."""
     kinds = (None, "gen", "general", *_SYMMETRIC, *_DEFINITE, *_TRIANGULAR)
     require_choice("solve", "assume_a", assume_a, kinds)
     x, y = system("solve", a, b)
@@ -165,7 +165,7 @@ def solve(
 
 
 def expm(A: ArrayLike) -> Array:
-    """The matrix exponential: that of a halved matrix, squared once for each halving."""
+    """Return the matrix exponential, by balancing, scaling and squaring a Padé approximant."""
     given = a = matrices("expm", A)
     sweeps = []
     for _ in range(_BALANCING_SWEEPS):
@@ -231,7 +231,7 @@ def _pade_less_one(a: Array, degree: int) -> Array:
 
 
 def block_diag(*arrs: ArrayLike) -> Array:
-    """The matrices along the diagonal of one, among zeros. A vector is a row."""
+    """Return the matrices along the diagonal of one, among zeros. A vector is a row."""
     blocks = [tnp.atleast_2d(x) for x in promote(*arrs or [np.zeros((1, 0))], borrow=False)]
     stack = np.broadcast_shapes(*[x.shape[:-2] for x in blocks])
     before, after, zeros, rows = 0, sum(x.shape[-1] for x in blocks), (0,) * (len(stack) + 1), []

@@ -40,11 +40,12 @@ def _stirling_error(x: Array) -> Array:
 
 
 def is_never(condition: Array) -> bool:
-    """Whether an eager call may leave out the branch that `condition` chooses."""
+    """Return whether an eager call may leave out the branch that `condition` chooses."""
     return (known := eager_value(condition)) is not None and not np.count_nonzero(known)
 
 
 def log_beta(a: Array, b: Array) -> Array:
+    """Return `log(abs(beta(a, b)))`, by Stirling's series for each argument that is large."""
     # Unlike an extremum, a choice has the right second derivatives where the two are equal.
     lesser, greater = tnp.where(a < b, a, b), tnp.where(a < b, b, a)
     total, first = a + b, prim.gammaln(lesser)
@@ -61,7 +62,7 @@ def log_beta(a: Array, b: Array) -> Array:
 
 
 def _deviance(count: Array, rate: Array) -> Array:
-    """count log(count / rate) + rate - count, which is a series in `v` where the two are close."""
+    """Return count log(count / rate) + rate - count, by a series where the two are close."""
     excess = count - rate
     v = (excess / 2) / (count / 2 + rate / 2)
     terms = [2 / (2 * n + 3) for n in range(6 if v.dtype == FLOAT32 else 13)]
@@ -70,7 +71,7 @@ def _deviance(count: Array, rate: Array) -> Array:
 
 
 def log_poisson(count: Array, rate: Array, shape: Array | None = None) -> Array:
-    """log(rate^count exp(-rate) / count!), for any real count > -1.
+    """Return log(rate^count exp(-rate) / count!), for any real count > -1.
 
     That is also the gamma density at `rate`, whose `shape` is count + 1 but may hold more digits.
     """
@@ -86,7 +87,7 @@ def log_gamma_density(x: Array, shape: Array) -> Array:
 
 
 def log_binomial(successes: Array, failures: Array, p: Array) -> Array:
-    """The chance of two Poisson counts, given their sum."""
+    """Return the chance of two Poisson counts, given their sum."""
     n = successes + failures
     joint = log_poisson(successes, n * p) + (log_poisson(failures, n * (1 - p)) - log_poisson(n, n))
     result = tnp.where(successes == 0, prim.xlog1py(n, -p), joint)
@@ -95,7 +96,7 @@ def log_binomial(successes: Array, failures: Array, p: Array) -> Array:
 
 def _named(name: str, function: Callable[..., Array]) -> Callable[..., Array]:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Elementwise `{name}`, as `scipy.special.{name}`."
+    function.__doc__ = f"Compute `{name}` elementwise, as `scipy.special.{name}` does."
     return function
 
 
@@ -155,7 +156,7 @@ rel_entr = at_once(from_scipy("rel_entr"), 2)(_binary("rel_entr", _relative_entr
 
 
 def polygamma(n: Any, x: ArrayLike) -> Array:
-    """The `n`th derivative of `digamma`, where `n` is one integer that is known while tracing."""
+    """Return the `n`th derivative of `digamma`. `n` is one integer that is known while tracing."""
     if np.ndim(n) or not 0 <= operator.index(n) <= _HIGHEST_ORDER:
         raise ValueError(
             f"polygamma needs one order from 0 to {_HIGHEST_ORDER}, got {n}.\n"
@@ -171,7 +172,7 @@ def logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Any:
-    """`log(sum(b * exp(a)))`. With `return_sign`, the logarithm of the sum's size, and its sign."""
+    """Return `log(sum(b * exp(a)))`, or with `return_sign`, the log of its size and its sign."""
     if b is None and not return_sign:
         return normalisers.logsumexp(a, axis, keepdims=keepdims)
     x, weights = tnp.broadcast_arrays(*promote_pair(a, 1 if b is None else b, floating=True))
@@ -193,10 +194,10 @@ def logsumexp(
 
 
 def softmax(x: ArrayLike, axis: Axes = None) -> Array:
-    """`exp(x) / sum(exp(x))`, over all axes unless told otherwise."""
+    """Return `exp(x) / sum(exp(x))`, over all axes unless told otherwise."""
     return normalisers.softmax(x, axis)
 
 
 def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
-    """`x - logsumexp(x)`, over all axes unless told otherwise."""
+    """Return `x - logsumexp(x)`, over all axes unless told otherwise."""
     return normalisers.log_softmax(x, axis)

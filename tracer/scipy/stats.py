@@ -36,13 +36,13 @@ Method = Callable[..., Array]
 
 
 class Density(NamedTuple):
-    """A formula for a log-density, and the limits within which it holds."""
+    """A density is a formula for its logarithm, and the limits within which that holds."""
 
     logarithm: Any
     outside: Any = False
-    """Where the argument lies outside the support."""
+    """This is true where the argument lies outside the support."""
     valid: Any = True
-    """Where the parameters make a distribution."""
+    """This is true where the parameters make a distribution."""
 
     def value(self) -> Array:
         if self.outside is False:
@@ -55,7 +55,7 @@ def _or_nan(valid: Any, value: Array) -> Array:
 
 
 def _method(compute: Method, names: list[str], **defaults: float) -> Method:
-    """A function of these parameters, which hands them to `compute` as floats of one dtype."""
+    """Make a function of these parameters, which hands them to `compute` as floats of one dtype."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     required = [inspect.Parameter(name, kind) for name in names]
     optional = [inspect.Parameter(name, kind, default=value) for name, value in defaults.items()]
@@ -75,7 +75,7 @@ def _method(compute: Method, names: list[str], **defaults: float) -> Method:
 
 
 def _located(compute: Method, *names: str) -> Method:
-    """`compute`, which ends with `loc` and `scale`, as a method that is NaN unless `scale` > 0."""
+    """Make a method that ends with `loc` and `scale`, and is NaN unless `scale` > 0."""
     return _method(lambda *xs: _or_nan(xs[-1] > 0, compute(*xs)), list(names), loc=0, scale=1)
 
 
@@ -84,6 +84,8 @@ def _exponential_of(logarithm: Method) -> Method:
 
 
 class _Distribution:
+    """A distribution has SciPy's methods, which are made from its standard `form`."""
+
     def __init__(self, name: str, form: Callable[..., Density]) -> None:
         self._form, form.__name__ = form, name
         self._names = list(inspect.signature(form).parameters)
@@ -110,7 +112,7 @@ class _Distribution:
 
 
 class Continuous(_Distribution):
-    """Made from the density at `loc=0` and `scale=1`, as a function of `x` and the shapes."""
+    """A continuous distribution is made from its density of `x` at `loc=0` and `scale=1`."""
 
     def __init__(self, name: str, form: Callable[..., Density]) -> None:
         super().__init__(name, form)
@@ -123,7 +125,7 @@ class Continuous(_Distribution):
 
 
 class Discrete(_Distribution):
-    """Made from the mass at `loc=0`, as a function of a whole `k` >= 0 and the shapes."""
+    """A discrete distribution is made from its mass of a whole `k` >= 0 at `loc=0`."""
 
     def __init__(self, name: str, form: Callable[..., Density]) -> None:
         super().__init__(name, form)
@@ -138,7 +140,7 @@ class Discrete(_Distribution):
 
 
 class Multivariate(_Distribution):
-    """Made from a function that takes SciPy's arguments as they are. `kind` is pdf or pmf."""
+    """A multivariate form takes SciPy's arguments as they are. `kind` is "pdf" or "pmf"."""
 
     def __init__(self, name: str, form: Callable[..., Density], kind: str) -> None:
         super().__init__(name, form)
@@ -161,7 +163,7 @@ def _log_normal(x: Array) -> Array:
 
 
 def _log1p_square(x: Array) -> Array:
-    """The 1 is lost to rounding long before the square overflows."""
+    """Return `log(1 + x * x)`. The 1 is lost to rounding long before the square overflows."""
     is_huge = abs(x) > 1e16
     logarithm = tnp.log1p(tnp.where(is_huge, abs(x), x * x))
     return tnp.where(is_huge, 2 * logarithm, logarithm)
@@ -172,7 +174,7 @@ def _is_chance(p: Array) -> Array:
 
 
 def _score(offset: Array, scale: Array) -> Array:
-    """An infinite one, as at the open end of a censored interval, moves with no parameter."""
+    """Return the z-score. An infinite one, as at an interval's open end, has no derivative."""
     score = offset / scale
     if type(score) is Concrete:
         return score
@@ -180,6 +182,8 @@ def _score(offset: Array, scale: Array) -> Array:
 
 
 class _Normal(Continuous):
+    """The normal distribution also has its distribution function and the inverse of that."""
+
     def __init__(self, name: str, form: Callable[..., Density]) -> None:
         super().__init__(name, form)
         self.pdf = _located(self._pdf, "x")
@@ -214,13 +218,13 @@ def _nbinom(k: Array, n: Array, p: Array) -> Density:
 
 
 def _is_off_simplex(p: Array, given: ArrayLike) -> Array:
-    """The tolerance suits the dtype that `p` was `given` in, whose rounding it still has."""
+    """Return where `p` is no probability vector, within the rounding of its `given` dtype."""
     eps = max(np.finfo(x.dtype).eps for x in (p, as_float(given)))
     return tnp.any(p < 0, -1) | (abs(tnp.sum(p, -1) - 1) > math.sqrt(eps))
 
 
 def _drift(p: Array) -> Array:
-    """Zero, with the derivative of sum(p).
+    """Return zero, with the derivative of sum(p).
 
     Independent gamma or Poisson terms carry a factor exp(-total sum(p)). It is constant on the
     simplex, but would show in each partial derivative.

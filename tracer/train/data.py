@@ -22,14 +22,14 @@ from tracer.transforms.inspection import ShapeDtypeStruct
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs and their targets. With no targets, the inputs are their own."""
+    """A set of examples has inputs and targets. With no targets, the inputs are their own."""
 
     x: Any
     y: Any
     prefix: str = ""
-    """What comes before `x` and `y` in messages."""
+    """This comes before `x` and `y` in messages."""
     first_row: int = 0
-    """Where these begin in the user's arrays."""
+    """The examples begin at this row of the user's arrays."""
 
     def __len__(self) -> int:
         return len(tree.leaves(self.x)[0])
@@ -49,14 +49,14 @@ class Examples:
         )
 
     def on(self, device: Device | None) -> "Examples":
-        """Copied to `device` once, which a compiled call would otherwise do each time."""
+        """Copy the examples to `device` once, which a compiled call would do each time."""
         if device is None:
             return self
         x, y = device_put((self.x, self.y), device)
         return replace(self, x=x, y=y)
 
     def window(self, start: int, size: int) -> tuple[Any, Any]:
-        """Consecutive rows of `x` and `y`. On the host they are views."""
+        """Return consecutive rows of `x` and `y`. On the host they are views."""
 
         def rows(array: Any) -> Any:
             if isinstance(array, np.ndarray):
@@ -117,7 +117,7 @@ def named_leaves(name: str, arrays: Any, is_leaf: IsLeaf = None) -> list[tuple[s
 
 
 def device_of(model: Any, *sets: Examples | None) -> Device | None:
-    """The device that compiled code would run on, or None for the CPU where none is asked for."""
+    """Return the device that compiled code would run on, or None if that is the CPU by default."""
     leaves = tree.leaves([model, *[(data.x, data.y) for data in sets if data]])
     placed = {x.placement for x in leaves if isinstance(x, Array) and x.placement}
     if len(placed) > 1:
@@ -131,7 +131,7 @@ def device_of(model: Any, *sets: Examples | None) -> Device | None:
 
 
 def examples(x: Any, y: Any, prefix: str = "") -> Examples:
-    """The user's data, checked, and in a form that compiled code reads without a copy."""
+    """Return the user's data, checked, and in a form that compiled code reads without a copy."""
     data = Examples(_arrays(f"{prefix}x", x), _arrays(f"{prefix}y", y), prefix)
     if not tree.leaves(data.x):
         raise ValueError(f"`{prefix}x` must hold at least one array of examples, got {x!r:.60}.")
@@ -149,7 +149,7 @@ def examples(x: Any, y: Any, prefix: str = "") -> Examples:
 
 
 def _is_nested_scalars(value: Any) -> bool:
-    """Such lists stand for one array, where other lists are trees of arrays."""
+    """Return whether `value` is a list that stands for one array, and not for a tree of them."""
     if type(value) not in (list, tuple):
         return False
     return not value or np.isscalar(value[0]) or _is_nested_scalars(value[0])
@@ -162,6 +162,7 @@ def _arrays(name: str, data: Any) -> Any:
 
 
 def _array(name: str, value: Any) -> Any:
+    """Return one leaf of the data as an array that is on a device, or C-contiguous on the host."""
     is_foreign = hasattr(value, "__cuda_array_interface__") and not isinstance(value, Array)
     if is_foreign or isinstance(value, np.ma.MaskedArray):  # NumPy would drop a mask silently.
         value = tnp.asarray(value)
@@ -181,7 +182,7 @@ def _array(name: str, value: Any) -> Any:
 
 
 def split(x: Any, y: Any, validation: Any) -> tuple[Examples, Examples | None]:
-    """The examples to train on, and those to validate on."""
+    """Return the examples to train on, and those to validate on."""
     data = examples(x, y)
     if validation is None:
         return data, None

@@ -32,7 +32,7 @@ MOST_GROWTH = 16
 
 @dataclass
 class Trainer:
-    """Takes the steps of a run, and scores each epoch."""
+    """A trainer takes the steps of a run, and scores each epoch."""
 
     data: Examples
     held_out: Examples | None
@@ -54,7 +54,7 @@ class Trainer:
         return jit_for(steps.train_step, self.task, size, share, donate=True)
 
     def require_trainable(self, result: Result) -> None:
-        """That both steps can be traced, before a file is overwritten or an epoch is spent."""
+        """Raise unless both steps trace, before a file is overwritten or an epoch is spent."""
         carry = tree.leaves((result.model, result.optimizer_state, result.totals))
         source = self.data.x, self.data.y, np.arange(len(self.data)), result.key, self.rates
         eval_shape(self.full_step, carry, source, 0, 0)
@@ -65,14 +65,14 @@ class Trainer:
             eval_shape(self.last_step, carry, source, 0, 0)
 
     def order(self, result: Result) -> Any:
-        """The rows of the present epoch. They follow from the key, so no checkpoint holds them."""
+        """Return this epoch's rows. They follow from the key, so no checkpoint holds them."""
         rows = np.arange(len(self.data))
         if self.shuffle:
             np.random.default_rng([*result.key.tolist(), result.epochs]).shuffle(rows)
         return tnp.asarray(rows)
 
     def rest_of_epoch(self, result: Result) -> Iterator[Result]:
-        """The run after each stretch. It stays valid whatever becomes of the next one."""
+        """Yield the run after each stretch. One that diverges is replayed a step at a time."""
         source = self.data.x, self.data.y, self.order(result), result.key, self.rates
         end, is_replaying = (result.epochs + 1) * self.batches, False
         while result.steps < end:
@@ -92,6 +92,7 @@ class Trainer:
                 is_replaying = True
 
     def _advanced(self, result: Result, source: tuple[Any, ...], count: int) -> Result:
+        """Return the run after `count` more steps, and leave `result` valid."""
         leaves, structure = tree.flatten((result.model, result.optimizer_state))
         # Memory that a second handle shares is not given away, so `result` survives donation.
         carry = [copy.copy(leaf) for leaf in (*leaves, result.totals)]
@@ -143,7 +144,7 @@ class Trainer:
 
 
 def _fault(before: Result, after: Result) -> str | None:
-    """What is no longer finite. Later steps would not mend it, so one look serves a stretch."""
+    """Name what is no longer finite. No later step mends it, so one look serves a stretch."""
     flags = steps.stayed_finite(tree.leaves(before.model), tree.leaves(after.model))
     if not np.isfinite(loss := np.asarray(after.totals)[0]):
         return f"The loss became {loss}"
@@ -196,7 +197,7 @@ def progress_bar(start: Result, epochs: int, batches: int, shown: bool | None) -
 
 
 def _scores(result: Result) -> str:
-    """Those of validation if there are any, since a line has no room for both."""
+    """Format the last epoch's scores: only the validation's if it has any, to fit one line."""
     scores = dict(zip(result.history, result.history.rows[-1], strict=True))
     prefix = "validation_" if "validation_loss" in scores else ""
     shown = [name for name in scores if name.startswith(prefix) and name != "rate"]

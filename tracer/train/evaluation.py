@@ -41,7 +41,7 @@ _TELLING_SIZES = 101, 211, 307
 Scorers = Collection[Function]
 Metrics = Sequence[Function] | Mapping[str, Function]
 Sources = frozenset[Var]
-"""The arguments of the loss that a value depends on."""
+"""A value's sources are the arguments of the loss that it depends on."""
 
 
 def evaluate(
@@ -54,7 +54,7 @@ def evaluate(
     batch_size: int = BATCH_SIZE,
     check_labels: bool = True,
 ) -> dict[str, float]:
-    """The means over all examples of the loss and each metric, by name, in inference mode.
+    """Return the means over all examples of the loss and each metric, by name, in inference mode.
 
     At most `batch_size` examples run at once. The other arguments are as for `fit`.
     """
@@ -80,7 +80,7 @@ def mean_scores(
 
 
 def predict(model: Any, x: Any, *, batch_size: int = BATCH_SIZE) -> Any:
-    """`model(x)` as NumPy arrays, computed for at most `batch_size` examples at once."""
+    """Return `model(x)` as NumPy arrays, computed for at most `batch_size` examples at once."""
     require_count("batch_size", batch_size)
     data = examples(x, None)
     size = data.window_size(batch_size)
@@ -105,7 +105,7 @@ def _inferred(model: Any, data: Examples, windows: list[Any], scorers: Scorers) 
 
 
 def accuracy(logits: Any, labels: Any) -> Any:
-    """The fraction of examples whose class has the highest logit.
+    """Return the fraction of examples whose class has the highest logit.
 
     `labels` are integers, or rows of probabilities such as one-hot ones. With one logit for each
     example there are two classes, and a positive logit stands for the label 1.
@@ -154,7 +154,7 @@ def _is_binary(logits: Shape) -> bool:
 
 
 def named_scorers(loss: Function, metrics: Metrics) -> dict[str, Function]:
-    """The loss and then the metrics, each under the name of its column."""
+    """Return the loss and then the metrics, each under the name of its column."""
     require_function("loss", loss, "loss(outputs, targets)")
     if isinstance(metrics, Mapping):
         pairs = [(str(name), metric) for name, metric in metrics.items()]
@@ -179,7 +179,7 @@ def _describe(name: str, arrays: Any) -> str:
 
 
 def _output_shapes(model: Any, data: Examples, size: int) -> Any:
-    """The shapes of what `model` gives for a batch, if it can take one."""
+    """Return the shapes of what `model` gives for a batch, if it can take one."""
     require_function("model", model, "model(x)")
     for name, leaf in named_leaves("model", model):
         if not isinstance(leaf, Array | np.ndarray | np.generic | numbers.Real):
@@ -196,7 +196,7 @@ def _output_shapes(model: Any, data: Examples, size: int) -> Any:
 def require_scorable(
     model: Any, scorers: dict[str, Function], data: Examples, size: int, check_labels: bool
 ) -> None:
-    """That the model takes the inputs, and each scorer its outputs and the targets."""
+    """Raise unless the model takes the inputs, and each scorer its outputs and the targets."""
     outputs, (x, y) = _output_shapes(model, data, size), data.batch_shapes(size)
     targets = x if y is None else y
     name = data.prefix + ("x" if data.y is None else "y")
@@ -231,7 +231,10 @@ def require_scorable(
 def _label_bounds(
     loss: Function, outputs: Any, targets: Any, name: str
 ) -> Iterator[tuple[Any, ...]]:
-    """Integers are taken for class labels where the outputs have one more axis than they."""
+    """Yield each array of labels with its name, its greatest value, and words for an error.
+
+    Integers are taken for class labels where the outputs have one more axis than they.
+    """
     if getattr(loss, "func", loss) is nn.binary_cross_entropy:
         yield name, targets, 1, "`binary_cross_entropy` needs targets"
     elif tree.structure(outputs).pairs_with(tree.structure(targets)):

@@ -34,7 +34,7 @@ class Signal(enum.Enum):
 
 
 STOP = Signal.STOP
-"""What `after_epoch` returns to end the run."""
+"""`after_epoch` returns this to end the run."""
 
 
 def fit(
@@ -165,7 +165,7 @@ def _run(
     after_epoch: Callable[[Result], Any] | None,
     progress: bool | None,
 ) -> Result:
-    """`result` is only ever replaced whole, so it is sound wherever Ctrl-C strikes."""
+    """Run the epochs. `result` is only ever replaced whole, so Ctrl-C always finds it sound."""
     first, interruption = result, ranks.Interruption()
     with ranks.raising_together("`fit`'s writing of its files"):
         files.begin(result)
@@ -213,7 +213,7 @@ def _require_weights(model: Any) -> None:
 
 
 def _rate_factors(adapt_rate: Any, has_rate: bool) -> tuple[float, float] | None:
-    """What multiplies the rate after the loss has fallen, and after it has not."""
+    """Return the factors for the rate after the loss has fallen, and after it has not."""
     match adapt_rate:
         case False | None:
             return None

@@ -10,7 +10,7 @@ _MOST_EPOCHS_MARKED = 30
 
 
 class History(Mapping[str, list[float]]):
-    """A list for each name, with a value for each epoch.
+    """A history maps each name to a list, with a value for each epoch.
 
     The names are "loss" and those of the metrics, the same after "validation_", and "rate".
     """
@@ -41,9 +41,10 @@ class History(Mapping[str, list[float]]):
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in table)
 
     def plot(self, path: File | None = None) -> Any:
-        """A matplotlib figure, with a panel for the loss, each metric, and the rate if it moved.
+        """Draw a matplotlib panel for the loss, each metric, and the rate if it moved.
 
-        It is saved to `path` if there is one, and is otherwise left open for `pyplot.show`.
+        The figure is returned. It is saved to `path` if there is one, and is otherwise left open
+        for `pyplot.show`.
         """
         try:
             pyplot = importlib.import_module("matplotlib.pyplot")
@@ -64,6 +65,7 @@ class History(Mapping[str, list[float]]):
         return figure
 
     def _draw(self, axes: Any, name: str) -> None:
+        """Draw one panel, on a log scale if a loss or a rate has a wide range."""
         epochs = range(1, len(self.rows) + 1)
         marker = "." if len(epochs) <= _MOST_EPOCHS_MARKED else ""
         axes.plot(epochs, self[name], marker=marker, label="training")

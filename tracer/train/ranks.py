@@ -55,7 +55,7 @@ def _sendable(error: Exception) -> Exception:
 
 
 def require_one_problem(settings: dict[str, Any], model: Any, *sets: Examples | None) -> None:
-    """That every rank was given these settings, such a model and, by a few rows, this data."""
+    """Raise unless every rank has these settings, such a model and, by a few rows, this data."""
     if distributed.size() == 1:
         return
     structure = tree.structure(model)
@@ -99,7 +99,7 @@ def require_one_optimizer(optimizer: Any, result: Result) -> None:
 
 
 def _checksum(graph: Graph) -> int:
-    """A graph's text leaves out large constants, and has addresses that differ between ranks."""
+    """Hash a graph's text, without its addresses, and the large constants that it leaves out."""
     total = zlib.crc32(re.sub(" at 0x[0-9a-f]+", "", repr(graph)).encode())
     pending = list(graph.nodes)
     while pending:
@@ -121,7 +121,7 @@ def _are_close(a: list[float], b: list[float]) -> bool:
 
 
 def as_on_first(result: Result) -> Result:
-    """Rank 0's run, which may come from a file that the others cannot see."""
+    """Return rank 0's run, which may come from a file that the others cannot see."""
     if distributed.size() == 1:
         return result
     arrays = ("model", "optimizer_state", "best_model", "totals")
@@ -135,7 +135,7 @@ def as_on_first(result: Result) -> Result:
 
 
 class Interruption:
-    """Holds a Ctrl-C back until `check`, where all ranks stop after the same step.
+    """This context holds a Ctrl-C back until `check`, where all ranks stop after the same step.
 
     A rank that stopped at once would end the job before rank 0 had saved the run.
     """

@@ -18,28 +18,28 @@ from tracer.train.data import Examples
 from tracer.train.history import File, History
 
 Layout = dict[str, Any]
-"""What must not change if a run is to go on as it would have."""
+"""A layout holds what must not change if a run is to go on as it would have."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A run after some whole number of steps."""
+    """A result is the state of a run after some whole number of steps."""
 
     model: Any
     optimizer_state: Any
     best_model: Any
-    """The model after the epoch of least validation loss, or of least loss if there is none."""
+    """This is the model after the epoch of least validation loss, or else of least loss."""
     history: History
     key: Any
     totals: Any
-    """The loss and the metrics, summed over the examples of an unfinished epoch."""
+    """These are the loss and the metrics, summed over the examples of an unfinished epoch."""
     best_epoch: int = 0
-    """Counted from 1."""
+    """Epochs count from 1."""
     steps: int = 0
 
     @property
     def epochs(self) -> int:
-        """How many are finished."""
+        """Count the epochs that are finished."""
         return len(self.history.rows)
 
     def __repr__(self) -> str:
@@ -50,9 +50,9 @@ class DivergenceError(FloatingPointError):
     """A loss or an array of the model has become NaN or infinite."""
 
     step: int
-    """The step at which it happened, counted from 1 over the whole run."""
+    """It happened at this step, counted from 1 over the whole run."""
     result: Result
-    """The run as it last stood with a finite model."""
+    """This is the run as it last stood with a finite model."""
 
     @property
     def model(self) -> Any:
@@ -65,7 +65,7 @@ class DivergenceError(FloatingPointError):
 
 @dataclass
 class Files:
-    """Reads and writes the files that a run was given."""
+    """This reads and writes the files that a run was given."""
 
     layout: Layout
     data: Examples
@@ -110,7 +110,7 @@ class Files:
         save(path, vars(result) | {"history": history, "layout": layout})
 
     def begin(self, result: Result) -> None:
-        """A kill may have left the other files an epoch ahead of the checkpoint."""
+        """Rewrite the best model and the log, which a kill may have left an epoch too far on."""
         if self.save_best and result.epochs:
             save(self.save_best, result.best_model)
         if self.log:
@@ -155,7 +155,7 @@ def _write_log(path: Path, history: History, first: int) -> None:
 
 
 def checked_paths(**files: File | None) -> dict[str, Path]:
-    """The files' paths, if each can be written and none would overwrite another."""
+    """Return the files' paths, if each can be written and none would overwrite another."""
     found = {name: _path(name, file) for name, file in files.items() if file is not None}
     for (name, path), (other, twin) in itertools.combinations(found.items(), 2):
         if path == twin:

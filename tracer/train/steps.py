@@ -28,10 +28,10 @@ Leaves = list[Any]
 
 
 class Task(NamedTuple):
-    """All that compiled code depends on besides arrays."""
+    """A task is all that compiled code depends on besides the values of arrays."""
 
     structure: tree.TreeDef
-    """Of the model, or in training of the model and the optimiser's state."""
+    """This is the model's structure, in training together with the optimiser's state's."""
     shapes: tuple[Shape, ...]
     """Each set of shapes gets a `jit` of its own: meeting many is no cause for a warning."""
     scorers: tuple[Function, ...]
@@ -46,7 +46,7 @@ class Task(NamedTuple):
 
 
 def jit_for(function: Function, task: Task, *fixed: Any, donate: bool = False) -> Function:
-    """`function(task, *fixed, ...)`, jitted. The first of its other arguments may be donated."""
+    """Return `function(task, *fixed, ...)`, jitted. Its first other argument may be donated."""
     return _jitted(function, _Alike(_likeness(task), task), fixed, donate)
 
 
@@ -64,7 +64,7 @@ def _jitted(function: Function, alike: _Alike, fixed: tuple[Any, ...], donate: b
 
 
 def _parts(value: Any) -> Iterable[Any] | None:
-    """What decides how `value` behaves, so that any two calls of `optim.sgd` give like updates.
+    """Return what decides how `value` behaves, so that two calls of `optim.sgd` compare equal.
 
     A closure of the user's is like itself alone, since its variables may be rebound.
     """
@@ -110,7 +110,7 @@ def train_step(
     start: Any,
     number: Any,
 ) -> Leaves:
-    """Step `number` of a run, on the `size` examples that `order` lists from `start`.
+    """Take step `number` of a run, on the `size` examples that `order` lists from `start`.
 
     `carry` holds the leaves of the model and the optimiser's state, and then the epoch's totals.
     With a `share`, other ranks take the rest of the examples.
@@ -155,7 +155,7 @@ def train_step(
 
 
 def _of_all_ranks(share: Share, slopes: Any, states: dict[int, Any], sums: Any) -> tuple[Any, ...]:
-    """The batch's gradients, new states and sums of scores. A state of integers is rank 0's."""
+    """All-reduce the gradients, new states and sums of scores. A state of integers is rank 0's."""
     means = {n: x * share.weight for n, x in states.items() if x.dtype.kind == "f"}
     sums = sums if share.weight else tnp.zeros_like(sums)
     slopes, means, sums = distributed.all_sum((slopes, means, sums))
@@ -164,7 +164,7 @@ def _of_all_ranks(share: Share, slopes: Any, states: dict[int, Any], sums: Any) 
 
 
 def _gathered(array: Any, rows: Any) -> Any:
-    """Each example is copied as one run, which is quicker than by its short last axis."""
+    """Gather `rows`, each as one flat run, which is quicker than by a short last axis."""
     count, *shape = array.shape
     flat = tnp.take(array.reshape(count, math.prod(shape)), rows, axis=0, mode="clip")
     return tnp.reshape(flat, (len(rows), *shape))
@@ -183,6 +183,6 @@ def _stacked(scores: list[Any]) -> Any:
 
 @compiled
 def stayed_finite(before: Leaves, after: Leaves) -> Any:
-    """For each leaf, whether nothing has become NaN or infinite. A mask may have been already."""
+    """Return whether each leaf has no new NaN or infinity. A mask may have had one already."""
     pairs = zip(before, after, strict=True)
     return tnp.stack([tnp.all(tnp.isfinite(new) | (new == old)) for old, new in pairs])
