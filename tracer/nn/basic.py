@@ -21,7 +21,7 @@ from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer, as_layer
 from tracer.nn.training import training_call
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
-from tracer.random.keys import checked_dtype, checked_key, children, encipher, halves, words_of
+from tracer.random.keys import Words, checked_dtype, checked_key, encipher
 
 GLOROT = initializers.glorot_uniform()
 _UNIT_NORMAL = initializers.normal(1.0)
@@ -213,11 +213,11 @@ def _kept(key: Array, *, shape: Shape, rate: float, start: int, size: int) -> Ar
     ciphers = -(-size * width // 64)
     if count < ciphers:  # A small share enciphers for each element, and not for the whole mask.
         places, start = prim.iota(count, UINT64) + start, 0
-        high, low = encipher(words_of(key), halves(places % ciphers))
+        high, low = encipher(Words.of(key), Words.halves(places % ciphers))
         words = tnp.where(places % (2 * ciphers) < ciphers, high, low)
         shifts = prim.convert(places // (2 * ciphers), UINT32)
     else:
-        words = tnp.concatenate(children(words_of(key), (ciphers,)))
+        words = tnp.concatenate(Words.of(key).children((ciphers,)))
         shifts = prim.iota(32 // width, UINT32)[:, None]
     draws = (words >> shifts * width) & (2**width - 1)
     kept = draws >= min(round(rate * 2**width), 2**width - 1)

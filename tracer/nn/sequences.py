@@ -59,7 +59,8 @@ class GRU(Layer):
         keys = random.split(checked_key("GRU", key), (2, 3))
 
         def gates(keys: Array, rows: int) -> Array:
-            return tnp.hstack([new_weight(self, init, key, (rows, size), dtype) for key in keys])
+            shape = rows, size
+            return tnp.hstack([new_weight(self, init, keys[n], shape, dtype) for n in range(3)])
 
         self.input_weight = gates(keys[0], inputs)
         self.hidden_weight = gates(keys[1], size)

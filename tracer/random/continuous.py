@@ -22,17 +22,7 @@ from tracer.core.graph import Shape
 from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike, cast
-from tracer.random.keys import (
-    Words,
-    checked_dtype,
-    checked_key,
-    child,
-    children,
-    floats,
-    random_bits,
-    sample_shape,
-    words_of,
-)
+from tracer.random.keys import Words, checked_dtype, checked_key, floats, sample_shape
 from tracer.transforms.vmap import vmap
 
 __all__ = [
@@ -45,7 +35,6 @@ __all__ = [
     "truncated_normal",
     "uniform",
 ]
-
 
 Sampler = Callable[..., Array]
 
@@ -63,7 +52,7 @@ def unit_from_bits(bits: Array) -> Array:
 
 
 def draw_unit(key: Words, shape: Shape, dtype: DType) -> Array:
-    return unit_from_bits(random_bits(key, shape, np.dtype(f"u{dtype.itemsize}")))
+    return unit_from_bits(key.bits(shape, np.dtype(f"u{dtype.itemsize}")))
 
 
 def normal_from_unit(unit: Array) -> Array:
@@ -120,7 +109,7 @@ def uniform(
 
 @compiled
 def _uniform(key: Array, low: Array, high: Array, *, shape: Shape) -> Array:
-    unit = draw_unit(words_of(key), shape, low.dtype)
+    unit = draw_unit(Words.of(key), shape, low.dtype)
     # Halves, since the width itself can overflow. Other widths stay whole, as they can be denormal.
     scale = tnp.where(tnp.isinf(high - low), tnp.full((), 2, low.dtype), 1)
     start = low / scale
@@ -134,7 +123,7 @@ def _standard(name: str, invert: Sampler, key: ArrayLike, shape: ShapeLike, dtyp
 
 @compiled
 def _inverted(key: Array, *, invert: Sampler, shape: Shape, dtype: DType) -> Array:
-    return invert(draw_unit(words_of(key), shape, dtype))
+    return invert(draw_unit(Words.of(key), shape, dtype))
 
 
 def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
@@ -171,7 +160,7 @@ def truncated_normal(
 def _truncated(key: Array, lower: Array, upper: Array, *, shape: Shape) -> Array:
     # Constant bounds would be folded with SciPy's erf, which rounds differently from ours.
     lower, upper = opaque([lower, upper])
-    return truncated_normal_from_unit(draw_unit(words_of(key), shape, lower.dtype), lower, upper)
+    return truncated_normal_from_unit(draw_unit(Words.of(key), shape, lower.dtype), lower, upper)
 
 
 class _Variate(NamedTuple):
@@ -218,23 +207,23 @@ def _sample(
 
 @compiled
 def _gamma(key: Array, a: Array, *, shape: Shape) -> Array:
-    return _draw(words_of(key), a, shape).value()
+    return _draw(Words.of(key), a, shape).value()
 
 
 @compiled
 def _loggamma(key: Array, a: Array, *, shape: Shape) -> Array:
-    return _draw(words_of(key), a, shape).logarithm()
+    return _draw(Words.of(key), a, shape).logarithm()
 
 
 @compiled
 def _beta(key: Array, a: Array, b: Array, *, shape: Shape) -> Array:
-    x, y = (_draw(child(words_of(key), n), p, shape).logarithm() for n, p in enumerate([a, b]))
+    x, y = (_draw(Words.of(key).child(n), p, shape).logarithm() for n, p in enumerate([a, b]))
     return prim.sigmoid(x - y)
 
 
 def _draw(key: Words, a: Array, shape: Shape) -> _Variate:
     """Draw each gamma variate with its own key, so that none depends on another's rejections."""
-    keys = children(key, (math.prod(shape),))
+    keys = key.children((math.prod(shape),))
     variates = _draw_each(keys, tnp.ravel(prim.broadcast_to(a, shape)))
     return _Variate(*[prim.reshape(part, shape) for part in variates])
 
@@ -260,23 +249,23 @@ def _draw_one(key: Words, a: Array) -> _Variate:
 
     def propose(state: tuple[Words, Array]) -> tuple[Words, Array]:
         key, _ = state
-        return child(key, 0), normal_from_unit(draw_unit(child(key, 1), (), a.dtype))
+        return key.child(0), normal_from_unit(draw_unit(key.child(1), (), a.dtype))
 
     def attempt(state: tuple[Words, Array, Array]) -> tuple[Words, Array, Array]:
         key, _, _ = state
-        first = (child(key, 1), tnp.full((), -math.inf, a.dtype))
+        first = (key.child(1), tnp.full((), -math.inf, a.dtype))
         # A NaN leaves both loops at once.
         _, x = lax.while_loop(lambda proposal: 1 + proposal[1] * c <= 0, propose, first)
         square, root = x * x, 1 + x * c
         v = root * root * root
-        u = draw_unit(child(key, 2), (), a.dtype)
+        u = draw_unit(key.child(2), (), a.dtype)
         outside_squeeze = u >= 1 - 0.0331 * square * square
         rejected = outside_squeeze & (tnp.log(u) >= square / 2 + d * (1 - v + tnp.log(v)))
-        return child(key, 0), v, rejected
+        return key.child(0), v, rejected
 
-    start = (child(key, 0), tnp.ones_like(a), tnp.isfinite(c * d))
+    start = (key.child(0), tnp.ones_like(a), tnp.isfinite(c * d))
     _, v, _ = lax.while_loop(lambda state: state[2], attempt, start)
-    decay = exponential_from_unit(draw_unit(child(key, 1), (), a.dtype))
+    decay = exponential_from_unit(draw_unit(key.child(1), (), a.dtype))
     exponent = tnp.where((a < 1) & (decay > 0), -decay / a, 0)
     return _Variate(tnp.where(a < 0, math.nan, d * v), exponent)
 

@@ -18,22 +18,10 @@ from tracer.numpy.arguments import ShapeLike, checked_axis, require_axes
 from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.primitives.views import positions
 from tracer.random.continuous import draw_unit, gumbel, unit_from_bits
-from tracer.random.keys import (
-    Words,
-    checked_dtype,
-    checked_integers,
-    checked_key,
-    child,
-    children,
-    floats,
-    random_bits,
-    sample_shape,
-    words_of,
-)
+from tracer.random.keys import Words, checked_dtype, checked_key, floats, ints, sample_shape
 from tracer.scipy.special import log_poisson
 
 __all__ = ["bernoulli", "categorical", "choice", "permutation", "poisson", "randint"]
-
 
 _LOW_HALF = 2**32 - 1
 _LEAST_FOR_REJECTION = 10
@@ -52,7 +40,7 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None
 
 @compiled
 def _bernoulli(key: Array, p: Array, *, shape: Shape) -> Array:
-    return draw_unit(words_of(key), shape, p.dtype) < p
+    return draw_unit(Words.of(key), shape, p.dtype) < p
 
 
 def randint(
@@ -63,10 +51,10 @@ def randint(
     Twice the dtype's bits are drawn for each, so no value is favoured by more than a part in 2^32.
     """
     dtype = checked_dtype("randint", dtype, "iu")
-    low = checked_integers("randint", "minval", minval)
+    low = ints("randint", "minval", minval)
     # The end of uint64's whole range fits no dtype.
     inclusive = type(maxval) is int and maxval == 2**64
-    high = checked_integers("randint", "maxval", maxval - 1 if inclusive else maxval)
+    high = ints("randint", "maxval", maxval - 1 if inclusive else maxval)
     shape = sample_shape("randint", shape, minval=low.shape, maxval=high.shape)
     key = checked_key("randint", key)
     return _randint(key, low, high, inclusive=inclusive, shape=shape, dtype=dtype)
@@ -84,7 +72,7 @@ def _randint(
     start = cast(first, UINT64)
     greatest = cast(last, UINT64) - start
     draw = _draw_wide if dtype.itemsize == 8 else _draw_narrow
-    return cast(start + draw(words_of(key), shape, greatest), dtype)
+    return cast(start + draw(Words.of(key), shape, greatest), dtype)
 
 
 def _clipped(x: Array, dtype: DType) -> Array:
@@ -93,7 +81,7 @@ def _clipped(x: Array, dtype: DType) -> Array:
 
 
 def _two_draws(key: Words, shape: Shape, dtype: DType) -> list[Array]:
-    return [random_bits(child(key, number), shape, dtype) for number in (0, 1)]
+    return [key.child(number).bits(shape, dtype) for number in (0, 1)]
 
 
 def _draw_narrow(key: Words, shape: Shape, greatest: Array) -> Array:
@@ -144,9 +132,9 @@ def poisson(
 def _poisson(key: Array, rate: Array, *, shape: Shape, dtype: DType) -> Array:
     rate = tnp.minimum(prim.stop_gradient(rate), _GREATEST_RATE)
     high = rate >= _LEAST_FOR_REJECTION
-    arrivals = _count_arrivals(words_of(key), tnp.where(high | ~(rate > 0), 0, rate), shape)
+    arrivals = _count_arrivals(Words.of(key), tnp.where(high | ~(rate > 0), 0, rate), shape)
     # Low rates take part at this rate, as they do in JAX: the stream depends on the rounds taken.
-    accepted = _by_rejection(words_of(key), tnp.where(high, rate, 1e5), tnp.any(high), shape)
+    accepted = _by_rejection(Words.of(key), tnp.where(high, rate, 1e5), tnp.any(high), shape)
     count = tnp.where(high, accepted, arrivals)
     greatest = np.iinfo(dtype).max
     fits = count < float(greatest)
@@ -156,7 +144,7 @@ def _poisson(key: Array, rate: Array, *, shape: Shape, dtype: DType) -> Array:
 
 def _draw_wide_unit(key: Words, shape: Shape) -> Array:
     """Draw a float64 that begins with the digits of the float32 which JAX draws here."""
-    high, low = children(key, shape)
+    high, low = key.children(shape)
     return unit_from_bits(Words(high ^ low, low).joined())
 
 
@@ -166,8 +154,8 @@ def _count_arrivals(key: Words, rate: Array, shape: Shape) -> Array:
 
     def step(state: _Carry) -> _Carry:
         key, count, product = state
-        product = product * _draw_wide_unit(child(key, 1), shape)
-        return child(key, 0), tnp.where(product > limit, count + 1, count), product
+        product = product * _draw_wide_unit(key.child(1), shape)
+        return key.child(0), tnp.where(product > limit, count + 1, count), product
 
     start = (key, tnp.zeros(shape, tnp.int32), tnp.ones(shape, FLOAT64))
     _, count, _ = lax.while_loop(lambda state: tnp.any(state[2] > limit), step, start)
@@ -185,14 +173,14 @@ def _by_rejection(key: Words, rate: Array, needed: Array, shape: Shape) -> Array
 
     def attempt(state: _Carry) -> _Carry:
         key, count, waiting = state
-        u, v = _draw_wide_unit(child(key, 1), shape) - 0.5, _draw_wide_unit(child(key, 2), shape)
+        u, v = _draw_wide_unit(key.child(1), shape) - 0.5, _draw_wide_unit(key.child(2), shape)
         u_s = 0.5 - tnp.abs(u)
         k = tnp.floor((2 * a / u_s + b) * u + rate + 0.43)
         surely = (u_s >= 0.07) & (v <= v_r)
         never = (k < 0) | ((u_s < 0.013) & (v > u_s))
         under = tnp.log(v * inverse_alpha / (a / (u_s * u_s) + b)) <= log_poisson(k, rate)
         accepted = surely | (~never & under)
-        return child(key, 0), tnp.where(accepted, k, count), waiting & ~accepted
+        return key.child(0), tnp.where(accepted, k, count), waiting & ~accepted
 
     start = (key, tnp.zeros(shape, FLOAT64), prim.broadcast_to(needed, shape))
     return lax.while_loop(lambda state: tnp.any(state[2]), attempt, start)[1]
@@ -275,7 +263,7 @@ def _weighted(key: Array, weights: Array, *, shape: Shape, replace: bool) -> Arr
     # rounds to zero.
     shares = cast(weights, FLOAT64) / tnp.max(weights) * 2.0 ** (62 - len(weights).bit_length())
     totals = cast(tnp.cumsum(cast(prim.ceil(shares), INT64)), FLOAT64)
-    unit = cast(draw_unit(words_of(key), shape, weights.dtype), FLOAT64)
+    unit = cast(draw_unit(Words.of(key), shape, weights.dtype), FLOAT64)
     return tnp.searchsorted(totals[:-1], totals[-1] * (1 - unit))
 
 
@@ -306,11 +294,11 @@ def _shuffled(key: Array, *, shape: Shape, axis: int) -> Array:
 
     def sort_again(_: Array, state: tuple[Words, Array]) -> tuple[Words, Array]:
         key, order = state
-        numbers = random_bits(child(key, 1), shape, UINT32)
-        return child(key, 0), lax.sort((numbers, order), axis)[1]
+        numbers = key.child(1).bits(shape, UINT32)
+        return key.child(0), lax.sort((numbers, order), axis)[1]
 
     rounds = math.ceil(3 * math.log2(size) / 32)
-    return lax.fori_loop(0, rounds, sort_again, (words_of(key), order))[1]
+    return lax.fori_loop(0, rounds, sort_again, (Words.of(key), order))[1]
 
 
 def _population(name: str, given: ArrayLike, axis: int) -> tuple[Array | None, int, int]:

@@ -33,6 +33,15 @@ class Words(NamedTuple):
     high: Array
     low: Array
 
+    @staticmethod
+    def of(key: Array) -> "Words":
+        return Words(*[prim.reshape(prim.slice_axis(key, 0, start, 1, 1), ()) for start in (0, 1)])
+
+    @staticmethod
+    def halves(x: Array) -> "Words":
+        """Return the words of a uint64 array."""
+        return Words(prim.convert(x >> 32, UINT32), prim.convert(x, UINT32))
+
     def joined(self) -> Array:
         return (prim.convert(self.high, UINT64) << 32) | prim.convert(self.low, UINT64)
 
@@ -41,14 +50,22 @@ class Words(NamedTuple):
         columns = [prim.reshape(word, (*word.shape, 1)) for word in self]
         return prim.concatenate(columns, self.high.ndim).with_weak(False)
 
+    def child(self, number: Array | int) -> "Words":
+        """Return the key at this position among those that this key splits into."""
+        low = prim.full((), number, UINT32) if isinstance(number, int) else number
+        return encipher(self, Words(prim.full((), 0, UINT32), low))
 
-def words_of(key: Array) -> Words:
-    return Words(*[prim.reshape(prim.slice_axis(key, 0, start, 1, 1), ()) for start in (0, 1)])
+    def children(self, shape: Shape) -> "Words":
+        """Return the cipher of each position in `shape`, to serve as new keys or as random bits."""
+        # A scalar takes an iota too: that is never folded, so NumPy's maths never makes a sample.
+        size = math.prod(shape)
+        if size > 2**32:
+            return encipher(self, Words.halves(prim.reshape(prim.iota(size, UINT64), shape)))
+        return self.child(prim.reshape(prim.iota(size, UINT32), shape))
 
-
-def halves(x: Array) -> Words:
-    """Return the words of a uint64 array."""
-    return Words(prim.convert(x >> 32, UINT32), prim.convert(x, UINT32))
+    def bits(self, shape: Shape, dtype: DType) -> Array:
+        words = self.children(shape)
+        return words.joined() if dtype == UINT64 else prim.convert(words.high ^ words.low, dtype)
 
 
 @compiled  # so that the rounds are traced and batched once for each shape
@@ -64,33 +81,13 @@ def encipher(key: Words, counter: Words) -> Words:
     return Words(x, y)
 
 
-def child(key: Words, number: Array | int) -> Words:
-    """Return the key at this position among those that `key` splits into."""
-    low = prim.full((), number, UINT32) if isinstance(number, int) else number
-    return encipher(key, Words(prim.full((), 0, UINT32), low))
-
-
-def children(key: Words, shape: Shape) -> Words:
-    """Return the cipher of each position in `shape`, to serve as new keys or as random bits."""
-    # A scalar takes an iota too: that is never folded, so NumPy's maths never makes a sample.
-    size = math.prod(shape)
-    if size > 2**32:
-        return encipher(key, halves(prim.reshape(prim.iota(size, UINT64), shape)))
-    return child(key, prim.reshape(prim.iota(size, UINT32), shape))
-
-
-def random_bits(key: Words, shape: Shape, dtype: DType) -> Array:
-    words = children(key, shape)
-    return words.joined() if dtype == UINT64 else prim.convert(words.high ^ words.low, dtype)
-
-
 def key(seed: ArrayLike, *, impl: str | None = None) -> Array:
     """Return the key for an integer seed. The same key always gives the same samples."""
     _require_threefry("key", impl)
     x = _scalar("key", "seed", seed)
     if x.dtype.itemsize < 8:  # The sign of a narrow seed stays out of the high word.
         x = prim.convert(x, UINT32)
-    return halves(prim.convert(x, UINT64)).stacked()
+    return Words.halves(prim.convert(x, UINT64)).stacked()
 
 
 PRNGKey = key
@@ -114,7 +111,7 @@ def split(key: ArrayLike, num: ShapeLike = 2) -> Array:
 
 @compiled
 def _split(key: Array, *, shape: Shape) -> Array:
-    return children(words_of(key), shape).stacked()
+    return Words.of(key).children(shape).stacked()
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
@@ -124,11 +121,11 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
 
 @compiled
 def _fold_in(key: Array, data: Array) -> Array:
-    high, low = halves(cast(data, UINT64))
+    high, low = Words.halves(cast(data, UINT64))
     if data.dtype.kind == "i":  # What fits an int32 gives the same key in any dtype.
         wide = cast(data, INT64)
         high = prim.select((wide < 0) & (wide >= -(2**31)), 0, high)
-    return encipher(words_of(key), Words(high, low)).stacked()
+    return encipher(Words.of(key), Words(high, low)).stacked()
 
 
 def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
@@ -139,7 +136,7 @@ def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
 
 @compiled
 def _bits(key: Array, *, shape: Shape, dtype: DType) -> Array:
-    return random_bits(words_of(key), shape, dtype)
+    return Words.of(key).bits(shape, dtype)
 
 
 def _checked_keys(name: str, keys: ArrayLike) -> Array:
@@ -175,7 +172,8 @@ def checked_dtype(name: str, dtype: Any, kinds: str = "f") -> DType:
     return found
 
 
-def checked_integers(name: str, what: str, value: ArrayLike) -> Array:
+def ints(name: str, what: str, value: ArrayLike) -> Array:
+    """Return the parameter `what` as an array, or raise unless it holds integers."""
     x = operand(value)
     if x.dtype.kind not in "iu":
         raise DTypeError(f"{name} needs an integer `{what}`, got {x.type}.\nConvert it first.")
@@ -218,7 +216,7 @@ def sample_shape(name: str, shape: ShapeLike | None, **parameters: Shape) -> Sha
 
 
 def _scalar(name: str, what: str, value: ArrayLike) -> Array:
-    x = checked_integers(name, what, value)
+    x = ints(name, what, value)
     if x.ndim:
         raise ShapeError(f"{name} needs a scalar `{what}`, got {x.type}.\nMap it with `vmap`.")
     return x

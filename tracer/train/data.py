@@ -1,4 +1,4 @@
-"""Sets of examples: pytrees of arrays that share their first axis."""
+"""Sets of examples: pytrees of arrays that share their first axis, and checks of arguments."""
 
 import numbers
 import zlib
@@ -69,10 +69,11 @@ class Examples:
         """Describe `x` and `y` for a batch of `size` examples."""
         return tree.map(lambda x: ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), (self.x, self.y))
 
-    def window_size(self, most: int) -> int:
+    def window_size(self, batch_size: int) -> int:
         """Choose a size that leaves no remainder if it can, since each size is compiled for."""
+        require_count("batch_size", batch_size)
         count = len(self)
-        most = min(most, count)
+        most = min(batch_size, count)
         return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
 
     def windows(self, size: int) -> list[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""The steps of a run, in stretches after each of which the model is checked and the bar moves."""
+"""One epoch: its steps, in stretches that are checked for divergence; its scores; the bar."""
 
 import copy
 import importlib

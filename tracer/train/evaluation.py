@@ -18,14 +18,7 @@ from tracer.distributed.world import from_each
 from tracer.jit.placement import device_get
 from tracer.numpy.sorting import require
 from tracer.train import steps
-from tracer.train.data import (
-    Examples,
-    examples,
-    named_leaves,
-    noting,
-    require_count,
-    require_function,
-)
+from tracer.train.data import Examples, examples, named_leaves, noting, require_function
 from tracer.train.steps import Function, Task, jit_for
 from tracer.transforms.arguments import Arguments, name_of
 from tracer.transforms.inspection import ShapeDtypeStruct, described_inputs, eval_shape
@@ -58,7 +51,6 @@ def evaluate(
 
     At most `batch_size` examples run at once. The other arguments are as for `fit`.
     """
-    require_count("batch_size", batch_size)
     scorers, data = named_scorers(loss, metrics), examples(x, y)
     size = data.window_size(batch_size)
     require_scorable(model, scorers, data, size, check_labels)
@@ -81,7 +73,6 @@ def mean_scores(
 
 def predict(model: Any, x: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     """Return `model(x)` as NumPy arrays, computed for at most `batch_size` examples at once."""
-    require_count("batch_size", batch_size)
     data = examples(x, None)
     size = data.window_size(batch_size)
     outputs = tree.leaves(_output_shapes(model, data, size))

@@ -1,4 +1,4 @@
-"""`fit`: the loop over epochs, and what happens at the end of each."""
+"""`fit`: the checks of its arguments, and the loop over epochs."""
 
 import contextlib
 import enum

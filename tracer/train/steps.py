@@ -31,7 +31,7 @@ class Task(NamedTuple):
     """A task is all that compiled code depends on besides the values of arrays."""
 
     structure: tree.TreeDef
-    """This is the model's structure, in training together with the optimiser's state's."""
+    """This is the structure of the model, or in training of it and the optimiser's state."""
     shapes: tuple[Shape, ...]
     """Each set of shapes gets a `jit` of its own: meeting many is no cause for a warning."""
     scorers: tuple[Function, ...]
@@ -47,7 +47,8 @@ class Task(NamedTuple):
 
 def jit_for(function: Function, task: Task, *fixed: Any, donate: bool = False) -> Function:
     """Return `function(task, *fixed, ...)`, jitted. Its first other argument may be donated."""
-    return _jitted(function, _Alike(_likeness(task), task), fixed, donate)
+    likeness = task.shapes, _likeness((task.structure, task.scorers, task.update))
+    return _jitted(function, _Alike(likeness, task), fixed, donate)
 
 
 @dataclass(frozen=True)
