@@ -19,7 +19,7 @@ from tracer.jit.placement import device_get
 from tracer.numpy.sorting import require
 from tracer.train import steps
 from tracer.train.data import Examples, examples, named_leaves, noting, require_function
-from tracer.train.steps import Function, Task, jit_for
+from tracer.train.steps import Function, Task, jit_for, shapes_of
 from tracer.transforms.arguments import Arguments, name_of
 from tracer.transforms.inspection import ShapeDtypeStruct, described_inputs, eval_shape
 from tracer.transforms.staging import stage
@@ -89,9 +89,10 @@ def predict(model: Any, x: Any, *, batch_size: int = BATCH_SIZE) -> Any:
 
 def _inferred(model: Any, data: Examples, windows: list[Any], scorers: Scorers) -> Iterator[Any]:
     """Yield the scores of each window, or with no scorers, the model's outputs."""
-    leaves = tree.leaves(model)
+    leaves, structure = tree.flatten(model)
     for size, group in itertools.groupby(windows, lambda window: window[1]):
-        infer = jit_for(steps.infer, Task.of(model, data.batch_shapes(size), scorers))
+        shapes = shapes_of(leaves, data.batch_shapes(size))
+        infer = jit_for(steps.infer, Task(structure, shapes, tuple(scorers)))
         yield from (infer(leaves, *data.window(*window)) for window in group)
 
 
@@ -172,8 +173,10 @@ def _describe(name: str, arrays: Any) -> str:
 def _output_shapes(model: Any, data: Examples, size: int) -> Any:
     """Return the shapes of what `model` gives for a batch, if it can take one."""
     require_function("model", model, "model(x)")
-    for name, leaf in named_leaves("model", model):
+    leaves, structure = tree.flatten(model)
+    for index, leaf in enumerate(leaves):
         if not isinstance(leaf, Array | np.ndarray | np.generic | numbers.Real):
+            name, _ = named_leaves("model", model)[index]
             raise TypeError(
                 f"The model must be a pytree of arrays, but `{name}` is {leaf!r:.60}.\n"
                 "Derive its class from `nn.Layer`, or wrap a function in `nn.Sequential`."
@@ -181,7 +184,8 @@ def _output_shapes(model: Any, data: Examples, size: int) -> Any:
     x, _ = data.batch_shapes(size)
     inputs = _describe(f"{data.prefix}x", data.x)
     with noting(f"The model cannot take batches of these examples: {inputs}."):
-        return eval_shape(jit_for(steps.infer, Task.of(model, x)), tree.leaves(model), x, None)
+        infer = jit_for(steps.infer, Task(structure, shapes_of(leaves, x)))
+        return eval_shape(infer, leaves, x, None)
 
 
 def require_scorable(

@@ -21,7 +21,7 @@ from tracer.train.epochs import Trainer, progress_bar
 from tracer.train.evaluation import BATCH_SIZE, Metrics, named_scorers, require_scorable
 from tracer.train.history import File, History
 from tracer.train.results import Files, Result, checked_paths
-from tracer.train.steps import Function, Task
+from tracer.train.steps import Function, Task, shapes_of
 from tracer.transforms.arguments import name_of
 
 # Inference keeps no activations, so this many times a batch of training fits in its memory.
@@ -134,8 +134,8 @@ def fit(
     result = ranks.as_on_first(result)
 
     update = with_fixed_rates(optimizer.update, itertools.repeat(None))
-    trained = result.model, result.optimizer_state
-    task = Task.of(trained, (data.x, data.y), scorers.values(), update)
+    leaves, structure = tree.flatten((result.model, result.optimizer_state))
+    task = Task(structure, shapes_of(leaves, (data.x, data.y)), tuple(scorers.values()), update)
     data, held_out = data.on(device), held_out and held_out.on(device)
     rates = fixed_rates(optimizer.update)
     trainer = Trainer(data, held_out, task, rates, factors, batch_size, held_size, shuffle)

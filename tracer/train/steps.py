@@ -34,15 +34,14 @@ class Task(NamedTuple):
     """This is the structure of the model, or in training of it and the optimiser's state."""
     shapes: tuple[Shape, ...]
     """Each set of shapes gets a `jit` of its own: meeting many is no cause for a warning."""
-    scorers: tuple[Function, ...]
+    scorers: tuple[Function, ...] = ()
     """The loss comes first, and then the metrics."""
-    update: Any
+    update: Any = None
     """This is the optimiser's `update` without its fixed rates, which the step is given."""
 
-    @staticmethod
-    def of(model: Any, data: Any, scorers: Iterable[Function] = (), update: Any = None) -> "Task":
-        shapes = tuple(getattr(x, "shape", ()) for x in tree.leaves((model, data)))
-        return Task(tree.structure(model), shapes, tuple(scorers), update)
+
+def shapes_of(leaves: Leaves, data: Any) -> tuple[Shape, ...]:
+    return tuple([getattr(x, "shape", ()) for x in leaves + tree.leaves(data)])
 
 
 def jit_for(function: Function, task: Task, *fixed: Any, donate: bool = False) -> Function:
