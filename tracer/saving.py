@@ -1,10 +1,13 @@
 """Pytrees of arrays in safetensors files. docs/saving.md defines the format."""
 
 import enum
+import functools
 import json
 import numbers
 import os
-from collections import Counter
+import zlib
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +18,11 @@ from tracer.core.array import Array, placed
 from tracer.core.files import replace_file
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.tracing import Tracer, resumed
-from tracer.core.tree import TreeDef, flatten, leaf_keys
-from tracer.nn.settings import Orders, dict_orders, reordered, static_settings
-from tracer.transforms.arguments import named_array
+from tracer.core.tree import ChildDict, TreeDef, flatten, keyed_children, leaf_keys
+from tracer.nn.basic import Dropout
+from tracer.nn.layer import Layer, compared_fields
+from tracer.nn.normalisation import BatchNorm
+from tracer.transforms.arguments import name_of, named_array
 from tracer.transforms.inspection import ShapeDtypeStruct
 
 FORMAT_VERSION = 2
@@ -27,14 +32,20 @@ _MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
 _DTYPES = {dtypes.short_name(dtype).upper(): dtype for dtype in dtypes.SUPPORTED}
 _KINDS_OF_NUMBERS = {bool: "b", int: "iu", float: "f"}
 _ABSENT: Any = object()
+# These do not change what the weights mean, and fine-tuning often changes them.
+_ONLY_FOR_TRAINING = {(Dropout, "rate"), (BatchNorm, "momentum")}
+_LONGEST_TEXT = 80
+
+Orders = Mapping[str, list[str]]
+"""This maps the path of each layer's dict of children to its keys, in their order."""
 
 
 class CheckpointError(ValueError):
     """A file is damaged, or does not hold the tree that was asked for."""
 
 
-class _Notes(NamedTuple):
-    """What a file's metadata says of its tree."""
+class _Metadata(NamedTuple):
+    """This is what a file's metadata says of its tree."""
 
     weak: set[str]
     static: dict[str, str]
@@ -62,13 +73,12 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
         "orders": dict_orders(structure),
     }
     # One entry, since several would be written in a different order each time.
-    replace_file(
-        file, safetensors.numpy.save(values, {"tracer": json.dumps(notes, sort_keys=True)})
-    )
+    metadata = {"tracer": json.dumps(notes, sort_keys=True)}
+    replace_file(file, safetensors.numpy.save(values, metadata))
 
 
 def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: bool = True) -> Any:
-    """The saved pytree, which must have the leaves, shapes, dtypes and static values of `like`.
+    """Return the saved pytree. It must have the leaves, shapes, dtypes and static values of `like`.
 
     Each leaf comes back as the kind of thing that `like` has there, and on the same device.
     Without `like`, the result is a dict of arrays by name, and any safetensors file will do.
@@ -80,9 +90,11 @@ def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: boo
     file.open("rb").close()  # Python's errors say more than the library's.
     try:
         with safetensors.safe_open(file, "numpy") as stored:
-            notes = _notes(file, stored.metadata())
+            notes = _read_metadata(file, stored.metadata())
             types = {name: _type(file, name, stored.get_slice(name)) for name in stored.keys()}  # noqa: SIM118
-            leaves, structure = flatten(like if like is not _ABSENT else _described(types))
+            if like is _ABSENT:
+                like = {name: ShapeDtypeStruct(*type) for name, type in types.items()}
+            leaves, structure = flatten(like)
             templates = dict(zip(_names(structure), leaves, strict=True))
             _check_fit(file, types, templates)
             if check_static:
@@ -110,7 +122,7 @@ def _array(leaf: Any, subject: str) -> Array:
 
 
 def _names(structure: TreeDef) -> list[str]:
-    """A name for each leaf. Files depend on these, so a change needs a new `FORMAT_VERSION`."""
+    """Name each leaf. Files depend on the names, so a change needs a new `FORMAT_VERSION`."""
     routes = leaf_keys(structure)
     is_flat = all(len(keys) == 1 and isinstance(keys[0], str) for keys in routes)
     if is_flat and (_METADATA,) not in routes:
@@ -124,6 +136,7 @@ def _names(structure: TreeDef) -> list[str]:
 
 
 def _spelt(key: Any) -> str:
+    """Spell one step of a leaf's name, as docs/saving.md defines."""
     if isinstance(key, enum.Enum):
         key = key.name
     if isinstance(key, str) and key.isascii() and key.isidentifier() and key != _METADATA:
@@ -139,16 +152,17 @@ def _spelt(key: Any) -> str:
         ) from None
 
 
-def _notes(file: Path, metadata: dict[str, str] | None) -> _Notes:
+def _read_metadata(file: Path, metadata: dict[str, str] | None) -> _Metadata:
+    """Parse the metadata of any format version up to ours. Another library's file has none."""
     if not metadata or "tracer" not in metadata:
-        return _Notes(set(), {}, {})
+        return _Metadata(set(), {}, {})
     try:
         notes = json.loads(metadata["tracer"])
         if notes["version"] == 1:
-            return _Notes(set(notes["weak"]), {}, None)
+            return _Metadata(set(notes["weak"]), {}, None)
         if notes["version"] <= FORMAT_VERSION:
             orders = {path: list(map(str, keys)) for path, keys in dict(notes["orders"]).items()}
-            return _Notes(set(notes["weak"]), dict(notes["static"]), orders)
+            return _Metadata(set(notes["weak"]), dict(notes["static"]), orders)
     except (ValueError, TypeError, KeyError, RecursionError):
         raise CheckpointError(f"{file} has damaged metadata: {metadata['tracer']:.100}") from None
     raise CheckpointError(
@@ -166,10 +180,6 @@ def _type(file: Path, name: str, entry: Any) -> Type:
     return Type(tuple(entry.get_shape()), _DTYPES[entry.get_dtype()])
 
 
-def _described(types: dict[str, Type]) -> dict[str, ShapeDtypeStruct]:
-    return {name: ShapeDtypeStruct(*type) for name, type in types.items()}
-
-
 def _check_fit(file: Path, types: dict[str, Type], templates: dict[str, Any]) -> None:
     faults = [_misfit(name, types.get(name), template) for name, template in templates.items()]
     faults += [f"it has `{name}`, which `like` lacks" for name in types if name not in templates]
@@ -177,7 +187,7 @@ def _check_fit(file: Path, types: dict[str, Type], templates: dict[str, Any]) ->
 
 
 def _check_static(file: Path, stored: dict[str, str], wanted: dict[str, str]) -> None:
-    """A setting that only one side has is let through, so that a class may gain an attribute."""
+    """Raise if a setting differs. One that only one side has passes, so a class may gain one."""
     faults = [
         f"`{name}` is {stored[name]} in the file, and {text} in `like`"
         for name, text in wanted.items()
@@ -196,10 +206,9 @@ def _refuse(file: Path, faults: list[str], advice: str) -> None:
 
 
 def _misfit(name: str, found: Type | None, template: Any) -> str | None:
-    if not isinstance(template, Array | ShapeDtypeStruct):
-        wanted = _array(template, f"`load` cannot fill the leaf `{name}` of `like`").type
-    else:
-        wanted = template.type
+    subject = f"`load` cannot fill the leaf `{name}` of `like`"
+    is_typed = isinstance(template, Array | ShapeDtypeStruct)
+    wanted = (template if is_typed else _array(template, subject)).type
     if found is None:
         return f"it lacks `{name}`, which is {wanted} in `like`"
     # Python's numbers have no width.
@@ -218,7 +227,7 @@ def _restored(values: NumpyArray, weak: bool, template: Any) -> Any:
 
 
 def _truncation(file: Path) -> str | None:
-    """Where a file that the library refused is cut off, if that is what is wrong with it."""
+    """Say where a file that the library refused is cut off, if that is what is wrong with it."""
     with file.open("rb") as stream:
         size, length = file.stat().st_size, int.from_bytes(stream.read(8), "little")
         header = stream.read(length) if length <= _MAX_HEADER_BYTES else None
@@ -232,3 +241,103 @@ def _truncation(file: Path) -> str | None:
         return f"is cut off after {size} of {lost[-1][0]} bytes, in the leaf `{lost[0][2]}`"
     except (ValueError, TypeError, LookupError, RecursionError):
         return None
+
+
+# Static values as text. Files hold this text, so a change to its spelling would refuse them.
+
+
+def static_settings(structure: TreeDef) -> dict[str, str]:
+    """Describe the static values in a tree by their paths, as in `{"attention.heads": "2"}`."""
+    return {
+        name: _shortened(text)
+        for path, node in _nodes(structure, "")
+        for name, text in _own_settings(node, path)
+    }
+
+
+def dict_orders(structure: TreeDef) -> Orders:
+    """Return the order of each dict of children in a tree."""
+    nodes = _nodes(structure, "")
+    return {path: list(map(_text, node.aux)) for path, node in nodes if node.kind is ChildDict}
+
+
+def reordered(node: TreeDef, orders: Orders | None, path: str = "") -> TreeDef:
+    """Return a structure whose dicts of children have these orders, or with None, are sorted."""
+    if node.kind is None:
+        return node
+    aux = node.aux
+    if node.kind is ChildDict and orders is None:
+        aux = tuple(sorted(aux))
+    elif node.kind is ChildDict and orders and path in orders:
+        places = {key: place for place, key in enumerate(orders[path])}
+        aux = tuple(sorted(aux, key=lambda key: places.get(_text(key), len(places))))
+    children = [reordered(child, orders, _joined(path, key)) for key, child in keyed_children(node)]
+    return TreeDef(node.kind, aux, tuple(children))
+
+
+def _nodes(node: TreeDef, path: str) -> Iterator[tuple[str, TreeDef]]:
+    if node.kind is not None:
+        yield path, node
+        for key, child in keyed_children(node):
+            yield from _nodes(child, _joined(path, key))
+
+
+def _joined(path: str, key: Any) -> str:
+    step = str.__str__(key) if isinstance(key, str) else _text(key)
+    return f"{path}.{step}" if path else step
+
+
+def _own_settings(node: TreeDef, path: str) -> Iterator[tuple[str, str]]:
+    """Yield the path and the text of each static value of this node, but not of its children."""
+    kind: Any = node.kind
+    if issubclass(kind, Layer):
+        if kind.__module__.startswith("tracer.nn."):  # A class of the user's may be renamed.
+            yield _joined(path, "__class__"), kind.__name__
+        for name, value in node.aux.static.items():
+            if not any((base, name) in _ONLY_FOR_TRAINING for base in kind.__mro__):
+                yield from _described(_joined(path, name), value)
+    elif kind in (list, tuple, dict, defaultdict, ChildDict, OrderedDict):
+        # A layer without arrays, such as an activation, would otherwise never be missed.
+        if any(child.kind and issubclass(child.kind, Layer) for child in node.children):
+            yield _joined(path, "keys()"), _text([key for key, _ in keyed_children(node)])
+    elif node.aux is not None:
+        yield from _described(_joined(path, "static"), node.aux)
+
+
+def _described(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Yield a value's text, or a dataclass's field by field, so that it may gain a field later."""
+    if (fields := compared_fields(value)) is not None:
+        for name, item in fields.items():
+            yield from _described(_joined(path, name), item)
+    else:
+        yield path, _text(value)
+
+
+def _text(value: Any) -> str:
+    """Spell a value without addresses or hash order. Of an unknown object, give only the type."""
+    match value:
+        case enum.Enum():
+            return str(value.name)
+        case np.generic() | np.ndarray():
+            return _text(value.tolist())
+        case float() if value.is_integer():
+            return repr(int(value))
+        case None | int() | float() | complex() | str() | bytes() | range() | slice():
+            return repr(value)
+        case np.dtype():
+            return value.name
+        case tuple() | list():
+            return f"({', '.join(map(_text, value))})"
+        case set() | frozenset():
+            return f"{{{', '.join(sorted(map(_text, value)))}}}"
+        case dict():
+            return f"{{{', '.join(sorted(map(_text, value.items())))}}}"
+        case functools.partial():
+            return _text((value.func, *value.args, value.keywords))
+    return name_of(value) if (fields := compared_fields(value)) is None else _text(fields)
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    return f"{text[:_LONGEST_TEXT]}... with the checksum {zlib.crc32(ascii(text).encode()):08x}"

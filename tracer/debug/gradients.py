@@ -63,10 +63,14 @@ def check_grads(
 
     if not floats:
         raise DTypeError("`check_grads` needs a float argument, got none.\nWrite 3.0 for 3.")
-    _Check(modes, atol, rtol, eps).run(flat, _values([leaves[i] for i in floats]), order, "f")
+    _GradientCheck(modes, atol, rtol, eps).run(
+        flat, _values([leaves[i] for i in floats]), order, "f"
+    )
 
 
-class _Check:
+class _GradientCheck:
+    """This holds the modes, tolerances and random directions of one call of `check_grads`."""
+
     def __init__(
         self, modes: Collection[str], atol: float | None, rtol: float | None, eps: float | None
     ) -> None:
@@ -74,7 +78,7 @@ class _Check:
         self.generator = np.random.default_rng(_SEED)
 
     def run(self, function: Function, args: list[NumpyArray], order: int, name: str) -> None:
-        """`function` takes float arrays, and gives a list of them."""
+        """Check `function`, which takes float arrays and gives a list of them, up to `order`."""
         count, tangents = len(args), self.directions(args)
 
         def forward(*both: Any) -> Any:

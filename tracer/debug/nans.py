@@ -11,23 +11,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.control_flow.cond import cond
+from tracer.control_flow.scan import scan
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.errors import CALLERS_LINE, Location, describe_location, leading_to
 from tracer.core.graph import Graph, Node, NumpyArray
 from tracer.core.modes import setting
+from tracer.core.primitive import Kind
 from tracer.core.tracing import apply_node, replay
-from tracer.distributed.primitive import as_if_alone
+from tracer.distributed.primitive import as_if_alone, collective
 from tracer.passes.pipeline import simplify
-from tracer.primitives.elementwise import Elementwise
-from tracer.primitives.literals import VIEWS
+from tracer.primitives import equal, not_equal
 from tracer.transforms.arguments import Arguments, Function
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import stage
 
 _GIVEN = 2**22 - 1
-"""The tag of a NaN that the program did not make. It fills the payload of a float32."""
+"""This tags a NaN that the program did not make. It fills the payload of a float32."""
 _MOST_TAGS_TOLD_APART = 8
+_UNTRACEABLE = Kind.LIBRARY, Kind.EXTERNAL, Kind.MARKER, Kind.CALL
 _ADVICE = "Keep its operands in range, or mask its result off with `where`."
 _ADVICE_ON_SLOPES = (
     "A slope may be infinite or undefined where the value is finite. Keep the operand away from "
@@ -38,6 +41,7 @@ Values = list[NumpyArray]
 
 
 def call_checked(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call `function`. If it returns a NaN that it made, raise an error that names the cause."""
     with np.errstate(invalid="ignore"):
         result = function(*args, **kwargs)
     if not any(map(_has_nan, _arrays(result))):
@@ -47,12 +51,12 @@ def call_checked(function: Function, args: Sequence[Any], kwargs: dict[str, Any]
     staged = stage(Arguments("debug_nans", lambda: _arrays(function(*args, **kwargs)), (), {}))
     inputs = [_tagged(np.asarray(x), _GIVEN) for x in staged.captures]
     for form in flattened, simplify:
-        search = _Search()
+        search = _NanSearch()
         outputs = search.run(form(staged.graph), inputs, _Place(CALLERS_LINE, ""))
         if tags := _tags_in(outputs):
             if tags[0] == _GIVEN:
                 return result
-            raise search.culprits[tags[0] - 1].error()
+            raise _nan_error(*search.culprits[tags[0] - 1])
         if any(map(_has_nan, outputs)):  # The function returns `nan` itself.
             return result
     raise FloatingPointError(
@@ -75,7 +79,7 @@ def _has_infinity(values: Values) -> bool:
 
 
 def _given_if_scalar(leaf: Any) -> Any:
-    """A scalar constant would otherwise pass for a `nan` in the function's own code."""
+    """Tag a scalar NaN argument, which would otherwise pass for a `nan` in the function's code."""
     if isinstance(leaf, float) and leaf != leaf:
         return type(leaf)(_tagged(np.array(leaf), _GIVEN))
     if isinstance(leaf, Array | np.ndarray | np.generic) and not leaf.shape and _has_nan(leaf):
@@ -84,19 +88,19 @@ def _given_if_scalar(leaf: Any) -> Any:
 
 
 def _shift(x: NumpyArray) -> int:
-    """Converting a float keeps the highest bits of its payload."""
+    """Return the tag's offset: the payload's highest bits, which converting a float keeps."""
     return int(np.finfo(x.dtype).nmant - _GIVEN.bit_length() - 1)
 
 
 def _tags(x: NumpyArray) -> NumpyArray:
-    """For each element, its tag, which is 0 if it has none and -1 if it is no NaN."""
+    """Return each element's tag, which is 0 if it has none and -1 if it is no NaN."""
     if x.dtype.kind != "f":
         return np.full(x.shape, -1)
     return np.where(np.isnan(x), x.view(f"i{x.itemsize}") >> _shift(x) & _GIVEN, -1)
 
 
 def _has_constant_nan(operands: Values) -> bool:
-    """Any other has a tag by the time that it is used."""
+    """Return whether an operand has an untagged NaN, which only a constant can be."""
     return any((_tags(x) == 0).any() for x in operands)
 
 
@@ -120,7 +124,7 @@ def _evaluate(node: Node, operands: Values) -> Values:
 class _Place(NamedTuple):
     location: Location
     loops: str
-    """Words for the turn of each loop around it."""
+    """This names the iteration of each enclosing loop, for a message."""
 
 
 def _subject(operation: str, location: Location) -> str:
@@ -133,73 +137,69 @@ def _line(place: _Place) -> str:
     return describe_location(place.location) + place.loops
 
 
-class _Culprit(NamedTuple):
-    operation: str
-    place: _Place
-    example: str
-    infinity: str
-    """Where its infinite operand is likely to come from, if it has one."""
-
-    def error(self) -> FloatingPointError:
-        location = self.place.location
-        direction = " in the backward pass" if location.is_backward else ""
-        lines = [
-            f"{_subject(self.operation, location)} made a NaN{direction} at {_line(self.place)}"
-            f"{self.example}.",
-            self.infinity and f"The last infinity before it came from {self.infinity}.",
-            _ADVICE_ON_SLOPES if location.derivative_of or location.is_backward else _ADVICE,
-        ]
-        return leading_to(location, FloatingPointError("\n".join(filter(None, lines))))
+def _nan_error(operation: str, place: _Place, example: str, infinity: str) -> FloatingPointError:
+    """Return the error that blames an operation. `infinity` says where an operand became one."""
+    location = place.location
+    direction = " in the backward pass" if location.is_backward else ""
+    lines = [
+        f"{_subject(operation, location)} made a NaN{direction} at {_line(place)}{example}.",
+        infinity and f"The last infinity before it came from {infinity}.",
+        _ADVICE_ON_SLOPES if location.derivative_of or location.is_backward else _ADVICE,
+    ]
+    return leading_to(location, FloatingPointError("\n".join(filter(None, lines))))
 
 
 def _example(node: Node, operands: Values, is_new: NumpyArray) -> str:
     if _has_constant_nan(operands):
         return ", from a constant NaN"
-    if not isinstance(node.primitive, Elementwise):
+    if node.primitive.kind is not Kind.ELEMENTWISE:
         return ""
     values = ", ".join(str(x.flat[is_new.argmax()]) for x in operands)
     return f", as {node.primitive.name}({values})"
 
 
-class _Search:
+class _NanSearch:
+    """This interpreter tags each new NaN with the number of the operation that made it."""
+
     def __init__(self) -> None:
-        self.culprits: list[_Culprit] = []
+        self.culprits: list[tuple[str, _Place, str, str]] = []
+        """These are the arguments of `_nan_error` for each tag."""
         self.last_tested: list[int] = []
-        """The tags that the latest comparison of NaNs met."""
+        """These are the tags that the latest comparison of NaNs met."""
         self.last_infinity = ""
-        """Words for the latest operation that gave one from finite operands."""
+        """This names the latest operation that made an infinity from finite operands."""
 
     def run(self, graph: Graph, inputs: Sequence[NumpyArray], place: _Place) -> Values:
         return replay(graph, inputs, partial(self.step, place))
 
     def step(self, outer: _Place, node: Node, operands: Values) -> Values:
-        name = node.primitive.name
-        place = _Place(node.location.within(outer.location), outer.loops)
-        if name in ("collective", "repeated_collective"):  # The other ranks may not be searching.
+        """Evaluate one node, and tag the NaNs that it makes."""
+        primitive, place = node.primitive, _Place(node.location.within(outer.location), outer.loops)
+        if primitive in (collective, collective.repeated):  # The other ranks may not be searching.
             return as_if_alone(*operands, **node.params)
-        if node.primitive.has_effects:  # They have happened already.
+        if primitive.has_effects:  # They have happened already.
             return []
-        if name == "scan":
-            return self.scan(node, operands, place)
-        if name == "while":
-            return self.while_loop(node, operands, place)
-        if name == "cond":
+        if primitive is cond:
             return self.run(node.params["branches"][int(operands[0])], operands[1:], place)
+        if primitive.kind is Kind.CONTROL_FLOW:
+            return (self.scan if primitive is scan else self.while_loop)(node, operands, place)
         results = _evaluate(node, operands)
-        if name == "constant":
+        if primitive.kind is Kind.GENERATOR:
             return [_tagged(x, _GIVEN) if x.shape else x for x in results]
-        if name not in VIEWS and _has_infinity(results) and not _has_infinity(operands):
-            self.last_infinity = f"{_subject(name, place.location)} at {_line(place)}"
-        if name in ("equal", "not_equal"):
+        if primitive.kind is Kind.VIEW:
+            return results
+        if _has_infinity(results) and not _has_infinity(operands):
+            self.last_infinity = f"{_subject(primitive.name, place.location)} at {_line(place)}"
+        if primitive in (equal, not_equal):
             self.last_tested = _tags_in(operands) or self.last_tested
-        if name in VIEWS or not any(map(_has_nan, results)):
+        if not any(map(_has_nan, results)):
             return results
         return [self.attribute(node, operands, n, x, place) for n, x in enumerate(results)]
 
     def attribute(
         self, node: Node, operands: Values, number: int, result: NumpyArray, place: _Place
     ) -> NumpyArray:
-        """The result, with each NaN given the earliest tag of those that suffice to make it."""
+        """Give each NaN of `result` the earliest tag of those that suffice to make it."""
         tags, arriving = _tags(result), _tags_in(operands)
         if len(arriving) <= 1 and not (tags == 0).any():
             return result
@@ -210,8 +210,8 @@ class _Search:
             ]
             return np.asarray(np.isnan(_evaluate(node, ones)[number]) & (tags >= 0))
 
-        # A sort or a factorisation of other values says nothing of these.
-        is_traceable = not node.primitive.multiple_results
+        # A sort by other keys or a factorisation of other values says nothing of these.
+        is_traceable = node.primitive.kind not in _UNTRACEABLE and len(node.outputs) == 1
         if is_traceable and len(arriving) <= _MOST_TAGS_TOLD_APART:
             for tag in reversed(arriving):
                 tags = np.where(nans_with_only(tag), tag, tags)
@@ -225,11 +225,11 @@ class _Search:
         elif is_new.any():
             example = _example(node, operands, is_new)
             infinity = self.last_infinity if _has_infinity(operands) else ""
-            self.culprits.append(_Culprit(node.primitive.name, place, example, infinity))
+            self.culprits.append((node.primitive.name, place, example, infinity))
             tags = np.where(is_new, min(len(self.culprits), _GIVEN - 1), tags)
         return _tagged(result, tags)
 
-    def turn(self, graph: Graph, place: _Place, step: int) -> Callable[..., Values]:
+    def iteration(self, graph: Graph, place: _Place, step: int) -> Callable[..., Values]:
         words = f", in step {step} of the loop at {describe_location(place.location)}"
         return lambda *inputs: self.run(graph, inputs, place._replace(loops=words + place.loops))
 
@@ -238,7 +238,7 @@ class _Search:
         consts, carry, xs = operands[:first], operands[first:][:count], operands[first + count :]
         stacks = [np.empty(*var.type) for var in node.outputs[count:]]
         for step in reversed(range(length)) if node.params["reverse"] else range(length):
-            body = self.turn(node.params["graph"], place, step)
+            body = self.iteration(node.params["graph"], place, step)
             results = body(*consts, *carry, *[x[step, ...] for x in xs])
             carry = results[:count]
             for stack, row in zip(stacks, results[count:], strict=True):
@@ -248,13 +248,10 @@ class _Search:
     def while_loop(self, node: Node, operands: Values, place: _Place) -> Values:
         first, step = node.params["consts"], 0
         consts, carry = operands[:first], operands[first:]
-        while self.turn(node.params["test"], place, step)(*consts, *carry)[0]:
-            carry = self.turn(node.params["body"], place, step)(*consts, *carry)
+        while self.iteration(node.params["test"], place, step)(*consts, *carry)[0]:
+            carry = self.iteration(node.params["body"], place, step)(*consts, *carry)
             step += 1
         return carry
-
-
-# The contexts that change how this thread runs transformed functions.
 
 
 def debug_nans(enable: bool = True) -> AbstractContextManager[None]:

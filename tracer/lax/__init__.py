@@ -12,7 +12,12 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.errors import explain_missing as _explain_missing
 from tracer.core.precision import Precision
 from tracer.eager.fast_path import at_once
-from tracer.lax.convolution import ConvDimensionNumbers, conv_general_dilated, conv_transpose
+from tracer.lax.convolution import (
+    ConvDimensionNumbers,
+    conv_general_dilated,
+    conv_transpose,
+    reduce_window,
+)
 from tracer.lax.slicing import (
     dynamic_index_in_dim,
     dynamic_slice,
@@ -21,13 +26,12 @@ from tracer.lax.slicing import (
     dynamic_update_slice,
     dynamic_update_slice_in_dim,
 )
-from tracer.lax.windows import reduce_window
+from tracer.numpy import add
+from tracer.numpy import maximum as max
+from tracer.numpy import minimum as min
 from tracer.numpy.cumulative import associative_scan, cumlogsumexp, cummax, cummin
 from tracer.numpy.cumulative import lax_cumprod as cumprod
 from tracer.numpy.cumulative import lax_cumsum as cumsum
-from tracer.numpy.elementwise import add
-from tracer.numpy.elementwise import maximum as max
-from tracer.numpy.elementwise import minimum as min
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.numpy.sorting import lax_sort as sort
 from tracer.numpy.sorting import top_k
@@ -68,7 +72,7 @@ __all__ = [
 
 
 def stop_gradient(x: Any) -> Any:
-    """The tree `x`, whose leaves every derivative treats as constants."""
+    """Return the tree `x`, whose leaves every derivative treats as constants."""
     return tree.map(lambda leaf: prim.stop_gradient(operand(leaf)), x)
 
 
@@ -80,7 +84,7 @@ def _numpy_select(pred: Any, on_true: Any, on_false: Any) -> Any:
 
 @at_once(_numpy_select, 3, ANY, apart=(0, "b"))
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
-    """`on_true` where `pred` holds and `on_false` elsewhere. `pred` may be a scalar."""
+    """Return `on_true` where `pred` holds and `on_false` elsewhere. `pred` may be a scalar."""
     condition, x, y = (operand(value, borrow=True) for value in (pred, on_true, on_false))
     got = f"got {condition.type}, {x.type} and {y.type}.\nUse `numpy.where`, which"
     if condition.dtype.kind != "b" or not (x.dtype == y.dtype or x.weak or y.weak):

@@ -1,8 +1,11 @@
-"""`lax`'s convolutions, as products with sliding windows."""
+"""Operations over sliding windows: convolutions, which are products, and `reduce_window`."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
@@ -10,18 +13,28 @@ from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.precision import PrecisionLike, allows_tf32
 from tracer.core.tracing import current_trace
 from tracer.jit.api import compiled
-from tracer.lax.windows import Padding, Pairs, checked_pairs, padding_pairs, positive, slid
+from tracer.numpy import add, maximum, minimum
 from tracer.numpy.arguments import integers
 from tracer.numpy.promotion import ArrayLike, converted, promote
+from tracer.numpy.promotion import operand as as_operand
+from tracer.primitives.reductions import extremes
 from tracer.primitives.views import Axes, inverse
 from tracer.primitives.windows import Slide, overlap_add, windows
 
 # NumPy's product copies the windows out, so more of them than this run compiled even when eager.
 _MOST_EAGER_TAPS = 2**22
+_REDUCTIONS: list[tuple[tuple[Any, ...], prim.Reduction]] = [
+    ((add, np.add, operator.add), prim.reduce_sum),
+    ((maximum, np.maximum), prim.reduce_max),
+    ((minimum, np.minimum), prim.reduce_min),
+]
+
+Pairs = tuple[tuple[int, int], ...]
+Padding = str | Sequence[Sequence[int]]
 
 
 class ConvDimensionNumbers(NamedTuple):
-    """The axes of each array: batch, feature, spatial; for the kernel, out, in, spatial."""
+    """These are each array's axes: batch, feature, spatial; for the kernel, out, in, spatial."""
 
     lhs_spec: Axes
     rhs_spec: Axes
@@ -57,10 +70,10 @@ def conv_general_dilated(
         raise DTypeError(f"{name} needs numbers, got {x.type}.\nConvert with `astype`.")
     layouts = _layouts(name, x, kernel, dimension_numbers)
     rank = x.ndim - 2
-    strides = positive(name, "window_strides", window_strides, rank)
-    spacings = positive(name, "lhs_dilation", lhs_dilation, rank)
-    dilations = positive(name, "rhs_dilation", rhs_dilation, rank)
-    groups = positive(name, "group counts", [feature_group_count, batch_group_count], 2)
+    strides = _positive(name, "window_strides", window_strides, rank)
+    spacings = _positive(name, "lhs_dilation", lhs_dilation, rank)
+    dilations = _positive(name, "rhs_dilation", rhs_dilation, rank)
+    groups = _positive(name, "group counts", [feature_group_count, batch_group_count], 2)
     batch, channels, *sizes = (x.shape[axis] for axis in layouts.lhs_spec)
     filters, depth, *widths = (kernel.shape[axis] for axis in layouts.rhs_spec)
     if channels != depth * groups[0] or filters % max(groups) or batch % groups[1]:
@@ -80,16 +93,11 @@ def conv_general_dilated(
             f"{name} needs padding as pairs if lhs_dilation is given, got {padding!r}.\n"
             "`conv_transpose` takes the names."
         )
-    pairs = padding_pairs(name, padding, sizes, widths, strides, dilations)
+    pairs = _padding_pairs(name, padding, sizes, widths, strides, dilations)
     is_large = x.size * math.prod(widths) > _MOST_EAGER_TAPS and not current_trace()
-    return (_compiled_convolution if is_large else _convolution)(
-        x,
-        kernel,
-        layouts=layouts,
-        steps=tuple(zip(strides, spacings, dilations, pairs, strict=True)),
-        groups=groups,
-        tf32=allows_tf32(precision),
-    )
+    run = _compiled_convolution if is_large else _convolution
+    steps = tuple(zip(strides, spacings, dilations, pairs, strict=True))
+    return run(x, kernel, layouts=layouts, steps=steps, groups=groups, tf32=allows_tf32(precision))
 
 
 def conv_transpose(
@@ -103,7 +111,7 @@ def conv_transpose(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
 ) -> Array:
-    """A convolution that enlarges `lhs` by `strides`. The layouts are by default NHWC and HWIO.
+    """Enlarge `lhs` by `strides`, in a convolution whose layouts are by default NHWC and HWIO.
 
     With `transpose_kernel`, it is the gradient of the convolution that has the kernel `rhs`.
     """
@@ -113,19 +121,17 @@ def conv_transpose(
     data = (0, rank + 1, *range(1, rank + 1))
     channels_last = ConvDimensionNumbers(data, (rank + 1, rank, *range(rank)), data)
     layouts = _layouts(name, x, kernel, dimension_numbers or channels_last)
-    strides = positive(name, "strides", strides, rank)
-    dilations = positive(name, "rhs_dilation", rhs_dilation, rank)
+    strides = _positive(name, "strides", strides, rank)
+    dilations = _positive(name, "rhs_dilation", rhs_dilation, rank)
     filters, depth, *spatial = layouts.rhs_spec
     if transpose_kernel:
-        kernel, layouts = (
-            _flipped(kernel, spatial),
-            layouts._replace(rhs_spec=(depth, filters, *spatial)),
-        )
+        kernel = _flipped(kernel, spatial)
+        layouts = layouts._replace(rhs_spec=(depth, filters, *spatial))
     if isinstance(padding, str) and padding.upper() in ("SAME", "VALID"):
         spans = [(kernel.shape[a] - 1) * d + 1 for a, d in zip(spatial, dilations, strict=True)]
         pairs = transposed_padding(padding.upper(), spans, strides)
     else:
-        pairs = checked_pairs(name, padding, rank, '"SAME", "VALID"')
+        pairs = _checked_pairs(name, padding, rank, '"SAME", "VALID"')
     return conv_general_dilated(
         *(x, kernel, (1,) * rank, pairs, strides, dilations, layouts),
         precision=precision,
@@ -143,6 +149,7 @@ def transposed_padding(padding: str, spans: Sequence[int], strides: Sequence[int
 
 
 def _layouts(name: str, x: Array, kernel: Array, given: Layouts) -> ConvDimensionNumbers:
+    """Return the checked axes of the input, the kernel and the result, from letters or numbers."""
     if not 2 <= x.ndim == kernel.ndim:
         raise ShapeError(
             f"{name} needs an input with batch, channel and spatial axes, and a kernel with as "
@@ -181,7 +188,7 @@ def _convolution(
     groups: Sequence[int],
     tf32: bool,
 ) -> Array:
-    """For each spatial axis, `steps` has the stride, both dilations and the padding."""
+    """Multiply windows by the kernel. `steps` has each axis's stride, dilations and padding."""
     (batch, channel, *spatial), rank = layouts.lhs_spec, len(steps)
     filters, depth, *kernel_spatial = layouts.rhs_spec
     x = prim.transpose(x, (batch, *spatial, channel))
@@ -203,24 +210,21 @@ def _convolution(
 
     if all(spacing == 1 for _, spacing, _, _ in steps):
         slides = [
-            slid(1 + axis, sizes[axis], widths[axis], stride, dilation, padding)
+            _fitting_windows(1 + axis, sizes[axis], widths[axis], stride, dilation, padding)
             for axis, (stride, _, dilation, padding) in enumerate(steps)
         ]
-        y = prim.dot(
-            windows(x, slides), kernel, ((*x_labels, *taps), kernel_labels, y_labels), tf32
-        )
+        labels = (*x_labels, *taps), kernel_labels, y_labels
+        y = prim.dot(windows(x, slides), kernel, labels, tf32)
     else:  # Each input adds its share to the places that it reaches, so no zero is multiplied.
         slides = []
         for axis, (_, spacing, dilation, padding) in enumerate(steps):
             count, width = sizes[axis], widths[axis]
             spaced = max((count - 1) * spacing + 1, 0)
-            size = slid(0, spaced, width, 1, dilation, padding).number
+            size = _fitting_windows(0, spaced, width, 1, dilation, padding).number
             low = (width - 1) * dilation - padding[0]
             slides.append(Slide(1 + axis, size, count, width, spacing, dilation, low))
-        shares = prim.dot(
-            x, _flipped(kernel, places), (x_labels, kernel_labels, (*y_labels, *taps)), tf32
-        )
-        y = overlap_add(shares, slides)
+        labels = x_labels, kernel_labels, (*y_labels, *taps)
+        y = overlap_add(prim.dot(x, _flipped(kernel, places), labels, tf32), slides)
         for axis, (stride, *_) in enumerate(steps, 1):
             y = prim.slice_axis(y, axis, 0, -(-y.shape[axis] // stride), stride)
 
@@ -230,3 +234,109 @@ def _convolution(
 
 
 _compiled_convolution = compiled(_convolution)
+
+
+def reduce_window(
+    operand: ArrayLike,
+    init_value: ArrayLike,
+    computation: Callable[[Any, Any], Any],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Array:
+    """Combine `init_value` and the elements of each window by `lax.add`, `lax.max` or `lax.min`.
+
+    Padding takes no part. Tied extremes share the gradient equally.
+    """
+    name, x = "reduce_window", as_operand(operand)
+    known = next((entry for entry in _REDUCTIONS if computation in entry[0]), None)
+    if known is None:
+        raise ValueError(
+            f"{name} needs lax.add, lax.max or lax.min, got {computation!r:.60}.\n"
+            "For others, reduce the last axes of `sliding_window_view`."
+        )
+    (combine, *_), reduce = known
+    if reduce is prim.reduce_sum and x.dtype.kind == "b":
+        raise DTypeError(f"{name} needs numbers to add, got {x.type}.\nConvert with `astype`.")
+    neutral = 0 if reduce is prim.reduce_sum else extremes(x.dtype)[reduce is prim.reduce_min]
+    if np.ndim(init_value):
+        raise ShapeError(f"{name} needs a scalar init_value, got the shape {np.shape(init_value)}.")
+    widths = _positive(name, "window_dimensions", window_dimensions, x.ndim)
+    strides = _positive(name, "window_strides", window_strides, x.ndim)
+    spacings = _positive(name, "base_dilation", base_dilation, x.ndim)
+    dilations = _positive(name, "window_dilation", window_dilation, x.ndim)
+    pairs = _padding_pairs(name, padding, x.shape, widths, strides, dilations)
+
+    x = _spaced(x, spacings, neutral)
+    every = map(_fitting_windows, range(x.ndim), x.shape, widths, strides, dilations, pairs)
+    slides = [s for s in every if (s.number, s.width, s.stride, s.low) != (s.size, 1, 1, 0)]
+    result = reduce(windows(x, slides, neutral), range(x.ndim, x.ndim + len(slides)))
+    # An infinity stands for the end of an integer's range.
+    end = {prim.reduce_max: -np.inf, prim.reduce_min: np.inf}.get(reduce)
+    if not isinstance(init_value, Array) and init_value in (neutral, end):
+        return result
+    return combine(result, converted(init_value, x.dtype))
+
+
+def _spaced(x: Array, spacings: Sequence[int], fill: Any) -> Array:
+    """Return `x` with its elements `spacings` apart, and `fill` between them."""
+    slides = [
+        Slide(axis, (count - 1) * spacing + 1, count, 1, spacing)
+        for axis, (count, spacing) in enumerate(zip(x.shape, spacings, strict=True))
+        if spacing > 1 and count > 1
+    ]
+    if not slides:
+        return x
+    shape = x.shape + (1,) * len(slides)
+    is_filled = overlap_add(prim.full(shape, True, bool), slides)
+    return prim.select(is_filled, overlap_add(prim.reshape(x, shape), slides), fill)
+
+
+def _fitting_windows(
+    axis: int, size: int, width: int, stride: int, dilation: int, padding: tuple[int, int]
+) -> Slide:
+    """Return the slide along `axis` that has all the windows that fit."""
+    room = size + sum(padding) - (width - 1) * dilation - 1
+    return Slide(axis, size, max(room // stride + 1, 0), width, stride, dilation, padding[0])
+
+
+def _positive(name: str, what: str, values: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """Return a positive integer for each axis, where None means ones."""
+    numbers = (1,) * rank if values is None else integers(values)
+    if len(numbers) != rank or min(numbers, default=1) < 1:
+        raise ValueError(f"{name} needs {what} to be {rank} positive integers, got {values!r:.60}.")
+    return numbers
+
+
+def _padding_pairs(
+    name: str,
+    padding: Padding,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Pairs:
+    """Return the padding before and after each axis, from a mode's name or from such pairs."""
+    mode = padding.upper() if isinstance(padding, str) else None
+    if mode not in ("VALID", "SAME", "SAME_LOWER"):
+        return _checked_pairs(name, padding, len(sizes), '"VALID", "SAME", "SAME_LOWER"')
+    pairs = []
+    for size, width, stride, dilation in zip(sizes, widths, strides, dilations, strict=True):
+        reach = Slide(0, size, -(-size // stride), width, stride, dilation).reach
+        total = 0 if mode == "VALID" else max(reach - size, 0)
+        before = (total + (mode == "SAME_LOWER")) // 2
+        pairs.append((before, total - before))
+    return tuple(pairs)
+
+
+def _checked_pairs(name: str, padding: Padding, rank: int, modes: str) -> Pairs:
+    is_listed = np.iterable(padding) and not isinstance(padding, str)
+    pairs = [integers(pair) for pair in padding] if is_listed else [()]
+    if [len(pair) for pair in pairs] != [2] * rank:
+        raise ValueError(
+            f"{name} needs padding to be {modes} or {rank} pairs (before, after), "
+            f"got {padding!r:.60}."
+        )
+    return tuple((before, after) for before, after in pairs)

@@ -12,10 +12,8 @@ from tracer import numpy as tnp
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
-from tracer.lax.convolution import transposed_padding
-from tracer.lax.windows import Pairs
-from tracer.nn.arguments import checked_input, checked_size, require_single
-from tracer.nn.basic import GLOROT, new_weight
+from tracer.lax.convolution import Pairs, transposed_padding
+from tracer.nn.basic import GLOROT, checked_input, checked_size, new_weight
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
 from tracer.numpy.promotion import ArrayLike, as_float, operand
@@ -77,6 +75,8 @@ def _require_room(layer: Layer, x: Array, spans: Sequence[int], padding: str | P
 
 
 class _Convolution(Layer):
+    """This holds the weight and the settings that `Conv` and `ConvTranspose` share."""
+
     def __init__(
         self,
         in_channels: int,
@@ -108,10 +108,8 @@ class _Convolution(Layer):
         self.bias = tnp.zeros(outputs, self.weight.dtype) if bias else None
 
     def _checked(self, x: ArrayLike) -> Array:
-        count = len(self.stride)
-        require_single(self, self.weight, count + 2)
-        channels = self.weight.shape[-2] * self.groups
-        return checked_input(self, x, self.weight, channels, "batch", *_AXES[count])
+        axes = "batch", *_AXES[len(self.stride)]
+        return checked_input(self, x, self.weight, *axes, rank=len(axes) + 1, groups=self.groups)
 
     def _spans(self) -> list[int]:
         pairs = zip(self.weight.shape[:-2], self.dilation, strict=True)
@@ -122,14 +120,14 @@ class _Convolution(Layer):
     ) -> Array:
         spatial = "DHW"[-len(stride) :]
         layouts = f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"
-        y: Array = lax.conv_general_dilated(
+        y = lax.conv_general_dilated(
             x, self.weight, stride, padding, spread, self.dilation, layouts, self.groups
         )
         return y if self.bias is None else y + self.bias
 
 
 class Conv(_Convolution):
-    """Correlates its input with a `weight` of shape `[*kernel, in_channels // groups, out]`.
+    """Correlate the input with a `weight` of shape `[*kernel, in_channels // groups, out]`.
 
     `padding` is "VALID" (none), "SAME" (to `ceil(size / stride)` outputs), or the zeros to add:
     one number, or for each spatial axis a number or a pair.
@@ -142,7 +140,7 @@ class Conv(_Convolution):
 
 
 class ConvTranspose(_Convolution):
-    """Enlarges by `stride`, as `lax.conv_transpose` does, with the arguments and weight of `Conv`.
+    """Enlarge by `stride`, as `lax.conv_transpose` does, with the arguments and weight of `Conv`.
 
     "SAME" gives `size * stride` outputs, and "VALID" also keeps what the kernel spreads beyond
     those. Numbers are cropped from the `(size - 1) * stride + span` places that the kernel reaches.
@@ -165,6 +163,8 @@ class ConvTranspose(_Convolution):
 
 
 class _Pool(Layer):
+    """This holds the window that `MaxPool` and `AvgPool` share."""
+
     def __init__(
         self, window: Sequence[int], *, stride: Sizes | None = None, padding: Padding = "VALID"
     ) -> None:
@@ -188,14 +188,12 @@ class _Pool(Layer):
             )
         _require_room(self, x, self.window, self.padding)
         padding = self.padding if isinstance(self.padding, str) else ((0, 0), *self.padding, (0, 0))
-        pooled: Array = lax.reduce_window(
-            x, start, combine, (1, *self.window, 1), (1, *self.stride, 1), padding
-        )
-        return pooled
+        window, stride = (1, *self.window, 1), (1, *self.stride, 1)
+        return lax.reduce_window(x, start, combine, window, stride, padding)
 
 
 class MaxPool(_Pool):
-    """The maximum of each window. By default the stride is the window. Padding is ignored."""
+    """Take the maximum of each window. By default the stride is the window. Padding is ignored."""
 
     def __call__(self, x: ArrayLike) -> Array:
         values = operand(x)
@@ -205,7 +203,7 @@ class MaxPool(_Pool):
 
 
 class AvgPool(_Pool):
-    """The mean of each window. By default the stride is the window. Padding is not counted."""
+    """Take the mean of each window. By default the stride is the window. Padding is not counted."""
 
     def __call__(self, x: ArrayLike) -> Array:
         values = as_float(x)

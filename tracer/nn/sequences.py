@@ -11,17 +11,16 @@ from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
 from tracer.nn.activations import sigmoid
-from tracer.nn.arguments import checked_input, checked_size, require_single
-from tracer.nn.basic import GLOROT, Dense, Dropout, new_weight
+from tracer.nn.basic import GLOROT, Dense, Dropout, checked_input, checked_size, new_weight
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
 from tracer.numpy.normalisers import softmax
 from tracer.numpy.promotion import ArrayLike, operand
-from tracer.random.arguments import checked_key
+from tracer.random.keys import checked_key
 
 
 def _checked_mask(layer: Layer, mask: ArrayLike, *shapes: Shape) -> Array:
-    """Booleans of one of these shapes, where any size may be 1 instead."""
+    """Return `mask`, if it holds booleans of one of these shapes, where any size may be 1."""
     name, values = type(layer).__name__, operand(mask)
     if values.dtype.kind != "b":
         raise DTypeError(
@@ -39,7 +38,7 @@ def _checked_mask(layer: Layer, mask: ArrayLike, *shapes: Shape) -> Array:
 
 
 class GRU(Layer):
-    """A gated recurrent unit, which gives its hidden state after each step.
+    """A gated recurrent unit gives its hidden state after each step.
 
     The columns of its weights are those of the reset gate, the update gate and the candidate.
     The reset gate acts after the product with the state, as in PyTorch and Keras.
@@ -60,9 +59,8 @@ class GRU(Layer):
         keys = random.split(checked_key("GRU", key), (2, 3))
 
         def gates(keys: Array, rows: int) -> Array:
-            return tnp.hstack(
-                [new_weight(self, init, keys[n], (rows, size), dtype) for n in range(3)]
-            )
+            shape = rows, size
+            return tnp.hstack([new_weight(self, init, keys[n], shape, dtype) for n in range(3)])
 
         self.input_weight = gates(keys[0], inputs)
         self.hidden_weight = gates(keys[1], size)
@@ -73,12 +71,9 @@ class GRU(Layer):
     def __call__(self, x: ArrayLike, state: ArrayLike = None, *, mask: ArrayLike = None) -> Array:
         """Start from `state`, or from zeros. A step that `mask` marks false keeps the state."""
         weight = self.input_weight
-        require_single(self, weight, 2)
-        values = checked_input(self, x, weight, len(weight), "batch", "time")
-        shape = len(values), len(self.hidden_weight)
-        start = (
-            tnp.zeros(shape, weight.dtype) if state is None else tnp.asarray(state, weight.dtype)
-        )
+        values = checked_input(self, x, weight, "batch", "time")
+        shape, dtype = (len(values), len(self.hidden_weight)), weight.dtype
+        start = tnp.zeros(shape, dtype) if state is None else tnp.asarray(state, dtype)
         if start.shape != shape:
             raise ShapeError(
                 f"GRU needs a state of shape {shape} for the input {values.type}, got {start.type}."
@@ -103,7 +98,7 @@ class GRU(Layer):
 
 
 class MultiHeadAttention(Layer):
-    """Scaled dot-product attention in `heads` heads, between projections of `features` each.
+    """Compute scaled dot-product attention in `heads` heads, over projections of `features`.
 
     With `causal`, the queries stand for the last positions of the context, and none attends to a
     later one. `dropout` acts on the attention weights.
@@ -164,16 +159,13 @@ class MultiHeadAttention(Layer):
         return self.output(tnp.reshape(mixed, (*mixed.shape[:2], math.prod(mixed.shape[2:]))))
 
     def _project(self, dense: Dense, x: ArrayLike, name: str) -> Array:
-        """To `[batch, heads, time, features // heads]`."""
-        weight = dense.weight
-        require_single(self, weight, 2)
-        y = dense(checked_input(self, x, weight, len(weight), "batch", "time", name=name))
-        batch, steps, features = y.shape
-        return tnp.swapaxes(
-            tnp.reshape(y, (batch, steps, self.heads, features // self.heads)), 1, 2
-        )
+        """Project `x` to the shape `[batch, heads, time, features // heads]`."""
+        y = dense(checked_input(self, x, dense.weight, "batch", "time", name=name))
+        shape = *y.shape[:2], self.heads, y.shape[2] // self.heads
+        return tnp.swapaxes(tnp.reshape(y, shape), 1, 2)
 
     def _weights(self, scores: Array, mask: ArrayLike, causal: bool) -> Array:
+        """Return the softmax of `scores` over the keys that `mask` and causality allow."""
         batch, _, rows, columns = scores.shape
         if causal and rows > columns:
             raise ShapeError(

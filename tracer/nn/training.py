@@ -21,7 +21,7 @@ _RUN_ONCE = frozenset({"checkpoint", "cond", "switch", "grad", "value_and_grad",
 
 
 class State:
-    """An array of a layer that no optimiser changes, such as a running mean."""
+    """A `State` holds an array of a layer that no optimiser changes, such as a running mean."""
 
     __slots__ = ("_value",)
 
@@ -34,15 +34,15 @@ class State:
 
     def update(self, value: ArrayLike) -> None:
         """Under `train`, set the value that later reads and the returned model will see."""
-        run = required_run("State.update")
-        if transforms := run.inner_transforms():
+        call = training_call("State.update")
+        if transforms := call.inner_transforms():
             raise RuntimeError(
                 f"A layer with State, such as BatchNorm, is being trained inside "
                 f"`{transforms[0]}`, from which its update cannot get out.\n"
                 f"Call it outside `{transforms[0]}`. Or return `layer.train(x, key=key)` from "
                 "the inner function, and give the new layer to `layer.keep_state`."
             )
-        if id(self) not in run.nodes:
+        if id(self) not in call.nodes:
             raise RuntimeError(
                 "A layer with State, such as BatchNorm, is not part of the model being trained, "
                 "so its update would be lost.\nMake it an attribute of the model and call that, "
@@ -52,7 +52,7 @@ class State:
         if new.shape != old.shape:
             raise ShapeError(f"State.update needs a value like {old.type}, got {new.type}.")
         self._value = stop_gradient(cast(new, old.dtype, old.weak))
-        run.has_updates = True
+        call.has_updates = True
 
     def __repr__(self) -> str:
         return f"State({self._value!r})"
@@ -68,14 +68,14 @@ def is_state(value: Any) -> bool:
     return isinstance(value, State)
 
 
-class Run:
-    """One call of `train`, on a private copy of the model, whose layers and states are `nodes`."""
+class TrainingCall:
+    """One call of `train` works on a copy of the model, whose layers and states are `nodes`."""
 
     def __init__(self, nodes: list[Any], key: Array | None, share: Share | None = None) -> None:
         self.nodes = {id(node): node for node in nodes}
         self.has_updates = False
         self.unkept: str | None = None
-        """A layer whose own `train`, within this one, gave new state that has not been kept."""
+        """This names a layer whose own `train`, within this one, gave state that is not kept."""
         self._key = key
         self._keys_given = 0
         self._trace = current_trace()
@@ -83,10 +83,10 @@ class Run:
         # A jitted function would keep one share's numbers for the next.
         is_inherited = outer and "jit" not in outer.inner_transforms()
         self.share: Share | None = outer.share if is_inherited else share
-        """This rank's part of the batch, if other ranks have the rest."""
+        """This is this rank's part of the batch, if other ranks have the rest."""
 
     def inner_transforms(self) -> list[str]:
-        """Those that have begun since `train` did, and are still tracing; the innermost first."""
+        """Return the transforms that began within `train` and are tracing, the innermost first."""
         names, trace = [], current_trace()
         while trace is not None and trace is not self._trace:
             names.append(trace.transform)
@@ -94,11 +94,12 @@ class Run:
         return names
 
     def next_key(self, layer: str) -> Array:
-        """One of this rank's own, since its examples are not the others'."""
+        """Return a key of this rank's own, since its examples are not the others'."""
         key = self.next_common_key(layer)
         return key if self.share is None else random.fold_in(key, rank())
 
     def next_common_key(self, layer: str) -> Array:
+        """Return a new key that is the same on every rank, unless a transform would reuse it."""
         if self._key is None:
             raise ValueError(
                 f"{layer} needs random numbers to train, but `train` was given no key.\n"
@@ -106,7 +107,7 @@ class Run:
             )
         if repeating := [name for name in self.inner_transforms() if name not in _RUN_ONCE]:
             raise RuntimeError(
-                f"{layer} is being trained inside `{repeating[0]}`, whose steps, lanes or calls "
+                f"{layer} is being trained inside `{repeating[0]}`, whose steps, elements or calls "
                 f"would all get the same random numbers.\nCall it outside `{repeating[0]}`. Or "
                 "pass in keys split from `self.next_key()`, and call `layer.train(x, key=key)`."
             )
@@ -115,29 +116,19 @@ class Run:
 
 
 TRAINING = Mode("Layer.train")
-"""A `Run` under `train`, False under `infer`, and otherwise None."""
+"""Its value is a `TrainingCall` under `train`, False under `infer`, and otherwise None."""
 
 
 def on_share(share: Share | None) -> AbstractContextManager[None]:
-    """A context in which `train` is given only this share of a batch."""
-    return nullcontext() if share is None else TRAINING.set_to(Run([], None, share))
+    """Return a context in which `train` is given only this share of a batch."""
+    return nullcontext() if share is None else TRAINING.set_to(TrainingCall([], None, share))
 
 
-def is_training(layer: object) -> bool:
-    mode = TRAINING.here.value
-    if mode is None and any(run and id(layer) in run.nodes for run in TRAINING.open_contexts[:]):
-        raise RuntimeError(
-            f"{type(layer).__name__} is being trained, but was called on another thread than "
-            "`train` was.\nCall a model's layers on the thread that calls the model."
-        )
-    return bool(mode)
-
-
-def required_run(subject: str) -> Run:
-    run: Run | None = TRAINING.here.value
-    if not run:
+def training_call(subject: str) -> TrainingCall:
+    call: TrainingCall | None = TRAINING.here.value
+    if not call:
         raise RuntimeError(
             f"`{subject}` works only under `model.train(...)`, and this call is inference.\n"
             "Put it under `if self.is_training:`."
         )
-    return run
+    return call

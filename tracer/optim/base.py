@@ -1,19 +1,53 @@
-"""What an optimiser is, and how it walks a model: past the arrays that are not trained."""
+"""What an optimiser is, how it checks its hyper-parameters, and how it walks a model."""
 
+import math
+import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from tracer import numpy as tnp
 from tracer import tree
+from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.core.tracing import current_trace
+from tracer.core.tracing import Tracer, current_trace
 from tracer.core.tree import leaf_paths
 from tracer.nn.training import State, is_state
 from tracer.numpy.promotion import cast, operand
 
+Scalar: TypeAlias = Any
+"""A scalar is a number or an array of one, and may be traced."""
 Tree: TypeAlias = Any
+
+
+class Range(NamedTuple):
+    words: str
+    holds: Callable[[float], bool]
+
+
+FINITE = Range("finite", math.isfinite)
+POSITIVE = Range("above 0", lambda x: x > 0)
+NOT_NEGATIVE = Range("finite and at least 0", lambda x: 0 <= x < math.inf)
+FRACTION = Range("at least 0 and below 1", lambda x: 0 <= x < 1)
+
+
+def checked(name: str, value: Scalar, allowed: Range = NOT_NEGATIVE) -> Scalar:
+    """Return a hyper-parameter as a weak float, and check its range unless it is traced."""
+    if isinstance(value, Array | np.ndarray):
+        is_number = value.shape == () and value.dtype.kind in "iuf"
+    else:
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number:
+        advice = "\nTo try several values at once, use `vmap`." if hasattr(value, "shape") else ""
+        raise TypeError(f"`{name}` must be one number, got {value!r:.60}.{advice}")
+    if isinstance(value, Tracer):
+        return cast(value, dtypes.FLOAT64, weak=True)
+    if not allowed.holds(float(value)):
+        raise ValueError(f"`{name}` must be {allowed.words}, got {value}.")
+    return float(value)
 
 
 class Update(Protocol):
@@ -21,14 +55,14 @@ class Update(Protocol):
 
 
 class GradientTransformation(NamedTuple):
-    """`state = init(params)`, and then `updates, state = update(gradients, state, params)`."""
+    """Call `state = init(params)`, and then `updates, state = update(gradients, state, params)`."""
 
     init: Callable[[Tree], Tree]
     update: Update
 
 
 def chain(*transformations: GradientTransformation) -> GradientTransformation:
-    """Each transformation in turn, on the updates of the last. The state is a tuple of theirs."""
+    """Apply each transformation to the updates of the last. The state is a tuple of theirs."""
     for part in transformations:
         if not (hasattr(part, "init") and hasattr(part, "update")):
             raise TypeError(
@@ -45,7 +79,7 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
 @tree.register_dataclass
 @dataclass(frozen=True, eq=False)
 class _ChainUpdate:
-    """The `update` of a chain. It is a pytree, so that `fixed_rates` finds the rates in it."""
+    """This is the `update` of a chain. It is a pytree, so that `fixed_rates` finds its rates."""
 
     parts: list[Update]
 
@@ -59,7 +93,7 @@ class _ChainUpdate:
 
 
 def apply_updates(params: Tree, updates: Tree) -> Tree:
-    """`params + updates`, leaf by leaf, in the dtypes of `params`. An `nn.State` is kept as is."""
+    """Add `updates` to `params`, in the dtypes of `params`. An `nn.State` is kept as it is."""
     return map_trained(tnp.add, params, updates, untrained=lambda state: state)
 
 
@@ -73,18 +107,13 @@ def require_state(state: Tree, kind: type, length: int | None = None) -> None:
         )
 
 
-def trained_leaves(params: Tree) -> list[Array]:
-    leaves = tree.leaves(params, is_state)
-    return [operand(leaf, borrow=True) for leaf in leaves if not is_state(leaf)]
-
-
 def map_trained(
     function: Callable[..., Array],
     first: Tree,
     *others: Tree,
     untrained: Callable[[State], State] = lambda state: tree.map(tnp.zeros_like, state),
 ) -> Tree:
-    """`tree.map` over arrays of equal shapes, whose results keep the types that `first` has.
+    """Map `function` over trees of arrays of equal shapes, and keep the types that `first` has.
 
     Types that never drift let a step compile once, and be the body of a `scan`. Each `nn.State`
     of `first` goes to `untrained` instead.
@@ -116,22 +145,13 @@ def map_trained(
     return structure.unflatten([apply(index, *group) for index, group in enumerate(groups)])
 
 
-def zero_moments(params: Tree) -> Tree:
-    """Zeros for each trained array, and an empty `nn.State` for the others."""
-    return map_trained(tnp.zeros_like, params, untrained=lambda _: State(None))
-
-
-def next_moments(function: Callable[..., Array], moments: Tree, updates: Tree) -> Tree:
-    return map_trained(function, moments, updates, untrained=lambda empty: empty)
-
-
 def scalar_beside(params: Tree, value: Any, dtype: Any) -> Array:
-    """A scalar of a state, on the device where the first step would leave it."""
+    """Return a scalar for a state, on the device where the first step would leave it."""
     devices = (getattr(leaf, "placement", None) for leaf in tree.leaves(params))
     device = next(filter(None, devices), None) if current_trace() is None else None
     return tnp.full((), value, dtype, device=device)
 
 
 def weak(scalar: Any) -> Array:
-    """A scalar of a state as a weak float, which is rounded to the dtype of each leaf it meets."""
+    """Return a scalar as a weak float, which is rounded to the dtype of each leaf that it meets."""
     return operand(scalar).with_weak(True)

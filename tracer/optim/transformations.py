@@ -1,4 +1,4 @@
-"""The parts that optimisers are chained from: momentum, scaling, weight decay and clipping."""
+"""The optimisers, with Optax's defaults, and the gradient transformations that they chain."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,19 +8,36 @@ from tracer import tree
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.tree import broadcast_prefix
-from tracer.numpy.promotion import cast
-from tracer.optim.arguments import FRACTION, POSITIVE, Scalar, checked
+from tracer.nn.training import State, is_state
+from tracer.numpy.promotion import cast, operand
 from tracer.optim.base import (
+    FRACTION,
+    POSITIVE,
     GradientTransformation,
+    Scalar,
     Tree,
+    chain,
+    checked,
     map_trained,
-    next_moments,
     require_state,
     scalar_beside,
-    trained_leaves,
     weak,
-    zero_moments,
 )
+from tracer.optim.rates import Schedule, scale_by_learning_rate
+
+__all__ = [
+    "adam",
+    "adamw",
+    "add_decayed_weights",
+    "clip",
+    "clip_by_global_norm",
+    "global_norm",
+    "rmsprop",
+    "scale_by_adam",
+    "scale_by_rms",
+    "sgd",
+    "trace",
+]
 
 
 # The names of these fields are in every saved state, so they cannot change.
@@ -38,32 +55,41 @@ class ScaleByAdamState(NamedTuple):
     nu: Tree
 
 
+def _zero_moments(params: Tree) -> Tree:
+    """Return zeros for each trained array, and an empty `nn.State` for the others."""
+    return map_trained(tnp.zeros_like, params, untrained=lambda _: State(None))
+
+
+def _next_moments(function: Callable[..., Array], moments: Tree, updates: Tree) -> Tree:
+    return map_trained(function, moments, updates, untrained=lambda empty: empty)
+
+
 def trace(decay: Scalar, nesterov: bool = False) -> GradientTransformation:
-    """Momentum: `v = g + decay * v`. The update is `v`, or with `nesterov`, `g + decay * v`."""
+    """Add momentum: `v = g + decay * v`. The update is `v`, or with `nesterov`, `g + decay * v`."""
     decay = checked("decay", decay, FRACTION)
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, TraceState]:
         require_state(state, TraceState)
-        velocity = next_moments(lambda v, g: g + decay * v, state.trace, updates)
+        velocity = _next_moments(lambda v, g: g + decay * v, state.trace, updates)
         updates = map_trained(lambda g, v: g + decay * v if nesterov else v, updates, velocity)
         return updates, TraceState(velocity)
 
-    return GradientTransformation(lambda params: TraceState(zero_moments(params)), update)
+    return GradientTransformation(lambda params: TraceState(_zero_moments(params)), update)
 
 
 def _mean_squares(decay: Scalar, means: Tree, updates: Tree) -> Tree:
-    return next_moments(lambda nu, g: decay * nu + (1 - decay) * g * g, means, updates)
+    return _next_moments(lambda nu, g: decay * nu + (1 - decay) * g * g, means, updates)
 
 
 def _root(squares: Array) -> Array:
-    """The square root, with a slope of 0 at 0, where the squares vanish faster than it rises."""
+    """Return the square root, with slope 0 at 0, where the squares vanish faster than it rises."""
     return tnp.where(squares == 0, 0, tnp.sqrt(squares))
 
 
 def scale_by_rms(
     decay: Scalar = 0.9, eps: Scalar = 1e-8, *, eps_in_sqrt: bool = True
 ) -> GradientTransformation:
-    """Divides by the root of a running mean of squares."""
+    """Divide by the root of a running mean of squares."""
     decay, eps = checked("decay", decay, FRACTION), checked("eps", eps)
 
     def scaled(g: Array, nu: Array) -> Array:
@@ -74,23 +100,23 @@ def scale_by_rms(
         nu = _mean_squares(decay, state.nu, updates)
         return map_trained(scaled, updates, nu), ScaleByRmsState(nu)
 
-    return GradientTransformation(lambda params: ScaleByRmsState(zero_moments(params)), update)
+    return GradientTransformation(lambda params: ScaleByRmsState(_zero_moments(params)), update)
 
 
 def scale_by_adam(
     b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
 ) -> GradientTransformation:
-    """A running mean over the root of a running mean of squares, both corrected for their start."""
+    """Divide a running mean by the root of a running mean of squares, both corrected for bias."""
     b1, b2, eps = checked("b1", b1, FRACTION), checked("b2", b2, FRACTION), checked("eps", eps)
 
     def init(params: Tree) -> ScaleByAdamState:
         count = scalar_beside(params, 0, dtypes.INT64)
-        return ScaleByAdamState(count, zero_moments(params), zero_moments(params))
+        return ScaleByAdamState(count, _zero_moments(params), _zero_moments(params))
 
     def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, ScaleByAdamState]:
         require_state(state, ScaleByAdamState)
         count = state.count + 1
-        mu = next_moments(lambda mu, g: b1 * mu + (1 - b1) * g, state.mu, updates)
+        mu = _next_moments(lambda mu, g: b1 * mu + (1 - b1) * g, state.mu, updates)
         nu = _mean_squares(b2, state.nu, updates)
 
         # Both corrections fold into two scalars. In float32, `1 - b2**count` would lose 3 digits.
@@ -111,7 +137,7 @@ def _stateless(transform: Callable[[Tree, Tree], Tree]) -> GradientTransformatio
 
 
 def add_decayed_weights(weight_decay: Scalar = 0.0, mask: Tree = None) -> GradientTransformation:
-    """Adds `weight_decay * params` where `mask` is true, or everywhere if there is none.
+    """Add `weight_decay * params` where `mask` is true, or everywhere if there is none.
 
     `mask` is a tree of bools like the parameters or a prefix of them, or a function that gives one.
     """
@@ -144,31 +170,99 @@ def _flags(mask: Tree, params: Tree) -> Tree:
 
 
 def clip(max_delta: Scalar) -> GradientTransformation:
-    """Limits each element to `[-max_delta, max_delta]`."""
+    """Limit each element to `[-max_delta, max_delta]`."""
     limit = checked("max_delta", max_delta, POSITIVE)
     return _stateless(lambda updates, _: map_trained(lambda g: tnp.clip(g, -limit, limit), updates))
 
 
+def _trained_leaves(params: Tree) -> list[Array]:
+    leaves = tree.leaves(params, is_state)
+    return [operand(leaf, borrow=True) for leaf in leaves if not is_state(leaf)]
+
+
 def _wide_norm(leaves: list[Array]) -> Array:
-    """In float64, no square of a float32 overflows or vanishes."""
+    """Return the norm in float64, where no square of a float32 overflows or vanishes."""
     squares = [tnp.sum(tnp.square(tnp.astype(x, dtypes.FLOAT64))) for x in leaves]
     return tnp.sqrt(sum(squares, 0.0))
 
 
 def global_norm(updates: Tree) -> Array:
-    """The Euclidean norm of all the arrays together, but for those in an `nn.State`."""
-    leaves = trained_leaves(updates)
+    """Return the Euclidean norm of all the arrays together, but for those in an `nn.State`."""
+    leaves = _trained_leaves(updates)
     dtype = dtypes.promote([(dtypes.FLOAT64, True), *((x.dtype, x.weak) for x in leaves)])
     return cast(_wide_norm(leaves), *dtype)
 
 
 def clip_by_global_norm(max_norm: Scalar) -> GradientTransformation:
-    """Shrinks all the arrays by one factor, if that is needed to bring their norm to `max_norm`."""
+    """Shrink all the arrays by one factor, if that is needed to bring their norm to `max_norm`."""
     limit = checked("max_norm", max_norm, POSITIVE)
 
     def transform(updates: Tree, _: Tree) -> Tree:
         # The factor may be too small for a float32 when its root is not.
-        root = weak(1 / tnp.sqrt(tnp.maximum(_wide_norm(trained_leaves(updates)) / limit, 1)))
+        root = weak(1 / tnp.sqrt(tnp.maximum(_wide_norm(_trained_leaves(updates)) / limit, 1)))
         return map_trained(lambda g: g * root * root, updates)
 
     return _stateless(transform)
+
+
+# The optimisers. Each `learning_rate` is a number or a schedule.
+
+
+def _momentum(momentum: Scalar | None, nesterov: bool) -> GradientTransformation:
+    if momentum is not None:
+        return trace(checked("momentum", momentum, FRACTION), nesterov)
+    if nesterov:
+        raise ValueError("`nesterov` needs a momentum, and got none.\nAdd `momentum=0.9`.")
+    return chain()
+
+
+def sgd(
+    learning_rate: Scalar | Schedule,
+    momentum: Scalar | None = None,
+    nesterov: bool = False,
+    *,
+    decay: Scalar = 0.0,
+) -> GradientTransformation:
+    """Descend the gradient. The rate at step `count` is `learning_rate / (1 + decay * count)`."""
+    return chain(_momentum(momentum, nesterov), scale_by_learning_rate(learning_rate, decay=decay))
+
+
+def rmsprop(
+    learning_rate: Scalar | Schedule,
+    decay: Scalar = 0.9,
+    eps: Scalar = 1e-8,
+    *,
+    eps_in_sqrt: bool = True,
+    momentum: Scalar | None = None,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """Divide each step by the root of a running mean of squared gradients, of this `decay`."""
+    return chain(
+        scale_by_rms(decay, eps, eps_in_sqrt=eps_in_sqrt),
+        scale_by_learning_rate(learning_rate),
+        _momentum(momentum, nesterov),
+    )
+
+
+def adam(
+    learning_rate: Scalar | Schedule, b1: Scalar = 0.9, b2: Scalar = 0.999, eps: Scalar = 1e-8
+) -> GradientTransformation:
+    """Return Adam, whose running means of gradients and their squares decay by `b1` and `b2`."""
+    return chain(scale_by_adam(b1, b2, eps), scale_by_learning_rate(learning_rate))
+
+
+def adamw(
+    learning_rate: Scalar | Schedule,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-8,
+    *,
+    weight_decay: Scalar = 1e-4,
+    mask: Tree = None,
+) -> GradientTransformation:
+    """Return Adam with a decay of `learning_rate * weight_decay` for each parameter in `mask`."""
+    return chain(
+        scale_by_adam(b1, b2, eps),
+        add_decayed_weights(weight_decay, mask),
+        scale_by_learning_rate(learning_rate),
+    )

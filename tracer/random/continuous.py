@@ -1,30 +1,50 @@
-"""Samplers that invert a distribution function at a uniform number."""
+"""Samplers of continuous distributions, mostly by inverse transform sampling.
+
+Gamma and beta variates are by Marsaglia and Tsang's "A simple method for generating gamma
+variables", with the derivatives of Figurnov et al.'s "Implicit reparameterization gradients".
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer import lax
 from tracer import numpy as tnp
 from tracer import primitives as prim
+from tracer.autodiff.api import jvp
 from tracer.autodiff.checkpoint import opaque
+from tracer.autodiff.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.core.dtypes import DType
+from tracer.core.dtypes import FLOAT64, INT64, DType
 from tracer.core.graph import Shape
 from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
-from tracer.numpy.promotion import ArrayLike
-from tracer.random.arguments import checked_dtype, checked_key, floats, sample_shape, words_of
-from tracer.random.threefry import Words, random_bits
+from tracer.numpy.promotion import ArrayLike, cast
+from tracer.random.keys import Words, checked_dtype, checked_key, floats, sample_shape
+from tracer.transforms.vmap import vmap
 
-__all__ = ["exponential", "gumbel", "normal", "truncated_normal", "uniform"]
+__all__ = [
+    "beta",
+    "exponential",
+    "gamma",
+    "gumbel",
+    "loggamma",
+    "normal",
+    "truncated_normal",
+    "uniform",
+]
+
+Sampler = Callable[..., Array]
 
 _ROOT_TWO = math.sqrt(2)
+_ASYMPTOTIC = 1e5
+"""From this shape on, the derivative's expansion in 1 / a is good to ten digits."""
 
 
 def unit_from_bits(bits: Array) -> Array:
-    """Floats in [0, 1) of the same width: the leading bits are the fraction of a float past 1."""
+    """Return floats in [0, 1), whose digits are the leading bits, by way of a float past 1."""
     dtype = np.dtype(f"f{bits.dtype.itemsize}")
     one = np.ones((), dtype).view(bits.dtype).item()
     fraction = bits >> (8 * dtype.itemsize - np.finfo(dtype).nmant)
@@ -32,7 +52,7 @@ def unit_from_bits(bits: Array) -> Array:
 
 
 def draw_unit(key: Words, shape: Shape, dtype: DType) -> Array:
-    return unit_from_bits(random_bits(key, shape, np.dtype(f"u{dtype.itemsize}")))
+    return unit_from_bits(key.bits(shape, np.dtype(f"u{dtype.itemsize}")))
 
 
 def normal_from_unit(unit: Array) -> Array:
@@ -49,7 +69,7 @@ def gumbel_from_unit(unit: Array) -> Array:
 
 
 def truncated_normal_from_unit(unit: Array, lower: Array, upper: Array) -> Array:
-    """Interpolates the centre and each tail apart, so that all of them keep their digits."""
+    """Invert the distribution in the centre and in each tail apart, to keep their digits."""
     info = np.finfo(unit.dtype)
     # Keeping off 0 keeps the sample finite, and its gradient too, where there is no lower bound.
     unit = tnp.maximum(unit, float(info.epsneg))
@@ -67,7 +87,7 @@ def truncated_normal_from_unit(unit: Array, lower: Array, upper: Array) -> Array
 
 
 def _just_above(x: Array) -> Array:
-    """A float one or two steps above `x`."""
+    """Return a float one or two steps above `x`."""
     info = np.finfo(x.dtype)
     size = prim.stop_gradient(tnp.abs(x))
     return x + tnp.clip(size * float(info.eps), float(info.smallest_normal), float(info.max))
@@ -80,7 +100,7 @@ def uniform(
     minval: ArrayLike = 0.0,
     maxval: ArrayLike = 1.0,
 ) -> Array:
-    """Uniform floats in [minval, maxval). Rounding can reach `maxval` if `minval` is not 0."""
+    """Draw uniform floats in [minval, maxval). Rounding can reach `maxval` if `minval` is not 0."""
     dtype = checked_dtype("uniform", dtype)
     low, high = floats(minval, dtype), floats(maxval, dtype)
     shape = sample_shape("uniform", shape, minval=low.shape, maxval=high.shape)
@@ -89,37 +109,35 @@ def uniform(
 
 @compiled
 def _uniform(key: Array, low: Array, high: Array, *, shape: Shape) -> Array:
-    unit = draw_unit(words_of(key), shape, low.dtype)
+    unit = draw_unit(Words.of(key), shape, low.dtype)
     # Halves, since the width itself can overflow. Other widths stay whole, as they can be denormal.
     scale = tnp.where(tnp.isinf(high - low), tnp.full((), 2, low.dtype), 1)
     start = low / scale
     return (unit * tnp.maximum(high / scale - start, 0) + start) * scale
 
 
-def _standard(
-    name: str, invert: Callable[[Array], Array], key: ArrayLike, shape: ShapeLike, dtype: Any
-) -> Array:
+def _standard(name: str, invert: Sampler, key: ArrayLike, shape: ShapeLike, dtype: Any) -> Array:
     shape, dtype = sample_shape(name, shape), checked_dtype(name, dtype)
     return _inverted(checked_key(name, key), invert=invert, shape=shape, dtype=dtype)
 
 
 @compiled
-def _inverted(key: Array, *, invert: Callable[[Array], Array], shape: Shape, dtype: DType) -> Array:
-    return invert(draw_unit(words_of(key), shape, dtype))
+def _inverted(key: Array, *, invert: Sampler, shape: Shape, dtype: DType) -> Array:
+    return invert(draw_unit(Words.of(key), shape, dtype))
 
 
 def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Normal floats with mean 0 and variance 1."""
+    """Draw normal floats with mean 0 and variance 1."""
     return _standard("normal", normal_from_unit, key, shape, dtype)
 
 
 def exponential(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Exponential floats with mean 1."""
+    """Draw exponential floats with mean 1."""
     return _standard("exponential", exponential_from_unit, key, shape, dtype)
 
 
 def gumbel(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Floats with the distribution function `exp(-exp(-x))`."""
+    """Draw floats with the distribution function `exp(-exp(-x))`."""
     return _standard("gumbel", gumbel_from_unit, key, shape, dtype)
 
 
@@ -130,19 +148,158 @@ def truncated_normal(
     shape: ShapeLike | None = None,
     dtype: Any = None,
 ) -> Array:
-    """Standard normal floats, given that they lie strictly between `lower` and `upper`.
+    """Draw standard normal floats, given that they lie strictly between `lower` and `upper`.
 
     Bounds may be infinite; those in the wrong order give NaN. An interval so far out that its
     probability underflows (past 37 in float64, or 12 in float32) gives its nearer end.
     """
-    dtype = checked_dtype("truncated_normal", dtype)
-    low, high = floats(lower, dtype), floats(upper, dtype)
-    shape = sample_shape("truncated_normal", shape, lower=low.shape, upper=high.shape)
-    return _truncated_normal(checked_key("truncated_normal", key), low, high, shape=shape)
+    return _sample("truncated_normal", _truncated, key, shape, dtype, lower=lower, upper=upper)
 
 
 @compiled
-def _truncated_normal(key: Array, lower: Array, upper: Array, *, shape: Shape) -> Array:
+def _truncated(key: Array, lower: Array, upper: Array, *, shape: Shape) -> Array:
     # Constant bounds would be folded with SciPy's erf, which rounds differently from ours.
     lower, upper = opaque([lower, upper])
-    return truncated_normal_from_unit(draw_unit(words_of(key), shape, lower.dtype), lower, upper)
+    return truncated_normal_from_unit(draw_unit(Words.of(key), shape, lower.dtype), lower, upper)
+
+
+class _Variate(NamedTuple):
+    """A variate is `base * exp(exponent)`, kept apart since that underflows for a small shape."""
+
+    base: Array
+    exponent: Array
+
+    def value(self) -> Array:
+        return self.base * tnp.exp(self.exponent)
+
+    def logarithm(self) -> Array:
+        return tnp.log(self.base) + self.exponent
+
+
+def gamma(key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """Draw floats with density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
+    return _sample("gamma", _gamma, key, shape, dtype, a=a)
+
+
+def loggamma(
+    key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+) -> Array:
+    """Draw the logarithm of `gamma`, which stays finite where a small `a` makes that underflow."""
+    return _sample("loggamma", _loggamma, key, shape, dtype, a=a)
+
+
+def beta(
+    key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+) -> Array:
+    """Draw floats in [0, 1] with density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
+    return _sample("beta", _beta, key, shape, dtype, a=a, b=b)
+
+
+def _sample(
+    name: str, draw: Sampler, key: ArrayLike, shape: ShapeLike | None, dtype: Any, **parameters: Any
+) -> Array:
+    """Check a sampler's arguments, and call `draw` with its parameters in `dtype`."""
+    dtype = checked_dtype(name, dtype)
+    arrays = {what: floats(x, dtype) for what, x in parameters.items()}
+    shape = sample_shape(name, shape, **{what: x.shape for what, x in arrays.items()})
+    return draw(checked_key(name, key), *arrays.values(), shape=shape)
+
+
+@compiled
+def _gamma(key: Array, a: Array, *, shape: Shape) -> Array:
+    return _draw(Words.of(key), a, shape).value()
+
+
+@compiled
+def _loggamma(key: Array, a: Array, *, shape: Shape) -> Array:
+    return _draw(Words.of(key), a, shape).logarithm()
+
+
+@compiled
+def _beta(key: Array, a: Array, b: Array, *, shape: Shape) -> Array:
+    x, y = (_draw(Words.of(key).child(n), p, shape).logarithm() for n, p in enumerate([a, b]))
+    return prim.sigmoid(x - y)
+
+
+def _draw(key: Words, a: Array, shape: Shape) -> _Variate:
+    """Draw each gamma variate with its own key, so that none depends on another's rejections."""
+    keys = key.children((math.prod(shape),))
+    variates = _draw_each(keys, tnp.ravel(prim.broadcast_to(a, shape)))
+    return _Variate(*[prim.reshape(part, shape) for part in variates])
+
+
+@custom_jvp
+def _draw_each(keys: Words, a: Array) -> _Variate:
+    return vmap(_draw_one)(keys, a)
+
+
+@_draw_each.defjvp
+def _draw_each_jvp(primals: Any, tangents: Any) -> tuple[_Variate, _Variate]:
+    keys, a = primals
+    variates = _draw_each(keys, a)
+    wide = _Variate(*[cast(part, FLOAT64) for part in variates])
+    slope = cast(_log_slope(cast(a, FLOAT64), wide.logarithm()), a.dtype)
+    return variates, _Variate(tnp.zeros_like(a), slope * tangents[1])
+
+
+def _draw_one(key: Words, a: Array) -> _Variate:
+    """Draw by rejection. A shape below 1 is raised by 1, and the variate scaled by `u**(1 / a)`."""
+    d = tnp.where(a < 1, a + 1, a) - 1 / 3
+    c = (1 / 3) / tnp.sqrt(d)
+
+    def propose(state: tuple[Words, Array]) -> tuple[Words, Array]:
+        key, _ = state
+        return key.child(0), normal_from_unit(draw_unit(key.child(1), (), a.dtype))
+
+    def attempt(state: tuple[Words, Array, Array]) -> tuple[Words, Array, Array]:
+        key, _, _ = state
+        first = (key.child(1), tnp.full((), -math.inf, a.dtype))
+        # A NaN leaves both loops at once.
+        _, x = lax.while_loop(lambda proposal: 1 + proposal[1] * c <= 0, propose, first)
+        square, root = x * x, 1 + x * c
+        v = root * root * root
+        u = draw_unit(key.child(2), (), a.dtype)
+        outside_squeeze = u >= 1 - 0.0331 * square * square
+        rejected = outside_squeeze & (tnp.log(u) >= square / 2 + d * (1 - v + tnp.log(v)))
+        return key.child(0), v, rejected
+
+    start = (key.child(0), tnp.ones_like(a), tnp.isfinite(c * d))
+    _, v, _ = lax.while_loop(lambda state: state[2], attempt, start)
+    decay = exponential_from_unit(draw_unit(key.child(1), (), a.dtype))
+    exponent = tnp.where((a < 1) & (decay > 0), -decay / a, 0)
+    return _Variate(tnp.where(a < 0, math.nan, d * v), exponent)
+
+
+def _log_slope(a: Array, log_x: Array) -> Array:
+    """Return the derivative of log(x) by `a`, when x moves so as to stay at its quantile.
+
+    With f = x^a exp(-x) / Gamma(a), which is the density of log(x), the mass below x is f S / a for
+    a series S, and that above is f C for a continued fraction C. The derivative of either mass by
+    `a` is a multiple of f, which cancels.
+    """
+    x = tnp.exp(log_x)
+    # The terms that are needed grow with the standard deviation.
+    largest = tnp.max(tnp.where(a < _ASYMPTOTIC, prim.stop_gradient(a), 0), initial=0)
+    depth = cast(30 + 9 * tnp.sqrt(largest), INT64)
+    below = x < a + 4
+    # Each form is given a point where it converges, whether or not it is the one that is used.
+    near, far = tnp.where(below, x, a), tnp.where(below, a + 4, x)
+
+    def expansions(a: Array) -> tuple[Array, Array]:
+        def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            series, tail = state
+            n = cast(depth - index, FLOAT64)
+            return 1 + series * near / (a + n), n * (n - a) / (far - a + 2 * n + 1 - tail)
+
+        series, tail = lax.fori_loop(0, depth, step, (tnp.ones_like(a), tnp.zeros_like(a)))
+        return series, 1 / (far - a + 1 - tail)
+
+    (series, fraction), (series_slope, fraction_slope) = jvp(expansions, (a,), (tnp.ones_like(a),))
+    score = log_x - prim.polygamma(a, order=0)
+    from_below = -((score - 1 / a) * series + series_slope) / a
+    from_above = score * fraction + fraction_slope
+
+    # The Cornish-Fisher expansion of the quantile, differentiated.
+    excess = x / a - 1
+    asymptotic = 1 + excess * (1 / 2 - excess * (1 / 6 - excess / 12)) + (2 + excess) / (12 * a)
+    return tnp.where(a < _ASYMPTOTIC, tnp.where(below, from_below, from_above), asymptotic / x)

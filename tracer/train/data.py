@@ -1,4 +1,4 @@
-"""Sets of examples: pytrees of arrays that share their first axis."""
+"""Sets of examples: pytrees of arrays that share their first axis, and checks of arguments."""
 
 import numbers
 import zlib
@@ -15,20 +15,21 @@ from tracer.core.array import Array
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.tree import IsLeaf, leaf_paths
-from tracer.jit.api import jit
+from tracer.jit.api import compiled
 from tracer.jit.placement import default_backend, device_get, device_put
+from tracer.transforms.inspection import ShapeDtypeStruct
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs and their targets. With no targets, the inputs are their own."""
+    """A set of examples has inputs and targets. With no targets, the inputs are their own."""
 
     x: Any
     y: Any
     prefix: str = ""
-    """What comes before `x` and `y` in messages."""
+    """This comes before `x` and `y` in messages."""
     first_row: int = 0
-    """Where these begin in the user's arrays."""
+    """The examples begin at this row of the user's arrays."""
 
     def __len__(self) -> int:
         return len(tree.leaves(self.x)[0])
@@ -48,40 +49,58 @@ class Examples:
         )
 
     def on(self, device: Device | None) -> "Examples":
-        """Copied to `device` once, which a compiled call would otherwise do each time."""
+        """Copy the examples to `device` once, which a compiled call would do each time."""
         if device is None:
             return self
         x, y = device_put((self.x, self.y), device)
         return replace(self, x=x, y=y)
 
     def window(self, start: int, size: int) -> tuple[Any, Any]:
-        """Consecutive rows of `x` and `y`. On the host they are views."""
+        """Return consecutive rows of `x` and `y`. On the host they are views."""
 
         def rows(array: Any) -> Any:
-            is_on_host = isinstance(array, np.ndarray)
-            return array[start : start + size] if is_on_host else _rows(array, start, size)
+            if isinstance(array, np.ndarray):
+                return array[start : start + size]
+            return _rows(array, np.int64(start), size=size)
 
-        x, y = tree.map(rows, (self.x, self.y))
-        return x, y
+        return tree.map(rows, (self.x, self.y))
 
-    def windows(self, most: int) -> Iterator[tuple[int, int]]:
-        """The starts and sizes of windows that cover the set.
+    def batch_shapes(self, size: int) -> tuple[Any, Any]:
+        """Describe `x` and `y` for a batch of `size` examples."""
+        return tree.map(lambda x: ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), (self.x, self.y))
 
-        Each size is compiled for, so one that leaves no remainder is preferred.
-        """
+    def window_size(self, batch_size: int) -> int:
+        """Choose a size that leaves no remainder if it can, since each size is compiled for."""
+        require_count("batch_size", batch_size)
         count = len(self)
-        most = min(most, count)
-        size = next((size for size in range(most, most // 2, -1) if count % size == 0), most)
-        return ((start, min(size, count - start)) for start in range(0, count, size))
+        most = min(batch_size, count)
+        return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+
+    def windows(self, size: int) -> list[tuple[int, int]]:
+        """Return the starts and sizes of windows that cover the set."""
+        count = len(self)
+        return [(start, min(size, count - start)) for start in range(0, count, size)]
 
 
 def _checksum(array: Any) -> int:
     return zlib.crc32(np.ascontiguousarray(device_get(array)).reshape(-1).view(np.uint8).data)
 
 
-@jit(static_argnums=2)
-def _rows(array: Any, start: int, size: int) -> Any:
+@compiled
+def _rows(array: Any, start: Any, *, size: int) -> Any:
     return lax.dynamic_slice_in_dim(array, start, size, mode="clip")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"`{name}` must be an integer, got {value!r:.60}.")
+    if int(value) < least:
+        raise ValueError(f"`{name}` must be at least {least}, got {value}.")
+
+
+def require_function(name: str, value: Any, form: str) -> None:
+    if not callable(value):
+        raise TypeError(f"`{name}` must be called as `{form}`, got {value!r:.60}.")
 
 
 @contextmanager
@@ -99,7 +118,7 @@ def named_leaves(name: str, arrays: Any, is_leaf: IsLeaf = None) -> list[tuple[s
 
 
 def device_of(model: Any, *sets: Examples | None) -> Device | None:
-    """The device that compiled code would run on, or None for the CPU where none is asked for."""
+    """Return the device that compiled code would run on, or None if that is the CPU by default."""
     leaves = tree.leaves([model, *[(data.x, data.y) for data in sets if data]])
     placed = {x.placement for x in leaves if isinstance(x, Array) and x.placement}
     if len(placed) > 1:
@@ -113,7 +132,7 @@ def device_of(model: Any, *sets: Examples | None) -> Device | None:
 
 
 def examples(x: Any, y: Any, prefix: str = "") -> Examples:
-    """The user's data, checked, and in a form that compiled code reads without a copy."""
+    """Return the user's data, checked, and in a form that compiled code reads without a copy."""
     data = Examples(_arrays(f"{prefix}x", x), _arrays(f"{prefix}y", y), prefix)
     if not tree.leaves(data.x):
         raise ValueError(f"`{prefix}x` must hold at least one array of examples, got {x!r:.60}.")
@@ -131,7 +150,7 @@ def examples(x: Any, y: Any, prefix: str = "") -> Examples:
 
 
 def _is_nested_scalars(value: Any) -> bool:
-    """Such lists stand for one array, where other lists are trees of arrays."""
+    """Return whether `value` is a list that stands for one array, and not for a tree of them."""
     if type(value) not in (list, tuple):
         return False
     return not value or np.isscalar(value[0]) or _is_nested_scalars(value[0])
@@ -144,6 +163,7 @@ def _arrays(name: str, data: Any) -> Any:
 
 
 def _array(name: str, value: Any) -> Any:
+    """Return one leaf of the data as an array that is on a device, or C-contiguous on the host."""
     is_foreign = hasattr(value, "__cuda_array_interface__") and not isinstance(value, Array)
     if is_foreign or isinstance(value, np.ma.MaskedArray):  # NumPy would drop a mask silently.
         value = tnp.asarray(value)
@@ -162,8 +182,9 @@ def _array(name: str, value: Any) -> Any:
     return value
 
 
-def split(data: Examples, validation: Any) -> tuple[Examples, Examples | None]:
-    """The examples to train on, and those to validate on."""
+def split(x: Any, y: Any, validation: Any) -> tuple[Examples, Examples | None]:
+    """Return the examples to train on, and those to validate on."""
+    data = examples(x, y)
     if validation is None:
         return data, None
     if isinstance(validation, numbers.Real):

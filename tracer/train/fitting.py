@@ -1,35 +1,32 @@
-"""`fit`: the loop over epochs, and what happens at the end of each."""
+"""`fit`: the checks of its arguments, and the loop over epochs."""
 
 import contextlib
 import enum
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from math import inf, isfinite
+from math import inf
 from typing import Any
 
 import numpy as np
 
-from tracer import distributed, optim, random, tree
-from tracer import numpy as tnp
+from tracer import distributed, nn, optim, random, tree
 from tracer.distributed.world import from_each
 from tracer.jit.placement import device_put
+from tracer.nn.layer import require_unshared
 from tracer.optim.rates import fixed_rates, with_fixed_rates
-from tracer.random.arguments import checked_key
-from tracer.train import checks, ranks
-from tracer.train.checks import File
-from tracer.train.data import Examples, device_of, examples, split
-from tracer.train.epochs import Stepper, advice_on, divergence
-from tracer.train.files import Files
-from tracer.train.history import History
-from tracer.train.inference import BATCH_SIZE, mean_scores, require_evaluable
-from tracer.train.progress import Bar
-from tracer.train.results import Result
-from tracer.train.tasks import Function, Task
+from tracer.random.keys import checked_key
+from tracer.train import ranks
+from tracer.train.data import device_of, named_leaves, require_count, require_function, split
+from tracer.train.epochs import Trainer, progress_bar
+from tracer.train.evaluation import BATCH_SIZE, Metrics, named_scorers, require_scorable
+from tracer.train.history import File, History
+from tracer.train.results import Files, Result, checked_paths
+from tracer.train.steps import Function, Task, shapes_of
 from tracer.transforms.arguments import name_of
 
 # Inference keeps no activations, so this many times a batch of training fits in its memory.
 VALIDATION_BATCHES = 4
+RATE_FACTORS = 1.2, 0.5
 
 
 class Signal(enum.Enum):
@@ -37,7 +34,7 @@ class Signal(enum.Enum):
 
 
 STOP = Signal.STOP
-"""What `after_epoch` returns to end the run."""
+"""`after_epoch` returns this to end the run."""
 
 
 def fit(
@@ -50,7 +47,7 @@ def fit(
     epochs: int = 1,
     batch_size: int = 32,
     validation: float | tuple[Any, Any] | None = None,
-    metrics: checks.Metrics = (),
+    metrics: Metrics = (),
     key: Any = None,
     shuffle: bool = True,
     patience: int | None = None,
@@ -88,34 +85,33 @@ def fit(
     end with the same model. Only rank 0 reads and writes files, and shows the bar.
     """
     with ranks.raising_together("`fit`'s checks of its arguments"):
-        checks.require_count("epochs", epochs, least=0)
-        checks.require_count("batch_size", batch_size)
+        require_count("epochs", epochs, least=0)
+        require_count("batch_size", batch_size)
         if patience is not None:
-            checks.require_count("patience", patience)
+            require_count("patience", patience)
         if after_epoch is not None:
-            checks.require_function("after_epoch", after_epoch, "after_epoch(result)")
-        checks.require_optimizer(optimizer)
+            require_function("after_epoch", after_epoch, "after_epoch(result)")
+        _require_optimizer(optimizer)
         if resume and (checkpoint is None or resume is not True):
             raise ValueError("To resume a run, pass `checkpoint=path` and `resume=True`.")
         if distributed.rank():
             save_best, log, checkpoint, progress = None, None, None, False
-        save_best, log, checkpoint = checks.paths(
-            save_best=save_best, log=log, checkpoint=checkpoint
-        )
+        paths = checked_paths(save_best=save_best, log=log, checkpoint=checkpoint)
 
-        scorers = checks.named_scorers(loss, metrics)
-        data, held_out = split(examples(x, y), validation)
+        scorers = named_scorers(loss, metrics)
+        data, held_out = split(x, y, validation)
         batch_size = min(int(batch_size), len(data))
-        checks.require_scorable(model, scorers, data, batch_size, check_labels)
-        checks.require_weights(model)
+        require_scorable(model, scorers, data, batch_size, check_labels)
+        _require_weights(model)
         device = device_of(model, data, held_out)
-        validation_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
+        held_size = max(batch_size, min(BATCH_SIZE, VALIDATION_BATCHES * batch_size))
         if held_out is not None:
-            require_evaluable(model, scorers, held_out, validation_size, check_labels)
+            held_size = held_out.window_size(held_size)
+            require_scorable(model, scorers, held_out, held_size, check_labels)
 
         names = [*scorers, *(f"validation_{name}" for name in scorers if held_out is not None)]
         result = _start(model, optimizer, key, names, len(scorers), device)
-        factors = checks.rate_factors(adapt_rate, "rate" in result.history)
+        factors = _rate_factors(adapt_rate, "rate" in result.history)
     layout = {
         "number of examples": len(data),
         "`batch_size`": batch_size,
@@ -131,20 +127,21 @@ def fit(
     }
     ranks.require_one_problem(layout | settings, model, data, held_out)
     ranks.require_one_optimizer(optimizer, result)
-    files = Files(save_best, log, checkpoint, layout, data, held_out)
+    files = Files(layout, data, held_out, **paths)
     with ranks.raising_together("`fit`'s reading of the checkpoint"):
         if resume:
             result = files.resumed(result, check_data=epochs > 0)
     result = ranks.as_on_first(result)
 
-    structure = tree.structure((result.model, result.optimizer_state))
     update = with_fixed_rates(optimizer.update, itertools.repeat(None))
-    task = Task(structure, tuple(scorers.values()), update)
-    stepper = Stepper(data.on(device), task, fixed_rates(optimizer.update), batch_size, shuffle)
+    leaves, structure = tree.flatten((result.model, result.optimizer_state))
+    task = Task(structure, shapes_of(leaves, (data.x, data.y)), tuple(scorers.values()), update)
+    data, held_out = data.on(device), held_out and held_out.on(device)
+    rates = fixed_rates(optimizer.update)
+    trainer = Trainer(data, held_out, task, rates, factors, batch_size, held_size, shuffle)
     with ranks.raising_together("`fit`'s tracing of its steps"):
-        stepper.require_trainable(result)
-    judge = _Judge(scorers, len(data), held_out and held_out.on(device), validation_size, factors)
-    return _run(result, stepper, judge, files, epochs, patience, after_epoch, progress)
+        trainer.require_trainable(result)
+    return _run(result, trainer, files, epochs, patience, after_epoch, progress)
 
 
 def _start(
@@ -161,28 +158,27 @@ def _start(
 
 def _run(
     result: Result,
-    stepper: Stepper,
-    judge: "_Judge",
+    trainer: Trainer,
     files: Files,
     epochs: int,
     patience: int | None,
     after_epoch: Callable[[Result], Any] | None,
     progress: bool | None,
 ) -> Result:
-    """`result` is only ever replaced whole, so it is sound wherever Ctrl-C strikes."""
+    """Run the epochs. `result` is only ever replaced whole, so Ctrl-C always finds it sound."""
     first, interruption = result, ranks.Interruption()
     with ranks.raising_together("`fit`'s writing of its files"):
         files.begin(result)
     try:
-        with interruption, Bar(result, epochs, stepper.batches, progress) as bar:
+        with interruption, progress_bar(result, epochs, trainer.batches, progress) as show:
             while result.epochs < epochs and result.epochs - result.best_epoch < (patience or inf):
-                for later in stepper.rest_of_epoch(result):
-                    bar.show(result := later)
+                for later in trainer.rest_of_epoch(result):
+                    show(result := later)
                     interruption.check()
-                result = judge.end_epoch(result)
+                result = trainer.end_epoch(result)
                 with ranks.raising_together("`fit`'s writing of its files"):
                     files.add_epoch(result)
-                bar.show(result)
+                show(result)
                 is_told_to_stop = after_epoch is not None and after_epoch(result) is STOP
                 if any(from_each("the end of an epoch of `fit`", is_told_to_stop)):
                     break
@@ -199,42 +195,35 @@ def _run(
     return result
 
 
-@dataclass
-class _Judge:
-    """Scores an epoch, and draws the consequences."""
-
-    scorers: dict[str, Function]
-    examples: int
-    held_out: Examples | None
-    batch_size: int
-    rate_factors: tuple[float, float] | None
-
-    def end_epoch(self, result: Result) -> Result:
-        row = (np.asarray(result.totals) / self.examples).tolist()
-        watched = 0
-        if self.held_out is not None:
-            watched = len(row)
-            row += self._validate(result, self.held_out)
-        if "rate" in result.history:
-            row.append(float(optim.get_rate(result.optimizer_state)))
-
-        loss, rows, state = row[watched], result.history.rows, result.optimizer_state
-        if not rows or loss < rows[result.best_epoch - 1][watched]:
-            result = replace(result, best_model=result.model, best_epoch=len(rows) + 1)
-        if rows and self.rate_factors:
-            up, down = self.rate_factors
-            state = optim.scale_rate(state, up if loss < rows[-1][watched] else down)
-        history = History(result.history.names, (*rows, row))
-        totals = tnp.zeros_like(result.totals)
-        return replace(result, optimizer_state=state, history=history, totals=totals)
-
-    def _validate(self, result: Result, held_out: Examples) -> list[float]:
-        scores = mean_scores(
-            result.model, self.scorers, held_out, self.batch_size, with_all_ranks=True
+def _require_optimizer(optimizer: Any) -> None:
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(
+            f"`optimizer` must have `init` and `update`, got {optimizer!r:.60}.\n"
+            "Pass one such as `optim.adam(0.001)`."
         )
-        if not isfinite(scores[0]):
-            fault = f"The validation loss became {scores[0]} after step {result.steps:,}"
-            advice = advice_on(held_out, np.arange(len(held_out)))
-            message = f"{fault}, which ends epoch {result.epochs + 1}.\n{advice}"
-            raise divergence(message, result.steps, result)
-        return scores
+
+
+def _require_weights(model: Any) -> None:
+    """Raise unless the model has arrays to train, and no layer of it is in two places."""
+    if not tree.leaves(model):
+        raise ValueError("The model must have an array to train, and has none.")
+    if not isinstance(model, nn.Layer):  # A layer was checked when it was built.
+        parts = named_leaves("model", model, lambda node: isinstance(node, nn.Layer))
+        require_unshared("The model", {path: x for path, x in parts if isinstance(x, nn.Layer)})
+
+
+def _rate_factors(adapt_rate: Any, has_rate: bool) -> tuple[float, float] | None:
+    """Return the factors for the rate after the loss has fallen, and after it has not."""
+    match adapt_rate:
+        case False | None:
+            return None
+        case _ if not has_rate:
+            raise ValueError("`adapt_rate` needs an optimiser whose state has one learning rate.")
+        case True:
+            return RATE_FACTORS
+        case (int() | float() as up, int() | float() as down) if 0 < down <= up < inf:
+            return up, down
+    raise ValueError(
+        f"`adapt_rate` must be a bool, or two positive factors such as {RATE_FACTORS} with the "
+        f"larger first, got {adapt_rate!r:.60}."
+    )

@@ -1,16 +1,16 @@
 """What was measured in each epoch, as a table and a picture."""
 
 import importlib
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tracer.train.checks import File
-
+File = str | os.PathLike[str]
 _MOST_EPOCHS_MARKED = 30
 
 
 class History(Mapping[str, list[float]]):
-    """A list for each name, with a value for each epoch.
+    """A history maps each name to a list, with a value for each epoch.
 
     The names are "loss" and those of the metrics, the same after "validation_", and "rate".
     """
@@ -41,11 +41,16 @@ class History(Mapping[str, list[float]]):
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in table)
 
     def plot(self, path: File | None = None) -> Any:
-        """A matplotlib figure, with a panel for the loss, each metric, and the rate if it moved.
+        """Draw a matplotlib panel for the loss, each metric, and the rate if it moved.
 
-        It is saved to `path` if there is one, and is otherwise left open for `pyplot.show`.
+        The figure is returned. It is saved to `path` if there is one, and is otherwise left open
+        for `pyplot.show`.
         """
-        pyplot = _pyplot()
+        try:
+            pyplot = importlib.import_module("matplotlib.pyplot")
+        except ImportError as error:
+            advice = "Run `pip install matplotlib`."
+            raise ImportError(f"Plotting needs matplotlib.\n{advice}") from error
         panels = [name for name in self.names if not name.startswith("validation_")]
         if "rate" in self and max(self["rate"], default=0) <= 1.01 * min(self["rate"], default=0):
             panels.remove("rate")
@@ -60,6 +65,7 @@ class History(Mapping[str, list[float]]):
         return figure
 
     def _draw(self, axes: Any, name: str) -> None:
+        """Draw one panel, on a log scale if a loss or a rate has a wide range."""
         epochs = range(1, len(self.rows) + 1)
         marker = "." if len(epochs) <= _MOST_EPOCHS_MARKED else ""
         axes.plot(epochs, self[name], marker=marker, label="training")
@@ -73,10 +79,3 @@ class History(Mapping[str, list[float]]):
         axes.set_xlabel("epoch")
         axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
-
-
-def _pyplot() -> Any:
-    try:
-        return importlib.import_module("matplotlib.pyplot")
-    except ImportError as error:
-        raise ImportError("Plotting needs matplotlib.\nRun `pip install matplotlib`.") from error
