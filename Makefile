@@ -20,7 +20,7 @@ test-newest-python: | $(BIN)/pip
 	$(NEWEST_PYTHON) -m venv .venv/newest-python
 	.venv/newest-python/bin/pip install --quiet --editable . hypothesis pytest
 	.venv/newest-python/bin/python -m pytest -m "not gpu" $(ARGS) tests/core \
-		$(addprefix tests/numpy/test_,augmented.py errors.py) \
+		$(addprefix tests/numpy/test_,aliasing.py errors.py) \
 		$(addprefix tests/jit/test_,api.py captured.py guards.py reachability.py)
 
 # Random programs, for long:  make fuzz ARGS="--count 20000 --seed 1 --processes 2"

@@ -27,8 +27,7 @@ from tracer.backends.cpu.pipeline import plan
 from tracer.backends.cpu.runtime.loading import compile_graph
 from tracer.backends.cpu.schedule.chains import Chain
 from tracer.backends.loop_ir.steps import all_stages, all_steps
-from tracer.backends.runtime.core import dispatcher
-from tracer.backends.runtime.dispatch_tables import flat_plan
+from tracer.backends.runtime.stubs import dispatcher, flat_stub
 
 from . import command
 
@@ -124,7 +123,7 @@ class Subject:
             chunks = [step.chunks for step in all_steps(steps) if isinstance(step, Chain)]
             stages = [(str(x.schedule), *[y.order for y in x.buffers]) for x in all_stages(steps)]
             if (key := (*chunks, *stages)) not in self.calls:
-                run = dispatcher([flat_plan(compile_graph(self.graph), ())], None)
+                run = dispatcher([flat_stub(compile_graph(self.graph), ())], None)
                 self.calls[key] = partial(run, *self.arguments)
                 self.seconds[key] = self.clock(self.calls[key])
         return key

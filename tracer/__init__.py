@@ -20,6 +20,7 @@ from tracer.autodiff.custom import custom_jvp, custom_vjp
 from tracer.autodiff.jacobians import hessian, jacfwd, jacrev
 from tracer.control_flow.callbacks import pure_callback
 from tracer.core.array import Array
+from tracer.core.context import default_matmul_precision
 from tracer.core.devices import Device
 from tracer.core.errors import (
     ConcretizationError,
@@ -29,7 +30,6 @@ from tracer.core.errors import (
     ShapeError,
 )
 from tracer.core.errors import explain_missing as _explain_missing
-from tracer.core.precision import default_matmul_precision
 from tracer.debug.nans import debug_nans, disable_jit
 from tracer.jit.api import jit
 from tracer.jit.placement import default_backend, device_get, device_put, devices

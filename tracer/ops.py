@@ -9,9 +9,8 @@ from tracer.core.array import Array
 from tracer.core.dtypes import INT64, DType
 from tracer.core.errors import ConcretizationError, ShapeError
 from tracer.numpy.arguments import checked_shape
-from tracer.numpy.bounds import checked_mode, safe_start
-from tracer.numpy.keys import integer_array
 from tracer.numpy.promotion import ArrayLike, cast, operand
+from tracer.numpy.subscripts import checked_mode, integer_array, safe_start
 from tracer.primitives.reductions import extremes
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]

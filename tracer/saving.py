@@ -15,8 +15,8 @@ import numpy as np
 
 from tracer.core import dtypes
 from tracer.core.array import Array, placed
-from tracer.core.files import replace_file
 from tracer.core.graph import NumpyArray, Type
+from tracer.core.process import replace_file
 from tracer.core.tracing import Tracer, resumed
 from tracer.core.tree import ChildDict, TreeDef, flatten, keyed_children, leaf_keys
 from tracer.nn.basic import Dropout

@@ -10,7 +10,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tracer.core.dtypes import BOOL, UINT8, DType
-from tracer.core.locking import once
+from tracer.core.process import once
 
 from .kernel_ir import Function, Module, Value, base_of
 from .llvm_emitter import FunctionWriter, emit, type_name

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from tracer.core.locking import LOCK
+from tracer.core.process import LOCK
 
 
 @contextmanager

@@ -20,10 +20,9 @@ from ..loop_ir.stages import Stage
 from ..loop_ir.steps import Control, HostCall, NativeCall, Program, Repeat, Step, While, all_steps
 from ..lowering.listing import Listing, Memory, memory_of
 from ..runtime import thread_pool
-from ..runtime.core import dispatcher
-from ..runtime.dispatch_tables import flat_plan
 from ..runtime.native import assembly
 from ..runtime.routine import WORD, nanoseconds
+from ..runtime.stubs import dispatcher, flat_stub
 from .codegen.functions import Batches
 from .codegen.program import ProgramWriter
 from .cost_model import current_model
@@ -73,7 +72,7 @@ class Inspection:
         writer = _TimingWriter(self._program, self._target)
         batches = Batches(self._target, current_model())
         executable = load(self._graph, assemble(self._program, writer, batches))
-        run = partial(dispatcher([flat_plan(executable, ())], _refuse), *values)
+        run = partial(dispatcher([flat_stub(executable, ())], _refuse), *values)
         run()
         writer.records[:] = 0
         calls, end = 0, time.perf_counter() + seconds

@@ -47,7 +47,7 @@ def _target_of(device: Device) -> Target:
     if device.platform != "gpu":
         return _H100
     try:
-        target: Target = backend("gpu", "runtime.gpu").gpu_of(device).target
+        target: Target = backend("gpu").gpu_of(device).target
     except (ImportError, RuntimeError):
         return _H100
     return target

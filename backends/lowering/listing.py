@@ -133,6 +133,7 @@ class Listing:
                 yield f"{self.names[step]}: {self._summary(step)}".rstrip(": ")
                 if isinstance(step, Stage):
                     yield from (f"  {line}" for line in describe(step, name_of).splitlines())
+                    yield from (f"  schedule: {x}" for x in str(step.schedule or "").splitlines())
                 for number, block in enumerate(_blocks_of(step)):
                     if len(_blocks_of(step)) > 1:
                         yield f"  block {number}:"

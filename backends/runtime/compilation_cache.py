@@ -4,6 +4,7 @@ An entry holds plain data. Where the program has one of the graph's arrays or ca
 holds only its place in the graph, and is given the one that the present graph has there.
 """
 
+import dataclasses
 import hashlib
 import marshal
 import os
@@ -146,6 +147,14 @@ def _of_array(value: NumpyArray) -> str:
     return f"{value.dtype.str}{value.shape}{value.strides}{digest}"
 
 
+def _fields_of(record: Any) -> dict[str, Any]:
+    """Return the fields of a named tuple, or those of a dataclass that are not their defaults."""
+    if hasattr(record, "_asdict"):
+        return dict(record._asdict())
+    pairs = [(field, getattr(record, field.name)) for field in dataclasses.fields(record)]
+    return {field.name: value for field, value in pairs if value is not field.default}
+
+
 class _Codec:
     """Converts a program to and from what `marshal` takes, where a tuple begins with its kind."""
 
@@ -168,8 +177,7 @@ class _Codec:
             if kind is tuple:
                 return "tuple", *map(encode, value)
             if kind in self.records:
-                fields = value if isinstance(value, tuple) else vars(value).values()
-                return self.records.index(kind), *map(encode, fields)
+                return self.records.index(kind), encode(_fields_of(value))
             if isinstance(value, np.dtype):
                 return "dtype", value.name
             if kind is np.ndarray:
@@ -190,8 +198,8 @@ class _Codec:
                 return dict(map(self.decode, items))
             case ("tuple", *items):
                 return tuple(map(self.decode, items))
-            case (int(number), *fields):
-                return self.records[number](*map(self.decode, fields))
+            case (int(number), fields):
+                return self.records[number](**self.decode(fields))
             case ("dtype", name):
                 return np.dtype(name)
             case ("array", name, shape, contents):

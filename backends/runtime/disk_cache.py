@@ -22,7 +22,7 @@ import numpy as np
 import platformdirs
 
 import tracer
-from tracer.core import sources
+from tracer.core import process
 
 DEFAULT_MEGABYTES = 256
 # The first digit of a key chooses its share of the bound, so a write looks at few of the files.
@@ -165,7 +165,7 @@ def _describe_compiler() -> str | None:
         files += map(_described_library, _LIBRARIES)
     except OSError:
         return None
-    if not files or not sources.are_as_imported(max(changed for _, _, changed in files)):
+    if not files or not process.are_as_imported(max(changed for _, _, changed in files)):
         return None
     versions = sys.version, np.__version__, llvmlite.__version__, llvm.llvm_version_info
     system = llvm.get_process_triple(), os.sysconf("SC_PAGESIZE")

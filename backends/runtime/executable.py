@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.locking import once
+from tracer.core.process import once
 
 from ..loop_ir.steps import Callback
 from . import dispatcher, host_calls, memory_pool, python_objects, thread_pool

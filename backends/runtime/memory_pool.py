@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import NumpyArray
-from tracer.core.locking import once
+from tracer.core.process import once
 
 from ..codegen.host import CACHE_LINE
 from ..codegen.kernel_ir import POINTER, Value

@@ -11,7 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tracer.core.locking import LOCK
+from tracer.core.process import LOCK
 
 from ..codegen.host import IS_X86, Target, emit_for_cpu
 from ..codegen.kernel_ir import Module

@@ -5,7 +5,6 @@ import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from types import CellType, MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
 
@@ -15,15 +14,16 @@ from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Committed, Concrete, Stored
 from tracer.core.backend import CallPattern
+from tracer.core.context import OPEN_TRACES, is_debugging
 from tracer.core.dtypes import INT64
-from tracer.core.graph import Graph, NumpyArray, Type
-from tracer.core.modes import is_debugging
-from tracer.core.tracing import OPEN_TRACES, build_graph, current_trace
+from tracer.core.graph import NumpyArray, Type
+from tracer.core.tracing import build_graph, current_trace
 from tracer.core.tree import TreeDef, static_key
 from tracer.eager import execution
-from tracer.jit.guards import ABSENT, Guard, Part, is_of_instance, iterable_of, sampled_indices
+from tracer.eager.interning import recalled
+from tracer.jit.guards import ABSENT, Aspect, Guard, is_of_instance, iterable_of, sampled_indices
 from tracer.jit.signature import Static
-from tracer.primitives.views import Axes, inverse
+from tracer.primitives.views import inverse
 
 from . import dispatcher as op
 from . import host_calls, memory_pool, thread_pool
@@ -240,17 +240,17 @@ class _StubWriter:
         place, name, value, holds = guard.place, guard.name, guard.value, guard.holds
         expected = 0 if value is ABSENT else id(value)
         if is_of_instance(place, name):
-            read = (None, value) if name is Part.LENGTH else (name, expected)
+            read = (None, value) if name is Aspect.LENGTH else (name, expected)
             self.add(op.guard_attribute, place, *read, holds)
-        elif name is Part.LENGTH:
+        elif name is Aspect.LENGTH:
             self.add(op.guard_word, id(place) + SIZE * WORD, value, holds)
-        elif name is Part.ITEMS or name is Part.VALUES:
+        elif name is Aspect.ITEMS or name is Aspect.VALUES:
             self.add(op.guard_items, iterable_of(place, name), list(value), holds)
-        elif name is Part.BYTES or name is Part.SAMPLES:
+        elif name is Aspect.BYTES or name is Aspect.SAMPLES:
             self.match_contents(guard)
-        elif name is Part.RESULT:
+        elif name is Aspect.RESULT:
             self.add(op.guard_result, place, id(value), holds)
-        elif name is Part.CODE:
+        elif name is Aspect.CODE:
             # The first guard misses once the function is gone, so the second never reads it.
             function = id(place())
             self.add(op.guard_word, id(place) + CONTENTS * WORD, function, bool)
@@ -266,7 +266,7 @@ class _StubWriter:
     def match_contents(self, guard: Guard) -> None:
         """Compare an array's samples or bytes natively, unless those are not contiguous."""
         like, expected = guard.place.view(np.ndarray), np.frombuffer(guard.value.elements, np.uint8)
-        if guard.name is Part.SAMPLES:
+        if guard.name is Aspect.SAMPLES:
             offsets, size = np.dot(like.strides, sampled_indices(like)).tolist(), like.itemsize
         elif like.flags.forc:
             offsets, size = [0], like.nbytes
@@ -384,28 +384,14 @@ def _block(nbytes: int, purpose: str) -> tuple[int, str]:
 
 
 LEAST_BYTES = 64 << 10
-# A compiled transpose is several times as quick as NumPy's, which copies about this many elements
-# in the time that it takes to compile one. Both give the same bits.
-ELEMENTS_BEFORE_COMPILING = 10_000_000
-
-
-@dataclass
-class _Transposer:
-    graph: Graph
-    elements: int = 0
-
-
-@functools.lru_cache(64)
-def _transposer(type: Type, permutation: Axes) -> _Transposer:
-    return _Transposer(build_graph(lambda x: [prim.transpose(x, permutation)], [type]))
 
 
 def row_major(array: NumpyArray) -> NumpyArray:
     order = sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True)
     stored = array.transpose(order)
     if stored.flags.c_contiguous and stored.flags.aligned:
-        transposer = _transposer(Type(stored.shape, stored.dtype), inverse(order))
-        transposer.elements += array.size
-        if transposer.elements > ELEMENTS_BEFORE_COMPILING:
-            return execution.run(transposer.graph, [stored])[0]
+        # A compiled transpose is several times as quick as NumPy's.
+        types, axes = (Type(stored.shape, stored.dtype),), inverse(order)
+        build = functools.partial(build_graph, lambda x: [prim.transpose(x, axes)], types)
+        return execution.run_compiled(recalled((types, axes), build), [stored])[0]
     return array.copy()

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.graph import NumpyArray
-from tracer.core.locking import once
+from tracer.core.process import once
 
 from ..codegen.kernel_ir import POINTER, Value
 from . import host_calls

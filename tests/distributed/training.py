@@ -144,7 +144,7 @@ def check_what_one_rank_finds_is_raised_by_all():
         fit(log=folder() / "missing" / "log")
     with raises(ValueError, "needs labels from 0 to 2"):
         fit(y=Y + (distributed.rank() == 1))
-    full_disk = mock.patch("tracer.train.files.save", side_effect=OSError("No space left"))
+    full_disk = mock.patch("tracer.train.results.save", side_effect=OSError("No space left"))
     with raises(OSError, "No space left"), full_disk:
         fit(checkpoint=path)
 

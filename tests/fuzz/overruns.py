@@ -10,8 +10,7 @@ import numpy as np
 
 from tracer.backends.cpu.codegen.sanitiser import CANARY, CANARY_BYTES
 from tracer.backends.cpu.runtime import loading
-from tracer.backends.runtime.core import dispatcher
-from tracer.backends.runtime.dispatch_tables import flat_plan
+from tracer.backends.runtime.stubs import dispatcher, flat_stub
 
 
 def record_executables(patch):
@@ -38,7 +37,7 @@ def check_writes(executable, arguments):
         arrays[count + result] = arrays[donor].reshape(executable.results[result].shape)
     # The code finds its results' addresses after its inputs', so they can be passed as inputs.
     in_place = replace(executable, inputs=types, results=[], reusable={})
-    dispatcher([flat_plan(in_place, ())], None)(*arrays)
+    dispatcher([flat_stub(in_place, ())], None)(*arrays)
     for number, block in enumerate(blocks):
         block[CANARY_BYTES:-CANARY_BYTES] = CANARY
         name = f"input {number}" if number < count else f"result {number - count}"

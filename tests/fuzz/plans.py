@@ -48,7 +48,7 @@ def unfused(patch, chance):
     """Each operation is a loop of its own, with nothing in place or tiled."""
 
     def is_computed(node):
-        return node.inputs and node.primitive.name not in inlining.VIEWS
+        return node.inputs and not inlining.is_view(node)
 
     def every_value(nodes, *_):
         return {var for node in nodes for var in node.outputs if is_computed(node)}

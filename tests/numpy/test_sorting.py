@@ -9,9 +9,10 @@ from tests.cases import special_values
 from tests.checks import assert_close, assert_same, on_each_backend
 from tracer import grad, jit, lax
 from tracer.backends.cpu.libraries import sorting as native
+from tracer.backends.cuda.ir import Launch
 from tracer.backends.cuda.pipeline import compile_graph
-from tracer.backends.cuda.runtime.executable import HostCall, Launch
 from tracer.backends.cuda.target import Target
+from tracer.backends.loop_ir.steps import HostCall, all_steps
 from tracer.core import dtypes
 from tracer.core.errors import ConcretizationError, DTypeError, ShapeError
 
@@ -184,8 +185,7 @@ def test_a_size_cuts_or_fills():
 @pytest.mark.parametrize("function", [np.sort, np.argsort, np.cumsum, np.cumprod, np.median])
 def test_a_gpu_needs_few_kernels_and_no_host(function):
     graph = tracer.make_ir(function)(np.broadcast_to(np.float32(0), 10**6))
-    commands = compile_graph(graph, (), Target(90, 132)).commands
-    flat = [inner for command in commands for inner in getattr(command, "body", [command])]
+    flat = list(all_steps(compile_graph(graph, (), Target(90, 132)).steps))
     assert not any(isinstance(command, HostCall) for command in flat)
     assert sum(isinstance(command, Launch) for command in flat) <= 12
 

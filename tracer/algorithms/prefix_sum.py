@@ -21,8 +21,8 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import bind
-from tracer.passes.algebra import without_views
 from tracer.primitives.cotangent import Cotangent
+from tracer.primitives.matching import without_views
 from tracer.primitives.reductions import SHORT_SUM, extremes
 from tracer.primitives.type_rules import common_dtype, describe, require_axes
 from tracer.primitives.views import Axes, other_axes, positions, with_batch_axis

@@ -12,12 +12,12 @@ from tracer.autodiff.jvp import jvp_graph, linearise, spread
 from tracer.autodiff.masks import replay_on_masked
 from tracer.core import tree
 from tracer.core.array import Array, Concrete, placed
+from tracer.core.context import entry_point
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Flags, Graph, Type
-from tracer.core.modes import entry_point
 from tracer.core.tracing import build_graph, current_trace
-from tracer.eager.interpreter import run
+from tracer.eager.execution import run
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms.arguments import (
     Arguments,

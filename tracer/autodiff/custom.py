@@ -7,8 +7,7 @@ Where it calls the function again, the rule of that call waits until its order i
 import contextlib
 import functools
 import inspect
-import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -19,9 +18,9 @@ from tracer.autodiff.custom_primitives import ForwardRule, ReverseRule, custom, 
 from tracer.autodiff.jvp import spread, with_zeros
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
+from tracer.core.context import allows_tf32, context, default_matmul_precision, overriding
 from tracer.core.errors import EscapedTracerError
 from tracer.core.graph import Graph, Type, Var
-from tracer.core.precision import allows_tf32, default_matmul_precision
 from tracer.core.tracing import Tracer, capture_key, current_trace, resumed
 from tracer.transforms.arguments import (
     Arguments,
@@ -52,20 +51,8 @@ class _OpenCall:
     recurs: bool = False
 
 
-class _ThreadState(threading.local):
-    calls: tuple[_OpenCall, ...] = ()
-
-
-_open = _ThreadState()
-
-
-@contextlib.contextmanager
-def _within(*calls: _OpenCall) -> Iterator[None]:
-    outer, _open.calls = _open.calls, calls
-    try:
-        yield
-    finally:
-        _open.calls = outer
+def _within(*calls: _OpenCall) -> contextlib.AbstractContextManager[None]:
+    return overriding("custom_calls", calls)
 
 
 class _Call:
@@ -82,12 +69,12 @@ class _Call:
         self._trace = current_trace()
         self._precision = "tensorfloat32" if allows_tf32() else None
         self._open = _OpenCall(function, _by_variable(_captured(self.fixed)))
-        self._is_traced_at_once = len(_open.calls) < _DEEPEST_TRACED_AT_ONCE
-        for outer in _open.calls:
+        self._is_traced_at_once = len(context.custom_calls) < _DEEPEST_TRACED_AT_ONCE
+        for outer in context.custom_calls:
             if outer.function is function:
                 outer.recurs, self._is_traced_at_once = True, False
                 self._open.captures |= outer.captures
-        with _within(*_open.calls, self._open):
+        with _within(*context.custom_calls, self._open):
             self.body = stage_at(self.arguments, self.primals)
         self._open.captures |= _by_variable(self.body.captures)
 
@@ -108,7 +95,7 @@ class _Call:
 
     def _stage_early(self, derivative: DerivativeRule) -> Staged | None:
         """Trace the rule now. If it fails, it raises when a derivative is wanted, and no sooner."""
-        with contextlib.suppress(Exception), _within(*_open.calls, self._open):
+        with contextlib.suppress(Exception), _within(*context.custom_calls, self._open):
             staged = self._stage_rule(derivative)
             known = len(self._open.captures)
             self._open.captures |= _by_variable(staged.captures)

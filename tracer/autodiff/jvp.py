@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 from tracer import primitives as prim
 from tracer.autodiff.partial_eval import partition, separate
 from tracer.core.array import Array
+from tracer.core.context import context
 from tracer.core.errors import Location
 from tracer.core.graph import Flags, Graph, Node, Type, Var
-from tracer.core.locations import crediting
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import Trace, apply_node, producer, replay
 from tracer.primitives import add, div, mul, neg, sqrt
@@ -39,7 +39,7 @@ def _jvp_node(node: Node, operands: list[Dual]) -> Sequence[Dual]:
     file, line, function, derivative_of, is_backward = node.location
     if not (node.primitive.holds_graphs and node.subgraphs):
         derivative_of = derivative_of or node.primitive.name
-    crediting.fixed = place = Location(file, line, function, derivative_of, is_backward)
+    context.location = place = Location(file, line, function, derivative_of, is_backward)
     if node.primitive is div or node.primitive is mul:
         tangents = _without_idle_roots(node, primals, tangents)
     result, tangent = node.primitive.jvp(primals, tangents, **node.params)

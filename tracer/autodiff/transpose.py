@@ -18,10 +18,10 @@ from tracer import primitives as prim
 from tracer.autodiff.partial_eval import depends_on
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.context import context, credited_to
 from tracer.core.dtypes import BOOL
 from tracer.core.errors import CALLERS_LINE, Location, NonlinearError, describe_location, leading_to
 from tracer.core.graph import Flags, Graph, Node, Type, Var
-from tracer.core.locations import credited_to, crediting
 from tracer.core.primitive import Kind
 from tracer.core.tracing import Trace, apply_node, producer, replay
 from tracer.primitives import cotangent as levels
@@ -120,7 +120,7 @@ def _backward_pass(
     linear_nodes = []
     for node in graph.nodes:
         if linear.isdisjoint(node.inputs):
-            crediting.fixed = node.location
+            context.location = node.location
             results = apply_node(node, [known[var] for var in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
         else:
@@ -156,7 +156,7 @@ def _backward_pass(
 
     accumulate(graph.outputs, seeds)
     for node in reversed(linear_nodes):
-        crediting.fixed = Location(*node.location[:4], is_backward=True)
+        context.location = Location(*node.location[:4], is_backward=True)
         try:
             if any(arriving := [finished(var) for var in node.outputs]):
                 transpose(node, arriving)

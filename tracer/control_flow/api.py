@@ -26,9 +26,9 @@ from tracer.control_flow.bodies import (
 )
 from tracer.core import dtypes, tree
 from tracer.core.array import Array
+from tracer.core.context import context, entry_point
 from tracer.core.dtypes import INT64, UINT64
 from tracer.core.errors import ConcretizationError, DTypeError, ShapeError
-from tracer.core.modes import entry_point, modes
 from tracer.primitives.validation import check_fits
 from tracer.transforms.arguments import Function, named_array, require_callable
 from tracer.transforms.staging import Input
@@ -87,7 +87,7 @@ def _scan(
     stacks, xs_tree = flatten_named(operation, "xs", xs)
     steps, count = _common_length(operation, stacks, xs_tree, length), len(carry)
     group = _steps_per_trip(unroll, steps)
-    if modes.in_python and steps:
+    if context.in_python and steps:
         return scan_in_python(operation, f, init, xs, steps, reverse, names)
     rows = [Input(row_type(x.type), x.weak) for x in stacks]
 
@@ -204,7 +204,7 @@ def _while_loop(
     operation: str, holds: Function, advance: Function, init: Any, names: list[str] | None = None
 ) -> Any:
     """Trace the test and the body, and record the loop or run it compiled."""
-    if modes.in_python:
+    if context.in_python:
         init, has_ended = while_in_python(operation, holds, advance, init, names)
         if has_ended:
             return init
@@ -340,7 +340,7 @@ def _scalar(operation: str, name: str, value: Any) -> Array:
 def _choose(operation: str, index: Array, branches: dict[str, Function], operands: Any) -> Any:
     """Trace every branch, find types that suit all of their results, and record a `cond`."""
     arrays, structure = flatten_named(operation, "operands", operands)
-    if modes.in_python and (chosen := known_choice(index)) is not None:
+    if context.in_python and (chosen := known_choice(index)) is not None:
         return call_in_python(operation, list(branches.values())[chosen], *operands)
     inputs = [like(x) for x in arrays]
     bodies = [Body(operation, branch, structure, inputs) for branch in branches.values()]

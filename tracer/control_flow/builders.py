@@ -12,8 +12,8 @@ from typing import Any
 from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.context import current_location
 from tracer.core.graph import Flags, Graph, Type, Var
-from tracer.core.locations import current_location
 from tracer.core.primitive import REGISTRY
 from tracer.core.tracing import (
     Trace,
@@ -26,7 +26,8 @@ from tracer.core.tracing import (
     require_untraced,
 )
 from tracer.eager.execution import device_for, run_on
-from tracer.eager.interning import interned, key_of, recalled
+from tracer.eager.fingerprint import fingerprint
+from tracer.eager.interning import interned, recalled
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.vmap import row_type, stacked_type
 
@@ -103,7 +104,7 @@ def as_one_program(
     if identity is None:
         graph = build()
     else:
-        graph = recalled((key_of(identity), types, current_location()), build)
+        graph = recalled((fingerprint(identity), types, current_location()), build)
     device = device_for("A loop or branch", graph, operands, describing(operands))
     return run_on(device, graph.derive("program", lambda: interned(flattened(graph))), operands)
 

@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any
 
 from tracer import primitives as prim
-from tracer.autodiff.jvp import JvpResult, Tangents, filled, jvp_graph, push_forward, spread
+from tracer.autodiff.jvp import JvpResult, Tangents, filled, jvp_graph, push_forward
 from tracer.autodiff.partial_eval import Flagged, after_known_part, compute, known_part, separate
 from tracer.autodiff.residuals import choose_residuals
 from tracer.autodiff.transpose import Cotangents, Take, conformed, outline, passing_on, pull_back
@@ -18,10 +18,8 @@ from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, Var, needed_inputs, restricted
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import replay
-from tracer.passes import licm
 from tracer.primitives import cotangent
 from tracer.primitives.cotangent import Cotangent
-from tracer.primitives.literals import literal
 from tracer.transforms.vmap import batch_graph, stacked_type, widened
 
 Branches = tuple[Graph, ...]
@@ -154,26 +152,6 @@ def _prune(used: Flags, branches: Branches) -> tuple[dict[str, Any], Flags]:
     return {"branches": tuple(restricted(graph, read, used) for graph in branches)}, (True, *read)
 
 
-def _simplify(operands: Sequence[Array], branches: Branches) -> Sequence[Array | None] | None:
-    index, *inputs = operands
-    if (number := literal(index)) is not None or len(branches) == 1:
-        return replay(branches[number or 0], inputs)
-
-    # A result that is the same operand in every branch need not pass through them.
-    positions = [{var: i for i, var in enumerate(graph.inputs)} for graph in branches]
-    sources = [[p.get(var) for var in x.outputs] for p, x in zip(positions, branches, strict=True)]
-    passed = [row[0] if len(set(row)) == 1 else None for row in zip(*sources, strict=True)]
-    computed = [position is None for position in passed]
-    if all(computed) and not licm.need_tidying(inputs):
-        return None
-
-    def branch(graph: Graph) -> list[Array]:
-        return list(compress(replay(graph, list(map(licm.remade, inputs))), computed))
-
-    results = spread(builders.cond(index, [partial(branch, x) for x in branches]), computed)
-    return [x if i is None else inputs[i] for x, i in zip(results, passed, strict=True)]
-
-
 cond: Primitive = Primitive(
     "cond",
     _infer,
@@ -184,7 +162,6 @@ cond: Primitive = Primitive(
     transpose=_transpose,
     split=_split,
     prune=_prune,
-    simplify=_simplify,
     accumulates=True,
     evaluates_arrays=True,
     multiple_results=True,

@@ -30,7 +30,6 @@ from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, needed_inputs, restricted
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import replay
-from tracer.passes import licm, loop_fission
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms.rewriting import inline_calls
 from tracer.transforms.vmap import batch_graph, row_type, stacked_type, widened
@@ -177,20 +176,6 @@ def _prune(
     return {"graph": restricted(graph, inputs, used), **params}, inputs
 
 
-def _simplify(operands: Sequence[Array], **params: Any) -> Sequence[Array] | None:
-    loop = Loop(operands, **params)
-    for rewrite in (
-        licm.from_scan,
-        licm.checks_before_scan,
-        loop_fission.before_loop,
-        loop_fission.sums_after_loop,
-        loop_fission.products_after_loop,
-    ):
-        if (results := rewrite(loop)) is not None:
-            return results
-    return None
-
-
 scan = Primitive(
     "scan",
     _infer,
@@ -202,7 +187,6 @@ scan = Primitive(
     split=_split,
     keep=_keep,
     prune=_prune,
-    simplify=_simplify,
     accumulates=True,
     evaluates_arrays=True,
     multiple_results=True,

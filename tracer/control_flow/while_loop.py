@@ -26,7 +26,6 @@ from tracer.core.errors import InvalidIRError
 from tracer.core.graph import Flags, Graph, Type, needed_inputs, restricted
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, replay
-from tracer.passes import licm
 from tracer.transforms.rewriting import inline_calls
 from tracer.transforms.vmap import batch_graph, widened
 
@@ -193,7 +192,6 @@ while_loop: Primitive = Primitive(
     split=_split,
     keep=_keep,
     prune=_prune,
-    simplify=licm.from_while,
     accumulates=True,
     evaluates_arrays=True,
     multiple_results=True,

@@ -277,7 +277,7 @@ def placed(values: NumpyArray, weak: bool, device: Device | None) -> Array:
     """Return an array on `device`, or an unplaced one. On the host it shares `values`."""
     if device is None or device == CPU:
         return (Concrete if device is None else Committed)(values, weak)
-    on_gpu: Array = backend(device.platform).put(values, weak, device)
+    on_gpu: Array = backend("gpu").put(values, weak, device)
     return on_gpu
 
 

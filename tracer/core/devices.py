@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from tracer.core.locking import imported
+from tracer.core.process import imported
 
 if TYPE_CHECKING:
     from tracer.core.backend import CpuBackend, Executable, GpuBackend, Inspector, Stub

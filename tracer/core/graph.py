@@ -184,7 +184,7 @@ def _pruned(node: Node, used: Flags) -> Node:
     assert primitive.prune is not None
     if primitive.keep:
         used = primitive.keep(used, **node.params)
-    if all(used) and not primitive.simplify:  # Only simplifying leaves many operands unused.
+    if all(used) and not primitive.is_control_flow:  # Simplifying leaves its operands unused.
         return node
     params, used_inputs = primitive.prune(used, **node.params)
     inputs, results = compress(node.inputs, used_inputs), compress(node.outputs, used)

@@ -9,9 +9,9 @@ import numpy as np
 
 from tracer.autodiff.api import jvp, vjp
 from tracer.core import tree
+from tracer.core.context import entry_point
 from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.modes import entry_point
 from tracer.core.tracing import to_array
 from tracer.transforms.arguments import Arguments, Function, require_callable
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracer.control_flow.callbacks import ARRAYS, NUMERIC, host_effect
-from tracer.core.modes import entry_point
+from tracer.core.context import entry_point
 from tracer.core.tracing import require_untraced, to_array
 from tracer.jit.api import Jitted, jit
 from tracer.transforms.arguments import Function, require_callable

@@ -15,9 +15,9 @@ from tracer.control_flow.cond import cond
 from tracer.control_flow.scan import scan
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
+from tracer.core.context import setting
 from tracer.core.errors import CALLERS_LINE, Location, describe_location, leading_to
 from tracer.core.graph import Graph, Node, NumpyArray
-from tracer.core.modes import setting
 from tracer.core.primitive import Kind
 from tracer.core.tracing import apply_node, replay
 from tracer.distributed.primitive import as_if_alone, collective

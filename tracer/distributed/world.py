@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tracer.core.backend import Link
 from tracer.core.devices import backend
-from tracer.core.locking import imported, once
+from tracer.core.process import imported, once
 from tracer.distributed import launcher
 
 Value = TypeVar("Value")

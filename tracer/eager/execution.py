@@ -105,7 +105,7 @@ def run_on(
     device: Device | None, graph: Graph, values: Sequence[Any], donated: tuple[int, ...] = ()
 ) -> list[Array]:
     """Return the graph's outputs, for our or NumPy's arrays that are on `device` or unplaced."""
-    if is_gpu(device):
+    if device is not None and is_gpu(device):
         results: list[Array] = backend("gpu").run(device, graph, values, donated)
         return results
     kind = Concrete if device is None else Committed
@@ -125,9 +125,9 @@ def run_compiled(
 
 
 def _runner(graph: Graph, donated: tuple[int, ...]) -> Callable[..., list[NumpyArray]]:
-    plan = backend().flat_plan(executable(graph, donated), donated)
+    stub = backend().flat_stub(executable(graph, donated), donated)
     runner: Callable[..., list[NumpyArray]]
-    runner = backend().dispatcher([plan], functools.partial(_refuse, graph.input_types))
+    runner = backend().dispatcher([stub], functools.partial(_refuse, graph.input_types))
     return runner
 
 

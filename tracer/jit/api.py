@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from tracer.control_flow import interpreted
+from tracer.control_flow.bodies import run_in_python
 from tracer.core import tree
 from tracer.core.array import Array, Committed, Concrete
+from tracer.core.backend import CallPattern
 from tracer.core.cache import BoundedCache
 from tracer.core.context import context, entry_point, is_debugging, setting
 from tracer.core.devices import CPU, Device, backend, checked_name, default_device
@@ -19,9 +20,15 @@ from tracer.jit.call import call
 from tracer.jit.lowered import Lowered
 from tracer.jit.program_cache import Program, ProgramCache, SharedCaches, cache_for
 from tracer.jit.signature import Names, Numbers, Selection, Signature, flatten_call, select
-from tracer.transforms.arguments import Arguments, Function, name_of, require_callable
+from tracer.transforms.arguments import (
+    Arguments,
+    Function,
+    Transformed,
+    name_for_pickling,
+    name_of,
+    require_callable,
+)
 from tracer.transforms.inspection import described_inputs
-from tracer.transforms.pickling import Transformed, name_for_pickling
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -157,7 +164,7 @@ class _Caller:
         """Find or trace the call's program, and run it or record it in the open trace."""
         leaves, structure = flatten_call(self.function, self.static, args, kwargs)
         if context.in_python:
-            return interpreted.run(self._arguments(args, kwargs))
+            return run_in_python(self._arguments(args, kwargs))
         try:
             arrays = [to_array(leaf, borrow=True) for leaf in leaves]
         except (TypeError, OverflowError):
@@ -262,27 +269,22 @@ def _plan(
 ) -> Any:
     """Write the plan by which the dispatcher carries out later calls like this one."""
     staged = program.staged
-    shape_of_call = {
-        "arguments": program.signature.structure,
-        "leaves": leaves,
-        "captures": staged.captures,
-        "guards": program.guards,
-        "matches_classes": program.numpy_leaves is not None,
-        "results": staged.out_tree,
-        "weak_results": staged.out_weak,
-    }
-    if execution.is_gpu(device):
+    pattern = CallPattern(
+        arguments=program.signature.structure,
+        leaves=leaves,
+        captures=staged.captures,
+        guards=program.guards,
+        matches_classes=program.numpy_leaves is not None,
+        results=staged.out_tree,
+        weak_results=staged.out_weak,
+        result_class=Concrete if device is None else Committed,
+    )
+    if device is not None and execution.is_gpu(device):
         gpu = backend("gpu")
         function = gpu.caller(device, staged.graph, [*leaves, *staged.captures], donated)
-        return backend().function_plan(
-            function, staged.graph.input_types, result_class=gpu.GpuArray, **shape_of_call
-        )
-    return backend().tree_plan(
-        execution.executable(staged.graph, donated),
-        donated,
-        result_class=Concrete if device is None else Committed,
-        **shape_of_call,
-    )
+        pattern = pattern._replace(result_class=gpu.GpuArray)
+        return backend().function_stub(function, staged.graph.input_types, pattern)
+    return backend().tree_stub(execution.executable(staged.graph, donated), donated, pattern)
 
 
 def compiled(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:

@@ -17,8 +17,8 @@ from tracer.core.graph import Flags, Graph, Type
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, describing
 from tracer.eager.execution import device_for, run_on, with_new_outputs
+from tracer.transforms.staging import held_pruned, held_types
 from tracer.transforms.vmap import batch_graph
-from tracer.transforms.wrappers import held_pruned, held_types
 
 
 def call(*operands: Array, graph: Graph, name: str, backend: str | None = None) -> list[Array]:

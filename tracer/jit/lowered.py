@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tracer.core.devices import Device, backend
+from tracer.core.backend import Inspection
+from tracer.core.devices import Device, inspector
 from tracer.core.graph import Graph
 from tracer.passes.pipeline import simplify
 from tracer.transforms.pictures import Picture, require_drawable
@@ -77,10 +78,9 @@ class Lowered:
         return [var.name or f"captured{n}" for n, var in enumerate(self.graph.inputs)]
 
     @cached_property
-    def inspection(self) -> Any:
+    def inspection(self) -> Inspection:
         """Return the back end's own account of the call."""
         return self._inspect(self.device.platform)
 
-    def _inspect(self, platform: str) -> Any:
-        module = backend(platform, "inspection")
-        return module.Inspection(self.graph, self._donated, self._argument_names, self.device)
+    def _inspect(self, platform: str) -> Inspection:
+        return inspector(platform)(self.graph, self._donated, self._argument_names, self.device)

@@ -8,10 +8,9 @@ from tracer import primitives as prim
 from tracer.control_flow.api import cond, fori_loop, map, scan, switch, while_loop
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.context import Precision
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.errors import explain_missing as _explain_missing
-from tracer.core.precision import Precision
-from tracer.eager.fast_path import at_once
 from tracer.lax.convolution import (
     ConvDimensionNumbers,
     conv_general_dilated,
@@ -35,6 +34,7 @@ from tracer.numpy.cumulative import lax_cumsum as cumsum
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.numpy.sorting import lax_sort as sort
 from tracer.numpy.sorting import top_k
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 
 __all__ = [

@@ -9,8 +9,8 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.core.context import PrecisionLike, allows_tf32
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.precision import PrecisionLike, allows_tf32
 from tracer.core.tracing import current_trace
 from tracer.jit.api import compiled
 from tracer.numpy import add, maximum, minimum

@@ -8,10 +8,9 @@ from tracer.core.array import Array
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape
 from tracer.numpy.arguments import checked_axis, integers
-from tracer.numpy.bounds import checked_mode, safe_start
-from tracer.numpy.keys import integer_array
 from tracer.numpy.promotion import ArrayLike, converted
 from tracer.numpy.promotion import operand as as_array
+from tracer.numpy.subscripts import checked_mode, integer_array, safe_start
 
 Mode = str | None
 

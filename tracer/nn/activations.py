@@ -12,9 +12,9 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
-from tracer.eager.fast_path import at_once
 from tracer.numpy.arguments import checked_axis, checked_shape
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
+from tracer.primitives.fast_path import at_once
 from tracer.primitives.views import positions
 
 __all__ = [

@@ -129,7 +129,7 @@ class Layer(metaclass=_Sealing):
                 "itself, and drops the new State.\nWrite `layer(x)`, which trains already, or "
                 "give the layer that `train` returns to `layer.keep_state`."
             )
-        if call.has_updates and (outer := TRAINING.here.value):
+        if call.has_updates and (outer := TRAINING.value):
             outer.unkept = type(self).__name__
         return output, model
 
@@ -141,7 +141,7 @@ class Layer(metaclass=_Sealing):
     @property
     def is_training(self) -> bool:
         """Tell `__call__` whether the call comes from `train`."""
-        mode = TRAINING.here.value
+        mode = TRAINING.value
         if mode is None and any(x and id(self) in x.nodes for x in TRAINING.open_contexts[:]):
             raise RuntimeError(
                 f"{type(self).__name__} is being trained, but was called on another thread than "

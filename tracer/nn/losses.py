@@ -8,9 +8,9 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.nn.activations import softplus
 from tracer.nn.basic import checked_ids
-from tracer.numpy.normalisers import log_softmax
+from tracer.numpy.arguments import require
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
-from tracer.numpy.sorting import require
+from tracer.numpy.reductions import log_softmax
 
 __all__ = [
     "binary_cross_entropy",

@@ -8,7 +8,7 @@ from typing import Any
 from tracer import random
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.contexts import Mode
+from tracer.core.context import Mode
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace
 from tracer.distributed.collectives import Share
@@ -79,7 +79,7 @@ class TrainingCall:
         self._key = key
         self._keys_given = 0
         self._trace = current_trace()
-        outer = TRAINING.here.value
+        outer = TRAINING.value
         # A jitted function would keep one share's numbers for the next.
         is_inherited = outer and "jit" not in outer.inner_transforms()
         self.share: Share | None = outer.share if is_inherited else share
@@ -125,7 +125,7 @@ def on_share(share: Share | None) -> AbstractContextManager[None]:
 
 
 def training_call(subject: str) -> TrainingCall:
-    call: TrainingCall | None = TRAINING.here.value
+    call: TrainingCall | None = TRAINING.value
     if not call:
         raise RuntimeError(
             f"`{subject}` works only under `model.train(...)`, and this call is inference.\n"

@@ -13,7 +13,7 @@ from tracer.core.graph import Shape
 from tracer.numpy.arguments import ShapeLike, checked_axis, integers
 from tracer.numpy.manipulation import broadcast_arrays, expand_dims, moveaxis
 from tracer.numpy.promotion import ArrayLike, converted, operand
-from tracer.transforms.pickling import Transformed
+from tracer.transforms.arguments import Transformed
 from tracer.transforms.vmap import vmap
 
 __all__ = ["apply_along_axis", "apply_over_axes", "vectorize"]

@@ -15,9 +15,10 @@ import numpy as np
 
 from tracer.core import tree
 from tracer.core.array import Array, Concrete, is_for_scipy
+from tracer.core.context import OPEN_TRACES
 from tracer.core.errors import ShapeError
-from tracer.core.locking import imported
-from tracer.core.tracing import OPEN_TRACES, Tracer, current_trace
+from tracer.core.process import imported
+from tracer.core.tracing import Tracer, current_trace
 from tracer.numpy import (
     aliasing,
     cumulative,

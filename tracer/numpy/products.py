@@ -15,10 +15,10 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
+from tracer.core.context import PrecisionLike, allows_tf32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Shape
-from tracer.core.locking import imported
-from tracer.core.precision import PrecisionLike, allows_tf32
+from tracer.core.process import imported
 from tracer.numpy.arguments import checked_axes, checked_axis, integers, refuse_out, require_axes
 from tracer.numpy.creation import diagonal
 from tracer.numpy.manipulation import (

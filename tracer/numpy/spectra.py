@@ -22,7 +22,7 @@ from tracer.core.primitive import Primitive
 from tracer.core.tracing import Tracer, apply, build_graph, replay, resumed
 from tracer.primitives import factorisations
 from tracer.primitives.solving import as_column, as_row, flipped, identity, product, symmetric
-from tracer.transforms.matching import Term, term_of
+from tracer.transforms.rewriting import DeepTerm
 
 # How many operations a summand may have. It bounds the work done for every traced sum.
 _MOST_OPERATIONS = 24
@@ -53,18 +53,18 @@ class _Matcher:
     """Recognises an elementwise function of the values of one decomposition."""
 
     def __init__(self) -> None:
-        self.values: Term | None = None
-        self.parameters: list[Term] = []
+        self.values: DeepTerm | None = None
+        self.parameters: list[DeepTerm] = []
         self.operations = 0
 
-    def summand(self, x: Term) -> Summand | None:
+    def summand(self, x: DeepTerm) -> Summand | None:
         if _is_shared(x):
             self.parameters.append(x)
             return Summand(len(self.parameters))
         if x.views or (node := x.node) is None:
             return None
-        if x.name in _SPECTRAL and x.var is node.outputs[0]:
-            self.values = self.values or x
+        if node.primitive.name in _SPECTRAL and x.source is node.outputs[0]:
+            self.values = x if self.values is None else self.values
             return Summand() if x.matches(self.values) else None
         self.operations += 1
         if not isinstance(node.primitive, prim.Elementwise) or self.operations > _MOST_OPERATIONS:
@@ -77,7 +77,7 @@ class _Matcher:
         return Summand(0, node.primitive, tuple(node.params.items()), tuple(operands))
 
 
-def _is_shared(x: Term) -> bool:
+def _is_shared(x: DeepTerm) -> bool:
     """Return whether `x` is a broadcast that is the same all along its last axis."""
     if not x.views or (node := x.views[-1].node).primitive.name != "broadcast":
         return False
@@ -93,13 +93,14 @@ def sum_over_spectrum(x: Array) -> Array | None:
         or x.dtype.kind != "f"
     ):
         return None
-    term, matcher = term_of(x), _Matcher()
+    term, matcher = DeepTerm(x.owner, x.variable), _Matcher()
     # A sum of exponentials stays in sight of the rewrites that keep it from overflowing.
-    if term.name == "exp" or not (summand := matcher.summand(term)) or not matcher.values:
+    summand = None if term.primitive is prim.exp else matcher.summand(term)
+    if summand is None or (values := matcher.values) is None:
         return None
-    values, parameters = matcher.values, [y.array() for y in matcher.parameters]
-    operands = [values.operands[0].array(), values.array(), *parameters]
-    graph = _graph_of(summand, values.name == "svd", tuple(y.type for y in operands))
+    operands = [values.operands[0], values, *matcher.parameters]
+    singular = values.primitive is factorisations.svd_p
+    graph = _graph_of(summand, singular, tuple(y.type for y in operands))
     total: Array = replay(graph, operands)[0]
     return total.with_weak(x.weak)
 

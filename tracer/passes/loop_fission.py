@@ -15,15 +15,15 @@ from tracer.autodiff.residuals import cost_per_element
 from tracer.control_flow.loop import Loop, Values
 from tracer.control_flow.scan import scan
 from tracer.core.array import Array
+from tracer.core.context import credited_to
 from tracer.core.graph import Node, Var
-from tracer.core.locations import credited_to
 from tracer.core.primitive import Kind
 from tracer.core.tracing import apply_node, replay
 from tracer.passes.simplifier import branched, simplifier
 from tracer.primitives.literals import literal
 from tracer.primitives.matching import Rules
 from tracer.primitives.views import shifted
-from tracer.transforms.vmap import batch_graph, with_lanes
+from tracer.transforms.vmap import batch_graph, ensure_batched
 
 # Sums are followed through this many linear operations, which bounds the work done for each.
 _DEPTH = 4
@@ -84,7 +84,7 @@ def _for_all_steps(loop: Loop, stacks: Values, wanted: Sequence[Var]) -> list[Ar
     batched = (False,) * len(loop.consts) + (True,) * len(stacks)
     graph, flags = batch_graph(part, loop.length, batched)
     results = replay(graph, [*loop.consts.values(), *stacks.values()])
-    return [with_lanes(x, flag, loop.length) for x, flag in zip(results, flags, strict=True)]
+    return [ensure_batched(x, flag, loop.length) for x, flag in zip(results, flags, strict=True)]
 
 
 @rules.on(scan)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tracer.core.array import Array, Concrete
+from tracer.core.context import OPEN_TRACES
 from tracer.core.dtypes import BOOL, DType, canonical
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape, Type, Var
 from tracer.core.primitive import Kind, Primitive, Rule
-from tracer.core.tracing import OPEN_TRACES, Trace, Tracer, bind, current_trace, to_array
+from tracer.core.tracing import Trace, Tracer, bind, current_trace, to_array
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.literals import is_finite, literal
 from tracer.primitives.type_rules import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe

@@ -19,9 +19,10 @@ from numpy import asarray, ndarray
 
 from tracer.core import dtypes
 from tracer.core.array import Concrete
+from tracer.core.context import OPEN_TRACES
 from tracer.core.dtypes import DType
 from tracer.core.graph import NumpyArray
-from tracer.core.tracing import OPEN_TRACES, current_trace
+from tracer.core.tracing import current_trace
 from tracer.primitives.type_rules import FLOATS
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
-from tracer.core.array import Array, Concrete
+from tracer.core.array import LOANS, Array, Concrete
 from tracer.core.dtypes import INT32, INT64
 from tracer.core.graph import Node, NumpyArray
 from tracer.core.primitive import Kind
-from tracer.core.snapshots import LOANS
 from tracer.primitives.matching import Term, term
 
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows"})

@@ -15,14 +15,8 @@ from tracer.core.tracing import bind
 from tracer.primitives import views
 from tracer.primitives.elementary import bitwise_or, equal, maximum, minimum, not_equal
 from tracer.primitives.elementwise import add, convert, div, mul, select, stop_gradient
-from tracer.primitives.type_rules import (
-    ANY,
-    NUMBERS,
-    are_axes,
-    common_dtype,
-    eager_value,
-    require_axes,
-)
+from tracer.primitives.fast_path import eager_value
+from tracer.primitives.type_rules import ANY, NUMBERS, are_axes, common_dtype, require_axes
 from tracer.primitives.views import Axes, other_axes
 
 

@@ -12,7 +12,7 @@ from numpy.polynomial import polynomial as polynomials
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32, FLOAT64, DType
 from tracer.core.graph import NumpyArray
-from tracer.core.locking import imported
+from tracer.core.process import imported
 from tracer.primitives.elementary import (
     abs,
     bitwise_and,

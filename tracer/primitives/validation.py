@@ -8,10 +8,10 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.core.context import current_location
 from tracer.core.dtypes import BOOL, INT64, UINT64, DType
 from tracer.core.errors import CALLERS_LINE, DTypeError, Location, leading_to, show_checked
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.locations import current_location
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, current_trace
 from tracer.primitives.elementary import bitwise_or, less, minimum

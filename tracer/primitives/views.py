@@ -15,7 +15,8 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import bind
-from tracer.primitives.type_rules import ANY, common_dtype, describe, eager_value, require_axes
+from tracer.primitives.fast_path import eager_value
+from tracer.primitives.type_rules import ANY, common_dtype, describe, require_axes
 
 if TYPE_CHECKING:
     from tracer.primitives.cotangent import Cotangent

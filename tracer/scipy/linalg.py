@@ -16,8 +16,8 @@ from tracer.core.dtypes import FLOAT32, FLOAT64, INT32
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Type
 from tracer.core.tracing import current_trace
-from tracer.numpy.linalg.operands import matrices, on_columns, require_choice, system
-from tracer.numpy.linalg.repeated import compiled_if_repeated
+from tracer.numpy.arguments import require_choice
+from tracer.numpy.linalg.decompositions import matrices, on_columns, system
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.primitives import factorisations, solving
 from tracer.primitives.solving import as_column, as_row, diagonal, flipped, identity, product
@@ -52,7 +52,6 @@ def _is_transposed(name: str, trans: int | str) -> bool:
     return _TRANSPOSES[trans]
 
 
-@compiled_if_repeated(2)
 def solve_triangular(
     a: ArrayLike,
     b: ArrayLike,
@@ -93,7 +92,6 @@ def cho_solve(
     return _cho_solve(c_and_lower[0], b, bool(c_and_lower[1]))
 
 
-@compiled_if_repeated(2)
 def _cho_solve(c: ArrayLike, b: ArrayLike, lower: bool) -> Array:
     factor, y = system("cho_solve", c, b)
 
@@ -104,7 +102,6 @@ def _cho_solve(c: ArrayLike, b: ArrayLike, lower: bool) -> Array:
     return on_columns(solved, y)
 
 
-@compiled_if_repeated()
 def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Array]:
@@ -124,7 +121,6 @@ def lu_solve(
     return _lu_solve(lu_and_piv[0], lu_and_piv[1], b, trans)
 
 
-@compiled_if_repeated(3)
 def _lu_solve(lu: ArrayLike, piv: ArrayLike, b: ArrayLike, trans: int) -> Array:
     (factors, y), given = system("lu_solve", lu, b), operand(piv, borrow=True)
     if given.shape != factors.shape[:-1] or given.dtype.kind not in "iu":

@@ -15,13 +15,12 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
-from tracer.eager.fast_path import at_once
-from tracer.numpy import bessel, normalisers
+from tracer.numpy import floating_point, reductions
 from tracer.numpy.arguments import Axes, checked_axes
-from tracer.numpy.promotion import ArrayLike, as_float, promote_pair
+from tracer.numpy.promotion import ArrayLike, as_float, promote
+from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.reductions import peak_of
 from tracer.primitives.special import STIRLING_FROM, from_scipy, polynomial, stirling_terms
-from tracer.primitives.type_rules import eager_value
 
 __all__ = [
     "beta", "betaln", "digamma", "entr", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "expit",
@@ -105,7 +104,7 @@ def _unary(name: str, compute: Callable[[Array], Array]) -> Callable[..., Array]
 
 
 def _binary(name: str, compute: Callable[[Array, Array], Array]) -> Callable[..., Array]:
-    return _named(name, lambda x, y, /: compute(*promote_pair(x, y, floating=True)))
+    return _named(name, lambda x, y, /: compute(*promote(x, y, floating=True)))
 
 
 @np.errstate(all="ignore")
@@ -139,8 +138,8 @@ digamma = psi = _unary("digamma", lambda x: prim.polygamma(x, order=0))
 beta = _binary("beta", _beta)
 betaln = _binary("betaln", np.errstate(all="ignore")(log_beta))
 
-i0 = _unary("i0", bessel.i0)
-i1 = _unary("i1", bessel.i1)
+i0 = _unary("i0", floating_point.i0)
+i1 = _unary("i1", floating_point.i1)
 i0e = _unary("i0e", prim.i0e)
 i1e = _unary("i1e", prim.i1e)
 
@@ -174,8 +173,8 @@ def logsumexp(
 ) -> Any:
     """Return `log(sum(b * exp(a)))`, or with `return_sign`, the log of its size and its sign."""
     if b is None and not return_sign:
-        return normalisers.logsumexp(a, axis, keepdims=keepdims)
-    x, weights = tnp.broadcast_arrays(*promote_pair(a, 1 if b is None else b, floating=True))
+        return reductions.logsumexp(a, axis, keepdims=keepdims)
+    x, weights = tnp.broadcast_arrays(*promote(a, 1 if b is None else b, floating=True))
     axes = sorted(checked_axes("logsumexp", axis, x.ndim))
     largest = float(np.finfo(x.dtype).max)
     peak = tnp.minimum(peak_of(tnp.where(weights == 0, -math.inf, x), axes), largest)
@@ -195,9 +194,9 @@ def logsumexp(
 
 def softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """Return `exp(x) / sum(exp(x))`, over all axes unless told otherwise."""
-    return normalisers.softmax(x, axis)
+    return reductions.softmax(x, axis)
 
 
 def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """Return `x - logsumexp(x)`, over all axes unless told otherwise."""
-    return normalisers.log_softmax(x, axis)
+    return reductions.log_softmax(x, axis)

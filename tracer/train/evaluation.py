@@ -16,7 +16,7 @@ from tracer.core.graph import Graph, Shape, Type, Var
 from tracer.core.primitive import Kind
 from tracer.distributed.world import from_each
 from tracer.jit.placement import device_get
-from tracer.numpy.sorting import require
+from tracer.numpy.arguments import require
 from tracer.train import steps
 from tracer.train.data import Examples, examples, named_leaves, noting, require_function
 from tracer.train.steps import Function, Task, jit_for, shapes_of

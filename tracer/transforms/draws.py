@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.core.graph import Graph
-from tracer.eager.interning import content_key
+from tracer.eager.fingerprint import content_fingerprint
 
 GENERATOR_MAKERS = frozenset({
     "MT19937", "PCG64", "PCG64DXSM", "Philox", "Random", "RandomState", "SFC64", "SystemRandom",
@@ -53,12 +53,12 @@ def refuse_draws(
     which then also moves them while this one sleeps. A function that `may_seed` a generator of its
     own shows its draws only in its graph.
     """
-    before, first = generator_states(own), content_key(trace(), exact=False)
+    before, first = generator_states(own), content_fingerprint(trace(), exact=False)
     if generator_states(own) == before and not may_seed:
         return
     for _ in range(_ROUNDS):
         before, start = generator_states(own), time.perf_counter()
-        if content_key(trace(), exact=False) != first:
+        if content_fingerprint(trace(), exact=False) != first:
             break
         if (after := generator_states(own)) == before:
             return

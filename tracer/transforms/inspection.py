@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from tracer.core import dtypes, tree
 from tracer.core.array import Array
+from tracer.core.context import entry_point
 from tracer.core.graph import Graph, Shape, Type
-from tracer.core.modes import entry_point
 from tracer.transforms.arguments import (
     Arguments,
     Function,

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from tracer import primitives as prim
 from tracer.core.array import Array
+from tracer.core.context import context
 from tracer.core.errors import CALLERS_LINE, Location
 from tracer.core.graph import Graph, Node, Type, Var, live_nodes, map_subgraphs
-from tracer.core.locations import crediting
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import Trace, Tracer, apply_node, build_graph, current_trace, replay
 from tracer.primitives.matching import Term
@@ -75,7 +75,7 @@ def _any_body(node: Node) -> Graph | None:
 
 def _inline(graph: Graph, body_of: Callable[[Node], Graph | None]) -> Graph:
     def step(caller: Location, node: Node, operands: list[Array]) -> Sequence[Array]:
-        crediting.fixed = place = node.location.within(caller)
+        context.location = place = node.location.within(caller)
         body = body_of(node)
         return replay(body, operands, partial(step, place)) if body else apply_node(node, operands)
 

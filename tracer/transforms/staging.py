@@ -14,13 +14,12 @@ import numpy as np
 
 from tracer.core import tree
 from tracer.core.aliasing import NumpyTracer, stand_in_for
-from tracer.core.array import Array, Concrete
+from tracer.core.array import Array, Concrete, Snapshots
+from tracer.core.context import OPEN_TRACES, OwnLines
 from tracer.core.errors import CALLERS_LINE, ConcretizationError, InvalidIRError
 from tracer.core.graph import Flags, Graph, Node, NumpyArray, Type, Var, needed_inputs, restricted
-from tracer.core.locations import OwnLines
 from tracer.core.primitive import Kind, Primitive, Rule
-from tracer.core.snapshots import Snapshots
-from tracer.core.tracing import OPEN_TRACES, Tracer, apply_node, constant, replay, resumed
+from tracer.core.tracing import Tracer, apply_node, constant, replay, resumed
 from tracer.eager.interning import is_under_jit, recognised
 from tracer.primitives import stop_gradient
 from tracer.transforms.arguments import Arguments, named_array

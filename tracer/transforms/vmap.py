@@ -14,11 +14,11 @@ from typing import Any
 from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.context import entry_point
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Flags, Graph, Node, Type
-from tracer.core.modes import entry_point
 from tracer.core.tracing import Trace, apply_node, build_graph, current_trace, replay
-from tracer.eager.interpreter import run
+from tracer.eager.execution import run
 from tracer.transforms.arguments import (
     Arguments,
     Function,

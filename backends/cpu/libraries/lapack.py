@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tracer.core.dtypes import INT32, INT64, DType
-from tracer.core.locking import imported, once
+from tracer.core.process import imported, once
 
 from ...codegen.kernel_ir import Value
 from ...runtime.python_objects import capsule_pointer

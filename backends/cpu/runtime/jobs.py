@@ -22,15 +22,15 @@ from ...runtime import thread_pool
 from ...runtime.executable import runtime_address
 from ...runtime.python_objects import DATA
 from ...runtime.routine import WORD, Routine
-from .. import cost_model
 from ..codegen.functions import LONG_WORK
+from ..cost_model import CostModel
 
 PARAMETERS = (POINTER, INT64, INT64)
 """A routine takes the context, the chunk and the thread."""
 
 _ITEMS, _CHUNKS, _WORKSPACE, _WORKSPACE_BYTES, _SIZES = range(5)
 _MOST_CHUNKS = 64
-_WORK_IN_A_CHUNK = 4 * cost_model.FORK
+_WORK_IN_A_CHUNK = 4 * CostModel.fork
 
 Address = TypeVar("Address", int, Value)
 

@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from tracer.core.graph import Graph, Node, NumpyArray, Type
-from tracer.core.locking import imported
 from tracer.core.primitive import Primitive
+from tracer.core.process import imported
 
-from ...codegen.host import current_target
+from ...codegen.host import current_target, model_key
 from ...codegen.llvm_pipeline import compiling
 from ...loop_ir.messages import Failure, link
 from ...loop_ir.steps import Evaluation, Job
@@ -54,7 +54,7 @@ def compile_graph(graph: Graph, donated: Collection[int] = ()) -> Executable:
         start_compiling_runtime()
         return imported("tracer.backends.cpu.pipeline").generate(graph, donated, target)
 
-    options = sorted(donated), target, thread_pool.thread_count()
+    options = sorted(donated), target, model_key(), thread_pool.thread_count()
     return load(graph, remembered(graph, options, generate, (Unloaded, Request)))
 
 

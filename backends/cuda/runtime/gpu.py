@@ -14,7 +14,7 @@ import numpy as np
 from tracer.core.devices import Device
 from tracer.core.dtypes import INT64, UINT8
 from tracer.core.graph import NumpyArray, Type
-from tracer.core.locking import after_exit_hooks
+from tracer.core.process import after_exit_hooks
 
 from ..target import Target
 from . import driver

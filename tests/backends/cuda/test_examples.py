@@ -12,7 +12,7 @@ from tests.checks import assert_close, eager
 from tests.test_examples import EXAMPLES
 from tracer import datasets
 from tracer.core.tracing import Tracer
-from tracer.train import tasks
+from tracer.train import steps
 
 pytestmark = pytest.mark.gpu
 
@@ -61,8 +61,8 @@ def test_example_agrees_with_eager(script, monkeypatch, tmp_path):
         return call
 
     monkeypatch.setattr(tracer, "jit", checked_jit)
-    monkeypatch.setattr(tasks, "jit", checked_jit)
-    monkeypatch.setattr(tasks, "_jitted", tasks._jitted.__wrapped__)
+    monkeypatch.setattr(steps, "jit", checked_jit)
+    monkeypatch.setattr(steps, "_jitted", steps._jitted.__wrapped__)
     monkeypatch.setattr(sys, "argv", [script.name])
     monkeypatch.setattr(datasets, "mnist", some_digits)
     monkeypatch.chdir(tmp_path)

@@ -3,7 +3,7 @@
 import itertools
 
 from tracer.backends.cpu.schedule.chains import Chain
-from tracer.backends.cuda.schedule.horizontal_fusion import Grid
+from tracer.backends.cuda.ir import Grid
 from tracer.backends.loop_ir.expressions import Buffer
 from tracer.backends.loop_ir.stages import copy_stage
 from tracer.backends.loop_ir.steps import Repeat

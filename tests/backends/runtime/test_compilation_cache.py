@@ -126,7 +126,7 @@ def test_ptx_is_found_too(cache_folder, monkeypatch):
     first = compile_anew([])
     monkeypatch.delattr(gpu_compiler, "plan")
     second = compile_anew(log := [])
-    assert (first.ptx, repr(first.commands)) == (second.ptx, repr(second.commands))
+    assert (first.ptx, repr(first.steps)) == (second.ptx, repr(second.steps))
     np.testing.assert_equal(first.constants, second.constants)
     (printing,) = [x for x in second.callbacks if "append" in repr(x.function)]
     printing.function(np.array(5.0))

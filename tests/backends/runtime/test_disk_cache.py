@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tracer.backends.runtime import disk_cache as disk
-from tracer.core import sources
+from tracer.core import process
 
 KEY, OTHER = "a" * 64, "a" * 63 + "b"
 
@@ -92,13 +92,13 @@ def test_writers_and_readers_at_once(cache_folder):
 
 def test_changing_a_source_changes_the_key_and_stops_a_running_process(tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "_SOURCE_FOLDERS", [str(tmp_path)])
-    monkeypatch.setattr(sources, "IMPORTED_AT", time.time_ns() + 10**15)
+    monkeypatch.setattr(process, "IMPORTED_AT", time.time_ns() + 10**15)
     (source := tmp_path / "passes" / "fuse.py").parent.mkdir()
     source.write_text("a = 1")
     first = disk._describe_compiler()
     source.write_text("a = 22")
     assert first and disk._describe_compiler() not in (None, first)
-    monkeypatch.setattr(sources, "IMPORTED_AT", source.stat().st_ctime_ns - 1)
+    monkeypatch.setattr(process, "IMPORTED_AT", source.stat().st_ctime_ns - 1)
     assert disk._describe_compiler() is None
 
 
@@ -109,7 +109,7 @@ def test_linked_sources_and_libraries_are_in_the_key(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(disk, "_SOURCE_FOLDERS", [str(tmp_path / "sources")])
     monkeypatch.setattr(disk, "_LIBRARIES", ["folding_library"])
-    monkeypatch.setattr(sources, "IMPORTED_AT", time.time_ns() + 10**15)
+    monkeypatch.setattr(process, "IMPORTED_AT", time.time_ns() + 10**15)
     digests = set()
     for size, name in enumerate(["folding_library.py", "elsewhere/fuse.py"] * 2):
         (tmp_path / name).write_text("#" * size)
@@ -118,9 +118,9 @@ def test_linked_sources_and_libraries_are_in_the_key(tmp_path, monkeypatch):
 
 
 def test_a_process_whose_folder_was_swapped_for_an_older_one_keeps_nothing(tmp_path, monkeypatch):
-    assert sources.are_as_imported(0)
-    monkeypatch.setattr(sources, "__file__", str(tmp_path / "sources.py"))
-    assert not sources.are_as_imported(0)
+    assert process.are_as_imported(0)
+    monkeypatch.setattr(process, "__file__", str(tmp_path / "sources.py"))
+    assert not process.are_as_imported(0)
 
 
 def test_a_user_with_no_home_keeps_nothing(cache_folder, monkeypatch, tmp_path):
