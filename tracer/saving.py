@@ -1,4 +1,4 @@
-"""Pytrees of arrays in safetensors files. docs/saving.md defines the format."""
+"""Pytrees of arrays in safetensors files. docs/reference/saving.md defines the format."""
 
 import enum
 import functools
@@ -136,7 +136,7 @@ def _names(structure: TreeDef) -> list[str]:
 
 
 def _spelt(key: Any) -> str:
-    """Spell one step of a leaf's name, as docs/saving.md defines."""
+    """Spell one step of a leaf's name, as docs/reference/saving.md defines."""
     if isinstance(key, enum.Enum):
         key = key.name
     if isinstance(key, str) and key.isascii() and key.isidentifier() and key != _METADATA:

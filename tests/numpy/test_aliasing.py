@@ -112,7 +112,7 @@ def test_an_update_that_nothing_can_tell_from_rebinding_gives_numpys_result(sour
 
 
 def test_the_error_names_the_argument_and_the_line():
-    message = rf"`\+=` at test_augmented.py:{kick.__code__.co_firstlineno + 1} .* array `v`"
+    message = rf"`\+=` at test_aliasing.py:{kick.__code__.co_firstlineno + 1} .* array `v`"
     with pytest.raises(TypeError, match=message):
         jit(kick)(X, 1.0)
     with pytest.raises(TypeError, match="would be lost"):

@@ -9,8 +9,8 @@ from tracer.core.errors import ShapeError
 from tracer.nn.activations import softplus
 from tracer.nn.basic import checked_ids
 from tracer.numpy.arguments import require
+from tracer.numpy.normalisers import log_softmax
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
-from tracer.numpy.reductions import log_softmax
 
 __all__ = [
     "binary_cross_entropy",

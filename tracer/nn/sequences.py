@@ -14,8 +14,8 @@ from tracer.nn.activations import sigmoid
 from tracer.nn.basic import GLOROT, Dense, Dropout, checked_input, checked_size, new_weight
 from tracer.nn.initializers import Initializer
 from tracer.nn.layer import Layer
+from tracer.numpy.normalisers import softmax
 from tracer.numpy.promotion import ArrayLike, operand
-from tracer.numpy.reductions import softmax
 from tracer.random.keys import checked_key
 
 

@@ -32,12 +32,12 @@ from tracer.numpy import methods
 from tracer.numpy.creation import *
 from tracer.numpy.cumulative import *
 from tracer.numpy.datatypes import *
+from tracer.numpy.elementwise import *
 from tracer.numpy.floating_point import *
 from tracer.numpy.functional import *
 from tracer.numpy.indexing import *
 from tracer.numpy.logic import *
 from tracer.numpy.manipulation import *
-from tracer.numpy.mathematical import *
 from tracer.numpy.polynomials import *
 from tracer.numpy.products import *
 from tracer.numpy.rearranging import *

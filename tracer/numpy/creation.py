@@ -25,9 +25,9 @@ from tracer.numpy.arguments import (
     require_choice,
     vector,
 )
+from tracer.numpy.elementwise import add, divide, floor, log10, multiply, power, subtract
 from tracer.numpy.logic import where
 from tracer.numpy.manipulation import broadcast_arrays, moveaxis, ravel, with_axes
-from tracer.numpy.mathematical import add, divide, floor, log10, multiply, power, subtract
 from tracer.numpy.promotion import (
     SEQUENCES,
     ArrayLike,

@@ -22,9 +22,9 @@ from tracer.numpy.arguments import (
     require_axes,
     require_choice,
 )
+from tracer.numpy.elementwise import absolute, subtract
 from tracer.numpy.logic import not_equal, where
 from tracer.numpy.manipulation import concatenate, moveaxis, ravel
-from tracer.numpy.mathematical import absolute, subtract
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_exactly, promote_for
 from tracer.numpy.reductions import accumulator, numpy_sum, sum, without_nan
 from tracer.numpy.subscripts import slice_along
@@ -177,7 +177,7 @@ def associative_scan(
         return results
 
     def totals(xs: list[Array], length: int) -> list[Array]:
-        """Return the totals of pairs give those at odd places, and each of them gives the next."""
+        """Scan the pairs for the totals at odd places, each of which gives the next total."""
         if length < 2:
             return xs
         half, rest = length // 2, (length - 1) // 2

@@ -12,8 +12,8 @@ from tracer.core.array import Array
 from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
 from tracer.numpy.creation import full_like, zeros_like
+from tracer.numpy.elementwise import maximum, minimum
 from tracer.numpy.logic import isfinite, isinf, isnan
-from tracer.numpy.mathematical import maximum, minimum
 from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, operand, promote
 from tracer.primitives.elementary import lead
 from tracer.primitives.fast_path import at_once

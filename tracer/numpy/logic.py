@@ -10,7 +10,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
-from tracer.numpy.mathematical import Binary, absolute, add, as_ufunc, multiply, subtract
+from tracer.numpy.elementwise import Binary, absolute, add, as_ufunc, multiply, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
     as_bool,

@@ -23,10 +23,10 @@ from tracer.numpy import (
     aliasing,
     cumulative,
     datatypes,
+    elementwise,
     floating_point,
     logic,
     manipulation,
-    mathematical,
     products,
     reductions,
     subscripts,
@@ -38,20 +38,20 @@ from tracer.numpy.promotion import SEQUENCES, ArrayLike, as_bool, operand
 _OPERAND_TYPES = (Array, float, int, np.ndarray, np.generic, complex, *SEQUENCES)
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
-    "add": mathematical.add,
-    "sub": mathematical.subtract,
-    "mul": mathematical.multiply,
-    "truediv": mathematical.divide,
-    "floordiv": mathematical.floor_divide,
-    "mod": mathematical.remainder,
-    "divmod": mathematical.divmod,
-    "pow": mathematical.power,
+    "add": elementwise.add,
+    "sub": elementwise.subtract,
+    "mul": elementwise.multiply,
+    "truediv": elementwise.divide,
+    "floordiv": elementwise.floor_divide,
+    "mod": elementwise.remainder,
+    "divmod": elementwise.divmod,
+    "pow": elementwise.power,
     "matmul": products.matmul,
-    "and": mathematical.bitwise_and,
-    "or": mathematical.bitwise_or,
-    "xor": mathematical.bitwise_xor,
-    "lshift": mathematical.left_shift,
-    "rshift": mathematical.right_shift,
+    "and": elementwise.bitwise_and,
+    "or": elementwise.bitwise_or,
+    "xor": elementwise.bitwise_xor,
+    "lshift": elementwise.left_shift,
+    "rshift": elementwise.right_shift,
 }
 _COMPARISONS = {
     "eq": logic.equal,
@@ -96,7 +96,7 @@ def _iterate(self: Array) -> Iterator[Array]:
 
 
 def _round(self: Array, ndigits: int | None = None) -> Array:
-    rounded = mathematical.round(self, ndigits or 0)
+    rounded = elementwise.round(self, ndigits or 0)
     return datatypes.astype(rounded, int) if ndigits is None else rounded
 
 
@@ -123,10 +123,10 @@ def install(vocabulary: Mapping[str, Any]) -> None:
             condition, self, *args, **kwargs
         ),
         "view": datatypes.view,
-        "__neg__": mathematical.negative,
-        "__pos__": mathematical.positive,
-        "__abs__": mathematical.absolute,
-        "__invert__": mathematical.invert,
+        "__neg__": elementwise.negative,
+        "__pos__": elementwise.positive,
+        "__abs__": elementwise.absolute,
+        "__invert__": elementwise.invert,
         "__array_namespace__": datatypes.array_namespace,
         "__complex__": lambda self: complex(float(self)),
         "to_device": datatypes.to_device,

@@ -13,9 +13,9 @@ from tracer.core.errors import ShapeError
 from tracer.core.graph import turns
 from tracer.numpy.arguments import checked_shape, require_axes, vector
 from tracer.numpy.creation import arange, vander
+from tracer.numpy.elementwise import add, sqrt, subtract
 from tracer.numpy.linalg import inv, lstsq
 from tracer.numpy.manipulation import concatenate, transpose, with_axes
-from tracer.numpy.mathematical import add, sqrt, subtract
 from tracer.numpy.promotion import (
     ArrayLike,
     cast,

@@ -21,6 +21,7 @@ from tracer.core.graph import Shape
 from tracer.core.process import imported
 from tracer.numpy.arguments import checked_axes, checked_axis, integers, refuse_out, require_axes
 from tracer.numpy.creation import diagonal
+from tracer.numpy.elementwise import multiply, subtract
 from tracer.numpy.manipulation import (
     common_arrays,
     expand_dims,
@@ -30,7 +31,6 @@ from tracer.numpy.manipulation import (
     unstack,
     with_axes,
 )
-from tracer.numpy.mathematical import multiply, subtract
 from tracer.numpy.promotion import ArrayLike, cast, promote
 from tracer.numpy.reductions import sum as total
 from tracer.primitives.fast_path import at_once, eager_value

@@ -1,4 +1,4 @@
-"""Reductions over axes: sums, extremes and moments, with NaN or without, and `logsumexp`."""
+"""Reductions over axes: sums, extremes and moments, with NaN or without."""
 
 import builtins
 import math
@@ -13,24 +13,21 @@ from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, named, refuse, refuse_out
 from tracer.numpy.creation import array
-from tracer.numpy.logic import isnan, logical_and, logical_not
-from tracer.numpy.manipulation import expand_dims
-from tracer.numpy.mathematical import (
+from tracer.numpy.elementwise import (
     add,
     divide,
-    exp,
-    log,
     maximum,
     minimum,
     multiply,
     square,
     subtract,
 )
+from tracer.numpy.logic import isnan, logical_and, logical_not
 from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, converted, operand, owned
 from tracer.numpy.spectra import sum_over_spectrum
 from tracer.primitives import norms
 from tracer.primitives.fast_path import at_once
-from tracer.primitives.reductions import SHORT_SUM, extremes, finite_peak, peak_of
+from tracer.primitives.reductions import SHORT_SUM, extremes
 from tracer.primitives.type_rules import ANY, FLOATS, NUMBERS
 
 __all__ = [
@@ -401,51 +398,3 @@ def _nan_first_extreme(search: Reduction, theirs: Any, *, greatest: bool) -> Red
 
 nanargmax = _nan_first_extreme(argmax, np.nanargmax, greatest=True)
 nanargmin = _nan_first_extreme(argmin, np.nanargmin, greatest=False)
-
-
-def _shifted(a: ArrayLike, axis: Axes) -> Array:
-    """Return `a` less its finite peak along `axis`, so that no exponential overflows."""
-    x = as_float(a)
-    axes = _axes("softmax", x, axis)
-    return x - expand_dims(finite_peak(x, axes), axes)
-
-
-def logsumexp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """Return `log(sum(exp(a)))` over `axis`."""
-    x = as_float(a)
-    axes = sorted(checked_axes("logsumexp", axis, x.ndim))
-    peak = expand_dims(peak_of(x, axes), axes)
-    # Infinite elements that tie for the peak share the gradient, as they do in `logaddexp`.
-    with np.errstate(divide="ignore", over="ignore"):
-        total = log(sum(exp(prim.lead(x, peak)), axis, keepdims=keepdims))
-    return total + prim.reshape(peak, total.shape)
-
-
-def _numpy_shifted(x: Any, axis: Axes) -> Any:
-    largest = np.finfo(x.dtype).max
-    return x - np.minimum(np.maximum.reduce(x, axis, keepdims=True, initial=-largest), largest)
-
-
-def _numpy_log_softmax(x: Any, axis: Axes = -1) -> Any:
-    shifted = _numpy_shifted(x, axis)
-    return shifted - np.log(numpy_sum(np.exp(shifted), axis, keepdims=True))
-
-
-def _numpy_softmax(x: Any, axis: Axes = -1) -> Any:
-    weights = np.exp(_numpy_shifted(x, axis))
-    return weights / numpy_sum(weights, axis, keepdims=True)
-
-
-@at_once(_numpy_log_softmax)
-def log_softmax(x: ArrayLike, axis: Axes = -1) -> Array:
-    """Return `x - logsumexp(x)` along `axis`."""
-    shifted = _shifted(x, axis)
-    return shifted - log(sum(exp(shifted), axis, keepdims=True))
-
-
-@at_once(_numpy_softmax)
-def softmax(x: ArrayLike, axis: Axes = -1) -> Array:
-    """Return `exp(x) / sum(exp(x))` along `axis`."""
-    weights = exp(_shifted(x, axis))
-    # Spelt as a quotient, so that the stabilising rewrites recognise `log(softmax(x))`.
-    return weights / sum(weights, axis, keepdims=True)

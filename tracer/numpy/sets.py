@@ -65,7 +65,7 @@ class Span(NamedTuple):
 
 
 def _above(x: Array, low: Array) -> Array:
-    """Return the difference wraps, so that it is huge for what lies below."""
+    """Return `x - low` unsigned, so that it is huge for what lies below."""
     return prim.convert(x, UINT64) - prim.convert(low, UINT64)
 
 

@@ -12,9 +12,9 @@ from tracer.core.dtypes import INT64
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import checked_shape, named
 from tracer.numpy.cumulative import diff
+from tracer.numpy.elementwise import absolute, maximum
 from tracer.numpy.logic import isfinite, isinf, where
 from tracer.numpy.manipulation import concatenate, flip, with_axes
-from tracer.numpy.mathematical import absolute, maximum
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote, promote_exactly, promote_for
 from tracer.numpy.sorting import argsort, searchsorted
 from tracer.numpy.subscripts import get
@@ -124,7 +124,7 @@ def _on_lines(places: Array, knots: Array, values: Array) -> Array:
 
 
 def _window(theirs: Callable[..., Any]) -> Callable[..., Array]:
-    """Return a window depends on no array, so it is a constant."""
+    """Wrap one of NumPy's windows, which depends on no array and so is a constant."""
 
     def function(M: int, *args: float, **kwargs: float) -> Array:
         values = theirs(*checked_shape(theirs.__name__, M), *args, **kwargs)

@@ -26,9 +26,9 @@ from tracer.numpy.arguments import (
     vector,
 )
 from tracer.numpy.creation import diagonal, full_like, linspace
+from tracer.numpy.elementwise import clip, maximum, sqrt
 from tracer.numpy.logic import isfinite
 from tracer.numpy.manipulation import concatenate, ravel, squeeze, transpose, with_axes
-from tracer.numpy.mathematical import clip, maximum, sqrt
 from tracer.numpy.promotion import (
     SEQUENCES,
     ArrayLike,

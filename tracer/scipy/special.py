@@ -15,7 +15,7 @@ from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.dtypes import FLOAT32
-from tracer.numpy import floating_point, reductions
+from tracer.numpy import floating_point, normalisers
 from tracer.numpy.arguments import Axes, checked_axes
 from tracer.numpy.promotion import ArrayLike, as_float, promote
 from tracer.primitives.fast_path import at_once, eager_value
@@ -173,7 +173,7 @@ def logsumexp(
 ) -> Any:
     """Return `log(sum(b * exp(a)))`, or with `return_sign`, the log of its size and its sign."""
     if b is None and not return_sign:
-        return reductions.logsumexp(a, axis, keepdims=keepdims)
+        return normalisers.logsumexp(a, axis, keepdims=keepdims)
     x, weights = tnp.broadcast_arrays(*promote(a, 1 if b is None else b, floating=True))
     axes = sorted(checked_axes("logsumexp", axis, x.ndim))
     largest = float(np.finfo(x.dtype).max)
@@ -194,9 +194,9 @@ def logsumexp(
 
 def softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """Return `exp(x) / sum(exp(x))`, over all axes unless told otherwise."""
-    return reductions.softmax(x, axis)
+    return normalisers.softmax(x, axis)
 
 
 def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """Return `x - logsumexp(x)`, over all axes unless told otherwise."""
-    return reductions.log_softmax(x, axis)
+    return normalisers.log_softmax(x, axis)

@@ -15,11 +15,11 @@ from tracer.core.errors import ShapeError
 from tracer.core.tracing import concrete_value
 from tracer.numpy import reductions
 from tracer.numpy.arguments import Axes, checked_axes, require_choice
+from tracer.numpy.elementwise import absolute, power
 from tracer.numpy.floating_point import spacing
 from tracer.numpy.linalg.decompositions import matrices, svdvals
 from tracer.numpy.linalg.solving import factorised, inv, inverse_of
 from tracer.numpy.manipulation import expand_dims, moveaxis
-from tracer.numpy.mathematical import absolute, power
 from tracer.numpy.promotion import ArrayLike, as_float, cast
 from tracer.primitives import factorisations, norms
 from tracer.primitives.fast_path import at_once
@@ -229,7 +229,7 @@ def _det_of_three(a: Array) -> Array:
 
 @_det_of_three.defjvp
 def _det_of_three_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    """Return the cofactors are polynomials, so that every derivative is right at any rank."""
+    """Differentiate by the cofactors, which are polynomials and so are right at any rank."""
     rows, changes = _entries(primals[0]), _entries(tangents[0])
     shares = [
         changes[i][j] * _minor(rows[i - 2], rows[i - 1], j - 2, j - 1) for i, j in np.ndindex(3, 3)

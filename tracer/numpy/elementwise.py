@@ -1,4 +1,4 @@
-"""Mathematical functions: arithmetic, bit operations, divisors and the elementary functions."""
+"""Elementwise mathematics: arithmetic, bit operations, divisors and the elementary functions."""
 
 import builtins
 import math
