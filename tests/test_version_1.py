@@ -5,6 +5,7 @@ saved after two epochs, and `results` holds what that release made of each file.
 """
 
 import copy
+import pickle
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import tracer
+import tracer.numpy as tnp
 from tests.checks import assert_close
 from tracer import nn, optim, random, train, tree
 
@@ -95,3 +97,11 @@ def test_a_state_keeps_its_scaled_rate():
 @pytest.mark.parametrize(("name", "build"), [("attention", attention), ("model", Blocks)])
 def test_a_model_gives_its_outputs(name, build):
     assert_as_released(name, [tracer.load(FOLDER / name, build())(X.reshape(2, 3, 4))])
+
+
+def test_a_pickled_model_keeps_its_activations():
+    """A pickle names each function by its module. This one holds every activation of `nn`."""
+    model, activations, array = pickle.loads((FOLDER / "pickle").read_bytes())
+    assert_close(model(X), nn.softmax(nn.tanh(dense()(X))), 1e-15)
+    assert activations == {name: getattr(nn, name) for name in activations}
+    assert isinstance(array, tracer.Array) and tnp.array_equal(array, [0, 1, 2])

@@ -84,10 +84,15 @@ def cache_sizes(folder: str = "/sys/devices/system/cpu/cpu0/cache") -> dict[int,
     return sizes
 
 
+def tuned_cache_sizes() -> dict[int, int]:
+    """Return the sizes to compile for. A named level has none, so that machines round alike."""
+    return {} if os.environ.get("TRACER_CPU") else cache_sizes()
+
+
 def model_key() -> object:
     """Return what settles the CPU's cost model, for the key of the compilation cache. A call that
     finds its code there is spared importing the model, which takes a tenth of its time."""
-    return CHOSEN_MODEL.get() or cache_sizes()
+    return CHOSEN_MODEL.get() or tuned_cache_sizes()
 
 
 # LLVM turns a blend with the old contents into a masked store only if it fills a register.

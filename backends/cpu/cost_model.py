@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from ..codegen.host import CHOSEN_MODEL, cache_sizes
+from ..codegen.host import CHOSEN_MODEL, tuned_cache_sizes
 from ..loop_ir.cost_model import LoopCosts
 
 KIB, MIB = 2**10, 2**20
@@ -159,10 +159,14 @@ _CACHES = {
 }
 
 
-@functools.cache
 def host_model() -> CostModel:
     """Return the default model, scaled to those of the host's caches whose sizes are known."""
-    model, sizes = CostModel(), cache_sizes()
+    return _scaled(*tuned_cache_sizes().items())
+
+
+@functools.cache
+def _scaled(*caches: tuple[int, int]) -> CostModel:
+    model, sizes = CostModel(), dict(caches)
     for level, (usual, names) in _CACHES.items():
         scale = sizes.get(level, usual) / usual
         model = replace(model, **{name: round(getattr(model, name) * scale) for name in names})

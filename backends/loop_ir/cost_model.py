@@ -2,16 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracer.core.dtypes import FLOAT64, DType
 from tracer.passes.cost_model import GraphCosts
-
-OPERATION_COSTS: dict[str, tuple[int, int]] = {}
-"""Each primitive's definition in `codegen/maths` enters its usual and its float64 cost here."""
-
-
-def operation_cost(name: str, dtype: DType) -> int:
-    """Return roughly how long an elementwise primitive takes on a vector, in vector additions."""
-    return OPERATION_COSTS[name][dtype == FLOAT64]
 
 
 @dataclass(frozen=True)

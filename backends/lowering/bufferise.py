@@ -12,11 +12,14 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from tracer import primitives as prim
+from tracer.control_flow import cond
 from tracer.core.graph import Node, Var
-from tracer.core.primitive import Kind
+from tracer.core.primitive import Kind, Primitive
 from tracer.primitives import literals
 
-from ..loop_ir.cost_model import LoopCosts, operation_cost
+from ..codegen import maths
+from ..loop_ir.cost_model import LoopCosts
 from .views import dot_sizes, merges_dimensions
 
 # Expressions are built recursively, so their depth must stay well inside Python's limit.
@@ -25,13 +28,13 @@ _DEEPEST = 64
 
 def is_view(node: Node) -> bool:
     """Return whether the node only reads its operand at an affine index, perhaps under a mask."""
-    is_affine = node.primitive.kind is Kind.VIEW or node.primitive.name == "pad"
+    is_affine = node.primitive.kind is Kind.VIEW or node.primitive is prim.pad_p
     return is_affine and not merges_dimensions(node)
 
 
 def _can_inline(node: Node) -> bool:
     is_elementwise = node.primitive.kind is Kind.ELEMENTWISE
-    return is_elementwise or node.primitive.name in ("concatenate", "gather") or is_view(node)
+    return is_elementwise or node.primitive in (prim.concatenate_p, prim.gather_p) or is_view(node)
 
 
 def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCosts) -> set[Var]:
@@ -40,7 +43,7 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCost
     last_uses = _last_uses(nodes, outputs)
     # A scatter can be in place only if all that is computed from its operand is stored by then.
     deadlines: dict[Var, float] = {
-        node.inputs[0]: time for time, node in enumerate(nodes) if node.primitive.name == "scatter"
+        node.inputs[0]: time for time, node in enumerate(nodes) if node.primitive is prim.scatter_p
     }
     grids = {x for node in nodes if _is_stencil_shift(node, model) for x in node.inputs}
     stored, cheap = set(), model.recompute_cost
@@ -50,15 +53,15 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCost
     depths: dict[Var, int] = {}
     cases: dict[Var, int] = {}
     for node in filter(_can_inline, nodes):
-        name, var, operands = node.primitive.name, node.output, set(node.inputs)
+        primitive, var, operands = node.primitive, node.output, set(node.inputs)
         cost = sum(costs.get(x, 1) for x in operands)
         counts = [cases.get(x, 1) for x in node.inputs]
         nesting, count, too_dear = 1, max(counts), var in repeated
         if node.primitive.kind is Kind.VIEW or literals.widens_index(node):
             cost, too_dear = 0 if _repeats_elements(node) else cost, False
-        elif name == "pad":
+        elif primitive is prim.pad_p:
             cost += 1
-        elif name == "concatenate":
+        elif primitive is prim.concatenate_p:
             nesting, count = len(counts), sum(counts)
             if main := main_part(node, model):
                 cost = costs.get(main, 1)
@@ -69,7 +72,8 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCost
                 too_dear |= is_small or cost > cheap or uses[var] > 1
                 cost += len(node.inputs)
         else:
-            cost += 1 if name == "gather" else operation_cost(name, node.inputs[-1].type.dtype)
+            dtype = node.inputs[-1].type.dtype
+            cost += 1 if primitive is prim.gather_p else maths.cost(primitive.name, dtype)
             saves_a_pass = var in grids and cost * (uses[var] - 1) <= model.stencil_recompute_cost
             too_dear |= uses[var] > 1 and cost > cheap and not saves_a_pass
         depth = nesting + max(depths.get(x, 0) for x in operands)
@@ -84,7 +88,7 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCost
 
 def _is_stencil_shift(node: Node, model: LoopCosts) -> bool:
     """Return whether the node moves a large array's elements a few places along."""
-    if node.primitive.name not in ("slice", "pad"):
+    if node.primitive not in (prim.slice_p, prim.pad_p):
         return False
     smaller, larger = sorted([node.inputs[0].type.size, node.output.type.size])
     return model.smallest_stencil_grid <= larger <= model.most_border_ratio * smaller
@@ -114,7 +118,7 @@ def _count_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> tuple[Counter[
         if is_view(node) or literals.widens_index(node):
             uses[node.inputs[0]] += uses[node.output]
             if _repeats_elements(node) or (
-                node.output in repeated and node.primitive.name != "pad"
+                node.output in repeated and node.primitive is not prim.pad_p
             ):
                 repeated.add(node.inputs[0])
             continue
@@ -125,19 +129,19 @@ def _count_uses(nodes: Sequence[Node], outputs: Sequence[Var]) -> tuple[Counter[
 
 def _used_repeatedly(node: Node) -> Sequence[Var]:
     """Return the operands of which the node reads each element more than once."""
-    match node.primitive.name:
-        case "dot":
+    match node.primitive:
+        case prim.dot_p:
             volume = math.prod(dot_sizes(node).values())
-        case "gather":
+        case prim.gather_p:
             volume = node.output.type.size
-        case "scatter":
+        case prim.scatter_p:
             # Updates that may meet run one at a time, so their places are better found in vectors.
             most = node.inputs[1].type.size - node.params["distinct"]
             return [x for x in node.inputs[2:] if 1 < x.type.size <= most]
-        case "scan" | "while" | "opaque":
-            return node.inputs
-        case "cond":  # A branch may use a value any number of times.
+        case cond.cond:  # A branch may use a value any number of times.
             return node.inputs[1:]
+        case Primitive(kind=Kind.CONTROL_FLOW | Kind.MARKER):
+            return node.inputs
         case _:
             return ()
     return [var for var in node.inputs if var.type.size < volume]
@@ -149,7 +153,7 @@ def sink_scatters(nodes: Sequence[Node]) -> list[Node]:
     waiting: dict[Var, Node] = {}
     for node in nodes:
         ordered += [waiting.pop(var) for var in node.inputs if var in waiting]
-        if node.primitive.name == "scatter":
+        if node.primitive is prim.scatter_p:
             waiting[node.output] = node
         else:
             ordered.append(node)
@@ -157,11 +161,11 @@ def sink_scatters(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _repeats_elements(node: Node) -> bool:
-    if node.primitive.name == "windows":
+    if node.primitive is prim.windows_p:
         return any(
             slide.width > slide.tap_step for slide in node.params["slides"] if slide.number > 1
         )
-    return node.primitive.name == "broadcast" and node.output.type.size > node.inputs[0].type.size
+    return node.primitive is prim.broadcast_p and node.output.type.size > node.inputs[0].type.size
 
 
 def overlapped_products(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Var]:
@@ -170,16 +174,18 @@ def overlapped_products(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Va
     wanted: set[Var] = set()
     found = set()
     for node in reversed(nodes):
-        name = node.primitive.name
-        if name == "dot" and node.output in wanted and all(x.type.size for x in node.inputs):
+        is_product = node.primitive is prim.dot_p
+        if is_product and node.output in wanted and all(x.type.size for x in node.inputs):
             found.add(node.output)
-        elif name == "overlap_add" or (_only_reorders(node) and node.output in wanted):
+        elif node.primitive is prim.overlap_add_p or (
+            _only_reorders(node) and node.output in wanted
+        ):
             wanted.update(var for var in node.inputs if uses[var] == 1)
     return found
 
 
 def _only_reorders(node: Node) -> bool:
-    if node.primitive.name != "reshape":
-        return node.primitive.name == "transpose"
+    if node.primitive is not prim.reshape_p:
+        return node.primitive is prim.transpose_p
     old, new = ([n for n in var.type.shape if n != 1] for var in (node.inputs[0], node.output))
     return old == new

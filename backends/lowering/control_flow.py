@@ -11,8 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from tracer import primitives as prim
 from tracer.core.dtypes import BOOL, INT64
 from tracer.core.graph import Graph, Node, Type, Var
+from tracer.core.primitive import Primitive
 
 from ..loop_ir import steps
 from ..loop_ir.expressions import Buffer, Expr, Index, argument, constant, identity_of, walk
@@ -73,23 +75,23 @@ def _is_masked(node: Node) -> bool:
     """Return whether a `while` has the form that if-conversion gives to a batched loop."""
     test, body, consts = (node.params[key] for key in ("test", "body", "consts"))
 
-    def made_by(graph: Graph, var: Var, name: str) -> Sequence[Var]:
+    def made_by(graph: Graph, var: Var, primitive: Primitive) -> Sequence[Var]:
         producer = graph.producers.get(var)
-        return producer.inputs if producer and producer.primitive.name == name else ()
+        return producer.inputs if producer and producer.primitive is primitive else ()
 
     def is_flag(var: Var) -> bool:
-        is_spread = made_by(body, var, "broadcast") == (flags,)
+        is_spread = made_by(body, var, prim.broadcast_p) == (flags,)
         return var is flags or (is_spread and body.producers[var].params["axes"] == (0,))
 
     def is_kept(old: Var, new: Var) -> bool:
-        choice = made_by(body, new, "select")
+        choice = made_by(body, new, prim.select)
         return new is old or (bool(choice) and is_flag(choice[0]) and choice[2] is old)
 
-    tested = made_by(test, test.outputs[0], "reduce_max")
+    tested = made_by(test, test.outputs[0], prim.reduce_max)
     if not tested or tested != tuple(test.inputs[consts : consts + 1]):
         return False
     flags, *carries = body.inputs[consts:]
-    stays_clear = flags in made_by(body, body.outputs[0], "bitwise_and")
+    stays_clear = flags in made_by(body, body.outputs[0], prim.bitwise_and)
     return stays_clear and all(map(is_kept, carries, body.outputs[1:]))
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tracer import primitives as prim
 from tracer.core.dtypes import BOOL, INT32, INT64, UINT32, UINT64, DType
 from tracer.core.graph import Node, Shape, Var
 from tracer.core.primitive import Kind
@@ -77,7 +78,7 @@ class Elements:
         if node.primitive.kind is Kind.ELEMENTWISE:
             operands = [self.of(var, indices, mask) for var in node.inputs]
             return Expr(node.primitive.name, operands, node.output.type.dtype, node.params)
-        return _ELEMENT_RULES[node.primitive.name](self, node, indices, mask)
+        return _ELEMENT_RULES[node.primitive](self, node, indices, mask)
 
     def _constant(self, node: Node, indices: Indices, mask: Expr | None) -> Expr:
         return constant(node.params["value"].item(), node.output.type.dtype)
@@ -166,12 +167,12 @@ class Elements:
 
 
 _ELEMENT_RULES = {
-    "constant": Elements._constant,
-    "iota": Elements._iota,
-    "pad": Elements._pad_or_concatenate,
-    "concatenate": Elements._pad_or_concatenate,
-    "dot": Elements._dot,
-    "gather": Elements._gather,
+    prim.constant: Elements._constant,
+    prim.iota_p: Elements._iota,
+    prim.pad_p: Elements._pad_or_concatenate,
+    prim.concatenate_p: Elements._pad_or_concatenate,
+    prim.dot_p: Elements._dot,
+    prim.gather_p: Elements._gather,
 }
 
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tracer import primitives as prim
 from tracer.core.errors import CALLERS_LINE, Location, describe_location
 from tracer.core.graph import Graph, Node, Type, Var
 from tracer.core.primitive import Kind
@@ -151,7 +152,9 @@ class Listing:
 
 
 def _does_work(node: Node) -> bool:
-    return node.primitive.kind not in (Kind.GENERATOR, Kind.VIEW) and node.primitive.name != "pad"
+    return (
+        node.primitive.kind not in (Kind.GENERATOR, Kind.VIEW) and node.primitive is not prim.pad_p
+    )
 
 
 def _is_total(step: Step) -> bool:

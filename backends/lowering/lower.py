@@ -16,9 +16,10 @@ from functools import partial
 
 import numpy as np
 
+from tracer import primitives as prim
 from tracer.core.dtypes import BOOL, UINT8
 from tracer.core.graph import Graph, Node, Shape, Var, prune
-from tracer.core.primitive import Kind
+from tracer.core.primitive import Kind, Primitive
 from tracer.primitives.indexing import COMBINERS, SET_ONLY
 
 from ..loop_ir.cost_model import LoopCosts
@@ -37,11 +38,11 @@ STAGED_KINDS = frozenset(
 )
 """Stages express these kinds of primitive. The others become control steps."""
 
-_REDUCERS = {
-    "reduce_sum": "add",
-    "reduce_prod": "mul",
-    "reduce_max": "maximum",
-    "reduce_min": "minimum",
+_REDUCERS: dict[Primitive, str] = {
+    prim.reduce_sum: "add",
+    prim.reduce_prod: "mul",
+    prim.reduce_max: "maximum",
+    prim.reduce_min: "minimum",
 }
 
 
@@ -55,7 +56,7 @@ def lower(
     # Memory is the same whatever its shape, so a result need not be reshaped.
     producers, outputs = graph.producers, []
     for var in graph.outputs:
-        while var in producers and producers[var].primitive.name == "reshape":
+        while var in producers and producers[var].primitive is prim.reshape_p:
             var = producers[var].inputs[0]
         outputs.append(var)
     program = Program(
@@ -106,7 +107,7 @@ class Lowering:
             elif node.output in deferred:
                 inner.sources[node.output] = node
             elif node.output.type.size:
-                _STAGE_RULES.get(node.primitive.name, Lowering.lower_map)(inner, node)
+                _STAGE_RULES.get(node.primitive, Lowering.lower_map)(inner, node)
             else:  # Nothing reads an element of it.
                 inner.new_home(node.output)
             inner.credit(first, node)
@@ -205,7 +206,7 @@ class Lowering:
             return elements.of(operand, tuple(at[order.index(axis)] for axis in range(len(order))))
 
         sizes = tuple(operand.type.shape[axis] for axis in axes)
-        self.reduce(self.new_home(node.output).buffer, _REDUCERS[node.primitive.name], sizes, term)
+        self.reduce(self.new_home(node.output).buffer, _REDUCERS[node.primitive], sizes, term)
 
     def lower_dot(self, node: Node) -> None:
         rank = node.output.type.ndim
@@ -270,13 +271,13 @@ class Lowering:
         self.sources[var] = Home(buffer, locator(new, 1))
 
 
-_STAGE_RULES: dict[str, Callable[[Lowering, Node], None]] = {
+_STAGE_RULES: dict[Primitive, Callable[[Lowering, Node], None]] = {
     **dict.fromkeys(_REDUCERS, Lowering.lower_reduction),
-    "constant": Lowering.lower_constant,
-    "dot": Lowering.lower_dot,
-    "concatenate": Lowering.lower_concatenate,
-    "scatter": Lowering.lower_scatter,
-    "reshape": Lowering.lower_reshape,
-    "overlap_add": lower_overlap_add,
+    prim.constant: Lowering.lower_constant,
+    prim.dot_p: Lowering.lower_dot,
+    prim.concatenate_p: Lowering.lower_concatenate,
+    prim.scatter_p: Lowering.lower_scatter,
+    prim.reshape_p: Lowering.lower_reshape,
+    prim.overlap_add_p: lower_overlap_add,
 }
 """Any other primitive, and so every elementwise one, is lowered by `lower_map`."""

@@ -8,6 +8,7 @@ reshape(x, (2, 5))[i, j]    x[5 i + j]
 import math
 from collections.abc import Iterator, Sequence
 
+from tracer import primitives as prim
 from tracer.core.graph import Node, Shape, Var
 from tracer.primitives.windows import Slide
 
@@ -20,16 +21,16 @@ Group = tuple[range, range]
 def operand_indices(node: Node, indices: Indices) -> Indices:
     """Return the indices into a view's operand. A reshape may only split dimensions."""
     shape, params = node.inputs[0].type.shape, node.params
-    match node.primitive.name:
-        case "broadcast":
+    match node.primitive:
+        case prim.broadcast_p:
             pairs = zip(params["axes"], shape, strict=True)
             return tuple(Index() if size == 1 else indices[axis] for axis, size in pairs)
-        case "transpose":
+        case prim.transpose_p:
             return tuple(indices[params["permutation"].index(axis)] for axis in range(len(shape)))
-        case "slice":
+        case prim.slice_p:
             parts = zip(indices, params["starts"], params["steps"], strict=True)
             return tuple(Index.sum([(index, step)], start) for index, start, step in parts)
-        case "windows":
+        case prim.windows_p:
             return under_windows(indices, params["slides"])
     result = [Index()] * len(shape)
     for old, new in reshape_groups(shape, node.output.type.shape):
@@ -90,7 +91,7 @@ def reshape_groups(old: Shape, new: Shape) -> list[Group]:
 
 def merges_dimensions(node: Node) -> bool:
     """Return whether this is a reshape whose operand's indices would need a division."""
-    if node.primitive.name != "reshape" or not node.output.type.size:
+    if node.primitive is not prim.reshape_p or not node.output.type.size:
         return False
     groups = reshape_groups(node.inputs[0].type.shape, node.output.type.shape)
     return any(len(old) > 1 for old, _ in groups)

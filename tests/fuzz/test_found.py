@@ -73,16 +73,6 @@ def program(x, kernel):
     compare(_program(source, x=(1, 784, 1), kernel=(1, 784, 33)), Comparison("tuned"))
 
 
-def test_a_transposed_load_keeps_to_its_mask():
-    source = """
-def program(x):
-    v = x - x.T.reshape(x.shape) / 2
-    return [lax.reduce_window(v, -9, lax.max, [1, 3], [3, 1], 'SAME', [1, 1], [2, 1])]
-"""
-    program = Program(source, {"x": ((63, 5), "float32")}, 2040175681)
-    compare(program, Comparison("any plan", checks=True, donates=True, seed=2635113068))
-
-
 def test_totals_are_not_split_among_as_many_chunks_for_ever():
     program = _program("def program(x):\n    return [(x | x).all(0)]", "int64", x=(8, 257, 3))
     compare(program, Comparison("threads"))

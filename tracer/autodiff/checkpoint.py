@@ -95,7 +95,7 @@ _checkpoint = call_primitive(
 
 def opaque(values: Sequence[Array]) -> list[Array]:
     """Return the same values once all are there, in a way that no pass can see through."""
-    return apply(_opaque, values, {})
+    return apply(opaque_p, values, {})
 
 
 def _split_opaque(operands: Sequence[Array], unknown: Flags) -> Flagged:
@@ -103,7 +103,7 @@ def _split_opaque(operands: Sequence[Array], unknown: Flags) -> Flagged:
     return [x if flag else next(known) for x, flag in zip(operands, unknown, strict=True)], unknown
 
 
-_opaque = Primitive(
+opaque_p = Primitive(
     "opaque",
     lambda *types: types,
     lambda *values: values,

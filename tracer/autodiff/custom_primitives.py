@@ -26,7 +26,7 @@ from tracer.transforms.staging import Staged, call_primitive
 from tracer.transforms.vmap import batch_wholly, ensure_batched
 
 # Like a view, these give zero if their first operand is zero.
-_KEEP_ZERO = {"neg", "div", "convert", "pad", "gather", "reduce_sum"}
+_KEEP_ZERO = {prim.neg, prim.div, prim.convert, prim.pad_p, prim.gather_p, prim.reduce_sum}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,9 +88,9 @@ def _skip_zeros(node: Node, operands: list[Array | None]) -> Sequence[Array | No
     """Apply a rule's node, where None is a symbolic zero: it costs no work, and meets no inf."""
     primitive, zero = node.primitive, [x is None for x in operands]
     if any(zero):
-        if all(zero) and primitive.name in ("add", "sub", "concatenate"):
+        if all(zero) and primitive in (prim.add, prim.sub, prim.concatenate_p):
             return [None]
-        if zero[0] and (primitive.kind is Kind.VIEW or primitive.name in _KEEP_ZERO):
+        if zero[0] and (primitive.kind is Kind.VIEW or primitive in _KEEP_ZERO):
             return [None]
         if primitive is prim.mul or primitive.kind is Kind.PRODUCT:
             return [None]

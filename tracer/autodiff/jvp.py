@@ -42,9 +42,8 @@ def _jvp_node(node: Node, operands: list[Dual]) -> Sequence[Dual]:
     context.location = place = Location(file, line, function, derivative_of, is_backward)
     if node.primitive is div or node.primitive is mul:
         tangents = _without_idle_roots(node, primals, tangents)
-    result, tangent = node.primitive.jvp(primals, tangents, **node.params)
-    are_several = node.primitive.multiple_results
-    results = list(zip(result, tangent, strict=True)) if are_several else [(result, tangent)]
+    both = node.primitive.jvp(primals, tangents, **node.params)
+    results = list(zip(*map(node.primitive.as_results, both), strict=True))
     for value, _ in results:  # The rule has computed these too, which are no derivatives.
         if (made := producer(value)) and made[0].location is place:
             made[0].location = node.location

@@ -92,16 +92,16 @@ def _masked_result(node: Node, operands: list[Any]) -> Cotangent | None:
 
     if primitive.kind is Kind.VIEW:
         return x.moved(operation)
-    match primitive.name:
-        case "gather":
+    match primitive:
+        case prim.gather_p:
             return x.moved(operation)
-        case "pad":
+        case prim.pad_p:
             return x.placed(operation)
-        case "concatenate":
+        case prim.concatenate_p:
             return Cotangent(operation(x.applied()), *apply_node(node, [*map(_mask_of, operands)]))
-        case "reduce_sum":
+        case prim.reduce_sum:
             return x.sum(node.params["axes"])
-        case "dot":
+        case prim.dot_p:
             a, b, out = node.params["labels"]
             return x.dot(others[0], (b, a, out) if position else (a, b, out), node.params["tf32"])
     if primitive in (prim.add, prim.sub) and all(masked):

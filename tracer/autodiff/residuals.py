@@ -10,9 +10,9 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Hashable
 from itertools import pairwise
 
+from tracer import primitives as prim
 from tracer.core.graph import Graph, Node, Var
 from tracer.core.primitive import Kind
-from tracer.primitives import Elementwise, stop_gradient
 
 # Costs count arithmetic operations on one element. A store and a load of a scalar take about
 # three; a vector goes to the second-level cache and back in about two for each byte of a lane.
@@ -20,8 +20,11 @@ _SCALAR_TRAFFIC = 3
 _VECTOR_TRAFFIC_PER_BYTE = 2
 _LARGEST_IN_REGISTERS = 8
 # Besides logic and comparisons, these take one instruction. No other primitive is recomputed.
-_CHEAP = {"add", "sub", "mul", "neg", "abs", "sign", "select", "convert", "maximum", "minimum"}
-_CHEAP |= {"integer_pow", "lead", "concatenate", "pad", "gather", "bitcast"}
+_CHEAP = {
+    prim.add, prim.sub, prim.mul, prim.neg, prim.abs, prim.sign, prim.select, prim.convert,
+    prim.maximum, prim.minimum, prim.integer_pow_p, prim.lead_p, prim.concatenate_p, prim.pad_p,
+    prim.gather_p, prim.bitcast,
+}  # fmt: skip
 
 Capacities = dict[Hashable, dict[Hashable, float]]
 
@@ -64,12 +67,12 @@ def _cost_to_save(var: Var) -> float:
 def cost_per_element(node: Node) -> float:
     """Return 0 for a view, 1 for one instruction, and infinity for anything dearer."""
     primitive = node.primitive
-    if primitive.kind in (Kind.GENERATOR, Kind.VIEW) or primitive is stop_gradient:
+    if primitive.kind in (Kind.GENERATOR, Kind.VIEW) or primitive is prim.stop_gradient:
         return 0
-    is_logic = isinstance(primitive, Elementwise) and (
+    is_logic = isinstance(primitive, prim.Elementwise) and (
         primitive.compares or "f" not in primitive.kinds
     )
-    return 1 if is_logic or primitive.name in _CHEAP else math.inf
+    return 1 if is_logic or primitive in _CHEAP else math.inf
 
 
 def _sink_side(edges: Capacities) -> set[Hashable]:

@@ -203,7 +203,7 @@ class _Accumulator:
 
 def _unpadded(x: Array | None) -> tuple[Margins, Array] | None:
     made = None if x is None else producer(x)
-    if made is None or made[0].primitive.name != "pad":
+    if made is None or made[0].primitive is not prim.pad_p:
         return None
     return (made[0].params["low"], made[0].params["high"]), made[1][0]
 

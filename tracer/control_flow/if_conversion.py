@@ -17,13 +17,12 @@ from tracer.control_flow import builders
 from tracer.core.array import Array
 from tracer.core.dtypes import INT64
 from tracer.core.graph import Graph, Node
-from tracer.core.primitive import Kind, Primitive
+from tracer.core.primitive import Primitive
 from tracer.core.tracing import apply
 
 # Masking an example of this many elements costs about as much as one step that indexes it.
 _LARGEST_MASKED = 64
 _VISIBLE_EFFECTS = {"host_effect", "collective", "repeated_collective"}
-_GUARDED_KINDS = {Kind.CALL, Kind.CONTROL_FLOW, Kind.EXTERNAL, Kind.LIBRARY, Kind.MARKER}
 # `dot` sums over the batch in a weight's gradient, where no mask reaches. The others are dear.
 _GUARDED_NAMES = {"dot", "sort", "true_places"}
 
@@ -65,7 +64,7 @@ def serialised(
 def is_plain(graph: Graph) -> bool:
     """Return whether examples that are discarded afterwards can do no harm in `graph`."""
     primitives = {node.primitive for node in graph.nodes}
-    return not any(x.kind in _GUARDED_KINDS or x.name in _GUARDED_NAMES for x in primitives)
+    return not any(x.is_opaque or x.name in _GUARDED_NAMES for x in primitives)
 
 
 def where_active(active: Array, x: Array, otherwise: Array) -> Array:

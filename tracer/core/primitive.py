@@ -60,7 +60,8 @@ class Primitive:
     batch: Rule | None = None
     """`(operands, batched) -> result`, where the batch axis of a batched value is its first.
 
-    With `multiple_results` it gives the results and which of them are batched.
+    A result that all examples share has no such axis. With `multiple_results` the rule gives the
+    results and which of them are batched.
     """
     transpose: Rule | None = None
     """`(cotangent, operands) -> cotangents`, for a primitive that is linear in some operands.
@@ -90,7 +91,7 @@ class Primitive:
     evaluates_arrays: bool = False
     """Whether `evaluate` takes and gives `Array`s instead, and so chooses its own device."""
     multiple_results: bool = False
-    """Whether its rules give a sequence wherever they would give one result."""
+    """Whether it can have other than one result, so that its rules give sequences."""
     has_effects: bool = False
     repeated: Primitive | None = None
     """For one with effects and results, its twin that runs again only if those are needed."""
@@ -114,7 +115,10 @@ class Primitive:
         return self.holds_graphs or self.kind in (Kind.LIBRARY, Kind.MARKER, Kind.EXTERNAL)
 
     def result_types(self, operands: Sequence[Type], params: dict[str, Any]) -> Sequence[Type]:
-        result = self.infer(*operands, **params)
+        return self.as_results(self.infer(*operands, **params))
+
+    def as_results(self, result: Any) -> tuple[Any, ...]:
+        """Return what one of its rules gave as a tuple, with an item for each result."""
         return tuple(result) if self.multiple_results else (result,)
 
     def __repr__(self) -> str:

@@ -308,8 +308,7 @@ def _evaluate(
     primitive: Primitive, values: list[NumpyArray], params: dict[str, Any], kind: type[Concrete]
 ) -> list[Array]:
     primitive.infer(*[Type(value.shape, value.dtype) for value in values], **params)
-    result = primitive.evaluate(*values, **params)
-    results = result if primitive.multiple_results else (result,)
+    results = primitive.as_results(primitive.evaluate(*values, **params))
     return [kind(np.asarray(value)) for value in results]
 
 
@@ -319,7 +318,7 @@ def _evaluate_placed(
     require_untraced(operands)
     if primitive.evaluates_arrays:
         primitive.infer(*[x.type for x in operands], **params)
-        return list(primitive.evaluate(*operands, **params))
+        return list(primitive.as_results(primitive.evaluate(*operands, **params)))
     device = devices.common_device(
         primitive.name, [x.placement for x in operands], describing(operands)
     )

@@ -17,7 +17,7 @@ from tracer.core.context import context, is_debugging
 from tracer.core.devices import Device, backend, common_device, default_device
 from tracer.core.graph import Graph, Node, NumpyArray, Type
 from tracer.core.primitive import Kind
-from tracer.core.tracing import concrete_value, replay
+from tracer.core.tracing import apply_node, concrete_value, replay
 
 # Seconds, from the un-jitted lines of `benchmarks.entries`. A first compile loads the back end too.
 COMPILE_SECONDS = 0.15
@@ -57,9 +57,8 @@ def _evaluate_node(node: Node, values: list[NumpyArray]) -> list[NumpyArray]:
     """Evaluate a node on bare NumPy arrays, whose types were checked when it was recorded."""
     primitive = node.primitive
     if primitive.evaluates_arrays:
-        return list(map(concrete_value, primitive.evaluate(*map(Concrete, values), **node.params)))
-    result = primitive.evaluate(*values, **node.params)
-    return list(map(np.asarray, result)) if primitive.multiple_results else [np.asarray(result)]
+        return list(map(concrete_value, apply_node(node, list(map(Concrete, values)))))
+    return list(map(np.asarray, primitive.as_results(primitive.evaluate(*values, **node.params))))
 
 
 def with_new_outputs(

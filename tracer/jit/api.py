@@ -121,10 +121,10 @@ class Jitted:
         """Make a call, and load the dispatcher unless the function is only being traced."""
         if current_trace() is not None:
             return self._caller(*args, **kwargs)
-        plans, dispatcher = self._caller.cache.plans, backend().dispatcher
-        # With no plan to follow, the dispatcher is left to be compiled beside the first program.
-        result = (dispatcher(plans, self._caller) if plans else self._caller)(*args, **kwargs)
-        self.__call__ = dispatcher(plans, self._caller)
+        stubs, dispatcher = self._caller.cache.stubs, backend().dispatcher
+        # With no stub to follow, the dispatcher is left to be compiled beside the first program.
+        result = (dispatcher(stubs, self._caller) if stubs else self._caller)(*args, **kwargs)
+        self.__call__ = dispatcher(stubs, self._caller)
         return result
 
     @entry_point
@@ -150,7 +150,7 @@ class Jitted:
 
 @dataclass(frozen=True, eq=False)
 class _Caller:
-    """Carries out the calls for which the dispatcher has no plan, and makes plans for them."""
+    """Carries out the calls for which the dispatcher has no stub, and makes stubs for them."""
 
     function: Function
     static: Selection
@@ -230,15 +230,15 @@ class _Caller:
     def _run(
         self, program: Program, device: Device | None, leaves: list[Any], operands: list[Array]
     ) -> list[Array]:
-        """Run a program, and give the dispatcher a plan for later calls like this one."""
+        """Run a program, and give the dispatcher a stub for later calls like this one."""
         if context.supervisor:  # It may need the arguments again, so they are not donated.
             return execution.run_on(device, program.staged.graph, operands)
         donated = program.signature.leaves_of(self.donated)
         if all(map(backend().reads_natively, leaves)) and not program.is_provisional:
             key = (device, *map(type, leaves))
-            if key not in program.plans:
-                program.plans[key] = plan = _plan(program, device, leaves, donated)
-                self.cache.plans.insert(0, plan)
+            if key not in program.stubs:
+                program.stubs[key] = stub = _stub(program, device, leaves, donated)
+                self.cache.stubs.insert(0, stub)
         results = execution.run_on(device, program.staged.graph, operands, donated)
         if program.staged.graph.has_effects:
             self.cache.drop_broken_item_guards(program)
@@ -264,10 +264,10 @@ class _TransformCaller(_Caller):
         return True
 
 
-def _plan(
+def _stub(
     program: Program, device: Device | None, leaves: list[Any], donated: tuple[int, ...]
 ) -> Any:
-    """Write the plan by which the dispatcher carries out later calls like this one."""
+    """Write the stub by which the dispatcher carries out later calls like this one."""
     staged = program.staged
     pattern = CallPattern(
         arguments=program.signature.structure,

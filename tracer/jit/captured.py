@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracer import primitives as prim
 from tracer.core.array import (
     SMALLEST_LENT_BYTES,
     Concrete,
@@ -22,7 +23,7 @@ from tracer.core.array import (
 )
 from tracer.core.errors import CALLERS_LINE
 from tracer.core.graph import Graph, Node, NumpyArray, Shape, Type, Var
-from tracer.core.primitive import REGISTRY
+from tracer.core.primitive import Primitive
 from tracer.jit.guards import Aspect, Guard, read
 from tracer.jit.reachability import ReadArray
 from tracer.transforms.staging import Staged
@@ -35,8 +36,8 @@ class _View(NamedTuple):
     """An array as a slice, a transpose and a reshape of a row-major block."""
 
     block: NumpyArray
-    steps: list[tuple[str, dict[str, Shape]]]
-    """The names of those primitives, with their parameters."""
+    steps: list[tuple[Primitive, dict[str, Shape]]]
+    """These are those primitives, with their parameters."""
 
 
 def with_hidden_inputs(
@@ -95,13 +96,13 @@ def _view(loan: Loan) -> _View | None:
     sizes = (*[values.shape[axis] for axis in axes], 1)
     order = (*np.argsort(axes).tolist(), len(axes))
     cut = {"starts": starts, "sizes": sizes, "steps": (1,) * len(sizes)}
-    part = REGISTRY["slice"].evaluate(block, **cut)
+    part = prim.slice_p.evaluate(block, **cut)
     if part.shape != sizes:
         return None
     if not have_same_bits(part.transpose(order).reshape(values.shape), values):
         return None  # The function has written to the array since it used it.
-    moves = [("transpose", {"permutation": order}), ("reshape", {"shape": values.shape})]
-    return _View(block, [("slice", cut), *moves])
+    moves = [(prim.transpose_p, {"permutation": order}), (prim.reshape_p, {"shape": values.shape})]
+    return _View(block, [(prim.slice_p, cut), *moves])
 
 
 def _reading_in_place(staged: Staged, views: Sequence[_View | None]) -> Staged:
@@ -119,9 +120,9 @@ def _reading_in_place(staged: Staged, views: Sequence[_View | None]) -> Staged:
             inputs.append(blocks.setdefault(key, Var(type)))
             captures.append(view.block)
         value = blocks[key]
-        for name, params in view.steps:
-            primitive = REGISTRY[name]
-            result = var if name == "reshape" else Var(primitive.infer(value.type, **params))
+        for primitive, params in view.steps:
+            is_last = primitive is prim.reshape_p
+            result = var if is_last else Var(primitive.infer(value.type, **params))
             nodes.append(Node(primitive, (value,), (result,), params, CALLERS_LINE))
             value = result
     graph = Graph(inputs, [*nodes, *graph.nodes], graph.outputs)

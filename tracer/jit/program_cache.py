@@ -50,8 +50,8 @@ class Program:
     """Which leaves stood for NumPy's values, if that has any bearing on the graph."""
     is_provisional: bool
     """Whether the function may have changed what it reads, so that the next call must trace it."""
-    plans: dict[Hashable, Any] = field(default_factory=dict)
-    """The dispatcher's plan for each mix of arrays and scalars that has come."""
+    stubs: dict[Hashable, Any] = field(default_factory=dict)
+    """The dispatcher's stub for each mix of arrays and scalars that has come."""
 
     def __post_init__(self) -> None:
         self.signature_hash = hash(self.signature)
@@ -107,8 +107,8 @@ class ProgramCache:
         self.is_quiet = is_quiet
         """Whether it neither logs nor warns of traces."""
         self._programs = BoundedCache[Program](MOST_PROGRAMS)
-        self.plans: list[Any] = []
-        """The plans of all the programs, in the list that the dispatcher searches."""
+        self.stubs: list[Any] = []
+        """The stubs of all the programs, in the list that the dispatcher searches."""
         self._causes: collections.Counter[str] = collections.Counter()
         self._transformed = BoundedCache[ProgramCache](MOST_TRANSFORMS)
         self._volatile: set[int] = set()
@@ -162,7 +162,7 @@ class ProgramCache:
                 if is_replaced or not all(x.is_by_value for x in each.broken_guards()):
                     self._programs.pop(each)
             self._programs.add(program, program)
-            self._list_plans()
+            self._list_stubs()
         return program
 
     def drop_broken_item_guards(self, program: Program) -> None:
@@ -172,11 +172,11 @@ class ProgramCache:
             self._replace_guards(program, kept)
 
     def _replace_guards(self, program: Program, guards: list[Guard]) -> None:
-        program.guards, program.plans = guards, {}
-        self._list_plans()
+        program.guards, program.stubs = guards, {}
+        self._list_stubs()
 
-    def _list_plans(self) -> None:
-        self.plans[:] = [plan for x in self.programs for plan in list(x.plans.values())]
+    def _list_stubs(self) -> None:
+        self.stubs[:] = [stub for x in self.programs for stub in list(x.stubs.values())]
 
     def _with_signature(self, signature: Signature) -> list[Program]:
         wanted = hash(signature)

@@ -79,7 +79,7 @@ class _Matcher:
 
 def _is_shared(x: DeepTerm) -> bool:
     """Return whether `x` is a broadcast that is the same all along its last axis."""
-    if not x.views or (node := x.views[-1].node).primitive.name != "broadcast":
+    if not x.views or (node := x.views[-1].node).primitive is not prim.broadcast_p:
         return False
     last_axis = len(node.params["shape"]) - 1
     return last_axis not in node.params["axes"] or node.inputs[0].type.shape[-1] == 1

@@ -92,7 +92,7 @@ def expanded(graph: Graph, platform: str) -> Graph:
     def step(node: Node, operands: list[Array]) -> Sequence[Array]:
         rule = node.primitive.expand
         if rule and (result := rule(*operands, platform=platform, **node.params)) is not None:
-            return result if node.primitive.multiple_results else [result]
+            return node.primitive.as_results(result)
         params = map_subgraphs(lambda inner: expanded(inner, platform), node.params)
         return apply(node.primitive, operands, params)
 

@@ -141,25 +141,22 @@ def only_used(used: Array, x: Array) -> Array:
     return apply(only_used_p, [used, x], {})[0]
 
 
-def _batch_only_used(
-    operands: Sequence[Array], batched: Sequence[bool]
-) -> tuple[list[Array], list[bool]]:
+def _batch_only_used(operands: Sequence[Array], batched: Sequence[bool]) -> Array:
     """Lanes that share `x` go on sharing it, with what any of them uses."""
     used, x = operands
     used, x = with_batch_axis(operands, batched) if batched[1] else (reduce_max(used, (0,)), x)
-    return [only_used(used, x)], [batched[1]]
+    return only_used(used, x)
 
 
 only_used_p = Primitive(
     "only_used",
-    lambda used, x: [x],
-    lambda used, x: [np.where(used, x, 0)],
+    lambda used, x: x,
+    lambda used, x: np.where(used, x, 0),
     kind=Kind.MARKER,
-    jvp=lambda primals, tangents: ([only_used(*primals)], [only_used(primals[0], tangents[1])]),
+    jvp=lambda primals, tangents: (only_used(*primals), only_used(primals[0], tangents[1])),
     batch=_batch_only_used,
-    transpose=lambda cotangents, operands: [None, cotangents[0].where(operands[0])],
-    simplify=lambda operands: [select(*operands, 0)],
-    multiple_results=True,
+    transpose=lambda cotangent, operands: [None, cotangent.where(operands[0])],
+    simplify=lambda operands: select(*operands, 0),
 )
 
 

@@ -108,34 +108,32 @@ def _at_ties(values: Array, weights: Array | None, singular: bool) -> Array:
 
 
 def _transpose_tied(
-    cotangents: Sequence[Cotangent], operands: Sequence[Any], singular: bool
+    cotangent: Cotangent, operands: Sequence[Any], singular: bool
 ) -> list[Cotangent | None]:
-    weights = prim.stop_gradient(cotangents[0].applied())
+    weights = prim.stop_gradient(cotangent.applied())
     factors = _at_ties(operands[1], weights, singular)
-    return [cotangents[0].scaled(lambda y: y * factors, keeps_zeros=False), None]
+    return [cotangent.scaled(lambda y: y * factors, keeps_zeros=False), None]
 
 
-def _evaluate_tied(change: Array, values: Array, singular: bool) -> list[Array]:
-    return [change * _at_ties(values, None, singular)]
+def _evaluate_tied(change: Array, values: Array, singular: bool) -> Array:
+    return change * _at_ties(values, None, singular)
 
 
 tied_p = Primitive(
     "tied",
-    lambda change, values, singular: [change],
+    lambda change, values, singular: change,
     _evaluate_tied,
     kind=Kind.MARKER,
     jvp=lambda primals, tangents, singular: (
-        [_unless_tied(*primals, singular=singular)],
-        [_unless_tied(tangents[0], primals[1], singular=singular)],
+        _unless_tied(*primals, singular=singular),
+        _unless_tied(tangents[0], primals[1], singular=singular),
     ),
-    batch=lambda operands, batched, singular: (
-        [_unless_tied(*with_batch_axis(operands, batched), singular=singular)],
-        [True],
+    batch=lambda operands, batched, singular: _unless_tied(
+        *with_batch_axis(operands, batched), singular=singular
     ),
     transpose=_transpose_tied,
     simplify=lambda operands, singular: _evaluate_tied(operands[0], operands[1], singular),
     evaluates_arrays=True,
-    multiple_results=True,
 )
 
 

@@ -12,9 +12,6 @@ from tracer.core.graph import Node, NumpyArray
 from tracer.core.primitive import Kind
 from tracer.primitives.matching import Term, term
 
-VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows"})
-"""These are the names of the primitives of `Kind.VIEW`."""
-
 
 def widens_index(node: Node) -> bool:
     """Return whether this makes an int64 of an int32, which costs less than reading the wider."""

@@ -22,8 +22,6 @@ from tracer.primitives.elementwise import sum_tangents
 from tracer.primitives.reductions import unreduce
 from tracer.primitives.views import Axes, shifted, with_batch_axis
 
-Duals = tuple[list[Array], list[Array | None]]
-
 # Numbers from the reciprocal of this up to this have squares that can be summed as they are.
 # Multiplying or dividing by its square, which is exact, brings any other number into that range.
 _REACH = {FLOAT32: 2.0**44, FLOAT64: 2.0**360}
@@ -58,29 +56,29 @@ def needs_no_scaling(lengths: Any) -> bool:
 
 
 @np.errstate(over="ignore", under="ignore")
-def _evaluate(divisor: NumpyArray, *parts: NumpyArray, axes: Axes, rescales: bool) -> list[Any]:
+def _evaluate(divisor: NumpyArray, *parts: NumpyArray, axes: Axes, rescales: bool) -> Any:
     def root(arrays: Sequence[NumpyArray]) -> Any:
         squares = functools.reduce(np.add, map(np.square, arrays))
         return np.sqrt(prim.reduce_sum.evaluate(squares, axes) / divisor)
 
     lengths = root(parts)
     if not (rescales and parts[0].size) or needs_no_scaling(lengths):
-        return [lengths]
+        return lengths
     sizes = functools.reduce(np.maximum, map(np.abs, parts))
     exponents = np.frexp(sizes.max(axes, keepdims=True))[1]
-    return [np.ldexp(root([np.ldexp(x, -exponents) for x in parts]), exponents.squeeze(axes))]
+    return np.ldexp(root([np.ldexp(x, -exponents) for x in parts]), exponents.squeeze(axes))
 
 
-def _composed(operands: Sequence[Array], axes: Axes, rescales: bool) -> list[Array]:
+def _composed(operands: Sequence[Array], axes: Axes, rescales: bool) -> Array:
     if not rescales:
-        return [prim.sqrt(squared_norm(operands, axes))]
+        return prim.sqrt(squared_norm(operands, axes))
     divisor, *parts = operands
     if divisor.dtype == FLOAT32:  # float64 holds all of its squares, which saves a pass.
         wide = [prim.convert(x, FLOAT64) for x in operands]
-        return [prim.convert(prim.sqrt(squared_norm(wide, axes)), FLOAT32)]
+        return prim.convert(prim.sqrt(squared_norm(wide, axes)), FLOAT32)
     largest = prim.reduce_max(functools.reduce(prim.maximum, map(prim.abs, parts)), axes)
     scaled = [prim.mul(x, unreduce(_scale(largest, 2), x.shape, axes)) for x in parts]
-    return [prim.mul(prim.sqrt(squared_norm([divisor, *scaled], axes)), _scale(largest, -2))]
+    return prim.mul(prim.sqrt(squared_norm([divisor, *scaled], axes)), _scale(largest, -2))
 
 
 def _scale(size: Array, power: int) -> Array:
@@ -92,7 +90,7 @@ def _scale(size: Array, power: int) -> Array:
 
 def _norm_jvp(
     primals: Sequence[Array], tangents: Sequence[Array | None], axes: Axes, rescales: bool
-) -> Duals:
+) -> tuple[Array, Array | None]:
     """Project the tangents on the unit vector, which is taken to be zero at the corner."""
     divisor, *parts = primals
     length = norm(parts, axes, divisor, rescales=rescales)
@@ -109,25 +107,24 @@ def _norm_jvp(
         if tangent is not None
     ]
     total = sum_tangents(shares)
-    return [length], [None if total is None else prim.div(prim.reduce_sum(total, axes), divisor)]
+    return length, None if total is None else prim.div(prim.reduce_sum(total, axes), divisor)
 
 
 def _batch_norm(
     operands: Sequence[Array], batched: Sequence[bool], axes: Axes, rescales: bool
-) -> tuple[list[Array], list[bool]]:
+) -> Array:
     divisor, *parts = with_batch_axis(operands, batched)
-    return [norm(parts, shifted(axes), divisor, rescales=rescales)], [True]
+    return norm(parts, shifted(axes), divisor, rescales=rescales)
 
 
 norm_p = Primitive(
     "norm",
-    lambda divisor, *parts, axes, rescales: [divisor],
+    lambda divisor, *parts, axes, rescales: divisor,
     _evaluate,
     _norm_jvp,
     _batch_norm,
     kind=Kind.MARKER,
     simplify=_composed,
-    multiple_results=True,
 )
 
 
@@ -141,13 +138,15 @@ def _at_corner(role: str, change: Array, x: Array, at_zero: Array) -> Array:
     return apply(corner_p, [change, x, at_zero], {"role": role})[0]
 
 
-def _corner_values(change: Any, at_zero: Any, role: str, select: Any) -> list[Any]:
+def _corner_values(change: Any, at_zero: Any, role: str, select: Any) -> Any:
     if role != "bend":
-        return [select(at_zero, 0, change)]
-    return [select(at_zero & (change != 0), np.nan, 0.0).astype(change.dtype)]
+        return select(at_zero, 0, change)
+    return select(at_zero & (change != 0), np.nan, 0.0).astype(change.dtype)
 
 
-def _corner_jvp(primals: Sequence[Array], tangents: Sequence[Array | None], role: str) -> Duals:
+def _corner_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array | None], role: str
+) -> tuple[Array, Array | None]:
     (change, *place), (of_change, of_x, _) = primals, tangents
     shares = [None if of_change is None else _at_corner(role, of_change, *place)]
     if of_x is not None and role == "cotangent":
@@ -155,25 +154,24 @@ def _corner_jvp(primals: Sequence[Array], tangents: Sequence[Array | None], role
         shares.append(_at_corner("bend", of_x, *place))
     elif of_x is not None:
         shares.append(prim.mul(of_x, _at_corner("bend", prim.stop_gradient(change), *place)))
-    return [_at_corner(role, *primals)], [sum_tangents(shares)]
+    return _at_corner(role, *primals), sum_tangents(shares)
 
 
 def _transpose_corner(
-    cotangents: Sequence[Cotangent], operands: Sequence[Any], role: str
+    cotangent: Cotangent, operands: Sequence[Any], role: str
 ) -> list[Cotangent | None]:
     other = {"tangent": "cotangent", "cotangent": "tangent", "bend": "bend"}[role]
-    share = cotangents[0].scaled(lambda y: _at_corner(other, y, *operands[1:]), keeps_zeros=False)
+    share = cotangent.scaled(lambda y: _at_corner(other, y, *operands[1:]), keeps_zeros=False)
     return [share, None, None]
 
 
 corner_p = Primitive(
     "corner",
-    lambda change, x, at_zero, role: [change],
+    lambda change, x, at_zero, role: change,
     lambda change, x, at_zero, role: _corner_values(change, at_zero, role, np.where),
     _corner_jvp,
-    lambda xs, batched, role: ([_at_corner(role, *with_batch_axis(xs, batched))], [True]),
+    lambda xs, batched, role: _at_corner(role, *with_batch_axis(xs, batched)),
     _transpose_corner,
     kind=Kind.MARKER,
     simplify=lambda operands, role: _corner_values(operands[0], operands[2], role, prim.select),
-    multiple_results=True,
 )

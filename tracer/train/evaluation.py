@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer import distributed, nn, tree
 from tracer import numpy as tnp
+from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Graph, Shape, Type, Var
@@ -294,7 +295,7 @@ def _crossings(
     def origin(var: Var) -> tuple[Var, bool]:
         """Return a value as it was before broadcasting, and whether its first axis has moved."""
         node = graph.producers.get(var)
-        if node is None or node.primitive.name != "broadcast":
+        if node is None or node.primitive is not prim.broadcast_p:
             return var, False
         return node.inputs[0], node.params["axes"][:1] != (0,)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tracer import primitives as prim
 from tracer.core.graph import Graph, Node, Var, format_param, graphs_in
 
 MOST_NODES = 1000
@@ -118,7 +119,7 @@ def _label(*lines: object) -> str:
 
 
 def _settings(node: Node) -> list[str]:
-    if node.primitive.name == "dot":  # As `einsum` would have it.
+    if node.primitive is prim.dot_p:  # As `einsum` would have it.
         a, b, out = ("".join(chr(ord("a") + n) for n in axes) for axes in node.params["labels"])
         return [f"{a},{b} → {out}"]
     return [

@@ -41,7 +41,9 @@ def _batch_node(node: Node, values: list[Batched]) -> Sequence[Batched]:
         return [(result, False) for result in apply_node(node, operands)]
     assert node.primitive.batch is not None
     result = node.primitive.batch(operands, batched, **node.params)
-    return list(zip(*result, strict=True)) if node.primitive.multiple_results else [(result, True)]
+    if node.primitive.multiple_results:
+        return list(zip(*result, strict=True))
+    return [(result, result.ndim > node.output.type.ndim)]
 
 
 def batch_graph(graph: Graph, size: int, batched: Flags) -> tuple[Graph, Flags]:

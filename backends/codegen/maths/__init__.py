@@ -9,8 +9,7 @@ needs one function, in whichever of these modules suits it:
         return half + 0.25 / half
 """
 
-from ...loop_ir.cost_model import operation_cost as cost
 from . import arithmetic, exponential, logarithm, power, special, trigonometric  # noqa: F401
-from .arithmetic import apply
+from .arithmetic import apply, cost
 
 __all__ = ["apply", "cost"]

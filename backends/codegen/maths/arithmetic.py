@@ -6,25 +6,30 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracer.core.dtypes import BOOL, FLOAT32, FLOAT64, UINT64
+from tracer.core.dtypes import BOOL, FLOAT32, FLOAT64, UINT64, DType
 
-from ...loop_ir.cost_model import OPERATION_COSTS
 from ..builder import Kernel
 from ..kernel_ir import Value
 from .floats import LAYOUTS, at_least, at_most, copysign, halves, known, with_slow_path
 
 _Build = TypeVar("_Build", bound=Callable[..., Value])
 _IMPLEMENTATIONS: dict[str, Callable[..., Value]] = {}
+_COSTS: dict[str, tuple[int, int]] = {}
 
 
 def implements(name: str, cost: int = 1, float64_cost: int = 0) -> Callable[[_Build], _Build]:
     """Register `build(k, *operands, **params)` as a primitive. Costs count vector additions."""
 
     def register(build: _Build) -> _Build:
-        _IMPLEMENTATIONS[name], OPERATION_COSTS[name] = build, (cost, float64_cost or cost)
+        _IMPLEMENTATIONS[name], _COSTS[name] = build, (cost, float64_cost or cost)
         return build
 
     return register
+
+
+def cost(name: str, dtype: DType) -> int:
+    """Return roughly how long an elementwise primitive takes on a vector, in vector additions."""
+    return _COSTS[name][dtype == FLOAT64]
 
 
 def apply(k: Kernel, name: str, operands: Sequence[Value], **params: Any) -> Value:

@@ -1,10 +1,8 @@
-"""Tiling and parallelisation: group stages into chains that run tile by tile, in cache.
+"""Tiling and parallelisation: make chains whose tiles stay in cache, and share them among threads.
 
-    m = max(x, 1); y = exp(x - m)    becomes    for tile: m = max(x[tile], 1); y[tile] = exp(...)
+    softmax(f32[4096, 512])    becomes    for chunk in parallel: for 4 rows: max, sum, divide
 
-A chain is also the unit of threading: its tiles are dealt out in chunks. Softmax, a layer norm or
-a whole small network with its gradient becomes one chain along the batch axis. This file groups
-the steps, and `tile_sizes.py` makes the CPU's decisions.
+`passes/form_chains.py` groups the steps, and `tile_sizes.py` makes the CPU's decisions.
 """
 
 from __future__ import annotations
@@ -16,8 +14,8 @@ from functools import cached_property
 from ...loop_ir.expressions import Buffer
 from ...loop_ir.stages import Stage
 from ...loop_ir.steps import CROWD, Control, Step, count_users, map_stages
-from ...passes.clusters import clusters_of, in_order, merge_neighbours
-from ...passes.tile import Tiling, continuations, join_all, tile_bytes
+from ...passes.form_chains import Group, join_groups
+from ...passes.tile import Tiling, continuations, tile_bytes
 from .double_buffering import with_copies
 from .tile_sizes import TileSize, best_tile_size, streams_of, tilings_of
 from .work import Machine
@@ -50,41 +48,28 @@ class Chain(Control):
 
 
 @dataclass(eq=False)
-class _Group:
-    """A chain in the making, which keeps every tiling open that suits all of its steps."""
-
-    steps: list[Step]
-    tilings: list[Tiling]
+class _Group(Group):
     work: float
     users: Mapping[Buffer, int]
     machine: Machine
-
-    @property
-    def reads(self) -> list[Buffer]:
-        return self.steps[0].reads
-
-    @property
-    def writes(self) -> list[Buffer]:
-        return self.steps[0].writes
 
     @cached_property
     def best(self) -> tuple[TileSize, Tiling]:
         sizes = [(best_tile_size(x, self.users, self.machine), x) for x in self.tilings]
         return min(sizes, key=lambda pair: pair[0].cost)
 
+    @property
+    def cost(self) -> float:
+        return self.best[0].cost
+
+    def followed_by(self, later: _Group, tilings: list[Tiling]) -> _Group:
+        steps, work = self.steps + later.steps, self.work + later.work
+        return replace(self, steps=steps, tilings=tilings, work=work)
+
     def is_worth_tiling(self, *others: _Group) -> bool:
         groups, model = (self, *others), self.machine.model
         is_long = sum([x.work for x in groups]) >= model.least_chain * model.fork
         return is_long and all([x.tilings for x in groups])
-
-    def join(self, later: _Group) -> _Group | None:
-        """Return both as one group, if that is possible and hardly slower."""
-        steps, model = self.steps + later.steps, self.machine.model
-        if len(steps) > model.chain_steps or not (tilings := join_all(self.tilings, later.tilings)):
-            return None
-        group = _Group(steps, tilings, self.work + later.work, self.users, self.machine)
-        apart = self.best[0].cost + later.best[0].cost
-        return group if group.best[0].cost <= apart * model.chain_tolerance else None
 
     def chain(self) -> Chain | None:
         """Return the group as a chain, if tiling it is any gain."""
@@ -124,8 +109,8 @@ def form_chains(
         _Group([step], tilings_of(step, machine) if work >= least else [], work, uses, machine)
         for step, work in works.items()
     ]
-    clusters = clusters_of(groups)
-    merge_neighbours(clusters, _Group.join, model.l1_bytes, _Group.is_worth_tiling)
+    rounds, tolerance = [_Group.is_worth_tiling], model.chain_tolerance
+    groups = join_groups(groups, rounds, model.chain_steps, model.l1_bytes, tolerance=tolerance)
 
     def alone(step: Step) -> Step:
         if isinstance(step := originals[step], Stage):
@@ -133,6 +118,6 @@ def form_chains(
         return step.map_blocks(lambda block: form_chains(block, machine, uses))
 
     formed: list[Step] = []
-    for group in in_order(clusters):
+    for group in groups:
         formed += [chain] if (chain := group.chain()) else map(alone, group.steps)
     return formed

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.autodiff.checkpoint import opaque_p
 from tracer.core import tracing
 from tracer.core.array import Array, Concrete
 from tracer.core.cache import BoundedCache
@@ -20,7 +21,7 @@ from .calls import run
 MOST_PROGRAMS = 1024
 
 _graphs = BoundedCache[Graph](MOST_PROGRAMS)
-_IDENTITIES = ("opaque", "stop_gradient")
+_IDENTITIES = (opaque_p, prim.stop_gradient)
 
 
 def apply(
@@ -28,14 +29,14 @@ def apply(
 ) -> list[Array]:
     """Apply a primitive to operands of which some are on the GPU, and the rest unplaced."""
     types = primitive.result_types([x.type for x in operands], params)
-    if primitive.name in _IDENTITIES:
+    if primitive in _IDENTITIES:
         return [x.new_handle(False) for x in operands]
     if "callback" in params:
         results = primitive.evaluate(*[x.known_value("a callback") for x in operands], **params)
         return [put(values, False, device) for values in results]
-    if primitive.name == "reshape":
+    if primitive is prim.reshape_p:
         return [GpuArray(operands[0].value.view(types[0]))]  # type: ignore[attr-defined]
-    if primitive.name == "slice" and types[0].size:
+    if primitive is prim.slice_p and types[0].size:
         return _slice(device, operands[0], **params)
     leaves = list(map(_without_repeats, operands))
     inputs = tuple([(leaf.type, x.shape) for leaf, x in zip(leaves, operands, strict=True)])

@@ -1,21 +1,24 @@
-"""Tile-level fusion: group steps into chains, each of which is one kernel.
+"""Kernel fusion: make chains, each of which is one kernel.
 
     m[i] = max(x[i, :])                   for each tile of i, in one block:
     s[i] = sum(exp(x[i, :] - m[i]))         m, s and y of those rows,
     y[i, j] = exp(x[i, j] - m[i]) / s[i]    with m and s in shared memory
 
-A batch of loops becomes one chain too, and so does a whole small program, as a single tile. This
-module only merges. Which tilings suit a GPU, and what they cost, is in `tile_sizes.py`.
+A batch of loops becomes one chain too, and so does a whole small program, as a single tile.
+`passes/form_chains.py` groups the steps, and `tile_sizes.py` makes the GPU's decisions.
 """
 
+from __future__ import annotations
+
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...loop_ir.expressions import Access, Buffer, Index, argument
 from ...loop_ir.stages import Stage, rewrite
-from ...loop_ir.steps import Control, Step, count_users, map_stages
-from ...passes.clusters import clusters_of, in_order, merge_neighbours
-from ...passes.tile import Tiling, join_all
+from ...loop_ir.steps import Step, count_users, map_stages
+from ...passes.form_chains import Group, join_groups
+from ...passes.tile import Tiling
 from ..ir import PLACE, Chain, WhileActive
 from ..target import Target
 from .split_reduction import Versioned, unsplit
@@ -34,15 +37,29 @@ def form_chains(steps: Sequence[Step], target: Target) -> list[Step]:
 
 
 @dataclass(eq=False)
-class _Group(Control):
-    """A chain in the making, which keeps every tiling open that suits all of its steps. Its
-    operands and results are those of the first, by which its cluster is known to the others."""
-
-    steps: list[Step]
-    tilings: list[Tiling]
+class _Group(Group):
     choice: TileChoice
     apart: Step
-    """What to run if the choice has no tiling."""
+    """This runs if the choice has no tiling."""
+    former: ChainFormer
+
+    @property
+    def cost(self) -> float:
+        return self.choice.cost
+
+    def followed_by(self, later: _Group, tilings: list[Tiling]) -> _Group:
+        choices = tile_choices(tilings, self.former.users, self.former.target)
+        best = min(choices, key=lambda choice: choice.cost, default=TileChoice(math.inf))
+        return replace(self, steps=self.steps + later.steps, tilings=tilings, choice=best)
+
+    def can_be_tiled_with(self, later: _Group) -> bool:
+        return bool(self.tilings and later.tilings)
+
+    def shares_longest_axis(self, later: _Group) -> bool:
+        if not self.can_be_tiled_with(later):
+            return False
+        a, b = [max(group.tilings, key=lambda tiling: tiling.extent) for group in (self, later)]
+        return a.join(b) is not None
 
 
 @dataclass
@@ -51,7 +68,7 @@ class ChainFormer:
     """How many steps of the whole program use each buffer."""
     target: Target
 
-    def replacing(self, old: Step, new: Sequence[Step]) -> "ChainFormer":
+    def replacing(self, old: Step, new: Sequence[Step]) -> ChainFormer:
         """Return the former for steps that take the place of `old` in the program."""
         before, after = count_users([old]), count_users(unsplit(new))
         users = {x: self.users.get(x, 0) - before[x] + count for x, count in after.items()}
@@ -59,12 +76,12 @@ class ChainFormer:
 
     def form(self, steps: Sequence[Step]) -> tuple[list[Step], float]:
         """Return the steps of one block in chains, and their cost."""
-        costs, clusters = self.target.costs, clusters_of([*map(self.group_of, steps)])
         # A merge that gives up the longest axis, such as the batch, would rule out many others.
-        for may_join in (self.keeps_longest_axis, self.may_join):
-            merge_neighbours(clusters, self.join, costs.smallest_shared_read, may_join)
-        groups = in_order(clusters)
-        return [*map(self.step_of, groups)], sum(costs.launch + x.choice.cost for x in groups)
+        costs, rounds = self.target.costs, [_Group.shares_longest_axis, _Group.can_be_tiled_with]
+        limits = costs.longest_chain, costs.smallest_shared_read
+        groups = [*map(self.group_of, steps)]
+        groups = join_groups(groups, rounds, *limits, saving=costs.saved_by_joining)
+        return [*map(self.step_of, groups)], sum(costs.launch + x.cost for x in groups)
 
     def group_of(self, step: Step) -> _Group:
         """Return a step on its own. A loop either is one kernel, or has the host run its turns."""
@@ -83,27 +100,7 @@ class ChainFormer:
             choices.insert(0, TileChoice(by_host))
             step = replace(step, blocks=[block for block, _ in blocks])
         choice = min(choices, key=lambda choice: choice.cost)
-        return _Group([whole], tilings, choice, step, operands=whole.reads, results=whole.writes)
-
-    def may_join(self, first: _Group, second: _Group) -> bool:
-        is_short = len(first.steps) + len(second.steps) <= self.target.costs.longest_chain
-        return is_short and bool(first.tilings) and bool(second.tilings)
-
-    def keeps_longest_axis(self, first: _Group, second: _Group) -> bool:
-        if not self.may_join(first, second):
-            return False
-        a, b = [max(group.tilings, key=lambda tiling: tiling.extent) for group in (first, second)]
-        return a.join(b) is not None
-
-    def join(self, first: _Group, second: _Group) -> _Group | None:
-        """Return both groups as one, if that is no slower."""
-        tilings = join_all(first.tilings, second.tilings)
-        choices = tile_choices(tilings, self.users, self.target)
-        best = min(choices, key=lambda choice: choice.cost, default=None)
-        apart = first.choice.cost + self.target.costs.saved_by_joining + second.choice.cost
-        if best is None or best.cost > apart:
-            return None
-        return replace(first, steps=first.steps + second.steps, tilings=tilings, choice=best)
+        return _Group([whole], tilings, choice, step, self)
 
     def step_of(self, group: _Group) -> Step:
         """Return the chain that a finished group has chosen to be, or else its one step."""

@@ -3,18 +3,18 @@
     y[i] = sum(x[i, :])       partial[chunk, i] = sum(x[i, that chunk's terms])
                               y[i] = sum(partial[:, i])
 
-Partial totals are added in a fixed order, so every run agrees.
+This module decides which stages to split, and `passes/split_reduction.py` rewrites them.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ...loop_ir.expressions import Access, Buffer, Expr, Index, Role, argument, load
-from ...loop_ir.stages import Stage, Store, rewrite
+from ...loop_ir.expressions import Index, Role, argument
+from ...loop_ir.stages import Stage
 from ...loop_ir.steps import Control, Step
-from ...lowering.views import Indices
 from ...passes.collapse_loops import flatten
+from ...passes.split_reduction import by_rows, in_chunks
 from ..ir import CHUNK, SplitK, WhileActive
 from ..target import Target
 from .selection import best_mapping
@@ -56,52 +56,11 @@ def _split(stage: Stage, target: Target) -> Sequence[Stage]:
     *rows, length = stage.extents
     is_made_here = any(buffer.role is Role.TEMPORARY for buffer in stage.reads)
     if not stage.parallel and is_made_here and min(length, math.prod(rows)) >= fewest:
-        by_rows, finish = _by_rows(stage)
-        return [by_rows, *_split(finish, target)]
+        rowwise, finish = by_rows(stage)
+        return [rowwise, *_split(finish, target)]
     chunks = best_mapping(flatten(stage, {}), target, None).chunks
-    return _in_chunks(stage, chunks) if chunks > 1 else [stage]
-
-
-# The rewrites themselves, which know nothing of the target
-
-
-def _by_rows(stage: Stage) -> tuple[Stage, Stage]:
-    """Return a stage that totals each row, and one that totals those."""
-    *rows, _ = stage.extents
-    indices = tuple(map(Index.of, range(len(rows))))
-    stores, finish = _with_partials(stage, rows, indices, indices)
-    return (
-        Stage(stage.extents, stores, frozenset({len(rows)})),
-        Stage(tuple(rows), finish, frozenset(range(len(rows)))),
-    )
-
-
-def _in_chunks(stage: Stage, chunks: int) -> list[Stage]:
-    """Return a stage that totals each chunk of the terms, and one that totals those."""
-    axes = [axis for axis in stage.parallel if stage.extents[axis] > 1]
-    shape, indices = [stage.extents[axis] for axis in axes], [Index.of(axis) for axis in axes]
-    counted = min(stage.reduced)
-    written, read = (Index.of(argument(CHUNK)), *indices), (Index.of(counted), *indices)
-    stores, finish = _with_partials(stage, [chunks, *shape], written, read)
-    extents = tuple(
-        chunks if axis == counted else 1 if axis in stage.reduced else extent
-        for axis, extent in enumerate(stage.extents)
-    )
-    return [
-        SplitK(stage.extents, stores, stage.reduced, allows_tf32=stage.allows_tf32, chunks=chunks),
-        Stage(extents, finish, stage.reduced),
-    ]
-
-
-def _with_partials(
-    stage: Stage, shape: Sequence[int], written: Indices, read: Indices
-) -> tuple[list[Store], list[Store]]:
-    """Return the stores of a stage that leaves partial totals, and of one that finishes them."""
-    stores = list(stage.early_stores)
-    totals = {}
-    for total in stage.reductions:
-        partial = Buffer(tuple(shape), total.dtype)
-        stores.append(Store(Access(partial, written), total))
-        totals[total] = Expr("reduce", [load(Access(partial, read))], total.dtype, total.attribute)
-    late = replace(stage, stores=[store for store in stage.stores if store.is_late])
-    return stores, rewrite(late, replaced=totals)
+    if chunks == 1:
+        return [stage]
+    stores, finish = in_chunks(stage, chunks, Index.of(argument(CHUNK)))
+    extents, reduced = stage.extents, stage.reduced
+    return [SplitK(extents, stores, reduced, allows_tf32=stage.allows_tf32, chunks=chunks), finish]

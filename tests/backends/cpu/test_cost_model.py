@@ -11,7 +11,7 @@ from tests.backends.programs import assert_compiled_matches_eager, normal
 from tracer import lax, nn
 from tracer.backends.codegen import host
 from tracer.backends.codegen.host import cache_sizes
-from tracer.backends.cpu import cost_model, pipeline
+from tracer.backends.cpu import pipeline
 from tracer.backends.cpu.cost_model import CostModel, current_model, host_model, using_model
 from tracer.backends.cpu.runtime.loading import compile_graph
 from tracer.backends.loop_ir.cost_model import LoopCosts
@@ -28,9 +28,15 @@ def test_cache_sizes_are_read_as_linux_lists_them(tmp_path):
 
 
 def test_the_hosts_model_follows_the_caches_that_are_known(monkeypatch):
-    monkeypatch.setattr(cost_model, "cache_sizes", lambda: {2: 2**19})
-    model = host_model.__wrapped__()
+    monkeypatch.setattr(host, "cache_sizes", lambda: {2: 2**19})
+    model = host_model()
     assert (model.l1_bytes, model.l2_bytes) == (CostModel.l1_bytes, CostModel.l2_bytes // 2)
+
+
+def test_a_named_level_gives_every_machine_the_same_model(monkeypatch):
+    monkeypatch.setattr(host, "cache_sizes", lambda: {2: 2**19})
+    monkeypatch.setenv("TRACER_CPU", "x86-64-v2")
+    assert host_model() == CostModel()
 
 
 def test_no_field_hides_an_inherited_one():
@@ -50,7 +56,7 @@ def test_the_model_is_in_the_key_of_the_compilation_cache(cache_folder, monkeypa
     for sizes in [{2: 2**19}, {2: 2**20}] * 2:
         monkeypatch.setattr(host, "cache_sizes", sizes.copy)
         compile_graph(tracer.make_ir(tnp.negative)(np.ones(3)))
-    assert planned[len(models) :] == [host_model()] * 2
+    assert [x.l2_bytes / CostModel.l2_bytes for x in planned[len(models) :]] == [0.5, 1]
 
 
 @pytest.mark.parametrize("factor", [1e-9, 16])
