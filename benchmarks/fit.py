@@ -13,7 +13,6 @@ import multiprocessing
 import os
 import runpy
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -33,8 +32,6 @@ WIDTHS = [784, 50, 50, 10]
 RATE, DECAY, MOMENTUM = 0.001, 1e-7, 0.9
 EXAMPLES, BATCH, EPOCHS = 54_000, 300, 50
 EPOCHS_A_ROUND = 5
-
-WARM = "tracer, with its code on disk"
 
 Clock = Callable[[], float]
 
@@ -142,15 +139,14 @@ def run_jax(data: datasets.Dataset, scans: bool) -> float:
 
 PROGRAMS = {
     "tracer": run_example,
-    WARM: run_example,
     "JAX, a scan for each epoch": functools.partial(run_jax, scans=True),
     "JAX, a call for each step": functools.partial(run_jax, scans=False),
 }
 
 
-def timed(name: str, clock: Clock, cache: str) -> tuple[float, float]:
+def timed(name: str, clock: Clock) -> tuple[float, float]:
     """The seconds, with compiling but without imports or reading MNIST, and the test accuracy."""
-    os.environ.update(TRACER_CACHE_DIR=cache, TRACER_CACHE_MB="256" if name == WARM else "0")
+    os.environ.update(TRACER_CACHE_MB="0")
     importlib.import_module("jax" if "JAX" in name else "tracer.backends.cpu.backend")
     data = datasets.mnist()
     started = clock()
@@ -161,11 +157,9 @@ def timed(name: str, clock: Clock, cache: str) -> tuple[float, float]:
 def whole_time(clock: Clock, rounds: int) -> None:
     os.environ.update(JAX_PLATFORMS="cpu")
     runs = {name: [] for name in PROGRAMS if "JAX" not in name or importlib.util.find_spec("jax")}
-    with tempfile.TemporaryDirectory() as cache:
-        for name in [WARM, *[*runs] * rounds]:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                runs[name].append(process.submit(timed, name, clock, cache).result())
-    del runs[WARM][0]  # It filled the cache.
+    for name in [*runs] * rounds:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            runs[name].append(process.submit(timed, name, clock).result())
     medians = {name: np.median(results, axis=0) for name, results in runs.items()}
     print_row(f"{EPOCHS} epochs in a new process", "s", "tracer / this", "accuracy")
     for name, (seconds, accuracy) in medians.items():
