@@ -58,7 +58,9 @@ def namespace_sections(title: str, module: ModuleType) -> Iterator[str]:
 
 
 def page() -> str:
-    members = {"at", "block_until_ready", "weak", *dir(np.ndarray)}.intersection(dir(tracer.Array))
+    members = {"at", "block_until_ready", "devices", "weak", *dir(np.ndarray)}.intersection(
+        dir(tracer.Array)
+    )
     usable = [
         name for name in members if not name.startswith("_") and name not in tnp.methods.IN_PLACE
     ]

@@ -1,6 +1,7 @@
 """How each function is called: with `f`, the function, and arrays named as in inputs.py."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -56,7 +57,10 @@ UNTIMED = """
     can_cast from_dlpack iscomplexobj isdtype isrealobj isscalar ndim promote_types result_type
     shape size apply_along_axis apply_over_axes fromfunction vectorize
     trim_zeros lax.cond lax.fori_loop lax.map lax.scan lax.switch lax.while_loop
-    lax.add lax.max lax.min lax.conv_general_dilated lax.conv_transpose lax.reduce_window
+    lax.conv_general_dilated lax.conv_transpose lax.reduce_window lax.conv
+    lax.conv_with_general_padding lax.conv_dimension_numbers lax.padtype_to_pads lax.custom_root
+    lax.custom_linear_solve lax.all_gather lax.all_to_all lax.axis_index lax.axis_size lax.pmax
+    lax.pmean lax.pmin lax.ppermute lax.pshuffle lax.psum lax.psum_scatter lax.pswapaxes
 """.split()  # noqa: SIM905
 
 # Elementwise
@@ -167,11 +171,13 @@ add("ravel_multi_index", lambda f, m, n: f((m, n), (20, 20), mode="clip"))
 add("unravel_index", lambda f, indices: f(indices, (4, len(indices) // 4)))
 add(
     "celu elu gelu glu hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid mish relu6 selu "
-    "silu soft_sign",
+    "silu soft_sign identity logmeanexp sparse_plus sparse_sigmoid squareplus standardize",
     lambda f, x: f(x),
     prefix="nn.",
 )
 add("nn.huber_loss nn.mean_absolute_error nn.mean_squared_error", lambda f, x, y: f(x, y))
+add("nn.log1mexp", lambda f, u: f(u))
+add("nn.dot_product_attention", lambda f, a, b: f(*[x.reshape(len(x), 4, -1) for x in (a, b, b)]))
 add("nn.binary_cross_entropy", lambda f, x, p: f(x, p))
 add("nn.cross_entropy", lambda f, a, places: f(a, places[0]))
 add("nn.one_hot", lambda f, places: f(places[0], len(places)))
@@ -265,17 +271,95 @@ for name, call in {
 }.items():
     add(name, call, prefix="scipy.linalg.")
 
+# XLA's operations
+
+
+def lax(names, call, **options):
+    add(names, call, prefix="lax.", **options)
+
+
+def by_rows(name):
+    """Call a gather or a scatter of rows, with the dimension numbers of its own package."""
+
+    def call(f, a, places, b):
+        numbers = getattr(sys.modules[f.__module__], name)((1,), (0,), (0,))
+        arguments = (b, numbers) if "Scatter" in name else (numbers, (1, len(a)))
+        return f(a, places[0][:, None], *arguments)
+
+    return call
+
+
+lax("optimization_barrier round sign", lambda f, x: f(x))
+lax("rsqrt", lambda f, u: f(u))
+lax("div", lambda f, m, n: f(m, n + 1))
+lax("clamp", lambda f, x, u: f(-u, x, u))
+lax("integer_pow", lambda f, x: f(x, 3))
+lax("clz population_count", lambda f, indices: f(indices.astype("int32")))
+lax("shift_right_arithmetic shift_right_logical", lambda f, indices, n: f(indices, n))
+lax("select_n", lambda f, m, x, y, z: f(m.astype("int32") % 3, x, y, z))
+lax("bitcast_convert_type convert_element_type", lambda f, u: f(u, "int32"))
+lax("reduce_precision", lambda f, x: f(x, 5, 10))
+lax("iota", lambda f, x: f(x.dtype, len(x)))
+lax("broadcasted_iota", lambda f, a: f(a.dtype, a.shape, 1))
+lax("broadcast", lambda f, row: f(row, row.shape))
+lax("broadcast_in_dim", lambda f, row: f(row, row.shape * 2, (0,)))
+lax("broadcast_like", lambda f, row, a: f(row, a))
+lax("broadcast_to_rank", lambda f, a: f(a, 3))
+lax("collapse", lambda f, a: f(a, 0))
+lax("expand_dims rev", lambda f, a: f(a, (1,)))
+lax("squeeze", lambda f, a: f(a[None], (0,)))
+lax("transpose", lambda f, a: f(a, (1, 0)))
+lax("reshape", lambda f, a: f(a, (a.size,), (1, 0)))
+lax("concatenate", lambda f, a, b: f((a, b), 1))
+lax("split", lambda f, a: f(a, (1, len(a) - 1), 1))
+lax("slice", lambda f, a: f(a, (1, 1), a.shape, (1, 2)))
+lax("slice_in_dim", lambda f, a: f(a, 1, None, 1, 1))
+lax("index_in_dim", lambda f, points: f(points, 1, 1))
+lax("pad", lambda f, a: f(a, np.ones((), a.dtype), [(1, 2, 0), (1, 0, 1)]))
+lax("reduce_max reduce_min reduce_prod reduce_sum", lambda f, factors: f(factors, (1,)))
+lax("reduce_and reduce_or reduce_xor", lambda f, places: f(places, (1,)))
+lax("reduce", lambda f, a: f(a, np.zeros((), a.dtype), lambda x, y: abs(x) + abs(y), (1,)))
+lax("argmax argmin", lambda f, a: f(a, 1, "int32"))
+lax("approx_max_k approx_min_k", lambda f, a: f(a, 4), **only(0))
+lax("sort_key_val", lambda f, x, y: f(x, y))
+lax("batch_matmul dot", lambda f, a, b: f(a, b))
+lax("dot_general", lambda f, a, b: f(a, b, (((0,), (1,)), ((), ()))))
+lax("gather", by_rows("GatherDimensionNumbers"))
+lax(
+    "scatter scatter_add scatter_max scatter_min scatter_mul scatter_sub",
+    by_rows("ScatterDimensionNumbers"),
+)
+lax("index_take", lambda f, x, indices: f(x, (indices,), (0,)))
+lax("conv_general_dilated_patches", lambda f, a: f(a[None, None], (3, 3), (1, 1), "SAME"))
+lax("linalg.cholesky linalg.lu", lambda f, definite: f(definite))
+lax("linalg.eigh", lambda f, definite: f(definite), **only(1))
+lax("linalg.svd", lambda f, square: f(square), **only(1))
+lax("linalg.qr", lambda f, square: f(square), **SIZES)
+lax("linalg.lu_pivots_to_permutation", lambda f, places: f(places.astype("int32"), len(places)))
+lax("linalg.triangular_solve", lambda f, square, sides: f(square, sides, left_side=True))
+lax("linalg.tridiagonal_solve", lambda f, p, u, q, x: f(p, u + 1, q, x[:, None]))
+
 # Special functions and distributions
 special("erf erfc erfcx expit i0 i0e i1 i1e log_expit log_ndtr ndtr", lambda f, x: f(x))
 special("entr erfcinv erfinv logit ndtri", lambda f, p: f(p))
 special("digamma gamma gammaln", lambda f, u: f(u))
 special("digamma gamma gammaln", lambda f, u: f(-u), "negative")
 special("beta betaln rel_entr xlog1py xlogy", lambda f, u, v: f(u, v))
+special("boxcox boxcox1p gammainc gammaincc kl_div zeta", lambda f, u, v: f(u, v))
+special("betainc", lambda f, u, v, p: f(u, v, p))
+special("comb", lambda f, u, v: f(u + v, v))
+special("factorial gammasgn", lambda f, u: f(u))
+special("multigammaln", lambda f, u: f(u, 3))
 special("polygamma", lambda f, u: f(1, u))
 special("log_softmax logsumexp softmax", lambda f, a: f(a, axis=1))
 densities("cauchy laplace logistic norm uniform expon", lambda f, p: f(p, -0.5, 2.0))
 densities("chi2 gamma invgamma lognorm pareto t", lambda f, u: f(u, 2.5))
 add("cdf isf logcdf logsf pdf ppf sf", lambda f, p: f(p), prefix="scipy.stats.norm.")
+densities("gumbel_l gumbel_r", lambda f, x: f(x))
+densities("gennorm vonmises wrapcauchy", lambda f, p: f(p, 0.5))
+densities("truncnorm", lambda f, p: f(p, -1.0, 2.0))
+densities("betabinom", lambda f, m, u, v: f(m, 20, u, v), "logpmf")
+densities("gamma pareto t", lambda f, u: f(u, 2.5), "cdf")
 densities("beta", lambda f, p, u, v: f(p, u, v))
 densities("bernoulli geom", lambda f, m, p: f(m % 2, p), "logpmf")
 densities("binom nbinom", lambda f, m, p: f(m, 20, p), "logpmf")

@@ -51,6 +51,7 @@ def find(package: str, name: str) -> Callable:
     if package == "numpy" and callable(name := _STAND_INS.get(name, name)):
         return name
     path = name if name.startswith(("scipy.", "lax.", "nn.", "ops.")) else f"numpy.{name}"
+    path = path.replace(".stats.", ".stats:")  # A distribution can be imported as a module too.
     try:
         return resolve_name(path if package == "numpy" else f"{package}.{path}")
     except (AttributeError, ImportError):

@@ -1,9 +1,11 @@
+import functools
+
 import numpy as np
 import pytest
 
 import tracer.numpy as tnp
 from tests.checks import assert_close, check_derivatives, eager_and_compiled
-from tracer import checkpoint, grad, jit, lax, make_ir, vmap
+from tracer import checkpoint, checkpoint_policies, grad, jit, lax, make_ir, value_and_grad, vmap
 from tracer.backends.cpu.backend import compile_graph
 from tracer.passes.pipeline import simplify
 
@@ -59,3 +61,26 @@ def test_it_cuts_the_memory_planned_for_a_deep_chain():
         return compile_graph(graph).arena_bytes
 
     assert planned_bytes(checkpoint) < planned_bytes(lambda block: block) / 2
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_derivatives_are_unchanged_by_a_policy(name):
+    saving = functools.partial(checkpoint, policy=checkpoint_policies.everything_saveable)
+    check_derivatives(lambda x: PROGRAMS[name](saving, x), [X], 2)
+
+
+@pytest.mark.parametrize(
+    ("policy", "recomputed"),
+    [("nothing_saveable", 2), ("dots_with_no_batch_dims_saveable", 1), ("dots_saveable", 0)],
+)
+def test_a_policy_spares_products_their_second_computation(policy, recomputed):
+    def block(w, x):
+        y = jit(lambda a: tnp.sin(a @ w))(x)
+        return tnp.sin(y @ y.mT).sum()
+
+    def products(function):
+        graph = simplify(make_ir(jit(value_and_grad(function)))(np.eye(3), np.ones((2, 4, 3))))
+        return sum(node.primitive.name == "dot" for node in graph.nodes)
+
+    saving = checkpoint(block, policy=getattr(checkpoint_policies, policy))
+    assert products(saving) == products(block) + recomputed

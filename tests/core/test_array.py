@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tracer
+import tracer.numpy as tnp
 from tracer import primitives as prim
 from tracer.core.errors import ConcretizationError
 from tracer.core.tracing import to_array
@@ -81,3 +82,24 @@ def test_rounding_to_a_python_integer_is_exact():
     for function in (math.floor, math.ceil, math.trunc):
         for value in (2**60 + 1, -1.5):
             assert function(to_array(value)) == function(value)
+
+
+def test_sort_gives_a_new_array_but_raises_where_numpy_would_sort_in_place():
+    def in_place(x):
+        x.sort()
+        return x
+
+    x = tnp.array([[3, 1], [2, 4]])
+    for run in lambda f: f, tracer.jit:
+        assert run(lambda x: x.sort(0))(x).tolist() == [[2, 1], [3, 4]]
+        with pytest.raises(TypeError, match="immutable"):
+            run(in_place)(x)
+    with pytest.raises(TypeError, match="immutable"):
+        tracer.jit(lambda x: x.sort())(np.ones(2))
+
+
+def test_only_an_array_in_memory_has_devices():
+    assert tnp.ones(2).devices() == set(tracer.devices("cpu"))
+    assert isinstance(tnp.ones(2), tracer.typing.ArrayLike)
+    with pytest.raises(tracer.ConcretizationError, match="in memory"):
+        tracer.jit(lambda x: x.devices())(1)

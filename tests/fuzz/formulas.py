@@ -62,7 +62,7 @@ PITFALLS = (
     "with_own_vjp(lambda a: tnp.tanh(a) + a)({x})",
     "tracer.grad(checkpoint(lambda a: tnp.sin(tracer.distributed.all_sum(a)).sum()))({x})",
     "tnp.log(tnp.exp({x}) + tnp.exp({y}))",
-    "1 - tnp.exp(-abs({x}))",
+    "1 - tnp.exp(-abs(halved({x})))",
     "tnp.where({x} > 0.1, tnp.sqrt({x}), {y})",
     "tnp.isnan(tnp.maximum(tnp.log({x} + 0.9), {y}))",
     "{x} * 0 + {x} / 1 - 0",

@@ -98,6 +98,10 @@ def with_own_vjp(function):
     return custom
 
 
+def halved(x):
+    return lax.custom_linear_solve(lambda y: 2 * y, x, lambda _, b: b / 2, symmetric=True)
+
+
 def through_python(x):
     """`~x`, by way of both kinds of callback."""
     tracer.debug.callback(lambda _: None, x)
@@ -113,11 +117,11 @@ _WRAPPERS = dict(
     with_own_vjp=with_own_vjp,
 )
 SCOPE = _MODULES | _WRAPPERS | dict(lax=lax, vmap=tracer.vmap, through_python=through_python)
-SCOPE |= dict(gradient=gradient, tangent=tangent, batched=batched)
+SCOPE |= dict(gradient=gradient, tangent=tangent, batched=batched, halved=halved)
 PLAIN_SCOPE = SCOPE | dict.fromkeys(_WRAPPERS, lambda function: function)
 """The reference's, in which Python runs the loops, branches and batches."""
 PLAIN_SCOPE |= dict(lax=SimpleNamespace(**vars(lax) | references.CONTROL_FLOW), vmap=looped)
-PLAIN_SCOPE |= dict(through_python=tnp.invert)
+PLAIN_SCOPE |= dict(through_python=tnp.invert, halved=lambda x: x / 2)
 
 
 @dataclass(frozen=True)

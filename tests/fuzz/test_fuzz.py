@@ -61,6 +61,7 @@ def _one_of_each_statement():
 
 def test_the_generator_reaches_every_primitive_and_dtype():
     missing = {*REGISTRY, *[dtype.name for dtype in SUPPORTED]}
+    missing.remove("all_examples")  # `vmap` removes it as it records, so no back end meets it.
     for program in _one_of_each_statement():
         for node in _nodes(tracer.make_ir(program.define())(*program.arguments())):
             missing -= {node.primitive.name, *[var.type.dtype.name for var in node.outputs]}

@@ -55,3 +55,21 @@ def test_lowering_shares_its_trace_with_calls_and_runs_nothing(capsys):
     assert capsys.readouterr().out == "traced\nran\n"
     with pytest.raises(TypeError, match="cannot trace the argument `x`"):
         function.lower("text", 3)
+
+
+def test_a_call_that_is_compiled_ahead_takes_its_traced_arguments_and_compiles_no_more(monkeypatch):
+    def scaled(power, x, *, by, label):
+        return {label: x**power * by}
+
+    function = jit(scaled, static_argnums=0, static_argnames="label", donate_argnums=1)
+    compiled = function.lower(2, X, by=3.0, label="y").compile()
+    monkeypatch.delattr("tracer.backends.cpu.backend.compile_graph")
+    x = tracer.numpy.full(X.shape, 2, X.dtype)
+    assert (compiled(x, by=5.0)["y"] == 20).all()
+    assert repr(x) == "Array(<donated>)"
+    assert compiled.memory_analysis().argument_size_in_bytes == 16 * 8 * 4 + 8
+    assert "mul" in compiled.as_text()
+    with pytest.raises(tracer.ShapeError, match=r"compiled for arrays of the types \[f32\[16,8\]"):
+        compiled(np.ones(2, X.dtype), by=5.0)
+    with pytest.raises(TypeError, match="Leave out static arguments"):
+        compiled(2, np.ones(X.shape, X.dtype), by=5.0)

@@ -103,3 +103,43 @@ def test_activations_reach_their_limits_with_finite_gradients(dtype):
 def test_glu_needs_an_even_size():
     with pytest.raises(ShapeError, match="even size along axis -1"):
         nn.glu(np.ones(3))
+
+
+@eager_and_compiled
+def test_a_mask_leaves_elements_out_of_values_and_gradients(run):
+    x, mask = np.array([[1.0, NAN, 3.0], [INF, 1.0, 2.0]]), np.array([[1, 0, 1], [0, 0, 0]], bool)
+    shares = nn.softmax(x[0, ::2])
+
+    def results(x):
+        slopes = tracer.grad(lambda x: nn.softmax(x, where=mask)[:, 0].sum())(x)
+        totals = nn.logsumexp(x, 1, where=mask), nn.logmeanexp(x[0], where=mask[0])
+        return nn.softmax(x, -1, mask), nn.log_softmax(x, where=mask), slopes, *totals
+
+    weights, slopes, total = np.zeros((2, 3)), np.zeros((2, 3)), np.logaddexp(1, 3)
+    weights[mask], slopes[mask] = shares, shares.prod() * np.array([1, -1])
+    expected = weights, np.where(mask, x - total, -INF), slopes, np.array([total, -INF])
+    assert_close(run(results)(x), (*expected, total - np.log(2)), 1e-15)
+
+
+@eager_and_compiled
+def test_small_values_keep_their_digits(run):
+    x = np.array([1e-20, 50])
+    np.testing.assert_allclose(run(nn.log1mexp)(x), [np.log(1e-20), -np.exp(-50)], 1e-15)
+    np.testing.assert_allclose(
+        run(nn.squareplus)(np.array([-1e200, 1e200])), [1e-200, 1e200], 1e-15
+    )
+    assert_close(run(nn.standardize)(1e9 + np.array([0, 2.0])), np.array([-1, 1.0]), 1e-5)
+
+
+@eager_and_compiled
+def test_attention_with_shared_heads_windows_and_lengths(run):
+    q, k, v = (np.random.default_rng(n).normal(size=(2, 5, h, 3)) for n, h in enumerate([4, 2, 2]))
+    lengths, bias = np.array([5, 3]), np.arange(5.0)
+    options = {"is_causal": True, "local_window_size": (1, 9), "query_seq_lengths": lengths}
+    found = run(lambda *xs: nn.dot_product_attention(*xs, scale=2.0, **options))(q, k, v, bias)
+    expected = np.zeros_like(q)
+    for batch, row, head in np.ndindex(q.shape[:3]):
+        seen = batch, slice(max(row - 1, 0), row + 1), head // 2
+        weights = np.exp(2 * k[seen] @ q[batch, row, head] + bias[seen[1]])
+        expected[batch, row, head] = (row < lengths[batch]) * weights @ v[seen] / weights.sum()
+    assert_close(found, expected, 1e-14)

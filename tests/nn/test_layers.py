@@ -194,6 +194,8 @@ FAN_IN, FAN_OUT = 9 * 8, 9 * 50
     [
         (initializers.uniform(0.3), 0.03, True),
         (initializers.normal(0.3), 0.09, False),
+        (initializers.truncated_normal(0.3, lower=-9, upper=9), 0.09, False),
+        (initializers.variance_scaling(3, "fan_out", "normal"), 3 / FAN_OUT, False),
         (initializers.glorot_uniform(), 2 / (FAN_IN + FAN_OUT), True),
         (initializers.glorot_normal(), 2 / (FAN_IN + FAN_OUT), False),
         (initializers.he_uniform(), 2 / FAN_IN, True),
@@ -266,3 +268,14 @@ def test_bad_inputs_are_named():
             layer(np.ones(shape))
     with pytest.raises(DTypeError, match="mask of booleans"):
         attend(np.ones((2, 5, 3)), mask=np.zeros((5, 5)))
+
+
+def test_orthogonal_initialisers():
+    key = random.key(0)
+    kernel = initializers.orthogonal(2.0, 0)(key, (3, 2, 4)).reshape(3, 8)
+    assert_close(kernel @ kernel.T, 4 * np.eye(3, dtype=np.float32), 1e-6)
+    delta = np.array(initializers.delta_orthogonal()(key, (3, 3, 2, 5), float))
+    assert_close(delta[1, 1] @ delta[1, 1].T, np.eye(2), 1e-14)
+    assert np.count_nonzero(delta) == 10
+    truncated = initializers.variance_scaling(1, "fan_in", "truncated_normal")(key, (400, 100))
+    assert (truncated.var() * 400, truncated.max() * 20) == pytest.approx((1, 2 / 0.88), 0.02)

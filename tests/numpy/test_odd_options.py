@@ -69,7 +69,7 @@ def test_vectorize_passes_on_what_is_excluded_and_converts_its_results():
         (lambda x: tnp.ix_(x), ValueError, "needs vectors"),
         (lambda x: tnp.put(x, 0, 1), TypeError, "inplace=False"),
         (lambda x: tnp.nan_to_num(x, False), TypeError, "in place"),
-        (lambda x: x.sort(), TypeError, "immutable"),
+        (lambda x: x.partition(0), TypeError, "immutable"),
         (lambda x: tnp.vectorize(abs, signature="n->n"), ValueError, "a signature such as"),
         (lambda x: tnp.vectorize(abs, signature="(n,n)->()")(x), ValueError, "needs arguments"),
         (lambda x: tnp.vectorize(tnp.diff, signature="(n)->(n)")(x), ValueError, "needs results"),

@@ -270,7 +270,7 @@ MISUSES = {
     r"broadcast to the shape \(4,\)": lambda x, i: x.at[i].set(x),
     "cannot hold f64": lambda x, i: x.astype(int).at[i].add(0.5),
     "300 out of bounds for int8": lambda x, i: x.astype("int8").at[i].set(300),
-    "`mode` must be": lambda x, i: x.at[i].get(mode="promise_in_bounds"),
+    "`mode` must be": lambda x, i: x.at[i].get(mode="trust"),
     "only with `mode": lambda x, i: x.at[i].get(fill_value=0),
     "as many axes": lambda x, i: tnp.take_along_axis(x, i, 0),
     "needs integers": lambda x, i: tnp.take(x, x > 0),

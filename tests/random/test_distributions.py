@@ -181,3 +181,66 @@ def test_the_second_derivative_of_gamma():
 
     expected = scipy.special.polygamma(2, 3)
     assert float(tracer.grad(tracer.grad(total))(3.0)) == pytest.approx(expected, rel=0.03)
+
+
+DERIVED = [
+    ("cauchy", {}, stats.cauchy()),
+    ("laplace", {}, stats.laplace()),
+    ("logistic", {}, stats.logistic()),
+    ("maxwell", {}, stats.maxwell()),
+    ("lognormal", {"sigma": 0.5}, stats.lognorm(0.5)),
+    ("pareto", {"b": 3}, stats.pareto(3)),
+    ("rayleigh", {"scale": 2}, stats.rayleigh(0, 2)),
+    ("weibull_min", {"scale": 2, "concentration": 3}, stats.weibull_min(3, 0, 2)),
+    ("triangular", {"left": 1, "mode": 2, "right": 5}, stats.triang(0.25, 1, 4)),
+    ("wald", {"mean": 1e4}, stats.invgauss(1e4)),
+    ("chisquare", {"df": 3}, stats.chi2(3)),
+    ("f", {"dfnum": 3, "dfden": 8}, stats.f(3, 8)),
+    ("t", {"df": 2.5}, stats.t(2.5)),
+    ("generalized_normal", {"p": 1.5}, stats.gennorm(1.5)),
+]
+
+
+@pytest.mark.parametrize(("name", "parameters", "reference"), DERIVED, ids=[x[0] for x in DERIVED])
+def test_derived(name, parameters, reference):
+    test_continuous(name, parameters, reference, np.float32)
+
+
+def test_vectors_and_matrices():
+    def follows(samples, reference):
+        return stats.kstest(np.asarray(samples), reference.cdf).pvalue > SIGNIFICANCE
+
+    assert follows(random.dirichlet(KEY, np.array([0.5, 2, 3]), MANY)[:, 0], stats.beta(0.5, 5))
+    assert follows(abs(random.ball(KEY, 3, 1, MANY)).sum(1) ** 3, stats.uniform())
+    signed = random.double_sided_maxwell(KEY, 1.0, 2.0, MANY) - 1
+    assert follows(abs(signed), stats.maxwell(0, 2))
+    assert_frequencies(signed > 0, [1, 1])
+    frames = random.orthogonal(KEY, 2, (5000,), m=3)
+    np.testing.assert_allclose(frames @ frames.mT, np.tile(np.eye(2), (5000, 1, 1)), atol=1e-14)
+    assert follows(frames[:, 0, 0], stats.uniform(-1, 2))
+
+
+@pytest.mark.parametrize("method", ["cholesky", "eigh", "svd"])
+def test_multivariate_normal(method):
+    root = np.array([[1.0, 0, 0], [2, 1, 0], [0.3, -1, method == "cholesky"]])
+    samples = random.multivariate_normal(KEY, np.arange(3), root @ root.T, MANY, method=method)
+    np.testing.assert_allclose(samples.mean(0), np.arange(3), atol=0.03)
+    np.testing.assert_allclose(np.cov(samples.T), root @ root.T, atol=0.08)
+
+
+def test_counts_of_trials():
+    n, p = np.array([[7, 30, 90, 10**12], [0.5, 0.9, 0.3, 3e-12]])
+    for samples, *parameters in zip(random.binomial(KEY, n, p, (*MANY, 4)).T, n, p, strict=True):
+        low, high = stats.binom.interval(0.999, *parameters)
+        masses = np.diff(stats.binom.cdf(np.arange(low, high), *parameters), prepend=0, append=1)
+        assert_frequencies(np.clip(samples, low, high) - low, masses)
+    ends = random.binomial(KEY, np.array([5, 5, 0, -1, 5]), np.array([0, 1, 0.5, 0.5, 2]))
+    np.testing.assert_array_equal(ends, [0, 5, 0, np.nan, np.nan])
+    waits = random.geometric(KEY, 0.5, MANY)
+    assert_frequencies(np.minimum(waits, 4), [0, 4, 2, 1, 1])
+    assert random.geometric(KEY, np.array([1, 0, 2]), dtype=np.int8).tolist() == [1, 127, 0]
+    shares = random.multinomial(KEY, 20, np.array([0.2, 0.5, 0.3, 0]), shape=(5000, 4))
+    assert (shares.sum(1) == 20).all()
+    np.testing.assert_allclose(
+        np.cov(shares.T), stats.multinomial.cov(20, [0.2, 0.5, 0.3, 0]), atol=0.2
+    )

@@ -32,7 +32,23 @@ def _cross_entropy(logits, labels):
     return -(targets * logs).sum(-1).mean()
 
 
+def _attention(q, k, v):
+    return np.einsum(
+        "hts,shd->thd", scipy.special.softmax(np.einsum("thd,shd->hts", q, k) / 2, -1), v
+    )
+
+
 FORMULAS = {
+    "dot_product_attention": _attention,
+    "identity": lambda x: x,
+    "log1mexp": lambda x: np.log(-np.expm1(-x)),
+    "logmeanexp": lambda x: np.log(np.exp(x).mean()),
+    "sparse_plus": lambda x: np.where(abs(x) < 1, (x + 1) ** 2 / 4, np.maximum(x, 0)),
+    "sparse_sigmoid": lambda x: np.clip(x + 1, 0, 2) / 2,
+    "squareplus": lambda x: (x + np.sqrt(x * x + 4)) / 2,
+    "standardize": lambda x: (
+        (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    ),
     "celu": lambda x, alpha: _elu(x, alpha, alpha),
     "elu": _elu,
     "gelu": _gelu,
@@ -68,6 +84,13 @@ def _smooth(xp, x):
     return *gelus, nn.silu(x), nn.mish(x), nn.log_sigmoid(x), nn.glu(xp.stack([x, 1 - x]), 0)
 
 
+def _rarer(xp, x):
+    nn = xp.nn
+    each = nn.identity(x), nn.log1mexp(1 + x * x), nn.sparse_plus(x), nn.sparse_sigmoid(x)
+    totals = nn.logmeanexp(x), nn.standardize(x), nn.dot_product_attention(x, x[1:], x[:-1])
+    return *each, nn.squareplus(x), *totals
+
+
 def _errors(xp, y, t):
     nn = xp.nn
     return nn.mean_squared_error(y, t), nn.mean_absolute_error(y, t), nn.huber_loss(y, t, 1.5)
@@ -82,5 +105,6 @@ def _entropies(xp, x, t):
 _OPTIONS = {"kinds": "f", "special": False, "least": None, **SUMS}
 row("nn-piecewise-activations", _piecewise, UNARY[:1], domain=(-7.0, 7.0), **_OPTIONS)
 row("nn-smooth-activations", _smooth, UNARY[:1], **_OPTIONS)
+row("nn-rarer-functions", _rarer, (((3, 2, 4),),), **_OPTIONS)
 row("nn-errors", _errors, PAIRS[:1], **_OPTIONS)
 row("nn-entropies", _entropies, PAIRS[:1], **_OPTIONS)

@@ -59,6 +59,20 @@ row(
     domain=(0.7, 12),
     **FORMULAS,
 )
+functions("gammainc gammaincc", 2, domain=(0.5, 14), elementwise=False, **FORMULAS)
+functions("betainc", 3, domain=(0.1, 0.9), elementwise=False, **FORMULAS)
+row(
+    "special.formulas",
+    lambda xp, x, y: (
+        *[getattr(xp.special, name)(x, y) for name in ("boxcox", "boxcox1p", "kl_div")],
+        *(xp.special.comb(x + y, y), xp.special.zeta(x + 1, y), xp.special.factorial(x)),
+        *(xp.special.gammasgn(-x), xp.special.multigammaln(x + 1, 3)),
+    ),
+    (((9,), (9,)),),
+    domain=POSITIVE,
+    least=1,
+    **FORMULAS,
+)
 functions("betaln beta", 2, domain=(0.5, 14), elementwise=False, **FORMULAS)
 row(
     "special.logsumexp",
@@ -109,6 +123,21 @@ def shaped(call, x, shape):
     return [call(f"{name}.logpdf", x + 1, 4 * shape) for name in names]
 
 
+def rarer(call, x, shape):
+    k = np.arange(7, dtype=x.dtype)
+    return (
+        *[
+            call(f"{name}.logpdf", x, shape)
+            for name in ("gumbel_l", "gumbel_r", "vonmises", "gennorm")
+        ],
+        call("wrapcauchy.logpdf", x, shape / 5),
+        call("truncnorm.logpdf", x, -shape, 5),
+        call("betabinom.logpmf", k, 6, x, shape),
+        call("laplace.logsf", x, 2, shape),
+        call("gumbel_r.ppf", x / 5, shape),
+    )
+
+
 def counts(call, p):
     k = np.array([0, 1, 5, 12, 30], p.dtype)
     return (
@@ -138,6 +167,7 @@ def gaussian(call, x, root):
 distributions("plain", plain)
 distributions("normal", normal)
 distributions("shaped", shaped)
+distributions("rarer", rarer, least=None)
 distributions("beta", lambda call, x, a: call("beta.logpdf", x / 5, 8 * a, 12), (((7,), (7,)),))
 distributions("counts", counts, (((5,),),), domain=(0.1, 0.9), least=None)
 distributions("simplex", simplex, (((3,), (3,)),), least=None)

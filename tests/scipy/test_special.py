@@ -1,5 +1,7 @@
 """`tracer.scipy.special` in its tails, at its corners, and on bad input."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.special
@@ -128,3 +130,44 @@ def test_integers_give_weak_floats():
 def test_polygamma_needs_one_small_order(order):
     with pytest.raises(ValueError, match="one order from 0 to 100"):
         special.polygamma(order, 1.0)
+
+
+def test_incomplete_gamma_over_its_range():
+    a = np.array([0.01, 0.5, 1, 3, 17.5, 400, 99_999, 1e5, 1e7])[:, None]
+    x = np.maximum(a + np.sqrt(a) * np.array([-3.5, -1, 0, 0.5, 2, 3.5]), a / 99)
+    for name in "gammainc", "gammaincc":
+        found = jit(getattr(special, name))(a, x)
+        np.testing.assert_allclose(found, getattr(scipy.special, name)(a, x), 1e-11)
+    ends = np.array(list(itertools.product([-1, 0, 2, np.inf, np.nan], repeat=2))).T
+    assert_close(jit(special.gammainc)(*ends), scipy.special.gammainc(*ends), 1e-15)
+
+
+def test_incomplete_beta_over_its_range():
+    a, b = np.array(list(itertools.product([0.01, 0.5, 1, 4, 70, 3000], repeat=2))).T[..., None]
+    x = scipy.special.betaincinv(a, b, np.array([1e-30, 0.01, 0.4, 0.6, 0.99]))
+    x = np.clip(x, 1e-300, 1)
+    np.testing.assert_allclose(jit(special.betainc)(a, b, x), scipy.special.betainc(a, b, x), 1e-11)
+
+
+def test_the_derivative_by_a_whole_shape_needs_terms_that_the_value_does_not():
+    # By parts, the slope of Q(a, x) at a = 1 is exp(-x) (log(x) + Euler's constant) + E1(x).
+    x = np.array([0.5, 6, 30])
+    expected = np.exp(-x) * (np.log(x) + np.euler_gamma) + scipy.special.exp1(x)
+    np.testing.assert_allclose(vmap(grad(special.gammaincc), (None, 0))(1.0, x), expected, 1e-13)
+
+
+@eager_and_compiled
+def test_formulas_at_their_corners(run):
+    assert run(special.comb)(np.array([50, 5, 5, 5]), np.array([7, 0, 6, -1])).tolist() == [
+        99884400,
+        1,
+        0,
+        0,
+    ]
+    assert run(grad(special.boxcox, 1))(np.e, 0.0) == pytest.approx(0.5)
+    x, q = np.array([1, 1.001, 2, 9, 60, 300, 1e9]), np.array([[0.01], [1], [70], [1e9]])
+    np.testing.assert_allclose(run(special.zeta)(x, q), scipy.special.zeta(x, q), 1e-14)
+    ends = np.array(list(itertools.product([-1, 0, 2, np.nan], repeat=2))).T
+    assert_same(run(special.kl_div)(*ends), scipy.special.kl_div(*ends))
+    signs = np.array([-2.5, -2, -0.5, -0.0, 0, 3, np.inf, -np.inf, np.nan])
+    assert_same(run(special.gammasgn)(signs), scipy.special.gammasgn(signs))

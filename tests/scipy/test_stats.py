@@ -57,7 +57,8 @@ def test_edges_and_invalid_parameters_match_scipy(name):
         expected = getattr(theirs, method)(*args)
     ours = getattr(getattr(stats, name), method)
     np.testing.assert_allclose(ours(*args), expected, rtol=1e-13, atol=1e-14)
-    assert np.all(ours([-np.inf, np.inf], *[1] * theirs.numargs) == -np.inf)
+    valid = {"truncnorm": [0, 1], "wrapcauchy": [0.5]}.get(name, [1] * theirs.numargs)
+    assert np.all(ours([-np.inf, np.inf], *valid) == -np.inf)
 
 
 @pytest.mark.parametrize("jacobian", [tracer.jacfwd, tracer.jacrev])
@@ -122,3 +123,35 @@ def test_an_open_end_of_an_interval_adds_nothing_to_derivatives(run, name):
 
     parameters, ends = np.array([0.5, 2.0]), np.array([1, -np.inf if "sf" in name else np.inf])
     assert_close(run(derivatives)(parameters, ends), derivatives(parameters, ends[:1]), 1e-14)
+
+
+WITH_TAILS = [name for name in UNIVARIATE if hasattr(getattr(stats, name), "cdf")]
+SHAPES = {
+    "bernoulli": [0.3], "beta": [0.5, 7], "binom": [9, 0.3], "geom": [0.3], "nbinom": [2.5, 0.3],
+    "truncnorm": [-1, 4],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", WITH_TAILS)
+def test_tails_and_quantiles_match_scipy(name):
+    ours, theirs = getattr(stats, name), getattr(scipy.stats, name)
+    shapes = SHAPES.get(name, [2.5] * theirs.numargs)
+    x = np.array([-np.inf, -5, -0.5, 0, 1e-9, 0.3, 1, 2.5, 5, 60, np.inf, np.nan])
+    q = np.array([-1, 0, 1e-12, 0.2, 0.5, 0.9, 1, 2, np.nan])
+    points = dict.fromkeys(["cdf", "sf", "logcdf", "logsf"], x)
+    points |= dict.fromkeys(["ppf", "isf"], q) if hasattr(ours, "ppf") else {}
+    found = tracer.jit(lambda xs: {k: getattr(ours, k)(y, *shapes) for k, y in xs.items()})(points)
+    for method, point in points.items():
+        with np.errstate(all="ignore"):
+            expected = getattr(theirs, method)(point, *shapes)
+        floor = 1e-15 if method not in ("cdf", "sf") else 0
+        np.testing.assert_allclose(found[method], expected, 1e-12, floor, err_msg=method)
+
+
+@pytest.mark.parametrize("name", [x for x in WITH_TAILS if hasattr(getattr(stats, x), "pdf")])
+def test_the_slope_of_a_distribution_function_is_the_density(name):
+    ours, x = getattr(stats, name), np.array([-3, -0.5, 0.3, 0.9, 1.5, 8])
+    shapes = SHAPES.get(name, [2.5] * getattr(scipy.stats, name).numargs)
+    x = np.append(x, 0) if name in ("t", "gennorm", "laplace", "cauchy") else x
+    slopes = tracer.jit(grad(lambda x: ours.cdf(x, *shapes).sum()))(x)
+    assert_close(slopes, ours.pdf(x, *shapes), 1e-13)

@@ -27,3 +27,22 @@ def test_a_bad_shape_is_refused():
         ShapeDtypeStruct(3, np.float32)
     with pytest.raises(ValueError, match="negative"):
         ShapeDtypeStruct((-1,), np.float32)
+
+
+def test_values_of_compile_time_outlive_the_trace_and_follow_what_they_read():
+    settings, kept = {"size": 2}, []
+    table = tracer.jit(lambda: tracer.numpy.arange(settings["size"]))
+
+    @tracer.jit
+    @tracer.named_scope("sum")
+    def total(x):
+        with tracer.ensure_compile_time_eval():
+            kept.append(table())
+        return x * kept[-1].sum()
+
+    table()
+    assert (total(1), kept[0].tolist()) == (1, [0, 1])
+    settings["size"] = 4
+    assert total(1) == 6
+    with pytest.raises(tracer.ConcretizationError, match="got a traced one"):
+        tracer.jit(tracer.ensure_compile_time_eval()(lambda x: x + 1))(1)

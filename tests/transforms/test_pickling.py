@@ -5,6 +5,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+from typing import get_origin
 
 import cloudpickle
 import numpy as np
@@ -83,7 +84,8 @@ def test_the_vocabulary_goes_by_name(pickler):
     owners += [getattr(stats, name) for name in stats.__all__]
     for owner in owners:
         for name in getattr(owner, "__all__", vars(owner)):
-            if not name.startswith("_") and callable(function := getattr(owner, name)):
+            function = getattr(owner, name)
+            if not name.startswith("_") and callable(function) and not get_origin(function):
                 assert pickle.loads(pickler.dumps(function)) is function, name
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tracer.numpy as tnp
-from tracer import vmap
+from tracer import lax, vmap
 
 X = np.arange(6.0).reshape(2, 3)
 
@@ -53,3 +53,11 @@ BAD_CALLS = {
 def test_bad_input_is_explained(message):
     with pytest.raises((TypeError, ValueError), match=message):
         BAD_CALLS[message]()
+
+
+def test_a_value_that_a_mapped_loop_leaves_unchanged_needs_no_axis():
+    def count(limit, step):
+        return lax.while_loop(lambda s: s[0] < limit, lambda s: (s[0] + s[1], s[1]), (0, step))
+
+    totals, step = vmap(count, (0, None), (0, None))(np.array([1, 5]), 2)
+    assert (totals.tolist(), step.tolist()) == ([2, 6], 2)

@@ -16,7 +16,8 @@ from tracer.core.context import entry_point
 from tracer.core.devices import Device
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Flags, Graph, Type
-from tracer.core.tracing import build_graph, current_trace
+from tracer.core.tracing import build_graph, current_trace, to_array
+from tracer.core.tree import Partial
 from tracer.eager.execution import run
 from tracer.primitives.cotangent import Cotangent
 from tracer.transforms.arguments import (
@@ -98,16 +99,19 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Return `fun(*primals)`, and a function from its cotangent to a tuple of the primals' own.
 
     With `has_aux`, `fun` gives `(result, aux)`, and `aux` comes third. The cotangent of an
-    integer or boolean primal is zeros of its own dtype.
+    integer or boolean primal is zeros of its own dtype. The function is a pytree of the values
+    that it needs, so it can pass into and out of `jit`.
     """
     call = Differentiable(Arguments("vjp", fun, primals, {}), has_aux, allow_integers=True)
     value, pull_back = call.reverse()
-    names = [f"result{path}" for path in tree.leaf_paths(call.out_tree)]
+    structure, types = call.out_tree, call.out_types
+    names = [f"result{path}" for path in tree.leaf_paths(structure)]
 
     @entry_point
-    def pullback(cotangent: Any) -> Any:
-        return pull_back(_matching("cotangent", cotangent, call.out_tree, call.out_types, names))
+    def checked(pull_back: Function, cotangent: Any) -> Any:
+        return pull_back(matching_leaves("cotangent", cotangent, structure, types, names))
 
+    pullback = Partial(checked, pull_back)
     return (value[0], pullback, value[1]) if has_aux else (value, pullback)
 
 
@@ -128,7 +132,7 @@ def jvp(
     arguments = Arguments("jvp", fun, primals, {})
     call = Differentiable(arguments, has_aux, allow_integers=True)
     types = [x.type for x in call.primals]
-    seeds = _matching("tangent", tuple(tangents), arguments.tree, types, arguments.names)
+    seeds = matching_leaves("tangent", tuple(tangents), arguments.tree, types, arguments.names)
     value, derivative = call.forward(seeds)
     return (value[0], derivative, value[1]) if has_aux else (value, derivative)
 
@@ -143,12 +147,13 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     arguments = Arguments("linearize", fun, primals, {})
     call = Differentiable(arguments, has_aux, allow_integers=True)
     value, push_forward = call.linear()
-    types = [x.type for x in call.primals]
+    structure, types, names = arguments.tree, [x.type for x in call.primals], arguments.names
 
     @entry_point
-    def derivative(*tangents: Any) -> Any:
-        return push_forward(_matching("tangent", tangents, arguments.tree, types, arguments.names))
+    def checked(push_forward: Function, *tangents: Any) -> Any:
+        return push_forward(matching_leaves("tangent", tangents, structure, types, names))
 
+    derivative = Partial(checked, push_forward)
     return (value[0], derivative, value[1]) if has_aux else (value, derivative)
 
 
@@ -205,11 +210,11 @@ class Differentiable:
         outputs = run(forward, self.operands)
         residuals = [x.new_handle(False) for x in outputs[len(varying) :]]
 
-        def push_forward(seeds: Sequence[Array]) -> Any:
+        def push_forward(saved: Sequence[Any], seeds: Sequence[Array]) -> Any:
             seeds = [_following(x, self.device) for x in compress(seeds, self.varying)]
-            return self._tangent(run(linear, [*residuals, *seeds]), varying)
+            return self._tangent(run(linear, [*_residuals(saved, linear), *seeds]), varying)
 
-        return self.staged.results(outputs[: len(varying)]), push_forward
+        return self.staged.results(outputs[: len(varying)]), Partial(push_forward, residuals)
 
     def _tangent(self, outputs: Sequence[Array], varying: Sequence[bool]) -> Any:
         found = zip(spread(outputs, varying), self.out_types, strict=False)
@@ -223,10 +228,10 @@ class Differentiable:
         # Holding `self` would keep the arguments alive.
         structure, weak = self.arguments.tree, [x.weak for x in self.primals]
 
-        def cotangents(seeds: Sequence[Array]) -> Any:
+        def cotangents(pull_back: Function, seeds: Sequence[Array]) -> Any:
             return _like(structure, weak, pull_back(seeds, _sparse if is_sparse else Cotangent))
 
-        return self.staged.results(outputs), cotangents
+        return self.staged.results(outputs), Partial(cotangents, pull_back)
 
 
 def _reversed(
@@ -239,18 +244,18 @@ def _reversed(
     forward, linear, varying = linearise(graph, given + (False,) * (len(inputs) - len(given)))
     outputs = run(forward, inputs)
     residuals = [x.new_handle(False) for x in outputs[len(varying) :]]
-    operands: list[Array | Type] = [*residuals, *linear.input_types[len(residuals) :]]
 
-    def pull_back(seeds: Sequence[Array], kind: Callable[[Array], Cotangent]) -> list[Array]:
+    def pull_back(saved: Sequence[Any], seeds: Sequence[Array], kind: Function) -> list[Array]:
+        operands: list[Any] = [*_residuals(saved, linear), *linear.input_types[len(saved) :]]
         cotangents: list[Cotangent | None] = [
             kind(_following(x, device)) for x in compress(seeds, varying)
         ]
         cotangents += [None] * (len(linear.outputs) - len(cotangents))
         found = transpose.pull_back(linear, operands, cotangents, run, keep_masks=False)
-        pairs = zip(spread(found[len(residuals) :], given), graph.input_types, strict=False)
+        pairs = zip(spread(found[len(saved) :], given), graph.input_types, strict=False)
         return [cotangent.value if cotangent else _zeros(type, device) for cotangent, type in pairs]
 
-    return outputs[: len(varying)], pull_back
+    return outputs[: len(varying)], Partial(pull_back, residuals)
 
 
 def _like(structure: tree.TreeDef, weak: Sequence[bool], leaves: Sequence[Array]) -> Any:
@@ -283,17 +288,35 @@ def _without_aux(transform: str, staged: Staged) -> tree.TreeDef:
     return children[0]
 
 
-def _matching(
-    role: str, given: Any, structure: tree.TreeDef, types: Sequence[Type], names: Sequence[str]
+def matching_leaves(
+    role: str,
+    given: Any,
+    structure: tree.TreeDef,
+    types: Sequence[Type],
+    names: Sequence[str],
+    floats_only: bool = True,
 ) -> list[Array]:
-    """Return the leaves of a tangent or cotangent, which must be like the values it belongs to."""
+    """Return the leaves of a tangent or the like, which must be as the values it belongs to."""
     leaves, found = tree.flatten(given)
     if not found.pairs_with(structure):
         raise TypeError(f"The {role}s must have the structure {structure}, got {found}.")
+    ignored = [floats_only and type.dtype.kind != "f" for type in types]
     return [
-        matching_array(leaf, type, f"The {role} of `{name}`", name, False, type.dtype.kind != "f")
-        for leaf, type, name in zip(leaves, types, names, strict=True)
+        matching_array(leaf, type, f"The {role} of `{name}`", name, False, is_ignored)
+        for leaf, type, name, is_ignored in zip(leaves, types, names, ignored, strict=True)
     ]
+
+
+def _residuals(given: Sequence[Any], linear: Graph) -> list[Array]:
+    """Return the leaves of a function from `vjp` or `linearize`, which a caller may have mapped."""
+    arrays = [to_array(x).with_weak(False) for x in given]
+    found, expected = [x.type for x in arrays], linear.input_types[: len(arrays)]
+    if found != expected:
+        raise ShapeError(
+            f"This derivative was made with values of the types {expected}, but now holds {found}."
+            "\nIf `vmap` or `scan` returned it, call it inside another that takes it apart again."
+        )
+    return arrays
 
 
 def matching_array(

@@ -7,7 +7,7 @@
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -15,7 +15,7 @@ from tracer.autodiff.jvp import JvpResult, Tangents, jvp_graph, spread
 from tracer.autodiff.partial_eval import Flagged, after_known_part, separate
 from tracer.autodiff.transpose import Cotangents, pull_back
 from tracer.core.array import Array
-from tracer.core.graph import Flags, Graph, Type, prune
+from tracer.core.graph import Flags, Graph, Node, Type, prune
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, current_trace, replay
 from tracer.transforms.arguments import (
@@ -26,18 +26,28 @@ from tracer.transforms.arguments import (
     positions,
     require_callable,
 )
+from tracer.transforms.rewriting import inline_calls
 from tracer.transforms.staging import call_primitive, held_pruned, stage_at
 from tracer.transforms.vmap import batch_graph
 
+Policy = Callable[..., bool] | None
+
 
 def checkpoint(
-    fun: Function, *, prevent_cse: bool = True, static_argnums: int | Sequence[int] = ()
+    fun: Function,
+    *,
+    prevent_cse: bool = True,
+    policy: Policy = None,
+    static_argnums: int | Sequence[int] = (),
 ) -> Function:
     """Return `fun`, of which reverse mode saves only the arguments, and recomputes the rest.
 
+    It also saves what a `policy` from `checkpoint_policies` chooses, outside loops and branches.
     Arguments at `static_argnums` are not traced. Without `prevent_cse`, the compiler may merge the
     second computation with the first; it cannot if `fun` is the body of a loop.
     """
+    if policy is not None:
+        require_callable("policy", policy)
     require_callable("checkpoint", fun)
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
@@ -47,31 +57,60 @@ def checkpoint(
         arguments = Arguments("checkpoint", fun, args, kwargs, all_but(static, args, kwargs))
         values = arguments.arrays()
         staged = stage_at(arguments, values)
-        return staged.results(_bind([*values, *staged.captures], staged.graph, prevent_cse))
+        operands = [*values, *staged.captures]
+        return staged.results(_bind(operands, staged.graph, barrier=prevent_cse, policy=policy))
 
-    again = functools.partial(checkpoint, prevent_cse=prevent_cse, static_argnums=static_argnums)
+    again = functools.partial(
+        checkpoint, prevent_cse=prevent_cse, policy=policy, static_argnums=static_argnums
+    )
     return Transformed(checkpointed, fun, (again, (fun,)))
 
 
-def _bind(operands: Sequence[Array], graph: Graph, barrier: bool) -> list[Array]:
-    return apply(_checkpoint, operands, {"graph": graph, "barrier": barrier})
+def _bind(operands: Sequence[Array], graph: Graph, **options: Any) -> list[Array]:
+    return apply(_checkpoint, operands, {"graph": graph, **options})
 
 
-def _jvp(primals: Sequence[Array], tangents: Tangents, graph: Graph, barrier: bool) -> JvpResult:
-    """Give the tangents a node of their own, which starts again from the primals."""
-    joint, varying = jvp_graph(graph, tuple(t is not None for t in tangents))
+def _exposing(graph: Graph, policy: Callable[..., bool]) -> Graph:
+    """Return the graph with the values that `policy` saves as further outputs."""
+
+    def is_saved(node: Node) -> bool:
+        primitive, types = node.primitive, [var.type for var in node.inputs]
+        is_free = primitive.kind in (Kind.GENERATOR, Kind.VIEW)
+        return not (is_free or primitive.is_opaque or primitive.multiple_results) and policy(
+            primitive, *types, **node.params
+        )
+
+    flat = inline_calls(graph)
+    saved = [node.output for node in flat.nodes if is_saved(node)]
+    return Graph(flat.inputs, flat.nodes, [*flat.outputs, *saved])
+
+
+def _jvp(primals: Sequence[Array], tangents: Tangents, graph: Graph, **options: Any) -> JvpResult:
+    """Give the tangents a node of their own, which starts from the primals and the saved values."""
+    count, whole = len(graph.outputs), graph
+    if policy := options["policy"]:
+        whole = graph.derive(("exposing", policy), lambda: _exposing(graph, policy))
+    joint, varying = jvp_graph(whole, tuple(t is not None for t in tangents))
+    results = _bind(primals, whole, **options)
+    saved = dict(zip(joint.outputs[count:], results[count:], strict=False))
+    saved = {var: x for var, x in saved.items() if var in joint.producers}
 
     def build() -> Graph:
-        only_tangents = Graph(joint.inputs, joint.nodes, joint.outputs[len(varying) :])
-        return prune(after_known_part(only_tangents, set()))
+        wanted = joint.outputs[len(varying) :][: sum(varying[:count])]
+        nodes = [node for node in joint.nodes if saved.keys().isdisjoint(node.outputs)]
+        return prune(after_known_part(Graph([*joint.inputs, *saved], nodes, wanted), set()))
 
-    results = _bind(primals, graph, barrier)
-    operands = [*primals, *(t for t in tangents if t is not None)]
-    return results, spread(_bind(operands, joint.derive("tangents", build), barrier), varying)
+    operands = [*primals, *(t for t in tangents if t is not None), *saved.values()]
+    slopes = _bind(operands, joint.derive("tangents", build), **options | {"policy": None})
+    return results[:count], spread(slopes, varying[:count])
 
 
 def _transpose(
-    cotangents: Cotangents, operands: Sequence[Array | Type], graph: Graph, barrier: bool
+    cotangents: Cotangents,
+    operands: Sequence[Array | Type],
+    graph: Graph,
+    barrier: bool,
+    policy: Policy,
 ) -> Cotangents:
     def run(transposed: Graph, inputs: list[Array]) -> list[Array]:
         # With the cotangents behind the same barrier, the work waits until they are there.
@@ -82,10 +121,10 @@ def _transpose(
 
 
 def _batch(
-    operands: Sequence[Array], batched: Sequence[bool], graph: Graph, barrier: bool
+    operands: Sequence[Array], batched: Sequence[bool], graph: Graph, **options: Any
 ) -> Flagged:
     body, out_batched = batch_graph(graph, operands[batched.index(True)].shape[0], tuple(batched))
-    return _bind(operands, body, barrier), out_batched
+    return _bind(operands, body, **options), out_batched
 
 
 _checkpoint = call_primitive(

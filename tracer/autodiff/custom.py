@@ -20,7 +20,7 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.context import allows_tf32, context, default_matmul_precision, overriding
 from tracer.core.errors import EscapedTracerError
-from tracer.core.graph import Graph, Type, Var
+from tracer.core.graph import Flags, Graph, Type, Var
 from tracer.core.tracing import Tracer, capture_key, current_trace, resumed
 from tracer.transforms.arguments import (
     Arguments,
@@ -32,6 +32,7 @@ from tracer.transforms.arguments import (
     positions,
     require_callable,
 )
+from tracer.transforms.inspection import ShapeDtypeStruct
 from tracer.transforms.staging import Input, Staged, stage, stage_at
 
 # A factory may make a new function for each order, and so hide that its rule is recursive.
@@ -39,8 +40,21 @@ _DEEPEST_TRACED_AT_ONCE = 4
 
 Captures = dict[Hashable, Array]
 Derivative = tuple[list[Array], list[Array]]
-DerivativeRule = Callable[["_Call", list[Array], list[Array]], Derivative]
-"""A rule maps a call, flat primals and flat tangents to flat results and flat tangents."""
+DerivativeRule = Callable[["_Call", list[Array], list[Array], Flags], Derivative]
+"""A rule maps a call, flat primals, their tangents and which of those vary, to the results' own."""
+
+
+class SymbolicZero(ShapeDtypeStruct):
+    """With `symbolic_zeros`, this stands for a tangent or cotangent that is known to be zero."""
+
+
+@dataclass
+class CustomVJPPrimal:
+    """With `symbolic_zeros`, `fwd` gets this for each array among its arguments."""
+
+    value: Any
+    perturbed: bool
+    """Whether a derivative by it is wanted."""
 
 
 @dataclass
@@ -78,34 +92,42 @@ class _Call:
             self.body = stage_at(self.arguments, self.primals)
         self._open.captures |= _by_variable(self.body.captures)
 
-    def record(self, derivative: DerivativeRule) -> Any:
-        """Record the call with this rule, and return what the function returns."""
-        early = self._stage_early(derivative) if self._is_traced_at_once else None
+    def record(self, derivative: DerivativeRule, symbolic_zeros: bool) -> Any:
+        """Record the call with this rule, and return what the function returns.
+
+        Only with `symbolic_zeros` does the rule depend on which arguments vary.
+        """
+        floats = tuple(x.dtype.kind == "f" for x in self.primals)
+        early = self._stage_early(derivative, floats) if self._is_traced_at_once else None
 
         @functools.cache
-        def rule_graph() -> Graph:
+        def graph_for(varying: Flags) -> Graph:
             precision = default_matmul_precision(self._precision)
             with resumed(self._trace), _within(self._open), precision:
-                return self._with_captures(early or self._stage_rule(derivative))
+                staged = early if varying == floats else None
+                return self._with_captures(staged or self._stage_rule(derivative, varying))
+
+        def rule_graph(varying: Flags) -> Graph:
+            return graph_for(varying if symbolic_zeros else floats)
 
         operands = [*self.primals, *self._open.captures.values()]
         traced = (early.graph,) if early else ()
         rule = ForwardRule(self.name, len(self.primals), rule_graph, traced)
         return self.body.results(custom(operands, self._with_captures(self.body), rule))
 
-    def _stage_early(self, derivative: DerivativeRule) -> Staged | None:
+    def _stage_early(self, derivative: DerivativeRule, varying: Flags) -> Staged | None:
         """Trace the rule now. If it fails, it raises when a derivative is wanted, and no sooner."""
         with contextlib.suppress(Exception), _within(*context.custom_calls, self._open):
-            staged = self._stage_rule(derivative)
+            staged = self._stage_rule(derivative, varying)
             known = len(self._open.captures)
             self._open.captures |= _by_variable(staged.captures)
             is_complete = len(self._open.captures) == known or not self._open.recurs
-            return staged if is_complete else self._stage_rule(derivative)
+            return staged if is_complete else self._stage_rule(derivative, varying)
         return None
 
-    def _stage_rule(self, derivative: DerivativeRule) -> Staged:
+    def _stage_rule(self, derivative: DerivativeRule, varying: Flags) -> Staged:
         def rule(primals: list[Array], tangents: list[Array]) -> Any:
-            return derivative(self, primals, tangents)
+            return derivative(self, primals, tangents, varying)
 
         inputs = [Input(x.type, x.weak, x) for x in self.primals]
         inputs += [Input(x.type, x.weak) for x in self.primals]
@@ -148,6 +170,8 @@ class _Call:
 
     def like(self, given: Any, type: Type, weak: bool, role: str, name: str) -> Array:
         """Check a leaf that a rule gave as the `role` of the value `name`, of this type."""
+        if isinstance(given, SymbolicZero):
+            given = prim.zeros(given.type)
         subject = f"The {role} that the rule of `{self.name}` gives for `{name}`"
         return matching_array(given, type, subject, name, weak)
 
@@ -180,13 +204,15 @@ class _Custom:
         self.nondiff_argnums = nondiff_argnums
         self._rules: tuple[Any, ...] = ()
         """These are the user's functions, kept where the guards of `jit` look for them."""
+        self._symbolic_zeros = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_trace() is None:
             return self.fun(*args, **kwargs)
         args = self._by_position(args, kwargs)
         fixed = positions("nondiff_argnums", self.nondiff_argnums, len(args))
-        return _Call(self._transform, self.fun, args, fixed).record(self._derivative)
+        call = _Call(self._transform, self.fun, args, fixed)
+        return call.record(self._derivative, self._symbolic_zeros)
 
     def __reduce__(self) -> str | Recipe:
         return name_for_pickling(self) or (type(self), (self.fun,), vars(self))
@@ -207,10 +233,10 @@ class _Custom:
             )
         return args
 
-    def _define(self, *rules: Function) -> None:
+    def _define(self, *rules: Function, symbolic_zeros: bool = False) -> None:
         for rule in rules:
             require_callable(self._transform, rule)
-        self._rules = rules
+        self._rules, self._symbolic_zeros = rules, symbolic_zeros
 
     def _require_rules(self, method: str) -> None:
         if not self._rules:
@@ -220,7 +246,9 @@ class _Custom:
                 f"Give it one with `{name}.{method}(...)`."
             )
 
-    def _derivative(self, call: _Call, primals: list[Array], tangents: list[Array]) -> Derivative:
+    def _derivative(
+        self, call: _Call, primals: list[Array], tangents: list[Array], varying: Flags
+    ) -> Derivative:
         raise NotImplementedError
 
 
@@ -232,12 +260,13 @@ class custom_jvp(_Custom):
 
     _transform = "custom_jvp"
 
-    def defjvp(self, jvp: Function) -> Function:
+    def defjvp(self, jvp: Function, symbolic_zeros: bool = False) -> Function:
         """Set the rule: `jvp(*nondiff, primals, tangents)` gives the result and its tangent.
 
-        That must be linear in `tangents`. An integer's tangent is zero.
+        That must be linear in `tangents`. An integer's tangent is zero. With `symbolic_zeros`,
+        an argument that does not vary has a `SymbolicZero` as its tangent.
         """
-        self._define(jvp)
+        self._define(jvp, symbolic_zeros=symbolic_zeros)
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
@@ -260,9 +289,15 @@ class custom_jvp(_Custom):
             return result, tree.map(lambda x: prim.zeros(x.type), result)
         return result, tree.map(lambda *terms: sum(terms[1:], terms[0]), *shares)
 
-    def _derivative(self, call: _Call, primals: list[Array], tangents: list[Array]) -> Derivative:
+    def _derivative(
+        self, call: _Call, primals: list[Array], tangents: list[Array], varying: Flags
+    ) -> Derivative:
         self._require_rules("defjvp")
-        pair = self._rules[0](*call.fixed, *map(call.arguments.tree.unflatten, (primals, tangents)))
+        seeds: list[Any] = [
+            t if varies or not self._symbolic_zeros else SymbolicZero(*t.type)
+            for t, varies in zip(tangents, varying, strict=True)
+        ]
+        pair = self._rules[0](*call.fixed, *map(call.arguments.tree.unflatten, (primals, seeds)))
         result, tangent = _pair(pair, f"The rule of `{call.name}`", "(result, tangent)")
         return call.results("value", result), call.results("tangent", tangent, floats_only=True)
 
@@ -275,16 +310,22 @@ class custom_vjp(_Custom):
 
     _transform = "custom_vjp"
 
-    def defvjp(self, fwd: Function, bwd: Function) -> None:
+    def defvjp(self, fwd: Function, bwd: Function, symbolic_zeros: bool = False) -> None:
         """`fwd(*args)` gives `(result, residuals)`, and `bwd(*nondiff, residuals, cotangent)` gives
-        a tuple with a cotangent for each other argument, in which None stands for zeros."""
-        self._define(fwd, bwd)
+        a tuple with a cotangent for each other argument, in which None stands for zeros.
 
-    def _derivative(self, call: _Call, primals: list[Array], tangents: list[Array]) -> Derivative:
+        With `symbolic_zeros`, `fwd` gets a `CustomVJPPrimal` in the place of each array.
+        """
+        self._define(fwd, bwd, symbolic_zeros=symbolic_zeros)
+
+    def _derivative(
+        self, call: _Call, primals: list[Array], tangents: list[Array], varying: Flags
+    ) -> Derivative:
         """Run `fwd`, and give its result tangents from a linear map whose transpose is `bwd`."""
         self._require_rules("defvjp")
         forward, backward = self._rules
-        pair = call.arguments.call(primals, forward)
+        given = list(map(CustomVJPPrimal, primals, varying)) if self._symbolic_zeros else primals
+        pair = call.arguments.call(given, forward)
         result, residuals = _pair(pair, f"The `fwd` of `{call.name}`", "(result, residuals)")
         results = call.results("value", result)
         types, weak = call.body.graph.output_types, call.body.out_weak

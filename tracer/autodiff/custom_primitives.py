@@ -4,7 +4,6 @@
 rule too, whose tangents come from `custom_linear`: a linear map that is known by its transpose.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -16,6 +15,7 @@ from tracer.autodiff.masks import replay_with_masks
 from tracer.autodiff.partial_eval import Flagged, after_known_part, separate, unknown_outputs
 from tracer.autodiff.transpose import Cotangents, conformed, pull_back
 from tracer.core.array import Array
+from tracer.core.context import context, overriding
 from tracer.core.errors import NonlinearError
 from tracer.core.graph import Flags, Graph, Node, Type, prune
 from tracer.core.primitive import Kind
@@ -34,9 +34,10 @@ class ForwardRule:
     name: str
     arguments: int
     """So many operands are arguments. The others are values that the functions closed over."""
-    graph: Callable[[], Graph]
+    graph: Callable[[Flags], Graph]
     """This makes the graph of `(*operands, *arguments' tangents) -> (*results, *tangents)`.
 
+    It is told which arguments vary, and may ignore the tangents of the others.
     A rule may call its own function, so the graph of a deeper order is made only on demand.
     """
     traced: tuple[Graph, ...]
@@ -59,7 +60,8 @@ def _jvp(
             "differentiated by a value that it or its rule closes over.\n"
             "Pass that value as an argument, or call `lax.stop_gradient` on it."
         )
-    given, whole = tuple(t is not None for t in tangents[: rule.arguments]), rule.graph()
+    given = tuple(t is not None for t in tangents[: rule.arguments])
+    whole = rule.graph(given)
     joint, varying = whole.derive(("given", given), lambda: _for_tangents(whole, given, rule.name))
     outputs = replay(joint, [*primals, *(t for t in tangents if t is not None)])
     return outputs[: len(varying)], spread(outputs[len(varying) :], varying)
@@ -104,11 +106,12 @@ def _skip_zeros(node: Node, operands: list[Array | None]) -> Sequence[Array | No
 def _batch(
     operands: Sequence[Array], batched: Sequence[bool], graph: Graph, rule: ForwardRule
 ) -> Flagged:
-    size, flags = operands[batched.index(True)].shape[0], tuple(batched)
+    size, flags, axis = operands[batched.index(True)].shape[0], tuple(batched), context.batched_axis
 
-    @functools.cache
-    def batched_rule() -> Graph:
-        return batch_wholly(rule.graph(), size, flags + flags[: rule.arguments])
+    def batched_rule(varying: Flags) -> Graph:
+        whole = rule.graph(varying)
+        with overriding("batched_axis", axis):
+            return batch_wholly(whole, size, flags + flags[: rule.arguments])
 
     results = custom(operands, batch_wholly(graph, size, flags), replace(rule, graph=batched_rule))
     return results, (True,) * len(results)

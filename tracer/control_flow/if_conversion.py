@@ -22,7 +22,7 @@ from tracer.core.tracing import apply
 
 # Masking an example of this many elements costs about as much as one step that indexes it.
 _LARGEST_MASKED = 64
-_VISIBLE_EFFECTS = {"host_effect", "collective", "repeated_collective"}
+_VISIBLE_EFFECTS = {"host_effect", "collective", "repeated_collective", "all_examples"}
 # `dot` sums over the batch in a weight's gradient, where no mask reaches. The others are dear.
 _GUARDED_NAMES = {"dot", "sort", "true_places"}
 

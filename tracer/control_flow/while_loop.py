@@ -163,7 +163,12 @@ def _batch(
         state = holds(start), start
         return builders.while_loop(lambda x: prim.reduce_max(x[0], (0,)), advance_active, state)[1]
 
-    return builders.as_one_program(program, operands), flags[consts:]
+    results, has_axis = builders.as_one_program(program, operands), list(flags[consts:])
+    flat = inline_calls(body)
+    for index, (old, new) in enumerate(zip(flat.inputs[consts:], flat.outputs, strict=True)):
+        if old is new:  # It is the same whenever its example stops.
+            results[index], has_axis[index] = operands[consts + index], batched[consts + index]
+    return results, tuple(has_axis)
 
 
 def _read(used: Flags, test: Graph, body: Graph) -> Flags:

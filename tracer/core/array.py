@@ -16,7 +16,7 @@ import numpy as np
 
 from tracer.core.devices import CPU, Device, backend
 from tracer.core.dtypes import DType
-from tracer.core.errors import DonatedError
+from tracer.core.errors import ConcretizationError, DonatedError
 from tracer.core.graph import NumpyArray, Shape, Type
 
 _GO_BETWEENS = ("tracer.", "numpy.", "contextlib")
@@ -50,6 +50,7 @@ class Array:
 
         def __add__(self, other: Any, /) -> Array: ...
         def __neg__(self) -> Array: ...
+        def __iter__(self) -> Iterator[Array]: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
         __floordiv__ = __mod__ = __pow__ = __matmul__ = __getitem__ = __add__
@@ -111,6 +112,15 @@ class Array:
     @property
     def device(self) -> Device | None:
         return self.placement or CPU
+
+    def devices(self) -> set[Device]:
+        """Return a set of the one device that holds the array."""
+        if (device := self.device) is None:
+            raise ConcretizationError(
+                f"`.devices()` needs an array in memory, got a traced {self.type}.\n"
+                "Ask outside the transform."
+            )
+        return {device}
 
     def block_until_ready(self) -> Array:
         return self

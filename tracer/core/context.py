@@ -5,18 +5,26 @@ from __future__ import annotations
 import enum
 import functools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from tracer.core.errors import CALLERS_LINE, Location, hide_own_frames, user_location
 
 if TYPE_CHECKING:
+    from tracer.core.array import Array
     from tracer.core.tracing import Trace
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+
+class NamedAxis(NamedTuple):
+    name: Hashable
+    size: int
+    position: Array
+    """This is each example's own place along the axis."""
 
 
 @dataclass(eq=False)
@@ -41,7 +49,13 @@ class Context(threading.local):
     """The `Watch` that notes which of the user's code runs while `jit` traces."""
     custom_calls: tuple[Any, ...] = ()
     """The calls of functions with custom derivatives that are being traced."""
+    named_axes: tuple[NamedAxis, ...] = ()
+    """The named axes of the `vmap`s whose functions are being traced, with the innermost last."""
+    batched_axis: Hashable = None
+    """The name, if any, of the axis over which a graph is being batched."""
     modes: dict[Mode, Any] = field(default_factory=dict)
+    options: dict[str, tuple[Any, ExitStack]] = field(default_factory=dict)
+    """The value that `config.update` has given each option, and the context that it holds open."""
 
 
 context = Context()

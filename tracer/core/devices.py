@@ -75,6 +75,19 @@ def default_device() -> Device:
     return named(_DEFAULT)
 
 
+def choose_default(option: str, given: Any) -> None:
+    """Set the default device, unless another is in use, for which calls may have been compiled."""
+    global _DEFAULT
+    name = checked_name(option, given)
+    if not default_device.cache_info().currsize:
+        _DEFAULT = name
+    elif name not in (default_device().platform, str(default_device())):
+        raise RuntimeError(
+            f"{option} cannot become {name!r}, since {default_device()} is already in use.\n"
+            "Set it at the start of the program, or set TRACER_BACKEND."
+        )
+
+
 def common_device(
     subject: str,
     placements: Sequence[Device | None],

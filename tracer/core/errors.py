@@ -203,13 +203,12 @@ def _frame_at(location: Location) -> FrameType:
 _ADVICE = {
     "function": "Write a Python function, and compile it with `tracer.jit`",
     "shared": "Pass the value as an argument, and return the new one",
-    "config": "Settings are environment variables, and 64-bit types are always on",
-    "tree_util tree_map tree_leaves tree_flatten": "Use `tracer.tree`, as in `tracer.tree.map`",
-    "make_jaxpr": "Use `tracer.make_ir`",
-    "pmap shard_map psum pmean": (
-        "A program runs on one device. To map, use `tracer.vmap`; for several processes, "
-        "`tracer.distributed`"
+    "tree_map tree_leaves tree_flatten": "Use `tracer.tree`, as in `tracer.tree.map`",
+    "pmap shard_map sharding make_mesh NamedSharding P with_sharding_constraint": (
+        "A program runs on one device. To map, use `tracer.vmap`, which takes an `axis_name`; for "
+        "several processes, `tracer.distributed`"
     ),
+    "core extend interpreters": "JAX's internals have no counterpart here",
     "random": "Use `tracer.random`, whose samplers take a key",
     "seed rand randn default_rng RandomState": (
         "There is no hidden state: write `random.normal(random.key(seed), shape)`"
@@ -223,7 +222,6 @@ _ADVICE = {
     ),
     "float16 bfloat16": "The floats are float32 and float64",
     "save load": "Use `tracer.save` and `tracer.load`",
-    "dot_general": "Use `tracer.numpy.einsum` or `tensordot`",
 }
 
 

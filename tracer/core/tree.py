@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import struct
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -67,6 +68,10 @@ class TreeDef:
         self.children = children
         self.num_leaves: int = sum([child.num_leaves for child in children]) if kind else 1
         self._aux_key = None if aux is None else static_key(aux)
+
+    @property
+    def num_nodes(self) -> int:
+        return 1 + sum([child.num_nodes for child in self.children])
 
     def unflatten(self, leaves: Iterable[Any]) -> Any:
         return unflatten(self, leaves)
@@ -205,7 +210,27 @@ def register_dataclass(
     return nodetype
 
 
-def _open(tree: Any) -> tuple[Iterable[Any], Any] | None:
+class Partial(functools.partial[Any]):
+    """This is `functools.partial` as a pytree: `func` is static, and the arguments are children."""
+
+    def __new__(cls, func: Callable[..., Any], /, *args: Any, **keywords: Any) -> Partial:
+        if isinstance(func, Partial):
+            args, keywords, func = func.args + args, func.keywords | keywords, func.func
+        self = super().__new__(cls, func)
+        # The base class would merge a plain partial, whose arguments need not be arrays.
+        self.__setstate__((func, args, keywords, None))  # type: ignore[attr-defined]
+        return self
+
+
+register_node(
+    Partial,
+    lambda node: ((node.args, node.keywords), node.func),
+    lambda func, children: Partial(func, *children[0], **children[1]),
+)
+name_children(Partial, lambda _: ("args", "keywords"))
+
+
+def open_node(tree: Any) -> tuple[Iterable[Any], Any] | None:
     """Return the children and static data of a node, or None for a leaf."""
     rules = NODES.get(type(tree))
     if rules is not None:
@@ -220,7 +245,7 @@ def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
 
 
 def _flatten(tree: Any, is_leaf: IsLeaf, found: list[Any], depth: int) -> TreeDef:
-    opened = None if is_leaf is not None and is_leaf(tree) else _open(tree)
+    opened = None if is_leaf is not None and is_leaf(tree) else open_node(tree)
     if opened is None:
         found.append(tree)
         return LEAF
@@ -284,7 +309,11 @@ def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any
 
 
 def _as_plain_dict(treedef: TreeDef) -> TreeDef:
-    return TreeDef(dict, _keys(treedef), treedef.children) if treedef.kind is ChildDict else treedef
+    return (
+        TreeDef(dict, dict_keys(treedef), treedef.children)
+        if treedef.kind is ChildDict
+        else treedef
+    )
 
 
 def _match(treedef: TreeDef, tree: Any, found: list[Any], trail: list[tuple[TreeDef, int]]) -> None:
@@ -292,7 +321,7 @@ def _match(treedef: TreeDef, tree: Any, found: list[Any], trail: list[tuple[Tree
         found.append(tree)
         return
     treedef, tree = _as_plain_dict(treedef), dict(tree) if type(tree) is ChildDict else tree
-    opened = _open(tree) if type(tree) is treedef.kind else None
+    opened = open_node(tree) if type(tree) is treedef.kind else None
     children, aux = (tuple(opened[0]), opened[1]) if opened else ((), None)
     aux_key = None if aux is None else static_key(aux)
     if not opened or len(children) != len(treedef.children) or aux_key != treedef._aux_key:
@@ -324,13 +353,14 @@ def leaf_keys(treedef: TreeDef) -> list[tuple[Any, ...]]:
 
 def keyed_children(treedef: TreeDef) -> list[tuple[Any, TreeDef]]:
     """Return each child of a node after its key, its position or the name of its attribute."""
-    keys = _keys(treedef) or [
+    keys = dict_keys(treedef) or [
         step[1:] if step.startswith(".") else index for index, step in enumerate(_steps(treedef))
     ]
     return list(zip(keys, treedef.children, strict=True))
 
 
-def _keys(treedef: TreeDef) -> Sequence[Any] | None:
+def dict_keys(treedef: TreeDef) -> Sequence[Any] | None:
+    """Return the keys of a dict in the order of its children, or None for any other node."""
     if treedef.kind is ChildDict:
         return tuple(sorted(treedef.aux))
     if treedef.kind in (dict, OrderedDict, defaultdict):
@@ -345,11 +375,11 @@ def _steps(treedef: TreeDef) -> list[str]:
     if kind in _CHILD_NAMES or kind not in NODES:
         fields = _CHILD_NAMES[kind](treedef.aux) if kind in NODES else kind._fields
         return [f".{name}" for name in fields]
-    return [f"[{key!r}]" for key in _keys(treedef) or range(len(treedef.children))]
+    return [f"[{key!r}]" for key in dict_keys(treedef) or range(len(treedef.children))]
 
 
 def _format(treedef: TreeDef, leaf: str = "*") -> str:
-    kind, keys = treedef.kind, _keys(treedef)
+    kind, keys = treedef.kind, dict_keys(treedef)
     if kind is None or kind is NoneType:
         return "None" if kind else leaf
     parts = [_format(child, leaf) for child in treedef.children]

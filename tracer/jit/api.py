@@ -17,6 +17,7 @@ from tracer.core.graph import Graph
 from tracer.core.tracing import current_trace, require_untraced, to_array
 from tracer.eager import execution
 from tracer.jit.call import call
+from tracer.jit.compiled import Compiled, Specialised
 from tracer.jit.lowered import Lowered
 from tracer.jit.program_cache import Program, ProgramCache, SharedCaches, cache_for
 from tracer.jit.signature import Names, Numbers, Selection, Signature, flatten_call, select
@@ -172,7 +173,7 @@ class _Caller:
         if arrays is None:  # Again, at more cost, for an error that names the leaf.
             arguments = self._arguments(args, kwargs)
             arrays = [arguments.array(index, borrow=True) for index in range(len(leaves))]
-        signature = Signature(structure, tuple([(x.type, x.weak) for x in arrays]))
+        signature = Signature.of(structure, arrays)
         program = self._program(signature, leaves, args, kwargs)
         staged, name = program.staged, name_of(self.function)
         operands = [*arrays, *[to_array(x, borrow=True) for x in staged.captures]]
@@ -192,14 +193,24 @@ class _Caller:
         """Return the lowered call, and the operands that it would give its program."""
         leaves, structure = flatten_call(self.function, self.static, args, kwargs)
         inputs = described_inputs(self._arguments(args, kwargs)).values()
-        signature = Signature(structure, tuple([(x.type, x.weak) for x in inputs]))
+        signature = Signature.of(structure, inputs)
         with setting("in_python", False):
             staged = self._program(signature, leaves, args, kwargs).staged
         name, operands = name_of(self.function), [*leaves, *staged.captures]
         device = self._device(staged.graph, operands, args, kwargs)
         results = [f"result{path}" for path in tree.leaf_paths(staged.out_tree)]
         donated = signature.leaves_of(self.donated)
-        return Lowered(name, staged.graph, device or CPU, donated, results), operands
+        compile = functools.partial(self._compile, signature)
+        return Lowered(name, staged.graph, device or CPU, donated, results, compile), operands
+
+    def _compile(self, signature: Signature, lowered: Lowered) -> Compiled:
+        """Return a function for this signature alone, whose code for the CPU is ready."""
+        function = Specialised(self.function, signature)
+        jitted = Jitted(function, Selection(), function.renumbered(self.donated), self.backend)
+        if lowered.device == CPU:
+            own = jitted.lower(*function.args, **function.kwargs)
+            execution.executable(own.graph, own.donated)
+        return Compiled(jitted, lowered)
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         keys: list[int | str] = [*range(len(args)), *sorted(kwargs)]

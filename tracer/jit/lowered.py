@@ -1,6 +1,6 @@
 """What `jit(f).lower(*args)` gives: every form that a call takes on its way to native code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,8 +20,13 @@ class Lowered:
     graph: Graph
     """The graph as it was traced."""
     device: Device
-    _donated: tuple[int, ...]
+    donated: tuple[int, ...]
     _result_names: Sequence[str]
+    _compile: Callable[["Lowered"], Any]
+
+    def compile(self) -> Any:
+        """Compile the call now, and return a function of its arguments that are not static."""
+        return self._compile(self)
 
     @property
     def simplified(self) -> Graph:
@@ -83,4 +88,4 @@ class Lowered:
         return self._inspect(self.device.platform)
 
     def _inspect(self, platform: str) -> Inspection:
-        return inspector(platform)(self.graph, self._donated, self._argument_names, self.device)
+        return inspector(platform)(self.graph, self.donated, self._argument_names, self.device)

@@ -27,6 +27,11 @@ def devices(backend: str | None = None) -> list[Device]:
     return [CPU] if platform == "cpu" else _gpus()
 
 
+def device_count(backend: str | None = None) -> int:
+    """Return how many `devices` there are."""
+    return len(devices(backend))
+
+
 def _gpus() -> list[Device]:
     return [Device("gpu", number) for number in range(backend("gpu").device_count())]
 

@@ -302,7 +302,7 @@ class _Search:
         namespace, has_users_class = own_attributes(value), is_users(kind.__module__)
         if issubclass(kind, threading.local | contextvars.ContextVar | weakref.ref):
             self.visit_indirection(at)
-        elif str(kind.__module__).startswith("tracer."):
+        elif str(kind.__module__).startswith("tracer.") and kind is not tree.Partial:
             self.search((namespace or {}).values(), at, is_private=True)
             return
         elif not has_users_class and not issubclass(kind, _CONTAINERS):

@@ -2,12 +2,13 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.context import context
 from tracer.core.graph import Type
 from tracer.core.tree import TreeDef
 from tracer.transforms.arguments import Arguments, Function, name_of
@@ -132,6 +133,14 @@ class Signature(NamedTuple):
     """The structure of `(args, kwargs)`."""
     leaves: tuple[tuple[Type, bool], ...]
     """The type of each leaf, and whether it is weak."""
+    named_axes: tuple[tuple[Hashable, int], ...]
+    """The name and size of the axes of the `vmap`s around the call, which it may ask about."""
+
+    @classmethod
+    def of(cls, structure: TreeDef, leaves: Iterable[Any]) -> "Signature":
+        """Return the signature of a call that this thread makes with such arrays."""
+        axes = tuple([(axis.name, axis.size) for axis in context.named_axes])
+        return cls(structure, tuple([(x.type, x.weak) for x in leaves]), axes)
 
     def arguments(self) -> Iterator[tuple[int | str, TreeDef, range]]:
         """Yield each argument's position or keyword, its structure, and where its leaves are."""

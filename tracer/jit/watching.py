@@ -80,7 +80,8 @@ class Watch:
 
     def note_start(self, frame: FrameType) -> None:
         """Note a frame that starts within the trace. Outside it, only a finaliser can start."""
-        if context.trace and not self._run_of(frame) and not _is_importing(frame):
+        is_within = context.trace or context.in_python  # `ensure_compile_time_eval` suspends it.
+        if is_within and not self._run_of(frame) and not _is_importing(frame):
             self.runs[id(frame.f_code), id(frame.f_globals)] = Run(frame.f_code, frame.f_globals)
 
     def note_return(self, frame: FrameType, result: Any) -> None:

@@ -10,7 +10,9 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.context import PrecisionLike, allows_tf32
+from tracer.core.dtypes import FLOAT32
 from tracer.core.errors import DTypeError, ShapeError
+from tracer.core.graph import Type
 from tracer.core.tracing import current_trace
 from tracer.jit.api import compiled
 from tracer.numpy import add, maximum, minimum
@@ -21,9 +23,15 @@ from tracer.primitives.reductions import extremes
 from tracer.primitives.views import Axes, inverse
 from tracer.primitives.windows import Slide, overlap_add, windows
 
+__all__ = [
+    "ConvDimensionNumbers", "conv", "conv_dimension_numbers", "conv_general_dilated",
+    "conv_general_dilated_patches", "conv_transpose", "conv_with_general_padding",
+    "padtype_to_pads", "reduce_window",
+]  # fmt: skip
+
 # NumPy's product copies the windows out, so more of them than this run compiled even when eager.
 _MOST_EAGER_TAPS = 2**22
-_REDUCTIONS: list[tuple[tuple[Any, ...], prim.Reduction]] = [
+REDUCTIONS: list[tuple[tuple[Any, ...], prim.Reduction]] = [
     ((add, np.add, operator.add), prim.reduce_sum),
     ((maximum, np.maximum), prim.reduce_max),
     ((minimum, np.minimum), prim.reduce_min),
@@ -68,7 +76,7 @@ def conv_general_dilated(
         x, kernel = (converted(array, preferred_element_type) for array in (x, kernel))
     if x.dtype.kind == "b":
         raise DTypeError(f"{name} needs numbers, got {x.type}.\nConvert with `astype`.")
-    layouts = _layouts(name, x, kernel, dimension_numbers)
+    layouts = _layouts(name, x.type, kernel.type, dimension_numbers)
     rank = x.ndim - 2
     strides = _positive(name, "window_strides", window_strides, rank)
     spacings = _positive(name, "lhs_dilation", lhs_dilation, rank)
@@ -100,6 +108,84 @@ def conv_general_dilated(
     return run(x, kernel, layouts=layouts, steps=steps, groups=groups, tf32=allows_tf32(precision))
 
 
+def conv(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """Apply `conv_general_dilated` in its default layouts, with no dilation."""
+    options = precision, preferred_element_type
+    return conv_with_general_padding(lhs, rhs, window_strides, padding, None, None, *options)
+
+
+def conv_with_general_padding(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None,
+    rhs_dilation: Sequence[int] | None,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """Apply `conv_general_dilated` in its default layouts."""
+    return conv_general_dilated(
+        *(lhs, rhs, window_strides, padding, lhs_dilation, rhs_dilation),
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+    )
+
+
+def conv_general_dilated_patches(
+    lhs: ArrayLike,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Layouts = None,
+    precision: PrecisionLike = None,
+) -> Array:
+    """Return the windows of a convolution. Each channel becomes one for each tap of its window."""
+    name, x = "conv_general_dilated_patches", as_operand(lhs)
+    layouts, rank = _layouts(name, x.type, x.type, dimension_numbers), x.ndim - 2
+    widths = _positive(name, "filter_shape", filter_shape, rank)
+    strides = _positive(name, "window_strides", window_strides, rank)
+    dilations = _positive(name, "rhs_dilation", rhs_dilation, rank)
+    x = prim.transpose(x, layouts.lhs_spec)
+    x = spaced(x, (1, 1, *_positive(name, "lhs_dilation", lhs_dilation, rank)), 0)
+    pairs = _padding_pairs(name, padding, x.shape[2:], widths, strides, dilations)
+    spatial = range(2, x.ndim)
+    taps = windows(
+        x, list(map(_fitting_windows, spatial, x.shape[2:], widths, strides, dilations, pairs))
+    )
+    shape = (x.shape[0], x.shape[1] * math.prod(widths), *taps.shape[2 : x.ndim])
+    taps = prim.transpose(taps, (0, 1, *range(x.ndim, taps.ndim), *spatial))
+    return prim.transpose(prim.reshape(taps, shape), inverse(layouts.out_spec))
+
+
+def conv_dimension_numbers(
+    lhs_shape: Sequence[int], rhs_shape: Sequence[int], dimension_numbers: Layouts
+) -> ConvDimensionNumbers:
+    """Return layouts such as ("NHWC", "HWIO", "NHWC") as the numbers of their axes."""
+    x, kernel = (Type(integers(shape), FLOAT32) for shape in (lhs_shape, rhs_shape))
+    return _layouts("conv_dimension_numbers", x, kernel, dimension_numbers)
+
+
+def padtype_to_pads(
+    in_shape: Sequence[int],
+    window_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: str,
+) -> list[tuple[int, int]]:
+    """Return the padding before and after each axis that "SAME" or its like stands for."""
+    sizes = in_shape, window_shape, window_strides, (1,) * len(in_shape)
+    return list(_padding_pairs("padtype_to_pads", padding, *sizes))
+
+
 def conv_transpose(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -120,7 +206,7 @@ def conv_transpose(
     rank = x.ndim - 2
     data = (0, rank + 1, *range(1, rank + 1))
     channels_last = ConvDimensionNumbers(data, (rank + 1, rank, *range(rank)), data)
-    layouts = _layouts(name, x, kernel, dimension_numbers or channels_last)
+    layouts = _layouts(name, x.type, kernel.type, dimension_numbers or channels_last)
     strides = _positive(name, "strides", strides, rank)
     dilations = _positive(name, "rhs_dilation", rhs_dilation, rank)
     filters, depth, *spatial = layouts.rhs_spec
@@ -148,12 +234,12 @@ def transposed_padding(padding: str, spans: Sequence[int], strides: Sequence[int
     return tuple(pairs)
 
 
-def _layouts(name: str, x: Array, kernel: Array, given: Layouts) -> ConvDimensionNumbers:
+def _layouts(name: str, x: Type, kernel: Type, given: Layouts) -> ConvDimensionNumbers:
     """Return the checked axes of the input, the kernel and the result, from letters or numbers."""
     if not 2 <= x.ndim == kernel.ndim:
         raise ShapeError(
             f"{name} needs an input with batch, channel and spatial axes, and a kernel with as "
-            f"many, got {x.type} and {kernel.type}.\n"
+            f"many, got {x} and {kernel}.\n"
             "Add axes of size 1, as in `x[None, ..., None]`."
         )
     axes = list(range(x.ndim))
@@ -219,8 +305,8 @@ def _convolution(
         slides = []
         for axis, (_, spacing, dilation, padding) in enumerate(steps):
             count, width = sizes[axis], widths[axis]
-            spaced = max((count - 1) * spacing + 1, 0)
-            size = _fitting_windows(0, spaced, width, 1, dilation, padding).number
+            span = max((count - 1) * spacing + 1, 0)
+            size = _fitting_windows(0, span, width, 1, dilation, padding).number
             low = (width - 1) * dilation - padding[0]
             slides.append(Slide(1 + axis, size, count, width, spacing, dilation, low))
         labels = x_labels, kernel_labels, (*y_labels, *taps)
@@ -251,7 +337,7 @@ def reduce_window(
     Padding takes no part. Tied extremes share the gradient equally.
     """
     name, x = "reduce_window", as_operand(operand)
-    known = next((entry for entry in _REDUCTIONS if computation in entry[0]), None)
+    known = next((entry for entry in REDUCTIONS if computation in entry[0]), None)
     if known is None:
         raise ValueError(
             f"{name} needs lax.add, lax.max or lax.min, got {computation!r:.60}.\n"
@@ -269,7 +355,7 @@ def reduce_window(
     dilations = _positive(name, "window_dilation", window_dilation, x.ndim)
     pairs = _padding_pairs(name, padding, x.shape, widths, strides, dilations)
 
-    x = _spaced(x, spacings, neutral)
+    x = spaced(x, spacings, neutral)
     every = map(_fitting_windows, range(x.ndim), x.shape, widths, strides, dilations, pairs)
     slides = [s for s in every if (s.number, s.width, s.stride, s.low) != (s.size, 1, 1, 0)]
     result = reduce(windows(x, slides, neutral), range(x.ndim, x.ndim + len(slides)))
@@ -280,7 +366,7 @@ def reduce_window(
     return combine(result, converted(init_value, x.dtype))
 
 
-def _spaced(x: Array, spacings: Sequence[int], fill: Any) -> Array:
+def spaced(x: Array, spacings: Sequence[int], fill: Any) -> Array:
     """Return `x` with its elements `spacings` apart, and `fill` between them."""
     slides = [
         Slide(axis, (count - 1) * spacing + 1, count, 1, spacing)

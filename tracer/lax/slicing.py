@@ -12,6 +12,11 @@ from tracer.numpy.promotion import ArrayLike, converted
 from tracer.numpy.promotion import operand as as_array
 from tracer.numpy.subscripts import checked_mode, integer_array, safe_start
 
+__all__ = [
+    "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
+    "dynamic_update_slice", "dynamic_update_slice_in_dim",
+]  # fmt: skip
+
 Mode = str | None
 
 

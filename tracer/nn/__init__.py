@@ -2,10 +2,11 @@
 
 # ruff: noqa: F403
 
-from tracer.nn import activations, initializers, losses
+from tracer.nn import activations, functional, initializers, losses
 from tracer.nn.activations import *
 from tracer.nn.basic import Dense, Dropout, Embedding, Flatten, Sequential
 from tracer.nn.convolution import AvgPool, Conv, ConvTranspose, MaxPool
+from tracer.nn.functional import *
 from tracer.nn.layer import Lambda, Layer
 from tracer.nn.losses import *
 from tracer.nn.normalisation import BatchNorm, LayerNorm
@@ -38,4 +39,5 @@ __all__ = [
     "tanh",
 ]
 __all__ += activations.__all__
+__all__ += functional.__all__
 __all__ += losses.__all__

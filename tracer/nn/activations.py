@@ -13,32 +13,17 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import checked_axis, checked_shape
+from tracer.numpy.normalisers import log1mexp
 from tracer.numpy.promotion import ArrayLike, as_float, cast, operand
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.views import positions
 
 __all__ = [
-    "celu",
-    "elu",
-    "gelu",
-    "glu",
-    "hard_sigmoid",
-    "hard_silu",
-    "hard_swish",
-    "hard_tanh",
-    "leaky_relu",
-    "log_sigmoid",
-    "mish",
-    "one_hot",
-    "relu",
-    "relu6",
-    "selu",
-    "sigmoid",
-    "silu",
-    "soft_sign",
-    "softplus",
+    "celu", "elu", "gelu", "glu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
+    "identity", "leaky_relu", "log1mexp", "log_sigmoid", "mish", "one_hot", "relu", "relu6", "selu",
+    "sigmoid", "silu", "soft_sign", "softplus", "sparse_plus", "sparse_sigmoid", "squareplus",
     "swish",
-]
+]  # fmt: skip
 
 
 # Either zero may win a maximum.
@@ -62,6 +47,30 @@ def softplus(x: ArrayLike) -> Array:
 def log_sigmoid(x: ArrayLike) -> Array:
     """Return `log(sigmoid(x))`."""
     return -softplus(-as_float(x))
+
+
+def identity(x: ArrayLike) -> Array:
+    """Return `x` as an array."""
+    return operand(x)
+
+
+def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
+    """Return `(x + sqrt(x * x + b)) / 2`."""
+    values = as_float(x)
+    # This is the value at `abs(x)`. Its product with the value at `-abs(x)` is `b / 4`.
+    greater = abs(values) / 2 + tnp.hypot(values, tnp.sqrt(b)) / 2
+    return tnp.where(values < 0, b / 4 / tnp.where(values < 0, greater, 1), greater)
+
+
+def sparse_plus(x: ArrayLike) -> Array:
+    """Return `relu(x)` with its corner replaced by a parabola between -1 and 1."""
+    values = as_float(x)
+    return tnp.where(values >= 1, values, tnp.square(sparse_sigmoid(values)))
+
+
+def sparse_sigmoid(x: ArrayLike) -> Array:
+    """Return `(x + 1) / 2` clipped to [0, 1], which is the derivative of `sparse_plus`."""
+    return hard_tanh(x) / 2 + 0.5
 
 
 def soft_sign(x: ArrayLike) -> Array:

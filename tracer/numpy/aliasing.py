@@ -118,7 +118,7 @@ def _getitem(self: NumpyTracer, key: Any) -> Any:
 
 def _iterate(self: NumpyTracer) -> Iterator[Any]:
     if not self.shape or is_internal(sys._getframe(1)):
-        return Array.__iter__(self)  # type: ignore[attr-defined]
+        return Array.__iter__(self)
     return map(functools.partial(_item, self), range(len(self)))
 
 

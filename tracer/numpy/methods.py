@@ -6,6 +6,7 @@ traced, and gives NumPy arrays. So it does for `atleast_1d` and its kin, by whic
 those.
 """
 
+import dis
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tracer.core import tree
+from tracer.core.aliasing import NumpyTracer
 from tracer.core.array import Array, Concrete, is_for_scipy
 from tracer.core.context import OPEN_TRACES
 from tracer.core.errors import ShapeError
@@ -29,6 +31,7 @@ from tracer.numpy import (
     manipulation,
     products,
     reductions,
+    sorting,
     subscripts,
 )
 from tracer.numpy.arguments import Axes, require_axes
@@ -62,7 +65,7 @@ _COMPARISONS = {
     "ge": logic.greater_equal,
 }
 # These methods of `ndarray` write into it, unlike the functions of their names.
-IN_PLACE = {"fill", "partition", "put", "resize", "sort"}
+IN_PLACE = {"fill", "partition", "put", "resize"}
 
 
 def _operator(function: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
@@ -110,6 +113,16 @@ def _in_place(name: str) -> Callable[..., NoReturn]:
     return method
 
 
+def _sort(self: Array, *args: Any, **kwargs: Any) -> Array:
+    """Return the array sorted, as in JAX. Code that means NumPy's sort in place gets an error."""
+    caller = sys._getframe(1)
+    # The opcodes after the call, of which the inline caches are zeros.
+    following = next(filter(None, caller.f_code.co_code[caller.f_lasti + 2 :: 2]))
+    if isinstance(self, NumpyTracer) or following == dis.opmap["POP_TOP"]:
+        _in_place("sort")(self)
+    return sorting.sort(self, *args, **kwargs)
+
+
 def install(vocabulary: Mapping[str, Any]) -> None:
     """Give `Array` its operators, and each method of `ndarray` that `vocabulary` has a name for."""
     members: dict[str, Any] = {
@@ -122,6 +135,7 @@ def install(vocabulary: Mapping[str, Any]) -> None:
         "compress": lambda self, condition, *args, **kwargs: vocabulary["compress"](
             condition, self, *args, **kwargs
         ),
+        "sort": _sort,
         "view": datatypes.view,
         "__neg__": elementwise.negative,
         "__pos__": elementwise.positive,

@@ -127,6 +127,7 @@ def _range(index: slice, size: int) -> range:
 
 
 _MODES = {None: "raise", "raise": "raise", "clip": "clip", "fill": "drop", "drop": "drop"}
+_MODES["promise_in_bounds"] = "raise"  # A broken promise would corrupt memory.
 _LARGEST = 2**63 - 1
 
 
@@ -220,6 +221,29 @@ class Selection(NamedTuple):
     def to_windows(self, values: Array) -> Array:
         ordered = prim.reshape(values, [self.windows[axis] for axis in self.order])
         return prim.transpose(ordered, inverse(self.order))
+
+    def read(self, x: Array, fill_value: ArrayLike) -> Array:
+        """Return the elements of `x`, with `fill_value` for the windows that are dropped."""
+        if x.size == 0 or 0 in self.windows:
+            windows = prim.full(self.windows, 0, x.dtype)
+        elif self.axes:
+            windows = prim.gather(x, self.starts, self.axes, self.sizes)
+        else:
+            windows = prim.reshape(x, self.windows)
+        if self.valid is not None:
+            valid = over_windows(self.valid, self.windows)
+            windows = prim.select(valid, windows, _filler(x, fill_value))
+        return self.from_windows(windows).with_weak(x.weak)
+
+    def write(self, x: Array, values: Array, method: str, is_unique: bool) -> Array:
+        """Return `x` after the method of `x.at[...]` that has this name."""
+        updates, combine = self.to_windows(values), _combiner(method, x)
+        if x.size == 0 or updates.size == 0:
+            return x
+        if not self.axes:
+            return _combined(x, prim.reshape(updates, x.shape), combine).with_weak(x.weak)
+        distinct = self.distinct or is_unique
+        return prim.scatter(x, updates, self.valid, self.starts, self.axes, combine, distinct)
 
 
 def select_elements(x: Array, key: Key, mode: str, *, for_update: bool = False) -> Selection:
@@ -351,18 +375,7 @@ def get(x: Array, key: Any, mode: str | None = None, fill_value: ArrayLike = Non
     fixed = (range, type(None), int) if mode == "raise" else (range, type(None))
     if all(isinstance(item.index, fixed) for item in parsed.items):
         return _view(x, parsed)
-
-    chosen = select_elements(x, parsed, mode)
-    if x.size == 0 or 0 in chosen.windows:
-        windows = prim.full(chosen.windows, 0, x.dtype)
-    elif chosen.axes:
-        windows = prim.gather(x, chosen.starts, chosen.axes, chosen.sizes)
-    else:
-        windows = prim.reshape(x, chosen.windows)
-    if chosen.valid is not None:
-        valid = over_windows(chosen.valid, chosen.windows)
-        windows = prim.select(valid, windows, _filler(x, fill_value))
-    return chosen.from_windows(windows).with_weak(x.weak)
+    return select_elements(x, parsed, mode).read(x, fill_value)
 
 
 def _view(x: Array, key: Key) -> Array:
@@ -483,21 +496,12 @@ class Elements:
     ) -> Array:
         """Return the array with the elements replaced by `values`, or combined with them."""
         x, mode = self._array, checked_mode(mode)
-        key, updates = parse(x, self._key), _as_updates(name, x, values)
-        combine = _COMBINE[name]
-        if combine is not None and x.dtype.kind == "b":
-            combine = _ON_BOOLEANS.get(combine, combine)
+        key, updates = parse(x, self._key), as_updates(name, x, values)
         if (mask := _unknown_mask(x, key, updates)) is not None:
-            return prim.select(mask, _combined(x, updates, combine), x).with_weak(x.weak)
-
+            combined = _combined(x, updates, _combiner(name, x))
+            return prim.select(mask, combined, x).with_weak(x.weak)
         chosen = select_elements(x, key, mode, for_update=True)
-        updates = chosen.to_windows(_fitted(name, updates, chosen.shape))
-        if x.size == 0 or updates.size == 0:
-            return x
-        if not chosen.axes:
-            return _combined(x, prim.reshape(updates, x.shape), combine).with_weak(x.weak)
-        distinct = chosen.distinct or unique_indices
-        return prim.scatter(x, updates, chosen.valid, chosen.starts, chosen.axes, combine, distinct)
+        return chosen.write(x, _fitted(name, updates, chosen.shape), name, unique_indices)
 
     set = functools.partialmethod(_update, "set")
     add = functools.partialmethod(_update, "add")
@@ -507,7 +511,7 @@ class Elements:
     max = functools.partialmethod(_update, "max")
 
 
-def _as_updates(name: str, x: Array, values: ArrayLike) -> Array:
+def as_updates(name: str, x: Array, values: ArrayLike) -> Array:
     given = operand(values)
     kinds = "biuf" if name == "set" else {"b": "b", "f": "biuf"}.get(x.dtype.kind, "biu")
     if given.dtype.kind not in kinds:
@@ -517,6 +521,11 @@ def _as_updates(name: str, x: Array, values: ArrayLike) -> Array:
         )
     updates = converted(values if isinstance(values, int | list | tuple) else given, x.dtype)
     return prim.neg(updates) if name == "subtract" else updates
+
+
+def _combiner(method: str, x: Array) -> str | None:
+    combine = _COMBINE[method]
+    return _ON_BOOLEANS.get(combine, combine) if combine and x.dtype.kind == "b" else combine
 
 
 def _combined(x: Array, updates: Array, combine: str | None) -> Array:

@@ -10,7 +10,9 @@ A key gives the same samples each time that it is used, so split off a new one f
 
 from tracer.core.errors import explain_missing as _explain_missing
 from tracer.random.continuous import *
+from tracer.random.derived import *
 from tracer.random.discrete import *
 from tracer.random.keys import *
+from tracer.random.trials import *
 
 _explain_missing(globals())

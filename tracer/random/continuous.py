@@ -17,12 +17,13 @@ from tracer.autodiff.api import jvp
 from tracer.autodiff.checkpoint import opaque
 from tracer.autodiff.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT64, INT64, DType
+from tracer.core.dtypes import FLOAT64, DType
 from tracer.core.graph import Shape
 from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike, cast
 from tracer.random.keys import Words, checked_dtype, checked_key, floats, sample_shape
+from tracer.scipy.special.incomplete import ASYMPTOTIC, gamma_expansions
 from tracer.transforms.vmap import vmap
 
 __all__ = [
@@ -39,8 +40,6 @@ __all__ = [
 Sampler = Callable[..., Array]
 
 _ROOT_TWO = math.sqrt(2)
-_ASYMPTOTIC = 1e5
-"""From this shape on, the derivative's expansion in 1 / a is good to ten digits."""
 
 
 def unit_from_bits(bits: Array) -> Array:
@@ -81,9 +80,9 @@ def truncated_normal_from_unit(unit: Array, lower: Array, upper: Array) -> Array
     tail = tnp.where(centred < 0, between(prim.ndtr), between(lambda x: prim.ndtr(-x)))
     far = prim.ndtri(tnp.maximum(tail, float(info.smallest_normal)))
     far = tnp.where(centred < 0, far, -far)
-    sample = tnp.where(abs(centred) < 0.5, _ROOT_TWO * prim.erfinv(centred), far)
-    sample = tnp.clip(sample, _just_above(lower), -_just_above(-upper))
-    return tnp.where(lower <= upper, sample, math.nan)
+    drawn = tnp.where(abs(centred) < 0.5, _ROOT_TWO * prim.erfinv(centred), far)
+    drawn = tnp.clip(drawn, _just_above(lower), -_just_above(-upper))
+    return tnp.where(lower <= upper, drawn, math.nan)
 
 
 def _just_above(x: Array) -> Array:
@@ -116,7 +115,8 @@ def _uniform(key: Array, low: Array, high: Array, *, shape: Shape) -> Array:
     return (unit * tnp.maximum(high / scale - start, 0) + start) * scale
 
 
-def _standard(name: str, invert: Sampler, key: ArrayLike, shape: ShapeLike, dtype: Any) -> Array:
+def standard(name: str, invert: Sampler, key: ArrayLike, shape: ShapeLike, dtype: Any) -> Array:
+    """Check the arguments of a sampler that has no parameters, and `invert` uniform floats."""
     shape, dtype = sample_shape(name, shape), checked_dtype(name, dtype)
     return _inverted(checked_key(name, key), invert=invert, shape=shape, dtype=dtype)
 
@@ -128,17 +128,17 @@ def _inverted(key: Array, *, invert: Sampler, shape: Shape, dtype: DType) -> Arr
 
 def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
     """Draw normal floats with mean 0 and variance 1."""
-    return _standard("normal", normal_from_unit, key, shape, dtype)
+    return standard("normal", normal_from_unit, key, shape, dtype)
 
 
 def exponential(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
     """Draw exponential floats with mean 1."""
-    return _standard("exponential", exponential_from_unit, key, shape, dtype)
+    return standard("exponential", exponential_from_unit, key, shape, dtype)
 
 
 def gumbel(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
     """Draw floats with the distribution function `exp(-exp(-x))`."""
-    return _standard("gumbel", gumbel_from_unit, key, shape, dtype)
+    return standard("gumbel", gumbel_from_unit, key, shape, dtype)
 
 
 def truncated_normal(
@@ -153,7 +153,7 @@ def truncated_normal(
     Bounds may be infinite; those in the wrong order give NaN. An interval so far out that its
     probability underflows (past 37 in float64, or 12 in float32) gives its nearer end.
     """
-    return _sample("truncated_normal", _truncated, key, shape, dtype, lower=lower, upper=upper)
+    return sample("truncated_normal", _truncated, key, shape, dtype, lower=lower, upper=upper)
 
 
 @compiled
@@ -178,24 +178,24 @@ class _Variate(NamedTuple):
 
 def gamma(key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
     """Draw floats with density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
-    return _sample("gamma", _gamma, key, shape, dtype, a=a)
+    return sample("gamma", _gamma, key, shape, dtype, a=a)
 
 
 def loggamma(
     key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
 ) -> Array:
     """Draw the logarithm of `gamma`, which stays finite where a small `a` makes that underflow."""
-    return _sample("loggamma", _loggamma, key, shape, dtype, a=a)
+    return sample("loggamma", _loggamma, key, shape, dtype, a=a)
 
 
 def beta(
     key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
 ) -> Array:
     """Draw floats in [0, 1] with density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
-    return _sample("beta", _beta, key, shape, dtype, a=a, b=b)
+    return sample("beta", _beta, key, shape, dtype, a=a, b=b)
 
 
-def _sample(
+def sample(
     name: str, draw: Sampler, key: ArrayLike, shape: ShapeLike | None, dtype: Any, **parameters: Any
 ) -> Array:
     """Check a sampler's arguments, and call `draw` with its parameters in `dtype`."""
@@ -278,22 +278,7 @@ def _log_slope(a: Array, log_x: Array) -> Array:
     `a` is a multiple of f, which cancels.
     """
     x = tnp.exp(log_x)
-    # The terms that are needed grow with the standard deviation.
-    largest = tnp.max(tnp.where(a < _ASYMPTOTIC, prim.stop_gradient(a), 0), initial=0)
-    depth = cast(30 + 9 * tnp.sqrt(largest), INT64)
-    below = x < a + 4
-    # Each form is given a point where it converges, whether or not it is the one that is used.
-    near, far = tnp.where(below, x, a), tnp.where(below, a + 4, x)
-
-    def expansions(a: Array) -> tuple[Array, Array]:
-        def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            series, tail = state
-            n = cast(depth - index, FLOAT64)
-            return 1 + series * near / (a + n), n * (n - a) / (far - a + 2 * n + 1 - tail)
-
-        series, tail = lax.fori_loop(0, depth, step, (tnp.ones_like(a), tnp.zeros_like(a)))
-        return series, 1 / (far - a + 1 - tail)
-
+    below, expansions = gamma_expansions(a, x)
     (series, fraction), (series_slope, fraction_slope) = jvp(expansions, (a,), (tnp.ones_like(a),))
     score = log_x - prim.polygamma(a, order=0)
     from_below = -((score - 1 / a) * series + series_slope) / a
@@ -302,4 +287,4 @@ def _log_slope(a: Array, log_x: Array) -> Array:
     # The Cornish-Fisher expansion of the quantile, differentiated.
     excess = x / a - 1
     asymptotic = 1 + excess * (1 / 2 - excess * (1 / 6 - excess / 12)) + (2 + excess) / (12 * a)
-    return tnp.where(a < _ASYMPTOTIC, tnp.where(below, from_below, from_above), asymptotic / x)
+    return tnp.where(a < ASYMPTOTIC, tnp.where(below, from_below, from_above), asymptotic / x)

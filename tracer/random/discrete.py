@@ -19,9 +19,9 @@ from tracer.numpy.promotion import ArrayLike, cast, operand
 from tracer.primitives.views import positions
 from tracer.random.continuous import draw_unit, gumbel, unit_from_bits
 from tracer.random.keys import Words, checked_dtype, checked_key, floats, ints, sample_shape
-from tracer.scipy.special import log_poisson
+from tracer.scipy.special.basic import log_poisson
 
-__all__ = ["bernoulli", "categorical", "choice", "permutation", "poisson", "randint"]
+__all__ = ["bernoulli", "categorical", "choice", "permutation", "poisson", "rademacher", "randint"]
 
 _LOW_HALF = 2**32 - 1
 _LEAST_FOR_REJECTION = 10
@@ -41,6 +41,12 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None
 @compiled
 def _bernoulli(key: Array, p: Array, *, shape: Shape) -> Array:
     return draw_unit(Words.of(key), shape, p.dtype) < p
+
+
+def rademacher(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+    """Draw -1 and 1 with equal probability, by default as integers."""
+    signs = tnp.where(bernoulli(key, 0.5, shape), 1, -1)
+    return tnp.astype(signs, INT64 if dtype is None else dtype)
 
 
 def randint(

@@ -20,7 +20,7 @@ from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike, checked_shape
 from tracer.numpy.promotion import ArrayLike, cast, operand
 
-__all__ = ["PRNGKey", "bits", "fold_in", "key", "key_data", "split", "wrap_key_data"]
+__all__ = ["PRNGKey", "bits", "clone", "fold_in", "key", "key_data", "split", "wrap_key_data"]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -96,6 +96,11 @@ PRNGKey = key
 def key_data(keys: ArrayLike) -> Array:
     """Return the words of a key or of an array of keys, which are the keys themselves."""
     return _checked_keys("key_data", keys)
+
+
+def clone(key: ArrayLike) -> Array:
+    """Return the same key, to say that it is used twice on purpose."""
+    return _checked_keys("clone", key)
 
 
 def wrap_key_data(key_bits_array: ArrayLike, *, impl: str | None = None) -> Array:

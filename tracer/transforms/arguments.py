@@ -82,7 +82,7 @@ def named_array(value: Any, subject: str, advice: str, *, borrow: bool = False) 
         return to_array(value, borrow=borrow)
     except (TypeError, OverflowError) as error:
         if dataclasses.is_dataclass(value):
-            advice = "Make its class a pytree with `tracer.tree.register_dataclass`."
+            advice = "Make its class a pytree with `tracer.tree_util.register_dataclass`."
         fault, _, own_advice = str(error).partition("\n")
         advice = advice if type(error) is TypeError else own_advice or advice
         raise type(error)(f"{subject}. {fault}\n{advice}") from None

@@ -1,15 +1,18 @@
-"""Inspecting a function without running it: `eval_shape`, `ShapeDtypeStruct` and `make_ir`."""
+"""Inspecting a function without running it, and choosing what runs while it is traced."""
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tracer.core import dtypes, tree
 from tracer.core.array import Array
-from tracer.core.context import entry_point
+from tracer.core.context import context, entry_point, setting
+from tracer.core.errors import ConcretizationError, EscapedTracerError
 from tracer.core.graph import Graph, Shape, Type
+from tracer.core.tracing import resumed
 from tracer.transforms.arguments import (
     Arguments,
     Function,
@@ -99,3 +102,30 @@ def block_until_ready(x: Tree) -> Tree:
         if isinstance(leaf, Array):
             leaf.block_until_ready()
     return x
+
+
+@contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """Within this, operations run at once even under a transform, and take no traced value.
+
+    Python runs jitted functions and loops here, so that the guards of `jit` see what they read.
+    """
+    try:
+        with setting("in_python", context.in_python or bool(context.trace)), resumed(None):
+            yield
+    except EscapedTracerError as error:
+        raise ConcretizationError(
+            "`ensure_compile_time_eval` needs values that are known while tracing, got a traced "
+            "one.\nMake its operands within the block, or move the operation out of it."
+        ) from error
+
+
+@contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Do nothing, as a block or a decorator: profiles name operations by their source lines."""
+    yield
+
+
+def named_call(fun: Function, *, name: str | None = None) -> Function:
+    """Return `fun`, since profiles name operations by their source lines."""
+    return fun

@@ -8,13 +8,14 @@ Each primitive has its own `batch` rule. A value that needs no batched input kee
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.context import entry_point
+from tracer.core.context import NamedAxis, context, entry_point, overriding
+from tracer.core.dtypes import INT32
 from tracer.core.errors import ShapeError
 from tracer.core.graph import Flags, Graph, Node, Type
 from tracer.core.tracing import Trace, apply_node, build_graph, current_trace, replay
@@ -28,7 +29,7 @@ from tracer.transforms.arguments import (
     snapshot,
 )
 from tracer.transforms.rewriting import flattened
-from tracer.transforms.staging import Input, stage
+from tracer.transforms.staging import Input, Staged, stage
 
 Batched = tuple[Array, bool]
 """This pairs a value with whether its first axis is the batch axis."""
@@ -58,17 +59,22 @@ def batch_graph(graph: Graph, size: int, batched: Flags) -> tuple[Graph, Flags]:
             results = replay(graph, inputs, _batch_node)
             return trace.finish([x for x, _ in results]), tuple(flag for _, flag in results)
 
-    return graph.derive(("batch", size, batched), build)
+    return graph.derive(("batch", size, batched, context.batched_axis), build)
 
 
 def vmap(
-    fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+    fun: Function,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
 ) -> Function:
     """Return `fun` mapped over an axis of its arguments, as a loop and a `stack` would map it.
 
     `in_axes` gives that axis for the positional arguments, and `out_axes` its place in the results:
     an integer, None for no such axis, or a tree of them that is a prefix of the values. Keyword
     arguments are mapped over their first axis. `axis_size` is needed only if nothing is mapped.
+    Within `fun`, `lax.psum` and its kin combine the examples along the axis named `axis_name`.
     """
     require_callable("vmap", fun)
     in_axes, out_axes = snapshot(in_axes), snapshot(out_axes)
@@ -88,28 +94,48 @@ def vmap(
         size = _common_size({arguments.names[i]: x.shape[0] for i, x in arrays.items()}, axis_size)
 
         inputs = {i: Input(row_type(x.type), x.weak) for i, x in arrays.items()}
+        operands = list(arrays.values())
+        if axis_name is not None:
+            arguments.function = functools.partial(_call_with_named_axis, fun, axis_name, size)
+            operands.append(prim.iota(size, INT32))
         staged = stage(arguments, inputs)
-        staged = staged if current_trace() else staged.recognised(("vmap", size))
-        operands = [*arrays.values(), *staged.captures]
-        batched = (True,) * len(arrays) + (False,) * len(staged.captures)
-        if current_trace():
-            results = replay(staged.graph, list(zip(operands, batched, strict=True)), _batch_node)
-        else:
-            graph, has_axis = batch_graph(staged.graph, size, batched)
-            results = list(zip(run(graph, operands), has_axis, strict=True))
+        staged = staged if current_trace() else staged.recognised(("vmap", size, axis_name))
+        with overriding("batched_axis", axis_name):
+            return _mapped(staged, operands, size, out_axes)
 
-        skeleton = staged.out_tree.unflatten(range(len(results)))
-        places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
-        for index, (axis, (x, is_batched)) in enumerate(zip(places, results, strict=True)):
-            # A custom rule may differ between the examples, where its function's result does not.
-            is_in_doubt = axis is None and is_batched and size
-            if is_in_doubt and not batch_graph(flattened(staged.graph), size, batched)[1][index]:
-                results[index] = row_of(x, 0), False
-        found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
-        return staged.results([_place(result, size, axis, path) for result, axis, path in found])
+    options = in_axes, out_axes, axis_name, axis_size
+    return keeping_jit(fun, Transformed(mapped, fun, (vmap, (fun, *options))), "vmap", *options)
 
-    recipe = functools.partial(vmap, axis_size=axis_size), (fun, in_axes, out_axes)
-    return keeping_jit(fun, Transformed(mapped, fun, recipe), "vmap", in_axes, out_axes, axis_size)
+
+def _call_with_named_axis(
+    fun: Function, name: Hashable, size: int, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Call `fun`, and give its trace one more input: the example's place along the axis."""
+    assert context.trace is not None
+    axis = NamedAxis(name, size, context.trace.new_input(Type((), INT32), f"axis_index({name!r})"))
+    with overriding("named_axes", (*context.named_axes, axis)):
+        return fun(*args, **kwargs)
+
+
+def _mapped(staged: Staged, stacks: Sequence[Array], size: int, out_axes: Any) -> Any:
+    """Run a staged function on all the examples at once, and put the axis into its results."""
+    operands = [*stacks, *staged.captures]
+    batched = (True,) * len(stacks) + (False,) * len(staged.captures)
+    if current_trace():
+        results = replay(staged.graph, list(zip(operands, batched, strict=True)), _batch_node)
+    else:
+        graph, has_axis = batch_graph(staged.graph, size, batched)
+        results = list(zip(run(graph, operands), has_axis, strict=True))
+
+    skeleton = staged.out_tree.unflatten(range(len(results)))
+    places = _leaf_axes("out_axes", out_axes, skeleton, "the result")
+    for index, (axis, (x, is_batched)) in enumerate(zip(places, results, strict=True)):
+        # A custom rule may differ between the examples, where its function's result does not.
+        is_in_doubt = axis is None and is_batched and size
+        if is_in_doubt and not batch_graph(flattened(staged.graph), size, batched)[1][index]:
+            results[index] = row_of(x, 0), False
+    found = zip(results, places, tree.leaf_paths(staged.out_tree), strict=True)
+    return staged.results([_place(result, size, axis, path) for result, axis, path in found])
 
 
 def _leaf_axes(option: str, axes: Any, values: Any, subject: str) -> list[int | None]:

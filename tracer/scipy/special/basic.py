@@ -1,4 +1,4 @@
-"""The functions of `scipy.special` that models need, accurate far into their tails.
+"""The special functions that are primitives, or short formulas of those.
 
 Sums of large log-gammas have the terms that cancel taken out by Stirling's formula. The densities
 made of them follow Loader's "Fast and accurate computation of binomial probabilities".
@@ -14,18 +14,25 @@ import numpy as np
 from tracer import numpy as tnp
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT32
+from tracer.core.dtypes import FLOAT32, FLOAT64
 from tracer.numpy import floating_point, normalisers
 from tracer.numpy.arguments import Axes, checked_axes
-from tracer.numpy.promotion import ArrayLike, as_float, promote
+from tracer.numpy.promotion import ArrayLike, as_float, cast, promote
 from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.reductions import peak_of
-from tracer.primitives.special import STIRLING_FROM, from_scipy, polynomial, stirling_terms
+from tracer.primitives.special import (
+    STIRLING_FROM,
+    bernoulli,
+    from_scipy,
+    polynomial,
+    stirling_terms,
+)
 
 __all__ = [
-    "beta", "betaln", "digamma", "entr", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "expit",
-    "gamma", "gammaln", "i0", "i0e", "i1", "i1e", "log_expit", "log_ndtr", "log_softmax", "logit",
-    "logsumexp", "ndtr", "ndtri", "polygamma", "psi", "rel_entr", "softmax", "xlog1py", "xlogy",
+    "beta", "betaln", "boxcox", "boxcox1p", "comb", "digamma", "entr", "erf", "erfc", "erfcinv",
+    "erfcx", "erfinv", "expit", "factorial", "gamma", "gammaln", "gammasgn", "i0", "i0e", "i1",
+    "i1e", "kl_div", "log_expit", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln",
+    "ndtr", "ndtri", "polygamma", "psi", "rel_entr", "softmax", "xlog1py", "xlogy", "zeta",
 ]  # fmt: skip
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -107,13 +114,45 @@ def _binary(name: str, compute: Callable[[Array, Array], Array]) -> Callable[...
     return _named(name, lambda x, y, /: compute(*promote(x, y, floating=True)))
 
 
+def _has_negative_gamma(x: Array) -> Array:
+    return (x < 0) & (prim.floor(x) != 2 * prim.floor(x / 2))
+
+
+def _gamma_sign(x: Array) -> Array:
+    signs = tnp.where(_has_negative_gamma(x) | (x == 0), prim.copysign(1, prim.stop_gradient(x)), 1)
+    return tnp.where(tnp.isnan(x) | ((x < 0) & (prim.floor(x) == x)), math.nan, signs)
+
+
 @np.errstate(all="ignore")
 def _beta(a: Array, b: Array) -> Array:
-    def is_negative(x: Array) -> Array:
-        return (x < 0) & (prim.floor(x) != 2 * prim.floor(x / 2))
-
     size = prim.exp(log_beta(a, b))
-    return tnp.where(is_negative(a) ^ is_negative(b) ^ is_negative(a + b), -size, size)
+    is_negative = _has_negative_gamma(a) ^ _has_negative_gamma(b) ^ _has_negative_gamma(a + b)
+    return tnp.where(is_negative, -size, size)
+
+
+@np.errstate(all="ignore")
+def _choices(n: Array, k: Array) -> Array:
+    """Return the binomial coefficient, which is rounded to be whole for whole arguments."""
+    wide_n, wide_k = cast(n, FLOAT64), cast(k, FLOAT64)
+    count = prim.exp(-log_beta(wide_n - wide_k + 1, wide_k + 1)) / (wide_n + 1)
+    is_whole = (prim.floor(n) == n) & (prim.floor(k) == k) & (count < 2**53)
+    count = count + tnp.where(is_whole, prim.stop_gradient(prim.round(count) - count), 0)
+    return cast(tnp.where((k < 0) | (k > n), 0, count), n.dtype, n.weak)
+
+
+@np.errstate(all="ignore")
+def _box_cox(logarithm: Array, power: Array) -> Array:
+    """Return `expm1(power * logarithm) / power`, by its series where the product is small."""
+    product = power * logarithm
+    series = logarithm * polynomial(product, [1 / math.factorial(n + 1) for n in range(12)])
+    result = tnp.where(abs(product) < 0.125, series, prim.expm1(product) / power)
+    return tnp.where((power == 0) & tnp.isinf(logarithm), logarithm, result)
+
+
+@np.errstate(all="ignore")
+def _divergence(x: Array, y: Array) -> Array:
+    result = tnp.where(x == 0, y, _deviance(x, y))
+    return tnp.where((x < 0) | (y < 0), _relative_entropy(x, y), result)
 
 
 @np.errstate(all="ignore")
@@ -152,10 +191,44 @@ entr = at_once(from_scipy("entr"))(
     _unary("entr", lambda x: tnp.where(x < 0, -math.inf, -prim.xlogy(x, x)))
 )
 rel_entr = at_once(from_scipy("rel_entr"), 2)(_binary("rel_entr", _relative_entropy))
+kl_div = _binary("kl_div", _divergence)
+gammasgn = _unary("gammasgn", _gamma_sign)
+factorial = _unary("factorial", lambda n: tnp.where(n < 0, 0, prim.gamma(n + 1)))
+comb = _binary("comb", _choices)
+boxcox = _binary("boxcox", lambda x, power: _box_cox(prim.log(x), power))
+boxcox1p = _binary("boxcox1p", lambda x, power: _box_cox(prim.log1p(x), power))
+
+
+def multigammaln(a: ArrayLike, d: int) -> Array:
+    """Return the logarithm of the gamma function of `d` by `d` matrices."""
+    x, size = as_float(a), operator.index(d)
+    terms = prim.gammaln(x[..., None] - tnp.arange(size, dtype=x.dtype).with_weak(x.weak) / 2)
+    return tnp.sum(terms, -1) + size * (size - 1) / 4 * math.log(math.pi)
+
+
+@np.errstate(all="ignore")
+def zeta(x: ArrayLike, q: ArrayLike = None) -> Array:
+    """Return the sum of `(q + k)**-x` over `k` from 0. It is NaN unless `x >= 1` and `q > 0`.
+
+    After the first terms, the Euler-Maclaurin formula gives the rest.
+    """
+    power, start = promote(x, 1 if q is None else q, floating=True)
+    count, corrections = (6, 4) if power.dtype == FLOAT32 else (10, 9)
+    end = start + count
+    # Where the terms fall so fast that the formula diverges, the rest is lost to rounding anyway.
+    tame, series = tnp.minimum(power, 6 * end), tnp.zeros_like(power)
+    for n in range(2 * corrections, 0, -2):
+        rise = (tame + (n - 1)) / end * ((tame + n) / end)
+        series = float(bernoulli(n) / math.factorial(n)) + rise * series
+    total = end**-power * (end / (power - 1) + 0.5 + tame / end * series)
+    for k in reversed(range(count)):
+        total = total + (start + k) ** -power
+    return tnp.where((power >= 1) & (start > 0), total, math.nan)
 
 
 def polygamma(n: Any, x: ArrayLike) -> Array:
     """Return the `n`th derivative of `digamma`. `n` is one integer that is known while tracing."""
+    n = int(n) if isinstance(n, float) and n.is_integer() else n
     if np.ndim(n) or not 0 <= operator.index(n) <= _HIGHEST_ORDER:
         raise ValueError(
             f"polygamma needs one order from 0 to {_HIGHEST_ORDER}, got {n}.\n"
@@ -170,8 +243,10 @@ def logsumexp(
     b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
+    where: ArrayLike = None,
 ) -> Any:
     """Return `log(sum(b * exp(a)))`, or with `return_sign`, the log of its size and its sign."""
+    a = a if where is None else normalisers.masked(a, where)
     if b is None and not return_sign:
         return normalisers.logsumexp(a, axis, keepdims=keepdims)
     x, weights = tnp.broadcast_arrays(*promote(a, 1 if b is None else b, floating=True))
