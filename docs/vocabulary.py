@@ -40,7 +40,7 @@ def numpy_sections(names: set[str]) -> Iterator[str]:
             for name in names.intersection(getattr(module, "__all__", ()))
             if getattr(module, name) is getattr(tnp, name)
         }
-        if exported and module is not tnp.linalg:
+        if exported and module not in (tnp.fft, tnp.linalg):
             yield from (f"### {found.name.replace('_', ' ').capitalize()}", listing(exported))
             names -= exported
     yield from ("### Constants and types", listing(names))
@@ -52,7 +52,7 @@ def namespace_sections(title: str, module: ModuleType) -> Iterator[str]:
         yield f"## {title}"
         yield from numpy_sections(names) if module is tnp else [listing(names)]
     # Without `__all__`, a package's submodules are its private parts.
-    for name in ["linalg"] if module is tnp else sorted(getattr(module, "__all__", ())):
+    for name in ["fft", "linalg"] if module is tnp else sorted(getattr(module, "__all__", ())):
         if inspect.ismodule(members[name]):
             yield from namespace_sections(f"{title}.{name}", getattr(module, name))
 

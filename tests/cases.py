@@ -45,6 +45,9 @@ def ordinary(row, shapes, dtype, rng):
     low, high = row.domain
     if dtype.kind == "b":
         return [np.asarray(rng.random(shape) < 0.5) for shape in shapes]
+    if dtype.kind == "c":
+        parts = (ordinary(row, shapes, dtypes.real_of(dtype), rng) for _ in range(2))
+        return [np.asarray(re + 1j * im, dtype) for re, im in zip(*parts, strict=True)]
     if dtype.kind == "u":
         low = max(low, 0)
     return [np.asarray(rng.uniform(low, high, shape)).astype(dtype) for shape in shapes]

@@ -22,7 +22,7 @@ def assert_same(actual, expected):
 def assert_close(actual, expected, tolerance):
     """Equal in shape and dtype, and floats within `tolerance` of the largest, or of 1."""
     for got, wanted in zip(arrays(actual), arrays(expected), strict=True):
-        if wanted.dtype.kind != "f":
+        if wanted.dtype.kind not in "fc":
             assert_same(got, wanted)
             continue
         scale = np.abs(wanted).max(initial=1, where=np.isfinite(wanted))
@@ -31,7 +31,7 @@ def assert_close(actual, expected, tolerance):
 
 def float_outputs(function):
     """`function`, giving a list of those of its results that have derivatives."""
-    return lambda *args: [x for x in tree.leaves(function(*args)) if x.dtype.kind == "f"]
+    return lambda *args: [x for x in tree.leaves(function(*args)) if x.dtype.kind in "fc"]
 
 
 def check_derivatives(function, args, order):

@@ -71,10 +71,10 @@ REFERENCE = SimpleNamespace(
 
 def public_functions():
     """Every function of the vocabulary by its full name. A distribution counts as one."""
-    modules = tracer.scipy.linalg, tracer.scipy.special, tracer.scipy.stats
+    modules = tracer.scipy.fft, tracer.scipy.linalg, tracer.scipy.special, tracer.scipy.stats
     return {
         f"{module.__name__}.{name}": value
-        for module in (tnp, tnp.linalg, nn, lax, lax.linalg, ops, *modules)
+        for module in (tnp, tnp.fft, tnp.linalg, nn, lax, lax.linalg, ops, *modules)
         for name in getattr(module, "__all__", dir(module))
         if inspect.isfunction(value := getattr(module, name)) or ".stats" in module.__name__
         if value.__module__.startswith("tracer.") and not name.startswith("_")

@@ -30,6 +30,7 @@ from tracer.core.array import placed
 from tracer.core.devices import CPU
 from tracer.core.graph import check
 from tracer.core.primitive import REGISTRY
+from tracer.primitives import parts_of
 
 REFUSALS = (ValueError, IndexError, TypeError, ArithmeticError)
 JOBS_IN_A_PROGRAM = 40
@@ -89,7 +90,7 @@ def weakness(results):
 
 def assert_matches(row, actual, expected):
     for got, wanted in zip(arrays(actual), arrays(expected), strict=True):
-        if wanted.dtype.kind != "f":
+        if wanted.dtype.kind not in "fc":
             assert_same(got, wanted)
             continue
         limits = np.finfo(wanted.dtype)
@@ -99,7 +100,7 @@ def assert_matches(row, actual, expected):
             np.testing.assert_allclose(got, wanted, relative, absolute, strict=True)
         else:
             assert_close(got, wanted, row.ulps * limits.eps)
-        if row.signed_zeros:
+        if row.signed_zeros and wanted.dtype.kind == "f":
             zeros = (wanted == 0) & (got == 0)
             assert_same(np.signbit(got[zeros]), np.signbit(wanted[zeros]))
 
@@ -111,7 +112,7 @@ def test_eager_matches_numpy(row):
         with naming(case):
             results = tree.leaves(eager(function)(*args))
             assert all(isinstance(result, tracer.Array) for result in results)
-            if all(x.weak and x.dtype.kind == "f" for x in results):
+            if all(x.weak and x.dtype.kind in "fc" for x in results):
                 # NumPy picks the narrowest float that holds the integers; we take the default.
                 args = [x if x.dtype.kind == "f" else x.astype(np.float64) for x in args]
             expected = row.function(REFERENCE, *args, **case.options)
@@ -160,7 +161,8 @@ def test_compiled_matches_eager(row, backend):
 
     @tracer.grad
     def gradient(args):
-        return sum((tnp.arcsinh(y).sum() for y in float_outputs(ours(row))(*args)), tnp.zeros(()))
+        parts = [x for y in float_outputs(ours(row))(*args) for x in parts_of(y)]
+        return sum((tnp.arcsinh(x).sum() for x in parts), tnp.zeros(()))
 
     def gradients(*args):
         return gradient(args)
@@ -226,7 +228,7 @@ def test_draws_reach_the_edges():
     shapes = {x.shape for case in cases for x in case.args}
     assert {len(shape) for shape in shapes} == set(range(5))
     assert {0, 1, 17} <= set().union(*shapes)
-    assert {x.dtype for case in cases for x in case.args} == set(dtypes.SUPPORTED)
+    assert {x.dtype for case in cases for x in case.args} == set(dtypes.REAL)
     assert {None, (), -2, 1} <= {case.options.get("axis", 0) for case in cases}
 
 

@@ -7,7 +7,7 @@ import numbers
 import os
 import zlib
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ FORMAT_VERSION = 2
 _METADATA = "__metadata__"  # The one name in a header that is not an array's.
 _MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
 _DTYPES = {dtypes.short_name(dtype).upper(): dtype for dtype in dtypes.SUPPORTED}
-_KINDS_OF_NUMBERS = {bool: "b", int: "iu", float: "f"}
+_KINDS_OF_NUMBERS = {bool: "b", int: "iu", float: "f", complex: "c"}
 _ABSENT: Any = object()
 # These do not change what the weights mean, and fine-tuning often changes them.
 _ONLY_FOR_TRAINING = {(Dropout, "rate"), (BatchNorm, "momentum")}
@@ -51,6 +51,8 @@ class _Metadata(NamedTuple):
     static: dict[str, str]
     orders: Orders | None
     """This is None for format 1, whose layers ran their dicts of children in sorted order."""
+    complex: Collection[str] = ()
+    """These arrays have their real and imaginary parts along a further axis."""
 
 
 def save(path: str | os.PathLike[str], tree: Any) -> None:
@@ -59,16 +61,20 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 
     file = _checked_path(path, "save(path, tree)")
     leaves, structure = flatten(tree)
-    values, weak = {}, []
+    values, weak, paired = {}, [], []
     for name, leaf in zip(_names(structure), leaves, strict=True):
         x = _array(leaf, f"`save` cannot store the leaf `{name}`")
         # safetensors copies memory as it lies, whatever the strides.
         values[name] = np.asarray(x.known_value("`save`"), order="C")
         weak += [name] * x.weak
+        if x.dtype.kind == "c":  # safetensors has no complex128.
+            values[name] = values[name][..., None].view(dtypes.real_of(x.dtype))
+            paired.append(name)
 
     notes = {
         "version": FORMAT_VERSION,
         "weak": weak,
+        "complex": paired,
         "static": static_settings(structure),
         "orders": dict_orders(structure),
     }
@@ -92,6 +98,7 @@ def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: boo
         with safetensors.safe_open(file, "numpy") as stored:
             notes = _read_metadata(file, stored.metadata())
             types = {name: _type(file, name, stored.get_slice(name)) for name in stored.keys()}  # noqa: SIM118
+            types |= {name: _joined_type(file, name, types.get(name)) for name in notes.complex}
             if like is _ABSENT:
                 like = {name: ShapeDtypeStruct(*type) for name, type in types.items()}
             leaves, structure = flatten(like)
@@ -100,7 +107,9 @@ def load(path: str | os.PathLike[str], like: Any = _ABSENT, *, check_static: boo
             if check_static:
                 _check_static(file, notes.static, static_settings(structure))
             return reordered(structure, notes.orders).unflatten(
-                _restored(stored.get_tensor(name), name in notes.weak, template)
+                _restored(
+                    _viewed(stored.get_tensor(name), types[name]), name in notes.weak, template
+                )
                 for name, template in templates.items()
             )
     except safetensors.SafetensorError as error:
@@ -162,7 +171,9 @@ def _read_metadata(file: Path, metadata: dict[str, str] | None) -> _Metadata:
             return _Metadata(set(notes["weak"]), {}, None)
         if notes["version"] <= FORMAT_VERSION:
             orders = {path: list(map(str, keys)) for path, keys in dict(notes["orders"]).items()}
-            return _Metadata(set(notes["weak"]), dict(notes["static"]), orders)
+            return _Metadata(
+                set(notes["weak"]), dict(notes["static"]), orders, set(notes["complex"])
+            )
     except (ValueError, TypeError, KeyError, RecursionError):
         raise CheckpointError(f"{file} has damaged metadata: {metadata['tracer']:.100}") from None
     raise CheckpointError(
@@ -178,6 +189,16 @@ def _type(file: Path, name: str, entry: Any) -> Type:
             "float32 and float64.\nConvert it with the library that wrote it."
         )
     return Type(tuple(entry.get_shape()), _DTYPES[entry.get_dtype()])
+
+
+def _joined_type(file: Path, name: str, parts: Type | None) -> Type:
+    if parts is None or parts.shape[-1:] != (2,) or parts.dtype.kind != "f":
+        raise CheckpointError(f"{file} has damaged metadata: `{name}` holds no complex numbers.")
+    return Type(parts.shape[:-1], dtypes.complex_of(parts.dtype))
+
+
+def _viewed(values: NumpyArray, type: Type) -> NumpyArray:
+    return values if values.dtype == type.dtype else values.view(type.dtype)[..., 0]
 
 
 def _check_fit(file: Path, types: dict[str, Type], templates: dict[str, Any]) -> None:
@@ -221,7 +242,7 @@ def _misfit(name: str, found: Type | None, template: Any) -> str | None:
 def _restored(values: NumpyArray, weak: bool, template: Any) -> Any:
     if isinstance(template, np.ndarray | np.generic):
         return values if isinstance(template, np.ndarray) else values[()]
-    if isinstance(template, int | float):
+    if isinstance(template, int | float | complex):
         return values.item()
     return placed(values, weak, getattr(template, "placement", None))
 

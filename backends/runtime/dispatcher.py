@@ -362,7 +362,7 @@ def read_array(
 
 @Instruction
 def read_scalar(k: Handler, source: Source, kind: Object, pointer: Place) -> None:
-    """Point at the number inside a float or a NumPy scalar."""
+    """Point at the number inside a float, a complex number or a NumPy scalar."""
     k.miss_if(k.pointer(source, py.TYPE).differs(kind))
     k.store(pointer, k.field(source, py.CONTENTS))
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.core.dtypes import INT32, INT64, SUPPORTED
+from tracer.core.dtypes import INT32, INT64, REAL
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.distributed.primitive import Call
@@ -31,7 +31,7 @@ from ..loop_ir.messages import Description, Message, fingerprint, parcels, signa
 from .routine import WORD, Routine, fixed_code, static_words
 
 NAME = "tracer_exchange"
-DTYPES = sorted(SUPPORTED, key=lambda dtype: dtype.name)
+DTYPES = sorted(REAL, key=lambda dtype: dtype.name)
 FUNCTIONS = ("MPI_Allgather", "MPI_Allreduce", "MPI_Bcast", "MPI_Reduce_local")
 FIELDS = (
     *("state", "only_thread", "rank", "ranks", "most_bytes"),

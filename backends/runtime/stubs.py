@@ -104,7 +104,9 @@ def reads_natively(leaf: Any) -> bool:
         return bool(leaf.dtype.isnative)
     if isinstance(leaf, np.generic):
         return kind is leaf.dtype.type
-    return leaf < 2**63 if kind is int else kind in (float, bool) or isinstance(leaf, Stored)
+    return (
+        leaf < 2**63 if kind is int else kind in (float, complex, bool) or isinstance(leaf, Stored)
+    )
 
 
 def _runs_plainly() -> bool:

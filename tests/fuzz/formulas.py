@@ -68,6 +68,27 @@ PITFALLS = (
     "{x} * 0 + {x} / 1 - 0",
     "{x} - {x}",
 )
+# Complex values live within one statement, so that every program's results are real.
+_Z = "lax.complex({x}, tnp.sin({y}))"
+_ANALYTIC = "exp expm1 sin cos sinh cosh"
+_WITH_CUTS = "log log1p sqrt tan tanh arcsin arccos arctan arcsinh arccosh arctanh"
+COMPLEX = (
+    *[f"tnp.{name}({_Z}).imag" for name in _ANALYTIC.split()],
+    *[f"tnp.{name}(0.5 + 0.5j + tnp.sin({_Z}) / 4).real" for name in _WITH_CUTS.split()],
+    f"abs({_Z} * ({{y}} - 2j) + 0.01)",
+    f"({_Z} ** 3 / (1.5j + {{y}})).real",
+    f"((3 + tnp.sin({_Z})) ** (1j * {{y}})).imag",
+    f"tnp.angle(tnp.where({{mask}}, {_Z}.conj(), {{y}}) + 2j)",
+    f"({_Z}.astype('complex128') * 1j).real.astype('{{dtype}}')",
+    f"({_Z} * {{y}}).sum({{axis}}).imag",
+    f"tnp.cumsum(tnp.flip({_Z}), {{axis}}).real",
+    f"({_Z}[..., None, :] @ {_Z}[..., None]).imag",
+    f"lax.fori_loop(0, 3, lambda _, z: z * tnp.exp(1j * z.real), {_Z}).real",
+    f"tnp.fft.fft({_Z}, axis={{axis}}, norm='ortho').imag",
+    f"tnp.fft.ifft({_Z}, {{count}}).real",
+    "tnp.fft.irfft(tnp.fft.rfft({x}) * 1j, {last})",
+    "tnp.fft.rfftn({x}, axes={axes}, norm='ortho').real",
+)
 # These need an axis.
 ALONG_AN_AXIS = (
     "nn.softmax({x}, {axis})",

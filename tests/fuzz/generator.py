@@ -28,6 +28,7 @@ KINDS = (
     Kind(Formulas(formulas.BINARY), 7, "f", 0),
     Kind(Formulas(formulas.MATHS), 3, "f", 0),
     Kind(Formulas(formulas.PITFALLS), 1, "f", 0),
+    Kind(Formulas(formulas.COMPLEX), 2, "f", length=2),
     Kind(Formulas(formulas.ALONG_AN_AXIS), 3, "f"),
     Kind(Formulas(formulas.SHIFTS), 3, "f"),
     Kind(Formulas(formulas.REDUCTIONS), 6, "f"),

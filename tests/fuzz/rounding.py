@@ -23,7 +23,7 @@ _EXACT = frozenset(
     {"constant", "iota", "broadcast", "reshape", "transpose", "slice", "pad", "concatenate"}
     | {"gather", "windows", "select", "sort", "swap_rows", "only_used", "stop_gradient", "opaque"}
     | {"bitcast", "neg", "abs", "sign", "copysign", "floor", "ceil", "round", "trunc"}
-    | {"maximum", "minimum", "reduce_max", "reduce_min"}
+    | {"maximum", "minimum", "reduce_max", "reduce_min", "real", "imag", "complex"}
 )
 # In units in the last place. The maths is within 4, and so is NumPy's. What gathers many terms
 # makes many errors, which depend on their order.
@@ -132,25 +132,28 @@ def _disturbed(rng, node, operands):
         a, b = arrays(operands)
         is_tie = np.isclose(a, b, _GATHERED_ERROR * np.finfo(a.dtype).eps, 0)
         return [tnp.asarray(is_tie == (name == "equal"))]
-    if not any(var.type.dtype.kind == "f" for var in node.outputs):
+    if not any(var.type.dtype.kind in "fc" for var in node.outputs):
         return apply_node(node, operands)
 
     def shaken(x, units, is_normwise=False):
-        if x.dtype.kind != "f":
+        if x.dtype.kind not in "fc":
             return x
         x = np.asarray(x)
         sizes = np.abs(x).max(initial=0) if is_normwise else np.where(np.isfinite(x), x, 0)
         noise = (2 * rng.random(x.shape, np.float32) - 1) * (units * np.finfo(x.dtype).eps)
+        if x.dtype.kind == "c":  # Each part's error is a share of the whole number.
+            noise = noise * np.exp(2j * np.pi * rng.random(x.shape))
         return tnp.asarray(np.asarray(x + sizes * noise, x.dtype))
 
-    is_matrix_routine = node.primitive.multiple_results or "solve" in name
+    is_matrix_routine = node.primitive.multiple_results or "solve" in name or name == "fft"
     keeps_shape = all(x.shape == node.outputs[0].type.shape for x in operands)
     gathers = is_matrix_routine or not keeps_shape or "combine" in node.params or name == "dot"
     units = _GATHERED_ERROR if gathers else _ELEMENTWISE_ERROR
     operands = [shaken(x, units) for x in operands]
     if name == "reduce_sum":
         # NumPy adds strided terms one after another, so its own error is measured, not modelled.
-        total = np.add.reduce(np.asarray(operands[0]), node.params["axes"], np.longdouble)
+        wide = np.promote_types(operands[0].dtype, np.longdouble)
+        total = np.add.reduce(np.asarray(operands[0]), node.params["axes"], wide)
         return [shaken(np.asarray(total, operands[0].dtype), units)]
     results = apply_node(node, operands)
     return [shaken(x, units, is_matrix_routine) for x in results]

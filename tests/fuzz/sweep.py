@@ -7,13 +7,13 @@ and prints each failure as a script.
 import itertools
 import sys
 
-from tracer.core.dtypes import SUPPORTED
+from tracer.core.dtypes import REAL
 
 from .comparisons import LEVELS, Comparison, compare
 from .programs import Program
 from .trials import as_comment, possible_comparisons, script
 
-DTYPES = sorted(dtype.name for dtype in SUPPORTED)
+DTYPES = sorted(dtype.name for dtype in REAL)
 TAILS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 17, 33, 63)
 FORMS = {
     "alone": "cast(x)",

@@ -13,7 +13,8 @@ LINEAR = VIEWS | {"pad", "concatenate", "add", "sub", "neg", "mul", "div", "sele
 LINEAR |= {"reduce_sum", "dot", "call", "gather", "scatter"}
 LINEAR |= {"checkpoint", "custom_linear", "scan", "while", "cond", "only_used", "stop_gradient"}
 LINEAR |= {"solve", "swap_rows", "triangular_solve", "convolve", "cumulate", "overlap_add"}
-LINEAR |= {"collective", "repeated_collective", "corner", "tied"}
+LINEAR |= {"collective", "repeated_collective", "corner", "tied", "all_examples", "linear_solve"}
+LINEAR |= {"real", "imag", "complex", "fft"}
 FLAT = {"floor", "ceil", "round", "trunc", "sign", "floor_divide", "stop_gradient", "bitcast"}
 
 
@@ -77,7 +78,7 @@ MISUSES = {
     ),
     "select needs shapes": lambda x: prim.select(prim.less(x, 0), prim.reshape(x, (6,)), 0),
     "one dtype": lambda x: prim.mul(x, prim.convert(x, np.float64)),
-    "sin needs floats": lambda x: prim.sin(prim.convert(x, np.int32)),
+    "sin needs floats or": lambda x: prim.sin(prim.convert(x, np.int32)),
     "boolean condition": lambda x: prim.select(x, x, x),
     "one width": lambda x: prim.bitcast(x, np.int64),
     "6 elements": lambda x: prim.reshape(x, (4,)),

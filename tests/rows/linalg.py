@@ -40,12 +40,17 @@ def inverses(xp, a):
 
 def eigen(xp, a):
     values, vectors = xp.linalg.eigh(apart(a))
-    return values, vectors * vectors[..., :1, :], xp.linalg.eigvalsh(apart(a), "U")
+    return values, vectors * vectors[..., :1, :].conj(), xp.linalg.eigvalsh(apart(a), "U")
+
+
+def general_eigen(xp, a):
+    values, vectors = (x + 0j for x in xp.linalg.eig(apart(a) + 3 * (a - a.mT)))
+    return values, vectors * vectors[..., :1, :].conj(), xp.linalg.eigvals(pivoted(a)) + 0j
 
 
 def beyond(basis, count):
     """The projection on the columns that complete a basis."""
-    return basis[..., count:] @ basis[..., count:].mT
+    return basis[..., count:] @ basis[..., count:].mT.conj()
 
 
 def qr(xp, a):
@@ -56,7 +61,7 @@ def qr(xp, a):
 def svd(xp, a):
     (u, values, vh), least = xp.linalg.svd(apart(a)), min(a.shape[-2:])
     pairs = u[..., :least, None] * vh[..., None, :least, :]
-    return pairs, values, beyond(u, least), beyond(vh.mT, least), xp.linalg.svdvals(apart(a))
+    return pairs, values, beyond(u, least), beyond(vh.mT.conj(), least), xp.linalg.svdvals(apart(a))
 
 
 def pseudo_inverse(xp, a):
@@ -118,6 +123,7 @@ matrices("linalg.solve", lambda xp, a, b: xp.linalg.solve(pivoted(a), b), SYSTEM
 matrices("linalg.inv", inverses, SQUARES)
 matrices("linalg.det", determinants, (*SQUARES, ((4, 4),)))
 matrices("linalg.eigh", eigen, SQUARES[:1])
+matrices("linalg.eig", general_eigen, SQUARES[:1], least=1)
 matrices("linalg.qr", qr, OBLONGS)
 matrices("linalg.svd", svd, OBLONGS)
 matrices("linalg.pinv", pseudo_inverse, OBLONGS, least=1)

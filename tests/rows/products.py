@@ -14,7 +14,7 @@ def einsums(xp, a, b, v):
 
 def vector_products(xp, m, v):
     if xp is REFERENCE:  # NumPy has these from 2.2 on.
-        products = (m @ v[..., None])[..., 0], (v[..., None, :] @ m)[..., 0, :]
+        products = (m @ v[..., None])[..., 0], (v[..., None, :].conj() @ m)[..., 0, :]
     else:
         products = xp.matvec(m, v), xp.vecmat(v, m)
     return *products, xp.vecdot(m, v), xp.vecdot(m, m, axis=0, keepdims=True)

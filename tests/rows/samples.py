@@ -36,7 +36,7 @@ def averages(xp, x):
 
 def covariances(xp, x):
     counts = np.arange(x.shape[1]) % 2 + 1
-    weighted = xp.cov(x, fweights=counts, aweights=x[0])
+    weighted = xp.cov(x, fweights=counts, aweights=x[0].real)
     return like(x, [xp.cov(x[0], x[1], bias=True), weighted, xp.corrcoef(x, rowvar=False)])
 
 
@@ -45,7 +45,7 @@ def differences(xp, x):
 
 
 def calculus(xp, x):
-    places = np.arange(x.shape[1], dtype=x.dtype) + xp.tanh(x[0]) / 4
+    places = np.arange(x.shape[1], dtype=x.real.dtype) + xp.tanh(x[0].real) / 4
     slopes = xp.gradient(x, 0.5), xp.gradient(x, places, axis=1, edge_order=2)
     return slopes, xp.trapezoid(x, places), xp.trapezoid(x, dx=2, axis=0)
 
@@ -55,8 +55,8 @@ def convolutions(xp, a, v):
 
 
 def interpolations(xp, x, y):
-    knots = np.linspace(-2, 2, len(y), dtype=y.dtype) + xp.tanh(y) / (2 * len(y))
-    return like(x, [xp.interp(x, knots, y, left=y[-1]), xp.interp(x, knots, y, period=7)])
+    knots = np.linspace(-2, 2, len(y), dtype=y.real.dtype) + xp.tanh(y.real) / (2 * len(y))
+    return like(x, [xp.interp(x.real, knots, y, left=y[-1]), xp.interp(x.real, knots, y, period=7)])
 
 
 def polynomials(xp, p, q):
@@ -68,7 +68,7 @@ def polynomials(xp, p, q):
 
 def fit(xp, x, y):
     points = np.linspace(-2, 2, len(x), dtype=x.dtype) + xp.tanh(x) / (2 * len(x))
-    return like(x, xp.polyfit(points, y, 2, w=2 + xp.tanh(x), cov=True))
+    return like(x, xp.polyfit(points, y, 2, w=2 + xp.tanh(x.real), cov=True))
 
 
 row("nansum", nan_totals, MATRIX, least=2, **FLOATS)

@@ -221,7 +221,10 @@ def equations(lax, x, y):
 
 
 def factorisations(lax, x, y):
-    a, symmetric = x + 9 * np.eye(3, dtype=x.dtype), (x + x.T) / 2 + 9 * np.eye(3, dtype=x.dtype)
+    a, symmetric = (
+        x + 9 * np.eye(3, dtype=x.dtype),
+        (x + x.T.conj()) / 2 + 9 * np.eye(3, dtype=x.dtype),
+    )
 
     def solved(**options):
         return lambda: lax.linalg.triangular_solve(a, y, **options)

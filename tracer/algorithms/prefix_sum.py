@@ -16,7 +16,7 @@ from tracer import primitives as prim
 from tracer.algorithms.sort import take_along
 from tracer.control_flow import builders
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from tracer.core.dtypes import FLOAT32, INT64, DType, doubled, real_of
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Kind, Primitive
@@ -59,7 +59,8 @@ def _infer(x: Type, *factors: Type, combine: str, axis: int, reverse: bool) -> T
 
 def _accumulator_dtype(combine: str, dtype: DType, length: int) -> DType:
     """Widen a long float32 sum, which would stop growing at 2²⁴ times its terms."""
-    return FLOAT64 if combine == "add" and dtype == FLOAT32 and length > SHORT_SUM else dtype
+    is_long = combine == "add" and real_of(dtype) == FLOAT32 and length > SHORT_SUM
+    return doubled(dtype) if is_long else dtype
 
 
 def _evaluate(x: NumpyArray, *factors: NumpyArray, combine: str, axis: int, reverse: bool) -> Any:

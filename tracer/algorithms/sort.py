@@ -15,6 +15,7 @@ from tracer.control_flow import builders
 from tracer.control_flow.callbacks import pure_callback
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import INT32, INT64, UINT8, UINT32, UINT64
+from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Kind, Primitive
 from tracer.core.tracing import apply, concrete_value
@@ -37,11 +38,22 @@ def sort(x: Array, kth: Array | None = None, *, indices: bool = False) -> Array:
 
     Given int64 places as `kth`, the elements between any two of them may come in any order.
     """
+    if x.dtype.kind == "c":
+        order = _complex_order(x)
+        return order if indices else take_along(x, order)
     operands = [x]
     if kth is not None and 0 < kth.size <= _MOST_SELECTED:
         is_long = x.shape[-1] >= _SHORTEST_SELECTED ** min(kth.size, 2)
         operands += [prim.reshape(kth, (kth.size,))] * is_long
     return apply(_sort, operands, {"indices": indices})[0].with_weak(x.weak and not indices)
+
+
+def _complex_order(x: Array) -> Array:
+    """Sort by the real parts and then by the imaginary ones, with any that holds a NaN last."""
+    order = sort(prim.imag(x), indices=True)
+    for key in prim.real(x), prim.not_equal(x, x):
+        order = take_along(order, sort(take_along(key, order), indices=True))
+    return order
 
 
 def take_along(x: Array, indices: Array, axis: int = -1) -> Array:
@@ -53,6 +65,8 @@ def take_along(x: Array, indices: Array, axis: int = -1) -> Array:
 
 def integer_keys(x: Array) -> Array:
     """Return integers that compare as the elements of `x` sort."""
+    if x.dtype.kind == "c":
+        raise DTypeError(f"Expected real keys to order by, got {x.type}.\nTake `.real` or `abs`.")
     if x.dtype.kind != "f":
         return prim.convert(x, UINT8) if x.dtype.kind == "b" else x
     dtype = np.dtype(f"i{x.dtype.itemsize}")

@@ -14,6 +14,7 @@ from tracer.core import tree
 from tracer.core.array import Array, Concrete, placed
 from tracer.core.context import entry_point
 from tracer.core.devices import Device
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Flags, Graph, Type
 from tracer.core.tracing import build_graph, current_trace, to_array
@@ -34,23 +35,38 @@ from tracer.transforms.arguments import (
 from tracer.transforms.staging import Staged, stage_at
 
 
-def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def grad(
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Function:
     """Return the gradient of `fun`, which gives a float scalar, by the arguments at `argnums`.
 
     With `has_aux`, `fun` gives `(scalar, aux)` and its gradient function gives `(gradient, aux)`.
+    By a complex `z = x + 1j * y`, the gradient is `df/dx - 1j * df/dy`. The scalar may be complex
+    only if `fun` is promised to be `holomorphic`.
     """
-    return derivative_function("grad", _gradient, fun, argnums, has_aux)
+    return derivative_function("grad", _gradient, fun, argnums, has_aux, holomorphic)
 
 
 def value_and_grad(
-    fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
 ) -> Function:
     """Return a function like that of `grad`, which gives `(what fun gives, gradient)`."""
-    return derivative_function("value_and_grad", _gradient, fun, argnums, has_aux)
+    return derivative_function("value_and_grad", _gradient, fun, argnums, has_aux, holomorphic)
 
 
 def derivative_function(
-    transform: str, compute: Function, fun: Function, argnums: int | Sequence[int], has_aux: bool
+    transform: str,
+    compute: Function,
+    fun: Function,
+    argnums: int | Sequence[int],
+    has_aux: bool,
+    holomorphic: bool,
 ) -> Function:
     """Make a transform, where `compute(call, arguments' tree)` gives a value and a derivative."""
     require_callable(transform, fun)
@@ -64,14 +80,16 @@ def derivative_function(
             transform, fun, args, kwargs, positions("argnums", argnums, len(args))
         )
         structure = arguments.tree if are_several else arguments.tree.children[0]
-        value, result = compute(Differentiable(arguments, has_aux), structure)
+        value, result = compute(
+            Differentiable(arguments, has_aux, holomorphic=holomorphic), structure
+        )
         if transform == "value_and_grad":
             return value, result
         return (result, value[1]) if has_aux else result
 
-    recipe = derivative_function, (transform, compute, fun, argnums, has_aux)
+    recipe = derivative_function, (transform, compute, fun, argnums, has_aux, holomorphic)
     transformed = Transformed(derivative, fun, recipe)
-    return keeping_jit(fun, transformed, transform, compute, argnums, has_aux)
+    return keeping_jit(fun, transformed, transform, compute, argnums, has_aux, holomorphic)
 
 
 def _gradient(call: "Differentiable", structure: tree.TreeDef) -> tuple[Any, Any]:
@@ -160,10 +178,17 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
 class Differentiable:
     """This traces one call to differentiate. Its `out_tree` and `out_types` leave out aux."""
 
-    def __init__(self, arguments: Arguments, has_aux: bool, allow_integers: bool = False) -> None:
+    def __init__(
+        self,
+        arguments: Arguments,
+        has_aux: bool,
+        allow_integers: bool = False,
+        holomorphic: bool = False,
+    ) -> None:
+        self.holomorphic = holomorphic
         self.arguments, self.has_aux, self.primals = arguments, has_aux, arguments.arrays()
         for name, x in zip(arguments.names, self.primals, strict=True):
-            if x.dtype.kind != "f" and not allow_integers:
+            if not is_inexact(x.dtype) and not allow_integers:
                 raise DTypeError(
                     f"`{arguments.transform}` needs float arguments, got {x.type} for `{name}`.\n"
                     "Write 3.0 for 3, or use `.astype(float)`; or leave it out of the derivative."
@@ -171,7 +196,7 @@ class Differentiable:
         self.staged = staged = stage_at(arguments, self.primals).recognised("derivative")
         self.operands = [*self.primals, *staged.captures]
         self.device = next(filter(None, [x.placement for x in self.operands]), None)
-        floats = [x.dtype.kind == "f" for x in self.primals]
+        floats = [is_inexact(x.dtype) for x in self.primals]
         self.varying = (*floats, *[False] * len(staged.captures))
         self.out_tree = _without_aux(arguments.transform, staged) if has_aux else staged.out_tree
         self.out_types = staged.graph.output_types[: self.out_tree.num_leaves]
@@ -189,9 +214,26 @@ class Differentiable:
                 f"{needs}, got {type}.\n"
                 "Reduce it with `.sum()` or `.mean()`, or use `vmap(grad(f))` or `vjp`."
             )
-        if type.dtype.kind != "f":
+        if not is_inexact(type.dtype):
             raise DTypeError(f"{needs}, got {type}.\nIntegers and booleans have no derivative.")
+        self.require_real("result", self.out_types)
         return type
+
+    def require_real(self, role: str, types: Sequence[Type]) -> None:
+        """Raise if a complex value needs more seeds than one, as it does unless `holomorphic`."""
+        transform = self.arguments.transform
+        if self.holomorphic:
+            every = [*(x.type for x in self.primals), *self.out_types]
+            if real := [type for type in every if type.dtype.kind != "c"]:
+                raise DTypeError(
+                    f"With `holomorphic=True`, `{transform}` needs complex arguments and results, "
+                    f"got {real[0]}.\nWrite 3.0 + 0j for 3.0, or leave `holomorphic` out."
+                )
+        elif found := [type for type in types if type.dtype.kind == "c"]:
+            raise DTypeError(
+                f"`{transform}` needs a real {role}, got {found[0]}.\nPass `holomorphic=True` if "
+                "the function is so, or else take `.real`, or use `jvp` or `vjp`."
+            )
 
     def forward(self, seeds: Sequence[Array], *, is_sparse: bool = False) -> tuple[Any, Any]:
         """Return the function's result, and the tangent of what is not aux."""
@@ -300,7 +342,7 @@ def matching_leaves(
     leaves, found = tree.flatten(given)
     if not found.pairs_with(structure):
         raise TypeError(f"The {role}s must have the structure {structure}, got {found}.")
-    ignored = [floats_only and type.dtype.kind != "f" for type in types]
+    ignored = [floats_only and not is_inexact(type.dtype) for type in types]
     return [
         matching_array(leaf, type, f"The {role} of `{name}`", name, False, is_ignored)
         for leaf, type, name, is_ignored in zip(leaves, types, names, ignored, strict=True)
@@ -325,7 +367,7 @@ def matching_array(
     """Return `given` with the type of the value `name`. If it `is_ignored`, any dtype will do."""
     advice = f"Give it the shape and dtype of `{name}`, as `ones_like` does."
     x = named_array(given, f"{subject} is no array", advice)
-    if (weak or x.weak) and type.dtype.kind == "f":
+    if (weak or x.weak) and type.dtype.kind in ("c" if x.dtype.kind == "c" else "fc"):
         x = prim.convert(x, type.dtype)
     if x.shape != type.shape or (x.dtype != type.dtype and not is_ignored):
         error = ShapeError if x.shape != type.shape else DTypeError

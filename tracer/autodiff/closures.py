@@ -16,6 +16,7 @@ from tracer.autodiff.transpose import pull_back
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.context import entry_point
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import DTypeError, NonlinearError
 from tracer.core.graph import Graph, Type, prune
 from tracer.core.tracing import Tracer, replay
@@ -87,7 +88,7 @@ def linear_transpose(fun: Function, *primals: Any) -> Function:
     staged = stage(arguments, described_inputs(arguments))
     structure, types = arguments.tree, staged.graph.input_types[: len(arguments.leaves)]
     for name, type in zip(arguments.names, types, strict=True):
-        if type.dtype.kind != "f":
+        if not is_inexact(type.dtype):
             raise DTypeError(f"`linear_transpose` needs float arguments, got {type} for `{name}`.")
     names = [f"result{path}" for path in tree.leaf_paths(staged.out_tree)]
 

@@ -19,6 +19,7 @@ from tracer.autodiff.jvp import spread, with_zeros
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.context import allows_tf32, context, default_matmul_precision, overriding
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import EscapedTracerError
 from tracer.core.graph import Flags, Graph, Type, Var
 from tracer.core.tracing import Tracer, capture_key, current_trace, resumed
@@ -97,7 +98,7 @@ class _Call:
 
         Only with `symbolic_zeros` does the rule depend on which arguments vary.
         """
-        floats = tuple(x.dtype.kind == "f" for x in self.primals)
+        floats = tuple(is_inexact(x.dtype) for x in self.primals)
         early = self._stage_early(derivative, floats) if self._is_traced_at_once else None
 
         @functools.cache
@@ -163,7 +164,7 @@ class _Call:
         rows = zip(body.graph.output_types, body.out_weak, tree.leaf_paths(structure), strict=True)
         return [
             prim.zeros(type)
-            if floats_only and type.dtype.kind != "f"
+            if floats_only and not is_inexact(type.dtype)
             else self.like(leaf, type, weak, role, f"result{path}")
             for leaf, (type, weak, path) in zip(leaves, rows, strict=True)
         ]
@@ -188,7 +189,7 @@ def _captured(argument: Any) -> list[Array]:
 
 def _detached(argument: Any) -> Any:
     def detach(leaf: Any) -> Any:
-        is_float = isinstance(leaf, Tracer) and leaf.dtype.kind == "f"
+        is_float = isinstance(leaf, Tracer) and is_inexact(leaf.dtype)
         return prim.stop_gradient(leaf) if is_float else leaf
 
     return tree.map(detach, argument) if _captured(argument) else argument
@@ -329,7 +330,7 @@ class custom_vjp(_Custom):
         result, residuals = _pair(pair, f"The `fwd` of `{call.name}`", "(result, residuals)")
         results = call.results("value", result)
         types, weak = call.body.graph.output_types, call.body.out_weak
-        is_float = [type.dtype.kind == "f" for type in types]
+        is_float = [is_inexact(type.dtype) for type in types]
 
         def pull_back(cotangents: list[Array]) -> list[Array | None]:
             seeds = with_zeros(spread(cotangents, is_float), types)
@@ -370,7 +371,7 @@ def _cotangents(call: _Call, given: Any) -> list[Array | None]:
     flat = [leaf for leaf, part in zip(leaves, parts, strict=True) for _ in tree.leaves(part)]
     return [
         None
-        if leaf is None or x.dtype.kind != "f"
+        if leaf is None or not is_inexact(x.dtype)
         else call.like(leaf, x.type, x.weak, "cotangent", name)
         for leaf, x, name in zip(flat, call.primals, call.arguments.names, strict=True)
     ]

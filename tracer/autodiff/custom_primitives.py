@@ -27,6 +27,7 @@ from tracer.transforms.vmap import batch_wholly, ensure_batched
 
 # Like a view, these give zero if their first operand is zero.
 _KEEP_ZERO = {prim.neg, prim.div, prim.convert, prim.pad_p, prim.gather_p, prim.reduce_sum}
+_KEEP_ZERO |= {prim.real_p, prim.imag_p}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

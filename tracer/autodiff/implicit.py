@@ -20,6 +20,7 @@ from tracer.autodiff.transpose import Cotangents
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.context import entry_point
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import DTypeError
 from tracer.core.graph import Graph, Type, Var, map_subgraphs
 from tracer.core.tracing import apply, build_graph, current_trace, to_array
@@ -33,7 +34,7 @@ from tracer.transforms.vmap import batch_wholly, ensure_batched
 def _float_leaves(transform: str, name: str, value: Any) -> Any:
     """Return a tree of floats as arrays, none of which is weak."""
     arrays = tree.map(lambda leaf: to_array(leaf).with_weak(False), value)
-    if types := [x.type for x in tree.leaves(arrays) if x.dtype.kind != "f"]:
+    if types := [x.type for x in tree.leaves(arrays) if not is_inexact(x.dtype)]:
         raise DTypeError(
             f"`{transform}` needs floats in `{name}`, got {types[0]}.\nUse `.astype(float)`."
         )

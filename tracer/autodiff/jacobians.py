@@ -8,36 +8,52 @@ from tracer import primitives as prim
 from tracer.autodiff.api import Differentiable, derivative_function
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.dtypes import INT64
+from tracer.core.dtypes import INT64, is_inexact
 from tracer.core.errors import DTypeError
 from tracer.core.graph import Type
 from tracer.transforms.arguments import Function
 from tracer.transforms.vmap import vmap
 
 
-def jacfwd(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def jacfwd(
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Function:
     """Return the Jacobian of `fun` in forward mode, which suits few inputs and many outputs.
 
     It has the structure of the result, with that of the arguments at `argnums` in each leaf. A
     block's shape is the result's followed by the argument's. With `has_aux`, `fun` gives
     `(result, aux)` and the function made gives `(Jacobian, aux)`.
     """
-    return derivative_function("jacfwd", _by_columns, fun, argnums, has_aux)
+    return derivative_function("jacfwd", _by_columns, fun, argnums, has_aux, holomorphic)
 
 
-def jacrev(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def jacrev(
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Function:
     """Return the Jacobian as `jacfwd` does, but in reverse mode, which suits few outputs."""
-    return derivative_function("jacrev", _by_rows, fun, argnums, has_aux)
+    return derivative_function("jacrev", _by_rows, fun, argnums, has_aux, holomorphic)
 
 
-def hessian(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def hessian(
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Function:
     """Return the second derivatives of `fun`: the Jacobian of its Jacobian."""
-    first = derivative_function("hessian", _by_rows, fun, argnums, has_aux)
-    return derivative_function("hessian", _by_columns, first, argnums, has_aux)
+    first = derivative_function("hessian", _by_rows, fun, argnums, has_aux, holomorphic)
+    return derivative_function("hessian", _by_columns, first, argnums, has_aux, holomorphic)
 
 
 def _by_columns(call: Differentiable, structure: tree.TreeDef) -> tuple[Any, Any]:
     types = [x.type for x in call.primals]
+    call.require_real("argument", types)
     size, basis = _basis(types)
     forward = functools.partial(call.forward, is_sparse=size > 1)
     value, columns = vmap(forward, out_axes=(None, -1), axis_size=size)(basis)
@@ -47,11 +63,12 @@ def _by_columns(call: Differentiable, structure: tree.TreeDef) -> tuple[Any, Any
 
 def _by_rows(call: Differentiable, structure: tree.TreeDef) -> tuple[Any, Any]:
     for path, type in zip(tree.leaf_paths(call.out_tree), call.out_types, strict=True):
-        if type.dtype.kind != "f":
+        if not is_inexact(type.dtype):
             raise DTypeError(
                 f"`{call.arguments.transform}` needs float results, got {type} for "
                 f"`result{path}`.\nReturn it as `(result, aux)` and pass `has_aux=True`."
             )
+    call.require_real("result", call.out_types)
     value, pull_back = call.reverse(is_sparse=sum(type.size for type in call.out_types) > 1)
     size, basis = _basis(call.out_types)
     rows = tree.leaves(vmap(pull_back, axis_size=size)(basis))

@@ -12,7 +12,7 @@ from typing import Any
 from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.dtypes import BOOL
+from tracer.core.dtypes import BOOL, is_inexact
 from tracer.core.graph import Graph, Node
 from tracer.core.primitive import Kind
 from tracer.core.tracing import Trace, apply, apply_node, replay
@@ -117,8 +117,9 @@ def _masked_result(node: Node, operands: list[Any]) -> Cotangent | None:
 def _keeps_zero(node: Node, position: int, others: list[Array]) -> bool:
     """Return whether the node scales or casts that operand, or clips it to a range around zero."""
     primitive = node.primitive
-    if primitive in (prim.maximum, prim.minimum) and (bound := literal(others[0])) is not None:
+    is_extremum = primitive in (prim.maximum, prim.minimum) and node.output.type.dtype.kind != "c"
+    if is_extremum and (bound := literal(others[0])) is not None:
         return bool(bound <= 0 if primitive is prim.maximum else bound >= 0)
-    if primitive in (prim.neg, prim.convert):
-        return node.output.type.dtype.kind == "f"
+    if primitive in (prim.neg, prim.convert, prim.real_p, prim.imag_p):
+        return is_inexact(node.output.type.dtype)
     return primitive is prim.mul or (primitive is prim.div and position == 0)

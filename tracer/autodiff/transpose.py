@@ -19,7 +19,7 @@ from tracer.autodiff.partial_eval import depends_on
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.context import context, credited_to
-from tracer.core.dtypes import BOOL
+from tracer.core.dtypes import BOOL, is_inexact
 from tracer.core.errors import CALLERS_LINE, Location, NonlinearError, describe_location, leading_to
 from tracer.core.graph import Flags, Graph, Node, Type, Var
 from tracer.core.primitive import Kind
@@ -109,7 +109,7 @@ def _is_linear_in(node: Node, linear: set[Var]) -> bool:
     is_bilinear = primitive is prim.mul or primitive.kind is Kind.PRODUCT
     if (is_bilinear and all(flags)) or (primitive is prim.div and flags[1]):
         return False
-    return all(var.type.dtype.kind == "f" for var in compress(node.inputs, flags))
+    return all(is_inexact(var.type.dtype) for var in compress(node.inputs, flags))
 
 
 def _backward_pass(

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Kind, Primitive
@@ -21,7 +22,7 @@ _SEQUENTIAL = (None, "sequential", "sequential_unrolled")
 _VMAP_METHODS = (*_SEQUENTIAL, "expand_dims", "broadcast_all")
 _OPERAND = object()
 ARRAYS = (Array, np.ndarray, np.number, np.bool_)
-NUMERIC = (*ARRAYS, int, float)
+NUMERIC = (*ARRAYS, int, float, complex)
 
 
 def pure_callback(
@@ -117,7 +118,7 @@ class _Callback:
         name = f"`result{tree.leaf_paths(self.out_tree)[index]}`"
         subject = f"The callback `{self}` gave no array for {name}"
         x = named_array(leaf, subject, f"Return a {type}.", borrow=True)
-        may_convert = x.weak and (dtype.kind == "f" or x.dtype.kind == "i")
+        may_convert = x.weak and (x.dtype.kind == "i" or dtype.kind in (x.dtype.kind, "c"))
         if x.shape != shape or (x.dtype != dtype and not may_convert):
             error = ShapeError if x.shape != shape else DTypeError
             raise error(self._fault(f"{name} as", type, x.type))
@@ -179,7 +180,7 @@ def _primitive(name: str, *, has_effects: bool) -> Primitive:
     def jvp(
         primals: Sequence[Array], tangents: object, callback: Function, types: tuple[Type, ...]
     ) -> tuple[list[Array], list[None]]:
-        if any(type.dtype.kind == "f" for type in types):
+        if any(is_inexact(type.dtype) for type in types):
             raise TypeError(
                 f"The callback `{callback}` has no derivative, since it is not traced.\n"
                 "Give it one with `custom_jvp` or `custom_vjp`, or call `lax.stop_gradient` on "

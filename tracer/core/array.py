@@ -53,7 +53,7 @@ class Array:
         def __iter__(self) -> Iterator[Array]: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __mod__ = __pow__ = __matmul__ = __getitem__ = __add__
+        __rpow__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = __getitem__ = __add__
         __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
         __lt__ = __le__ = __gt__ = __ge__ = __add__
         __eq__ = __ne__ = __add__  # type: ignore[assignment]
@@ -139,14 +139,22 @@ class Array:
     def __bool__(self) -> bool:
         return bool(self.known_value(_AS_TRUTH, keeps_gradient=True))
 
+    def _real_value(self, use: str, keeps_gradient: bool = False) -> NumpyArray:
+        if self.dtype.kind == "c":
+            raise TypeError(f"{use} needs a real number, got {self.type}.\nTake `.real` or `abs`.")
+        return self.known_value(use + _KEEP_IT, keeps_gradient=keeps_gradient)
+
     def __int__(self) -> int:
-        return int(self.known_value("`int()`" + _KEEP_IT, keeps_gradient=True))
+        return int(self._real_value("`int()`", keeps_gradient=True))
 
     def __index__(self) -> int:
         return operator.index(self.known_value(_AS_INDEX, keeps_gradient=True))
 
     def __float__(self) -> float:
-        return float(self.known_value("`float()`" + _KEEP_IT))
+        return float(self._real_value("`float()`"))
+
+    def __complex__(self) -> complex:
+        return complex(self.known_value("`complex()`" + _KEEP_IT))
 
     def __trunc__(self) -> int:
         return int(self)
@@ -181,7 +189,7 @@ class Array:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
         use = "conversion to a NumPy array\nUse `tracer.numpy` for `np.array` and `np.asarray`"
-        if self.dtype.kind != "f":  # NumPy gives no sign of whether it is indexing.
+        if self.dtype.kind in "biu":  # NumPy gives no sign of whether it is indexing.
             use += ", and index a NumPy array as `tracer.numpy.asarray(a)[i]`"
         values = self.known_value(use)
         if copy is None and is_for_scipy():
@@ -394,5 +402,5 @@ def owner_of(array: NumpyArray) -> NumpyArray:
 
 
 def have_same_bits(a: NumpyArray, b: NumpyArray) -> bool:
-    bits = f"u{a.itemsize}"
+    bits = f"u{a.itemsize}" if a.itemsize <= 8 else np.dtype("u8,u8")
     return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))

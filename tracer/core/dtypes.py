@@ -23,16 +23,22 @@ UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
 INTEGERS: tuple[DType, ...] = tuple(
     np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)
 )
-SUPPORTED: tuple[DType, ...] = (BOOL, *INTEGERS, FLOAT32, FLOAT64)
+REAL: tuple[DType, ...] = (BOOL, *INTEGERS, FLOAT32, FLOAT64)
+"""These are all that a back end meets, since complex values become pairs of floats before."""
+SUPPORTED: tuple[DType, ...] = (*REAL, COMPLEX64, COMPLEX128)
 
 OF_SCALARS: dict[type, tuple[DType, bool]] = {
     bool: (BOOL, False),
     int: (INT64, True),
     float: (FLOAT64, True),
+    complex: (COMPLEX128, True),
     np.float64: (FLOAT64, True),
+    np.complex128: (COMPLEX128, True),
 }
 """The dtype of each type of Python's numbers, and whether it is weak."""
 
@@ -54,6 +60,8 @@ def canonical(dtype: Any) -> DType:
     """Return the supported, native-order dtype that `dtype` names."""
     if dtype is float:
         return DEFAULT_FLOAT
+    if dtype is complex:
+        return complex_of(DEFAULT_FLOAT)
     try:
         given = np.dtype(dtype)
     except TypeError:
@@ -64,13 +72,34 @@ def canonical(dtype: Any) -> DType:
     found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
     if found is None:
         advice = {
-            "c": "Keep the real and imaginary parts in two arrays.",
+            "c": "Convert it with `.astype(np.complex128)`.",
             "f": "Convert it with `.astype(np.float32)`.",
         }.get(given.kind, "Convert the data to numbers first.")
         raise DTypeError(
-            f"tracer supports bool, integers, float32 and float64, got {given}.\n{advice}"
+            f"tracer supports bool, integers, float32, float64 and complex numbers of those, got "
+            f"{given}.\n{advice}"
         )
     return found
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Return whether the dtype is a float or complex. Only such values have derivatives."""
+    return dtype.kind in "fc"
+
+
+def real_of(dtype: DType) -> DType:
+    """Return the dtype of a value's real part."""
+    return dtype if dtype.kind != "c" else FLOAT32 if dtype == COMPLEX64 else FLOAT64
+
+
+def complex_of(dtype: DType) -> DType:
+    """Return the complex dtype that has the precision of an inexact one."""
+    return COMPLEX64 if real_of(dtype) == FLOAT32 else COMPLEX128
+
+
+def doubled(dtype: DType) -> DType:
+    """Return the dtype of double precision that is complex if this one is."""
+    return COMPLEX128 if dtype.kind == "c" else FLOAT64
 
 
 def short_name(dtype: DType) -> str:
@@ -84,6 +113,9 @@ def promote(operands: Iterable[tuple[DType, bool]]) -> tuple[DType, bool]:
 
 @functools.cache
 def _promote(operands: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
+    if any(dtype.kind == "c" for dtype, _ in operands):  # The parts decide the precision.
+        part, weak = promote((real_of(dtype), weak) for dtype, weak in operands)
+        return complex_of(part), weak
     for kinds in ("f", "iu"):
         highest = [(dtype, weak) for dtype, weak in operands if dtype.kind in kinds]
         if strong := [dtype for dtype, weak in highest if not weak]:
@@ -100,4 +132,4 @@ def _promote(operands: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
 
 def to_float(dtype: DType, weak: bool) -> tuple[DType, bool]:
     """Return the type in which `sqrt` and its like compute. A float made of integers is weak."""
-    return (dtype, weak) if dtype.kind == "f" else (DEFAULT_FLOAT, True)
+    return (dtype, weak) if is_inexact(dtype) else (DEFAULT_FLOAT, True)

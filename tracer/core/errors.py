@@ -217,9 +217,6 @@ _ADVICE = {
         "There are no symbolic variables to declare: a function's arguments take their place"
     ),
     "set_subtensor inc_subtensor put": "Write `x.at[i].set(value)`, or `.add(value)`",
-    "fft eig eigvals complex64 complex128": (
-        "There are no complex numbers. NumPy's function can run through `tracer.pure_callback`"
-    ),
     "float16 bfloat16": "The floats are float32 and float64",
     "save load": "Use `tracer.save` and `tracer.load`",
 }

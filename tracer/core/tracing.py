@@ -451,6 +451,8 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
         return Concrete(np.array(value, dtype=dtype, copy=None if borrow else True))
     if isinstance(value, float):  # which includes np.float64
         return Concrete(np.array(value, dtypes.FLOAT64), weak=True)
+    if isinstance(value, complex):  # and this np.complex128
+        return Concrete(np.array(value, dtypes.COMPLEX128), weak=True)
     if isinstance(value, bool | np.number | np.bool_):
         return Concrete(np.array(value, dtypes.canonical(type(value))))
     if isinstance(value, int):
@@ -460,8 +462,6 @@ def to_array(value: Any, *, borrow: bool = False) -> Array:
                 "Write it as a float."
             )
         return Concrete(np.array(value, dtypes.INT64 if value < 2**63 else dtypes.UINT64), True)
-    if isinstance(value, complex):
-        dtypes.canonical(complex)
     if devices.is_foreign_gpu_array(value):
         imported: Array = devices.backend("gpu").import_array(value)
         return imported

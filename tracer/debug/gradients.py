@@ -10,6 +10,7 @@ import numpy as np
 from tracer.autodiff.api import jvp, vjp
 from tracer.core import tree
 from tracer.core.context import entry_point
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.tracing import to_array
@@ -54,12 +55,12 @@ def check_grads(
         raise ValueError(f"`check_grads` needs a positive, finite step `eps`, got {eps}.")
     arguments = Arguments("check_grads", f, args, {})
     leaves = [arguments.array(index) for index in range(len(arguments.leaves))]
-    floats = [index for index, x in enumerate(leaves) if x.dtype.kind == "f"]
+    floats = [index for index, x in enumerate(leaves) if is_inexact(x.dtype)]
 
     def flat(*values: Any) -> list[Any]:
         given = dict(zip(floats, map(to_array, values), strict=True))
         result = arguments.call([given.get(index, x) for index, x in enumerate(leaves)])
-        return [x for x in map(to_array, tree.leaves(result)) if x.dtype.kind == "f"]
+        return [x for x in map(to_array, tree.leaves(result)) if is_inexact(x.dtype)]
 
     if not floats:
         raise DTypeError("`check_grads` needs a float argument, got none.\nWrite 3.0 for 3.")
@@ -107,7 +108,7 @@ class _GradientCheck:
                 _compare(f"jvp({name})", found, slope, max(atol, rtol * size))
         if "rev" in self.modes:
             found = _inner(_like(f"vjp({name})", reverse(*args, *cotangents), args), tangents)
-            allowed = max(atol, rtol * math.sqrt(_inner(slopes, slopes)))
+            allowed = max(atol, rtol * math.sqrt(_inner(slopes, [x.conj() for x in slopes])))
             _compare(f"vjp({name})", found, _inner(slopes, cotangents), allowed)
         if order > 1 and "fwd" in self.modes:
             self.run(forward, args + tangents, order - 1, f"jvp({name})")
@@ -115,10 +116,14 @@ class _GradientCheck:
             self.run(reverse, args + cotangents, order - 1, f"vjp({name})")
 
     def directions(self, likes: list[NumpyArray]) -> list[NumpyArray]:
-        return [np.asarray(self.generator.standard_normal(x.shape), x.dtype) for x in likes]
+        def drawn(x: NumpyArray) -> Any:
+            parts = self.generator.standard_normal((1 + (x.dtype.kind == "c"), *x.shape))
+            return parts[0] + 1j * parts[1] if x.dtype.kind == "c" else parts[0]
+
+        return [np.asarray(drawn(x), x.dtype) for x in likes]
 
     def settings(self, values: list[NumpyArray]) -> tuple[float, ...]:
-        step, tolerance = _DEFAULTS[min(x.itemsize for x in values)]
+        step, tolerance = _DEFAULTS[min(x.real.itemsize for x in values)]
         pairs = zip(self.given, (tolerance, tolerance, step), strict=True)
         return tuple(default if given is None else given for given, default in pairs)
 
@@ -135,7 +140,8 @@ def _like(name: str, derivatives: Sequence[Any], likes: list[NumpyArray]) -> lis
 
 
 def _inner(xs: list[NumpyArray], ys: list[NumpyArray]) -> NumpyArray:
-    return np.asarray(sum(np.vdot(x.astype(float), y) for x, y in zip(xs, ys, strict=True)))
+    """Pair cotangents with tangents, which for complex ones takes no conjugate."""
+    return np.asarray(sum(np.sum(x.astype(complex) * y).real for x, y in zip(xs, ys, strict=True)))
 
 
 def _compare(name: str, found: NumpyArray, expected: NumpyArray, allowed: float) -> None:

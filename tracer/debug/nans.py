@@ -16,13 +16,15 @@ from tracer.control_flow.scan import scan
 from tracer.core import tree
 from tracer.core.array import Array, Concrete
 from tracer.core.context import setting
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import CALLERS_LINE, Location, describe_location, leading_to
 from tracer.core.graph import Graph, Node, NumpyArray
 from tracer.core.primitive import Kind
 from tracer.core.tracing import apply_node, replay
 from tracer.distributed.primitive import as_if_alone, collective
+from tracer.passes.legalise import on_parts
 from tracer.passes.pipeline import simplify
-from tracer.primitives import equal, not_equal
+from tracer.primitives import equal, not_equal, parts_of
 from tracer.transforms.arguments import Arguments, Function
 from tracer.transforms.rewriting import flattened
 from tracer.transforms.staging import stage
@@ -49,10 +51,11 @@ def call_checked(function: Function, args: Sequence[Any], kwargs: dict[str, Any]
     # The arguments become constants, so the function may ask for their values as it did before.
     args, kwargs = tree.map(_given_if_scalar, (args, kwargs))
     staged = stage(Arguments("debug_nans", lambda: _arrays(function(*args, **kwargs)), (), {}))
-    inputs = [_tagged(np.asarray(x), _GIVEN) for x in staged.captures]
+    inputs = [_tagged(np.asarray(y), _GIVEN) for x in staged.captures for y in parts_of(x)]
+    graph = on_parts(flattened(staged.graph))
     for form in flattened, simplify:
         search = _NanSearch()
-        outputs = search.run(form(staged.graph), inputs, _Place(CALLERS_LINE, ""))
+        outputs = search.run(form(graph), inputs, _Place(CALLERS_LINE, ""))
         if tags := _tags_in(outputs):
             if tags[0] == _GIVEN:
                 return result
@@ -71,7 +74,7 @@ def _arrays(values: Any) -> list[Array]:
 
 
 def _has_nan(x: Any) -> bool:
-    return bool(x.dtype.kind == "f" and np.isnan(np.asarray(x)).any())
+    return bool(is_inexact(x.dtype) and np.isnan(np.asarray(x)).any())
 
 
 def _has_infinity(values: Values) -> bool:

@@ -4,13 +4,15 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tracer import primitives as prim
 from tracer.core import tree
 from tracer.core.array import Array
 from tracer.core.dtypes import BOOL, INT32, INT64
 from tracer.core.tracing import apply
 from tracer.distributed.primitive import Call, collective
 from tracer.distributed.world import rank, size
-from tracer.numpy.promotion import as_float, cast
+from tracer.numpy import stack
+from tracer.numpy.promotion import as_inexact, cast
 from tracer.transforms.arguments import named_array
 
 
@@ -26,7 +28,7 @@ def all_sum(x: Any) -> Any:
 
 def all_mean(x: Any) -> Any:
     """Return the mean over the ranks of each array in `x`. That of integers is a float."""
-    return tree.map(lambda total: total / size(), _exchange("sum", "`all_mean`", x, as_float))
+    return tree.map(lambda total: total / size(), _exchange("sum", "`all_mean`", x, as_inexact))
 
 
 def all_gather(x: Any) -> Any:
@@ -54,15 +56,24 @@ def _exchange(
         prepare(named_array(leaf, f"{title} cannot send `{name}`", advice, borrow=True))
         for leaf, name in zip(leaves, names, strict=True)
     ]
-    # Open MPI's vector sums of 8- and 16-bit integers saturate, where NumPy's wrap around.
-    sent = [cast(x, INT32) if kind == "sum" and x.dtype.itemsize < 4 else x for x in operands]
-    # A widened array's name tells its own dtype, so that ranks with unlike dtypes still disagree.
+    sent = [_as_sent(kind, x) for x in operands]
+    # A converted array's name tells its own dtype, so that ranks with unlike dtypes still disagree.
     pairs = zip(names, operands, sent, strict=True)
     names = tuple(name if x.dtype == y.dtype else f"{name}: {x.dtype}" for name, x, y in pairs)
     results = apply(collective, sent, {"call": Call(kind, rank(), size(), root, title, names)})
-    return structure.unflatten(
-        cast(y, x.dtype).with_weak(x.weak) for x, y in zip(operands, results, strict=True)
-    )
+    return structure.unflatten(map(_as_received, operands, results))
+
+
+def _as_sent(kind: str, x: Array) -> Array:
+    if x.dtype.kind == "c":
+        return stack(prim.parts_of(x), -1)
+    # Open MPI's vector sums of 8- and 16-bit integers saturate, where NumPy's wrap around.
+    return cast(x, INT32) if kind == "sum" and x.dtype.itemsize < 4 else x
+
+
+def _as_received(x: Array, y: Array) -> Array:
+    whole = prim.make_complex(y[..., 0], y[..., 1]) if x.dtype.kind == "c" else y
+    return cast(whole, x.dtype, x.weak)
 
 
 class Share(NamedTuple):

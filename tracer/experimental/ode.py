@@ -18,10 +18,11 @@ from tracer.autodiff.custom import custom_vjp
 from tracer.control_flow.api import scan, while_loop
 from tracer.core import tree
 from tracer.core.array import Array
+from tracer.core.dtypes import real_of
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace
 from tracer.numpy.arguments import require, vector
-from tracer.numpy.promotion import ArrayLike, as_float
+from tracer.numpy.promotion import ArrayLike, as_float, as_inexact
 
 __all__ = ["odeint"]
 
@@ -85,7 +86,7 @@ def odeint(
     steps become too short to advance, or more than `mxstep` of them are tried between two times.
     Reverse mode integrates backwards from each of the times. There is no forward mode.
     """
-    y0 = tree.map(lambda leaf: as_float(tnp.asarray(leaf)), y0)
+    y0 = tree.map(lambda leaf: as_inexact(tnp.asarray(leaf)), y0)
     times = as_float(vector("odeint", tnp.asarray(t), " of times as `t`"))
     if not len(times):
         raise ShapeError("odeint needs the time of `y0` first in `t`, got no times.")
@@ -124,7 +125,7 @@ def _combined(weights: Sequence[Any], terms: Sequence[Any]) -> Any:
 
     def total(*leaves: Array) -> Array:
         pairs = zip(weights, leaves, strict=True)
-        used = [tnp.asarray(w, x.dtype) * x for w, x in pairs if isinstance(w, Array) or w]
+        used = [tnp.asarray(w, real_of(x.dtype)) * x for w, x in pairs if isinstance(w, Array) or w]
         return functools.reduce(tnp.add, used)
 
     return tree.map(total, *terms)
@@ -135,7 +136,7 @@ def _size(x: Any, a: Any, b: Any, limits: _Limits) -> Array:
 
     def squares(x: Array, a: Array, b: Array) -> Array:
         allowed = limits.atol + limits.rtol * tnp.maximum(abs(a), abs(b))
-        return tnp.sum(tnp.square(tnp.where(x == 0, 0, x / allowed)))
+        return tnp.sum(tnp.square(tnp.where(x == 0, 0, abs(x) / allowed)))
 
     count = sum(leaf.size for leaf in tree.leaves(x))
     return tnp.sqrt(sum(tree.leaves(tree.map(squares, x, a, b))) / max(count, 1))
@@ -232,7 +233,7 @@ def _backward(field: Any, limits: _Limits, residuals: Any, cotangents: Any) -> A
 
     def rate(y: Any, time: Array, cotangent: Any) -> Array:
         """Return how quickly the loss changes as `y` follows the field."""
-        products = tree.map(tnp.vdot, at(y, time, chosen), cotangent)
+        products = tree.map(lambda a, b: tnp.real(tnp.sum(a * b)), at(y, time, chosen), cotangent)
         return tnp.asarray(sum(tree.leaves(products)), times.dtype)
 
     def interval(state: Any, row: Any) -> tuple[Any, Array]:

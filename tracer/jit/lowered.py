@@ -8,6 +8,7 @@ from typing import Any
 from tracer.core.backend import Inspection
 from tracer.core.devices import Device, inspector
 from tracer.core.graph import Graph
+from tracer.passes.legalise import legalised
 from tracer.passes.pipeline import simplify
 from tracer.transforms.pictures import Picture, require_drawable
 
@@ -31,7 +32,7 @@ class Lowered:
     @property
     def simplified(self) -> Graph:
         """Return the graph with its calls inlined, and with less work in it."""
-        graph = simplify(self.graph)
+        graph = simplify(legalised(self.graph))
         for var, name in zip(graph.inputs, self._argument_names, strict=True):
             var.name = name  # Inlining forgets them.
         return graph

@@ -13,6 +13,7 @@ from tracer.core.errors import explain_missing as _explain_missing
 from tracer.lax import (
     convolution,
     elementwise,
+    fourier,
     gathering,
     linalg,
     parallel,
@@ -22,6 +23,7 @@ from tracer.lax import (
 )
 from tracer.lax.convolution import *
 from tracer.lax.elementwise import *
+from tracer.lax.fourier import *
 from tracer.lax.gathering import *
 from tracer.lax.parallel import *
 from tracer.lax.reductions import *
@@ -112,6 +114,7 @@ __all__ = [
 ]  # fmt: skip
 __all__ += convolution.__all__
 __all__ += elementwise.__all__
+__all__ += fourier.__all__
 __all__ += gathering.__all__
 __all__ += parallel.__all__
 __all__ += reductions.__all__

@@ -21,9 +21,10 @@ from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY, describe
 
 __all__ = [
-    "RoundingMethod", "bitcast_convert_type", "clamp", "clz", "convert_element_type", "div",
-    "integer_pow", "optimization_barrier", "population_count", "reduce_precision", "round", "rsqrt",
-    "select", "select_n", "shift_right_arithmetic", "shift_right_logical", "sign", "stop_gradient",
+    "RoundingMethod", "bitcast_convert_type", "clamp", "clz", "complex", "convert_element_type",
+    "div", "integer_pow", "optimization_barrier", "population_count", "reduce_precision", "round",
+    "rsqrt", "select", "select_n", "shift_right_arithmetic", "shift_right_logical", "sign",
+    "stop_gradient",
 ]  # fmt: skip
 
 
@@ -57,7 +58,7 @@ def _choices(name: str, which: ArrayLike, cases: Sequence[ArrayLike]) -> tuple[A
     """Return a selector and its cases, which may neither broadcast nor widen one another."""
     selector, *arrays = (operand(value, borrow=True) for value in (which, *cases))
     got = f"got {describe([x.type for x in (selector, *arrays)])}.\nUse `numpy.where`, which"
-    if selector.dtype.kind == "f" or len({x.dtype for x in arrays if not x.weak}) > 1:
+    if selector.dtype.kind in "fc" or len({x.dtype for x in arrays if not x.weak}) > 1:
         raise DTypeError(
             f"{name} needs a bool or an integer and cases of one dtype, {got} promotes."
         )
@@ -88,10 +89,15 @@ def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     return prim.select(raised >= high, high, raised)
 
 
+def complex(x: ArrayLike, y: ArrayLike) -> Array:
+    """Return the complex numbers that have these real and imaginary parts."""
+    return prim.make_complex(*promote(x, y, floating=True))
+
+
 def div(x: ArrayLike, y: ArrayLike) -> Array:
     """Return `x / y`. A quotient of integers is an integer, rounded towards zero."""
     a, b = promote(x, y)
-    return tnp.divide(a, b) if a.dtype.kind == "f" else (a - tnp.fmod(a, b)) // b
+    return tnp.divide(a, b) if a.dtype.kind in "fc" else (a - tnp.fmod(a, b)) // b
 
 
 def integer_pow(x: ArrayLike, y: int) -> Array:

@@ -21,7 +21,7 @@ __all__ = [
 
 def _read(name: str, a: ArrayLike, symmetrize: bool) -> Array:
     x = matrices(name, a)
-    return x / 2 + flipped(x) / 2 if symmetrize else x
+    return x / 2 + solving.adjoint(x) / 2 if symmetrize else x
 
 
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
@@ -87,7 +87,7 @@ def triangular_solve(
     options = {"lower": bool(lower), "unit": bool(unit_diagonal)}
     options["transposed"] = bool(transpose_a) == bool(left_side)
     matrix, columns = system("triangular_solve", a, columns)
-    x = solving.triangular_solve(matrix, columns, **options)
+    x = solving.triangular_solve(prim.conj(matrix) if conjugate_a else matrix, columns, **options)
     return x[..., 0] if is_vector else x if left_side else flipped(x)
 
 
@@ -96,7 +96,7 @@ def tridiagonal_solve(dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike) 
 
     This is Gaussian elimination with partial pivoting. `dl[0]` and `du[-1]` are not used.
     """
-    *bands, sides = promote(dl, d, du, b, floating=True)
+    *bands, sides = promote(dl, d, du, b, inexact=True)
     if sides.ndim < 2 or any(x.shape != sides.shape[:-1] for x in bands):
         raise ShapeError(
             "tridiagonal_solve needs three diagonals of shape (..., n) and `b` of (..., n, k), got "

@@ -145,7 +145,7 @@ def approx_min_k(
 ) -> tuple[Array, Array]:
     """Return exactly the `k` least elements along an axis, and their indices."""
     x = as_array(operand)
-    reversing = operator.neg if x.dtype.kind == "f" else operator.invert
+    reversing = operator.neg if x.dtype.kind in "fc" else operator.invert
     values, indices = top_k(reversing(x), k, axis=reduction_dimension)
     return reversing(values), indices
 

@@ -40,7 +40,7 @@ def dynamic_update_slice(
 ) -> Array:
     """Return `operand` with `update` as its block at `start_indices`, as in `dynamic_slice`."""
     x, given = as_array(operand), as_array(update)
-    if given.dtype != x.dtype and not (given.weak and x.dtype.kind in (given.dtype.kind, "f")):
+    if given.dtype != x.dtype and not (given.weak and x.dtype.kind in (given.dtype.kind, "f", "c")):
         raise DTypeError(
             f"dynamic_update_slice needs arrays of one dtype, got {x.type} and {given.type}.\n"
             "Convert one of them with `.astype`."

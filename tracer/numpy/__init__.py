@@ -7,6 +7,7 @@ are methods of `Array` where `ndarray` has such a method, and are listed by `mak
 # ruff: noqa: F403
 
 from numpy import broadcast_shapes as broadcast_shapes
+from numpy import complexfloating as complexfloating
 from numpy import dtype as dtype
 from numpy import e as e
 from numpy import euler_gamma as euler_gamma
@@ -26,6 +27,7 @@ from numpy import unsignedinteger as unsignedinteger
 
 from tracer.core.array import Array
 from tracer.core.errors import explain_missing as _explain_missing
+from tracer.numpy import fft as fft
 from tracer.numpy import lib as lib
 from tracer.numpy import linalg as linalg
 from tracer.numpy import methods

@@ -11,7 +11,7 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.devices import Device, dlpack_gpu, is_foreign_gpu_array
-from tracer.core.dtypes import INT64, DType
+from tracer.core.dtypes import INT64, DType, is_inexact
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import current_trace, to_array
 from tracer.jit.placement import device_put
@@ -25,7 +25,7 @@ from tracer.numpy.arguments import (
     require_choice,
     vector,
 )
-from tracer.numpy.elementwise import add, divide, floor, log10, multiply, power, subtract
+from tracer.numpy.elementwise import add, divide, floor, log10, multiply, power, sign, subtract
 from tracer.numpy.logic import where
 from tracer.numpy.manipulation import broadcast_arrays, moveaxis, ravel, with_axes
 from tracer.numpy.promotion import (
@@ -84,6 +84,11 @@ def array(
     return owned(x) if copy and x is object else x
 
 
+def _default_like(dtype: DType) -> DType:
+    """Return the dtype that a weak array gets once it is made for its own sake."""
+    return dtypes.canonical({"f": float, "c": complex}.get(dtype.kind, dtype))
+
+
 def _to_array(value: Any, dtype: DType | None) -> Array:
     """Convert whatever `array` takes. Lists give arrays that are not weak."""
     if isinstance(value, Array):
@@ -92,9 +97,9 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         value = np.asarray(value)
     elif isinstance(value, SEQUENCES):
         x = from_nested(value, dtype)
-        return cast(x, dtypes.DEFAULT_FLOAT if x.weak and x.dtype.kind == "f" else x.dtype)
-    if type(value) is float and dtype is None:
-        return Concrete(np.array(value, dtypes.DEFAULT_FLOAT), weak=True)
+        return cast(x, _default_like(x.dtype) if x.weak else x.dtype)
+    if type(value) in (float, complex) and dtype is None:
+        return Concrete(np.array(value, dtypes.canonical(type(value))), weak=True)
     if isinstance(value, int | float) and dtype is not None:
         return Concrete(np.array(value, dtype))
     if not isinstance(value, Array | np.ndarray | np.generic) and hasattr(value, "__array__"):
@@ -242,7 +247,7 @@ def arange(
 
     # As in NumPy, the spacing is that of the first two values once they have the dtype.
     ends = [start, start + step if size > 1 else start + 1]
-    if target.kind == "f":
+    if is_inexact(target):
         first, second = np.array(ends, target)
         values, spacing = prim.iota(size, target), (second - first).item()
     else:  # Arithmetic that wraps serves every integer dtype.
@@ -267,7 +272,7 @@ def linspace(
 ) -> Any:
     """Return `num` evenly spaced values from `start` to `stop`, and with `retstep` the step."""
     (num,) = checked_shape("linspace", num)
-    first, last = broadcast_arrays(*promote(start, stop, floating=True))
+    first, last = broadcast_arrays(*promote(start, stop, inexact=True))
     intervals = num - 1 if endpoint else num
     step = divide(subtract(last, first), max(intervals, 1))
     index = positions((num, *first.shape), 0)
@@ -275,7 +280,8 @@ def linspace(
     if endpoint and num > 1:
         values = where(prim.equal(index, intervals), last, values)
 
-    target = first.dtype if dtype is None and not first.weak else _float_by_default(dtype)
+    own = _default_like(first.dtype) if first.weak else first.dtype
+    target = own if dtype is None else dtypes.canonical(dtype)
     values = moveaxis(cast(floor(values) if target.kind in "iu" else values, target), 0, axis)
     values = on_device(values, device)
     if retstep:
@@ -298,7 +304,7 @@ def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tupl
 
 def _finished(values: Array, dtype: Any, axis: int, bound: Array) -> Array:
     if dtype is None:
-        dtype = float if bound.weak else bound.dtype
+        dtype = _default_like(bound.dtype) if bound.weak else bound.dtype
     return moveaxis(cast(values, dtypes.canonical(dtype)), 0, axis)
 
 
@@ -313,7 +319,7 @@ def logspace(
     axis: int = 0,
 ) -> Array:
     """Return `base` to `num` evenly spaced powers from `start` to `stop`."""
-    first, last, bases = broadcast_arrays(*promote(start, stop, base, floating=True))
+    first, last, bases = broadcast_arrays(*promote(start, stop, base, inexact=True))
     exponents = linspace(first, last, num, endpoint, dtype=first.dtype)
     return _finished(power(bases, exponents), dtype, axis, first)
 
@@ -328,14 +334,14 @@ def geomspace(
     axis: int = 0,
 ) -> Array:
     """Return `num` values from `start` to `stop`, each the same multiple of the one before."""
-    first, last = broadcast_arrays(*promote(start, stop, floating=True))
+    first, last = broadcast_arrays(*promote(start, stop, inexact=True))
     has_zero = (first == 0) | (last == 0)
     refuse(has_zero, has_zero, "geomspace needs bounds other than 0.")
-    sign = prim.sign(first)
+    turn = sign(first)
     # Powers of 10 come out exact in that base.
-    values = logspace(log10(first * sign), log10(last * sign), num, endpoint, dtype=first.dtype)
+    values = logspace(log10(first / turn), log10(last / turn), num, endpoint, dtype=first.dtype)
     index = positions(values.shape, 0)
-    values = where((index == num - 1) & endpoint, last, values * sign)
+    values = where((index == num - 1) & endpoint, last, values * turn)
     return _finished(where(index == 0, first, values), dtype, axis, first)
 
 
@@ -413,7 +419,7 @@ def diagflat(v: ArrayLike, k: int = 0) -> Array:
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """Return a vector's powers as `N` columns, from the highest down unless `increasing`."""
     base = vector("vander", x)
-    if base.dtype.kind != "f":
+    if not is_inexact(base.dtype):
         base = cast(base, np.promote_types(base.dtype, INT64), base.weak)
     shape = checked_shape("vander", (base.size, base.size if N is None else N))
     exponents = prim.iota(shape[1], INT64)

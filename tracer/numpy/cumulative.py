@@ -10,7 +10,7 @@ from tracer import primitives as prim
 from tracer.algorithms.prefix_sum import cumulate
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT32
+from tracer.core.dtypes import FLOAT32, is_inexact
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import NumpyArray, turns
 from tracer.numpy.arguments import (
@@ -25,7 +25,15 @@ from tracer.numpy.arguments import (
 from tracer.numpy.elementwise import absolute, subtract
 from tracer.numpy.logic import not_equal, where
 from tracer.numpy.manipulation import concatenate, moveaxis, ravel
-from tracer.numpy.promotion import ArrayLike, as_float, cast, operand, promote_exactly, promote_for
+from tracer.numpy.promotion import (
+    ArrayLike,
+    as_float,
+    as_inexact,
+    cast,
+    operand,
+    promote_exactly,
+    promote_for,
+)
 from tracer.numpy.reductions import accumulator, numpy_sum, sum, without_nan
 from tracer.numpy.subscripts import slice_along
 from tracer.primitives.fast_path import at_once
@@ -229,7 +237,7 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None
     """Return the differences of the flattened `ary`, between `to_begin` and `to_end`."""
     x = ravel(ary)
     parts = [ravel(y) for y in (to_begin, subtract(x[1:], x[:-1]), to_end) if y is not None]
-    if x.dtype.kind != "f" and any(y.dtype.kind == "f" and y.size for y in parts):
+    if not is_inexact(x.dtype) and any(is_inexact(y.dtype) and y.size for y in parts):
         raise DTypeError(f"ediff1d needs ends that {x.type} can hold, got floats.")
     return concatenate(parts, dtype=x.dtype).with_weak(x.weak)
 
@@ -240,7 +248,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
 
     The spacing is one number for all axes, or for each a number or a vector of coordinates.
     """
-    y = as_float(f)
+    y = as_inexact(f)
     axes = checked_axes("gradient", axis, y.ndim)
     spacings = [operand(spacing) for spacing in varargs or (1.0,)]
     if len(spacings) == 1 and spacings[0].ndim == 0:
@@ -290,7 +298,7 @@ def _slopes(y: Array, spacing: Array, edge_order: int) -> Array:
 @at_once(lambda y: numpy_sum((y[..., 1:] + y[..., :-1]) * 0.5, -1))
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """Integrate along `axis` the lines between samples, which lie at `x`, or `dx` apart."""
-    heights, widths = as_float(y), dx
+    heights, widths = as_inexact(y), dx
     along = checked_axis("trapezoid", axis, heights.ndim)
     if x is not None:
         places = operand(x)

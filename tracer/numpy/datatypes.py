@@ -2,6 +2,7 @@
 
 import builtins
 import sys
+import warnings
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -13,16 +14,16 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.devices import CPU, Device
 from tracer.core.dtypes import DType
-from tracer.core.errors import DTypeError
+from tracer.core.errors import DTypeError, user_location
 from tracer.jit.placement import device_put, devices
 from tracer.numpy.creation import DeviceLike, array, on_device
 from tracer.numpy.promotion import ArrayLike, cast, operand
 
 __all__ = [
     "__array_api_version__", "__array_namespace_info__", "astype", "bool", "bool_", "can_cast",
-    "double", "finfo", "float32", "float64", "iinfo", "int8", "int16", "int32", "int64", "int_",
-    "intp", "isdtype", "promote_types", "result_type", "single", "uint8", "uint16", "uint32",
-    "uint64",
+    "cdouble", "complex64", "complex128", "complex_", "csingle", "double", "finfo", "float32",
+    "float64", "iinfo", "int8", "int16", "int32", "int64", "int_", "intp", "isdtype",
+    "promote_types", "result_type", "single", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
 
@@ -62,8 +63,10 @@ class ScalarType:
 
 
 bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64 = map(
-    ScalarType, dtypes.SUPPORTED
+    ScalarType, dtypes.REAL
 )
+csingle = complex64 = ScalarType(dtypes.COMPLEX64)
+cdouble = complex_ = complex128 = ScalarType(dtypes.COMPLEX128)
 bool, double, int_, intp, single = bool_, float64, int64, int64, float32
 
 
@@ -71,7 +74,12 @@ def astype(
     x: ArrayLike, dtype: Any, *, copy: builtins.bool = True, device: DeviceLike = None
 ) -> Array:
     """Return `x` converted to `dtype`. Arrays are immutable, so `copy` makes no difference."""
-    return on_device(cast(operand(x), dtypes.canonical(dtype)), device)
+    values, target = operand(x), dtypes.canonical(dtype)
+    if values.dtype.kind == "c" and target.kind not in "bc":
+        fault = "Converting complex values to real ones drops their imaginary parts.\nTake `.real`."
+        warnings.warn_explicit(fault, np.exceptions.ComplexWarning, *user_location()[:2])
+        values = prim.real(values)
+    return on_device(cast(values, target), device)
 
 
 def view(x: Array, dtype: Any) -> Array:
@@ -90,7 +98,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
     def type_of(item: Any) -> tuple[DType, builtins.bool]:
         if isinstance(item, type | str | np.dtype | ScalarType):
-            return dtypes.canonical(item), item is int or item is float
+            return dtypes.canonical(item), any(item is kind for kind in (int, float, complex))
         x = operand(item, borrow=True)
         return x.dtype, x.weak
 
@@ -173,7 +181,11 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
         integer = dtypes.INT64
-        return {"real floating": dtypes.DEFAULT_FLOAT, "integral": integer, "indexing": integer}
+        floats = {
+            "real floating": dtypes.DEFAULT_FLOAT,
+            "complex floating": dtypes.canonical(complex),
+        }
+        return floats | {"integral": integer, "indexing": integer}
 
     def dtypes(self, *, device: DeviceLike = None, kind: Any = None) -> dict[str, DType]:
         return {

@@ -18,6 +18,7 @@ from tracer.numpy.manipulation import broadcast_arrays
 from tracer.numpy.promotion import (
     ArrayLike,
     as_float,
+    as_inexact,
     cast,
     needs_no_promotion,
     operand,
@@ -26,7 +27,7 @@ from tracer.numpy.promotion import (
 )
 from tracer.primitives import norms
 from tracer.primitives.fast_path import Function, at_once
-from tracer.primitives.type_rules import ANY, BITS, FLOATS, NUMBERS
+from tracer.primitives.type_rules import ANY, BITS, FLOATS, INEXACT, NUMBERS, REALS
 from tracer.transforms.vmap import vmap
 
 __all__ = [
@@ -63,6 +64,11 @@ def _of_float(name: str, primitive: Unary, theirs: Any = None) -> Unary:
     return at_once(theirs or getattr(np, name))(as_ufunc(name, lambda x: primitive(as_float(x))))
 
 
+def _analytic(name: str, primitive: Unary) -> Unary:
+    function = as_ufunc(name, lambda x: primitive(as_inexact(x)))
+    return at_once(getattr(np, name), kinds=INEXACT)(function)
+
+
 def _arithmetic(
     name: str, primitive: Binary, on_bools: Binary | None = None, kinds: str = ANY
 ) -> Binary:
@@ -72,7 +78,7 @@ def _arithmetic(
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         if takes_numbers and needs_no_promotion(x1, x2):
             return primitive(x1, x2)
-        x, y = promote(x1, x2, floating=kinds == FLOATS)
+        x, y = promote(x1, x2, floating=kinds == FLOATS, inexact=kinds == INEXACT)
         if x.dtype.kind == "b":
             return on_bools(x, y) if on_bools else primitive(cast(x, _INT8), cast(y, _INT8))
         return primitive(x, y)
@@ -91,7 +97,7 @@ def _bitwise(name: str, primitive: Binary, on_bools: Binary | None = None) -> Bi
 def _rounding(name: str, primitive: Unary) -> Unary:
     def function(x: ArrayLike, /) -> Array:
         values = operand(x)
-        return primitive(values) if values.dtype.kind == "f" else values
+        return primitive(values) if values.dtype.kind in INEXACT else values
 
     return at_once(getattr(np, name))(as_ufunc(name, function))
 
@@ -114,10 +120,14 @@ def _number(name: str, value: ArrayLike, *, borrow: bool = True) -> Array:
     return x
 
 
+def _times_log_two(x: Array) -> Array:
+    return prim.by_parts(lambda part: part * math.log(2), x)
+
+
 add = _arithmetic("add", prim.add, on_bools=prim.bitwise_or)
 subtract = _arithmetic("subtract", prim.sub, on_bools=lambda x, y: _number("subtract", x))
 multiply = _arithmetic("multiply", prim.mul, on_bools=prim.bitwise_and)
-divide = true_divide = _arithmetic("divide", prim.div, kinds=FLOATS)
+divide = true_divide = _arithmetic("divide", prim.div, kinds=INEXACT)
 floor_divide = _arithmetic("floor_divide", prim.floor_divide)
 remainder = mod = _arithmetic("remainder", prim.remainder)
 maximum = _arithmetic("maximum", prim.maximum, on_bools=prim.maximum)
@@ -131,34 +141,36 @@ left_shift = _bitwise("left_shift", prim.shift_left)
 right_shift = _bitwise("right_shift", prim.shift_right)
 
 fabs = _of_float("fabs", prim.abs)
-sqrt = _of_float("sqrt", prim.sqrt)
-exp = _of_float("exp", prim.exp)
-exp2 = _of_float("exp2", lambda x: prim.pow(2.0, x))
-expm1 = _of_float("expm1", prim.expm1)
-log = _of_float("log", prim.log)
-log1p = _of_float("log1p", prim.log1p)
+sqrt = _analytic("sqrt", prim.sqrt)
+exp = _analytic("exp", prim.exp)
+exp2 = _analytic(
+    "exp2", lambda x: prim.exp(_times_log_two(x)) if x.dtype.kind == "c" else prim.pow(2.0, x)
+)
+expm1 = _analytic("expm1", prim.expm1)
+log = _analytic("log", prim.log)
+log1p = _analytic("log1p", prim.log1p)
 logaddexp = _arithmetic("logaddexp", prim.logaddexp, kinds=FLOATS)
-sin = _of_float("sin", prim.sin)
-cos = _of_float("cos", prim.cos)
-tan = _of_float("tan", prim.tan)
-arcsin = asin = _of_float("arcsin", prim.asin)
-arccos = acos = _of_float("arccos", prim.acos)
-arctan = atan = _of_float("arctan", prim.atan)
+sin = _analytic("sin", prim.sin)
+cos = _analytic("cos", prim.cos)
+tan = _analytic("tan", prim.tan)
+arcsin = asin = _analytic("arcsin", prim.asin)
+arccos = acos = _analytic("arccos", prim.acos)
+arctan = atan = _analytic("arctan", prim.atan)
 arctan2 = atan2 = _arithmetic("arctan2", prim.atan2, kinds=FLOATS)
-sinh = _of_float("sinh", prim.sinh)
-cosh = _of_float("cosh", prim.cosh)
-tanh = _of_float("tanh", prim.tanh)
-arcsinh = asinh = _of_float("arcsinh", prim.asinh)
-arccosh = acosh = _of_float("arccosh", prim.acosh)
-arctanh = atanh = _of_float("arctanh", prim.atanh)
+sinh = _analytic("sinh", prim.sinh)
+cosh = _analytic("cosh", prim.cosh)
+tanh = _analytic("tanh", prim.tanh)
+arcsinh = asinh = _analytic("arcsinh", prim.asinh)
+arccosh = acosh = _analytic("arccosh", prim.acosh)
+arctanh = atanh = _analytic("arctanh", prim.atanh)
 deg2rad = radians = _of_float("deg2rad", lambda x: prim.mul(x, math.pi / 180))
 rad2deg = degrees = _of_float("rad2deg", lambda x: prim.mul(x, 180 / math.pi))
-reciprocal = _of_float("reciprocal", lambda x: prim.div(1.0, x))
+reciprocal = _analytic("reciprocal", lambda x: prim.div(1.0, x))
 
 floor = _rounding("floor", prim.floor)
 ceil = _rounding("ceil", prim.ceil)
 trunc = _rounding("trunc", prim.trunc)
-rint = _of_float("rint", prim.round)
+rint = _analytic("rint", lambda x: prim.by_parts(prim.round, x))
 
 
 @at_once(np.divmod, 2, NUMBERS)
@@ -178,16 +190,22 @@ def positive(x: ArrayLike, /) -> Array:
     return _number("positive", x, borrow=False)
 
 
-@at_once(np.sign, kinds=NUMBERS)
+@at_once(np.sign, kinds=REALS)
 def sign(x: ArrayLike, /) -> Array:
-    """Return -1, 0 or 1, and NaN for NaN."""
-    return prim.sign(_number("sign", x))
+    """Return -1, 0 or 1, and NaN for NaN. That of a complex number is `x / abs(x)`, or 0."""
+    values = _number("sign", x)
+    if values.dtype.kind != "c":
+        return prim.sign(values)
+    size = absolute(values)
+    return prim.by_parts(lambda part: part / prim.select(size == 0, 1, size), values)
 
 
-@at_once(np.absolute, kinds=NUMBERS)
+@at_once(np.absolute, kinds=REALS)
 def absolute(x: ArrayLike, /) -> Array:
     """Return `abs(x)`."""
     values = operand(x, borrow=True)
+    if values.dtype.kind == "c":
+        return hypot(*prim.parts_of(values))
     return operand(x) if values.dtype.kind == "b" else prim.abs(values)
 
 
@@ -224,13 +242,13 @@ def _numpy_power(x1: Any, x2: Any) -> Any:
 @at_once(_numpy_power, 2)
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return `x1 ** x2`. A plain whole exponent multiplies, and 0.5 takes the square root."""
-    if isinstance(x2, bool) or not isinstance(x2, int | float | np.number):
+    if isinstance(x2, bool) or not isinstance(x2, int | float | np.integer | np.floating):
         return _general_power(x1, x2)
     base, exponent = promote(x1, x2)
     base = base.with_weak(base.weak and exponent.weak)
     if x2 == 1 or base.size == 0:
         return owned(base)
-    if base.dtype.kind != "f":
+    if base.dtype.kind not in INEXACT:
         if x2 < 0:
             raise ValueError(_NEGATIVE_POWER.replace("{}", str(x2)))
         return prim.integer_pow(base, int(x2))
@@ -279,6 +297,8 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Return `a` rounded to `decimals` places, with halves going to the even neighbour."""
     refuse_out("round", out)
     x, decimals = operand(a), operator.index(decimals)
+    if x.dtype.kind == "c":
+        return prim.by_parts(lambda part: round(part, decimals), x)
     if x.dtype.kind != "f":
         if decimals >= 0:
             return x
@@ -296,6 +316,8 @@ def _logarithm(x: Array, base: int) -> Array:
 
     Formulas are stabilised by way of `log`, with which `log10` shares nearly all of its code.
     """
+    if x.dtype.kind == "c":
+        return prim.by_parts(lambda part: part / math.log(base), prim.log(x))
     quotient = prim.div(prim.log(x), math.log(base))
     estimate = prim.stop_gradient(quotient)
     whole = prim.round(estimate)
@@ -315,8 +337,8 @@ def _lacks_fraction(x: Array) -> Array:
     return prim.equal(prim.bitwise_and(bits, 2**digits - 1), 0)
 
 
-log2 = _of_float("log2", lambda x: _logarithm(x, 2))
-log10 = _of_float("log10", lambda x: _logarithm(x, 10), prim.log10.evaluate)
+log2 = _analytic("log2", lambda x: _logarithm(x, 2))
+log10 = at_once(prim.log10.evaluate)(as_ufunc("log10", lambda x: _logarithm(as_inexact(x), 10)))
 
 
 @at_once(np.hypot, 2)

@@ -1,4 +1,4 @@
-"""Floating-point routines, functions that need care to be exact or smooth, and real parts."""
+"""Floating-point routines, functions that need care to be exact or smooth, and complex parts."""
 
 import math
 from typing import Any
@@ -11,10 +11,18 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.dtypes import DType
 from tracer.core.errors import DTypeError
-from tracer.numpy.creation import full_like, zeros_like
+from tracer.numpy.creation import zeros_like
 from tracer.numpy.elementwise import maximum, minimum
 from tracer.numpy.logic import isfinite, isinf, isnan
-from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, operand, promote
+from tracer.numpy.promotion import (
+    ArrayLike,
+    as_float,
+    as_inexact,
+    cast,
+    converted,
+    operand,
+    promote,
+)
 from tracer.primitives.elementary import lead
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
@@ -144,8 +152,9 @@ def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Return `x1 ** x2` in float64, whatever the operands' dtypes."""
-    return prim.pow(converted(x1, dtypes.FLOAT64), converted(x2, dtypes.FLOAT64))
+    """Return `x1 ** x2` in double precision, whatever the operands' dtypes."""
+    dtype = dtypes.COMPLEX128 if iscomplexobj([x1, x2]) else dtypes.FLOAT64
+    return prim.pow(converted(x1, dtype), converted(x2, dtype))
 
 
 @custom_jvp
@@ -204,17 +213,17 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @_quietly
 def sinc(x: ArrayLike, /) -> Array:
     """Return `sin(pi * x) / (pi * x)`, and 1 at 0."""
-    values = as_float(x)
+    values = as_inexact(x)
     angle = values * math.pi
     square = angle * angle
     # Near 0 the quotient's derivatives cancel. Up to here the series is exact to rounding.
     reach = float(1e5 * np.finfo(angle.dtype).eps) ** (1 / 8)
     series = square * (square * (square * (-1 / 5040) + 1 / 120) - 1 / 6) + 1
     # Whole turns come off before the product with pi is rounded, so the zeros are exact.
-    whole = prim.round(values)
+    whole = prim.round(prim.real(values))
     sine = prim.sin((values - whole) * math.pi)
     sine = prim.select(whole == 2 * prim.round(whole / 2), sine, -sine)
-    return prim.select(prim.abs(angle) < reach, series, sine / angle + 0)
+    return prim.select(abs(angle) < reach, series, sine / angle + 0)
 
 
 # The exponential of this is close to a float of either width.
@@ -251,38 +260,47 @@ def i1(x: Array) -> Array:
 
 
 def real(val: ArrayLike) -> Array:
-    """Return the real part, which is `val` itself."""
-    return operand(val)
+    """Return the real part."""
+    return prim.real(operand(val))
 
 
 def imag(val: ArrayLike) -> Array:
-    """Return the imaginary part, which is zero throughout."""
-    return zeros_like(val)
+    """Return the imaginary part."""
+    x = operand(val, borrow=True)
+    return prim.imag(x) if x.dtype.kind == "c" else zeros_like(val)
+
+
+def conj(x: ArrayLike, /) -> Array:
+    """Return the complex conjugate."""
+    return prim.conj(operand(x))
 
 
 def angle(z: ArrayLike, deg: bool = False) -> Array:
-    """Return 0 where `z` is positive, and half a turn where it is negative."""
-    radians = prim.atan2(0.0, prim.stop_gradient(as_float(z)))
+    """Return the angle from the positive real axis, which is at most half a turn either way."""
+    x = as_inexact(z)
+    radians = prim.atan2(
+        prim.imag(x), prim.real(x) if x.dtype.kind == "c" else prim.stop_gradient(x)
+    )
     return prim.mul(radians, 180 / math.pi) if deg else radians
 
 
-@at_once(lambda x: np.ones(x.shape, bool), kinds=ANY)
+@at_once(np.isreal, kinds=ANY)
 def isreal(x: ArrayLike) -> Array:
-    """Return True for every element, since no array is complex."""
-    return full_like(x, True, bool)
+    """Return True where the imaginary part is zero."""
+    return prim.equal(imag(x), 0)
 
 
-@at_once(lambda x: np.zeros(x.shape, bool), kinds=ANY)
+@at_once(np.iscomplex, kinds=ANY)
 def iscomplex(x: ArrayLike) -> Array:
-    """Return False for every element, since no array is complex."""
-    return full_like(x, False, bool)
+    """Return True where the imaginary part is not zero."""
+    return prim.not_equal(imag(x), 0)
 
 
 def iscomplexobj(x: Any) -> bool:
-    """Return whether `x` has a complex dtype, which no `Array` has."""
+    """Return whether `x` has a complex dtype."""
     if isinstance(x, list | tuple):
         return any(map(iscomplexobj, x))
-    return not isinstance(x, Array) and bool(np.iscomplexobj(x))
+    return x.dtype.kind == "c" if isinstance(x, Array) else bool(np.iscomplexobj(x))
 
 
 def isrealobj(x: Any) -> bool:
@@ -295,4 +313,4 @@ def isscalar(element: Any) -> bool:
     return element.ndim == 0 if isinstance(element, Array) else np.isscalar(element)
 
 
-conj = conjugate = real
+conjugate = conj

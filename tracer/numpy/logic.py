@@ -1,5 +1,6 @@
 """Logic functions: comparisons, truth values, tests of floats, and `where`."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from tracer.numpy.promotion import (
     ArrayLike,
     as_bool,
     as_float,
+    as_inexact,
     cast,
     is_wide,
     needs_no_promotion,
@@ -47,18 +49,18 @@ def _comparison(name: str, primitive: Binary, relation: Relation) -> Binary:
     return at_once(getattr(np, name), 2, ANY, promotes=True)(as_ufunc(name, function))
 
 
-def _comparable(x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
+def _comparable(x: Any, y: Any, inexact: bool = False) -> Sequence[Array]:
     """Promote two operands without rounding wide integers to float32.
 
     Weak floats are still rounded, so that `x == [0.1, 0.2]` can hold for a float32 `x`.
     """
     if any(is_wide(z) and z.dtype.kind != "f" for z in (x, y)):
-        return promote_exactly(x, y, floating=floating)
-    return promote(x, y, floating=floating)
+        return promote_exactly(x, y, inexact=inexact)
+    return promote(x, y, inexact=inexact)
 
 
 def _is_integer(x: Array | float) -> bool:
-    return x.dtype.kind != "f" if isinstance(x, Array) else isinstance(x, int)
+    return x.dtype.kind in "biu" if isinstance(x, Array) else isinstance(x, int)
 
 
 def _compare_integers(primitive: Binary, relation: Relation, x: Any, y: Any) -> Array:
@@ -129,7 +131,8 @@ def isnan(x: ArrayLike, /) -> Array:
 @at_once(np.isinf, kinds=ANY)
 def isinf(x: ArrayLike, /) -> Array:
     """Return True where `x` is infinite, of either sign."""
-    return prim.equal(prim.abs(as_float(x)), math.inf)
+    tests = [prim.equal(prim.abs(part), math.inf) for part in prim.parts_of(as_inexact(x))]
+    return functools.reduce(prim.bitwise_or, tests)
 
 
 def isposinf(x: ArrayLike, /) -> Array:
@@ -145,7 +148,8 @@ def isneginf(x: ArrayLike, /) -> Array:
 @at_once(np.isfinite, kinds=ANY)
 def isfinite(x: ArrayLike, /) -> Array:
     """Return True where `x` is neither infinite nor NaN."""
-    return prim.less(prim.abs(as_float(x)), math.inf)
+    tests = [prim.less(prim.abs(part), math.inf) for part in prim.parts_of(as_inexact(x))]
+    return functools.reduce(prim.bitwise_and, tests)
 
 
 @at_once(np.signbit)
@@ -166,6 +170,8 @@ def nan_to_num(
     if not copy:
         raise TypeError("nan_to_num cannot write in place, since arrays are immutable.")
     values = result = operand(x)
+    if values.dtype.kind == "c":
+        return prim.by_parts(lambda part: nan_to_num(part, True, nan, posinf, neginf), values)
     if values.dtype.kind != "f":
         return values
     largest = float(np.finfo(values.dtype).max)
@@ -188,7 +194,7 @@ def isclose(
 ) -> Array:
     """Test where `abs(a - b) <= atol + rtol * abs(b)`, or where both are the same infinity."""
     first, second = (z if isinstance(z, int | float) else operand(z, borrow=True) for z in (a, b))
-    x, y = _comparable(first, second, floating=True)
+    x, y = _comparable(first, second, inexact=True)
     with np.errstate(invalid="ignore", over="ignore"):
         near = less_equal(absolute(subtract(x, y)), add(atol, multiply(rtol, absolute(y))))
     close = logical_or(logical_and(near, isfinite(y)), equal(x, y))

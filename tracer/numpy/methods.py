@@ -142,7 +142,6 @@ def install(vocabulary: Mapping[str, Any]) -> None:
         "__abs__": elementwise.absolute,
         "__invert__": elementwise.invert,
         "__array_namespace__": datatypes.array_namespace,
-        "__complex__": lambda self: complex(float(self)),
         "to_device": datatypes.to_device,
         "real": property(floating_point.real),
         "imag": property(floating_point.imag),
@@ -345,6 +344,7 @@ def install_protocols(vocabulary: Mapping[str, Any]) -> None:
     for theirs, ours in (
         (vars(np), vocabulary),
         (vars(np.linalg), vars(vocabulary["linalg"])),
+        (vars(np.fft), vars(vocabulary["fft"])),
         (vars(np.lib.stride_tricks), vars(vocabulary["lib"].stride_tricks)),
     ):
         for name in ours.get("__all__", ours.keys()) & theirs.keys():

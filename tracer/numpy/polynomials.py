@@ -8,12 +8,12 @@ from tracer import primitives as prim
 from tracer.control_flow.api import scan
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT32, FLOAT64
+from tracer.core.dtypes import FLOAT32, FLOAT64, doubled, real_of
 from tracer.core.errors import ShapeError
 from tracer.core.graph import turns
 from tracer.numpy.arguments import checked_shape, require_axes, vector
 from tracer.numpy.creation import arange, vander
-from tracer.numpy.elementwise import add, sqrt, subtract
+from tracer.numpy.elementwise import add, sqrt, square, subtract
 from tracer.numpy.linalg import inv, lstsq
 from tracer.numpy.manipulation import concatenate, transpose, with_axes
 from tracer.numpy.promotion import (
@@ -122,23 +122,26 @@ def polyfit(
     `w` scales each residual. `full` adds the other results of `linalg.lstsq` and `rcond`, and `cov`
     the covariance of the coefficients, which the residuals scale unless it is "unscaled".
     """
-    points, targets = promote_exactly(x, y, floating=True)
+    points, targets = promote_exactly(x, y, inexact=True)
     dtype, weak = points.dtype, points.weak
     if rcond is None:
         given = operand(x, borrow=True)
-        is_single = given.dtype == FLOAT32
+        is_single = real_of(given.dtype) == FLOAT32
         rcond = given.size * float(np.finfo(FLOAT32 if is_single else FLOAT64).eps)
     # As in NumPy, the powers are float64, in which they neither overflow nor lose the points.
-    results = _fit(cast(points, FLOAT64), cast(targets, FLOAT64), deg, rcond, full, w, cov)
-    return tree.map(lambda z: cast(z, dtype, weak) if z.dtype.kind == "f" else z, results)
+    wide, narrow = doubled(dtype), {dtype.kind: dtype, "f": real_of(dtype)}
+    results = _fit(cast(points, wide), cast(targets, wide), deg, rcond, full, w, cov)
+    return tree.map(
+        lambda z: cast(z, narrow[z.dtype.kind], weak) if z.dtype.kind in narrow else z, results
+    )
 
 
 def _fit(
     points: Array, targets: Array, deg: int, rcond: float, full: bool, w: ArrayLike, cov: bool | str
 ) -> Any:
-    """Do the work of `polyfit`, for points and targets in float64."""
+    """Do the work of `polyfit`, for points and targets of double precision."""
     order = checked_shape("polyfit", deg)[0] + 1
-    weights = prim.full(points.shape, 1, points.dtype) if w is None else operand(w)
+    weights = prim.full(points.shape, 1, FLOAT64) if w is None else operand(w)
     if not (
         points.size and points.shape == weights.shape == targets.shape[:1] and targets.ndim < 3
     ):
@@ -149,7 +152,7 @@ def _fit(
     weights = cast(weights, FLOAT64)
     powers = vander(points, order) * weights[:, None]
     # Columns of one length are far better conditioned.
-    lengths = sqrt(sum(powers * powers, 0))
+    lengths = sqrt(sum(square(abs(powers)), 0))
     powers = powers / lengths
     scaled, residuals, *others = lstsq(powers, transpose(transpose(targets) * weights), rcond)
     coefficients = transpose(transpose(scaled) / lengths)

@@ -150,10 +150,12 @@ def inner(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> 
 
 @at_once(np.vdot, 2, ANY)
 def vdot(a: ArrayLike, b: ArrayLike, /, *, precision: PrecisionLike = None) -> Array:
-    """Return the dot product of the flattened arrays."""
+    """Return the dot product of the flattened arrays, of which the first is conjugated."""
     tf32 = allows_tf32(precision)
     x, y = promote(a, b)
-    return _sum_over("vdot", prim.reshape(x, (x.size,)), prim.reshape(y, (y.size,)), 0, 0, tf32)
+    return _sum_over(
+        "vdot", prim.reshape(prim.conj(x), (x.size,)), prim.reshape(y, (y.size,)), 0, 0, tf32
+    )
 
 
 @at_once(np.outer, 2, ANY)
@@ -193,7 +195,7 @@ def vecdot(
     x, y = (moveaxis(z, checked_axis("vecdot", axis, z.ndim), -1) for z in promote(x1, x2))
     if x.shape[-1] != y.shape[-1]:
         raise ShapeError(f"vecdot needs vectors of one size, got {x.shape[-1]} and {y.shape[-1]}.")
-    products = squeeze(matvec(expand_dims(x, -2), y, precision=precision), -1)
+    products = squeeze(matvec(expand_dims(prim.conj(x), -2), y, precision=precision), -1)
     return expand_dims(products, axis) if keepdims else products
 
 
@@ -214,7 +216,7 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /, *, precision: PrecisionLike = None) 
     x, y = promote(x1, x2)
     require_axes("vecmat", x, 1)
     require_axes("vecmat", y, 2)
-    return squeeze(matmul(expand_dims(x, -2), y, precision=precision), -2)
+    return squeeze(matmul(expand_dims(prim.conj(x), -2), y, precision=precision), -2)
 
 
 def kron(a: ArrayLike, b: ArrayLike) -> Array:

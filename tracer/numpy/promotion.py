@@ -10,7 +10,7 @@ from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import DType
-from tracer.core.errors import ShapeError
+from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import MOST_AXES
 from tracer.core.tracing import Tracer, to_array
 from tracer.primitives.fast_path import eager_value
@@ -40,7 +40,7 @@ def owned(x: Array) -> Array:
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
     """Return `x` with this dtype and weakness, adding no node if it has the dtype already."""
-    if (values := eager_value(x)) is not None and values.dtype != dtype:
+    if (values := eager_value(x)) is not None and values.dtype != dtype and x.dtype.kind != "c":
         return Concrete(values.astype(dtype), weak)
     return (x if x.dtype == dtype else prim.convert(x, dtype)).with_weak(weak)
 
@@ -52,16 +52,28 @@ def converted(value: ArrayLike, dtype: DType) -> Array:
     return _convert(_scalar_or_array(value, borrow=False), dtype, weak=False)
 
 
-def promote(*values: ArrayLike, floating: bool = False, borrow: bool = True) -> list[Array]:
-    """Convert the values to arrays of the dtype in which they meet, a float if `floating`."""
+def promote(
+    *values: ArrayLike, floating: bool = False, inexact: bool = False, borrow: bool = True
+) -> list[Array]:
+    """Convert the values to arrays of the dtype in which they meet.
+
+    That is a real float if `floating`, and a float or a complex dtype if `inexact`.
+    """
     items = [_scalar_or_array(value, borrow) for value in values]
-    dtype, weak = _common_type(items, floating)
+    dtype, weak = _common_type(items, floating, inexact)
     return [_convert(item, dtype, weak) for item in items]
 
 
-def _common_type(items: Sequence[Any], floating: bool) -> tuple[DType, bool]:
+def _common_type(
+    items: Sequence[Any], floating: bool = False, inexact: bool = False
+) -> tuple[DType, bool]:
     dtype, weak = dtypes.promote(map(_type_of, items))
-    return dtypes.to_float(dtype, weak) if floating else (dtype, weak)
+    if floating and dtype.kind == "c":
+        raise DTypeError(
+            f"This function needs real operands, got ones that meet in {dtype}.\n"
+            "Take `.real` or `abs`, or apply it to each part."
+        )
+    return dtypes.to_float(dtype, weak) if floating or inexact else (dtype, weak)
 
 
 def is_wide(x: Any) -> bool:
@@ -70,33 +82,33 @@ def is_wide(x: Any) -> bool:
     Those are arrays of 32- or 64-bit integers, such as Unix times, and weak float64 arrays, which
     arithmetic makes of them. A weak scalar stands for a Python number, which adapts as in NumPy.
     """
-    if not isinstance(x, Array) or (x.weak and not x.ndim):
+    if not isinstance(x, Array) or (x.weak and not x.ndim) or x.dtype.kind == "c":
         return False
     return x.dtype.itemsize > (4 if x.dtype.kind == "f" else 2)
 
 
-def promote_exactly(*values: ArrayLike, floating: bool = False) -> list[Array]:
+def promote_exactly(*values: ArrayLike, **kind: bool) -> list[Array]:
     """Promote the values, but to weak float64 where float32 would round a wide one.
 
     Functions that subtract or compare their operands need this, since they magnify that rounding.
     """
     items = [_scalar_or_array(value, borrow=True) for value in values]
-    dtype, weak = _common_type(items, floating)
-    if dtype == dtypes.FLOAT32 and any(map(is_wide, items)):
-        dtype, weak = dtypes.FLOAT64, True
+    dtype, weak = _common_type(items, **kind)
+    if dtypes.real_of(dtype) == dtypes.FLOAT32 and any(map(is_wide, items)):
+        dtype, weak = dtypes.doubled(dtype), True
     return [_convert(item, dtype, weak) for item in items]
 
 
-def promote_for(first: ArrayLike, *others: ArrayLike, floating: bool = False) -> list[Array]:
+def promote_for(first: ArrayLike, *others: ArrayLike, **kind: bool) -> list[Array]:
     """Promote the values exactly if the `first` holds wide integers, and else as usual."""
     x = _scalar_or_array(first, borrow=True)
     exactly = is_wide(x) and x.dtype.kind != "f"
-    return (promote_exactly if exactly else promote)(x, *others, floating=floating)
+    return (promote_exactly if exactly else promote)(x, *others, **kind)
 
 
-def promoted_type(*values: ArrayLike, floating: bool = False) -> tuple[DType, bool]:
+def promoted_type(*values: ArrayLike, **kind: bool) -> tuple[DType, bool]:
     """Return the dtype and the weakness that `promote` would give to the values."""
-    return _common_type([_scalar_or_array(value, borrow=True) for value in values], floating)
+    return _common_type([_scalar_or_array(value, borrow=True) for value in values], **kind)
 
 
 def needs_no_promotion(x: ArrayLike, y: ArrayLike) -> bool:
@@ -116,10 +128,16 @@ def _are_promoted(*types: Any) -> bool:
 
 
 def as_float(value: ArrayLike) -> Array:
-    """Return a borrowed operand for a function of floats."""
-    if isinstance(value, Array):
+    """Return a borrowed operand for a function of real floats."""
+    if isinstance(value, Array) and value.dtype.kind != "c":
         return value if value.dtype.kind == "f" else cast(value, dtypes.DEFAULT_FLOAT, weak=True)
     return promote(value, floating=True)[0]
+
+
+def as_inexact(value: ArrayLike) -> Array:
+    """Return a borrowed operand for a function of floats or complex numbers."""
+    x = _scalar_or_array(value, borrow=True)
+    return operand(x) if _type_of(x)[0].kind == "c" else as_float(x)
 
 
 def as_bool(value: ArrayLike) -> Array:
@@ -134,9 +152,11 @@ def from_nested(nested: Sequence[Any], dtype: DType | None = None) -> Array:
     weak = False
     if dtype is None:
         dtype, weak = dtypes.promote(map(_type_of, items)) if items else (dtypes.FLOAT64, True)
-        weak = weak and dtype.kind == "f"  # As in NumPy, `pixels @ [1, 2, 1]` does not wrap.
+        weak = weak and dtype.kind in "fc"  # As in NumPy, `pixels @ [1, 2, 1]` does not wrap.
     if any(isinstance(item, Tracer) or getattr(item, "placement", None) for item in items):
         return _stack_nested(nested, dtype).with_weak(weak)
+    if dtype.kind not in "bc" and any(_type_of(item)[0].kind == "c" for item in items):
+        return cast(from_nested(nested), dtype)  # This raises, where NumPy would only warn.
     return Concrete(np.array(nested, dtype), weak)
 
 
@@ -193,5 +213,7 @@ def _convert(item: Any, dtype: DType, weak: bool) -> Array:
             return item.with_weak(weak)
         check_fits(item, dtype)
         return cast(item, dtype, weak)
+    if isinstance(item, complex):
+        return cast(to_array(item), dtype, weak)
     # NumPy raises OverflowError here for a Python integer that the dtype cannot hold.
     return Concrete(np.array(item, dtype), weak)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT64
+from tracer.core.dtypes import INT64, is_inexact
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import MOST_AXES, NumpyArray, Shape
 from tracer.numpy import reductions, statistics
@@ -277,7 +277,7 @@ def _border_maker(x: Array, mode: str, option: Any) -> Callable[[Array, int, int
     if mode == "constant":
         return functools.partial(_constant, full((x.ndim, 2), option, x.dtype))
     if mode == "linear_ramp":
-        dtype = x.dtype if x.dtype.kind == "f" else None
+        dtype = x.dtype if is_inexact(x.dtype) else None
         return functools.partial(_ramp, full((x.ndim, 2), 0 if option is None else option, dtype))
     if mode in _STATISTICS:
         lengths = _pairs(x, max(x.shape, default=0) if option is None else option)

@@ -1,6 +1,7 @@
 """Reductions over axes: sums, extremes and moments, with NaN or without."""
 
 import builtins
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core import dtypes
 from tracer.core.array import Array
+from tracer.core.dtypes import is_inexact, real_of
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import Axes, checked_axes, checked_axis, named, refuse, refuse_out
 from tracer.numpy.creation import array
@@ -23,7 +25,15 @@ from tracer.numpy.elementwise import (
     subtract,
 )
 from tracer.numpy.logic import isnan, logical_and, logical_not
-from tracer.numpy.promotion import ArrayLike, as_bool, as_float, cast, converted, operand, owned
+from tracer.numpy.promotion import (
+    ArrayLike,
+    as_bool,
+    as_inexact,
+    cast,
+    converted,
+    operand,
+    owned,
+)
 from tracer.numpy.spectra import sum_over_spectrum
 from tracer.primitives import norms
 from tracer.primitives.fast_path import at_once
@@ -49,7 +59,7 @@ def _numpy_reduction(reduce: Callable[..., Any], *, adds: bool = False) -> Calla
     def function(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         if axis is not None and not a.ndim:
             raise ValueError("Only NumPy lets a scalar have an axis.")
-        if adds and a.size > SHORT_SUM and a.dtype is dtypes.FLOAT32:
+        if adds and a.size > SHORT_SUM and dtypes.real_of(a.dtype) is dtypes.FLOAT32:
             # NumPy adds the terms in pairs only along memory.
             is_pairwise = axis in (None, -1, a.ndim - 1) and a.flags.c_contiguous
             if not is_pairwise and (type(axis) is not int or a.shape[axis] > SHORT_SUM):
@@ -99,7 +109,7 @@ def accumulator(a: ArrayLike, dtype: Any) -> Array:
     x = operand(a, borrow=True)
     if dtype is not None:
         return cast(x, dtypes.canonical(dtype))
-    if x.dtype.kind == "f":
+    if is_inexact(x.dtype):
         return x
     return cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64, x.weak)
 
@@ -107,7 +117,7 @@ def accumulator(a: ArrayLike, dtype: Any) -> Array:
 def without_nan(a: ArrayLike, value: ArrayLike) -> Array:
     """Return a borrowed operand with `value` for each NaN."""
     x = operand(a, borrow=True)
-    return prim.select(isnan(x), value, x) if x.dtype.kind == "f" else x
+    return prim.select(isnan(x), value, x) if is_inexact(x.dtype) else x
 
 
 def _present(a: ArrayLike, chosen: ArrayLike) -> Array:
@@ -196,7 +206,7 @@ def _extreme(name: str, theirs: np.ufunc, *, greatest: bool, skips_nan: bool = F
             raise ValueError(f"{name} needs `initial` beside `where`, in case nothing is chosen.")
         _require_elements(name, x, axes, "\nPass `initial`, the result for no elements.")
         found = _reduce(reducer, x, axes, keepdims)
-        if skips_nan and x.dtype.kind == "f":
+        if skips_nan and is_inexact(x.dtype):
             return prim.select(all(isnan(given), axis, None, keepdims), np.nan, found)
         return found
 
@@ -258,7 +268,7 @@ def _first_extreme(
         block = prim.gather(x, [start], (0,), (_SEARCHED_BLOCK,))
         return start + _first_extreme(name, reducer, block, 0, keepdims)
     found = prim.equal(x, _reduce(reducer, x, (axis,), keepdims=True))
-    if x.dtype.kind == "f":
+    if is_inexact(x.dtype):
         found = prim.bitwise_or(found, isnan(x))
     size = x.shape[axis]
     # A vector holds twice as many of the narrower integers.
@@ -308,7 +318,7 @@ def _average(name: str, theirs: Any, *, skips_nan: bool = False) -> Reduction:
     ) -> Array:
         refuse_out(name, out)
         where = _present(a, where) if skips_nan else where
-        x = as_float(a) if dtype is None else accumulator(a, dtype)
+        x = as_inexact(a) if dtype is None else accumulator(a, dtype)
         return _mean(x, _axes(name, x, axis), keepdims, where)
 
     doc = "Return the average over `axis`, by default over all axes."
@@ -339,8 +349,8 @@ def _spread(name: str, theirs: Any, *, root: bool, skips_nan: bool = False) -> R
             raise ValueError(f"{name} takes `ddof` or `correction`, which are the same, got both.")
         if skips_nan:
             a, where = without_nan(a, 0), _present(a, where)
-        x = as_float(a) if dtype is None else accumulator(a, dtype)
-        if x.dtype.kind != "f":
+        x = as_inexact(a) if dtype is None else accumulator(a, dtype)
+        if not is_inexact(x.dtype):
             raise TypeError(f"var and std compute in a float dtype, got dtype={x.dtype}.")
         axes = _axes(name, x, axis)
         centre = _mean(x, axes, True, where) if mean is None else operand(mean)
@@ -349,13 +359,14 @@ def _spread(name: str, theirs: Any, *, root: bool, skips_nan: bool = False) -> R
         freedom = _count(x, axes, False, where) - (correction or ddof)
         freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
         if skips_nan and root:
-            freedom = prim.select(freedom > 0, converted(freedom, x.dtype), np.nan)
+            freedom = prim.select(freedom > 0, converted(freedom, real_of(x.dtype)), np.nan)
         if root:
             shape = [size for along, size in enumerate(x.shape) if along not in axes]
-            divisor = prim.broadcast_to(converted(freedom, x.dtype), shape)
-            spread = norms.norm([offsets], axes, divisor, rescales=False)
+            divisor = prim.broadcast_to(converted(freedom, real_of(x.dtype)), shape)
+            spread = norms.norm(prim.parts_of(offsets), axes, divisor, rescales=False)
         else:
-            spread = divide(sum(square(offsets), axes), freedom)
+            squares = functools.reduce(add, map(square, prim.parts_of(offsets)))
+            spread = divide(sum(squares, axes), freedom)
             spread = prim.select(freedom > 0, spread, np.nan) if skips_nan else spread
         return with_kept_axes(spread, x, axes, keepdims)
 

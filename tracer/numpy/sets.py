@@ -12,7 +12,7 @@ from tracer.algorithms.prefix_sum import cumulate, previous
 from tracer.algorithms.sort import sort, take_along
 from tracer.control_flow.api import cond
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT64, UINT64
+from tracer.core.dtypes import INT64, UINT64, is_inexact
 from tracer.core.errors import ConcretizationError
 from tracer.core.tracing import current_trace
 from tracer.numpy.arguments import (
@@ -231,7 +231,7 @@ def _is_new(rows: Array, equal_nan: bool = True) -> Array:
     if not len(rows):
         return prim.full((0,), True, bool)
     differs = prim.not_equal(rows[1:], rows[:-1])
-    if equal_nan and rows.dtype.kind == "f":
+    if equal_nan and is_inexact(rows.dtype):
         differs &= rows[:-1] == rows[:-1]
     differs = prim.reduce_max(differs, range(1, rows.ndim))
     return prim.concatenate([prim.full((1,), True, bool), differs], 0)

@@ -13,6 +13,7 @@ from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import checked_shape, named
 from tracer.numpy.cumulative import diff
 from tracer.numpy.elementwise import absolute, maximum
+from tracer.numpy.floating_point import imag, iscomplexobj, real
 from tracer.numpy.logic import isfinite, isinf, where
 from tracer.numpy.manipulation import concatenate, flip, with_axes
 from tracer.numpy.promotion import ArrayLike, cast, operand, promote, promote_exactly, promote_for
@@ -56,9 +57,9 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
 
 @at_once(np.correlate, 2, ANY)
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
-    """Return the sum of `a[n + k] * v[n]` for each lag `k`, with the modes of `convolve`."""
+    """Return the sum of `a[n + k] * conj(v[n])` for each lag `k`, with the modes of `convolve`."""
     x, y = _vectors("correlate", a, v)
-    return _convolved("correlate", x, flip(y), mode, leans_right=x.size < y.size)
+    return _convolved("correlate", x, flip(prim.conj(y)), mode, leans_right=x.size < y.size)
 
 
 @at_once(lambda x, xp, fp: np.interp(x, xp, fp).astype(x.dtype), 3)
@@ -75,6 +76,13 @@ def interp(
     Beyond its ends they are `left` and `right`, by default the ends of `fp`. With a `period`,
     `x` and `xp` are taken modulo that, and `xp` may have any order.
     """
+    if iscomplexobj(fp):
+
+        def of(part: Callable[[ArrayLike], Array]) -> Array:
+            ends = [None if end is None else part(end) for end in (left, right)]
+            return interp(x, xp, part(fp), ends[0], ends[1], period)
+
+        return prim.make_complex(of(real), of(imag))
     places, knots = promote_exactly(x, xp, floating=True)
     # Wide places are subtracted in float64, but do not widen the result.
     values = promote_for(fp, x, xp, floating=True)[0]

@@ -13,7 +13,7 @@ from tracer.algorithms import sort as sorting
 from tracer.algorithms.sort import integer_keys, sorted_indices, sorted_values, take_along
 from tracer.control_flow import builders
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT32, INT64, canonical
+from tracer.core.dtypes import INT32, INT64, canonical, is_inexact
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
 from tracer.numpy import reductions
@@ -28,7 +28,7 @@ from tracer.numpy.arguments import (
     vector,
 )
 from tracer.numpy.indexing import take
-from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand
+from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand, promoted_type
 from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.reductions import extremes
 from tracer.primitives.type_rules import ANY, describe
@@ -70,7 +70,7 @@ def _along_any_axis(function: Callable[[NumpyArray], NumpyArray]) -> Callable[..
 
 def _opposite(x: Array) -> Array:
     """Return values in the opposite order, except that NaN stays last. Doing it twice undoes it."""
-    return prim.neg(x) if x.dtype.kind == "f" else prim.bitwise_not(x)
+    return prim.neg(x) if is_inexact(x.dtype) else prim.bitwise_not(x)
 
 
 def _sort(name: str, doc: str, *, indices: bool) -> Callable[..., Array]:
@@ -91,7 +91,7 @@ def _sort(name: str, doc: str, *, indices: bool) -> Callable[..., Array]:
 
     doc += " `a` along `axis`, or flattened. The sort is always stable, with NaN last."
     theirs = _along_any_axis(sorted_indices if indices else sorted_values)
-    return at_once(theirs, kinds=ANY)(named(name, doc, function))
+    return at_once(theirs, kinds="biuf")(named(name, doc, function))
 
 
 sort = _sort("sort", "Sort", indices=False)
@@ -267,10 +267,11 @@ def _search(table: Array, values: Array, *, side: str) -> Array:
     return found
 
 
-@at_once(np.digitize, 2, ANY)
+@at_once(np.digitize, 2, "biuf")
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     """Find each element's bin. With `right`, a bin holds its greater edge, and not its lesser."""
     edges, side = vector("digitize", bins, " as `bins`"), "left" if right else "right"
+    promoted_type(x, edges, floating=True)  # This refuses complex numbers.
     falls = reductions.any(edges[1:] < edges[:-1])
     require(~(falls & (edges[1:] > edges[:-1])), "digitize needs `bins` that are in order.")
     found = searchsorted(prim.select(falls, edges[::-1], edges), x, side)

@@ -21,7 +21,7 @@ from tracer.core.graph import Graph, Type
 from tracer.core.primitive import Primitive
 from tracer.core.tracing import Tracer, apply, build_graph, replay, resumed
 from tracer.primitives import factorisations
-from tracer.primitives.solving import as_column, as_row, flipped, identity, product, symmetric
+from tracer.primitives.solving import adjoint, as_column, as_row, identity, product, symmetric
 from tracer.transforms.rewriting import DeepTerm
 
 # How many operations a summand may have. It bounds the work done for every traced sum.
@@ -116,7 +116,7 @@ def _decomposed(singular: bool, a: Array) -> tuple[Array, Array, Array]:
     """Return the values, and the left and the right vectors as columns."""
     if singular:
         values, u, vh = factorisations.svd(a, vectors=True)
-        return values, u, flipped(vh)
+        return values, u, adjoint(vh)
     values, v = factorisations.eigh(a, vectors=True)
     return values, v, v
 
@@ -135,7 +135,9 @@ def _paired(singular: bool, a: Array, values: Array) -> Array:
 def _paired_jvp(singular: bool, primals: Sequence[Array], tangents: Sequence[Array]) -> Any:
     _, u, v = _decomposed(singular, primals[0])
     moved = product(_as_read(singular, tangents[0]), v)
-    return _paired(singular, *primals), prim.reduce_sum(u * moved, (u.ndim - 2,))
+    return _paired(singular, *primals), prim.reduce_sum(
+        prim.real(prim.conj(u) * moved), (u.ndim - 2,)
+    )
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0, 1))
@@ -155,7 +157,7 @@ def _total_jvp(
 
     slope = derivative(lambda x: prim.convert(summand(x, parameters), x.dtype))
     gradient = _gradient(singular, a, slope(values), derivative(slope)(values))
-    shares = gradient * _as_read(singular, tangents[0])
+    shares = prim.real(prim.conj(gradient) * _as_read(singular, tangents[0]))
     by_matrix = prim.reduce_sum(shares, (a.ndim - 2, a.ndim - 1))
     by_parameters = jvp(lambda given: summand(values, given), (parameters,), (tangents[2],))[1]
     change = prim.reduce_sum(by_parameters, (values.ndim - 1,))
@@ -170,7 +172,7 @@ def _gradient(singular: bool, a: Array, slopes: Array, curvatures: Array) -> Arr
     if singular:  # A singular value has a corner at zero, unless the summand is flat there.
         is_flat = factorisations.is_negligible(slopes, slopes)
         slopes = prim.select((values <= factorisations.noise(values)) & ~is_flat, math.nan, slopes)
-    return product(u * as_row(slopes), flipped(v))
+    return product(u * as_row(slopes), adjoint(v))
 
 
 @_gradient.defjvp
@@ -187,18 +189,20 @@ def _gradient_jvp(singular: bool, primals: Sequence[Array], tangents: Sequence[A
         is_close = abs(run) <= least
         return prim.select(is_close, limit, rise / prim.select(is_close, 1, run))
 
-    inner = product(flipped(u), change, v)
+    inner = product(adjoint(u), change, v)
     core = inner * quotient(as_row(slopes) - as_column(slopes), row - column, near, limits)
     if singular:
         apart = quotient(as_row(slopes) + as_column(slopes), row + column, noise, limits)
-        core = (core + flipped(core) + (inner - flipped(inner)) * apart) / 2
+        core = (core + adjoint(core) + (inner - adjoint(inner)) * apart) / 2
     is_diagonal = prim.equal(identity(inner.type), 1)
-    total = product(u, prim.select(is_diagonal, as_row(tangents[1]), core), flipped(v))
+    own = prim.select(is_diagonal, as_row(tangents[1]), prim.real(core))
+    core = prim.make_complex(own, prim.imag(core)) if a.dtype.kind == "c" else own
+    total = product(u, core, adjoint(v))
     if a.shape[-2] != a.shape[-1]:  # The vectors of the longer side also leave their span.
         ratios = quotient(as_row(slopes), row, noise, as_row(curvatures))
         if a.shape[-2] > a.shape[-1]:
-            total += product((product(change, v) - product(u, inner)) * ratios, flipped(v))
+            total += product((product(change, v) - product(u, inner)) * ratios, adjoint(v))
         else:
-            total += product(u * ratios, product(flipped(u), change) - product(inner, flipped(v)))
+            total += product(u * ratios, product(adjoint(u), change) - product(inner, adjoint(v)))
     # Where the gradient does not exist, neither does its derivative.
     return gradient, total * prim.select(gradient == gradient, prim.full((), 1, a.dtype), math.nan)

@@ -32,7 +32,7 @@ from tracer.numpy.manipulation import concatenate, ravel, squeeze, transpose, wi
 from tracer.numpy.promotion import (
     SEQUENCES,
     ArrayLike,
-    as_float,
+    as_inexact,
     cast,
     converted,
     operand,
@@ -44,6 +44,7 @@ from tracer.numpy.sets import known_length
 from tracer.numpy.sorting import MOST_COMPARED, comparable, searchsorted
 from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.products import align
+from tracer.primitives.solving import adjoint
 from tracer.primitives.type_rules import describe
 from tracer.primitives.views import other_axes
 
@@ -70,7 +71,7 @@ def average(
         mean = reductions.mean(a, axis, keepdims=keepdims)
         count = operand(a, borrow=True).size / max(mean.size, 1)
         return (mean, full_like(mean, count)) if returned else mean
-    x, shares = promote_for(a, weights, floating=True)
+    x, shares = promote_for(a, weights, inexact=True)
     axes = checked_axes("average", axis, x.ndim)
     if shares.shape != x.shape:
         if shares.shape != tuple(x.shape[along] for along in axes):
@@ -110,13 +111,13 @@ def cov(
     `fweights` counts each observation, and `aweights` says how far to trust it.
     """
     given = [table for table in (m, y) if table is not None]
-    tables = promote_exactly(*given, floating=True)
+    tables = promote_exactly(*given, inexact=True)
     if any(table.ndim > 2 for table in tables):
         raise ShapeError(f"cov needs vectors or matrices, got {[table.type for table in tables]}.")
     x = concatenate([with_axes(table if rowvar else transpose(table), 2) for table in tables])
     if dtype is not None:
-        x = as_float(cast(x, dtypes.canonical(dtype)))
-    narrow = promoted_type(*given, floating=True) if dtype is None else (x.dtype, x.weak)
+        x = as_inexact(cast(x, dtypes.canonical(dtype)))
+    narrow = promoted_type(*given, inexact=True) if dtype is None else (x.dtype, x.weak)
     lost = (0 if bias else 1) if ddof is None else ddof
     if fweights is None and aweights is None:
         centred = x - reductions.mean(x, 1, keepdims=True)
@@ -127,22 +128,24 @@ def cov(
     mean, total = average(x, 1, weights, returned=True, keepdims=True)
     freedom = total - lost * reductions.sum(weights * trust) / total
     centred = x - mean
-    return cast(squeeze(centred @ transpose(centred * weights) / maximum(freedom, 0)), *narrow)
+    return cast(
+        squeeze(centred @ adjoint(centred * weights) / maximum(prim.real(freedom), 0)), *narrow
+    )
 
 
 def _products_of_rows(x: Array, divisor: int) -> Array:
-    """Return `x @ x.T / divisor`. It is symmetric, so a quarter of a large one is only copied."""
+    """Return `x @ x.conj().T / divisor`. Of a large one, a quarter is only mirrored."""
     if min(x.shape) < _FEWEST_TO_MIRROR:
-        return x @ transpose(x) / divisor
+        return x @ adjoint(x) / divisor
     a, b = x[: len(x) // 2], x[len(x) // 2 :]
-    first, mixed, last = (y @ transpose(z) / divisor for y, z in ((a, a), (a, b), (b, b)))
-    return concatenate([concatenate([first, mixed], 1), concatenate([transpose(mixed), last], 1)])
+    first, mixed, last = (y @ adjoint(z) / divisor for y, z in ((a, a), (a, b), (b, b)))
+    return concatenate([concatenate([first, mixed], 1), concatenate([adjoint(mixed), last], 1)])
 
 
 def _observation_weights(x: Array, given: ArrayLike) -> Array:
     if given is None:
         return prim.full(x.shape[1:], 1, x.dtype).with_weak(x.weak)
-    weights = cast(operand(given), x.dtype, x.weak)
+    weights = cast(operand(given), dtypes.real_of(x.dtype), x.weak)
     if weights.shape != x.shape[1:]:
         raise ShapeError(
             f"cov needs a weight for each of {x.shape[1]} observations, got {weights.type}."
@@ -163,13 +166,14 @@ def _numpy_corrcoef(x: Any) -> Any:
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """Return Pearson's correlations of the variables in `x` and `y`, arranged as for `cov`."""
     given = [table for table in (x, y) if table is not None]
-    first, *second = promote_exactly(*given, floating=True)
+    first, *second = promote_exactly(*given, inexact=True)
     covariances = with_axes(cov(first, second[0] if second else None, rowvar, dtype=dtype), 2)
-    deviations = sqrt(diagonal(covariances))
+    deviations = sqrt(prim.real(diagonal(covariances)))
     ratios = covariances / deviations[:, None] / deviations
     # Clipping mends only rounding, so it has no part in the derivative.
-    result = squeeze(ratios + prim.stop_gradient(clip(ratios, -1, 1) - ratios))
-    return cast(result, *promoted_type(*given, floating=True)) if dtype is None else result
+    clipped = prim.by_parts(lambda part: clip(part, -1, 1), ratios)
+    result = squeeze(ratios + prim.stop_gradient(clipped - ratios))
+    return cast(result, *promoted_type(*given, inexact=True)) if dtype is None else result
 
 
 Place = Callable[[Array, Array], Array]
@@ -211,7 +215,7 @@ def _samples(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Sh
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i in kept]
     count, length = math.prod(shape), math.prod([x.shape[i] for i in axes])
     if not length:
-        return prim.full((count, 1), math.nan, as_float(x).dtype), tuple(shape)
+        return prim.full((count, 1), math.nan, as_inexact(x).dtype), tuple(shape)
     return prim.reshape(prim.transpose(x, (*kept, *axes)), (count, length)), tuple(shape)
 
 
@@ -242,7 +246,7 @@ def _median(name: str, theirs: Any, skips_nan: bool) -> Callable[..., Array]:
         refuse_out(name, out)
         rows, shape = _samples(name, operand(a, borrow=True), axis, keepdims)
         count = _count(rows, skips_nan)
-        low, high = map(as_float, _ranked(rows, [(count - 1) >> 1, count >> 1], skips_nan))
+        low, high = map(as_inexact, _ranked(rows, [(count - 1) >> 1, count >> 1], skips_nan))
         return prim.reshape(prim.select(prim.equal(count & 1, 1), low, _middle(low, high)), shape)
 
     doc = "Return the middle element over `axis`, or the mean of the middle two."

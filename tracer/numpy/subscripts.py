@@ -104,7 +104,7 @@ def _index(item: Any) -> Any:
         index = operand(item, borrow=True)
         if isinstance(item, SEQUENCES) and index.size == 0:
             return Concrete(np.zeros(index.shape, INT64))
-        if index.dtype.kind != "f":
+        if index.dtype.kind in "biu":
             return index
     except TypeError:
         pass
@@ -401,7 +401,7 @@ def _filler(x: Array, fill_value: ArrayLike) -> Array:
     """Return the fill value: by default NaN, or the dtype's value that is farthest from zero."""
     if fill_value is None:
         least, greatest = extremes(x.dtype)
-        fill_value = {"f": math.nan, "i": least}.get(x.dtype.kind, greatest)
+        fill_value = {"f": math.nan, "c": math.nan, "i": least}.get(x.dtype.kind, greatest)
     filler = converted(fill_value, x.dtype)
     if filler.ndim:
         raise ShapeError(f"`fill_value` must be a scalar, got {filler.type}.")
@@ -513,7 +513,8 @@ class Elements:
 
 def as_updates(name: str, x: Array, values: ArrayLike) -> Array:
     given = operand(values)
-    kinds = "biuf" if name == "set" else {"b": "b", "f": "biuf"}.get(x.dtype.kind, "biu")
+    kinds = {"b": "b", "f": "biuf", "c": "biufc"}.get(x.dtype.kind, "biu")
+    kinds += "iuf" if name == "set" else ""
     if given.dtype.kind not in kinds:
         raise DTypeError(
             f"`.at[].{name}` keeps the dtype of {x.type}, which cannot hold {given.type}.\n"

@@ -126,8 +126,8 @@ def map_trained(
         x, *partners = (operand(value) for value in (leaf, *rest))
         if x.dtype.kind != "f":
             raise TypeError(
-                f"An optimiser trains floats, got {x.type} at {place(index)}.\n"
-                "Convert it, or wrap it in `nn.State` to leave it as it is."
+                f"An optimiser trains real floats, got {x.type} at {place(index)}.\n"
+                "Convert it or split it into parts, or wrap it in `nn.State` to leave it as it is."
             )
         for partner in partners:
             if partner.shape != x.shape:

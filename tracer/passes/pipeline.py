@@ -1,6 +1,7 @@
 """The optimisation of a graph, after all differentiation and before it is compiled.
 
 1. Inlining puts every call's body in its place: `flattened`, in `transforms/rewriting.py`.
+   Complex values then become pairs of real ones: `legalise.py`.
 2. One sweep in program order offers each operation to the rules of `_PASSES`, and then offers
    whatever a rule records in its place. The body of a loop or branch is simplified first.
 3. CSE (common subexpression elimination) is no pass: `Trace.record`, in `core/tracing.py`, gives
@@ -32,6 +33,7 @@ from tracer.passes import (
     view_canonicalisation,
 )
 from tracer.passes.cost_model import GraphCosts
+from tracer.passes.legalise import legalised
 from tracer.passes.simplifier import Simplifier
 from tracer.primitives.matching import Term
 from tracer.transforms.rewriting import flattened
@@ -88,6 +90,7 @@ def _rules_for(primitive: Primitive) -> list[Rule]:
 
 def expanded(graph: Graph, platform: str) -> Graph:
     """Expand each operation that has a choice of algorithms into the one that suits `platform`."""
+    graph = legalised(graph)
 
     def step(node: Node, operands: list[Array]) -> Sequence[Array]:
         rule = node.primitive.expand

@@ -21,6 +21,16 @@ from tracer.primitives.elementwise import (
     sub,
 )
 from tracer.primitives.indexing import gather, gather_p, scatter, scatter_p
+from tracer.primitives.parts import (
+    by_parts,
+    conj,
+    imag,
+    imag_p,
+    make_complex,
+    parts_of,
+    real,
+    real_p,
+)
 from tracer.primitives.products import dot, dot_p
 from tracer.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_prod, reduce_sum
 from tracer.primitives.special import *

@@ -47,6 +47,7 @@ def _convolve_type(a: Type, b: Type, low: int, high: int) -> Type:
 def _convolve_values(a: NumpyArray, b: NumpyArray, low: int, high: int) -> NumpyArray:
     kernel, signal = sorted((a, b), key=lambda x: x.shape[-1])
     kernel, width = kernel[..., ::-1].copy(), kernel.shape[-1]
+    signal = signal.conj()  # `vecdot` conjugates it again.
     middle = np.vecdot(sliding_window_view(signal, width, -1), kernel[..., None, :])
     before = [np.vecdot(signal[..., : width - n], kernel[..., n:]) for n in range(low, 0, -1)]
     after = [np.vecdot(signal[..., n - width :], kernel[..., :-n]) for n in range(1, high + 1)]

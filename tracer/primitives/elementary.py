@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracer.core.array import Array
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray
 from tracer.core.primitive import Rule
@@ -21,7 +22,7 @@ from tracer.primitives.elementwise import (
     sub,
 )
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.type_rules import ANY, BITS, FLOATS, INTEGERS, NUMBERS
+from tracer.primitives.type_rules import ANY, BITS, FLOATS, INEXACT, INTEGERS, NUMBERS, REALS
 from tracer.primitives.views import full
 
 Slope = Callable[[Array, Array], Array]
@@ -41,12 +42,12 @@ floor = Elementwise("floor", np.floor, FLOATS)
 ceil = Elementwise("ceil", np.ceil, FLOATS)
 round = Elementwise("round", np.rint, FLOATS)
 trunc = Elementwise("trunc", np.trunc, FLOATS)
-sign = Elementwise("sign", np.sign, NUMBERS)
-floor_divide = Elementwise("floor_divide", np.floor_divide, NUMBERS)
+sign = Elementwise("sign", np.sign, REALS)
+floor_divide = Elementwise("floor_divide", np.floor_divide, REALS)
 remainder = Elementwise(
     "remainder",
     np.remainder,
-    NUMBERS,
+    REALS,
     lambda t, a, b, y: t,
     lambda t, a, b, y: mul(t, neg(floor_divide(a, b))),
 )
@@ -56,7 +57,7 @@ def _scale_where(condition: Array, factor: float, tangent: Array) -> Array:
     return mul(tangent, select(condition, full((), factor, tangent.dtype), 1))
 
 
-abs = Elementwise("abs", np.abs, NUMBERS, lambda t, x, y: _scale_where(less(x, 0), -1, t))
+abs = Elementwise("abs", np.abs, REALS, lambda t, x, y: _scale_where(less(x, 0), -1, t))
 copysign: Elementwise = Elementwise(
     "copysign", np.copysign, FLOATS, lambda t, a, b, y: mul(t, mul(copysign(1, a), copysign(1, b)))
 )
@@ -83,14 +84,16 @@ minimum = Elementwise(
 )
 
 
-def smooth(name: str, evaluate: Rule, derivative: Slope) -> Elementwise:
+def smooth(name: str, evaluate: Rule, derivative: Slope, kinds: str = FLOATS) -> Elementwise:
     """Define a function of one float, given its derivative in terms of `x` and the result `y`."""
-    return Elementwise(name, evaluate, FLOATS, lambda t, x, y: mul(t, derivative(x, y)))
+    return Elementwise(name, evaluate, kinds, lambda t, x, y: mul(t, derivative(x, y)))
 
 
-def smooth_inverse(name: str, evaluate: Rule, reciprocal: Slope) -> Elementwise:
+def smooth_inverse(
+    name: str, evaluate: Rule, reciprocal: Slope, kinds: str = FLOATS
+) -> Elementwise:
     """Define a `smooth` function by its derivative's reciprocal, which saves a multiplication."""
-    return Elementwise(name, evaluate, FLOATS, lambda t, x, y: div(t, reciprocal(x, y)))
+    return Elementwise(name, evaluate, kinds, lambda t, x, y: div(t, reciprocal(x, y)))
 
 
 def _one_minus_square(x: Array) -> Array:
@@ -99,6 +102,8 @@ def _one_minus_square(x: Array) -> Array:
 
 def _hypotenuse_with_one(x: Array) -> Array:
     """Return `sqrt(1 + x * x)`. The 1 is lost to rounding long before the square overflows."""
+    if x.dtype.kind == "c":  # Each root has one of the two cuts.
+        return mul(sqrt(add(1, mul(x, 1j))), sqrt(sub(1, mul(x, 1j))))
     return select(less(1e9, abs(x)), abs(x), sqrt(add(1, mul(x, x))))
 
 
@@ -107,27 +112,30 @@ def _sigmoid_values(x: NumpyArray) -> Any:
     return np.where(x < 0, small, 1) * (1 / (1 + small))
 
 
-sqrt = smooth_inverse("sqrt", np.sqrt, lambda x, y: add(y, y))
-exp = smooth("exp", np.exp, lambda x, y: y)
-expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x))  # y + 1 would be 0 for very negative x
-log = smooth_inverse("log", np.log, lambda x, y: x)
+sqrt = smooth_inverse("sqrt", np.sqrt, lambda x, y: add(y, y), INEXACT)
+exp = smooth("exp", np.exp, lambda x, y: y, INEXACT)
+# y + 1 would be 0 for a very negative x.
+expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x), INEXACT)
+log = smooth_inverse("log", np.log, lambda x, y: x, INEXACT)
 # NumPy's own float32 logarithm is not whole at every power of 10.
 log10 = smooth_inverse(
     "log10", lambda x: np.log10(x, dtype=float).astype(x.dtype), lambda x, y: mul(x, math.log(10))
 )
-log1p = smooth_inverse("log1p", np.log1p, lambda x, y: add(1, x))
-sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x))
-cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)))
-tan = smooth("tan", np.tan, lambda x, y: add(1, mul(y, y)))
-asin = smooth_inverse("asin", np.arcsin, lambda x, y: sqrt(_one_minus_square(x)))
-acos = smooth_inverse("acos", np.arccos, lambda x, y: neg(sqrt(_one_minus_square(x))))
-atan = smooth_inverse("atan", np.arctan, lambda x, y: add(1, mul(x, x)))
-sinh: Elementwise = smooth("sinh", np.sinh, lambda x, y: cosh(x))
-cosh: Elementwise = smooth("cosh", np.cosh, lambda x, y: sinh(x))
-tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)))
-asinh = smooth_inverse("asinh", np.arcsinh, lambda x, y: _hypotenuse_with_one(x))
-acosh = smooth_inverse("acosh", np.arccosh, lambda x, y: mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
-atanh = smooth_inverse("atanh", np.arctanh, lambda x, y: _one_minus_square(x))
+log1p = smooth_inverse("log1p", np.log1p, lambda x, y: add(1, x), INEXACT)
+sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x), INEXACT)
+cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)), INEXACT)
+tan = smooth("tan", np.tan, lambda x, y: add(1, mul(y, y)), INEXACT)
+asin = smooth_inverse("asin", np.arcsin, lambda x, y: sqrt(_one_minus_square(x)), INEXACT)
+acos = smooth_inverse("acos", np.arccos, lambda x, y: neg(sqrt(_one_minus_square(x))), INEXACT)
+atan = smooth_inverse("atan", np.arctan, lambda x, y: add(1, mul(x, x)), INEXACT)
+sinh: Elementwise = smooth("sinh", np.sinh, lambda x, y: cosh(x), INEXACT)
+cosh: Elementwise = smooth("cosh", np.cosh, lambda x, y: sinh(x), INEXACT)
+tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)), INEXACT)
+asinh = smooth_inverse("asinh", np.arcsinh, lambda x, y: _hypotenuse_with_one(x), INEXACT)
+acosh = smooth_inverse(
+    "acosh", np.arccosh, lambda x, y: mul(sqrt(sub(x, 1)), sqrt(add(x, 1))), INEXACT
+)
+atanh = smooth_inverse("atanh", np.arctanh, lambda x, y: _one_minus_square(x), INEXACT)
 # 1 - y would be 0 for large x. Compiled, the two sigmoids share their exponential and division.
 sigmoid: Elementwise = smooth("sigmoid", _sigmoid_values, lambda x, y: mul(y, sigmoid(neg(x))))
 
@@ -190,7 +198,7 @@ pow: Elementwise = Elementwise("pow", np.power, NUMBERS, _pow_base_tangent, _pow
 
 
 def integer_pow(x: Array, exponent: int) -> Array:
-    if exponent < 0 and x.dtype.kind != "f":
+    if exponent < 0 and not is_inexact(x.dtype):
         raise DTypeError(
             f"An integer's power must be 0 or more, got {x.type} ** {exponent}.\n"
             "Convert the base to a float first."

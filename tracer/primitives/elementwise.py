@@ -9,22 +9,31 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from tracer import primitives as prim
 from tracer.core.array import Array, Concrete
 from tracer.core.context import OPEN_TRACES
-from tracer.core.dtypes import BOOL, DType, canonical
+from tracer.core.dtypes import BOOL, DType, canonical, is_inexact
 from tracer.core.errors import DTypeError, ShapeError
 from tracer.core.graph import Shape, Type, Var
 from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import Trace, Tracer, bind, current_trace, to_array
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.literals import is_finite, literal
-from tracer.primitives.type_rules import ANY, BITS, FLOATS, NUMBERS, common_dtype, describe
+from tracer.primitives.type_rules import (
+    ANY,
+    BITS,
+    INEXACT,
+    NUMBERS,
+    REALS,
+    common_dtype,
+    describe,
+)
 from tracer.primitives.views import broadcast, broadcast_to, with_batch_axis
 
 if TYPE_CHECKING:
     from tracer.primitives.cotangent import Cotangent
 
-Operand: TypeAlias = Array | float
+Operand: TypeAlias = Array | complex
 
 
 class Elementwise(Primitive):
@@ -202,7 +211,7 @@ mul: Elementwise = Elementwise(
 div: Elementwise = Elementwise(
     "div",
     np.divide,
-    FLOATS,
+    INEXACT,
     lambda t, a, b, y: div(t, b),
     # In this order the transpose divides first, and so reuses the other share's quotient.
     lambda t, a, b, y: div(mul(t, neg(y)), b),
@@ -261,24 +270,39 @@ select = _Select("select", np.where, ANY, transpose=_transpose_select)
 class _Cast(Elementwise):
     def __call__(self, x: Any, dtype: Any) -> Array:  # type: ignore[override]
         dtype = canonical(dtype)
+        if x.dtype.kind == "c" and dtype.kind != "c":
+            if dtype == BOOL:
+                return prim.not_equal(x, 0)
+            raise DTypeError(
+                f"Expected real values to convert to {dtype}, got {x.type}, whose imaginary parts "
+                "would be lost.\nTake `.real` or `abs`, or make the other array complex."
+            )
         result: Array = x if x.dtype == dtype else bind(self, x, dtype=dtype)
         return result.with_weak(False)
 
     def _infer(self, *operands: Type, **params: Any) -> Type:
         ((shape, source),) = operands
         target: DType = params["dtype"]
-        if self is bitcast and (source.itemsize != target.itemsize or BOOL in (source, target)):
-            raise DTypeError(f"bitcast needs numbers of one width, got {source} and {target}.")
+        are_real = source.kind in REALS and target.kind in REALS
+        if self is bitcast and (source.itemsize != target.itemsize or not are_real):
+            raise DTypeError(f"bitcast needs real numbers of one width, got {source} and {target}.")
         return Type(shape, target)
+
+
+def _transpose_convert(cotangent: Cotangent, operands: Sequence[Any], dtype: DType) -> list[Any]:
+    source = operands[0].dtype
+
+    def back(y: Array) -> Array:
+        return convert(y if source.kind == "c" else prim.real(y), source)
+
+    return [cotangent.scaled(back, keeps_zeros=True)]
 
 
 convert: _Cast = _Cast(
     "convert",
     lambda x, dtype: x.astype(dtype),
     ANY,
-    lambda t, x, y, dtype: convert(t, dtype) if dtype.kind == "f" else None,
-    transpose=lambda cotangent, operands, dtype: [
-        cotangent.scaled(lambda y: convert(y, operands[0].dtype), keeps_zeros=True)
-    ],
+    lambda t, x, y, dtype: convert(t, dtype) if is_inexact(dtype) else None,
+    transpose=_transpose_convert,
 )
-bitcast: _Cast = _Cast("bitcast", lambda x, dtype: x.view(dtype), NUMBERS)
+bitcast: _Cast = _Cast("bitcast", lambda x, dtype: x.view(dtype), REALS)

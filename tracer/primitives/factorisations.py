@@ -8,15 +8,18 @@ import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import Array
-from tracer.core.dtypes import INT32
+from tracer.core.dtypes import INT32, is_inexact, real_of
 from tracer.core.graph import Type
 from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import apply
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.solving import (
+    adjoint,
     as_column,
     as_row,
+    embedded,
     flipped,
+    from_embedded,
     identity,
     leading_columns,
     product,
@@ -47,7 +50,7 @@ def _factorised(primitive: Primitive, a: Array, **params: bool) -> list[Array]:
     else:  # LAPACK takes no empty matrices. What has elements is then an orthogonal factor, or R.
         types = primitive.result_types([a.type], params)
         results = [identity(x) if x.ndim == a.ndim else prim.zeros(x) for x in types]
-    return [x.with_weak(x.dtype == a.dtype) for x in results] if a.weak else results
+    return [x.with_weak(is_inexact(x.dtype)) for x in results] if a.weak else results
 
 
 def _right_solve(b: Array, upper: Array) -> Array:
@@ -143,8 +146,17 @@ def _completed(basis: Array, tangent: Array) -> Array:
     if count == basis.shape[-1]:
         return tangent
     others = prim.slice_axis(basis, axis, count, basis.shape[-1] - count)
-    turned = product(leading_columns(basis, count), product(flipped(tangent), prim.neg(others)))
+    turned = product(leading_columns(basis, count), product(adjoint(tangent), prim.neg(others)))
     return prim.concatenate([tangent, turned], axis)
+
+
+def _turning_in_phase(x: Array) -> Array:
+    """Return the imaginary part of the diagonal of `x`, as a complex matrix."""
+    return prim.make_complex(0, prim.imag(x)) * identity(x.type)
+
+
+def _real_stack(a: Type, size: int) -> Type:
+    return Type((*a.shape[:-2], size), real_of(a.dtype))
 
 
 def lu(a: Array) -> list[Array]:
@@ -168,6 +180,8 @@ def _lu_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> Duals:
 
 def cholesky(a: Array) -> Array:
     """Return the lower factor, from the lower triangle of `a`."""
+    if a.dtype.kind == "c":  # Its diagonal is real, so the embedded factor is a triangle too.
+        return from_embedded(cholesky(embedded(symmetric(a))))
     return _factorised(cholesky_p, a)[0]
 
 
@@ -199,10 +213,12 @@ def _qr_jvp(
     results = qr(a, vectors=True, full=full)
     r, q = prim.slice_axis(results[0], a.ndim - 2, 0, least), leading_columns(results[1], least)
     scaled = _right_solve(leading_columns(change, least), leading_columns(r, least))
-    within = product(flipped(q), scaled)
+    within = product(adjoint(q), scaled)
     below = triangle(within, True, strict=True)
-    turn = below - flipped(below)
-    change_of_r = triangle(product(flipped(q), change) - product(turn, r), False)
+    turn = below - adjoint(below)
+    if a.dtype.kind == "c":  # The diagonal of R stays real.
+        turn += _turning_in_phase(within)
+    change_of_r = triangle(product(adjoint(q), change) - product(turn, r), False)
     zero_rows = [whole - part for whole, part in zip(results[0].shape, r.shape, strict=True)]
     change_of_r = prim.pad(change_of_r, (0,) * a.ndim, zero_rows)
     change_of_q = _completed(results[1], scaled + product(q, turn - within))
@@ -217,11 +233,11 @@ def eigh(a: Array, *, vectors: bool) -> list[Array]:
 def _eigh_jvp(primals: Sequence[Array], tangents: Sequence[Array], vectors: bool) -> Duals:
     values, v = eigh(*primals, vectors=True)
     moved = product(symmetric(*tangents), v)
-    slopes = prim.reduce_sum(v * moved, (v.ndim - 2,))
+    slopes = prim.reduce_sum(prim.real(prim.conj(v) * moved), (v.ndim - 2,))
     change_of_values = _unless_tied(slopes, values, singular=False)
     if not vectors:
         return [values], [change_of_values]
-    turn = _between(as_row(values) - as_column(values), values) * product(flipped(v), moved)
+    turn = _between(as_row(values) - as_column(values), values) * product(adjoint(v), moved)
     return [values, v], [change_of_values, product(v, turn)]
 
 
@@ -233,7 +249,7 @@ def svd(a: Array, *, vectors: bool, full: bool = False) -> list[Array]:
 def _svd_types(a: Type, vectors: bool, full: bool) -> list[Type]:
     m, n = a.shape[-2:]
     left, right = (m, n) if full else (min(m, n),) * 2
-    types = [stack_like(a, min(m, n)), stack_like(a, m, left), stack_like(a, right, n)]
+    types = [_real_stack(a, min(m, n)), stack_like(a, m, left), stack_like(a, right, n)]
     return types[: 1 + 2 * vectors]
 
 
@@ -243,23 +259,25 @@ def _svd_jvp(
     """Turn U and V together by the symmetric part of the change, and apart by the rest."""
     (a,), (change,) = primals, tangents
     values, whole_u, whole_vh = results = svd(a, vectors=True, full=full)
-    u, v = (leading_columns(x, values.shape[-1]) for x in (whole_u, flipped(whole_vh)))
+    u, v = (leading_columns(x, values.shape[-1]) for x in (whole_u, adjoint(whole_vh)))
     moved = product(change, v)
-    slopes = prim.reduce_sum(u * moved, (a.ndim - 2,))
+    slopes = prim.reduce_sum(prim.real(prim.conj(u) * moved), (a.ndim - 2,))
     change_of_values = _unless_tied(slopes, values, singular=True)
     if not vectors:
         return [values], [change_of_values]
-    inner, row, column = product(flipped(u), moved), as_row(values), as_column(values)
-    together = (inner + flipped(inner)) * (_between(row - column, values) / 2)
-    apart = (inner - flipped(inner)) * (_between(row + column, values) / 2)
+    inner, row, column = product(adjoint(u), moved), as_row(values), as_column(values)
+    together = (inner + adjoint(inner)) * (_between(row - column, values) / 2)
+    apart = (inner - adjoint(inner)) * (_between(row + column, values) / 2)
     change_of_u, change_of_v = product(u, together + apart), product(v, together - apart)
+    if a.dtype.kind == "c":  # The values stay real, so U takes up the change of phase.
+        change_of_u += product(u, _turning_in_phase(inner)) * _or_nan(row, values)
     # The vectors of the longer side also leave their span.
     if a.shape[-2] > a.shape[-1]:
         change_of_u += (moved - product(u, inner)) * _or_nan(row, values)
     elif a.shape[-2] < a.shape[-1]:
-        outside = product(flipped(change), u) - product(v, flipped(inner))
+        outside = product(adjoint(change), u) - product(v, adjoint(inner))
         change_of_v += outside * _or_nan(row, values)
-    change_of_vh = flipped(_completed(flipped(whole_vh), change_of_v))
+    change_of_vh = adjoint(_completed(adjoint(whole_vh), change_of_v))
     return results, [change_of_values, _completed(whole_u, change_of_u), change_of_vh]
 
 
@@ -275,6 +293,6 @@ lu_p = _factorisation("lu", lambda a: [a, Type(a.shape[:-1], INT32)], _lu_jvp)
 cholesky_p = _factorisation("cholesky", lambda a: [a], _cholesky_jvp)
 qr_p = _factorisation("qr", _qr_types, _qr_jvp, square=False)
 eigh_p = _factorisation(
-    "eigh", lambda a, vectors: [stack_like(a, a.shape[-1]), a][: 1 + vectors], _eigh_jvp
+    "eigh", lambda a, vectors: [_real_stack(a, a.shape[-1]), a][: 1 + vectors], _eigh_jvp
 )
 svd_p = _factorisation("svd", _svd_types, _svd_jvp, square=False)

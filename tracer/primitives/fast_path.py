@@ -23,14 +23,15 @@ from tracer.core.context import OPEN_TRACES
 from tracer.core.dtypes import DType
 from tracer.core.graph import NumpyArray
 from tracer.core.tracing import current_trace
-from tracer.primitives.type_rules import FLOATS
+from tracer.primitives.type_rules import FLOATS, INEXACT
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Route = tuple[Callable[..., Any], DType, bool]
 """What to call, the dtype in which the operands meet, and whether a result of that is weak."""
 
 _PLAIN_OPTIONS = frozenset({int, bool, float, str, tuple, type(None)})
-_EXACT_DTYPES = {dtype.num: dtype for dtype in dtypes.SUPPORTED if dtype.kind != "f"}
+_EXACT_DTYPES = {dtype.num: dtype for dtype in (dtypes.BOOL, *dtypes.INTEGERS)}
+_NUMBERS_BESIDE = {"f": {int, float}, "c": {int, float, complex}}
 _ROUTES_KEPT = 256
 _allocate = object.__new__
 
@@ -140,7 +141,7 @@ class at_once:
             return self._promoting_route(arrays, numbers)
         dtype, weak = dtypes.promote(arrays)
         fits = all(own == dtype and (self.keeps_weak or not is_weak) for own, is_weak in arrays)
-        takes_numbers = numbers <= ({int, float} if dtype.kind == "f" else set())
+        takes_numbers = numbers <= _NUMBERS_BESIDE.get(dtype.kind, set())
         is_plain = fits and takes_numbers and dtype.kind in self.kinds
         return (self.theirs, dtype, weak) if is_plain else None
 
@@ -148,15 +149,18 @@ class at_once:
         """Return a ufunc's route, which names the dtype if NumPy would choose another."""
         types = [*arrays, *[dtypes.OF_SCALARS[number] for number in numbers]]
         dtype, weak = dtypes.promote(types)
-        dtype, weak = dtypes.to_float(dtype, weak) if self.kinds == FLOATS else (dtype, weak)
+        of_floats = self.kinds in (FLOATS, INEXACT)
+        dtype, weak = dtypes.to_float(dtype, weak) if of_floats else (dtype, weak)
         if dtype.kind not in self.kinds:
             return None
-        if all(own == dtype for own, _ in arrays) and np.float64 not in numbers:
+        if all(own == dtype for own, _ in arrays) and numbers.isdisjoint(
+            (np.float64, np.complex128)
+        ):
             return self.theirs, dtype, weak
         compares = "ff->?" in self.theirs.types
         if compares and dtype == dtypes.FLOAT32 and any(own.kind in "iu" for own, _ in arrays):
             return None  # Wide integers must not be rounded before they are compared.
-        if self.kinds != FLOATS and all(own.kind != "f" for own, _ in types):
+        if not of_floats and not any(dtypes.is_inexact(own) for own, _ in types):
             return None  # Integers of two dtypes compare and overflow by other rules.
         return functools.partial(self.theirs, signature=(dtype, dtype, None)), dtype, weak
 

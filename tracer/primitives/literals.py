@@ -1,13 +1,13 @@
 """What can be said of a traced array's values without running anything."""
 
-import math
+import cmath
 from typing import Any
 
 import numpy as np
 
 from tracer import primitives as prim
 from tracer.core.array import LOANS, Array, Concrete
-from tracer.core.dtypes import INT32, INT64
+from tracer.core.dtypes import INT32, INT64, is_inexact
 from tracer.core.graph import Node, NumpyArray
 from tracer.core.primitive import Kind
 from tracer.primitives.matching import Term, term
@@ -30,13 +30,13 @@ def is_finite(x: Array) -> bool:
     while subject is not None and subject.kind is Kind.VIEW:
         (subject,) = subject.operands
     match subject:
-        case Term(prim.convert, [source]) if source.dtype.kind != "f":
+        case Term(prim.convert, [source]) if not is_inexact(source.dtype):
             return True
         case Term(prim.select, [_, a, b]):
             numbers = [a.number, b.number]
         case _:
             numbers = [None if subject is None else subject.number]
-    return all(number is not None and math.isfinite(number) for number in numbers)
+    return all(number is not None and cmath.isfinite(number) for number in numbers)
 
 
 def constant_value(x: Array, depth: int = 8) -> NumpyArray | None:
@@ -44,7 +44,7 @@ def constant_value(x: Array, depth: int = 8) -> NumpyArray | None:
 
     Floats are left out, since compiled code may round them otherwise than NumPy does.
     """
-    if x.dtype.kind == "f":
+    if is_inexact(x.dtype):
         return None
     if isinstance(x, Concrete):
         return None if id(x.value) in LOANS else x.value

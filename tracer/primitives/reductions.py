@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import FLOAT32, FLOAT64, DType
+from tracer.core.dtypes import FLOAT32, DType, doubled, real_of
 from tracer.core.graph import NumpyArray, Type
 from tracer.core.primitive import Kind, Primitive, Rule
 from tracer.core.tracing import bind
@@ -66,11 +66,11 @@ SHORT_SUM = 128
 
 
 def _sum_values(x: NumpyArray, axes: Axes) -> Any:
-    if x.dtype == FLOAT32 and math.prod([x.shape[axis] for axis in axes]) > SHORT_SUM:
+    if real_of(x.dtype) == FLOAT32 and math.prod([x.shape[axis] for axis in axes]) > SHORT_SUM:
         # NumPy sums pairwise only along contiguous memory.
         pairwise = x.flags.c_contiguous and axes[0] == x.ndim - len(axes)
         if not pairwise:
-            return np.add.reduce(x, axes, FLOAT64).astype(FLOAT32)
+            return np.add.reduce(x, axes, doubled(x.dtype)).astype(x.dtype)
     return np.add.reduce(x, axes, x.dtype)
 
 
@@ -111,6 +111,8 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     """Return a dtype's least and greatest values, which are the identities of the extrema."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if dtype.kind == "c":
+        return complex(-math.inf, -math.inf), complex(math.inf, math.inf)
     return (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
 
 

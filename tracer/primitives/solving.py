@@ -9,15 +9,16 @@ import numpy as np
 from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.devices import backend
-from tracer.core.dtypes import INT32
+from tracer.core.dtypes import INT32, is_inexact
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray, Shape, Type
 from tracer.core.primitive import Kind, Primitive, Rule
+from tracer.core.process import imported
 from tracer.core.tracing import apply, same
 from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.elementwise import sum_tangents
 from tracer.primitives.matching import Term, term
-from tracer.primitives.type_rules import FLOATS, common_dtype, describe
+from tracer.primitives.type_rules import FLOATS, INEXACT, common_dtype, describe
 from tracer.primitives.views import inverse, positions, with_batch_axis
 
 
@@ -28,6 +29,8 @@ def routine(name: str, infer: Rule, jvp: Rule, **rules: Rule) -> Primitive:
     """
 
     def evaluate(*values: NumpyArray, **params: Any) -> Any:
+        if values[0].dtype.kind == "c":
+            return _by_lapack(primitive, values[0], params)
         return backend().evaluate(primitive, values, params)
 
     def batch(operands: Sequence[Array], batched: Sequence[bool], **params: Any) -> Any:
@@ -41,12 +44,50 @@ def routine(name: str, infer: Rule, jvp: Rule, **rules: Rule) -> Primitive:
     return primitive
 
 
+def _complex_lu(a: NumpyArray) -> list[NumpyArray]:
+    getrf = imported("scipy.linalg").get_lapack_funcs("getrf", [a])
+    factors, pivots = np.empty_like(a), np.empty(a.shape[:-1], INT32)
+    for index in np.ndindex(a.shape[:-2]):
+        factors[index].T[...], pivots[index], _ = getrf(a[index])
+    return [factors, pivots]
+
+
+def _complex_svd(a: NumpyArray, vectors: bool, full: bool) -> list[NumpyArray]:
+    if not vectors:
+        return [np.linalg.svdvals(a)]
+    u, values, vh = np.linalg.svd(a, full)
+    return [values, u, vh]
+
+
+_COMPLEX_ROUTINES: dict[str, Rule] = {
+    "lu": _complex_lu,
+    "eigh": lambda a, vectors: np.linalg.eigh(a) if vectors else [np.linalg.eigvalsh(a)],
+    "qr": lambda a, vectors, full: np.linalg.qr(a, "complete" if full else "reduced")[::-1],
+    "svd": _complex_svd,
+}
+"""These factorise complex matrices. Solves and Cholesky's factor go by `embedded` real ones."""
+
+
+def _by_lapack(primitive: Primitive, a: NumpyArray, params: dict[str, Any]) -> list[NumpyArray]:
+    count = len(primitive.result_types([Type(a.shape, a.dtype)], params))
+    return where_finite(lambda x: _COMPLEX_ROUTINES[primitive.name](x, **params)[:count], a)
+
+
+def where_finite(factorise: Rule, a: NumpyArray) -> list[NumpyArray]:
+    """Factorise a stack, and give NaN for each matrix that is not finite, which LAPACK refuses."""
+    is_bad = np.asarray(~np.isfinite(a).all((-2, -1)))
+    results = list(factorise(np.where(is_bad[..., None, None], 0, a)))
+    for result in results:
+        if is_inexact(result.dtype):
+            result[is_bad] = np.nan
+    return results
+
+
 def require_matrices(name: str, a: Type, *, square: bool = True) -> None:
     if a.ndim < 2 or (square and a.shape[-2] != a.shape[-1]):
         kind, shape = ("square matrices", "(..., n, n)") if square else ("matrices", "(..., m, n)")
         raise ShapeError(f"{name} needs {kind}, of shape {shape}, got {a}.")
-    if a.dtype.kind != "f":
-        common_dtype(name, [a], FLOATS)
+    common_dtype(name, [a], INEXACT)
 
 
 def stack_like(a: Type, *shape: int) -> Type:
@@ -61,6 +102,38 @@ def _flip(ndim: int) -> Shape:
 def flipped(a: Array) -> Array:
     """Transpose each matrix."""
     return prim.transpose(a, _flip(a.ndim))
+
+
+def adjoint(a: Array) -> Array:
+    """Transpose and conjugate each matrix."""
+    return prim.conj(flipped(a))
+
+
+def embedded(a: Array) -> Array:
+    """Return real matrices that act on `interleaved` columns as these complex ones do on theirs."""
+    re, im = prim.real(a), prim.imag(a)
+    columns = [interleaved(prim.make_complex(*parts)) for parts in ((re, im), (-im, re))]
+    joined = prim.concatenate([as_column(x) for x in columns], a.ndim)
+    return prim.reshape(joined, (*a.shape[:-2], 2 * a.shape[-2], 2 * a.shape[-1]))
+
+
+def interleaved(b: Array) -> Array:
+    """Return the real part of each row, followed by its imaginary part."""
+    rows = prim.concatenate([as_row(prim.real(b)), as_row(prim.imag(b))], b.ndim - 1)
+    return prim.reshape(rows, (*b.shape[:-2], 2 * b.shape[-2], b.shape[-1]))
+
+
+def from_interleaved(b: Array) -> Array:
+    return prim.make_complex(b[..., ::2, :], b[..., 1::2, :])
+
+
+def from_embedded(a: Array) -> Array:
+    return from_interleaved(a[..., ::2])
+
+
+def like(x: Array, model: Array) -> Array:
+    """Return a real array in the dtype of a matrix, which may be complex."""
+    return prim.convert(x, model.dtype).with_weak(x.weak)
 
 
 def product(a: Array, b: Array, *more: Array) -> Array:
@@ -100,8 +173,11 @@ def triangle(a: Array, lower: bool, *, strict: bool = False) -> Array:
 
 
 def symmetric(a: Array) -> Array:
-    """Return the symmetric matrices that have the lower triangles of `a`."""
-    return prim.select(prim.less(*_rows_and_columns(a.shape)), flipped(a), a)
+    """Return the symmetric, or if complex the Hermitian, matrices with these lower triangles."""
+    places = _rows_and_columns(a.shape)
+    if a.dtype.kind == "c":
+        a = prim.select(prim.equal(*places), like(prim.real(a), a), a)
+    return prim.select(prim.less(*places), adjoint(a), a)
 
 
 def diagonal(a: Array) -> Array:
@@ -117,6 +193,15 @@ def triangular_solve(
     a: Array, b: Array, *, lower: bool, unit: bool = False, transposed: bool = False
 ) -> Array:
     """Solve with one triangle of `a`, or with its transpose. A `unit` diagonal is not read."""
+    if a.dtype.kind == "c":  # With ones on its diagonal, the embedded matrix is a triangle too.
+        a, lower = (flipped(a), not lower) if transposed else (a, lower)
+        rest = triangle(a, lower, strict=True)
+        if not unit:
+            pivots = as_column(diagonal(a))
+            rest, b = rest / pivots, b / pivots
+        return from_interleaved(
+            triangular_solve(embedded(rest), interleaved(b), lower=lower, unit=True)
+        )
     return _solved(triangular_solve_p, [a], b, lower=lower, unit=unit, transposed=transposed)
 
 
@@ -127,6 +212,8 @@ def solve(a: Array, factors: Array, pivots: Array, b: Array, *, transposed: bool
 
 def swap_rows(pivots: Array, b: Array, *, transposed: bool = False) -> Array:
     """Swap each row `i` of `b` in turn with row `pivots[i]`, or undo that."""
+    if b.dtype.kind == "c":
+        return prim.by_parts(lambda part: swap_rows(pivots, part, transposed=transposed), b)
     return _solved(swap_rows_p, [pivots], b, transposed=transposed)
 
 

@@ -10,16 +10,21 @@ from tracer.core.graph import Type
 # Sets of dtypes, spelt as NumPy's kind codes.
 FLOATS = "f"
 INTEGERS = "iu"
-NUMBERS = "iuf"
+INEXACT = "fc"
+REALS = "iuf"
+NUMBERS = "iufc"
 BITS = "biu"
-ANY = "biuf"
+ANY = "biufc"
 
 _DESCRIPTIONS = {
-    FLOATS: "floats",
+    "c": "complex numbers",
+    FLOATS: "real floats",
     INTEGERS: "integers",
-    NUMBERS: "integers or floats",
+    INEXACT: "floats or complex numbers",
+    REALS: "integers or real floats",
+    NUMBERS: "numbers",
     BITS: "integers or booleans",
-    ANY: "booleans, integers or floats",
+    ANY: "booleans or numbers",
 }
 
 

@@ -17,12 +17,12 @@ from tracer.autodiff.api import jvp
 from tracer.autodiff.checkpoint import opaque
 from tracer.autodiff.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT64, DType
+from tracer.core.dtypes import FLOAT64, DType, canonical, real_of
 from tracer.core.graph import Shape
 from tracer.jit.api import compiled
 from tracer.numpy.arguments import ShapeLike
 from tracer.numpy.promotion import ArrayLike, cast
-from tracer.random.keys import Words, checked_dtype, checked_key, floats, sample_shape
+from tracer.random.keys import Words, checked_dtype, checked_key, floats, sample_shape, split
 from tracer.scipy.special.incomplete import ASYMPTOTIC, gamma_expansions
 from tracer.transforms.vmap import vmap
 
@@ -127,7 +127,10 @@ def _inverted(key: Array, *, invert: Sampler, shape: Shape, dtype: DType) -> Arr
 
 
 def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
-    """Draw normal floats with mean 0 and variance 1."""
+    """Draw normal floats, or complex numbers, with mean 0 and variance 1."""
+    if dtype is not None and (given := canonical(dtype)).kind == "c":
+        parts = [normal(own, shape, real_of(given)) / _ROOT_TWO for own in split(key)]
+        return prim.make_complex(*parts)
     return standard("normal", normal_from_unit, key, shape, dtype)
 
 

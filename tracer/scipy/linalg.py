@@ -35,8 +35,10 @@ __all__ = [
 ]
 
 _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+_CONJUGATED = (2, "C")
 _DEFINITE = ("pos", "positive definite")
-_SYMMETRIC = ("sym", "her", "symmetric", "hermitian")
+_SYMMETRIC = ("sym", "symmetric")
+_HERMITIAN = ("her", "hermitian")
 _TRIANGULAR = ("lower triangular", "upper triangular")
 # These degrees of Padé approximant take a norm of up to 0.95 to full precision (Higham, "The
 # scaling and squaring method for the matrix exponential revisited", 2005). At that norm the
@@ -63,6 +65,7 @@ def solve_triangular(
 ) -> Array:
     """Solve with one triangle of `a`, or with that triangle's transpose."""
     x, y = system("solve_triangular", a, b)
+    x = prim.conj(x) if trans in _CONJUGATED else x
     options = {"lower": bool(lower), "unit": bool(unit_diagonal)}
     options["transposed"] = _is_transposed("solve_triangular", trans)
     return on_columns(lambda columns: solving.triangular_solve(x, columns, **options), y)
@@ -96,8 +99,10 @@ def _cho_solve(c: ArrayLike, b: ArrayLike, lower: bool) -> Array:
     factor, y = system("cho_solve", c, b)
 
     def solved(columns: Array) -> Array:
-        half = solving.triangular_solve(factor, columns, lower=lower, transposed=not lower)
-        return solving.triangular_solve(factor, half, lower=lower, transposed=lower)
+        for transposed in not lower, lower:
+            matrix = prim.conj(factor) if transposed else factor
+            columns = solving.triangular_solve(matrix, columns, lower=lower, transposed=transposed)
+        return columns
 
     return on_columns(solved, y)
 
@@ -126,6 +131,7 @@ def _lu_solve(lu: ArrayLike, piv: ArrayLike, b: ArrayLike, trans: int) -> Array:
     if given.shape != factors.shape[:-1] or given.dtype.kind not in "iu":
         error = DTypeError if given.shape == factors.shape[:-1] else ShapeError
         raise error(f"lu_solve needs an integer for each row of {factors.type}, got {given.type}.")
+    factors = prim.conj(factors) if trans in _CONJUGATED else factors
     pivots, transposed = prim.convert(given, INT32), _is_transposed("lu_solve", trans)
 
     def solved(x: Array) -> Array:
@@ -148,21 +154,26 @@ def solve(
     transposed: bool = False,
 ) -> Array:
     """Solve `a @ x = b` for `x`. Of a symmetric or definite `a`, one triangle is read."""
-    kinds = (None, "gen", "general", *_SYMMETRIC, *_DEFINITE, *_TRIANGULAR)
+    kinds = (None, "gen", "general", *_SYMMETRIC, *_HERMITIAN, *_DEFINITE, *_TRIANGULAR)
     require_choice("solve", "assume_a", assume_a, kinds)
     x, y = system("solve", a, b)
     if assume_a in _TRIANGULAR:
         return solve_triangular(x, y, int(transposed), lower=assume_a == "lower triangular")
     if assume_a in _DEFINITE:
-        return cho_solve(cho_factor(x, lower), y)
-    if assume_a in _SYMMETRIC:
-        x = solving.symmetric(x if lower else flipped(x))
+        return cho_solve(cho_factor(prim.conj(x) if transposed else x, lower), y)
+    if assume_a in _HERMITIAN:
+        x = solving.symmetric(x if lower else solving.adjoint(x))
+    elif assume_a in _SYMMETRIC:
+        x = x if lower else flipped(x)
+        x = tnp.tril(x) + flipped(tnp.tril(x, -1))
     return tnp.linalg.solve(flipped(x) if transposed else x, y)
 
 
 def expm(A: ArrayLike) -> Array:
     """Return the matrix exponential, by balancing, scaling and squaring a Padé approximant."""
     given = a = matrices("expm", A)
+    if a.dtype.kind == "c":
+        return solving.from_embedded(expm(solving.embedded(a)))
     sweeps = []
     for _ in range(_BALANCING_SWEEPS):
         sweeps.append(_balancing_factors(prim.stop_gradient(a)))

@@ -16,6 +16,7 @@ from tracer.core import tree
 from tracer.core.aliasing import NumpyTracer, stand_in_for
 from tracer.core.array import Array, Concrete, Snapshots
 from tracer.core.context import OPEN_TRACES, OwnLines
+from tracer.core.dtypes import is_inexact
 from tracer.core.errors import CALLERS_LINE, ConcretizationError, InvalidIRError
 from tracer.core.graph import Flags, Graph, Node, NumpyArray, Type, Var, needed_inputs, restricted
 from tracer.core.primitive import Kind, Primitive, Rule
@@ -189,7 +190,7 @@ class StagingTrace(StabilisingTrace):
             known = source.owner._know(source.variable, use)
         else:  # This raises, since it has escaped or its trace knows no values.
             known = _Known(Concrete(source.known_value(use)), None)
-        varies = var in self.differentiated and var.type.dtype.kind == "f"
+        varies = var in self.differentiated and is_inexact(var.type.dtype)
         return known._replace(gradient=subject) if varies else known
 
     def _run(self, node: Node) -> None:
@@ -202,7 +203,7 @@ class StagingTrace(StabilisingTrace):
         if node.primitive is stop_gradient:
             gradient = None
         for var, value in zip(node.outputs, results, strict=True):
-            is_float = var.type.dtype.kind == "f"
+            is_float = is_inexact(var.type.dtype)
             self._known[var] = _Known(value, gradient if is_float else None)
 
 

@@ -9,9 +9,9 @@ from tracer import primitives as prim
 from tracer.core.array import Array
 from tracer.core.errors import ShapeError
 from tracer.numpy.arguments import require_choice
-from tracer.numpy.promotion import ArrayLike, as_float, operand, promote
+from tracer.numpy.promotion import ArrayLike, as_inexact, operand, promote
 from tracer.primitives import factorisations
-from tracer.primitives.solving import as_column, flipped, require_matrices, symmetric
+from tracer.primitives.solving import adjoint, as_column, flipped, require_matrices, symmetric
 
 __all__ = [
     "EighResult", "QRResult", "SVDResult", "cholesky", "eigh", "eigvalsh", "qr", "svd", "svdvals",
@@ -20,14 +20,14 @@ __all__ = [
 
 def matrices(name: str, a: ArrayLike, *, square: bool = True) -> Array:
     """Return a borrowed operand."""
-    x = as_float(operand(a, borrow=True))
+    x = as_inexact(operand(a, borrow=True))
     require_matrices(name, x.type, square=square)
     return x
 
 
 def system(name: str, a: ArrayLike, b: ArrayLike, *, square: bool = True) -> tuple[Array, Array]:
     """Return matrices and their right-hand sides, which are one vector or a stack of matrices."""
-    x, y = promote(operand(a, borrow=True), b, floating=True)
+    x, y = promote(operand(a, borrow=True), b, inexact=True)
     require_matrices(name, x.type, square=square)
     try:
         fits = y.shape[-2:][:1] == x.shape[-2:-1]
@@ -69,7 +69,7 @@ class SVDResult(NamedTuple):
 
 
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
-    """Find the triangle `L` for which `L @ L.mT` is `a`, or its transpose. It is NaN if none is."""
+    """Find the triangle `L` with `L @ L.conj().mT == a`, or its adjoint. It is NaN if none is."""
     x = matrices("cholesky", a)
     return flipped(factorisations.cholesky(flipped(x))) if upper else factorisations.cholesky(x)
 
@@ -85,16 +85,16 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
 def _as_lower(name: str, a: ArrayLike, triangle: str) -> Array:
     require_choice(name, "UPLO", triangle, ("L", "U", "l", "u"))
     x = matrices(name, a)
-    return x if triangle in "Ll" else flipped(x)
+    return x if triangle in "Ll" else adjoint(x)
 
 
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
-    """Return the increasing eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    """Return the increasing eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
     return EighResult(*factorisations.eigh(_as_lower("eigh", a, UPLO), vectors=True))
 
 
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
-    """Return the increasing eigenvalues of a symmetric matrix."""
+    """Return the increasing eigenvalues of a Hermitian matrix, such as a real symmetric one."""
     return factorisations.eigh(_as_lower("eigvalsh", a, UPLO), vectors=False)[0]
 
 

@@ -10,7 +10,7 @@ from tracer import primitives as prim
 from tracer.autodiff.custom import custom_jvp
 from tracer.control_flow import builders
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import FLOAT64, INT32, INT64
+from tracer.core.dtypes import FLOAT64, INT32, INT64, real_of
 from tracer.core.errors import ShapeError
 from tracer.core.tracing import concrete_value
 from tracer.numpy import reductions
@@ -20,7 +20,7 @@ from tracer.numpy.floating_point import spacing
 from tracer.numpy.linalg.decompositions import matrices, svdvals
 from tracer.numpy.linalg.solving import factorised, inv, inverse_of
 from tracer.numpy.manipulation import expand_dims, moveaxis
-from tracer.numpy.promotion import ArrayLike, as_float, cast
+from tracer.numpy.promotion import ArrayLike, as_inexact, cast
 from tracer.primitives import factorisations, norms
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.reductions import unreduce
@@ -55,7 +55,7 @@ def _root_of_squares(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 @at_once(_euclidean)
 def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
     """Return a vector norm along one axis, or a matrix norm along two: by default Euclidean."""
-    values = as_float(x)
+    values = as_inexact(x)
     axes = checked_axes("norm", axis, values.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
         return vector_norm(values, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
@@ -73,15 +73,17 @@ def vector_norm(
     x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
     """Return the norm of any order, of the vectors that these axes hold together."""
-    values = as_float(x)
+    values = as_inexact(x)
     axes = tuple(sorted(checked_axes("vector_norm", axis, values.ndim)))
     if ord is None or ord == 2:
-        return reductions.with_kept_axes(norms.norm([values], axes), values, axes, keepdims)
+        return reductions.with_kept_axes(
+            norms.norm(prim.parts_of(values), axes), values, axes, keepdims
+        )
     if isinstance(ord, str):
         raise ValueError(f"The norm of a vector needs a number as `ord`, got {ord!r}.")
     if ord == 0:
         count = reductions.count_nonzero(values, axes, keepdims=keepdims)
-        return cast(count, values.dtype, values.weak)
+        return cast(count, real_of(values.dtype), values.weak)
     sizes = absolute(values)
     if ord == math.inf:
         return reductions.max(sizes, axes, keepdims=keepdims, initial=0)
@@ -119,7 +121,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
         result = vector_norm(a, axis=(-2, -1))
     else:
         axis = -2 if abs(ord) == 1 else -1
-        sizes = svdvals(a) if abs(ord) == 2 else reductions.sum(prim.abs(a), axis)
+        sizes = svdvals(a) if abs(ord) == 2 else reductions.sum(absolute(a), axis)
         result = reductions.max(sizes, -1, initial=0) if ord > 0 else reductions.min(sizes, -1)
     if ord in ("nuc", 2):
         # The derivative of a norm at zero is taken to be 0, although all singular values tie.
@@ -179,6 +181,9 @@ def det(a: ArrayLike) -> Array:
     x = matrices("det", a)
     if x.shape[-1] < 2:
         return reductions.prod(x, (-2, -1))
+    if x.dtype.kind == "c":
+        found: Array = _minor(*_entries(x)) if x.shape[-1] == 2 else prim.exp(_complex_log_det(x))
+        return found
     if x.shape[-1] > 3:
         result: Array = _det(*factorised(x))
         return result
@@ -240,8 +245,28 @@ def _det_of_three_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tu
 @at_once(_numpy_slogdet, results=SlogdetResult._make)
 def slogdet(a: ArrayLike) -> SlogdetResult:
     """Return the determinant's sign, and the logarithm of its size."""
-    x, factors, pivots = factorised(matrices("slogdet", a))
+    x = matrices("slogdet", a)
+    if x.dtype.kind == "c":
+        logarithm = _complex_log_det(x)
+        size, turn = prim.real(logarithm), prim.exp(prim.make_complex(0, prim.imag(logarithm)))
+        return SlogdetResult(prim.select(size == -math.inf, 0, turn), size)
+    x, factors, pivots = factorised(x)
     return SlogdetResult(_sign(factors, pivots), _log_det(x, factors, pivots))
+
+
+@custom_jvp
+def _complex_log_det(a: Array) -> Array:
+    """Return a logarithm of the determinant, on any branch. Its derivative needs a regular `a`."""
+    factors, pivots = factorisations.lu(a)
+    values = diagonal(factors)
+    with np.errstate(divide="ignore"):
+        logs = prim.log(
+            prim.select(prim.equal(pivots, prim.iota(a.shape[-1], INT32)), values, -values)
+        )
+    return reductions.sum(logs, -1)
+
+
+_complex_log_det.defjvps(lambda tangent, _, a: _inner(flipped(inv(a)), tangent))
 
 
 def _sign(factors: Array, pivots: Array) -> Array:

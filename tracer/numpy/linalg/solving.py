@@ -15,10 +15,20 @@ from tracer.core.errors import ShapeError
 from tracer.core.tracing import concrete_value
 from tracer.numpy import reductions
 from tracer.numpy.linalg.decompositions import matrices, on_columns, read_as, svdvals, system
-from tracer.numpy.promotion import ArrayLike, as_float, cast, converted, promote_exactly
+from tracer.numpy.promotion import ArrayLike, as_float, as_inexact, cast, converted, promote_exactly
 from tracer.primitives import factorisations, solving
 from tracer.primitives.fast_path import at_once
-from tracer.primitives.solving import as_column, as_row, flipped, identity, product
+from tracer.primitives.solving import (
+    as_column,
+    as_row,
+    embedded,
+    flipped,
+    from_embedded,
+    from_interleaved,
+    identity,
+    interleaved,
+    product,
+)
 
 __all__ = ["inv", "lstsq", "matrix_rank", "pinv", "solve"]
 
@@ -44,6 +54,10 @@ def _numpy_solve(a: Any, b: Any) -> Any:
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """Return the `x` for which `a @ x` is `b`. It is NaN where `a` is singular."""
     x, y = system("solve", a, b)
+    if x.dtype.kind == "c":
+        return on_columns(
+            lambda columns: from_interleaved(solve(embedded(x), interleaved(columns))), y
+        )
     matrix, factors, pivots = factorised(x)
     return on_columns(lambda columns: solving.solve(matrix, factors, pivots, columns), y)
 
@@ -55,7 +69,10 @@ def inverse_of(a: Array, factors: Array, pivots: Array) -> Array:
 @at_once(lambda a: _numpy_solve(a, np.eye(a.shape[-1], dtype=a.dtype)), when=lambda a: a.ndim == 2)
 def inv(a: ArrayLike) -> Array:
     """Return the inverse. It is NaN where `a` is singular."""
-    return inverse_of(*factorised(matrices("inv", a)))
+    x = matrices("inv", a)
+    if x.dtype.kind == "c":
+        return solve(x, identity(x.type).with_weak(x.weak))
+    return inverse_of(*factorised(x))
 
 
 def _default_rtol(a: Array) -> float:
@@ -66,7 +83,7 @@ def _counts(values: Array, a: Array, rtol: ArrayLike | None) -> Array:
     """Return which singular values of `a` are not negligible beside the largest."""
     rtol = _default_rtol(a) if rtol is None else rtol
     largest = reductions.max(values, -1, keepdims=True, initial=0)
-    return prim.less(largest * as_column(converted(rtol, a.dtype)), values)
+    return prim.less(largest * as_column(converted(rtol, values.dtype)), values)
 
 
 def _one_of(name: str, option: str, value: ArrayLike | None, rtol: ArrayLike | None) -> None:
@@ -83,7 +100,7 @@ def matrix_rank(
 ) -> Array:
     """Return how many singular values exceed `tol`, or `rtol` times the largest."""
     _one_of("matrix_rank", "tol", tol, rtol)
-    x = prim.stop_gradient(as_float(A))
+    x = prim.stop_gradient(as_inexact(A))
     if x.ndim < 2:
         return reductions.count_nonzero(reductions.any(x))
     values = svdvals(read_as("matrix_rank", x, hermitian))
@@ -139,7 +156,10 @@ def pinv(
     """
     _one_of("pinv", "rcond", rcond, None if rtol is _NUMPYS_RCOND else rtol)
     given = read_as("pinv", a, hermitian)
-    x, rtol = cast(given, FLOAT64), _default_rtol(given) if rtol is None else rtol
+    rtol = _default_rtol(given) if rtol is None else rtol
+    if given.dtype.kind == "c":
+        return from_embedded(pinv(embedded(given), rtol if rcond is None else rcond))
+    x = cast(given, FLOAT64)
     values, u, vh = factorisations.svd(x, vectors=True)
     counts = _counts(values, x, rtol if rcond is None else rcond)
     return cast(_pseudo_inverse(x, values, u, vh, counts), given.dtype, given.weak)
@@ -156,6 +176,12 @@ def lstsq(
     x, y = system("lstsq", a, b, square=False)
     if x.ndim > 2 or y.ndim > 2:
         raise ShapeError(f"lstsq needs one matrix, got {x.type} and {y.type}.\nUse `vmap`.")
+    if x.dtype.kind == "c":  # The embedded matrix has each singular value twice.
+        rtol = max(x.shape) * float(np.finfo(FLOAT64).eps) if rcond is None else rcond
+        sides = interleaved(y if y.ndim == 2 else as_column(y))
+        solution, residuals, rank, _ = lstsq(embedded(x), sides, rtol)
+        solution = prim.reshape(from_interleaved(solution), (x.shape[1], *y.shape[1:]))
+        return solution, residuals, rank // 2, svdvals(x)
     # Wide integers keep their digits, and so does what is fitted to them.
     exact = promote_exactly(a, b, floating=True)
     dtype, weak = exact[0].dtype, exact[0].weak

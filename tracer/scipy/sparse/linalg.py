@@ -23,7 +23,7 @@ from tracer.core.dtypes import INT32
 from tracer.core.errors import ShapeError
 from tracer.flatten_util import ravel_pytree
 from tracer.numpy.arguments import require_choice
-from tracer.numpy.promotion import ArrayLike, as_float, cast
+from tracer.numpy.promotion import ArrayLike, as_inexact, cast
 from tracer.scipy.linalg import solve_triangular
 from tracer.transforms.inspection import eval_shape
 
@@ -104,7 +104,7 @@ def _solve(
     """Check the arguments, run `method`, and give its solution implicit derivatives."""
     product = _operator(name, A)
     inverse = (lambda r: r) if M is None else _operator(name, M)
-    b = tree.map(lambda leaf: as_float(tnp.asarray(leaf)), b)
+    b = tree.map(lambda leaf: as_inexact(tnp.asarray(leaf)), b)
     types = eval_shape(product, b)
     for role, other in ("A(b)", types), ("x0", b if x0 is None else x0):
         shapes, found = (tree.map(np.shape, x) for x in (b, other))
@@ -120,17 +120,17 @@ def _solve(
 
     def derivative(linear: Operator, change: Any) -> Any:
         # This starts from zero, and is as exact for its size as the solution is, or more so.
-        relative = tnp.maximum(tol, tnp.fmin(atol / tnp.sqrt(_dot(b, b)), _TOLERANCE))
+        relative = tnp.maximum(tol, tnp.fmin(atol / tnp.sqrt(_squared(b)), _TOLERANCE))
 
         def solver(precondition: Operator) -> Callable[[Operator, Any], Any]:
             return lambda f, y: _run(method, f, precondition, y, _zeros(y), relative, 0, most)[0]
 
         def transposed(r: Any) -> Any:
-            is_symmetric = M is None or name == "cg"
-            return inverse(r) if is_symmetric else linear_transpose(inverse, r)(r)[0]
+            return inverse(r) if M is None else linear_transpose(inverse, r)(r)[0]
 
-        backward = None if name == "cg" else solver(transposed)
-        return custom_linear_solve(linear, change, solver(inverse), backward, backward is None)
+        is_symmetric = name == "cg" and not tnp.iscomplexobj(tree.leaves(b))
+        backward = None if is_symmetric else solver(transposed)
+        return custom_linear_solve(linear, change, solver(inverse), backward, is_symmetric)
 
     def residual(x: Any) -> Any:
         return _plus(b, -1, product(x))
@@ -153,7 +153,7 @@ def _run(
     start = _like(tree.map(lambda leaf: tnp.where(peak > 0, leaf / scale, 0), x0), b)
     # Far below rounding, the recurrences would go on until they underflow and divide 0 by 0.
     least = max(float(np.finfo(leaf.dtype).eps) for leaf in tree.leaves(b)) ** 4
-    goal = tnp.maximum(tnp.maximum(tol * tol * _dot(y, y), tnp.square(atol / scale)), least)
+    goal = tnp.maximum(tnp.maximum(tol * tol * _squared(y), tnp.square(atol / scale)), least)
     x, squared, steps = method(A, lambda r: _like(M(r), r), y, start, goal, most)
     info = cast(tnp.where(squared <= goal, 0, tnp.maximum(steps, 1)), INT32)
     # No step is made from a residual that is not finite, but the start is then no solution.
@@ -169,10 +169,13 @@ def _zeros(model: Any) -> Any:
 
 
 def _dot(x: Any, y: Any) -> Array:
-    total: Array = functools.reduce(
-        operator.add, tree.leaves(tree.map(lambda a, b: tnp.sum(a * b), x, y))
-    )
+    products = tree.map(lambda a, b: tnp.sum(tnp.conj(a) * b), x, y)
+    total: Array = functools.reduce(operator.add, tree.leaves(products))
     return total
+
+
+def _squared(x: Any) -> Array:
+    return tnp.real(_dot(x, x))
 
 
 def _plus(x: Any, factor: ArrayLike, y: Any) -> Any:
@@ -190,11 +193,11 @@ def _conjugate_gradients(
         x, r = _plus(x, length, direction), _plus(r, -length, image)
         z = M(r)
         new_weight = _dot(r, z)
-        return x, r, _plus(z, new_weight / weight, direction), new_weight, _dot(r, r), steps + 1
+        return x, r, _plus(z, new_weight / weight, direction), new_weight, _squared(r), steps + 1
 
     r = _plus(b, -1, A(x0))
     z = M(r)
-    start = x0, r, z, _dot(r, z), _dot(r, r), 0
+    start = x0, r, z, _dot(r, z), _squared(r), 0
     x, *_, squared, steps = while_loop(lambda s: (s[-2] > goal) & (s[-1] < most), step, start)
     return x, squared, steps
 
@@ -213,9 +216,9 @@ def _biconjugate_gradients(
         half = _plus(r, -length, image)
         correction = M(half)
         change = A(correction)
-        damping = ratio(_dot(change, half), _dot(change, change))
+        damping = ratio(_dot(change, half), _squared(change))
         x, r = _plus(_plus(x, length, forward), damping, correction), _plus(half, -damping, change)
-        new_weight, squared = _dot(shadow, r), _dot(r, r)
+        new_weight, squared = _dot(shadow, r), _squared(r)
         kept = ratio(new_weight, weight) * ratio(length, damping)
         direction = _plus(r, kept, _plus(direction, -damping, image))
         # At a breakdown nothing is kept, and the method starts again from this residual.
@@ -231,7 +234,7 @@ def _biconjugate_gradients(
         )
 
     r = _plus(b, -1, A(x0))
-    start = x0, r, r, r, _dot(r, r), _dot(r, r), 0
+    start = x0, r, r, r, _dot(r, r), _squared(r), 0
     x, *_, squared, steps = while_loop(lambda s: (s[-2] > goal) & (s[-1] < most), step, start)
     return x, squared, steps
 
@@ -247,7 +250,7 @@ def _restarted_minimal_residuals(
 
     def at(x: Array, cycles: Any) -> Any:
         r = target - flat(A)(x)
-        return x, r, _dot(r, r), cycles
+        return x, r, _squared(r), cycles
 
     def cycle(state: Any) -> Any:
         x, r, _, cycles = state
@@ -266,23 +269,24 @@ def _minimal_residual(A: Operator, r: Array, goal: Array, size: int) -> Array:
     Arnoldi's method makes an orthonormal `basis`, and with it a Hessenberg matrix. Givens
     rotations, whose product is `q`, keep that matrix a `triangle`.
     """
-    norm, places = tnp.sqrt(_dot(r, r)), tnp.arange(size + 1)
+    norm, places = tnp.sqrt(_squared(r)), tnp.arange(size + 1)
 
     def step(state: Any) -> Any:
         basis, q, triangle, _, k = state
         w, column = A(basis[k]), tnp.zeros(size + 1, r.dtype)
         for _ in range(2):  # One pass of Gram-Schmidt would lose orthogonality to rounding.
-            overlaps = basis @ w
+            overlaps = tnp.conj(basis) @ w
             w, column = w - overlaps @ basis, column + overlaps
-        length, column = tnp.sqrt(_dot(w, w)), q @ column
-        radius = tnp.hypot(column[k], length)
+        length, column = tnp.sqrt(_squared(w)), q @ column
+        radius = tnp.hypot(abs(column[k]), length)
         # A singular `A` may add no dimension. This one then gets a weight of 0.
         cosine = tnp.where(radius > 0, column[k] / radius, 0)
         sine, radius = (tnp.where(radius > 0, x, 1) for x in (length / radius, radius))
-        upper, lower = cosine * q[k] + sine * q[k + 1], cosine * q[k + 1] - sine * q[k]
+        upper = tnp.conj(cosine) * q[k] + sine * q[k + 1]
+        lower = cosine * q[k + 1] - sine * q[k]
         basis = basis.at[k + 1].set(tnp.where(length > 0, w / length, 0))
         triangle = triangle.at[:, k].set(tnp.where(places == k, radius, column)[:size])
-        return basis, q.at[k].set(upper).at[k + 1].set(lower), triangle, norm * lower[0], k + 1
+        return basis, q.at[k].set(upper).at[k + 1].set(lower), triangle, norm * abs(lower[0]), k + 1
 
     def goes_on(state: Any) -> Any:
         return (tnp.square(state[-2]) > goal) & (state[-1] < size)

@@ -7,7 +7,7 @@ from benchmarks import accuracy
 from benchmarks.accuracy import evaluate
 from tracer import primitives
 from tracer.backends.codegen import maths
-from tracer.core.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS, SUPPORTED
+from tracer.core.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS, REAL
 from tracer.primitives.elementwise import Elementwise
 
 FLOATS = (FLOAT32, FLOAT64)
@@ -19,7 +19,7 @@ OPERATIONS = {
     "mul": (np.multiply, NUMBERS),
     "div": (np.divide, FLOATS),
     "neg": (np.negative, NUMBERS),
-    "abs": (np.abs, SUPPORTED),
+    "abs": (np.abs, REAL),
     "sign": (np.sign, NUMBERS),
     "sqrt": (np.sqrt, FLOATS),
     "floor": (np.floor, FLOATS),
@@ -28,8 +28,8 @@ OPERATIONS = {
     "trunc": (np.trunc, FLOATS),
     "copysign": (np.copysign, FLOATS),
     "stop_gradient": (np.positive, FLOATS),
-    "maximum": (np.maximum, SUPPORTED),
-    "minimum": (np.minimum, SUPPORTED),
+    "maximum": (np.maximum, REAL),
+    "minimum": (np.minimum, REAL),
     "floor_divide": (np.floor_divide, NUMBERS),
     "remainder": (np.remainder, NUMBERS),
     "bitwise_and": (np.bitwise_and, BITS),
@@ -38,10 +38,10 @@ OPERATIONS = {
     "bitwise_not": (np.invert, BITS),
     "shift_left": (np.left_shift, INTEGERS),
     "shift_right": (np.right_shift, INTEGERS),
-    "equal": (np.equal, SUPPORTED),
-    "not_equal": (np.not_equal, SUPPORTED),
-    "less": (np.less, SUPPORTED),
-    "less_equal": (np.less_equal, SUPPORTED),
+    "equal": (np.equal, REAL),
+    "not_equal": (np.not_equal, REAL),
+    "less": (np.less, REAL),
+    "less_equal": (np.less_equal, REAL),
 }
 GUARDED = ("floor_divide", "remainder", "shift_left", "shift_right", "maximum", "minimum")
 
@@ -134,10 +134,10 @@ def test_negative_powers_of_integers_round_towards_zero():
         assert evaluate("pow", x, y).tolist() == [1, -1, 0, 0, 0]
 
 
-@pytest.mark.parametrize("source", SUPPORTED, ids=str)
+@pytest.mark.parametrize("source", REAL, ids=str)
 def test_convert_bitcast_and_select(source):
     x = samples(source)
-    for dtype in SUPPORTED:
+    for dtype in REAL:
         held = x[(x > -1) & (x < 127)] if source in FLOATS and dtype in INTEGERS else x
         assert_same(evaluate("convert", held, dtype=dtype, lanes=4), held.astype(dtype))
         if dtype.itemsize == source.itemsize and BOOL not in (source, dtype):
