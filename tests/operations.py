@@ -71,7 +71,10 @@ REFERENCE = SimpleNamespace(
 
 def public_functions():
     """Every function of the vocabulary by its full name. A distribution counts as one."""
-    modules = tracer.scipy.fft, tracer.scipy.linalg, tracer.scipy.special, tracer.scipy.stats
+    modules = [
+        getattr(tracer.scipy, name)
+        for name in ("fft", "linalg", "ndimage", "signal", "special", "stats")
+    ]
     return {
         f"{module.__name__}.{name}": value
         for module in (tnp, tnp.fft, tnp.linalg, nn, lax, lax.linalg, ops, *modules)

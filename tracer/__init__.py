@@ -9,6 +9,7 @@ from tracer import (
     distributed,
     experimental,
     flatten_util,
+    image,
     lax,
     nn,
     numpy,
@@ -65,11 +66,11 @@ __all__ = [
     "custom_gradient", "custom_jvp", "custom_vjp", "datasets", "debug", "debug_nans",
     "default_backend", "default_matmul_precision", "device_count", "device_get", "device_put",
     "devices", "disable_jit", "distributed", "ensure_compile_time_eval", "eval_shape",
-    "experimental", "flatten_util", "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp",
-    "lax", "linear_transpose", "linearize", "load", "local_device_count", "local_devices",
-    "make_ir", "make_jaxpr", "named_call", "named_scope", "nn", "numpy", "ops", "optim",
-    "pure_callback", "random", "remat", "save", "scipy", "test_util", "train", "tree", "tree_util",
-    "typing", "value_and_grad", "vjp", "vmap",
+    "experimental", "flatten_util", "grad", "hessian", "image", "jacfwd", "jacobian", "jacrev",
+    "jit", "jvp", "lax", "linear_transpose", "linearize", "load", "local_device_count",
+    "local_devices", "make_ir", "make_jaxpr", "named_call", "named_scope", "nn", "numpy", "ops",
+    "optim", "pure_callback", "random", "remat", "save", "scipy", "test_util", "train", "tree",
+    "tree_util", "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 

@@ -102,6 +102,10 @@ class Functional(Framework):
 
         return precise
 
+    def power_spectrum(self, frames, cosines, sines):
+        spectrum = self.np.fft.rfft(frames)
+        return spectrum.real**2 + spectrum.imag**2
+
 
 class Tracer(Functional):
     def __init__(self, device, precision):
@@ -117,10 +121,6 @@ class Jax(Functional):
         self.api.config.update("jax_enable_x64", True)
         if device == "cpu":
             self.api.config.update("jax_platforms", "cpu")
-
-    def power_spectrum(self, frames, cosines, sines):
-        spectrum = self.np.fft.rfft(frames)
-        return spectrum.real**2 + spectrum.imag**2
 
 
 class UnrolledJax(Jax):

@@ -61,6 +61,8 @@ UNTIMED = """
     lax.conv_with_general_padding lax.conv_dimension_numbers lax.padtype_to_pads lax.custom_root
     lax.custom_linear_solve lax.all_gather lax.all_to_all lax.axis_index lax.axis_size lax.pmax
     lax.pmean lax.pmin lax.ppermute lax.pshuffle lax.psum lax.psum_scatter lax.pswapaxes
+    frombuffer scipy.linalg.dft scipy.linalg.hadamard scipy.linalg.helmert scipy.linalg.hilbert
+    scipy.linalg.invhilbert scipy.linalg.pascal
 """.split()  # noqa: SIM905
 
 # Elementwise
@@ -85,7 +87,7 @@ add("logical_and logical_or logical_xor", lambda f, mask, other_mask: f(mask, ot
 add("logical_not", lambda f, mask: f(mask))
 add("where lax.select", lambda f, mask, x, y: f(mask, x, y))
 add("clip", lambda f, x: f(x, -1.0, 1.0))
-add("angle cbrt conj frexp i0 imag iscomplex isreal modf sinc spacing", lambda f, x: f(x))
+add("angle cbrt conj frexp i0 imag real iscomplex isreal modf sinc spacing", lambda f, x: f(x))
 add("array_equiv fmax fmin heaviside logaddexp2 nextafter", lambda f, x, y: f(x, y))
 add("float_power fmod", lambda f, u, v: f(u, v))
 add("gcd lcm", lambda f, indices, labels: f(indices, labels))
@@ -126,6 +128,14 @@ add("polyval", lambda f, few, p: f(few, p))
 add("polyadd polysub", lambda f, x, y: f(x, y))
 add("polyfit", lambda f, x, u: f(x, u * x, 2), compared=lambda c: [c[1]])
 add("polymul", lambda f, row, column: f(row, column))
+add("polydiv", lambda f, p, few: f(p, few * 0.01 + np.eye(len(few), dtype=p.dtype)[0]), **only(0))
+add("poly", lambda f, few: f(few))
+add(
+    "roots",
+    lambda f, few: f(few),
+    options=[("strip_zeros", False)],
+    compared=lambda z: [z.real.sum()],
+)
 add("polyder polyint", lambda f, x: f(x))
 add("bartlett blackman hamming hanning", lambda f, x: f(len(x)))
 add("kaiser", lambda f, x: f(len(x), 5.0))
@@ -145,6 +155,12 @@ add("digitize", lambda f, x, knots: f(x, knots))
 add("histogram histogram_bin_edges", lambda f, x: f(x, 100))
 add("histogram2d", lambda f, x, y: f(x, y, 30))
 add("bincount", lambda f, labels: f(labels), static=lambda labels: {"length": kinds_in(labels)})
+add("histogramdd", lambda f, points: f(points, 10), **only(0))
+add("sort_complex", lambda f, x: f(x), compared=lambda z: [z.real])
+add("packbits", lambda f, mask: f(mask))
+add("unpackbits", lambda f, m: f(m.astype("uint8")))
+add("mode rankdata", lambda f, labels: f(labels), prefix="scipy.stats.")
+add("scipy.stats.sem", lambda f, a: f(a))
 add("isin", lambda f, indices, places: f(indices, places[0]))
 HALF = {"static": lambda mask: {"size": mask.size // 2}}
 KINDS = {"static": lambda labels: {"size": kinds_in(labels)}}
@@ -153,7 +169,7 @@ add("compress extract", lambda f, mask, x: f(mask, x), **HALF)
 add("unique unique_all unique_counts unique_inverse", lambda f, labels: f(labels), **KINDS)
 add("unique_values", lambda f, labels: f(labels), compared=lambda y: [sorted(y)], **KINDS)
 add("union1d intersect1d", lambda f, labels, other_labels: f(labels, other_labels), **KINDS)
-add("setdiff1d", lambda f, labels, places: f(labels, ~places[0]), **KINDS)
+add("setdiff1d setxor1d", lambda f, labels, places: f(labels, ~places[0]), **KINDS)
 
 # Indexing
 add("take", lambda f, x, indices: f(x, indices))
@@ -271,6 +287,52 @@ for name, call in {
 }.items():
     add(name, call, prefix="scipy.linalg.")
 
+linalg("eig eigvals", lambda f, squares: f(squares), compared=lambda w, *_: [w.real.sum(-1)])
+linalg("tensorinv", lambda f, square: f(square, 1))
+linalg("tensorsolve", lambda f, square, sides: f(square, sides[:, 0]))
+for names, (call, options) in {
+    "det inv hessenberg lu polar": (lambda f, square: f(square), {}),
+    "qr": (lambda f, square: f(square), SIZES),
+    "svd": (lambda f, square: f(square), only(1)),
+    "eigh": (lambda f, definite: f(definite), only(0)),
+    "schur sqrtm": (
+        lambda f, definite: f(definite),
+        {"compared": lambda t, *_: [np.trace(t).real]},
+    ),
+    "eigh_tridiagonal": (lambda f, row, column: f(row, column[1:], eigvals_only=True), {}),
+    "expm_frechet": (lambda f, square, definite: f(square, definite), {}),
+    "solve_sylvester": (lambda f, square, definite: f(square, definite, square), {}),
+    "circulant companion fiedler": (lambda f, row: f(row), {}),
+    "hankel toeplitz": (lambda f, row, column: f(column, row), {}),
+    "leslie": (lambda f, row, column: f(row, column[1:]), {}),
+    "convolution_matrix": (lambda f, row: f(row, len(row)), {}),
+}.items():
+    add(names, call, prefix="scipy.linalg.", **options)
+
+# Spectra. Each complex result is compared by its real part.
+REAL = {"compared": lambda *results: [results[-1].real]}
+add("fft ifft rfft irfft hfft ihfft fftshift ifftshift", lambda f, x: f(x), prefix="fft.", **REAL)
+for kind in "fft", "ifft", "rfft", "irfft":
+    add(f"{kind}2 {kind}n", lambda f, a: f(a), prefix="fft.", **REAL)
+add("fftfreq rfftfreq", lambda f, x: f(len(x)), prefix="fft.")
+add("dct idct dctn idctn", lambda f, a: f(a), prefix="scipy.fft.")
+add("lax.fft", lambda f, x: f(x, "RFFT", x.shape), **REAL)
+add("lax.complex", lambda f, x, y: f(x, y), **REAL)
+add(
+    "convolve correlate convolve2d correlate2d",
+    lambda f, a, b: f(a, b[:3, :3]),
+    prefix="scipy.signal.",
+)
+add("scipy.signal.fftconvolve", lambda f, a, block: f(a, block))
+add("scipy.signal.detrend", lambda f, a: f(a))
+add("stft welch", lambda f, x: f(x, nperseg=min(len(x) // 2, 512)), prefix="scipy.signal.", **REAL)
+add("scipy.signal.csd", lambda f, x, y: f(x, y, nperseg=min(len(x) // 2, 512)), **REAL)
+add("scipy.signal.istft", lambda f, a: f(a[: len(a) // 2 + 1]), **REAL)
+add(
+    "scipy.ndimage.map_coordinates",
+    lambda f, a, p, q: f(a, [z * (len(a) - 1) for z in (p, q)], order=1),
+)
+
 # XLA's operations
 
 
@@ -333,6 +395,8 @@ lax("index_take", lambda f, x, indices: f(x, (indices,), (0,)))
 lax("conv_general_dilated_patches", lambda f, a: f(a[None, None], (3, 3), (1, 1), "SAME"))
 lax("linalg.cholesky linalg.lu", lambda f, definite: f(definite))
 lax("linalg.eigh", lambda f, definite: f(definite), **only(1))
+lax("linalg.eig", lambda f, squares: f(squares), compared=lambda w, *_: [w.real.sum(-1)])
+lax("linalg.schur", lambda f, square: f(square), compared=lambda t, _: [np.trace(t)])
 lax("linalg.svd", lambda f, square: f(square), **only(1))
 lax("linalg.qr", lambda f, square: f(square), **SIZES)
 lax("linalg.lu_pivots_to_permutation", lambda f, places: f(places.astype("int32"), len(places)))

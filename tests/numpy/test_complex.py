@@ -216,3 +216,11 @@ def test_loops_branches_and_callbacks_carry_complex_values(backend):
 def test_debug_nans_finds_one_in_a_part():
     with tracer.debug_nans(), pytest.raises(FloatingPointError):
         tracer.jit(lambda z: z * np.inf)(np.array([1j]))
+
+
+def test_leading_zeros_give_no_roots():
+    p = np.array([0, 0, 1, -3, 2, 0.0])
+    assert_close(tnp.sort(tnp.roots(p)), np.array([0, 1, 2 + 0j]), 1e-15)
+    found = tracer.jit(lambda p: tnp.roots(p, strip_zeros=False))(p)
+    assert_close(tnp.sort(found[:3]), np.array([0, 1, 2 + 0j]), 1e-15)
+    assert np.isnan(found[3:]).all()

@@ -117,6 +117,55 @@ def lu(xp, a, b):
     return *factors, linalg.lu_solve(factors, b), linalg.lu_solve(factors, b, 1)
 
 
+def scipys_factors(xp, a, b):
+    linalg, metric = xp.scipy_linalg, apart(b @ b.T.conj())
+    values, vectors = linalg.eigh(apart(a)[::-1, ::-1], metric)
+    return (
+        [values, vectors * vectors[:1].conj(), linalg.eigh(a, lower=False, eigvals_only=True)],
+        [
+            *linalg.lu(pivoted(a)),
+            *linalg.lu(pivoted(a), True),
+            linalg.inv(metric),
+            xp.asarray(linalg.det(a), a.dtype),
+        ],
+        [*linalg.qr(apart(a), mode="economic"), linalg.svd(apart(a), compute_uv=False)],
+        [*linalg.polar(apart(a)), linalg.polar(apart(a), "left")[1]],
+        linalg.eigh_tridiagonal(a[0].real, b[0, 1:].real, eigvals_only=True),
+    )
+
+
+def matrix_functions(xp, a, b):
+    linalg = xp.scipy_linalg
+    solution = linalg.solve_sylvester(apart(a), apart(b), a)
+    slope = xp.asarray(linalg.expm_frechet(a, b, compute_expm=False), a.dtype)
+    return linalg.sqrtm(apart(a)) + 0j, solution, slope
+
+
+def on_the_host(xp, a):
+    if xp is REFERENCE:
+        xla = scipy.linalg.schur(a)[0], np.linalg.eigvals(a) + 0j
+    else:
+        xla = xp.lax.linalg.schur(a)[0], xp.lax.linalg.eig(a)[0]
+    return *xp.scipy_linalg.schur(a, "complex"), *xp.scipy_linalg.hessenberg(a, True), *xla
+
+
+def structured(xp, c, r):
+    linalg = xp.scipy_linalg
+    constants = linalg.hadamard, linalg.helmert, linalg.hilbert, linalg.invhilbert, linalg.dft
+    return (
+        [linalg.toeplitz(c, r), linalg.toeplitz(c), linalg.hankel(c, r), linalg.hankel(r)],
+        [linalg.circulant(c), linalg.companion(c + 4), linalg.leslie(c, c[1:]), linalg.fiedler(r)],
+        [linalg.convolution_matrix(c, 2, mode) for mode in ("full", "same", "valid")],
+        [xp.asarray(make(4).real, c.dtype) for make in (*constants, linalg.pascal)],
+    )
+
+
+def of_tensors(xp, a, b):
+    tensor = apart(a).reshape(2, 2, 4)
+    return xp.linalg.tensorinv(tensor), xp.linalg.tensorsolve(tensor.T, b, (0,))
+
+
+PAIR = (((3, 3), (3, 3)),)
 SINGLE_SYSTEMS = (((3, 3), (3, 2)), *SYSTEMS[1:])
 
 matrices("linalg.solve", lambda xp, a, b: xp.linalg.solve(pivoted(a), b), SYSTEMS)
@@ -147,3 +196,8 @@ matrices(
     (((2, 3), (4,)),),
     kinds="if",
 )
+matrices("scipy.linalg.eigh", scipys_factors, PAIR, least=None)
+matrices("scipy.linalg.sqrtm", matrix_functions, (((2, 2), (2, 2)),), least=None)
+matrices("scipy.linalg.schur", on_the_host, (((3, 3),),), least=3, differentiable=False)
+matrices("scipy.linalg.toeplitz", structured, (((4,), (3,)),), least=2)
+matrices("linalg.tensorsolve", of_tensors, (((4, 4), (2, 2)),), least=None)

@@ -1,6 +1,7 @@
 """Rows for statistics, differences, convolution, interpolation and polynomials."""
 
 import numpy as np
+import scipy.stats
 
 from tests.operations import POSITIVE, REFERENCE, SUMS, row
 
@@ -71,6 +72,41 @@ def fit(xp, x, y):
     return like(x, xp.polyfit(points, y, 2, w=2 + xp.tanh(x.real), cov=True))
 
 
+def zeros_of_polynomials(xp, x):
+    quotient, rest = xp.polydiv(x, x[:2] + 4)
+    roots = xp.roots(x + 4, **({} if xp is REFERENCE else {"strip_zeros": False}))
+    # LAPACK chooses the order of the roots, and `poly` takes any.
+    return (
+        xp.poly(x),
+        quotient,
+        rest[-1],
+        xp.poly(roots) + 0j,
+        xp.sort_complex(x) + np.zeros(1, "c16"),
+    )
+
+
+def bits_and_grids(xp, x):
+    counts, edges = xp.histogramdd(x, (2, 3))
+    packed = xp.packbits(x > 0, 0, "little")
+    return (
+        [packed, xp.unpackbits(packed, 0, -3), xp.packbits(x > 1), *like(x, [counts, *edges])],
+        xp.setxor1d(x[:, 0], x[:, 0][::-1][1:], **({} if xp is REFERENCE else {"size": 1})),
+        [xp.mgrid[1:3, 0:1:3j], *xp.ogrid[:2, 1:7:2], xp.frombuffer(b"ab", np.uint8)],
+    )
+
+
+def ranks(xp, x):
+    stats, tied = scipy.stats if xp is REFERENCE else xp.stats, xp.floor(x)
+    orders = [
+        stats.rankdata(tied, way, axis=0) for way in ("average", "min", "max", "dense", "ordinal")
+    ]
+    return like(x, [*orders, *stats.mode(tied, 1), stats.sem(x)])
+
+
+PLAIN = FLOATS | {"special": False, "least": None}
+row("roots", zeros_of_polynomials, (((4,),),), domain=(-1, 1), **PLAIN | {"ulps": 256})
+row("packbits", bits_and_grids, (((11, 2),),), **PLAIN)
+row("stats-ranks", ranks, MATRIX, **PLAIN)
 row("nansum", nan_totals, MATRIX, least=2, **FLOATS)
 row("nanmax", nan_extremes, MATRIX, least=1, **FLOATS)
 row("average", averages, MATRIX, domain=POSITIVE, least=1, **FLOATS)

@@ -1,11 +1,16 @@
-"""Rows for the parts of complex numbers, and for Fourier and cosine transforms."""
+"""Rows for the parts of complex numbers, for Fourier and cosine transforms, and for signals."""
 
 import scipy.fft
+import scipy.ndimage
+import scipy.signal
 
 import tracer.scipy.fft
 from tests.operations import REFERENCE, SUMS, TRACER, row
 
 TRACER.scipy_fft, REFERENCE.scipy_fft = tracer.scipy.fft, scipy.fft
+
+TRACER.signal, REFERENCE.signal = tracer.scipy.signal, scipy.signal
+TRACER.ndimage, REFERENCE.ndimage = tracer.scipy.ndimage, scipy.ndimage
 
 PLAIN = {"kinds": "f", "special": False, "least": 2, **SUMS}
 LINES = (((3, 20),), ((7,),))
@@ -48,6 +53,30 @@ def cosines(xp, x):
     return fft.dct(x), fft.idct(x, n=5), fft.dctn(x, 3, norm="ortho"), fft.idctn(x, norm="ortho")
 
 
+def convolutions(xp, x, y):
+    signal = xp.signal
+    return (
+        [signal.convolve(x, y), signal.correlate(x, y, "same"), signal.fftconvolve(x, y, "same")],
+        [signal.convolve2d(x, y, "same", "symm"), signal.correlate2d(x, y, "same", fillvalue=1)],
+    )
+
+
+def segments(xp, x, y):
+    signal, options = xp.signal, {"nperseg": 6, "noverlap": 4}
+    spectra = signal.stft(x, **options)[2]
+    return (
+        [spectra, signal.istft(spectra, input_onesided=len(spectra) < 6, **options)[1]],
+        [signal.csd(x, y, **options)[1], signal.welch(x, **options)[1], signal.detrend(y)],
+    )
+
+
+def sampled(xp, x, y):
+    return xp.ndimage.map_coordinates(x, [y.real, y.real[::-1] + 2], order=1, mode="mirror")
+
+
+row("signal.convolve", convolutions, (((5, 6), (2, 3)),), **PLAIN)
+row("signal.stft", segments, (((15,), (15,)),), **PLAIN | {"least": None})
+row("ndimage.map_coordinates", sampled, (((4, 5), (7,)),), **PLAIN)
 row("complex-parts", parts, (((19,), (19,)),), **PLAIN)
 row("fft", fourier, LINES, **PLAIN)
 row("rfft", of_reals, LINES, **PLAIN)

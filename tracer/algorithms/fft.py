@@ -28,7 +28,7 @@ from tracer.primitives.views import linear, replaced
 
 _GREATEST_RADIX = 256
 """A greater prime factor is dearer as a matrix than as a convolution."""
-_PASS_COST = 16
+_PASS_COST = 8
 """A pass over the data, with its twiddle factors, costs as much as so many columns of a matrix."""
 _LANES = 16
 """The first radix is the length of the vectors in the passes, so it is best a multiple of this."""
@@ -114,22 +114,36 @@ def _transformed(x: Array, length: int, sign: int, wanted: int, parts: int) -> A
     """
     if (radices := _radices(length)) is None:
         return _by_convolution(x, length, sign, wanted)[:, :parts]
-    before, _, given, after = x.shape
-    rest, done = length, 1
-    for number, radix in enumerate(radices, 1):
-        rest, is_last = rest // radix, number == len(radices)
-        rows, columns = -(-given // rest), -(-wanted // done) if is_last else radix
-        if number == 1:
-            x = prim.pad(x, (0,) * 4, (0, 0, rows * rest - given, 0))
-        x = prim.reshape(x, (before, x.shape[1], rows, rest, done * after))
+    before, count, given, after = x.shape
+    rest, done = length // radices[0], 1
+    rows = -(-given // rest)
+    x = prim.pad(x, (0,) * 4, (0, 0, rows * rest - given, 0))
+    x = prim.transpose(prim.reshape(x, (before, count * rows, rest, after)), (0, 2, 1, 3))
+    # Each pass sums over the third axis of (before, rest, (part, row), (done, after)).
+    for radix, later in zip(radices, (*radices[1:], 0), strict=True):
+        columns, kept = (radix, 2) if later else (-(-wanted // done), parts)
         roots = _roots(np.outer(range(rows), range(columns)), radix, sign)
-        matrix = np.array([[roots.real, roots.imag], [-roots.imag, roots.real]]).swapaxes(1, 2)
-        table = _table(matrix[: x.shape[1], :, : parts if is_last else 2], x)
-        x = prim.dot(x, table, ((0, 1, 2, 3, 4), (1, 2, 5, 6), (0, 5, 3, 6, 4)))
-        if not is_last:
-            x = _times(x, _roots(np.outer(range(rest), range(radix)), rest * radix, sign))
-        given, done = rest, done * columns
+        matrix = np.block([[roots.real, roots.imag], [-roots.imag, roots.real]])
+        table = _table(matrix[: count * rows, : kept * columns], x)
+        x = prim.dot(x, table, ((0, 1, 2, 3), (2, 4), (0, 1, 4, 3)))
+        if later:
+            x = _twiddled(prim.reshape(x, (before, rest, 2, radix, done * after)), later, sign)
+            count, rows, rest = 2, later, rest // later
+        done *= columns
     return prim.reshape(x, (before, parts, done, after))[:, :, :wanted]
+
+
+def _twiddled(x: Array, later: int, sign: int) -> Array:
+    """Apply the twiddle factors, and bring together what a pass of the `later` radix sums over."""
+    before, rest, _, radix, done = x.shape
+    factors = _roots(np.outer(range(rest), range(radix)), rest * radix, sign)
+    x, third_first = (
+        prim.reshape(x, (before, later, rest // later, 2, radix, done)),
+        (0, 3, 1, 2, 4, 5),
+    )
+    x = _times(prim.transpose(x, third_first), factors.reshape(later, -1, radix))
+    shape = before, rest // later, 2 * later, radix * done
+    return prim.reshape(prim.transpose(x, third_first), shape)
 
 
 def _roots(powers: NumpyArray, order: int, sign: int) -> NumpyArray:
@@ -160,7 +174,7 @@ def _times(x: Array, factors: NumpyArray) -> Array:
 def _by_convolution(x: Array, length: int, sign: int, wanted: int) -> Array:
     """Write `j * k` as `(j**2 + k**2 - (k - j)**2) / 2`, which makes the sum a convolution."""
     given = x.shape[2]
-    size = _smooth_length(given + wanted - 1)
+    size = smooth_length(given + wanted - 1)
     chirp = _roots(np.arange(length) ** 2, 2 * length, sign)
     kernel = np.zeros(size, complex)
     kernel[:wanted], kernel[size - given + 1 :] = chirp[:wanted], chirp[1:given][::-1]
@@ -169,7 +183,7 @@ def _by_convolution(x: Array, length: int, sign: int, wanted: int) -> Array:
     return _times(_transformed(products, size, 1, wanted, 2), chirp[:wanted])
 
 
-def _smooth_length(least: int) -> int:
+def smooth_length(least: int) -> int:
     """Return a length of at least this, which is a power of two times a number up to 16."""
     unit = 1 << max(least.bit_length() - 4, 0)
     return -(-least // unit) * unit

@@ -12,9 +12,18 @@ from tracer.numpy.linalg.decompositions import matrices, system
 from tracer.numpy.promotion import ArrayLike, cast, promote
 from tracer.primitives import factorisations, solving
 from tracer.primitives.solving import flipped
+from tracer.scipy import linalg
 
 __all__ = [
-    "cholesky", "eigh", "lu", "lu_pivots_to_permutation", "qr", "svd", "triangular_solve",
+    "cholesky",
+    "eig",
+    "eigh",
+    "lu",
+    "lu_pivots_to_permutation",
+    "qr",
+    "schur",
+    "svd",
+    "triangular_solve",
     "tridiagonal_solve",
 ]  # fmt: skip
 
@@ -39,6 +48,25 @@ def eigh(
     """Return the eigenvectors first, unlike NumPy, and then the eigenvalues, which increase."""
     values, vectors = tnp.linalg.eigh(_read("eigh", x, symmetrize_input), "L" if lower else "U")
     return vectors, values
+
+
+def eig(
+    x: ArrayLike, *, compute_left_eigenvectors: bool = True, compute_right_eigenvectors: bool = True
+) -> list[Array]:
+    """Return the eigenvalues, then the left eigenvectors and the right ones if they are wanted."""
+    if not compute_left_eigenvectors and not compute_right_eigenvectors:
+        return [tnp.linalg.eigvals(x)]
+    values, right = tnp.linalg.eig(x)
+    results = [values]
+    if compute_left_eigenvectors:
+        left = solving.adjoint(tnp.linalg.inv(right))
+        results.append(left / tnp.linalg.norm(left, axis=-2, keepdims=True))
+    return results + [right] * compute_right_eigenvectors
+
+
+def schur(x: ArrayLike, *, compute_schur_vectors: bool = True) -> list[Array]:
+    """Return the Schur form, and the vectors if they are wanted."""
+    return list(linalg.schur(x)[: 1 + compute_schur_vectors])
 
 
 def qr(x: ArrayLike, *, full_matrices: bool = True) -> tuple[Array, Array]:

@@ -7,23 +7,32 @@ are methods of `Array` where `ndarray` has such a method, and are listed by `mak
 # ruff: noqa: F403
 
 from numpy import broadcast_shapes as broadcast_shapes
+from numpy import character as character
 from numpy import complexfloating as complexfloating
 from numpy import dtype as dtype
 from numpy import e as e
 from numpy import euler_gamma as euler_gamma
+from numpy import flexible as flexible
 from numpy import floating as floating
 from numpy import generic as generic
+from numpy import get_printoptions as get_printoptions
+from numpy import index_exp as index_exp
 from numpy import inexact as inexact
 from numpy import inf as inf
 from numpy import integer as integer
 from numpy import issubdtype as issubdtype
+from numpy import iterable as iterable
 from numpy import nan as nan
 from numpy import newaxis as newaxis
 from numpy import number as number
+from numpy import object_ as object_
 from numpy import pi as pi
+from numpy import printoptions as printoptions
 from numpy import s_ as s_
+from numpy import set_printoptions as set_printoptions
 from numpy import signedinteger as signedinteger
 from numpy import unsignedinteger as unsignedinteger
+from numpy.exceptions import ComplexWarning as ComplexWarning
 
 from tracer.core.array import Array
 from tracer.core.errors import explain_missing as _explain_missing
@@ -31,6 +40,7 @@ from tracer.numpy import fft as fft
 from tracer.numpy import lib as lib
 from tracer.numpy import linalg as linalg
 from tracer.numpy import methods
+from tracer.numpy.bits import *
 from tracer.numpy.creation import *
 from tracer.numpy.cumulative import *
 from tracer.numpy.datatypes import *

@@ -27,7 +27,7 @@ from tracer.numpy.arguments import (
 )
 from tracer.numpy.elementwise import add, divide, floor, log10, multiply, power, sign, subtract
 from tracer.numpy.logic import where
-from tracer.numpy.manipulation import broadcast_arrays, moveaxis, ravel, with_axes
+from tracer.numpy.manipulation import broadcast_arrays, moveaxis, ravel, stack, with_axes
 from tracer.numpy.promotion import (
     SEQUENCES,
     ArrayLike,
@@ -43,10 +43,39 @@ from tracer.primitives.type_rules import ANY
 from tracer.primitives.views import positions
 
 __all__ = [
-    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "diag", "diagflat",
-    "diagonal", "empty", "empty_like", "eye", "from_dlpack", "fromfunction", "full", "full_like",
-    "geomspace", "identity", "indices", "linspace", "logspace", "meshgrid", "ones", "ones_like",
-    "tri", "tril", "triu", "vander", "zeros", "zeros_like",
+    "arange",
+    "array",
+    "asanyarray",
+    "asarray",
+    "ascontiguousarray",
+    "copy",
+    "diag",
+    "diagflat",
+    "diagonal",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_dlpack",
+    "frombuffer",
+    "fromfunction",
+    "full",
+    "full_like",
+    "geomspace",
+    "identity",
+    "indices",
+    "linspace",
+    "logspace",
+    "meshgrid",
+    "mgrid",
+    "ogrid",
+    "ones",
+    "ones_like",
+    "tri",
+    "tril",
+    "triu",
+    "vander",
+    "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -289,7 +318,7 @@ def linspace(
     return values
 
 
-def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> list[Array]:
     """Return coordinate arrays from coordinate vectors; "xy" indexing swaps the first two axes."""
     require_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     axes = list(range(len(xi)))
@@ -299,7 +328,7 @@ def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tupl
         prim.reshape(x, tuple(x.size if other == axis else 1 for other in range(len(xi))))
         for x, axis in zip(map(operand, xi), axes, strict=True)
     ]
-    return tuple(grids) if sparse else broadcast_arrays(*grids)
+    return grids if sparse else broadcast_arrays(*grids)
 
 
 def _finished(values: Array, dtype: Any, axis: int, bound: Array) -> Array:
@@ -350,7 +379,7 @@ def indices(dimensions: Sequence[int], dtype: Any = int, sparse: bool = False) -
     """Return, for each axis of a shape, every element's index along it."""
     shape = checked_shape("indices", dimensions)
     grids = meshgrid(*[arange(size, dtype=dtype) for size in shape], sparse=sparse, indexing="ij")
-    return grids if sparse else array(grids, dtype)
+    return tuple(grids) if sparse else array(grids, dtype)
 
 
 def fromfunction(
@@ -431,3 +460,31 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
         is_set = prim.not_equal(prim.bitwise_and(exponents, 1 << bit), 0)
         powers = prim.select(is_set, prim.mul(powers, base), powers)
     return powers
+
+
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+    """Return a copy of the elements whose bytes lie in `buffer`."""
+    return array(np.frombuffer(buffer, dtype, count, offset))
+
+
+class _Grid:
+    """Indexing this with slices gives their coordinates. A step of `5j` asks for five points."""
+
+    def __init__(self, sparse: bool) -> None:
+        self.sparse = sparse
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+        def line(part: slice) -> Array:
+            start = 0 if part.start is None else part.start
+            if isinstance(part.step, complex):
+                points: Array = linspace(start, part.stop, int(abs(part.step)))
+                return points
+            return arange(start, part.stop, part.step)
+
+        if isinstance(key, slice):
+            return line(key)
+        grids = meshgrid(*promote(*map(line, key)), sparse=self.sparse, indexing="ij")
+        return tuple(grids) if self.sparse else stack(grids)
+
+
+mgrid, ogrid = _Grid(False), _Grid(True)

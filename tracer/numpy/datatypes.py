@@ -20,10 +20,38 @@ from tracer.numpy.creation import DeviceLike, array, on_device
 from tracer.numpy.promotion import ArrayLike, cast, operand
 
 __all__ = [
-    "__array_api_version__", "__array_namespace_info__", "astype", "bool", "bool_", "can_cast",
-    "cdouble", "complex64", "complex128", "complex_", "csingle", "double", "finfo", "float32",
-    "float64", "iinfo", "int8", "int16", "int32", "int64", "int_", "intp", "isdtype",
-    "promote_types", "result_type", "single", "uint8", "uint16", "uint32", "uint64",
+    "__array_api_version__",
+    "__array_namespace_info__",
+    "astype",
+    "bool",
+    "bool_",
+    "can_cast",
+    "cdouble",
+    "complex64",
+    "complex128",
+    "complex_",
+    "csingle",
+    "double",
+    "finfo",
+    "float32",
+    "float64",
+    "float_",
+    "iinfo",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "int_",
+    "intp",
+    "isdtype",
+    "promote_types",
+    "result_type",
+    "single",
+    "uint",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
 ]  # fmt: skip
 
 
@@ -67,6 +95,7 @@ bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float6
 )
 csingle = complex64 = ScalarType(dtypes.COMPLEX64)
 cdouble = complex_ = complex128 = ScalarType(dtypes.COMPLEX128)
+float_, uint = float64, uint64
 bool, double, int_, intp, single = bool_, float64, int64, int64, float32
 
 

@@ -261,7 +261,7 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
         raise ShapeError(f"ix_ needs vectors, got {[x.type for x in vectors]}.")
     vectors = [mask_positions(x)[0] if x.dtype.kind == "b" else x for x in vectors]
     vectors = [x if x.size else cast(x, dtypes.INT64) for x in vectors]
-    return meshgrid(*vectors, sparse=True, indexing="ij")
+    return tuple(meshgrid(*vectors, sparse=True, indexing="ij"))
 
 
 def _strides(name: str, shape: Sequence[int], order: str) -> list[int]:

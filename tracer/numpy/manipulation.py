@@ -224,13 +224,13 @@ def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
     return prim.broadcast_to(operand(array), checked_shape("broadcast_to", shape))
 
 
-def _numpy_broadcast(*arrays: Any) -> tuple[Any, ...]:
+def _numpy_broadcast(*arrays: Any) -> list[Any]:
     common = np.broadcast(*arrays).shape
-    return tuple([x if x.shape == common else np.broadcast_to(x, common) for x in arrays])
+    return [x if x.shape == common else np.broadcast_to(x, common) for x in arrays]
 
 
 @at_once(_numpy_broadcast, kinds=ANY)
-def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
+def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """Return the arguments, broadcast to one shape."""
     arrays = [operand(a) for a in args]
     try:
@@ -240,7 +240,7 @@ def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
             "Broadcasting needs sizes that are equal or 1, counting from the last axis, got "
             f"{[x.type for x in arrays]}."
         ) from None
-    return tuple(prim.broadcast_to(x, common) for x in arrays)
+    return [prim.broadcast_to(x, common) for x in arrays]
 
 
 @at_once(np.tile, kinds=ANY)

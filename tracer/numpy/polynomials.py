@@ -8,29 +8,44 @@ from tracer import primitives as prim
 from tracer.control_flow.api import scan
 from tracer.core import tree
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT32, FLOAT64, doubled, real_of
+from tracer.core.dtypes import FLOAT32, FLOAT64, complex_of, doubled, real_of
 from tracer.core.errors import ShapeError
 from tracer.core.graph import turns
 from tracer.numpy.arguments import checked_shape, require_axes, vector
-from tracer.numpy.creation import arange, vander
+from tracer.numpy.creation import arange, eye, ones_like, vander
 from tracer.numpy.elementwise import add, sqrt, square, subtract
-from tracer.numpy.linalg import inv, lstsq
+from tracer.numpy.linalg import eigvals, inv, lstsq
 from tracer.numpy.manipulation import concatenate, transpose, with_axes
 from tracer.numpy.promotion import (
     ArrayLike,
+    as_inexact,
     cast,
     is_wide,
     operand,
+    owned,
     promote,
     promote_exactly,
     promoted_type,
 )
-from tracer.numpy.reductions import sum
+from tracer.numpy.rearranging import roll, trim_zeros
+from tracer.numpy.reductions import argmax, sum
 from tracer.numpy.signals import convolve
+from tracer.numpy.sorting import argsort
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.type_rules import ANY
 
-__all__ = ["polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval"]
+__all__ = [
+    "poly",
+    "polyadd",
+    "polyder",
+    "polydiv",
+    "polyfit",
+    "polyint",
+    "polymul",
+    "polysub",
+    "polyval",
+    "roots",
+]
 
 
 # So many steps of Horner's rule are written out, and so fused into one pass over the points.
@@ -85,6 +100,52 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
     factors = (_coefficients("polymul", p) for p in (a1, a2))
     first, second = (x if x.size else prim.pad(x, [1], [0]) for x in factors)
     return convolve(first, second)
+
+
+def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
+    """Return the quotient and the remainder, which has the size of `u` unless it is trimmed."""
+    top, bottom = (_coefficients("polydiv", p) for p in promote(u, v, inexact=True))
+    count = len(top) - len(bottom) + 1
+    if count < 1:
+        return top[:1] * 0, trim_zeros(top, "f") if trim_leading_zeros else owned(top)
+
+    def step(window: Array, following: Array) -> tuple[Array, Array]:
+        window = concatenate([window, following[None]])
+        factor = window[0] / bottom[0]
+        return (window - factor * bottom)[1:], factor
+
+    rest, quotient = scan(step, top[:-count], top[-count:])
+    rest = prim.pad(rest, [count], [0])
+    return quotient, trim_zeros(rest, "f") if trim_leading_zeros else rest
+
+
+def poly(seq_of_zeros: ArrayLike) -> Array:
+    """Return the monic polynomial with these roots, or a matrix's characteristic polynomial."""
+    x = with_axes(as_inexact(seq_of_zeros), 1)
+    zeros = eigvals(x) if x.ndim == 2 else vector("poly", x, " of roots, or a matrix")
+    start = prim.pad(ones_like(zeros, shape=1), [0], [len(zeros)])
+    product: Array = scan(lambda p, zero: (p - zero * roll(p, 1), None), start, zeros)[0]
+    return product
+
+
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
+    """Return the complex roots. Without `strip_zeros` it can be jitted, and ends in a NaN for
+    each leading zero.
+    """
+    x = _coefficients("roots", as_inexact(p))
+    x = trim_zeros(x, "f") if strip_zeros else x
+    if (count := len(x) - 1) < 1:
+        return cast(x[:0], complex_of(x.dtype), x.weak)
+    # Leading zeros become trailing ones, whose roots are exactly 0.
+    leading = argmax(x != 0)
+    x = roll(x, -leading)
+    companion = concatenate(
+        [-x[None, 1:] / x[0], eye(count - 1, count, dtype=x.dtype).with_weak(x.weak)]
+    )
+    found = eigvals(companion)
+    return prim.select(
+        arange(count) < count - leading, found[argsort(found == 0, stable=True)], np.nan
+    )
 
 
 def polyder(p: ArrayLike, m: int = 1) -> Array:

@@ -33,8 +33,21 @@ from tracer.primitives.indexing import over_windows
 from tracer.primitives.type_rules import ANY
 
 __all__ = [
-    "argwhere", "compress", "extract", "flatnonzero", "intersect1d", "isin", "nonzero", "setdiff1d",
-    "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "argwhere",
+    "compress",
+    "extract",
+    "flatnonzero",
+    "intersect1d",
+    "isin",
+    "nonzero",
+    "setdiff1d",
+    "setxor1d",
+    "union1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
 ]  # fmt: skip
 
 
@@ -442,3 +455,18 @@ def setdiff1d(
     if assume_unique or not _are_integers(x, y):
         return by_sorting()
     return _distinct("setdiff1d", x, size, fill_value, flags, by_sorting)
+
+
+def setxor1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+) -> Array:
+    """Return the sorted values that are in just one of the arrays."""
+    x, y = _flat_pair(ar1, ar2)
+    both = sort(prim.concatenate([x, y], 0))
+    is_kept = ~(isin(both, x) & isin(both, y)) & _is_new(both)
+    return _choose("setxor1d", is_kept, size).of(both, fill_value)

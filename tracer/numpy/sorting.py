@@ -13,7 +13,7 @@ from tracer.algorithms import sort as sorting
 from tracer.algorithms.sort import integer_keys, sorted_indices, sorted_values, take_along
 from tracer.control_flow import builders
 from tracer.core.array import Array, Concrete
-from tracer.core.dtypes import INT32, INT64, canonical, is_inexact
+from tracer.core.dtypes import INT32, INT64, canonical, complex_of, is_inexact
 from tracer.core.errors import ShapeError
 from tracer.core.graph import NumpyArray
 from tracer.numpy import reductions
@@ -28,13 +28,22 @@ from tracer.numpy.arguments import (
     vector,
 )
 from tracer.numpy.indexing import take
-from tracer.numpy.promotion import SEQUENCES, ArrayLike, operand, promoted_type
+from tracer.numpy.promotion import SEQUENCES, ArrayLike, as_inexact, cast, operand, promoted_type
 from tracer.primitives.fast_path import at_once, eager_value
 from tracer.primitives.reductions import extremes
 from tracer.primitives.type_rules import ANY, describe
 from tracer.primitives.views import positions
 
-__all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
+__all__ = [
+    "argpartition",
+    "argsort",
+    "digitize",
+    "lexsort",
+    "partition",
+    "searchsorted",
+    "sort",
+    "sort_complex",
+]
 
 
 _SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
@@ -276,3 +285,9 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     require(~(falls & (edges[1:] > edges[:-1])), "digitize needs `bins` that are in order.")
     found = searchsorted(prim.select(falls, edges[::-1], edges), x, side)
     return prim.select(falls, len(edges) - found, found)
+
+
+def sort_complex(a: ArrayLike) -> Array:
+    """Sort the last axis by real and then by imaginary parts, and return complex numbers."""
+    x = as_inexact(sort(a))
+    return cast(x, complex_of(x.dtype), x.weak)

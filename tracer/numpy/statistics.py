@@ -49,8 +49,20 @@ from tracer.primitives.type_rules import describe
 from tracer.primitives.views import other_axes
 
 __all__ = [
-    "average", "bincount", "corrcoef", "cov", "histogram", "histogram2d", "histogram_bin_edges",
-    "median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile",
+    "average",
+    "bincount",
+    "corrcoef",
+    "cov",
+    "histogram",
+    "histogram2d",
+    "histogram_bin_edges",
+    "histogramdd",
+    "median",
+    "nanmedian",
+    "nanpercentile",
+    "nanquantile",
+    "percentile",
+    "quantile",
 ]  # fmt: skip
 
 
@@ -464,8 +476,31 @@ def histogram2d(
         got = describe([a.type for a in samples])
         raise ShapeError(f"histogram2d needs two vectors of one length, got {got}.")
     is_pair = (isinstance(bins, SEQUENCES) or np.ndim(bins)) and len(bins) == 2
-    options, ranges = bins if is_pair else [bins] * 2, [None] * 2 if range is None else range
-    edges = [_edges("histogram2d", *each) for each in zip(samples, options, ranges, strict=True)]
-    shares = _weights("histogram2d", weights, samples[0])
-    counts = _histogram(samples, edges, options, shares, density)
-    return cast(counts, np.result_type(*[_float(a).dtype for a in samples])), edges[0], edges[1]
+    counts, edges = _grid(
+        "histogram2d", samples, bins if is_pair else [bins] * 2, range, density, weights
+    )
+    return counts, edges[0], edges[1]
+
+
+def histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike = None,
+    density: bool | None = None,
+) -> tuple[Array, list[Array]]:
+    """Return the counts in a grid of the points that are the rows of `sample`, and its edges."""
+    x = operand(sample, borrow=True)
+    options = bins if isinstance(bins, SEQUENCES) or np.ndim(bins) else [bins] * x.shape[-1]
+    if x.ndim != 2 or len(options) != x.shape[1]:
+        raise ShapeError(f"histogramdd needs a matrix, and bins for each column, got {x.type}.")
+    return _grid("histogramdd", list(transpose(x)), options, range, density, weights)
+
+
+def _grid(
+    name: str, samples: list[Array], bins: Any, ranges: Any, density: Any, weights: ArrayLike
+) -> tuple[Array, list[Array]]:
+    ranges = [None] * len(samples) if ranges is None else ranges
+    edges = [_edges(name, *each) for each in zip(samples, bins, ranges, strict=True)]
+    counts = _histogram(samples, edges, bins, _weights(name, weights, samples[0]), density)
+    return cast(counts, np.result_type(*[_float(a).dtype for a in samples])), edges

@@ -1,5 +1,29 @@
 """SciPy's vocabulary over our arrays. SciPy itself is loaded when a function first needs it."""
 
-from tracer.scipy import fft, linalg, optimize, sparse, special, stats
+from tracer.scipy import (
+    cluster,
+    fft,
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    optimize,
+    signal,
+    sparse,
+    special,
+    stats,
+)
 
-__all__ = ["fft", "linalg", "optimize", "sparse", "special", "stats"]
+__all__ = [
+    "cluster",
+    "fft",
+    "integrate",
+    "interpolate",
+    "linalg",
+    "ndimage",
+    "optimize",
+    "signal",
+    "sparse",
+    "special",
+    "stats",
+]

@@ -1,5 +1,6 @@
 """Solving linear systems, exactly or by least squares."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,16 @@ from tracer.core.errors import ShapeError
 from tracer.core.tracing import concrete_value
 from tracer.numpy import reductions
 from tracer.numpy.linalg.decompositions import matrices, on_columns, read_as, svdvals, system
-from tracer.numpy.promotion import ArrayLike, as_float, as_inexact, cast, converted, promote_exactly
+from tracer.numpy.manipulation import moveaxis
+from tracer.numpy.promotion import (
+    ArrayLike,
+    as_float,
+    as_inexact,
+    cast,
+    converted,
+    operand,
+    promote_exactly,
+)
 from tracer.primitives import factorisations, solving
 from tracer.primitives.fast_path import at_once
 from tracer.primitives.solving import (
@@ -30,7 +40,7 @@ from tracer.primitives.solving import (
     product,
 )
 
-__all__ = ["inv", "lstsq", "matrix_rank", "pinv", "solve"]
+__all__ = ["inv", "lstsq", "matrix_rank", "pinv", "solve", "tensorinv", "tensorsolve"]
 
 
 _FEWEST_TO_SUBSTITUTE = 128
@@ -231,3 +241,20 @@ def _fit_triangle(a: Array, b: Array, rtol: Array) -> tuple[Array, ...]:
 
 # The rotation has no derivative unless the rank is full.
 _fit.defjvp(lambda primals, tangents: jvp(_fit_by_svd, primals, tangents))
+
+
+def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
+    """Invert `a` as a matrix whose rows are its first `ind` axes, and whose columns the rest."""
+    x = operand(a, borrow=True)
+    if ind < 1:
+        raise ValueError(f"tensorinv needs an `ind` of 1 or more, got {ind}.")
+    rows, columns = x.shape[:ind], x.shape[ind:]
+    return prim.reshape(inv(prim.reshape(x, (math.prod(rows), math.prod(columns)))), columns + rows)
+
+
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Array:
+    """Solve `tensordot(a, x, x.ndim) == b` for `x`, once the `axes` of `a` have been moved last."""
+    x, y = moveaxis(a, axes or (), range(-len(axes or ()), 0)), operand(b, borrow=True)
+    shape = x.shape[y.ndim :]
+    matrix = prim.reshape(x, (y.size, math.prod(shape)))
+    return prim.reshape(solve(matrix, prim.reshape(y, (y.size,))), shape)

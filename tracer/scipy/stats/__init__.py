@@ -8,8 +8,9 @@ A logarithm is -inf outside the support, and NaN where the parameters make no di
 import sys
 from types import ModuleType
 
-from tracer.scipy.stats import multivariate, univariate
+from tracer.scipy.stats import multivariate, samples, univariate
 from tracer.scipy.stats.multivariate import *
+from tracer.scipy.stats.samples import *
 from tracer.scipy.stats.univariate import *
 
 __all__ = [*univariate.__all__, *multivariate.__all__]
@@ -23,3 +24,4 @@ def _as_module(name: str) -> ModuleType:
 
 
 sys.modules.update({module.__name__: module for module in map(_as_module, __all__)})
+__all__ += samples.__all__

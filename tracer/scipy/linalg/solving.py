@@ -1,36 +1,34 @@
-"""SciPy's linear algebra, on stacks of matrices.
+"""Linear systems, and the factors with which they are solved."""
 
-Arrays never change and failures give NaN, so `overwrite_*` and `check_finite` make no difference.
-"""
-
-import functools
-import math
+from typing import Any
 
 import numpy as np
 
 from tracer import numpy as tnp
 from tracer import primitives as prim
-from tracer.control_flow import builders
+from tracer.autodiff.implicit import custom_linear_solve
+from tracer.control_flow.callbacks import pure_callback
 from tracer.core.array import Array
-from tracer.core.dtypes import FLOAT32, FLOAT64, INT32
+from tracer.core.dtypes import INT32
 from tracer.core.errors import DTypeError, ShapeError
-from tracer.core.graph import Type
-from tracer.core.tracing import current_trace
+from tracer.core.graph import NumpyArray
+from tracer.core.process import imported
 from tracer.numpy.arguments import require_choice
 from tracer.numpy.linalg.decompositions import matrices, on_columns, system
 from tracer.numpy.promotion import ArrayLike, operand, promote
 from tracer.primitives import factorisations, solving
-from tracer.primitives.solving import as_column, as_row, diagonal, flipped, identity, product
+from tracer.primitives.solving import flipped
 
 __all__ = [
-    "block_diag",
     "cho_factor",
     "cho_solve",
     "cholesky",
-    "expm",
+    "det",
+    "inv",
     "lu_factor",
     "lu_solve",
     "solve",
+    "solve_sylvester",
     "solve_triangular",
 ]
 
@@ -40,13 +38,6 @@ _DEFINITE = ("pos", "positive definite")
 _SYMMETRIC = ("sym", "symmetric")
 _HERMITIAN = ("her", "hermitian")
 _TRIANGULAR = ("lower triangular", "upper triangular")
-# These degrees of Padé approximant take a norm of up to 0.95 to full precision (Higham, "The
-# scaling and squaring method for the matrix exponential revisited", 2005). At that norm the
-# denominator is diagonally dominant, so no row swap mixes entries of unlike scales.
-_PADE_DEGREES = {FLOAT32: 5, FLOAT64: 7}
-_GREATEST_NORM = 0.95
-# Balancing need only bring the entries within a range in which halving loses none of them.
-_BALANCING_SWEEPS = 2
 
 
 def _is_transposed(name: str, trans: int | str) -> bool:
@@ -169,82 +160,34 @@ def solve(
     return tnp.linalg.solve(flipped(x) if transposed else x, y)
 
 
-def expm(A: ArrayLike) -> Array:
-    """Return the matrix exponential, by balancing, scaling and squaring a Padé approximant."""
-    given = a = matrices("expm", A)
-    if a.dtype.kind == "c":
-        return solving.from_embedded(expm(solving.embedded(a)))
-    sweeps = []
-    for _ in range(_BALANCING_SWEEPS):
-        sweeps.append(_balancing_factors(prim.stop_gradient(a)))
-        a = a * sweeps[-1]
-    size = tnp.linalg.matrix_norm(prim.stop_gradient(a), ord=1, keepdims=True)
-    needed = prim.ceil(prim.log(prim.maximum(size / _GREATEST_NORM, 1)) / math.log(2))
-    halvings = prim.select(needed < math.inf, needed, 0)  # The result is NaN already.
-
-    # The exponential is `x + diag(ones)`. A diagonal entry keeps its 1 apart, where that cannot
-    # round away a slow rate, until it has decayed so far that `x` would cancel the 1.
-    def goes_on(state: tuple[Array, ...]) -> Array:
-        return tnp.any(state[2] > 0)
-
-    def square(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, ones, left = state
-        decayed = prim.select(diagonal(x) < -0.5, ones, 0)
-        x, ones = x + _on_diagonal(decayed), ones - decayed
-        squared = product(x, x) + x * (as_row(ones) + as_column(ones))
-        return prim.select(left > 0, squared, x), ones, left - 1
-
-    first = _pade_less_one(a * prim.pow(0.5, halvings), _PADE_DEGREES[a.dtype])
-    state: tuple[Array, ...] = first, prim.full(a.shape[:-1], 1, a.dtype), halvings
-    if current_trace() is not None:
-        state = builders.while_loop(goes_on, square, state)
-    else:  # A loop would be compiled for each shape.
-        while goes_on(state):
-            state = square(state)
-    result = functools.reduce(prim.div, reversed(sweeps), state[0] + _on_diagonal(state[1]))
-    return result.with_weak(given.weak)
+def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    """Return the inverse."""
+    return tnp.linalg.inv(a)
 
 
-def _on_diagonal(x: Array) -> Array:
-    return identity(Type((x.shape[-1],) * 2, x.dtype)) * as_column(x)
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    """Return the determinant."""
+    return tnp.linalg.det(a)
 
 
-def _balancing_factors(a: Array) -> Array:
-    """Return the powers of two of a diagonal similarity that evens out rows and columns."""
-    sizes, limits = prim.abs(a), np.finfo(a.dtype)
-    rows, columns = (tnp.max(sizes, axis, initial=0) for axis in (-1, -2))
-    is_usable = (prim.minimum(rows, columns) > 0) & (prim.maximum(rows, columns) < math.inf)
-    rows, columns = (prim.log(prim.select(is_usable, x, 1)) for x in (rows, columns))
-    # All lines move at once, so each goes half of its way.
-    exponents = prim.round((rows - columns) / (4 * math.log(2)))
-    reach = limits.maxexp // 2 - 2
-    scales = prim.pow(2.0, prim.minimum(prim.maximum(exponents, -reach), reach))
-    return as_row(scales) / as_column(scales)
+def _sylvester_values(a: NumpyArray, b: NumpyArray, c: NumpyArray) -> NumpyArray:
+    """LAPACK perturbs a singular equation until it has a solution, which the residual betrays."""
+    if c.size and all(np.isfinite(x).all() for x in (a, b, c)):
+        x: NumpyArray = imported("scipy.linalg").solve_sylvester(a, b, c)
+        if abs(a @ x + x @ b - c).max() <= np.finfo(c.dtype).eps ** 0.25 * abs(c).max():
+            return x
+    return np.full_like(c, np.nan)
 
 
-def _pade_less_one(a: Array, degree: int) -> Array:
-    """Return `p(a) / p(-a)` less the identity, for an odd degree."""
-    powers = [identity(a.type), product(a, a)]
-    while len(powers) <= degree // 2:
-        powers.append(product(powers[-1], powers[1]))
-    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike) -> Array:
+    """Solve `A @ X + X @ B == C` for `X`, which LAPACK does on the host."""
 
-    def part(first: int) -> Array:
-        terms = [weight * power for weight, power in zip(weights[first::2], powers, strict=True)]
-        return functools.reduce(prim.add, reversed(terms))
+    def solved(a: Array, b: Array, c: Array) -> Any:
+        def solver(*matrices: Array) -> Any:
+            return lambda _, y: pure_callback(_sylvester_values, y, *matrices, y)
 
-    even, odd = part(0), product(a, part(1))
-    return tnp.linalg.solve(even - odd, 2 * odd)
+        return custom_linear_solve(lambda x: a @ x + x @ b, c, solver(a, b), solver(a.T, b.T))
 
-
-def block_diag(*arrs: ArrayLike) -> Array:
-    """Return the matrices along the diagonal of one, among zeros. A vector is a row."""
-    blocks = [tnp.atleast_2d(x) for x in promote(*arrs or [np.zeros((1, 0))], borrow=False)]
-    stack = np.broadcast_shapes(*[x.shape[:-2] for x in blocks])
-    before, after, zeros, rows = 0, sum(x.shape[-1] for x in blocks), (0,) * (len(stack) + 1), []
-    for block in blocks:
-        after -= block.shape[-1]
-        whole = prim.broadcast_to(block, (*stack, *block.shape[-2:]))
-        rows.append(prim.pad(whole, (*zeros, before), (*zeros, after)))
-        before += block.shape[-1]
-    return prim.concatenate(rows, len(stack))
+    operands = promote(A, B, C, inexact=True)
+    x: Array = tnp.vectorize(solved, signature="(m,m),(n,n),(m,n)->(m,n)")(*operands)
+    return x.with_weak(operands[0].weak)

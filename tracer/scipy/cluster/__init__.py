@@ -1,0 +1,5 @@
+"""Clustering."""
+
+from tracer.scipy.cluster import vq
+
+__all__ = ["vq"]
