@@ -12,8 +12,9 @@ OLDEST_LLVMLITE := $(shell sed -n 's/.*"llvmlite>=\([0-9.]*\)".*/\1/p' pyproject
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
 
+# ARGS='-m ""' adds the slow tests, as CI does.
 test: standin
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "not slow" $(ARGS)
 
 # Guards rest on how CPython runs code, so their tests also run on the newest Python.
 test-newest-python: | $(BIN)/pip

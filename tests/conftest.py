@@ -26,7 +26,17 @@ os.environ["TRACER_CACHE_MB"] = "0"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs on a card, or else over the stand-in driver")
+    config.addinivalue_line("markers", "slow: runs in CI, but not in a plain `make test`")
     load_driver()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Over the stand-in, it is slow to repeat for the GPU each test that the CPU also runs."""
+    if load_driver().is_standin:
+        for item in items:
+            if item.get_closest_marker("gpu") and "cuda" not in item.path.parts:
+                item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):

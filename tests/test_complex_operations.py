@@ -41,7 +41,7 @@ def expected(row):
 
 @pytest.fixture(params=range(_GROUPS))
 def rows(request):
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with warnings.catch_warnings(action="ignore"):
         yield [row for row in ROWS if row.shapes[0] and "f" in row.kinds][request.param :: _GROUPS]
 
 
@@ -65,6 +65,7 @@ def test_eager_matches_numpy_or_raises(rows):
     each_of(rows, check)
 
 
+@pytest.mark.slow
 def test_batches_and_derivatives(rows):
     def check(row):
         examples = [arguments(row, seed=seed) for seed in (0, 1)]

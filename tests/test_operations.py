@@ -206,6 +206,7 @@ def test_vmap_matches_a_loop(row):
 
 
 @over(DIFFERENTIABLE)
+@pytest.mark.slow
 def test_derivatives_match_finite_differences(row):
     rng = np.random.default_rng(0)
     fixed, random = listed_then_drawn(row, 2, dtypes.FLOAT64, rng)

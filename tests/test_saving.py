@@ -282,7 +282,7 @@ def test_other_files_are_refused(contents, path):
     ("call", "error", "message"),
     [
         (lambda path: save(path, {"name": "text"}), TypeError, "the leaf `name`"),
-        (lambda path: save(path, [np.ones(1, complex)]), tracer.DTypeError, "the leaf `0`"),
+        (lambda path: save(path, [np.ones(1, np.float16)]), tracer.DTypeError, "the leaf `0`"),
         (lambda path: save(path, {object(): 1}), TypeError, "no spelling"),
         (lambda path: save(path, [OrderedDict({"RED": 1, Colour.RED: 2})]), ValueError, "`0.RED`"),
         (lambda path: save({"w": 1}, path), TypeError, "path first"),

@@ -85,7 +85,8 @@ def scale_and_translate(
         weights = _KERNELS[chosen](
             distances * tnp.minimum(abs(factor), 1) if antialias else distances
         )
-        weights = weights / tnp.sum(weights, 1, keepdims=True)
+        totals = tnp.sum(weights, 1, keepdims=True)
+        weights = weights / tnp.where(totals == 0, 1, totals)
         weights = cast(
             tnp.where((places >= 0) & (places <= size), weights, 0), real_of(x.dtype), x.weak
         )

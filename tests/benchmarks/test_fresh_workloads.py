@@ -17,6 +17,7 @@ def test_no_name_hides_another():
 
 
 @pytest.mark.parametrize("name", FRESH)
+@pytest.mark.slow
 def test_a_compiled_program_agrees_with_numpy_and_keeps_its_float_width(name):
     ops, size = frameworks.load("tracer", "cpu", None), max(2, FRESH[name].standard // 40)
     program = FRESH[name].make(ops, np.random.default_rng(0), size)

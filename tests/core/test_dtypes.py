@@ -48,7 +48,9 @@ def test_type_of_a_users_value(value, expected):
     assert (array.dtype, array.weak) == parse(expected)
 
 
-@pytest.mark.parametrize("value", [1j, np.ones(2, np.float16), np.array(["a"]), np.ma.array([1])])
+@pytest.mark.parametrize(
+    "value", [np.clongdouble(1), np.ones(2, np.float16), np.array(["a"]), np.ma.array([1])]
+)
 def test_unsupported_values_are_refused(value):
     with pytest.raises(DTypeError):
         to_array(value)

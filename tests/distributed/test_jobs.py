@@ -7,6 +7,7 @@ from tests.distributed import mnist, training
 from tests.distributed.launching import launch, run_checks
 
 
+@pytest.mark.slow
 def test_collectives_and_training(tmp_path):
     tracer.save(tmp_path / "expected", training.summary(training.fit()))
     run_checks(3, "collectives", "training", FOLDER=str(tmp_path), TRACER_NUM_THREADS="")

@@ -34,6 +34,7 @@ def test_the_solution_is_interpolated_between_steps(run):
     assert_close(run(spring)(START, times, 1.5), exact_spring(START, times, 1.5), 1e-9)
 
 
+@pytest.mark.slow
 def test_gradients_reach_the_start_the_times_and_what_the_field_closes_over():
     def derivatives(solve):
         def loss(*args):

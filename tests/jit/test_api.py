@@ -264,7 +264,7 @@ def branching(x, option=None):
         ((1.0, (np.ones(2),)), TypeError, "must be hashable"),
         ((1.0, tnp.ones(2)), TypeError, "must be hashable"),
         (({"name": "text"},), TypeError, r"argument `x\['name'\]`.*str"),
-        ((np.ones(2, complex),), TypeError, "argument `x`.*complex"),
+        ((np.ones(2, np.float16),), TypeError, "argument `x`.*float16"),
         ((np.ma.ones(2),), TypeError, "masked"),
         ((2**70,), OverflowError, "argument `x`"),
         ((1.0, "branch"), ConcretizationError, "argument `x`"),

@@ -115,7 +115,7 @@ def test_what_is_not_an_array_is_refused():
     for value in ("1", None, [1, "a"], {}):
         with pytest.raises(TypeError, match="Expected an array or a number"):
             tnp.add(value, 1)
-    for value in (1j, np.ones(2, np.float16), np.array(["a"])):
+    for value in (np.ones(2, np.clongdouble), np.ones(2, np.float16), np.array(["a"])):
         with pytest.raises(DTypeError, match="supports bool, integers"):
             tnp.ones(2) * value
 

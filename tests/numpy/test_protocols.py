@@ -46,9 +46,8 @@ def test_numpy_calls_are_differentiated():
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (np.linalg.eigvals, "numpy.linalg.eigvals"),
+        (np.real_if_close, "numpy.real_if_close"),
         (scipy.special.zetac, "zetac"),
-        (np.fft.fft, "numpy.fft.fft"),
         (np.subtract.accumulate, "subtract.accumulate"),
     ],
 )
@@ -65,7 +64,7 @@ def test_a_function_that_we_lack_runs_only_on_concrete_arrays(function, name):
         (lambda x: np.divide(1, x, out=np.zeros((2, 2)), where=x > 1), "np.where.mask, divide"),
         (lambda x: np.pad(x, 1, print), "a mode among"),
         (lambda x: np.sum(x, out=np.zeros(())), "`out`"),
-        (lambda x: np.multiply(x, 1j), "complex"),
+        (lambda x: np.multiply(x, np.float16(1)), "float16"),
     ],
 )
 def test_an_argument_that_we_lack_is_never_ignored(function, message):

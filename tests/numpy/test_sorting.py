@@ -41,7 +41,7 @@ def both_sorts(x):
     return tnp.sort(x), tnp.argsort(x)
 
 
-@pytest.mark.parametrize("dtype", dtypes.SUPPORTED, ids=str)
+@pytest.mark.parametrize("dtype", dtypes.REAL, ids=str)
 def test_long_sorts_are_stable(dtype):
     x = awkward((3, 1500), dtype)
     assert_sorted(x, *both_sorts(x))

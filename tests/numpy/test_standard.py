@@ -123,12 +123,12 @@ def test_dtypes_compare_and_hash_as_those_of_arrays():
         ours, own = getattr(tnp, first), tnp.ones(1, getattr(tnp, second)).dtype
         assert (ours == own) == (own == ours) == (own in {ours}) == (first == second)
         assert (ours != own) == (own != ours) == (first != second)
-    assert len(names) == 11 and tnp.int64 == np.dtype(np.longlong)
+    assert len(names) == 13 and tnp.int64 == np.dtype(np.longlong)
 
 
 def test_kinds_and_limits():
     assert list(info.dtypes(kind=("bool", "real floating"))) == ["bool", "float32", "float64"]
-    assert len(info.dtypes(kind="numeric")) == 10 and not info.dtypes(kind="complex floating")
+    assert len(info.dtypes(kind="numeric")) == 12 and len(info.dtypes(kind="complex floating")) == 2
     assert tnp.isdtype(tnp.uint8, (tnp.int8, "integral")) and not tnp.isdtype(tnp.bool, "numeric")
     with pytest.raises(ValueError, match="one of"):
         tnp.isdtype(tnp.bool, "float")

@@ -47,6 +47,7 @@ def assert_frequencies(samples, probabilities):
         *[("beta", {"a": a, "b": b}, stats.beta(a, b)) for a, b in [(0.5, 0.5), (2, 30)]],
     ],
 )
+@pytest.mark.slow
 def test_continuous(name, parameters, reference, dtype):
     samples = np.asarray(getattr(random, name)(KEY, shape=MANY, dtype=dtype, **parameters))
     assert samples.dtype == dtype
@@ -164,6 +165,7 @@ def test_gamma_moves_with_its_quantile(a):
     np.testing.assert_allclose(gradient, x * expected, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_gradients_of_expectations(dtype):
     def mean(sampler, *parameters):
         return sampler(KEY, *parameters, MANY, dtype).mean()
@@ -202,6 +204,7 @@ DERIVED = [
 
 
 @pytest.mark.parametrize(("name", "parameters", "reference"), DERIVED, ids=[x[0] for x in DERIVED])
+@pytest.mark.slow
 def test_derived(name, parameters, reference):
     test_continuous(name, parameters, reference, np.float32)
 

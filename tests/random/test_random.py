@@ -110,6 +110,7 @@ def test_streams_are_those_of_jax(name):
 
 
 @pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.slow
 def test_the_same_bits_eager_compiled_batched_and_scanned(name):
     sample, _ = STREAMS[name]
     keys = random.split(KEY, 19)

@@ -123,7 +123,7 @@ def scipys_factors(xp, a, b):
     return (
         [values, vectors * vectors[:1].conj(), linalg.eigh(a, lower=False, eigvals_only=True)],
         [
-            *linalg.lu(pivoted(a)),
+            *[xp.asarray(x, a.dtype) for x in linalg.lu(pivoted(a))],
             *linalg.lu(pivoted(a), True),
             linalg.inv(metric),
             xp.asarray(linalg.det(a), a.dtype),

@@ -86,7 +86,7 @@ def zeros_of_polynomials(xp, x):
 
 
 def bits_and_grids(xp, x):
-    counts, edges = xp.histogramdd(x, (2, 3))
+    counts, edges = xp.histogramdd(x.real, (2, 3))
     packed = xp.packbits(x > 0, 0, "little")
     return (
         [packed, xp.unpackbits(packed, 0, -3), xp.packbits(x > 1), *like(x, [counts, *edges])],

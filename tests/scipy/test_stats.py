@@ -32,7 +32,7 @@ LARGE = [
     (stats.dirichlet.logpdf, ([0.25, 0.75], [1000000.0, 3000000.0]), 7.518952052845467),
     (stats.multinomial.logpmf, ([1000000, 3000000], 4000000, [0.25, 0.75]), -7.682852866238697),
 ]
-UNIVARIATE = sorted(set(stats.__all__) - {"dirichlet", "multinomial", "multivariate_normal"})
+UNIVARIATE = sorted(stats.univariate.__all__)
 
 
 @eager_and_compiled
@@ -133,6 +133,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("name", WITH_TAILS)
+@pytest.mark.slow
 def test_tails_and_quantiles_match_scipy(name):
     ours, theirs = getattr(stats, name), getattr(scipy.stats, name)
     shapes = SHAPES.get(name, [2.5] * theirs.numargs)

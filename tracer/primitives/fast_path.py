@@ -158,7 +158,8 @@ class at_once:
         ):
             return self.theirs, dtype, weak
         compares = "ff->?" in self.theirs.types
-        if compares and dtype == dtypes.FLOAT32 and any(own.kind in "iu" for own, _ in arrays):
+        is_single = dtypes.real_of(dtype) == dtypes.FLOAT32
+        if compares and is_single and any(own.kind in "iu" for own, _ in arrays):
             return None  # Wide integers must not be rounded before they are compared.
         if not of_floats and not any(dtypes.is_inexact(own) for own, _ in types):
             return None  # Integers of two dtypes compare and overflow by other rules.

@@ -40,6 +40,7 @@ def some_digits():
 
 
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_example_agrees_with_eager(script, monkeypatch, tmp_path):
     jit, devices = tracer.jit, []
 

@@ -61,6 +61,7 @@ CONVOLUTIONAL = {"mnist_cnn", "residual_block", "depthwise_block"}
         for target in ([H100] if name in CONVOLUTIONAL else [T4, H100])
     ],
 )
+@pytest.mark.slow
 def test_workloads_assemble_without_spills(name, target, tmp_path):
     source = tmp_path / "program.ptx"
     source.write_text(ptx := workload(name, target).ptx)

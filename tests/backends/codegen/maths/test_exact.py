@@ -148,7 +148,7 @@ def test_convert_bitcast_and_select(source):
 
 def test_every_elementwise_primitive_is_written_and_tested():
     found = [x for x in vars(primitives).values() if isinstance(x, Elementwise)]
-    names = {x.name for x in found if not x.simplify}
+    names = {x.name for x in found if not x.simplify} - {"real", "imag", "complex"}  # legalised
     tested = {*OPERATIONS, *accuracy.REFERENCES, "integer_pow", "convert", "bitcast", "select"}
     tested |= {accuracy.VARIANTS.get(name, [name])[0] for name in accuracy.SPECIAL_REFERENCES}
     assert "exp" in names

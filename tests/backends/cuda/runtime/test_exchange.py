@@ -122,7 +122,7 @@ def test_what_cannot_be_imported_says_why(library):
 
     for offer, message in [
         (changed(typestr="<f2"), "float16"),
-        (Producer(library, changed(typestr="<c8")), "got complex64"),
+        (Producer(library, changed(typestr="<f2")), "got float16"),
         (changed(typestr=">f8"), "byte order"),
         (changed(mask=changed()), "masked"),
     ]:
