@@ -27,6 +27,10 @@ class LoopCosts(GraphCosts):
     """Size of an array over that of its interior, up to which the rest is a thin border."""
     short_row_length: int = 8
     """Elements below which padded rows share one bounds test, since one fills no AVX2 vector."""
+    fewest_jammed_values: int = 4
+    """Shared values from which a concatenation's parts take one loop. Fusion copes with fewer."""
+    longest_jammed_body: int = 1024
+    """Operations in such a loop. More would mostly spill, and are slow to compile."""
 
     # Copy coalescing
     smallest_coalesced_result: int = 32 * 1024

@@ -178,10 +178,10 @@ class Stage:
 
     def overwrites_safely(self, access: Access) -> bool:
         """Tell whether a load would be right if its buffer were the one that the stage writes."""
-        (store,) = self.stores
-        if store.access.mask is None:
+        if self.stores[0].access.mask is None:
             access = access._replace(mask=None)
-        return not self.reduced and not self.ordered and access.is_same_element(store.access)
+        is_stored = any(access.is_same_element(store.access) for store in self.stores)
+        return is_stored and not self.reduced and not self.ordered
 
     def with_accesses(self, change: Callable[[Access], Access]) -> Stage:
         return replace(self, stores=rewrite(self, on_access=change))

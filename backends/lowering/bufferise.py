@@ -4,13 +4,15 @@
     y = exp(x); z = y @ w       y gets a buffer, since the matmul reads each element many times
     y = exp(x); z = x.at[i].set(0); return y + z
                                 y gets a buffer first, so that the scatter can overwrite x
+    y = exp(x); stack([y + 1, y - 1])
+                                y needs no buffer if one loop writes both parts (loop jamming)
 
 Reductions, products and scatters are always stored, so the choice is made for the others.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tracer import primitives as prim
 from tracer.control_flow import cond
@@ -37,7 +39,38 @@ def _can_inline(node: Node) -> bool:
     return is_elementwise or node.primitive in (prim.concatenate_p, prim.gather_p) or is_view(node)
 
 
-def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCosts) -> set[Var]:
+def jammed_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCosts) -> set[Var]:
+    """Return the concatenations whose parts share a loop, and the values that only they use.
+
+    Such parts have one shape, and have arithmetic in common, as the outputs of a butterfly do.
+    """
+    owners: dict[Var, Var | None] = dict.fromkeys(outputs)
+    uses: Counter[Var] = Counter()
+    interiors: dict[Var, list[Var]] = {}
+    for node in reversed(nodes):
+        owner = None
+        if node.primitive is prim.concatenate_p and len({x.type for x in node.inputs}) == 1:
+            owner = node.output
+            interiors[owner] = []
+        elif node.primitive.kind is Kind.ELEMENTWISE and (owner := owners.get(node.output)):
+            interiors[owner].append(node.output)
+        elif node.primitive in (prim.reshape_p, prim.broadcast_p) and _keeps_sizes(node):
+            owner = owners.get(node.output)
+        for var in set(node.inputs):
+            owners[var] = owner if owners.get(var, owner) is owner else None
+            uses[var] += 1
+    return {
+        var
+        for owner, values in interiors.items()
+        if sum(uses[x] > 1 for x in values) >= model.fewest_jammed_values
+        if len(values) <= model.longest_jammed_body
+        for var in (owner, *values)
+    }
+
+
+def stored_values(
+    nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCosts, jammed: Collection[Var] = ()
+) -> set[Var]:
     """Return the values that could be inlined, but are better off in a buffer."""
     uses, repeated = _count_uses(nodes, outputs)
     last_uses = _last_uses(nodes, outputs)
@@ -63,7 +96,9 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCost
             cost += 1
         elif primitive is prim.concatenate_p:
             nesting, count = len(counts), sum(counts)
-            if main := main_part(node, model):
+            if var in jammed:
+                too_dear = True
+            elif main := main_part(node, model):
                 cost = costs.get(main, 1)
                 too_dear |= uses[var] > 1 and cost > cheap
                 too_dear |= sum(costs.get(x, 1) for x in operands - {main}) > 2 * cheap
@@ -75,7 +110,7 @@ def stored_values(nodes: Sequence[Node], outputs: Sequence[Var], model: LoopCost
             dtype = node.inputs[-1].type.dtype
             cost += 1 if primitive is prim.gather_p else maths.cost(primitive.name, dtype)
             saves_a_pass = var in grids and cost * (uses[var] - 1) <= model.stencil_recompute_cost
-            too_dear |= uses[var] > 1 and cost > cheap and not saves_a_pass
+            too_dear |= uses[var] > 1 and cost > cheap and not (saves_a_pass or var in jammed)
         depth = nesting + max(depths.get(x, 0) for x in operands)
         deadline = min(deadlines.get(x, math.inf) for x in operands)
         too_dear |= depth > _DEEPEST or count > model.most_inlined_cases
@@ -185,7 +220,11 @@ def overlapped_products(nodes: Sequence[Node], outputs: Sequence[Var]) -> set[Va
 
 
 def _only_reorders(node: Node) -> bool:
-    if node.primitive is not prim.reshape_p:
-        return node.primitive is prim.transpose_p
+    is_reshape = node.primitive is prim.reshape_p
+    return _keeps_sizes(node) if is_reshape else node.primitive is prim.transpose_p
+
+
+def _keeps_sizes(node: Node) -> bool:
+    """Return whether the result has its operand's shape, but for dimensions of size 1."""
     old, new = ([n for n in var.type.shape if n != 1] for var in (node.inputs[0], node.output))
     return old == new

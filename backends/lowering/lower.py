@@ -27,7 +27,14 @@ from ..loop_ir.expressions import Access, Buffer, Expr, Role, axes_in, constant,
 from ..loop_ir.stages import Stage, Store, map_stage, own_indices
 from ..loop_ir.steps import NativeCaller, Program, Step
 from . import views
-from .bufferise import is_view, main_part, overlapped_products, sink_scatters, stored_values
+from .bufferise import (
+    is_view,
+    jammed_values,
+    main_part,
+    overlapped_products,
+    sink_scatters,
+    stored_values,
+)
 from .control_flow import CONTROL_RULES, library_call
 from .convolution import lower_overlap_add
 from .elements import Alias, Elements, Home, Sources, converted
@@ -80,6 +87,7 @@ class Lowering:
         self.program, self.costs, self.sources, self.depth = program, costs, sources, depth
         self.steps: list[Step] = []
         self.stored: set[Var] = set()
+        self.jammed: set[Var] = set()
         self.destinations: dict[Var, list[Home]] = {}
         """Each output of the block has yet to be written to these homes."""
 
@@ -98,7 +106,8 @@ class Lowering:
         for var, home in zip(graph.outputs, outputs, strict=True):
             inner.destinations.setdefault(var, []).append(home)
         nodes = sink_scatters(graph.nodes)
-        inner.stored = stored_values(nodes, graph.outputs, self.costs)
+        inner.jammed = jammed_values(nodes, graph.outputs, self.costs)
+        inner.stored = stored_values(nodes, graph.outputs, self.costs, inner.jammed)
         deferred = overlapped_products(nodes, graph.outputs)
         for node in nodes:
             first = len(inner.steps)
@@ -220,11 +229,23 @@ class Lowering:
     def lower_concatenate(self, node: Node) -> None:
         """Write each part of a stored result by a stage of its own, unless one is nearly all."""
         var = node.output
+        if var in self.jammed:
+            return self.lower_jammed(node)
         if main_part(node, self.costs) or not (var in self.stored or var in self.destinations):
             return self.lower_map(node)
         buffer = self.new_home(var).buffer
         for part, offsets in views.placed_parts(node):
             self.write(part, Home(buffer, partial(views.shifted, offsets=offsets)))
+
+    def lower_jammed(self, node: Node) -> None:
+        """Write all parts of a concatenation by one stage, which computes what they share once."""
+        indices, extents = own_indices(node.inputs[0].type.shape)
+        elements, buffer = self.elements(extents), self.new_home(node.output).buffer
+        stores = [
+            Store(Access(buffer, views.shifted(indices, offsets)), elements.of(part, indices))
+            for part, offsets in views.placed_parts(node)
+        ]
+        self.steps.append(Stage(extents, stores))
 
     def lower_scatter(self, node: Node) -> None:
         """Copy the operand and then update it. Coalescing removes the copy of a dead operand."""

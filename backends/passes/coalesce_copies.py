@@ -86,8 +86,7 @@ class _Liveness:
 
     def step_back(self, stage: Stage, live: set[Buffer]) -> None:
         """Move `live` to before the stage, and note what its target interferes with."""
-        (store,) = stage.stores
-        target = store.access.buffer
+        (target,) = stage.writes
         if target in self.tracked:
             others = {buffer for buffer in live if buffer.shape == target.shape}
             others.discard(stage.copied)
@@ -95,7 +94,7 @@ class _Liveness:
             for other in (others & self.tracked) - {target}:
                 self.interference[other].add(target)
                 self.interference[target].add(other)
-            if stage.covers(store.access):
+            if stage.covers(stage.stores[0].access):
                 live.discard(target)
         live.update(self.tracked.intersection(stage.reads))
 

@@ -15,5 +15,5 @@ def random_model(model, chance):
     values = dataclasses.asdict(model)
     changes = {name: other(value) for name, value in values.items() if chance.random() < 0.5}
     if chance.random() < 0.5:  # Many rewrites need several thresholds to be low at once.
-        changes |= {name: 1 for name in values if name.startswith("smallest_")}
+        changes |= {name: 1 for name in values if name.startswith(("smallest_", "fewest_jammed"))}
     return dataclasses.replace(model, **changes)

@@ -1,10 +1,10 @@
-"""The discrete Fourier transform along one axis, and its expansion into matrix products.
+"""The discrete Fourier transform along one axis, and its expansion into passes of butterflies.
 
 Cooley and Tukey's factorisation of a length `r * m` is a transform of length `r`, twiddle factors,
-and a transform of length `m`. Each short transform here is a product with its matrix. That is more
-arithmetic than butterflies need, but it runs near the peak of the multiply-add units on any target,
-and takes few passes over memory. Stockham's order of the axes leaves no digits to reverse. A length
-with a large prime factor becomes a convolution, by Bluestein's algorithm.
+and a transform of length `m`. The axis is split into one axis for each radix, and each pass turns
+one of them from places into frequencies. A pass is elementwise arithmetic on slices, whose results
+are concatenated, so the back ends make it one loop and choose its vectors, layouts and tiles.
+A length with a large prime factor becomes a convolution, by Bluestein's algorithm.
 """
 
 import functools
@@ -26,12 +26,11 @@ from tracer.primitives.cotangent import Cotangent
 from tracer.primitives.type_rules import FLOATS, common_dtype, require_axes
 from tracer.primitives.views import linear, replaced
 
-_GREATEST_RADIX = 256
-"""A greater prime factor is dearer as a matrix than as a convolution."""
-_PASS_COST = 8
-"""A pass over the data, with its twiddle factors, costs as much as so many columns of a matrix."""
-_LANES = 16
-"""The first radix is the length of the vectors in the passes, so it is best a multiple of this."""
+_GREATEST_RADIX = 16
+"""A greater radix's butterfly spills registers. So many float32 also fill the widest vector."""
+
+_Parts = tuple[Array | None, Array | None]
+"""These are the real and the imaginary part of a complex array. None stands for zeros."""
 
 
 def transform(x: Array, kind: str, axis: int, length: int) -> Array:
@@ -93,57 +92,99 @@ fft_p = linear(
 
 def of_parts(parts: Sequence[Array], kind: str, axis: int, length: int) -> list[Array]:
     """Return the real and any imaginary part of a transform, from those of its operand."""
-    shape = parts[0].shape
-    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     if kind == "irfft":  # The ends of half a spectrum count as real.
         counts = _multiplicities(parts[0], axis, length)
         parts = [parts[0] * counts, prim.select(counts > 1, parts[1] * 2, 0)]
-    x = prim.concatenate([prim.reshape(part, (before, 1, shape[axis], after)) for part in parts], 1)
+    x = parts[0], None if kind == "rfft" else parts[1]
     wanted, count = length // 2 + 1 if kind == "rfft" else length, 1 if kind == "irfft" else 2
-    y = _transformed(x, length, 1 if kind.startswith("i") else -1, wanted, count)
-    return [prim.reshape(y[:, part], replaced(shape, axis, wanted)) for part in range(count)]
+    return _transformed(x, axis, length, 1 if kind.startswith("i") else -1, wanted, count)
 
 
-# Below, an array has the axes (before, part, place, after). A real one has one part.
+def _transformed(
+    x: _Parts, axis: int, length: int, sign: int, wanted: int, count: int = 2
+) -> list[Array]:
+    """Return `count` parts of `wanted` sums of `x[j] * exp(sign * 2j * pi * j * k / length)`.
 
-
-def _transformed(x: Array, length: int, sign: int, wanted: int, parts: int) -> Array:
-    """Return the first `wanted` sums of `x[j] * exp(sign * 2j * pi * j * k / length)`.
-
-    Elements that `x` lacks count as zeros. They and the unwanted sums cost the passes nothing.
+    Elements that `x` lacks count as zeros. The first pass skips them, and the last skips the sums
+    that are not wanted.
     """
     if (radices := _radices(length)) is None:
-        return _by_convolution(x, length, sign, wanted)[:, :parts]
-    before, count, given, after = x.shape
-    rest, done = length // radices[0], 1
-    rows = -(-given // rest)
-    x = prim.pad(x, (0,) * 4, (0, 0, rows * rest - given, 0))
-    x = prim.transpose(prim.reshape(x, (before, count * rows, rest, after)), (0, 2, 1, 3))
-    # Each pass sums over the third axis of (before, rest, (part, row), (done, after)).
-    for radix, later in zip(radices, (*radices[1:], 0), strict=True):
-        columns, kept = (radix, 2) if later else (-(-wanted // done), parts)
-        roots = _roots(np.outer(range(rows), range(columns)), radix, sign)
-        matrix = np.block([[roots.real, roots.imag], [-roots.imag, roots.real]])
-        table = _table(matrix[: count * rows, : kept * columns], x)
-        x = prim.dot(x, table, ((0, 1, 2, 3), (2, 4), (0, 1, 4, 3)))
-        if later:
-            x = _twiddled(prim.reshape(x, (before, rest, 2, radix, done * after)), later, sign)
-            count, rows, rest = 2, later, rest // later
-        done *= columns
-    return prim.reshape(x, (before, parts, done, after))[:, :, :wanted]
+        return _by_convolution(x, axis, length, sign, wanted)[:count]
+    parts = [part for part in x if part is not None]
+    shape, step = parts[0].shape, length // radices[0]
+    before, after, rows = shape[:axis], shape[axis + 1 :], -(-shape[axis] // step)
+    padding = replaced((0,) * len(shape), axis, rows * step - shape[axis])
+    parts = [prim.pad(part, (0,) * len(shape), padding) for part in parts]
+    parts = [prim.reshape(part, (*before, rows, *radices[1:], *after)) for part in parts]
+    # The digits of the places come first, and then those of the frequencies that are done.
+    for done, radix in enumerate(radices):
+        place = axis + len(radices) - 1 - done
+        moved = [prim.move_axis(part, axis, place) for part in parts]
+        terms = [
+            _row(moved, place, j) if j < moved[0].shape[place] else _ZERO for j in range(radix)
+        ]
+        finished = radices[:done][::-1]
+        size = math.prod(finished)
+        for j in range(1, radix) if done else ():
+            factors = _roots(j * np.arange(size), size * radix, sign).reshape(finished)
+            terms[j] = _times(terms[j], factors, place + 1)
+        columns, kept = (-(-wanted // size), count) if place == axis else (radix, 2)
+        sums, zeros = _butterfly(terms, sign)[:columns], prim.zeros(terms[0][0].type)
+        outputs = [zeros if y[part] is None else y[part] for part in range(kept) for y in sums]
+        whole = prim.concatenate(outputs, place)
+        parts = [prim.slice_axis(whole, place, n * columns, columns) for n in range(kept)]
+    merged = replaced(shape, axis, size * columns)
+    return [prim.slice_axis(prim.reshape(part, merged), axis, 0, wanted) for part in parts]
 
 
-def _twiddled(x: Array, later: int, sign: int) -> Array:
-    """Apply the twiddle factors, and bring together what a pass of the `later` radix sums over."""
-    before, rest, _, radix, done = x.shape
-    factors = _roots(np.outer(range(rest), range(radix)), rest * radix, sign)
-    x, third_first = (
-        prim.reshape(x, (before, later, rest // later, 2, radix, done)),
-        (0, 3, 1, 2, 4, 5),
-    )
-    x = _times(prim.transpose(x, third_first), factors.reshape(later, -1, radix))
-    shape = before, rest // later, 2 * later, radix * done
-    return prim.reshape(prim.transpose(x, third_first), shape)
+_ZERO: _Parts = None, None
+
+
+def _row(parts: Sequence[Array], axis: int, index: int) -> _Parts:
+    re, *im = (prim.slice_axis(part, axis, index, 1) for part in parts)
+    return re, im[0] if im else None
+
+
+def _butterfly(x: Sequence[_Parts], sign: int) -> list[_Parts]:
+    """Return the transform of a few terms, written out as arithmetic with constants."""
+    n = len(x)
+    roots = _roots(np.arange(n), n, sign).tolist()
+    if factor := next((p for p in (4, *range(2, n)) if p < n and n % p == 0), None):
+        inner, results = [_butterfly(x[i::factor], sign) for i in range(factor)], list(x)
+        for k in range(n // factor):
+            twiddled = [_combined((roots[i * k], y[k])) for i, y in enumerate(inner)]
+            results[k :: n // factor] = _butterfly(twiddled, sign)
+        return results
+    if n < 3:
+        return [_combined(*zip((1, root), x, strict=False)) for root in roots]
+    # Terms `j` and `n - j` have conjugate factors, and so have results `k` and `n - k`.
+    half = range(1, n // 2 + 1)
+    sums, differences = ([_combined((1, x[j]), (s, x[-j])) for j in half] for s in (1, -1))
+    results = [_combined((1, x[0]), *((1, y) for y in sums))] * n
+    for k in half:
+        factors = [roots[j * k % n] for j in half]
+        even = _combined((1, x[0]), *zip([w.real for w in factors], sums, strict=True))
+        odd = _combined(*zip([w.imag for w in factors], differences, strict=True))
+        results[k], results[-k] = (_combined((1, even), (turn, odd)) for turn in (1j, -1j))
+    return results
+
+
+def _combined(*terms: tuple[complex, _Parts]) -> _Parts:
+    """Sum multiples of complex arrays. Zeros cost nothing, and factors of 1 or -1 no product."""
+
+    def total(products: list[tuple[float, Array | None]]) -> Array | None:
+        result = None
+        for factor, x in sorted(products, key=lambda product: product[0] < 0):
+            if factor and x is not None:
+                term = x if abs(factor) == 1 else x * abs(factor)
+                if result is None:
+                    result = term if factor > 0 else -term
+                else:
+                    result = result + term if factor > 0 else result - term
+        return result
+
+    re = total([pair for w, (a, b) in terms for pair in ((w.real, a), (-w.imag, b))])
+    return re, total([pair for w, (a, b) in terms for pair in ((w.imag, a), (w.real, b))])
 
 
 def _roots(powers: NumpyArray, order: int, sign: int) -> NumpyArray:
@@ -154,33 +195,26 @@ def _roots(powers: NumpyArray, order: int, sign: int) -> NumpyArray:
     return roots
 
 
-def _table(values: NumpyArray, like: Array) -> Array:
-    return Concrete(np.ascontiguousarray(values, like.dtype))
+def _times(x: Sequence[Any], factors: NumpyArray, axis: int) -> tuple[Array, Array]:
+    """Multiply by complex constants, whose axes are those of `x` from `axis` on."""
+    (a, b), axes = x, range(axis, axis + factors.ndim)
+    c, d = (
+        prim.broadcast(Concrete(np.ascontiguousarray(part, a.dtype)), a.shape, axes)
+        for part in (factors.real, factors.imag)
+    )
+    return (a * c, a * d) if b is None else (a * c - b * d, a * d + b * c)
 
 
-def _times(x: Array, factors: NumpyArray) -> Array:
-    """Multiply by complex constants, whose axes are those of `x` that follow the parts."""
-    axes = range(2, 2 + factors.ndim)
-    shape = replaced(x.shape, 1, 2)
-    if x.shape[1] == 1:
-        return x * prim.broadcast(
-            _table(np.array([factors.real, factors.imag]), x), shape, (1, *axes)
-        )
-    re, im = (prim.broadcast(_table(part, x), shape, axes) for part in (factors.real, factors.imag))
-    signs = prim.broadcast(_table(np.array([-1, 1]), x), shape, (1,))
-    return x * re + x[:, ::-1] * (im * signs)
-
-
-def _by_convolution(x: Array, length: int, sign: int, wanted: int) -> Array:
+def _by_convolution(x: Any, axis: int, length: int, sign: int, wanted: int) -> list[Array]:
     """Write `j * k` as `(j**2 + k**2 - (k - j)**2) / 2`, which makes the sum a convolution."""
-    given = x.shape[2]
+    given = x[0].shape[axis]
     size = smooth_length(given + wanted - 1)
     chirp = _roots(np.arange(length) ** 2, 2 * length, sign)
     kernel = np.zeros(size, complex)
     kernel[:wanted], kernel[size - given + 1 :] = chirp[:wanted], chirp[1:given][::-1]
-    spectrum = _transformed(_times(x, chirp[:given]), size, -1, size, 2)
-    products = _times(spectrum, np.fft.fft(kernel.conj()) / size)
-    return _times(_transformed(products, size, 1, wanted, 2), chirp[:wanted])
+    spectrum = _transformed(_times(x, chirp[:given], axis), axis, size, -1, size)
+    products = _times(spectrum, np.fft.fft(kernel.conj()) / size, axis)
+    return list(_times(_transformed(products, axis, size, 1, wanted), chirp[:wanted], axis))
 
 
 def smooth_length(least: int) -> int:
@@ -190,20 +224,19 @@ def smooth_length(least: int) -> int:
 
 
 def _radices(length: int) -> tuple[int, ...] | None:
-    """Return the cheapest factors of a length, or None if one would be too great."""
+    """Return the fewest factors of a length, or None if one would be too great.
 
-    def cost(radices: tuple[int, ...]) -> float:
-        return sum(radices) + _PASS_COST * len(radices)
-
-    def in_vectors(radices: tuple[int, ...]) -> float:
-        return cost(radices) * math.ceil(radices[0] / _LANES) * _LANES / radices[0]
+    Early passes have their vectors along the last digit, and late ones along the first, so those
+    two are the greatest.
+    """
 
     @functools.cache
-    def cheapest(size: int, price: Any) -> tuple[int, ...] | None:
-        if size == 1:
-            return ()
+    def fewest(size: int) -> tuple[int, ...] | None:
+        if size <= _GREATEST_RADIX:
+            return (size,)
         factors = [radix for radix in range(2, _GREATEST_RADIX + 1) if size % radix == 0]
-        rests = [(radix, cheapest(size // radix, cost)) for radix in factors]
-        return min(((x, *rest) for x, rest in rests if rest is not None), key=price, default=None)
+        found = [sorted((x, *rest)) for x in factors if (rest := fewest(size // x))]
+        best = min(found, key=lambda x: (len(x), -x[-2] * x[-1], sum(x)), default=None)
+        return best and (best[-1], *best[:-1])
 
-    return cheapest(length, in_vectors) if length > 1 else (1,)
+    return fewest(length)
