@@ -27,7 +27,7 @@ def _segment_reduction(
         num_segments: int | None = None,
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
-        *,
+        bucket_size: int | None = None,
         mode: str | None = None,
     ) -> Array:
         x, ids = operand(data, borrow=True), integer_array(segment_ids, name)

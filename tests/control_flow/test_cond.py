@@ -166,3 +166,10 @@ MISUSES = {
 def test_misuse_is_explained(message):
     with pytest.raises((TypeError, ValueError), match=message):
         MISUSES[message]()
+
+
+def test_one_operand_may_be_given_by_name():
+    assert lax.cond(True, lambda _: 1, lambda _: 2, operand=None) == 1
+    assert lax.switch(1, [abs, lambda x: -x], operand=3) == -3
+    with pytest.raises(TypeError, match="got both"):
+        lax.cond(True, abs, abs, 1, operand=2)

@@ -224,3 +224,10 @@ def test_leading_zeros_give_no_roots():
     found = tracer.jit(lambda p: tnp.roots(p, strip_zeros=False))(p)
     assert_close(tnp.sort(found[:3]), np.array([0, 1, 2 + 0j]), 1e-15)
     assert np.isnan(found[3:]).all()
+
+
+@eager_and_compiled
+def test_expm1_and_log1p_are_right_where_numpy_is_not(run):
+    z = np.array([1000, complex(-np.inf, np.inf), complex(np.nan, 0), 1e-20 + 1e-20j])
+    assert_same(run(tnp.expm1)(z), np.array([np.inf, -1, complex(np.nan, 0), 1e-20 + 1e-20j]))
+    assert_same(run(tnp.log1p)(z[3:]), z[3:])

@@ -57,7 +57,8 @@ CASES = [
     (lambda x: -(x > 0), DTypeError, "Use `~`"),
     (lambda x: (x > 0) - (x < 0), DTypeError, "subtract needs numbers"),
     (lambda x: x.astype(int) ** -1, ValueError, "as a float"),
-    (lambda x: x.view("f8"), DTypeError, "one width"),
+    (lambda x: x.sum().view("u1"), ShapeError, "a last axis"),
+    (lambda x: x.view(bool), DTypeError, "numeric dtypes"),
     (lambda x: tnp.clip(x, 0, a_min=1), TypeError, "each bound once"),
 ]
 

@@ -235,3 +235,37 @@ def test_a_traced_roll_of_an_array_so_long_that_it_is_read_in_place(backend):
     x, roll = np.arange(2100, dtype=np.int32), tracer.jit(tnp.roll, backend=backend)
     for shift in (0, 1, -5, 2099, 9999):
         assert_same(roll(x, shift), np.roll(x, shift))
+
+
+@eager_and_compiled
+def test_a_view_of_any_width_has_the_same_bytes(run):
+    x = np.random.default_rng(0).integers(0, 100, (2, 32), np.uint8)
+    pairs = list(itertools.product(["u1", "i2", "f4", "i8", "c8", "c16"], repeat=2))
+    found = run(lambda x: [x.view(old).view(new) for old, new in pairs])(x)
+    assert_same(found, [x.view(new) for _, new in pairs])
+    assert found[-1].tobytes() == x.tobytes()
+
+
+@eager_and_compiled
+def test_updates_that_divide_raise_or_apply_count_each_repeat(run):
+    x, index = np.array([2.0, 3.0, 4.0]), np.array([2, 0, 2])
+
+    def updated(x, index):
+        chosen = x.at[index]
+        return chosen.divide(2), chosen.power(2), chosen.apply(lambda y: y * y + 1)
+
+    assert_same(run(updated)(x, index), list(np.array([[1, 3, 1.0], [4, 3, 256], [5, 3, 290]])))
+    check_derivatives(lambda x: updated(tnp.asarray(x), index), (x,), 1)
+
+
+@eager_and_compiled
+def test_spare_indices_of_an_intersection_lie_beyond_the_arrays(run):
+    found = run(lambda x, y: tnp.intersect1d(x, y, return_indices=True, size=2))([5, 7, 9], [7, 1])
+    assert [x.tolist() for x in found] == [[7, 7], [1, 3], [0, 2]]
+
+
+def test_a_matrix_is_symmetrised_on_request():
+    a = np.array([[4.0, 3.0], [-1.0, 5.0]])
+    mean = (a + a.T) / 2
+    assert_close(tnp.linalg.cholesky(a, symmetrize_input=True), np.linalg.cholesky(mean), 1e-14)
+    assert_close(tnp.linalg.eigvalsh(a, symmetrize_input=True), np.linalg.eigvalsh(mean), 1e-14)

@@ -171,3 +171,11 @@ def test_formulas_at_their_corners(run):
     assert_same(run(special.kl_div)(*ends), scipy.special.kl_div(*ends))
     signs = np.array([-2.5, -2, -0.5, -0.0, 0, 3, np.inf, -np.inf, np.nan])
     assert_same(run(special.gammasgn)(signs), scipy.special.gammasgn(signs))
+
+
+@eager_and_compiled
+def test_incomplete_beta_at_a_shape_of_zero_is_its_limit(run):
+    a, b = np.float32([[0, 1, 0, np.inf, 0], [1, 0, np.inf, 0, 0]])[..., None]
+    at_start, at_end = [0, 1, 1], [0, 0, 1]
+    expected = [at_start, at_end, at_start, at_end, [np.nan] * 3]
+    np.testing.assert_array_equal(run(special.betainc)(a, b, np.float32([0, 0.5, 1])), expected)

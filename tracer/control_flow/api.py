@@ -300,18 +300,21 @@ def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
 
 
 @entry_point
-def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+def cond(
+    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = ...
+) -> Any:
     """Return `true_fun(*operands)` if the scalar `pred` is not 0, or else `false_fun(*operands)`.
 
-    Both are traced, and only one runs.
+    Both are traced, and only one runs. A single operand may be given by name.
     """
     x = _scalar("cond", "pred", pred)
     index = prim.convert(x if x.dtype.kind == "b" else prim.not_equal(x, 0), INT64)
-    return _choose("cond", index, {"false_fun": false_fun, "true_fun": true_fun}, operands)
+    branches = {"false_fun": false_fun, "true_fun": true_fun}
+    return _choose("cond", index, branches, _operands(operands, operand))
 
 
 @entry_point
-def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+def switch(index: Any, branches: Sequence[Function], *operands: Any, operand: Any = ...) -> Any:
     """Return `branches[index](*operands)`. An index out of range takes the nearest branch."""
     x = _scalar("switch", "index", index)
     if x.dtype.kind not in "iu":
@@ -324,7 +327,13 @@ def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
         raise ValueError("`switch` needs at least one branch, got none.")
     x = x if x.dtype == UINT64 else prim.convert(x, INT64)
     clamped = prim.minimum(prim.maximum(x, 0), len(named) - 1)
-    return _choose("switch", prim.convert(clamped, INT64), named, operands)
+    return _choose("switch", prim.convert(clamped, INT64), named, _operands(operands, operand))
+
+
+def _operands(by_position: tuple[Any, ...], by_name: Any) -> tuple[Any, ...]:
+    if by_position and by_name is not ...:
+        raise TypeError("Expected operands by position or one `operand` by name, got both.")
+    return by_position if by_name is ... else (by_name,)
 
 
 def _scalar(operation: str, name: str, value: Any) -> Array:

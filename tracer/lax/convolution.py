@@ -183,7 +183,7 @@ def padtype_to_pads(
 ) -> list[tuple[int, int]]:
     """Return the padding before and after each axis that "SAME" or its like stands for."""
     sizes = in_shape, window_shape, window_strides, (1,) * len(in_shape)
-    return list(_padding_pairs("padtype_to_pads", padding, *sizes))
+    return [(int(a), int(b)) for a, b in _padding_pairs("padtype_to_pads", padding, *sizes)]
 
 
 def conv_transpose(

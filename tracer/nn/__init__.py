@@ -13,7 +13,8 @@ from tracer.nn.normalisation import BatchNorm, LayerNorm
 from tracer.nn.sequences import GRU, MultiHeadAttention
 from tracer.nn.training import State
 from tracer.numpy import tanh
-from tracer.numpy.normalisers import log_softmax, logsumexp, softmax
+from tracer.numpy.normalisers import log_softmax, softmax
+from tracer.scipy.special import logsumexp
 
 __all__ = [
     "GRU",

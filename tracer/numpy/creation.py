@@ -318,7 +318,9 @@ def linspace(
     return values
 
 
-def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> list[Array]:
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> list[Array]:
     """Return coordinate arrays from coordinate vectors; "xy" indexing swaps the first two axes."""
     require_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     axes = list(range(len(xi)))

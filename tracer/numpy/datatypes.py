@@ -14,7 +14,7 @@ from tracer.core import dtypes
 from tracer.core.array import Array
 from tracer.core.devices import CPU, Device
 from tracer.core.dtypes import DType
-from tracer.core.errors import DTypeError, user_location
+from tracer.core.errors import DTypeError, ShapeError, user_location
 from tracer.jit.placement import device_put, devices
 from tracer.numpy.creation import DeviceLike, array, on_device
 from tracer.numpy.promotion import ArrayLike, cast, operand
@@ -112,14 +112,40 @@ def astype(
 
 
 def view(x: Array, dtype: Any) -> Array:
-    """Return the bits of `x`, read as another dtype of the same width."""
+    """Return the bytes of `x`, read as another dtype. Another width resizes the last axis."""
     target = dtypes.canonical(dtype)
-    if target.itemsize != x.dtype.itemsize or dtypes.BOOL in (target, x.dtype):
+    old, new = x.dtype.itemsize, target.itemsize
+    if dtypes.BOOL in (target, x.dtype):
         raise DTypeError(
-            f"view needs two numeric dtypes of one width, got {x.dtype} and {target}.\n"
+            f"view needs two numeric dtypes, got {x.dtype} and {target}.\n"
             "Use `astype` to convert values."
         )
-    return prim.bitcast(x, target).with_weak(False)
+    if old != new and (not x.ndim or x.shape[-1] * old % new):
+        raise ShapeError(f"view needs a last axis whose bytes make whole {target}, got {x.type}.")
+    if old == new and "c" not in (x.dtype.kind, target.kind):
+        return prim.bitcast(x, target).with_weak(False)
+    shape = (*x.shape[:-1], x.shape[-1] * old // new) if x.ndim else ()
+    if x.dtype.kind == "c":
+        x = prim.concatenate([prim.reshape(part, (x.size, 1)) for part in prim.parts_of(x)], 1)
+    reals = _regrouped(prim.reshape(x, (x.size,)), dtypes.real_of(target))
+    if target.kind == "c":
+        reals = prim.make_complex(reals[::2], reals[1::2])
+    return prim.reshape(reals, shape).with_weak(False)
+
+
+def _regrouped(x: Array, target: DType) -> Array:
+    """Return a real vector's bytes as a vector of another dtype, on a little-endian machine."""
+    if target == x.dtype:
+        return x
+    old, new = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.dtype, target))
+    narrow, wide = sorted((old, new), key=lambda dtype: dtype.itemsize)
+    count, bits = wide.itemsize // narrow.itemsize, prim.bitcast(x, old)
+    shifts = prim.iota(count, wide) * (8 * narrow.itemsize)
+    if old == wide:
+        pieces = prim.convert(bits[:, None] >> shifts, new)
+        return prim.bitcast(prim.reshape(pieces, (pieces.size,)), target)
+    pieces = prim.convert(prim.reshape(bits, (len(x) // count, count)), new)
+    return prim.bitcast(prim.reduce_sum(pieces << shifts, (1,)), target)
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

@@ -64,9 +64,9 @@ def _of_float(name: str, primitive: Unary, theirs: Any = None) -> Unary:
     return at_once(theirs or getattr(np, name))(as_ufunc(name, lambda x: primitive(as_float(x))))
 
 
-def _analytic(name: str, primitive: Unary) -> Unary:
+def _analytic(name: str, primitive: Unary, numpy_kinds: str = INEXACT) -> Unary:
     function = as_ufunc(name, lambda x: primitive(as_inexact(x)))
-    return at_once(getattr(np, name), kinds=INEXACT)(function)
+    return at_once(getattr(np, name), kinds=numpy_kinds)(function)
 
 
 def _arithmetic(
@@ -146,9 +146,9 @@ exp = _analytic("exp", prim.exp)
 exp2 = _analytic(
     "exp2", lambda x: prim.exp(_times_log_two(x)) if x.dtype.kind == "c" else prim.pow(2.0, x)
 )
-expm1 = _analytic("expm1", prim.expm1)
+expm1 = _analytic("expm1", prim.expm1, FLOATS)
 log = _analytic("log", prim.log)
-log1p = _analytic("log1p", prim.log1p)
+log1p = _analytic("log1p", prim.log1p, FLOATS)
 logaddexp = _arithmetic("logaddexp", prim.logaddexp, kinds=FLOATS)
 sin = _analytic("sin", prim.sin)
 cos = _analytic("cos", prim.cos)
@@ -197,7 +197,9 @@ def sign(x: ArrayLike, /) -> Array:
     if values.dtype.kind != "c":
         return prim.sign(values)
     size = absolute(values)
-    return prim.by_parts(lambda part: part / prim.select(size == 0, 1, size), values)
+    return prim.by_parts(
+        lambda part: prim.select(size == 0, 0, part / prim.select(size == 0, 1, size)), values
+    )
 
 
 @at_once(np.absolute, kinds=REALS)

@@ -51,6 +51,8 @@ def take(
     out: None = None,
     mode: str | None = None,
     *,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
     fill_value: ArrayLike = None,
 ) -> Array:
     """Return the elements at `indices` along `axis`, or of the flattened array.

@@ -137,6 +137,8 @@ def install(vocabulary: Mapping[str, Any]) -> None:
         ),
         "sort": _sort,
         "view": datatypes.view,
+        "ptp": vocabulary["ptp"],
+        "tobytes": lambda self, order="C": np.asarray(self).tobytes(order),
         "__neg__": elementwise.negative,
         "__pos__": elementwise.positive,
         "__abs__": elementwise.absolute,

@@ -53,7 +53,7 @@ _UNROLLED = 32
 
 
 @at_once(np.polyval, 2, ANY)
-def polyval(p: ArrayLike, x: ArrayLike) -> Array:
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """Return the polynomial `p` at each `x`, by Horner's rule."""
     # The terms of a polynomial in wide points, such as Unix times, cancel.
     coefficients, points = (promote_exactly if is_wide(operand(x, borrow=True)) else promote)(p, x)

@@ -371,6 +371,7 @@ def isin(
     invert: bool = False,
     *,
     kind: str | None = None,
+    method: str = "auto",
 ) -> Array:
     """Return whether each element equals one of `test_elements`. The hints change nothing."""
     require_choice("isin", "kind", kind, (None, "sort", "table"))
@@ -421,7 +422,7 @@ def intersect1d(
         if not return_indices:
             return values
         in_y = take_along(sort(y, indices=True), places) if len(y) else places
-        return values, chosen.of(sort(x, indices=True), None), chosen.of(in_y, None)
+        return values, chosen.of(sort(x, indices=True), len(x)), chosen.of(in_y, len(y))
 
     def flags(span: Span) -> Array:
         return span.flags(x) & span.flags(y)

@@ -50,13 +50,13 @@ def _convolved(name: str, x: Array, y: Array, mode: str, leans_right: bool = Fal
 
 
 @at_once(np.convolve, 2, ANY)
-def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full", *, precision: Any = None) -> Array:
     """Convolve two vectors: in "full", to the "same" size as the longer, or only where "valid"."""
     return _convolved("convolve", *_vectors("convolve", a, v), mode)
 
 
 @at_once(np.correlate, 2, ANY)
-def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid", *, precision: Any = None) -> Array:
     """Return the sum of `a[n + k] * conj(v[n])` for each lag `k`, with the modes of `convolve`."""
     x, y = _vectors("correlate", a, v)
     return _convolved("correlate", x, flip(prim.conj(y)), mode, leans_right=x.size < y.size)

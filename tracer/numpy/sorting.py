@@ -235,8 +235,18 @@ def comparable(x: Array, other: Array) -> Array:
 
 
 @at_once(lambda a, v, side="left": a.searchsorted(np.asarray(v), side), 2, ANY)
-def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Array:
-    """Find where each of `v` would go in the sorted vector `a`, on this `side` of its equals."""
+def searchsorted(
+    a: ArrayLike,
+    v: ArrayLike,
+    side: str = "left",
+    sorter: ArrayLike = None,
+    *,
+    method: str = "scan",
+) -> Array:
+    """Find where each of `v` would go in the sorted vector `a`, on this `side` of its equals.
+
+    The sizes choose the algorithm, whatever `method` says.
+    """
     require_choice("searchsorted", "side", side, ("left", "right"))
     table, values = vector("searchsorted", a, " as `a`"), operand(v, borrow=True)
     if sorter is not None:
@@ -277,7 +287,9 @@ def _search(table: Array, values: Array, *, side: str) -> Array:
 
 
 @at_once(np.digitize, 2, "biuf")
-def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
+def digitize(
+    x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
+) -> Array:
     """Find each element's bin. With `right`, a bin holds its greater edge, and not its lesser."""
     edges, side = vector("digitize", bins, " as `bins`"), "left" if right else "right"
     promoted_type(x, edges, floating=True)  # This refuses complex numbers.

@@ -7,11 +7,13 @@ view or the windows of one gather or scatter.
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from tracer import primitives as prim
+from tracer.control_flow import builders
 from tracer.core.array import Array, Concrete
 from tracer.core.dtypes import BOOL, INT64, UINT64
 from tracer.core.errors import ConcretizationError, DTypeError, ShapeError, index_error
@@ -506,9 +508,36 @@ class Elements:
     set = functools.partialmethod(_update, "set")
     add = functools.partialmethod(_update, "add")
     subtract = functools.partialmethod(_update, "subtract")
-    multiply = functools.partialmethod(_update, "multiply")
+    mul = multiply = functools.partialmethod(_update, "multiply")
     min = functools.partialmethod(_update, "min")
     max = functools.partialmethod(_update, "max")
+
+    def divide(self, values: ArrayLike, **options: Any) -> Array:
+        """Divide the elements by `values`. The result is inexact, whatever `x` is."""
+        return self._array / self._products(values, options)
+
+    def power(self, values: ArrayLike, **options: Any) -> Array:
+        """Raise the elements to the powers `values`."""
+        return self._array ** self._products(values, options)
+
+    def _products(self, values: ArrayLike, options: dict[str, Any]) -> Array:
+        ones = prim.full(self._array.shape, 1, self._array.dtype).with_weak(self._array.weak)
+        return Elements(ones, self._key)._update("multiply", values, **options)
+
+    def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
+        """Apply an elementwise function to each element, as often as its index occurs."""
+        x = self._array
+        counts = Elements(prim.full(x.shape, 0, INT64), self._key)._update("add", 1, **options)
+
+        def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            y, left = state
+            return prim.select(left > 0, as_updates("apply", x, func(y)), y), left - 1
+
+        def goes_on(state: tuple[Array, Array]) -> Array:
+            return prim.reduce_max(state[1] > 0, range(x.ndim))
+
+        result: Array = builders.while_loop(goes_on, again, (x, counts))[0] if x.size else x
+        return result
 
 
 def as_updates(name: str, x: Array, values: ArrayLike) -> Array:

@@ -132,7 +132,7 @@ def _exp(x: Pair) -> Pair:
 def _expm1(x: Pair) -> Pair:
     whole, half_sine = _exp(x), prim.sin(x.im / 2)
     near = prim.expm1(x.re) * prim.cos(x.im) - 2 * half_sine * half_sine
-    return Pair(select(abs(x.re) < 1, near, whole.re - 1), whole.im)
+    return Pair(select((abs(x.re) < 1) & ~x.is_zero, near, whole.re - 1), whole.im)
 
 
 def _hyperbolic(x: Pair, is_sine: bool) -> Pair:

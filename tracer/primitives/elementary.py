@@ -11,6 +11,7 @@ from tracer.core.dtypes import is_inexact
 from tracer.core.errors import DTypeError
 from tracer.core.graph import NumpyArray
 from tracer.core.primitive import Rule
+from tracer.core.process import imported
 from tracer.primitives.elementwise import (
     Elementwise,
     add,
@@ -112,16 +113,30 @@ def _sigmoid_values(x: NumpyArray) -> Any:
     return np.where(x < 0, small, 1) * (1 / (1 + small))
 
 
+def _expm1(x: NumpyArray) -> Any:
+    """Mend NumPy's complex `expm1`, which multiplies infinities by zero."""
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    with np.errstate(invalid="ignore", over="ignore"):
+        is_near = (abs(x.real) < 1) & (x != 0)
+        return np.where(is_near, np.expm1(x), np.exp(x) - 1)
+
+
+def _log1p(x: NumpyArray) -> Any:
+    """Use SciPy's complex `log1p`, since NumPy's loses the real part of a small operand."""
+    return imported("scipy.special").log1p(x) if x.dtype.kind == "c" else np.log1p(x)
+
+
 sqrt = smooth_inverse("sqrt", np.sqrt, lambda x, y: add(y, y), INEXACT)
 exp = smooth("exp", np.exp, lambda x, y: y, INEXACT)
 # y + 1 would be 0 for a very negative x.
-expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x), INEXACT)
+expm1 = smooth("expm1", _expm1, lambda x, y: exp(x), INEXACT)
 log = smooth_inverse("log", np.log, lambda x, y: x, INEXACT)
 # NumPy's own float32 logarithm is not whole at every power of 10.
 log10 = smooth_inverse(
     "log10", lambda x: np.log10(x, dtype=float).astype(x.dtype), lambda x, y: mul(x, math.log(10))
 )
-log1p = smooth_inverse("log1p", np.log1p, lambda x, y: add(1, x), INEXACT)
+log1p = smooth_inverse("log1p", _log1p, lambda x, y: add(1, x), INEXACT)
 sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x), INEXACT)
 cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)), INEXACT)
 tan = smooth("tan", np.tan, lambda x, y: add(1, mul(y, y)), INEXACT)

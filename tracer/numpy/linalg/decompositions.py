@@ -68,9 +68,9 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
+def cholesky(a: ArrayLike, /, *, upper: bool = False, symmetrize_input: bool = False) -> Array:
     """Find the triangle `L` with `L @ L.conj().mT == a`, or its adjoint. It is NaN if none is."""
-    x = matrices("cholesky", a)
+    x = _symmetrised(matrices("cholesky", a), symmetrize_input)
     return flipped(factorisations.cholesky(flipped(x))) if upper else factorisations.cholesky(x)
 
 
@@ -82,20 +82,26 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     return QRResult(q[0], r) if q else r
 
 
-def _as_lower(name: str, a: ArrayLike, triangle: str) -> Array:
+def _symmetrised(x: Array, is_wanted: bool) -> Array:
+    return (x + adjoint(x)) / 2 if is_wanted else x
+
+
+def _as_lower(name: str, a: ArrayLike, triangle: str, symmetrise: bool) -> Array:
     require_choice(name, "UPLO", triangle, ("L", "U", "l", "u"))
-    x = matrices(name, a)
+    x = _symmetrised(matrices(name, a), symmetrise)
     return x if triangle in "Ll" else adjoint(x)
 
 
-def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
+def eigh(a: ArrayLike, UPLO: str = "L", symmetrize_input: bool = False) -> EighResult:
     """Return the increasing eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
-    return EighResult(*factorisations.eigh(_as_lower("eigh", a, UPLO), vectors=True))
+    return EighResult(
+        *factorisations.eigh(_as_lower("eigh", a, UPLO, symmetrize_input), vectors=True)
+    )
 
 
-def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
+def eigvalsh(a: ArrayLike, UPLO: str = "L", symmetrize_input: bool = False) -> Array:
     """Return the increasing eigenvalues of a Hermitian matrix, such as a real symmetric one."""
-    return factorisations.eigh(_as_lower("eigvalsh", a, UPLO), vectors=False)[0]
+    return factorisations.eigh(_as_lower("eigvalsh", a, UPLO, symmetrize_input), vectors=False)[0]
 
 
 def read_as(name: str, a: ArrayLike, hermitian: bool) -> Array:

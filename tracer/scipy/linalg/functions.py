@@ -33,8 +33,11 @@ _GREATEST_NORM = 0.95
 _BALANCING_SWEEPS = 2
 
 
-def expm(A: ArrayLike) -> Array:
-    """Return the matrix exponential, by balancing, scaling and squaring a Padé approximant."""
+def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
+    """Return the matrix exponential, by balancing, scaling and squaring a Padé approximant.
+
+    It squares as often as it must, and needs neither hint.
+    """
     given = a = matrices("expm", A)
     if a.dtype.kind == "c":
         return solving.from_embedded(expm(solving.embedded(a)))

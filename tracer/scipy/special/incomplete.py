@@ -99,7 +99,7 @@ def _with_ends(tails: Any, is_start: Array, is_end: Array, is_valid: Array) -> T
 
 def _beta_tails(a: Array, b: Array, x: Array) -> Tails:
     lesser = tnp.minimum(a, b)
-    is_valid = (lesser > 0) & (lesser <= _GREATEST_BETA_SHAPE) & (x >= 0) & (x <= 1)
+    is_valid = (lesser >= 0) & (a + b > 0) & (lesser <= _GREATEST_BETA_SHAPE) & (x >= 0) & (x <= 1)
     shallow = tnp.minimum(8 * tnp.sqrt(_greatest(a + b, is_valid)), 64)
     depth = cast(16 + shallow + tnp.sqrt(_greatest(lesser, is_valid)), INT64)
     # The fraction converges quickly below the mean, so above it the roles are swapped.
@@ -116,9 +116,8 @@ def _beta_tails(a: Array, b: Array, x: Array) -> Tails:
         tnp.exp(log_binomial(a, b, x)) * (q / (a + b)) / fori_loop(0, depth, step, tnp.ones_like(y))
     )
     found = tnp.where(is_below, near, 1 - near), tnp.where(is_below, 1 - near, near)
-    return _with_ends(
-        found, (x == 0) | ((a == math.inf) & (x < 1)), (x == 1) | (b == math.inf), is_valid
-    )
+    is_start = (x == 0) | (((a == math.inf) | (b == 0)) & (x < 1))
+    return _with_ends(found, is_start, (x == 1) | (a == 0) | (b == math.inf), is_valid)
 
 
 def _differentiable(tails: Callable[..., Tails], log_density: Callable[..., Array]) -> Any:
@@ -174,8 +173,9 @@ def gammaincc(a: ArrayLike, x: ArrayLike, /) -> Array:
     return above
 
 
-@at_once(from_scipy("betainc"), 3)
+@at_once(from_scipy("betainc"), 3, when=lambda *xs: np.result_type(*xs) == FLOAT64)
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
     """Return the mass below `x` of the beta distribution that has the shapes `a` and `b`."""
+    # Only float64 goes to SciPy, whose float32 loses two digits.
     below: Array = beta_tails(a, b, x)[0]
     return below
