@@ -170,8 +170,7 @@ def measure(workers: Workers, rounds: int, seconds: float, name: str) -> report.
 
 def table() -> report.Table:
     ours, *peers = (
-        figure(title, name, lambda result: 1e6 * result.call)
-        for name, title in FRAMEWORKS.items()
+        figure(title, name, lambda result: 1e6 * result.call) for name, title in FRAMEWORKS.items()
     )
     return report.Table("A call, µs", [ours, *peers, ratio("Fastest peer ÷ tracer", peers, ours)])
 

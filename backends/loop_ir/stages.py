@@ -172,9 +172,11 @@ class Stage:
         return value.op if is_update and access.buffer not in others_read else None
 
     def covers(self, access: Access) -> bool:
-        """Tell whether the points of this stage reach every element of the buffer, once each."""
-        is_static = not access.operands and not self.ordered
-        return is_static and self.points(access.axes) == math.prod(access.buffer.shape)
+        """Tell whether a store, with any to other parts of its buffer, writes each element once."""
+        parts = {x.access for x in self.stores if x.access.buffer is access.buffer}
+        is_static = not self.ordered and not any(part.operands for part in parts)
+        written = sum(self.points(part.axes) for part in parts)
+        return is_static and written == math.prod(access.buffer.shape)
 
     def overwrites_safely(self, access: Access) -> bool:
         """Tell whether a load would be right if its buffer were the one that the stage writes."""

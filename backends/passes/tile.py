@@ -118,10 +118,12 @@ def join_all(first: Sequence[Tiling], second: Sequence[Tiling]) -> list[Tiling]:
 def touches_of(stage: Stage, axis: int | None) -> dict[Buffer, Touch]:
     """Return how the stage uses each buffer if tiled along `axis`, or with None as one tile."""
     touches: dict[Buffer, Touch] = {}
-    for access in stage.accesses:
+    for access in dict.fromkeys(stage.accesses):
         touch, storage = _touch(stage, access, axis), access.buffer.storage
-        joined = touches.get(storage, touch).join(touch)
-        touches[storage] = joined._replace(stages=1, is_reused=touch.is_reused)
+        if earlier := touches.get(storage):  # The accesses may be to different parts of it.
+            nbytes = min(storage.nbytes, earlier.nbytes + touch.nbytes)
+            touch = earlier.join(touch)._replace(nbytes=nbytes, stages=1, is_reused=touch.is_reused)
+        touches[storage] = touch
     return touches
 
 

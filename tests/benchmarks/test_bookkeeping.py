@@ -11,7 +11,7 @@ import pytest
 
 import tracer
 import tracer.numpy as tnp
-from benchmarks import card, floors, footprint, frameworks, growth, probes, products
+from benchmarks import card, floors, footprint, frameworks, growth, probes, products, scientific
 from benchmarks.__main__ import main
 from benchmarks.contest import Contest, Method
 from benchmarks.devices import command, kernels, schedule, sweep
@@ -140,6 +140,13 @@ def test_a_product_has_its_operands_as_they_are_named():
     case = Case("3x5x7,TN,float64", 210)
     (ours,), (theirs,) = (products.ProductTrial(x).start(case)[1] for x in ("tracer", "numpy"))
     assert (ours.shape, ours.dtype) == ((3, 7), np.float64) and ours == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("name", ["rfft2,6x10,f8", "stencil_cg", "sparse_product"])
+def test_a_scientific_program_agrees_with_scipy(name):
+    trials = map(scientific.ScientificTrial, ("tracer", "scipy"))
+    (ours,), (theirs,) = (trial.start(Case(name, 0))[1] for trial in trials)
+    np.testing.assert_allclose(ours, theirs, atol=1e-9 * abs(theirs).max())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

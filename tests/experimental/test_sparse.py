@@ -69,3 +69,9 @@ def test_misuse_is_explained():
         m.data = -m.data
     with pytest.raises(TypeError, match="must be dense"):
         m @ m.T
+
+
+def test_a_product_reads_coordinates_out_of_range_as_the_dense_matrix_does():
+    places = [[0, 1], [-1, -2], [-4, 0], [1, -4], [2, 0], [0, 3], [-3, 0]]
+    a, x = BCOO((2.0 ** np.arange(7), places), shape=(2, 3)), np.array([1.0, 10.0, 100.0])
+    assert (a @ x).tolist() == (a.todense() @ x).tolist() == [10, 0]

@@ -27,6 +27,7 @@ BINARY = (
     "tnp.minimum({y}, {x})",
     "tnp.logaddexp({x}, {y})",
     "tnp.where({x} < {y}, {x}, {y})",
+    "tnp.stack([tnp.sin({x}) + tnp.cos({y}), tnp.sin({x}) * tnp.cos({y})], -1).mean(-1)",
 )
 
 _ON_THE_LINE = "tnp.cos tnp.arctan tnp.sinh tnp.cosh tnp.arcsinh tnp.expm1 special.i0e special.i1e "

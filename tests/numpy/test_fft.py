@@ -67,3 +67,14 @@ def test_lax_names_the_kind_and_the_lengths():
 def test_bad_arguments_are_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_every_radix_is_right_in_any_place():
+    x, lengths = signal((2, 70), "c16"), [*range(3, 17), 39, 77, 16 * 14 * 2]
+    found = tracer.jit(lambda x: [tnp.fft.fft(x, length) for length in lengths])(x)
+    assert_close(found, [np.fft.fft(x, length) for length in lengths], 1e-14)
+
+
+def test_each_pass_is_one_loop():
+    listing = str(tracer.jit(tnp.fft.fft).lower(signal(16**4, "c8")).kernels())
+    assert listing.count("concatenate") == 4

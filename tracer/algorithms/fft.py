@@ -116,31 +116,34 @@ def _transformed(
     padding = replaced((0,) * len(shape), axis, rows * step - shape[axis])
     parts = [prim.pad(part, (0,) * len(shape), padding) for part in parts]
     parts = [prim.reshape(part, (*before, rows, *radices[1:], *after)) for part in parts]
-    # The digits of the places come first, and then those of the frequencies that are done.
+    last, size = axis + len(radices) - 1, 1
     for done, radix in enumerate(radices):
-        place = axis + len(radices) - 1 - done
-        moved = [prim.move_axis(part, axis, place) for part in parts]
-        terms = [
-            _row(moved, place, j) if j < moved[0].shape[place] else _ZERO for j in range(radix)
-        ]
-        finished = radices[:done][::-1]
-        size = math.prod(finished)
+        # The first digit goes behind the others once it is done, so the rest move up by one.
+        place = axis + max(done - 1, 0)
+        given = parts[0].shape[place]
+        terms = [_row(parts, place, j) if j < given else _ZERO for j in range(radix)]
+        frequencies = np.moveaxis(np.arange(size).reshape(radices[:done] or 1, order="F"), 0, -1)
         for j in range(1, radix) if done else ():
-            factors = _roots(j * np.arange(size), size * radix, sign).reshape(finished)
-            terms[j] = _times(terms[j], factors, place + 1)
-        columns, kept = (-(-wanted // size), count) if place == axis else (radix, 2)
-        sums, zeros = _butterfly(terms, sign)[:columns], prim.zeros(terms[0][0].type)
-        outputs = [zeros if y[part] is None else y[part] for part in range(kept) for y in sums]
-        whole = prim.concatenate(outputs, place)
-        parts = [prim.slice_axis(whole, place, n * columns, columns) for n in range(kept)]
-    merged = replaced(shape, axis, size * columns)
-    return [prim.slice_axis(prim.reshape(part, merged), axis, 0, wanted) for part in parts]
+            factors = _roots(j * frequencies, size * radix, sign)
+            terms[j] = _times(terms[j], factors, (*range(axis, place), last))
+        columns, kept = (-(-wanted // size), count) if size * radix == length else (radix, 2)
+        sums, zeros = _butterfly(terms, sign)[:columns], prim.zeros(_row(parts, place, 0)[0].type)
+        halves = [y[part] for part in range(kept) for y in sums]
+        outputs = [zeros if half is None else half for half in halves]
+        split = (*zeros.shape[:place], kept, columns, *zeros.shape[place + 1 :])
+        whole = prim.reshape(prim.concatenate(outputs, place), split)
+        parts = [whole[(slice(None),) * place + (part,)] for part in range(kept)]
+        parts = parts if done else [prim.move_axis(part, axis, last) for part in parts]
+        size *= columns
+    order = (*range(axis), *reversed(range(axis, last)), *range(last, parts[0].ndim))
+    parts = [prim.reshape(prim.transpose(part, order), (*before, size, *after)) for part in parts]
+    return [prim.slice_axis(part, axis, 0, wanted) for part in parts]
 
 
 _ZERO: _Parts = None, None
 
 
-def _row(parts: Sequence[Array], axis: int, index: int) -> _Parts:
+def _row(parts: Sequence[Array], axis: int, index: int) -> tuple[Array, Array | None]:
     re, *im = (prim.slice_axis(part, axis, index, 1) for part in parts)
     return re, im[0] if im else None
 
@@ -195,9 +198,9 @@ def _roots(powers: NumpyArray, order: int, sign: int) -> NumpyArray:
     return roots
 
 
-def _times(x: Sequence[Any], factors: NumpyArray, axis: int) -> tuple[Array, Array]:
-    """Multiply by complex constants, whose axes are those of `x` from `axis` on."""
-    (a, b), axes = x, range(axis, axis + factors.ndim)
+def _times(x: Sequence[Any], factors: NumpyArray, axes: Sequence[int]) -> tuple[Array, Array]:
+    """Multiply by complex constants, which lie along these axes."""
+    a, b = x
     c, d = (
         prim.broadcast(Concrete(np.ascontiguousarray(part, a.dtype)), a.shape, axes)
         for part in (factors.real, factors.imag)
@@ -212,9 +215,9 @@ def _by_convolution(x: Any, axis: int, length: int, sign: int, wanted: int) -> l
     chirp = _roots(np.arange(length) ** 2, 2 * length, sign)
     kernel = np.zeros(size, complex)
     kernel[:wanted], kernel[size - given + 1 :] = chirp[:wanted], chirp[1:given][::-1]
-    spectrum = _transformed(_times(x, chirp[:given], axis), axis, size, -1, size)
-    products = _times(spectrum, np.fft.fft(kernel.conj()) / size, axis)
-    return list(_times(_transformed(products, axis, size, 1, wanted), chirp[:wanted], axis))
+    spectrum = _transformed(_times(x, chirp[:given], [axis]), axis, size, -1, size)
+    products = _times(spectrum, np.fft.fft(kernel.conj()) / size, [axis])
+    return list(_times(_transformed(products, axis, size, 1, wanted), chirp[:wanted], [axis]))
 
 
 def smooth_length(least: int) -> int:
@@ -226,17 +229,21 @@ def smooth_length(least: int) -> int:
 def _radices(length: int) -> tuple[int, ...] | None:
     """Return the fewest factors of a length, or None if one would be too great.
 
-    Early passes have their vectors along the last digit, and late ones along the first, so those
-    two are the greatest.
+    Later passes have their vectors along the first digit, and the first pass along all the others,
+    so neither should be short.
     """
 
+    def ranking(radices: tuple[int, ...]) -> tuple[int, ...]:
+        return len(radices), -min(radices[0], length // radices[0]), sum(radices)
+
     @functools.cache
-    def fewest(size: int) -> tuple[int, ...] | None:
+    def best(size: int) -> tuple[int, ...] | None:
         if size <= _GREATEST_RADIX:
             return (size,)
-        factors = [radix for radix in range(2, _GREATEST_RADIX + 1) if size % radix == 0]
-        found = [sorted((x, *rest)) for x in factors if (rest := fewest(size // x))]
-        best = min(found, key=lambda x: (len(x), -x[-2] * x[-1], sum(x)), default=None)
-        return best and (best[-1], *best[:-1])
+        factors = [radix for radix in range(_GREATEST_RADIX, 1, -1) if size % radix == 0]
+        found = [(radix, *rest) for radix in factors if (rest := best(size // radix))]
+        return min(
+            found, key=ranking if size == length else lambda x: (len(x), sum(x)), default=None
+        )
 
-    return fewest(length)
+    return best(length)

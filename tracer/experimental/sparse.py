@@ -22,7 +22,7 @@ __all__ = ["BCOO"]
 class BCOO:
     """This holds the value `data[n]` at the coordinates `indices[n]`, and zeros elsewhere.
 
-    Values at the same coordinates add up. One whose coordinates lie beyond `shape` is padding.
+    Values at the same coordinates add up. One whose coordinates lie outside `shape` is padding.
     """
 
     data: Array
@@ -99,7 +99,7 @@ class BCOO:
     def todense(self) -> Array:
         """Return the array with its zeros."""
         zeros = tnp.zeros(self.shape, self.dtype)
-        dense: Array = zeros.at[tuple(self.indices.T)].add(self.data, mode="drop")
+        dense: Array = zeros.at[self._places()].add(self.data, mode="drop")
         return dense
 
     def sum(self, axis: Axes = None) -> Array:
@@ -112,6 +112,10 @@ class BCOO:
         result: Array = total
         return result
 
+    def _places(self) -> tuple[Array, ...]:
+        """Return the coordinates without signs, so that a negative one is out of range."""
+        return tuple(tnp.astype(self.indices.T, f"u{max(self.indices.dtype.itemsize, 4)}"))
+
     def _with(self, data: Array) -> "BCOO":
         return BCOO((data, self.indices), shape=self.shape)
 
@@ -119,7 +123,7 @@ class BCOO:
         """Combine each stored value with the element of a dense array that broadcasts to it."""
         dense = tnp.asarray(other)
         if dense.ndim:
-            dense = tnp.broadcast_to(dense, self.shape).at[tuple(self.indices.T)].get(mode="clip")
+            dense = tnp.broadcast_to(dense, self.shape).at[self._places()].get(mode="clip")
         return self._with(function(self.data, dense))
 
     def __mul__(self, other: ArrayLike) -> "BCOO":
@@ -159,12 +163,15 @@ class BCOO:
         if x.shape[axis : axis + 1] != self.shape[-1:]:
             raise ShapeError(f"`@` needs matching inner axes, got {self} and {x.type}.")
         matrix = self.ndim == 2
-        columns, x = self.indices[:, -1], tnp.moveaxis(x, axis, 0)
-        rows, count = self.indices[:, 0] if matrix else 0, self.shape[0] if matrix else 1
-        result = tnp.zeros((count, *x.shape[1:]), x.dtype)
+        x, count = tnp.moveaxis(x, axis, 0), self.shape[0] if matrix else 1
+        places = self._places()
+        rows, columns = places[0] if matrix else 0, places[-1]
+        # Padding goes to a spare row, which is quicker than a test for each term.
+        result = tnp.zeros((count + 1, *x.shape[1:]), x.dtype)
         if len(x):
             terms = tnp.expand_dims(data, range(1, x.ndim)) * x.at[columns].get(mode="clip")
-            result = result.at[tnp.where(columns < len(x), rows, count)].add(terms, mode="drop")
+            result = result.at[tnp.where(columns < len(x), rows, count)].add(terms, mode="clip")
+        result = result[:count]
         return tnp.moveaxis(result, 0, axis) if matrix else result[0]
 
     def __rmatmul__(self, other: ArrayLike) -> Array:

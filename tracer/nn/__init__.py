@@ -13,8 +13,7 @@ from tracer.nn.normalisation import BatchNorm, LayerNorm
 from tracer.nn.sequences import GRU, MultiHeadAttention
 from tracer.nn.training import State
 from tracer.numpy import tanh
-from tracer.numpy.normalisers import log_softmax, softmax
-from tracer.scipy.special import logsumexp
+from tracer.numpy.normalisers import log_softmax, logsumexp, softmax
 
 __all__ = [
     "GRU",

@@ -1,4 +1,4 @@
-"""View canonicalisation: compose views, sink broadcasts below the work, and hoist slices above it.
+"""View canonicalisation: compose views, sink broadcasts and merges below work, and hoist slices.
 
     exp(broadcast(v))    becomes    broadcast(exp(v))
     (a @ b)[-1]          becomes    a[-1] @ b
@@ -61,6 +61,18 @@ def _elementwise(primitive: Primitive, /, *operands: Term, **params: Any) -> Arr
         return None
     smaller = [align(x, axes, used, _pick(shape, used)) for x, axes in sources]
     return prim.broadcast(bind(primitive, *smaller, **params), shape, used)
+
+
+@rules.on(Kind.ELEMENTWISE)
+def _before_merging(primitive: Primitive, /, *operands: Term, **params: Any) -> Array | None:
+    """Work on operands before their axes are merged, so that one copy does both, or none."""
+    arrays = [x for x in operands if x.number is None]
+    shapes = {x.operands[0].shape if x.primitive is prim.reshape_p else () for x in arrays}
+    shape = shapes.pop() if len(shapes) == 1 else ()
+    if sum(size > 1 for size in shape) <= operands[0].ndim:
+        return None
+    result = bind(primitive, *[prim.reshape(x, shape) for x in operands], **params)
+    return prim.reshape(result, operands[0].shape)
 
 
 @rules.on(Kind.REDUCTION)

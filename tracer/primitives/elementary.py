@@ -118,7 +118,7 @@ def _expm1(x: NumpyArray) -> Any:
     if x.dtype.kind != "c":
         return np.expm1(x)
     with np.errstate(invalid="ignore", over="ignore"):
-        is_near = (abs(x.real) < 1) & (x != 0)
+        is_near = (np.abs(x.real) < 1) & (x != 0)
         return np.where(is_near, np.expm1(x), np.exp(x) - 1)
 
 

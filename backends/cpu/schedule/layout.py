@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -134,7 +135,7 @@ class _LayoutChooser(_Copier):
         copies_back = []
         for access in stage.accesses:
             buffer, dimension = access.buffer, _dimension_along(access, axis)
-            if dimension is None:
+            if dimension is None or (buffer, dimension) in moved:
                 pass
             elif access not in options[axis][1]:
                 buffer.order = buffer.order or _order_ending_in(buffer, dimension)
@@ -152,8 +153,11 @@ class _LayoutChooser(_Copier):
 
     def cost_along(self, stage: Stage, axis: int) -> tuple[float, list[Access]]:
         """Return the cost of vectors along `axis`, and the accesses that then go to a copy."""
-        model, cost, lanes, copied = self.model, 0.0, self.machine.lanes(stage), []
+        model, cost, lanes = self.model, 0.0, self.machine.lanes(stage)
+        copied: list[Access] = []
         indices = [expr.attribute for expr in stage.exprs if expr.op == "position"]
+        # One copy serves all of a buffer's accesses along a dimension, so their costs add up.
+        copyable: dict[_Use, dict[Access, float]] = defaultdict(dict)
         for access in stage.accesses:
             buffer, flat = access.buffer, _flat_if_vectorised(access, axis)
             size, step = math.prod(buffer.shape), flat.coefficient(axis)
@@ -175,13 +179,17 @@ class _LayoutChooser(_Copier):
                 is_shuffle = is_plain and loads_interleaved(step, buffer.dtype, longest)
                 gather = model.gathered_element * (model.shared_gather if stage.factors else 1)
                 direct, can_copy = stage.volume * (shuffle if is_shuffle else gather), True
-            dimension, (keeper, turns) = _dimension_along(access, axis), self.keeper_of(buffer)
-            is_new = dimension not in keeper.copies.get(buffer, ())
+            dimension = _dimension_along(access, axis)
+            if dimension is not None and can_copy and not is_gathered:
+                copyable[buffer, dimension][access] = direct
+            else:
+                cost += direct
+        for (buffer, along), directs in copyable.items():
+            (keeper, turns), size = self.keeper_of(buffer), math.prod(buffer.shape)
+            is_new = along not in keeper.copies.get(buffer, ())
             copy = is_new * (size * model.transposed_element + model.stage_call) / turns
-            if dimension is not None and can_copy and not is_gathered and copy < direct:
-                copied.append(access)
-                direct = copy
-            cost += direct
+            copied += directs if copy < sum(directs.values()) else ()
+            cost += min(copy, sum(directs.values()))
         run = stage.extents[axis]
         for outer in reversed(range(axis)):
             if not copied and continues(stage, indices, outer, axis, run):
