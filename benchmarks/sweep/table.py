@@ -169,7 +169,9 @@ add("compress extract", lambda f, mask, x: f(mask, x), **HALF)
 add("unique unique_all unique_counts unique_inverse", lambda f, labels: f(labels), **KINDS)
 add("unique_values", lambda f, labels: f(labels), compared=lambda y: [sorted(y)], **KINDS)
 add("union1d intersect1d", lambda f, labels, other_labels: f(labels, other_labels), **KINDS)
-add("setdiff1d setxor1d", lambda f, labels, places: f(labels, ~places[0]), **KINDS)
+ONE_MORE = {"static": lambda labels: {"size": kinds_in(labels) + 1}}
+add("setdiff1d", lambda f, labels, places: f(labels, ~places[0]), **KINDS)
+add("setxor1d", lambda f, labels, places: f(labels, ~places[0, :1]), **ONE_MORE)
 
 # Indexing
 add("take", lambda f, x, indices: f(x, indices))

@@ -110,3 +110,10 @@ MISUSES = [
 def test_misuse_is_explained(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+@eager_and_compiled
+def test_bits_are_reduced_along_long_axes_with_remainders(run):
+    x = np.random.default_rng(0).integers(0, 2**31, (35, 2, 48), np.int32)
+    found = run(lambda x: lax.reduce_xor(x, (0, 2)))(x)
+    assert_same(found, np.bitwise_xor.reduce(x, (0, 2)))

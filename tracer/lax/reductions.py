@@ -1,5 +1,6 @@
 """Reductions, which keep their operand's dtype, and products by dimension numbers."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -29,6 +30,8 @@ __all__ = [
     "reduce_prod", "reduce_sum", "reduce_xor", "sort_key_val",
 ]  # fmt: skip
 
+_FOLDS = 16
+
 Integers = Sequence[int]
 DotDimensionNumbers = tuple[tuple[Integers, Integers], tuple[Integers, Integers]]
 """These are the axes of each operand to sum over, and then the batch axes of each."""
@@ -46,6 +49,13 @@ def _of_bits(combine: Any, start: int, of_bools: prim.Reduction | None = None) -
     def compute(x: Array, axes: Integers) -> Any:
         if of_bools and x.dtype.kind == "b":
             return of_bools(x, axes)
+        for axis in axes:  # The order is free, so long slices are combined first, in one pass.
+            if size := x.shape[axis] // _FOLDS:
+                folded = functools.reduce(
+                    combine, [prim.slice_axis(x, axis, n * size, size) for n in range(_FOLDS)]
+                )
+                rest = prim.slice_axis(x, axis, _FOLDS * size, x.shape[axis] % _FOLDS)
+                x = prim.concatenate([folded, rest], axis)
         return reduce(x, np.array(start).astype(x.dtype), combine, axes)
 
     return compute

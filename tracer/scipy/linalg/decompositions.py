@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from tracer import numpy as tnp
+from tracer.autodiff.api import jvp
+from tracer.autodiff.custom import custom_jvp
 from tracer.core.array import Array
-from tracer.core.dtypes import complex_of
+from tracer.core.dtypes import DType, complex_of
 from tracer.core.errors import ShapeError
-from tracer.core.graph import NumpyArray
+from tracer.core.graph import NumpyArray, Type
 from tracer.core.process import imported
 from tracer.numpy.arguments import require_choice, vector
 from tracer.numpy.linalg.decompositions import matrices
@@ -22,15 +24,16 @@ from tracer.scipy.linalg.solving import solve_triangular
 __all__ = ["eigh", "eigh_tridiagonal", "hessenberg", "lu", "polar", "qr", "schur", "svd"]
 
 
-def by_scipy(name: str, a: Array, count: int, *options: Any) -> list[Array]:
+def by_scipy(name: str, a: Array, count: int, *options: Any, dtype: Any = None) -> list[Array]:
     """Have a function of `scipy.linalg` make `count` matrices like each one of `a`, on the host."""
-    return on_host(_of_each(name, count, options), a, [a.type] * count)
+    like = Type(a.shape, dtype or a.dtype)
+    return on_host(_of_each(name, count, options, like.dtype), a, [like] * count)
 
 
 @functools.cache
-def _of_each(name: str, count: int, options: tuple[Any, ...]) -> Any:
+def _of_each(name: str, count: int, options: tuple[Any, ...], dtype: DType) -> Any:
     def factorise(a: NumpyArray) -> list[NumpyArray]:
-        results = np.empty((count, *a.shape), a.dtype)
+        results = np.empty((count, *a.shape), dtype)
         for index in np.ndindex(a.shape[:-2] if a.size else 0):
             results[:, *index] = getattr(imported("scipy.linalg"), name)(a[index], *options)
         return list(results)
@@ -56,8 +59,8 @@ def hessenberg(
 
     There is no derivative.
     """
-    h, q = by_scipy("hessenberg", matrices("hessenberg", a), 2, True)
-    return (h, q) if calc_q else h
+    h, *q = by_scipy("hessenberg", matrices("hessenberg", a), 1 + bool(calc_q), bool(calc_q))
+    return (h, *q) if calc_q else h
 
 
 def lu(
@@ -123,12 +126,34 @@ def eigh(
 
 
 def eigh_tridiagonal(d: ArrayLike, e: ArrayLike, *, eigvals_only: bool = False) -> Any:
-    """Do as `eigh` does, on the whole matrix that has the diagonal `d`, with `e` beside it."""
+    """Do as `eigh` does, on the matrix that has the diagonal `d`, with `e` beside it."""
     middle, beside = (vector("eigh_tridiagonal", x) for x in promote(d, e, floating=True))
     if len(beside) != len(middle) - 1:
         fault = f"got {middle.type} and {beside.type}"
         raise ShapeError(f"eigh_tridiagonal needs one more in `d` than in `e`, {fault}.")
-    return eigh(tnp.diag(middle) + tnp.diag(beside, -1), eigvals_only=eigvals_only)
+    return _spectrum(middle, beside) if eigvals_only else eigh(_tridiagonal(middle, beside))
+
+
+def _tridiagonal(d: Array, e: Array) -> Array:
+    return tnp.diag(d) + tnp.diag(e, -1)
+
+
+def _values_of_bands(bands: NumpyArray) -> list[NumpyArray]:
+    values, solve = np.empty_like(bands[..., 0, :]), imported("scipy.linalg").eigvalsh_tridiagonal
+    for index in np.ndindex(values.shape[:-1]):
+        values[index] = solve(bands[index][0], bands[index][1, 1:])
+    return [values]
+
+
+@custom_jvp
+def _spectrum(d: Array, e: Array) -> Array:
+    """Find the eigenvalues in linear memory. Only their derivatives need the whole matrix."""
+    return on_host(_values_of_bands, tnp.stack([d, tnp.pad(e, (1, 0))]), [d.type])[0]
+
+
+@_spectrum.defjvp
+def _spectrum_jvp(primals: Any, tangents: Any) -> Any:
+    return jvp(lambda *bands: tnp.linalg.eigvalsh(_tridiagonal(*bands)), primals, tangents)
 
 
 def polar(a: ArrayLike, side: str = "right", *, method: str = "svd") -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from tracer.core.dtypes import FLOAT32, FLOAT64, complex_of
 from tracer.core.graph import Type
 from tracer.core.tracing import current_trace
 from tracer.numpy.linalg.decompositions import matrices
-from tracer.numpy.promotion import ArrayLike, cast, promote
+from tracer.numpy.promotion import ArrayLike, promote
 from tracer.primitives import solving
 from tracer.primitives.solving import as_column, as_row, diagonal, identity, product
 from tracer.scipy.linalg.decompositions import by_scipy
@@ -113,14 +113,13 @@ def expm_frechet(A: ArrayLike, E: ArrayLike, *, compute_expm: bool = True) -> An
 
 def sqrtm(A: ArrayLike) -> Array:
     """Return the principal square root, which is always complex. LAPACK finds it on the host."""
-    a = matrices("sqrtm", A)
-    root: Array = _root(cast(a, complex_of(a.dtype), a.weak))
+    root: Array = _root(matrices("sqrtm", A))
     return root
 
 
 @custom_jvp
 def _root(a: Array) -> Array:
-    return by_scipy("sqrtm", a, 1)[0]
+    return by_scipy("sqrtm", a, 1, dtype=complex_of(a.dtype))[0]
 
 
 _root.defjvps(lambda change, root, _: solve_sylvester(root, root, change))
