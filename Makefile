@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL_IN := $(BIN)/pip install --quiet --upgrade --no-deps --target
 OLDEST_LLVMLITE := $(shell sed -n 's/.*"llvmlite>=\([0-9.]*\)".*/\1/p' pyproject.toml)
 
-.PHONY: demo test test-newest-python fuzz standin lint format docs bench
+.PHONY: demo test test-jax test-newest-python fuzz standin lint format docs bench
 
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,10 @@ demo: .venv/has-core
 # ARGS='-m ""' adds the slow tests, as CI does.
 test: standin
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "not slow" $(ARGS)
+
+# The bridge from JAX is tested in processes of its own.
+test-jax: .venv/has-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 tests/jax $(ARGS)
 
 # Guards rest on how CPython runs code, so their tests also run on the newest Python.
 test-newest-python: | $(BIN)/pip

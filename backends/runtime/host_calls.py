@@ -25,8 +25,9 @@ from .routine import WORD, NativeFunction, Pointer, Routine, Word, c_api, nanose
 
 # A call's state. The thread's state is null while the call holds the GIL. The call is interrupted
 # once a signal handler has raised, and it is committed once it may have overwritten an argument.
-_THREAD_STATE, _NEXT_POLL, IS_INTERRUPTED, IS_COMMITTED = range(4)
-_STATE_WORDS = 4
+# A foreign call comes from outside Python. Its callbacks are C functions, which may give a message.
+_THREAD_STATE, _NEXT_POLL, IS_INTERRUPTED, IS_COMMITTED, IS_FOREIGN, MESSAGE = range(6)
+_STATE_WORDS = 6
 # Taking the GIL from a busy thread costs Python's switch interval of 5 ms: a twentieth of this.
 _POLL_NANOSECONDS = 100_000_000
 
@@ -50,12 +51,17 @@ def set_current_call(k: Routine, state: Value) -> None:
     k.call("PyThread_tss_set", k.symbol("current_call"), state, result=INT32)
 
 
-@contextmanager
-def call_state(k: ObjectRoutine, releases_gil: Value) -> Iterator[Value]:
-    """Yield the state for a program that runs in this block. Afterwards the GIL is held again."""
+def new_state(k: Routine) -> Value:
     state = k.allocate(_STATE_WORDS * WORD)
     for field in range(_STATE_WORDS):
         k.put(state, field, 0)
+    return state
+
+
+@contextmanager
+def call_state(k: ObjectRoutine, releases_gil: Value) -> Iterator[Value]:
+    """Yield the state for a program that runs in this block. Afterwards the GIL is held again."""
+    state = new_state(k)
     with k.when(releases_gil):
         _release_gil(k, state)
     yield state
@@ -103,6 +109,9 @@ def _hold_gil(k: ObjectRoutine, state: Value) -> Value:
 
 @NativeFunction
 def tracer_host_call(k: ObjectRoutine, state: Pointer, function: Pointer, arrays: Pointer) -> Word:
+    with k.when(k.word(state, IS_FOREIGN).differs(0)):
+        k.put(state, MESSAGE, k.call(function, arrays, result=POINTER))
+        k.finish(k.word(state, MESSAGE))
     was_released = _hold_gil(k, state)
     address = k.new("PyLong_FromVoidPtr", arrays)
     k.finish_if(address.equals(0), 1)

@@ -85,8 +85,8 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
 def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     """Return `x` limited to a range. At either end, it has no gradient."""
     low, values, high = promote(min, x, max)
-    raised = prim.select(values <= low, low, values)
-    return prim.select(raised >= high, high, raised)
+    raised = prim.select((values <= low) | (low != low), low, values)
+    return prim.select((raised >= high) | (high != high), high, raised)
 
 
 def complex(x: ArrayLike, y: ArrayLike) -> Array:

@@ -1,0 +1,1 @@
+"""Programs over libraries that are built on JAX, with and without `tracer.jax.enable()`."""
