@@ -18,7 +18,7 @@ test: standin
 
 # The bridge from JAX is tested in processes of its own.
 test-jax: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 tests/jax $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -W error::DeprecationWarning tests/jax $(ARGS)
 
 # Guards rest on how CPython runs code, so their tests also run on the newest Python.
 test-newest-python: | $(BIN)/pip

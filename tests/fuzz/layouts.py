@@ -119,7 +119,11 @@ def scatter(writer, x):
         updates = f"tnp.tanh({updates})"
     if method == "add" and x.kind == "f" and writer.chance(0.3):  # As an embedding's step is
         return f"{x} - 0.5 * tnp.zeros_like({x}).at[{key}].add({updates})"
-    return f"{x}.at[{key}].{method}({updates})"
+    updated = f"{x}.at[{key}].{method}({updates})"
+    if x.shape and writer.chance(0.2):  # The update holds for some rows, or for all.
+        rows = f"tnp.arange({x.shape[0]}).reshape({(-1,) + (1,) * (len(x.shape) - 1)})"
+        return f"tnp.where({writer.choose(f'{rows} % 3 > 0', f'{x}.size > 5')}, {updated}, {x})"
+    return updated
 
 
 def table(writer, x):

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from jax import ad_checkpoint, lax, random
-from jax._src.lax.lax import empty2
+from jax._src.core import stage_p
+from jax._src.lax.lax import empty2, eq_to_p, le_to_p, lt_to_p
 from jax.extend import core
 from jax.extend.random import threefry2x32_p
 
@@ -155,9 +156,18 @@ def shapes(d):
         made = (
             lax.broadcasted_iota("i4", x.shape, d.axis),
             lax.empty((2,), x.dtype),
-            empty2(x.dtype, jax.memory.Space.Device),
+            empty2(x.dtype, memory_space=jax.memory.Space.Device),
         )
-        return joined, parts, moved, chosen, kept, made, lax.pad(x, y.ravel()[0], padding)
+        return (
+            stage_p.bind(x),
+            joined,
+            parts,
+            moved,
+            chosen,
+            kept,
+            made,
+            lax.pad(x, y.ravel()[0], padding),
+        )
 
     return f, d.array(), d.array(), d.indices(*d.shape).astype("i4")
 
@@ -177,6 +187,7 @@ def reductions(d):
         order = lax.sort((x, y), d.axis), lax.sort((x, y), d.axis, num_keys=2), lax.top_k(y, 2)
         custom = lax.reduce(y, np.zeros((), y.dtype), lambda a, b: b + a, (d.axis,))
         logs = lax.cumlogsumexp(y, d.axis) if y.dtype.kind == "f" else None
+        order += tuple(p.bind(x, x[::-1]) for p in (eq_to_p, le_to_p, lt_to_p))
         return totals, running, order, custom, logs, each("argmax argmin", x, d.axis, "i4")
 
     return f, d.array(odd=True), d.array()

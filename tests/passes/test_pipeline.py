@@ -215,3 +215,19 @@ def test_the_negative_of_an_unsigned_integer_is_its_own_magnitude():
 def test_a_float32_sum_over_an_outer_product_overflows_no_sooner_for_being_factored():
     total = jit(lambda a, b: ((a[:, None] * b) ** 2).sum())
     assert_allclose(total(np.full(3, 1e20, np.float32), np.full(3, 1e-20, np.float32)), 9, 1e-6)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("shape", [(), (4, 1)])
+def test_a_choice_between_a_table_and_its_update_touches_only_the_update(shape, order):
+    def function(table, condition, rows, columns):
+        updated = table.at[rows, columns].set(-1.0).at[rows[::-1], columns].add(0.5)
+        return tnp.where(condition, *(updated, table)[::order])
+
+    table, condition = np.arange(400.0).reshape(4, 100), np.resize([True, False], shape)
+    arguments = tnp.asarray(table), condition, np.array([0, 1, 3, 0]), np.array([5, 6, 7, 5])
+    nodes = jit(function).lower(*arguments).simplified.nodes
+    assert [x.primitive.name for x in nodes if x.outputs and x.output.type.size == 400] == [
+        "scatter"
+    ] * 2
+    np.testing.assert_array_equal(jit(function)(*arguments), function(*arguments))

@@ -17,6 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import effects
+from jax._src.core import abstract_token
 from jax._src.interpreters import mlir
 from jax.extend import core
 
@@ -171,7 +172,7 @@ def _lower_call(ctx: Any, *operands: Any, ticket: Any, **params: Any) -> Any:
     _register()
     ctx.module_context.add_keepalive(ticket)
     ordered = list(effects.ordered_effects.filter_in(params["all_effects"]))
-    tokens = [jax.core.abstract_token] * len(ordered)
+    tokens = [abstract_token] * len(ordered)
     wider = ctx.replace(avals_in=[*ctx.avals_in, *tokens], avals_out=[*ctx.avals_out, *tokens])
     rule = jax.ffi.ffi_lowering(
         _TARGET,

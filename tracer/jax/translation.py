@@ -209,6 +209,18 @@ def _convert(x: Array, new_dtype: Any) -> Array:
     return prim.select(is_high, limits.max, prim.convert(inside, new_dtype))
 
 
+def _in_total_order(compare: Rule) -> Rule:
+    """Compare floats by their bits, so that -0.0 is less than 0.0, and NaN lies beyond infinity."""
+
+    def rank(x: Array) -> Array:
+        if x.dtype.kind != "f":
+            return x
+        bits = prim.bitcast(x, np.dtype(f"i{x.dtype.itemsize}"))
+        return prim.select(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+    return lambda x, y: compare(rank(x), rank(y))
+
+
 def _pow(x: Array, y: Array) -> Array:
     return tnp.power(x, prim.convert(y, x.dtype))
 
@@ -394,8 +406,9 @@ _SAME_NAMES = """
 RULES: dict[str, Rule] = {
     **{name: getattr(lax, name) for name in _SAME_NAMES.split()},
     **{name: getattr(lax, f"bitwise_{name}") for name in ("and", "not", "or", "xor")},
-    **dict.fromkeys(("copy", "name", "random_clone", "stop_gradient"), lambda x, **_: x),
+    **dict.fromkeys(("copy", "name", "random_clone", "stage", "stop_gradient"), lambda x, **_: x),
     **dict.fromkeys(("empty", "empty2"), lambda **_: prim.full((), 0, INT64)),
+    **{f"{name}_to": _in_total_order(getattr(lax, name)) for name in ("eq", "le", "lt")},
     "add_any": lax.add,
     "argmax": lambda x, axes, index_dtype: tnp.argmax(x, *axes),
     "argmin": lambda x, axes, index_dtype: tnp.argmin(x, *axes),

@@ -27,7 +27,7 @@ from tracer.core.tracing import apply_node, same
 from tracer.passes.simplifier import branched, is_shared, simplifier
 from tracer.primitives.indexing import COMBINERS, SET_ONLY, Places, over_windows, window_shape
 from tracer.primitives.literals import constant_value, literal
-from tracer.primitives.matching import Rules, Term, without_views
+from tracer.primitives.matching import Rules, Term, unbroadcast, without_views
 from tracer.primitives.views import Axes, other_axes, replaced
 
 # How many scatters and scalings are taken apart at once. It bounds the work done for each node.
@@ -299,6 +299,40 @@ def _reduced_scatter(reduction: prim.Reduction, x: Term, axes: Axes) -> Array | 
         return reduction(used, (*range(active.ndim), *summed))
     empty = prim.full([x.shape[axis] for axis in kept], 0, x.dtype)
     return prim.scatter(empty, reduction(updates, summed), active, [*left.values()], [*left], how)
+
+
+@rules.on(prim.select)
+def _select(condition: Term, on_true: Term, on_false: Term) -> Array | None:
+    """Make a choice between an array and an update of it part of that update's mask."""
+    source, along = unbroadcast(condition)
+    for new, old, is_taken in (on_true, on_false, True), (on_false, on_true, False):
+        scatters = []
+        while new.primitive is prim.scatter_p and not is_shared(new) and len(scatters) < _DEPTH:
+            scatters.append(new)
+            new = new.operands[0]
+            if same(new, old) and all(_lies_within(x, along) for x in scatters):
+                mask = source if is_taken else prim.bitwise_not(source)
+                return functools.reduce(
+                    functools.partial(_masked, mask, along), scatters[::-1], old
+                )
+    return None
+
+
+def _lies_within(scatter: Term, axes: Axes) -> bool:
+    """Return whether each window of a scatter has a single place along these axes."""
+    window, params = scatter.operands[1].shape[scatter.operands[2].ndim :], scatter.params
+    is_narrow = all(window[axis] == 1 and axis in params["axes"] for axis in axes)
+    return is_narrow and params["combine"] != SET_ONLY
+
+
+def _masked(mask: Array, along: Axes, x: Array, scatter: Term) -> Array:
+    (_, updates, active, *starts), params = scatter.operands, scatter.params
+    if along:
+        places = [starts[params["axes"].index(axis)] for axis in along]
+        mask = prim.reshape(
+            prim.gather(mask, places, range(len(along)), [1] * len(along)), active.shape
+        )
+    return prim.scatter(x, updates, active & mask, starts, **params)
 
 
 @rules.on(prim.gather_p)
