@@ -1,6 +1,7 @@
 """Time programs over JAX's libraries, as they are and under `tracer.jax.enable()`.
 
 Each program gets two new processes with empty caches. Its first call includes JAX's tracing.
+`pip install ".[libraries]"` brings the libraries.
 """
 
 import sys

@@ -244,3 +244,12 @@ def test_from_jax_has_forward_and_second_derivatives():
     ours = tracer.jax.from_jax(f)
     assert_close(tracer.jacfwd(ours)(X), jax.grad(f)(X), 1e-5)
     assert_close(tracer.hessian(ours)(X), jax.hessian(f)(X), 1e-5)
+
+
+def test_a_stream_that_tracer_lacks_stays_with_xla():
+    def drawn(key):
+        with jax.threefry_partitionable(False):
+            return jax.random.bits(key, (5,))
+
+    key = jax.random.key(0)
+    np.testing.assert_array_equal(tracer.jax.jit(drawn)(key), drawn(key))

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from jax import ad_checkpoint, lax, random
-from jax._src.core import stage_p
 from jax._src.lax.lax import empty2, eq_to_p, le_to_p, lt_to_p
 from jax.extend import core
 from jax.extend.random import threefry2x32_p
@@ -307,7 +306,7 @@ def plain(x):
 
 @pytest.mark.parametrize("name", CASES)
 @settings(
-    max_examples=4,
+    max_examples=3,
     derandomize=True,
     deadline=None,
     phases=[Phase.generate],

@@ -9,6 +9,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -101,7 +102,9 @@ def _results(eqn: Any, operands: list[Array], types: list[Type]) -> Sequence[Arr
     if not eqn.effects and not any(type.size for type in types):
         return list(map(prim.zeros, types))
     params = {key: value for key, value in eqn.params.items() if key not in _HINTS}
-    result = rule(*operands, **params)
+    # An equation remembers how its generator was configured.
+    with eqn.ctx.manager if name.startswith("random_") else nullcontext():
+        result = rule(*operands, **params)
     return result if eqn.primitive.multiple_results else [result]
 
 
@@ -406,7 +409,7 @@ _SAME_NAMES = """
 RULES: dict[str, Rule] = {
     **{name: getattr(lax, name) for name in _SAME_NAMES.split()},
     **{name: getattr(lax, f"bitwise_{name}") for name in ("and", "not", "or", "xor")},
-    **dict.fromkeys(("copy", "name", "random_clone", "stage", "stop_gradient"), lambda x, **_: x),
+    **dict.fromkeys(("copy", "name", "random_clone", "stop_gradient"), lambda x, **_: x),
     **dict.fromkeys(("empty", "empty2"), lambda **_: prim.full((), 0, INT64)),
     **{f"{name}_to": _in_total_order(getattr(lax, name)) for name in ("eq", "le", "lt")},
     "add_any": lax.add,
