@@ -10,7 +10,6 @@ from tracer import (
     experimental,
     flatten_util,
     image,
-    jax,
     lax,
     nn,
     numpy,
@@ -24,6 +23,7 @@ from tracer import (
     tree_util,
     typing,
 )
+from tracer import jax as jax  # It is not in `__all__`, where it could hide JAX itself.
 from tracer.autodiff.api import grad, jvp, linearize, value_and_grad, vjp
 from tracer.autodiff.checkpoint import checkpoint
 from tracer.autodiff.closures import closure_convert, custom_gradient, linear_transpose
@@ -68,7 +68,7 @@ __all__ = [
     "default_backend", "default_matmul_precision", "device_count", "device_get", "device_put",
     "devices", "disable_jit", "distributed", "ensure_compile_time_eval", "eval_shape",
     "experimental", "flatten_util", "grad", "hessian", "image", "jacfwd", "jacobian", "jacrev",
-    "jax", "jit", "jvp", "lax", "linear_transpose", "linearize", "load", "local_device_count",
+    "jit", "jvp", "lax", "linear_transpose", "linearize", "load", "local_device_count",
     "local_devices", "make_ir", "make_jaxpr", "named_call", "named_scope", "nn", "numpy", "ops",
     "optim", "pure_callback", "random", "remat", "save", "scipy", "test_util", "train", "tree",
     "tree_util", "typing", "value_and_grad", "vjp", "vmap",

@@ -158,7 +158,6 @@ def shapes(d):
             empty2(x.dtype, memory_space=jax.memory.Space.Device),
         )
         return (
-            stage_p.bind(x),
             joined,
             parts,
             moved,

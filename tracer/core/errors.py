@@ -208,7 +208,7 @@ _ADVICE = {
         "A program runs on one device. To map, use `tracer.vmap`, which takes an `axis_name`; for "
         "several processes, `tracer.distributed`"
     ),
-    "core extend interpreters": "JAX's internals have no counterpart here. `tracer.jax` runs programs that need them",
+    "core extend interpreters": "JAX's internals have no counterpart here. Try `tracer.jax`",
     "random": "Use `tracer.random`, whose samplers take a key",
     "seed rand randn default_rng RandomState": (
         "There is no hidden state: write `random.normal(random.key(seed), shape)`"
