@@ -306,15 +306,16 @@ def _select(condition: Term, on_true: Term, on_false: Term) -> Array | None:
     """Make a choice between an array and an update of it part of that update's mask."""
     source, along = unbroadcast(condition)
     for new, old, is_taken in (on_true, on_false, True), (on_false, on_true, False):
-        scatters = []
+        scatters: list[Term] = []
         while new.primitive is prim.scatter_p and not is_shared(new) and len(scatters) < _DEPTH:
             scatters.append(new)
             new = new.operands[0]
             if same(new, old) and all(_lies_within(x, along) for x in scatters):
                 mask = source if is_taken else prim.bitwise_not(source)
-                return functools.reduce(
-                    functools.partial(_masked, mask, along), scatters[::-1], old
-                )
+                result: Array = old
+                for scatter in reversed(scatters):
+                    result = _masked(mask, along, result, scatter)
+                return result
     return None
 
 
