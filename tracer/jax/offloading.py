@@ -38,7 +38,7 @@ _TARGET = "tracer_call"
 log = logging.getLogger("tracer.jax")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Settings:
     is_enabled: bool = False
     is_strict: bool = False
@@ -58,9 +58,8 @@ def install() -> None:
         is_alone = getattr(options["axis_context"], "num_devices", None) == 1
         if is_local and is_alone and tuple(options["platforms"]) == ("cpu",):
             given_up = itertools.compress(closed.jaxpr.invars[::-1], options["donated_args"][::-1])
-            how = Settings(settings.is_enabled, settings.is_strict)
             with resumed(None):
-                closed = offloaded(name, closed, how, set(given_up))
+                closed = offloaded(name, closed, settings, set(given_up))
         return lower(name, closed, **options)
 
     mlir.lower_jaxpr_to_module = lower_offloaded

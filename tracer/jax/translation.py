@@ -291,8 +291,8 @@ def _reduce(*operands: Array, jaxpr: Any, dimensions: Any, computation: Any) -> 
     return lax.reduce(arrays, starts, lambda xs, ys: call(jaxpr, *xs, *ys), dimensions)
 
 
-def _first_extremes(x: Array, select_prim: Any, **windows: Any) -> tuple[Array, Array]:
-    """Return the number of each element, and for each window that of its first extreme."""
+def _first_extremes(x: Array, select_prim: Any, **windows: Any) -> Any:
+    """Return the row-major position of each window's first extreme."""
     widths, strides = windows["window_dimensions"], windows["window_strides"]
     if {*windows.get("base_dilation", ()), *windows.get("window_dilation", ())} - {1}:
         raise UnsupportedError("a pooling window is dilated")
@@ -308,16 +308,16 @@ def _first_extremes(x: Array, select_prim: Any, **windows: Any) -> tuple[Array, 
             stays = ((best[0] >= value) | (number == x.size)) & (best[1] != x.size)
             value, number = prim.select(stays, best[0], value), prim.select(stays, best[1], number)
         best = value, number
-    return numbers, best[1]
+    return best[1]
 
 
 def _select_and_scatter_add(source: Array, x: Array, **params: Any) -> Array:
-    chosen = _first_extremes(x, **params)[1]
+    chosen = _first_extremes(x, **params)
     return prim.reshape(tnp.zeros(x.size, x.dtype).at[chosen].add(source, mode="drop"), x.shape)
 
 
 def _select_and_gather_add(tangents: Array, x: Array, **params: Any) -> Any:
-    chosen = _first_extremes(x, **params)[1]
+    chosen = _first_extremes(x, **params)
     return tnp.ravel(tangents).at[chosen].get(mode="fill", fill_value=0)
 
 
@@ -333,7 +333,7 @@ def _keys(words: Words) -> Array:
 
 
 def _children(keys: Array, shape: tuple[int, ...]) -> Words:
-    if keys.dtype != UINT64 or not jax.config.jax_threefry_partitionable:
+    if not jax.config.jax_threefry_partitionable:
         raise UnsupportedError("tracer has only the partitionable Threefry generator")
     return _words(prim.reshape(keys, keys.shape + (1,) * len(shape))).children(shape)
 
@@ -356,8 +356,7 @@ def _without(function: Rule, **fixed: Any) -> Rule:
         for key, value in fixed.items():
             if params.pop(key, value) != value:
                 raise UnsupportedError(f"tracer's `{function.__name__}` has no `{key}`")
-        result = function(*operands, **params)
-        return [result] if function is lax.linalg.svd and isinstance(result, Array) else result
+        return function(*operands, **params)
 
     return rule
 
@@ -389,7 +388,7 @@ def _householder(a: Array) -> tuple[Array, Array]:
 
 def _svd(x: Array, **params: Any) -> Any:
     found = _without(lax.linalg.svd, subset_by_index=None)(x, **params)
-    return found if len(found) == 1 else (found[1], found[0], found[2])
+    return [found] if isinstance(found, Array) else (found[1], found[0], found[2])
 
 
 _HINTS = {"accuracy", "algorithm", "implementation", "out_sharding", "precision", "sharding"}

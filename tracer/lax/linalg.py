@@ -28,14 +28,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _read(name: str, a: ArrayLike, symmetrize: bool) -> Array:
-    x = matrices(name, a)
-    return x / 2 + solving.adjoint(x) / 2 if symmetrize else x
-
-
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     """Return the lower factor of the mean of `x` and its transpose, or of its lower triangle."""
-    return tnp.linalg.cholesky(_read("cholesky", x, symmetrize_input))
+    return tnp.linalg.cholesky(x, symmetrize_input=symmetrize_input)
 
 
 def eigh(
@@ -46,7 +41,7 @@ def eigh(
     sort_eigenvalues: bool = True,
 ) -> tuple[Array, Array]:
     """Return the eigenvectors first, unlike NumPy, and then the eigenvalues, which increase."""
-    values, vectors = tnp.linalg.eigh(_read("eigh", x, symmetrize_input), "L" if lower else "U")
+    values, vectors = tnp.linalg.eigh(x, "L" if lower else "U", symmetrize_input)
     return vectors, values
 
 

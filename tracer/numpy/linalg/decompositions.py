@@ -83,7 +83,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
 
 
 def _symmetrised(x: Array, is_wanted: bool) -> Array:
-    return (x + adjoint(x)) / 2 if is_wanted else x
+    return x / 2 + adjoint(x) / 2 if is_wanted else x
 
 
 def _as_lower(name: str, a: ArrayLike, triangle: str, symmetrise: bool) -> Array:
